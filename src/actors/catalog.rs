@@ -1,0 +1,194 @@
+//! The configured providers, with what all arbiters share about each: its limit, health and models.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::Instant;
+
+use crate::model::{Channel, Failure, FailureKind, Outcome, Remark, Request, Role, shorten};
+use crate::protocols::{Backend, Policy, Sink};
+
+const LISTING_LIFE: Duration = Duration::from_secs(600);
+/// How soon to ask again after a listing failed or lacked a model.
+const LISTING_RETRY: Duration = Duration::from_secs(2);
+const PING_TIMEOUT: Duration = Duration::from_secs(15);
+/// Listings mix in models that cannot hold a conversation, and must not become the default.
+const NOT_FOR_CHAT: [&str; 10] =
+    ["embed", "rerank", "whisper", "tts", "audio", "realtime", "transcribe", "dall-e", "image", "moderation"];
+
+/// Never empty. The first provider is the default.
+pub struct Catalog(pub Vec<Arc<Provider>>);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ChoiceError {
+    #[error("there is no provider {wanted:?}. Choose one of: {known}")]
+    UnknownProvider { wanted: String, known: String },
+    #[error("provider {provider:?} has no model {wanted:?}. Choose one of: {known}")]
+    UnknownModel { provider: Arc<str>, wanted: String, known: String },
+    #[error("provider {0:?} lists no models. Name a `model`, or set `models` in its configuration")]
+    NoModels(Arc<str>),
+    #[error("cannot ask provider {0:?} for its models. {1}")]
+    Unlisted(Arc<str>, Failure),
+}
+
+impl Catalog {
+    pub fn get(&self, id: &str) -> Result<&Arc<Provider>, ChoiceError> {
+        self.0.iter().find(|provider| *provider.id == *id).ok_or_else(|| ChoiceError::UnknownProvider {
+            wanted: shorten(id, 100),
+            known: some_of(self.0.iter().map(|provider| &provider.id)),
+        })
+    }
+
+    pub fn get_or_default(&self, id: Option<&str>) -> Result<&Arc<Provider>, ChoiceError> {
+        id.map_or(Ok(&self.0[0]), |id| self.get(id))
+    }
+}
+
+pub struct Provider {
+    pub id: Arc<str>,
+    pub api: &'static str,
+    pub(super) backend: Box<dyn Backend>,
+    /// Empty if the provider is to be asked.
+    configured: Arc<[Arc<str>]>,
+    /// The default among listed models.
+    preferred: Option<&'static str>,
+    listing: tokio::sync::Mutex<Option<Listing>>,
+    slots: Option<Semaphore>,
+    reachable: Mutex<Option<bool>>,
+}
+
+struct Listing {
+    at: Instant,
+    models: Result<Arc<[Arc<str>]>, Failure>,
+}
+
+impl Provider {
+    pub fn new(id: &str, api: &'static str, backend: Box<dyn Backend>) -> Self {
+        Self {
+            id: id.into(),
+            api,
+            backend,
+            configured: Arc::default(),
+            preferred: None,
+            listing: Default::default(),
+            slots: None,
+            reachable: Mutex::new(None),
+        }
+    }
+
+    pub fn with_models(self, models: &[String], preferred: Option<&'static str>) -> Self {
+        Self { configured: models.iter().map(|model| model.as_str().into()).collect(), preferred, ..self }
+    }
+
+    pub fn with_max_concurrency(self, most: Option<u32>) -> Self {
+        Self { slots: most.map(|most| Semaphore::new(most as usize)), ..self }
+    }
+
+    /// How its latest use went; `None` before the first.
+    pub fn reachable(&self) -> Option<bool> {
+        *self.reachable.lock()
+    }
+
+    /// The default model comes first.
+    pub async fn models(&self) -> Result<Arc<[Arc<str>]>, Failure> {
+        self.models_within(LISTING_LIFE).await
+    }
+
+    pub async fn choose_model(&self, wanted: Option<&str>) -> Result<Arc<str>, ChoiceError> {
+        let Some(wanted) = wanted else {
+            let models =
+                self.models().await.map_err(|failure| ChoiceError::Unlisted(self.id.clone(), failure))?;
+            return models.first().cloned().ok_or_else(|| ChoiceError::NoModels(self.id.clone()));
+        };
+        // Without a listing, the provider will judge the name itself. Ollama's tag is optional.
+        let allows = |models: &[Arc<str>]| {
+            models.is_empty()
+                || models.iter().any(|m| **m == *wanted || m.strip_suffix(":latest") == Some(wanted))
+        };
+        let mut models = self.models().await.unwrap_or_default();
+        if !allows(&models) {
+            models = self.models_within(LISTING_RETRY).await.unwrap_or(models);
+        }
+        allows(&models).then(|| wanted.into()).ok_or_else(|| ChoiceError::UnknownModel {
+            provider: self.id.clone(),
+            wanted: shorten(wanted, 100),
+            known: some_of(models.iter()),
+        })
+    }
+
+    /// Asks the default model for a few tokens, since listings lie. Returns that model.
+    pub async fn ping(&self) -> Result<Arc<str>, Failure> {
+        struct Discard;
+        impl Sink for Discard {
+            fn write(&mut self, _: Channel, _: &str) {}
+        }
+
+        let model = self.choose_model(None).await.map_err(|error| match error {
+            ChoiceError::Unlisted(_, failure) => failure,
+            other => Failure::new(FailureKind::NotFound, other.to_string()),
+        })?;
+        let request = Request { model, system: None, history: vec![(Role::User, "Say OK.".into())] };
+        let (http, sink) = (self.client()?, &mut Discard);
+        let call = tokio::time::timeout(PING_TIMEOUT, self.backend.call(&http, &request, Policy::PING, sink));
+        let late = format!("The provider did not answer in {} s. Try again.", PING_TIMEOUT.as_secs());
+        let outcome = call.await.unwrap_or_else(|_| Failure::new(FailureKind::Network, late).into());
+        *self.reachable.lock() = Some(outcome.end.is_ok());
+        outcome.end.map(|_| request.model)
+    }
+
+    pub(super) fn client(&self) -> Result<reqwest::Client, Failure> {
+        self.backend.client().map_err(|error| {
+            let message =
+                format!("Cannot set up HTTPS ({error:?}). Install this system's root certificates.");
+            Failure::new(FailureKind::Network, message)
+        })
+    }
+
+    /// Waits, first come first served, until the provider has room for one more call.
+    pub(super) async fn admit(&self, sink: &mut dyn Sink) -> Option<SemaphorePermit<'_>> {
+        let slots = self.slots.as_ref()?;
+        if let Ok(permit) = slots.try_acquire() {
+            return Some(permit);
+        }
+        sink.remark(Remark::Queued(format!("Waiting until {} has room for another answer.", self.id)));
+        slots.acquire().await.ok()
+    }
+
+    pub(super) fn observe(&self, outcome: &Outcome) {
+        use FailureKind::*;
+        let down = outcome
+            .end
+            .as_ref()
+            .is_err_and(|f| matches!(f.kind, Auth | Quota | Upstream | Network | Protocol));
+        *self.reachable.lock() = Some(!down);
+    }
+
+    async fn models_within(&self, age: Duration) -> Result<Arc<[Arc<str>]>, Failure> {
+        if !self.configured.is_empty() {
+            return Ok(self.configured.clone());
+        }
+        // Held while asking, so that a crowd of new conversations asks once.
+        let mut listing = self.listing.lock().await;
+        let is_fresh = |l: &&Listing| l.at.elapsed() < if l.models.is_ok() { age } else { LISTING_RETRY };
+        if let Some(listing) = listing.as_ref().filter(is_fresh) {
+            return listing.models.clone();
+        }
+        let listed = self.backend.models(&self.client()?).await;
+        if !matches!(listed, Ok(None)) {
+            *self.reachable.lock() = Some(listed.is_ok());
+        }
+        let models = listed.map(|listed| {
+            let mut models = listed.unwrap_or_default();
+            let is_other = |model: &str| NOT_FOR_CHAT.iter().any(|word| model.to_lowercase().contains(word));
+            models.sort_by_cached_key(|model| (Some(model.as_str()) != self.preferred, is_other(model)));
+            models.into_iter().map(Arc::from).collect()
+        });
+        listing.insert(Listing { at: Instant::now(), models }).models.clone()
+    }
+}
+
+fn some_of<'a>(names: impl Iterator<Item = &'a Arc<str>>) -> String {
+    shorten(&names.map(|name| &**name).collect::<Vec<_>>().join(", "), 500)
+}

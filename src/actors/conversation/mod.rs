@@ -1,0 +1,245 @@
+//! The conversation actor: one per live conversation, carrying out what its [`State`] decides.
+//!
+//! Every change is committed before it is applied or announced, and the mailbox waits meanwhile.
+//! So whatever a client has been told is in the store, and output queues behind its `started`.
+
+mod commands;
+mod draft;
+mod running;
+mod state;
+mod tap;
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use actix::dev::channel::AddressReceiver;
+use actix::prelude::*;
+use tokio::time::Instant;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+use tracing::Span;
+
+pub use commands::{Cancel, Delete, Edit, Interrupt, Read, Refusal, Submit, Subscribe};
+pub use state::Cause;
+
+use super::audience::Audience;
+use super::journal::Journal;
+use super::provider::{Call, CallGuard, CallId};
+use super::stage::Stage;
+use crate::model::{Failure, FailureKind, Outcome, Request};
+use crate::protocols::Policy;
+use crate::store::{Loaded, StoreError};
+use state::{Change, State, Step};
+use tap::{Output, Report, Tap};
+
+const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(800);
+const STORE_RETRY: Duration = Duration::from_secs(1);
+
+/// Why an actor stopped.
+#[derive(Clone, Debug)]
+pub enum Exit {
+    Idle,
+    /// The conversation does not exist, or no longer does.
+    Gone,
+    Unreadable(StoreError),
+    Panicked,
+}
+
+pub struct ConversationActor {
+    state: State,
+    stage: Arc<Stage>,
+    turn: Option<Turn>,
+    last_used: Instant,
+    /// A checkpoint is due or being written.
+    checkpointing: bool,
+    /// The store refused the end or the start of a turn, which will be tried again.
+    retrying: bool,
+    exit: Rc<Cell<Exit>>,
+}
+
+/// The running turn's hold on things outside the state.
+struct Turn {
+    call: Option<CallGuard>,
+    span: Span,
+    /// When it started, until its first output.
+    awaiting_output: Option<Instant>,
+    _running: TaskTrackerToken,
+}
+
+type Committed = ResponseActFuture<ConversationActor, Result<(), Refusal>>;
+
+impl ConversationActor {
+    pub async fn run(
+        loaded: Loaded,
+        cause: Cause,
+        mailbox: AddressReceiver<Self>,
+        stage: Arc<Stage>,
+        audience: Arc<Audience>,
+    ) -> Exit {
+        let exit = Rc::new(Cell::new(Exit::Idle));
+        let journal = Journal::new(loaded.conversation.id, loaded.conversation.epoch, audience);
+        let actor = Self {
+            state: State::new(loaded, cause, journal),
+            stage,
+            turn: None,
+            last_used: Instant::now(),
+            checkpointing: false,
+            retrying: false,
+            exit: exit.clone(),
+        };
+        Box::pin(Context::with_receiver(mailbox).into_future(actor)).await;
+        exit.replace(Exit::Idle)
+    }
+
+    /// Stores `change`, then applies it. The caller must hold the mailbox until this is ready.
+    fn commit(&mut self, change: Change, ctx: &mut Context<Self>) -> Committed {
+        self.last_used = Instant::now();
+        // An LLM's answer costs nothing to throw away, so the call need not wait for the commit.
+        if let Step::Start { request, answer, .. } = &change.step {
+            let span =
+                tracing::info_span!("turn", conversation = %change.conversation.id, turn = %answer.turn);
+            let _running = self.stage.services.turns.token();
+            self.turn = Some(Turn { call: None, span, awaiting_output: Some(self.last_used), _running });
+            self.call(&change.conversation.provider, request.clone(), ctx);
+        }
+        let stored = self.stage.services.store.write(change.write());
+        Box::pin(fut::wrap_future(stored).map(|stored, actor: &mut Self, _| {
+            match (&change.step, &stored) {
+                (Step::Start { .. }, Err(_)) => actor.turn = None,
+                (Step::End { answer, .. } | Step::Withdraw { answer, .. }, Ok(())) => {
+                    actor.stage.services.metrics.turn_ended(answer);
+                    if let Some(error) = &answer.error {
+                        let (conversation, turn) = (change.conversation.id, answer.turn);
+                        tracing::warn!(%conversation, %turn, provider = answer.provider.as_deref(), error = error.message, "a turn failed");
+                    }
+                }
+                _ => {}
+            }
+            stored?;
+            actor.state.apply(change);
+            actor.turn.take_if(|_| !actor.state.is_running());
+            Ok(())
+        }))
+    }
+
+    /// Stores the end of the running turn if it is over, and starts the next if there is one.
+    fn advance(&mut self, ctx: &mut Context<Self>) -> Committed {
+        if let Some(turn) = self.turn.as_mut().filter(|_| self.state.is_ending()) {
+            turn.call = None;
+        }
+        let services = &self.stage.services;
+        let Some(change) = self.state.due(&services.prompt, !services.turns.is_closed()) else {
+            return Box::pin(fut::ok(()));
+        };
+        Box::pin(self.commit(change, ctx).then(|committed, actor, ctx| {
+            if committed.is_ok() {
+                return actor.advance(ctx);
+            }
+            actor.state.store_failed();
+            if !std::mem::replace(&mut actor.retrying, true) {
+                ctx.run_later(STORE_RETRY, |actor, ctx| {
+                    actor.retrying = false;
+                    actor.advance_before_next_message(ctx);
+                });
+            }
+            Box::pin(fut::ready(committed))
+        }))
+    }
+
+    fn advance_before_next_message(&mut self, ctx: &mut Context<Self>) {
+        let advancing = self.advance(ctx);
+        ctx.wait(advancing.map(|_, _, _| ()));
+    }
+
+    fn call(&mut self, provider: &str, request: Arc<Request>, ctx: &mut Context<Self>) {
+        let Some(turn) = &mut self.turn else { return };
+        let id = CallId::generate();
+        let caller = Box::new(Tap::new(id, ctx.address()));
+        turn.call = Some(match self.stage.provider(provider) {
+            Ok(provider) => CallGuard::start(
+                provider,
+                Call { id, request, policy: Policy::TURN, caller, span: turn.span.clone() },
+            ),
+            Err(error) => {
+                let message = format!("This conversation's provider is no longer configured: {error}.");
+                CallGuard::refuse(id, caller, Failure::new(FailureKind::NotFound, message))
+            }
+        });
+    }
+
+    fn finish_call(&mut self, outcome: Outcome, ctx: &mut Context<Self>) {
+        match self.state.call_ended(outcome) {
+            Some((provider, continuation)) => self.call(&provider, continuation, ctx),
+            None => self.advance_before_next_message(ctx),
+        }
+    }
+
+    /// All conversations checkpoint on one beat, so that one commit takes them all.
+    fn checkpoint_soon(&mut self, ctx: &mut Context<Self>) {
+        static FIRST_BEAT: LazyLock<Instant> = LazyLock::new(Instant::now);
+        if std::mem::replace(&mut self.checkpointing, true) {
+            return;
+        }
+        let since_beat = FIRST_BEAT.elapsed().as_micros() % CHECKPOINT_INTERVAL.as_micros();
+        ctx.run_later(CHECKPOINT_INTERVAL - Duration::from_micros(since_beat as u64), |actor, ctx| {
+            let Some((write, mark)) = actor.state.checkpoint() else { return actor.checkpointing = false };
+            let stored = fut::wrap_future(actor.stage.services.store.write(write));
+            ctx.spawn(stored.map(move |stored, actor: &mut Self, ctx| {
+                if stored.is_ok() {
+                    actor.state.checkpointed(mark);
+                }
+                actor.checkpointing = false;
+                actor.checkpoint_soon(ctx);
+            }));
+        });
+    }
+
+    /// Commands that are still in the mailbox go back to the directory unanswered.
+    fn leave(&mut self, exit: Exit, ctx: &mut Context<Self>) {
+        self.exit.set(exit);
+        ctx.stop();
+    }
+
+    /// Stops the actor once it has been idle for long enough.
+    fn watch_idleness(&mut self, wait: Duration, ctx: &mut Context<Self>) {
+        ctx.run_later(wait, |actor, ctx| {
+            let idle = actor.stage.services.idle;
+            match idle.checked_sub(actor.last_used.elapsed()).filter(|left| !left.is_zero()) {
+                Some(left) => actor.watch_idleness(left, ctx),
+                None if actor.state.is_idle() && !actor.checkpointing => actor.leave(Exit::Idle, ctx),
+                None => actor.watch_idleness(idle, ctx),
+            }
+        });
+    }
+}
+
+impl Actor for ConversationActor {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        self.watch_idleness(self.stage.services.idle, ctx);
+        self.advance_before_next_message(ctx);
+    }
+}
+
+impl Handler<Report> for ConversationActor {
+    type Result = ();
+
+    fn handle(&mut self, Report { call, output }: Report, ctx: &mut Context<Self>) {
+        // A call that was aborted may have left reports behind.
+        let is_current = |turn: &&mut Turn| turn.call.as_ref().is_some_and(|current| current.id == call);
+        let Some(turn) = self.turn.as_mut().filter(is_current) else { return };
+        match output {
+            Output::Written(channel, text) => {
+                if let Some(started) = turn.awaiting_output.take() {
+                    self.stage.services.metrics.first_token(started.elapsed());
+                }
+                self.state.write(channel, &text);
+                self.checkpoint_soon(ctx);
+            }
+            Output::Remarked(remark) => self.state.remark(remark),
+            Output::Finished(outcome) => self.finish_call(*outcome, ctx),
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! The actors, and the directory that finds them.
+//!
+//! The way of a token: a `provider` task decodes it into a `tap`, which hands it to its
+//! `conversation` at the pace that the arbiter can afford. The conversation's `journal` encodes it
+//! once and puts the same bytes in each viewer's `outbox`. Up to the outbox, all of that happens
+//! on one `stage`.
+
+mod audience;
+mod catalog;
+mod conversation;
+mod directory;
+mod journal;
+mod metrics;
+mod outbox;
+mod pace;
+mod provider;
+mod stage;
+
+use tokio_util::task::TaskTracker;
+
+pub use audience::Viewer;
+pub use catalog::{Catalog, ChoiceError, Provider};
+pub use conversation::{Cancel, ConversationActor, Delete, Edit, Read, Refusal, Submit, Subscribe};
+pub use directory::Directory;
+pub use metrics::Metrics;
+pub use outbox::{Frame, Outbox};
+
+use crate::store::Store;
+use crate::turn::SystemPrompt;
+
+/// What all actors share.
+pub struct Services {
+    pub store: Store,
+    pub catalog: Catalog,
+    pub prompt: SystemPrompt,
+    pub metrics: Metrics,
+    /// How long a conversation stays loaded with nothing to do.
+    pub idle: std::time::Duration,
+    /// Has a token for each running turn. Once it is closed, no turn starts.
+    pub turns: TaskTracker,
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,126 @@
+//! The provider actor: one per provider and arbiter, owning its connections and calls in flight.
+//!
+//! Each call is a task of its own, so no token passes through this actor. Unless it is aborted, a
+//! call reports its outcome exactly once, even if it panics.
+
+use std::collections::HashMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use actix::prelude::*;
+use futures_util::FutureExt;
+use tokio::task::AbortHandle;
+use tracing::{Instrument, Span};
+
+use super::{Provider, Services};
+use crate::model::{Failure, Outcome, Request};
+use crate::protocols::{Policy, Sink};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CallId(u64);
+
+impl CallId {
+    pub fn generate() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+/// Whoever made a call: takes its output, then its outcome.
+pub trait Caller: Sink + Send {
+    fn finish(self: Box<Self>, outcome: Outcome);
+}
+
+#[derive(Message)]
+#[rtype(result = "()")]
+pub struct Call {
+    pub id: CallId,
+    pub request: Arc<Request>,
+    pub policy: Policy,
+    pub caller: Box<dyn Caller>,
+    pub span: Span,
+}
+
+/// Hangs up on the provider, if the call is still going.
+#[derive(Message)]
+#[rtype(result = "()")]
+struct Release(CallId);
+
+/// A call in flight, which is aborted when this is dropped.
+pub struct CallGuard {
+    pub id: CallId,
+    provider: Option<Addr<ProviderActor>>,
+}
+
+impl CallGuard {
+    pub fn start(provider: Addr<ProviderActor>, call: Call) -> Self {
+        let id = call.id;
+        provider.do_send(call);
+        Self { id, provider: Some(provider) }
+    }
+
+    /// A call that fails without reaching any provider.
+    pub fn refuse(id: CallId, caller: Box<dyn Caller>, failure: Failure) -> Self {
+        caller.finish(failure.into());
+        Self { id, provider: None }
+    }
+}
+
+impl Drop for CallGuard {
+    fn drop(&mut self) {
+        self.provider.iter().for_each(|provider| provider.do_send(Release(self.id)));
+    }
+}
+
+pub struct ProviderActor {
+    provider: Arc<Provider>,
+    services: Arc<Services>,
+    http: Result<reqwest::Client, Failure>,
+    calls: HashMap<CallId, AbortHandle>,
+}
+
+impl ProviderActor {
+    pub fn new(provider: Arc<Provider>, services: Arc<Services>) -> Self {
+        Self { http: provider.client(), provider, services, calls: HashMap::new() }
+    }
+}
+
+impl Actor for ProviderActor {
+    type Context = Context<Self>;
+}
+
+impl Handler<Call> for ProviderActor {
+    type Result = ();
+
+    fn handle(&mut self, Call { id, request, policy, mut caller, span }: Call, _: &mut Context<Self>) {
+        let http = match &self.http {
+            Ok(http) => http.clone(),
+            Err(failure) => return caller.finish(failure.clone().into()),
+        };
+        let (provider, panics) = (self.provider.clone(), self.services.metrics.panics.clone());
+        let task = async move {
+            let call = async {
+                let _slot = provider.admit(&mut *caller).await;
+                provider.backend.call(&http, &request, policy, &mut *caller).await
+            };
+            let outcome = AssertUnwindSafe(call).catch_unwind().await.unwrap_or_else(|_| {
+                panics.inc();
+                Failure::internal().into()
+            });
+            provider.observe(&outcome);
+            caller.finish(outcome);
+        };
+        self.calls.insert(id, actix::spawn(task.instrument(span)).abort_handle());
+    }
+}
+
+impl Handler<Release> for ProviderActor {
+    type Result = ();
+
+    fn handle(&mut self, Release(id): Release, _: &mut Context<Self>) {
+        if let Some(task) = self.calls.remove(&id) {
+            task.abort();
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! What no outside input can cause: panics, and exact moments.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::prelude::*;
+use futures_util::FutureExt;
+use futures_util::future::{LocalBoxFuture, join_all};
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::*;
+use crate::model::{Channel, Conversation, ConversationId, Failure, Outcome, Request, UserId, WhenBusy};
+use crate::protocols::sim::Simulator;
+use crate::protocols::{Backend, Policy, Sink};
+
+/// The simulator, except that the prompt `panic` makes it panic after one word.
+struct Fragile(Box<dyn Backend>);
+
+impl Backend for Fragile {
+    fn client(&self) -> reqwest::Result<reqwest::Client> {
+        self.0.client()
+    }
+
+    fn call<'a>(
+        &'a self,
+        http: &'a reqwest::Client,
+        request: &'a Request,
+        policy: Policy,
+        sink: &'a mut dyn Sink,
+    ) -> LocalBoxFuture<'a, Outcome> {
+        if &*request.history.last().unwrap().1 == "panic" {
+            sink.write(Channel::Text, "before");
+            panic!("as the test asked");
+        }
+        self.0.call(http, request, policy, sink)
+    }
+
+    fn models<'a>(
+        &'a self,
+        http: &'a reqwest::Client,
+    ) -> LocalBoxFuture<'a, Result<Option<Vec<String>>, Failure>> {
+        self.0.models(http)
+    }
+}
+
+#[derive(Clone, Message)]
+#[rtype(result = "Result<(), Refusal>")]
+enum Inject {
+    Panic,
+    Stop,
+}
+
+impl Handler<Inject> for ConversationActor {
+    type Result = Result<(), Refusal>;
+
+    fn handle(&mut self, fault: Inject, ctx: &mut Context<Self>) -> Self::Result {
+        match fault {
+            Inject::Panic => panic!("as the test asked"),
+            Inject::Stop => ctx.stop(),
+        }
+        Ok(())
+    }
+}
+
+/// A directory whose one stage is the test's own arbiter.
+struct Rig {
+    directory: Arc<Directory>,
+    _folder: tempfile::TempDir,
+}
+
+impl Rig {
+    async fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let (store, _) = Store::open(&folder.path().join("store.db")).await.unwrap();
+        let catalog =
+            Catalog(vec![Arc::new(Provider::new("p", "sim", Box::new(Fragile(Simulator::open()))))]);
+        let (prompt, metrics, turns) = Default::default();
+        let services = Services { store, catalog, prompt, metrics, idle: Duration::from_secs(600), turns };
+        Self { directory: Directory::on(vec![Arbiter::current()], services), _folder: folder }
+    }
+
+    async fn create(&self) -> ConversationId {
+        self.directory.create(&Conversation::new(UserId::owner(), "p".into(), "sim".into())).await.unwrap()
+    }
+
+    async fn send(&self, id: ConversationId, text: &str) -> Arc<Viewer> {
+        let (author, viewer) = (UserId::owner(), Viewer::alone());
+        let submit = Submit {
+            author,
+            text: text.into(),
+            when_busy: WhenBusy::Queue,
+            idempotency_key: None,
+            viewer: Some(viewer.clone()),
+        };
+        self.directory.ask(id, &UserId::owner(), submit).await.unwrap();
+        viewer
+    }
+}
+
+async fn next(viewer: &Viewer) -> Option<Value> {
+    let frame = std::future::poll_fn(|cx| viewer.outbox.poll_next(cx)).await?;
+    Some(serde_json::from_str(&frame.json()).unwrap())
+}
+
+/// The answer that ends the viewer's turn.
+async fn ending(viewer: &Viewer) -> Value {
+    let mut last = Value::Null;
+    while let Some(event) = next(viewer).await {
+        last = event;
+    }
+    last["message"].take()
+}
+
+#[actix::test]
+async fn a_panic_in_a_provider_call_fails_that_turn_alone() {
+    let rig = Rig::new().await;
+    let id = rig.create().await;
+    let (doomed, queued) = (rig.send(id, "panic").await, rig.send(id, "tokens=1").await);
+    let answer = ending(&doomed).await;
+    assert_eq!(
+        [&answer["status"], &answer["error"]["kind"], &answer["text"]],
+        ["failed", "internal", "before"]
+    );
+    assert_eq!(ending(&queued).await["text"], "t1.");
+}
+
+#[actix::test]
+async fn a_panic_in_an_actor_costs_one_turn_which_still_ends_for_its_viewer() {
+    let rig = Rig::new().await;
+    let (id, neighbour) = (rig.create().await, rig.create().await);
+    let (doomed, queued) = (rig.send(id, "fail=stall").await, rig.send(id, "tokens=1").await);
+    let spared = rig.send(neighbour, "tokens=2").await;
+    assert!(matches!(rig.directory.ask(id, &UserId::owner(), Inject::Panic).await, Err(Refusal::Panicked)));
+
+    assert_eq!(ending(&doomed).await["error"]["kind"], "internal");
+    assert_eq!(ending(&queued).await["text"], "t1.");
+    assert_eq!(ending(&spared).await["text"], "t1 t2.");
+    assert_eq!(rig.directory.census().running, 0);
+}
+
+#[actix::test]
+async fn a_message_that_meets_a_stopping_actor_goes_to_the_next_one_once() {
+    let (rig, owner) = (Rig::new().await, UserId::owner());
+    let id = rig.create().await;
+    let (_, viewer) =
+        tokio::join!(biased; rig.directory.ask(id, &owner, Inject::Stop), rig.send(id, "tokens=1"));
+    assert_eq!(ending(&viewer).await["status"], "done");
+    assert_eq!(rig.directory.ask(id, &owner, Read).await.unwrap().1.len(), 2);
+}
+
+/// For each of `streams` answers of 100 tokens 10 ms apart, when each delta came and how many tokens it had.
+async fn deltas(streams: usize) -> Vec<Vec<(Duration, usize)>> {
+    let rig = Rig::new().await;
+    let mut viewers = Vec::new();
+    for _ in 0..streams {
+        viewers.push(rig.send(rig.create().await, "tokens=100 itl_ms=10 ttft_ms=30000").await);
+    }
+    tokio::time::pause();
+    let began = Instant::now();
+    let follow = async |viewer: &Arc<Viewer>| {
+        let mut deltas = Vec::new();
+        while deltas.iter().map(|(_, tokens)| tokens).sum::<usize>() < 100 {
+            if let Some(text) = next(viewer).await.unwrap()["text"].as_str() {
+                deltas.push((began.elapsed(), text.split_whitespace().count()));
+            }
+        }
+        deltas
+    };
+    join_all(viewers.iter().map(follow)).boxed_local().await
+}
+
+#[actix::test]
+async fn a_quiet_arbiter_holds_no_token_back() {
+    assert_eq!(deltas(1).await[0].len(), 100);
+}
+
+#[actix::test]
+async fn a_busy_arbiter_merges_tokens_but_never_the_first_and_never_for_50_ms() {
+    let streams = deltas(60).await;
+    assert!(streams.iter().map(Vec::len).sum::<usize>() < 60 * 50);
+    for deltas in streams {
+        let (first, mut tokens_before) = (deltas[0].0, 0);
+        assert_eq!(deltas[0].1, 1);
+        for (at, tokens) in deltas {
+            assert!(at - first < Duration::from_millis(10 * tokens_before + 50));
+            tokens_before += tokens as u64;
+        }
+    }
+}

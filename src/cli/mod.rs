@@ -1,0 +1,117 @@
+//! The commands, one to a file.
+
+/// Like `println!`, but a closed stdout is no reason to panic.
+macro_rules! say {
+    ($($arguments:tt)*) => {{
+        use std::io::Write;
+        let _ = writeln!(std::io::stdout(), $($arguments)*);
+    }};
+}
+
+mod chat;
+mod check;
+mod serve;
+mod sim;
+
+use std::io::IsTerminal;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::anyhow;
+use clap::{Args, Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+use url::Url;
+
+use crate::config::{self, ConfigError, Environment, Settings};
+
+/// Hosts durable, resumable conversations with LLMs. With no command, runs `serve`.
+#[derive(Parser)]
+#[command(name = "greenroom", version, args_conflicts_with_subcommands = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    serve: serve::Options,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the server
+    Serve(serve::Options),
+    /// Talk from the terminal, through a running server
+    Chat(chat::Options),
+    /// Validate the configuration and ping each provider
+    Check(Sources),
+    /// Run a simulated provider that speaks every protocol
+    Sim(sim::Options),
+}
+
+/// Where settings come from.
+#[derive(Args)]
+struct Sources {
+    /// A TOML file of settings
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[arg(long, value_name = "PRESET_OR_URL", help = format!(
+        "Add a provider: an OpenAI-compatible URL, or one of {}. May be repeated", config::preset_names()
+    ))]
+    provider: Vec<String>,
+}
+
+impl Sources {
+    fn load(&self, env: &Environment) -> Result<Settings, ConfigError> {
+        Settings::load(self.config.as_deref(), env, &self.provider)
+    }
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,greenroom=info".into());
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    log.with_ansi(std::io::stderr().is_terminal()).log_internal_errors(false).init();
+
+    let result = actix::System::new().block_on(async {
+        match cli.command.unwrap_or(Command::Serve(cli.serve)) {
+            Command::Serve(options) => serve::run(options).await,
+            Command::Chat(options) => chat::run(options).await,
+            Command::Check(sources) => check::run(sources).await,
+            Command::Sim(options) => sim::run(options).await,
+        }
+    });
+    result.unwrap_or_else(|error| {
+        eprintln!("error: {}", printable(&format!("{error:#}")));
+        ExitCode::FAILURE
+    })
+}
+
+/// Binds `address`, and returns the URL at which this machine reaches it.
+fn listen(address: &str) -> anyhow::Result<(TcpListener, Url)> {
+    // Each conversation in progress takes two sockets, and the usual soft limit is 1,024.
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
+    let listener = crate::server::bind(address).map_err(|error| match error.kind() {
+        std::io::ErrorKind::AddrInUse => {
+            anyhow!("{address} is already in use. Stop what is listening there, or choose another port with --listen")
+        }
+        _ => anyhow!("cannot listen on {address:?}: {error}. Give --listen a HOST:PORT of this machine"),
+    })?;
+    let mut local: SocketAddr = listener.local_addr()?;
+    if local.ip().is_unspecified() {
+        local.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    Ok((listener, format!("http://{local}").parse()?))
+}
+
+/// Makes control characters visible, so that text from outside cannot drive a terminal.
+fn printable(text: &str) -> String {
+    let shown = |c: char| match c {
+        '\n' | '\t' => Some(c),
+        '\r' => None,
+        '\0'..' ' => char::from_u32(0x2400 + c as u32),
+        _ if c.is_control() => Some(char::REPLACEMENT_CHARACTER),
+        _ => Some(c),
+    };
+    text.chars().filter_map(shown).collect()
+}

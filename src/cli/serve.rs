@@ -1,0 +1,149 @@
+use std::io::IsTerminal;
+use std::num::NonZeroU16;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use secrecy::{ExposeSecret, SecretString};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use url::Url;
+
+use super::Sources;
+use crate::actors::{Catalog, Directory, Metrics, Services};
+use crate::config::{self, ADMIN_TOKEN_VARIABLE, DataDir, Environment, Settings};
+use crate::server::{self, Gate, Server};
+use crate::store::Store;
+use crate::turn::SystemPrompt;
+
+const MOST_WORKERS: usize = 256;
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    sources: Sources,
+    /// The address to serve on [default: 127.0.0.1:7420]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// The folder for the store and the token [default: greenroom, in your user's data folder]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// Threads for conversations, and as many again for HTTP [default: one per core]
+    #[arg(long, value_name = "N")]
+    workers: Option<NonZeroU16>,
+}
+
+pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
+    let env = config::environment();
+    let settings = options.sources.load(&env)?;
+    let catalog = catalog(&settings, &env)?;
+    let cores = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_WORKERS);
+    let workers = options.workers.or(settings.workers).map_or(cores, |workers| workers.get().into());
+    ensure!(workers <= MOST_WORKERS, "`workers` may be at most {MOST_WORKERS}");
+
+    let data_dir = DataDir::new(options.data_dir.or(settings.data_dir.clone()));
+    let claim = data_dir.claim()?;
+    let (listener, url) = super::listen(options.listen.as_ref().unwrap_or(&settings.listen))?;
+    let store_path = settings.store_path()?.map_or_else(|| data_dir.store_path(), PathBuf::from);
+    let (store, writer) = Store::open(&store_path).await?;
+    let (token, origin) = owner_token(&env, &data_dir)?;
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+
+    let services = Services {
+        store: store.clone(),
+        catalog,
+        prompt: SystemPrompt { text: settings.system_prompt, reply_language: settings.reply_language },
+        metrics: Metrics::default(),
+        idle: Duration::from_secs(settings.idle_seconds.get().into()),
+        turns: TaskTracker::new(),
+    };
+    let directory = Directory::start(services, workers)?;
+    directory.recover().await?;
+    let closing = CancellationToken::new();
+    let server = Server { directory: directory.clone(), gate: Gate::new(&token), closing: closing.clone() };
+    let mut http = actix::spawn(server::run(server, listener, workers)?);
+    DataDir::announce(&claim, &url).with_context(|| format!("cannot write in {}", data_dir.0.display()))?;
+    greet(&url, &data_dir, &directory.services.catalog, &token, origin);
+
+    let mut stop_signal = async || tokio::select! { _ = terminate.recv() => {} _ = interrupt.recv() => {} };
+    tokio::select! {
+        () = stop_signal() => {}
+        ended = &mut http => bail!("the HTTP server stopped: {ended:?}"),
+    }
+    let grace = Duration::from_secs(settings.shutdown_grace_seconds.into());
+    tracing::info!(
+        turns = directory.services.turns.len(),
+        ?grace,
+        "stopping once the running turns end; signal again to cut them short"
+    );
+    directory.drain(async { tokio::time::timeout(grace, stop_signal()).await.unwrap_or(()) }).await;
+    closing.cancel();
+    http.await??;
+    store.close().await;
+    writer.await?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn catalog(settings: &Settings, env: &Environment) -> anyhow::Result<Catalog> {
+    let (mut providers, mut faults) = (Vec::new(), Vec::new());
+    for provider in settings.providers(env) {
+        match provider {
+            Ok(provider) => providers.push(Arc::new(provider)),
+            Err(fault) => faults.push(fault.to_string()),
+        }
+    }
+    ensure!(faults.is_empty(), faults.join("\nerror: "));
+    Ok(Catalog(providers))
+}
+
+#[derive(Clone, Copy)]
+enum TokenOrigin {
+    Variable,
+    File,
+    Created,
+}
+
+fn owner_token(env: &Environment, data_dir: &DataDir) -> anyhow::Result<(SecretString, TokenOrigin)> {
+    if let Some(token) =
+        env.get(ADMIN_TOKEN_VARIABLE).map(|token| token.trim()).filter(|token| !token.is_empty())
+    {
+        let fits_a_header = token.chars().all(|c| c.is_ascii_graphic() || c == ' ');
+        ensure!(
+            fits_a_header,
+            "{ADMIN_TOKEN_VARIABLE} must be printable ASCII, so that it can go in a header"
+        );
+        return Ok((token.into(), TokenOrigin::Variable));
+    }
+    let found_or_made = data_dir.token().and_then(|found| match found {
+        Some(token) => Ok((token, TokenOrigin::File)),
+        None => Ok((data_dir.create_token()?, TokenOrigin::Created)),
+    });
+    found_or_made.with_context(|| format!("cannot keep the token in {}", data_dir.token_path().display()))
+}
+
+fn greet(url: &Url, data_dir: &DataDir, catalog: &Catalog, token: &SecretString, origin: TokenOrigin) {
+    say!("greenroom is at {url}");
+    let sign_in = format!("{url}#token={}", token.expose_secret());
+    match origin {
+        TokenOrigin::Variable => say!("  token      from {ADMIN_TOKEN_VARIABLE}"),
+        // After the first start the link is only for a person, not for a log.
+        TokenOrigin::File if !std::io::stdout().is_terminal() => {
+            say!("  token      {}", data_dir.token_path().display())
+        }
+        TokenOrigin::File | TokenOrigin::Created => say!("  sign in    {sign_in}"),
+    }
+    say!("  data       {}", data_dir.0.display());
+    for provider in &catalog.0 {
+        match provider.api {
+            "sim" => say!(
+                "  provider   {} (a simulator, not a model; add a real one with --provider)",
+                provider.id
+            ),
+            api => say!("  provider   {} ({api})", provider.id),
+        }
+    }
+    say!("To talk, run `greenroom chat` in another terminal.");
+}

@@ -1,0 +1,160 @@
+//! Settings, from the defaults, a TOML file, `GREENROOM_*` variables and flags, each over the last.
+
+mod data_dir;
+mod presets;
+mod provider;
+
+use std::collections::BTreeMap;
+use std::num::{NonZeroU16, NonZeroU32};
+use std::path::{Path, PathBuf};
+
+use config::{Config, File, FileFormat};
+use indexmap::IndexMap;
+use regex::Regex;
+use serde::Deserialize;
+
+pub use data_dir::DataDir;
+pub use presets::names as preset_names;
+pub use provider::ProviderFault;
+
+use crate::actors::Provider;
+use provider::ProviderSettings;
+
+pub const ADMIN_TOKEN_VARIABLE: &str = "GREENROOM_ADMIN_TOKEN";
+pub const CLIENT_TOKEN_VARIABLE: &str = "GREENROOM_TOKEN";
+const PREFIX: &str = "GREENROOM_";
+const DEFAULTS: &str = include_str!("../../config/defaults.toml");
+
+pub type Environment = BTreeMap<String, String>;
+
+/// The process's variables, without those that are not text and so cannot be ours.
+pub fn environment() -> Environment {
+    std::env::vars_os()
+        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
+        .collect()
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    pub listen: String,
+    pub data_dir: Option<PathBuf>,
+    pub workers: Option<NonZeroU16>,
+    pub system_prompt: Option<String>,
+    pub reply_language: Option<String>,
+    pub idle_seconds: NonZeroU32,
+    pub shutdown_grace_seconds: u32,
+    store: StoreSettings,
+    #[serde(default)]
+    providers: IndexMap<String, ProviderSettings>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StoreSettings {
+    url: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("cannot read {}: {}. Give --config the path of a TOML file saved as UTF-8", .0.display(), .1)]
+    Unreadable(PathBuf, std::io::Error),
+    #[error("{origin}: {fault}")]
+    Invalid { origin: String, fault: String },
+    #[error("--provider {:?} is neither an http(s) URL nor one of: {}", .0, preset_names())]
+    UnknownPreset(String),
+    #[error("--provider {0} clashes with the configured provider of that name. Keep one of them")]
+    Duplicate(String),
+    #[error("`store.url` must be `sqlite://PATH`: this release keeps its store in SQLite")]
+    StoreUrl,
+}
+
+impl Settings {
+    /// `added` are the presets or URLs of `--provider`. They come first, so the first is the default.
+    pub fn load(file: Option<&Path>, env: &Environment, added: &[String]) -> Result<Self, ConfigError> {
+        let mut builder = Config::builder().add_source(File::from_str(DEFAULTS, FileFormat::Toml));
+        if let Some(path) = file {
+            let text =
+                std::fs::read_to_string(path).map_err(|error| ConfigError::Unreadable(path.into(), error))?;
+            builder = builder.add_source(File::from_str(&text, FileFormat::Toml));
+        }
+        let from_file = |error| invalid(file.unwrap_or(Path::new("defaults")).display().to_string(), &error);
+        let layers = builder.build().map_err(from_file)?;
+
+        let variables = setting_variables(env, &layers);
+        let source = config::Environment::with_prefix(PREFIX.trim_end_matches('_'))
+            .prefix_separator("_")
+            .separator("__");
+        let source = source.source(Some(variables.clone().into_iter().collect()));
+        let merged = Config::builder().add_source(layers).add_source(source).build();
+        let mut settings: Self = merged.and_then(Config::try_deserialize).map_err(|error| match variables
+            .keys()
+            .find(|name| is_at_fault(name, &error))
+        {
+            Some(name) => invalid(format!("the variable {name}"), &error),
+            None => from_file(error),
+        })?;
+
+        for (place, preset) in added.iter().enumerate() {
+            let (id, provider) = presets::resolve(preset, |id| settings.providers.contains_key(id))?;
+            settings.providers.shift_insert(place, id, provider);
+        }
+        if settings.providers.is_empty() {
+            settings.providers.extend([presets::resolve("sim", |_| false)?]);
+        }
+        settings.store_path()?;
+        Ok(settings)
+    }
+
+    /// `None` for the default place in the data folder.
+    pub fn store_path(&self) -> Result<Option<&Path>, ConfigError> {
+        let Some(url) = &self.store.url else { return Ok(None) };
+        let path =
+            url.trim().strip_prefix("sqlite://").filter(|path| !path.is_empty() && !path.contains('?'));
+        Ok(Some(Path::new(path.ok_or(ConfigError::StoreUrl)?)))
+    }
+
+    /// Each provider, or what is wrong with it.
+    pub fn providers(&self, env: &Environment) -> Vec<Result<Provider, ProviderFault>> {
+        self.providers.iter().map(|(id, settings)| settings.build(id, env)).collect()
+    }
+}
+
+/// The variables that stand for keys: not the tokens, and not one that holds a provider's key.
+fn setting_variables(env: &Environment, file: &Config) -> Environment {
+    let providers = file.get_table("providers").unwrap_or_default().into_values();
+    let named_in_file =
+        providers.filter_map(|p| p.into_table().ok()?.shift_remove("api_key_env")?.into_string().ok());
+    let named_in_env =
+        env.iter().filter(|(name, _)| name.ends_with("__API_KEY_ENV")).map(|(_, value)| value.clone());
+    let mut variables = env.clone();
+    variables.retain(|name, value| name.starts_with(PREFIX) && !value.is_empty());
+    for name in
+        named_in_file.chain(named_in_env).chain([ADMIN_TOKEN_VARIABLE, CLIENT_TOKEN_VARIABLE].map(Into::into))
+    {
+        variables.remove(name.trim());
+    }
+    variables
+}
+
+/// Whether `error` is about the key that the variable `name` sets.
+fn is_at_fault(name: &str, error: &config::ConfigError) -> bool {
+    let (key, error) = (name[PREFIX.len()..].to_lowercase().replace("__", "."), error.to_string());
+    let names = |part: &str| error.contains(&format!("unknown field `{part}`"));
+    error.contains(&format!("for key `{key}`")) || key.split('.').any(names)
+}
+
+/// The library quotes the offending line or value, which may be an API key.
+fn invalid(origin: String, error: &config::ConfigError) -> ConfigError {
+    let quotes = Regex::new(r#"(?m)^ *\d* \|.*$| "(?:[^"\\\n]|\\.)*""#).expect("the pattern is a literal");
+    let fault = quotes
+        .replace_all(&error.to_string(), "")
+        .lines()
+        .filter(|l| !l.is_empty())
+        .collect::<Vec<_>>()
+        .join(": ");
+    ConfigError::Invalid { origin, fault }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,186 @@
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Failure, MessageId, TurnId, UserId};
+
+/// One node of a conversation's tree. Each turn adds two: the user's and the answer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Message {
+    pub id: MessageId,
+    pub turn: TurnId,
+    /// `None` for the first message, and for a queued one, which joins the tree when its turn starts.
+    pub parent: Option<MessageId>,
+    pub role: Role,
+    /// Who wrote it, or for an answer, who asked.
+    pub author: UserId,
+    pub status: Status,
+    pub parts: Vec<Part>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provider: Option<Arc<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub truncated: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Failure>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idempotency_key: Option<String>,
+    /// While queued: lower places start first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub place: Option<i64>,
+}
+
+impl Message {
+    /// A user's message that opens a new turn and has not started yet.
+    pub fn question(author: UserId, text: Arc<str>) -> Self {
+        let parts = vec![Part::Text { text }];
+        Self { parts, ..Self::blank(TurnId::generate(), Role::User, author, Status::Queued) }
+    }
+
+    /// An empty answer to this message.
+    pub fn answer(&self, provider: Arc<str>, model: Arc<str>) -> Self {
+        Self {
+            parent: Some(self.id),
+            provider: Some(provider),
+            model: Some(model),
+            ..Self::blank(self.turn, Role::Assistant, self.author.clone(), Status::Streaming)
+        }
+    }
+
+    fn blank(turn: TurnId, role: Role, author: UserId, status: Status) -> Self {
+        Self {
+            id: MessageId::generate(),
+            turn,
+            parent: None,
+            role,
+            author,
+            status,
+            parts: Vec::new(),
+            provider: None,
+            model: None,
+            truncated: false,
+            usage: None,
+            error: None,
+            idempotency_key: None,
+            place: None,
+        }
+    }
+
+    pub fn part(&self, channel: Channel) -> Option<&Arc<str>> {
+        self.parts.iter().map(Part::content).find(|(own, _)| *own == channel).map(|(_, text)| text)
+    }
+
+    pub fn text(&self) -> &str {
+        self.part(Channel::Text).map_or("", |text| text)
+    }
+}
+
+/// A typed piece of a message. A message has at most one of each type.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Part {
+    Text { text: Arc<str> },
+    Reasoning { text: Arc<str> },
+}
+
+impl Part {
+    pub fn new(channel: Channel, text: &str) -> Self {
+        match channel {
+            Channel::Text => Self::Text { text: text.into() },
+            Channel::Reasoning => Self::Reasoning { text: text.into() },
+        }
+    }
+
+    pub fn content(&self) -> (Channel, &Arc<str>) {
+        match self {
+            Self::Text { text } => (Channel::Text, text),
+            Self::Reasoning { text } => (Channel::Reasoning, text),
+        }
+    }
+}
+
+/// The two kinds of text that a model streams.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Channel {
+    Text,
+    Reasoning,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    User,
+    Assistant,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Queued,
+    Streaming,
+    Done,
+    Failed,
+    Cancelled,
+    /// The server stopped in the middle of the turn.
+    Interrupted,
+}
+
+impl Status {
+    /// Whether the turn has yet to end.
+    pub fn is_open(self) -> bool {
+        matches!(self, Self::Queued | Self::Streaming)
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Queued => "queued",
+            Self::Streaming => "streaming",
+            Self::Done => "done",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+            Self::Interrupted => "interrupted",
+        }
+    }
+}
+
+/// Token counts as the provider reported them. An absent count is unknown, not zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Usage {
+    /// Includes the cached tokens.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input_tokens: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_tokens: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cached_tokens: Option<u64>,
+}
+
+impl Usage {
+    /// The usage of two requests together.
+    pub fn plus(self, other: Self) -> Self {
+        self.combine(other, u64::saturating_add)
+    }
+
+    /// Within one stream counts are running totals, so the later one wins.
+    pub fn updated(self, later: Self) -> Self {
+        self.combine(later, |_, later| later)
+    }
+
+    /// `None` if the provider reported nothing.
+    pub fn known(self) -> Option<Self> {
+        (self != Self::default()).then_some(self)
+    }
+
+    fn combine(self, other: Self, both: fn(u64, u64) -> u64) -> Self {
+        let field = |a: Option<u64>, b| a.into_iter().chain(b).reduce(both);
+        Self {
+            input_tokens: field(self.input_tokens, other.input_tokens),
+            output_tokens: field(self.output_tokens, other.output_tokens),
+            cached_tokens: field(self.cached_tokens, other.cached_tokens),
+        }
+    }
+}

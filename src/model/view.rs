@@ -1,0 +1,127 @@
+//! Conversations and messages as clients see them.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{
+    Channel, Conversation, ConversationId, Failure, Message, MessageId, Role, Status, Thinking, TurnId,
+    Usage, UserId,
+};
+
+/// How many messages one read of a conversation returns.
+pub const PAGE_SIZE: usize = 200;
+pub const THINKING_OPEN: &str = "<thinking>";
+pub const THINKING_CLOSE: &str = "</thinking>";
+
+/// A conversation without its messages.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Summary {
+    pub id: ConversationId,
+    pub owner: UserId,
+    pub key: Option<Arc<str>>,
+    /// Empty until the first message or a rename.
+    pub title: Arc<str>,
+    pub provider: Arc<str>,
+    pub model: Arc<str>,
+    pub thinking: Thinking,
+    pub instructions: Option<Arc<str>>,
+    /// Milliseconds since 1970, as are all times.
+    pub created_at: u64,
+    pub updated_at: u64,
+}
+
+impl From<&Conversation> for Summary {
+    fn from(conversation: &Conversation) -> Self {
+        let Conversation {
+            id, owner, key, title, provider, model, thinking, instructions, updated_at, ..
+        } = conversation.clone();
+        let (title, created_at) = (title.unwrap_or_default(), id.created_at());
+        Self { id, owner, key, title, provider, model, thinking, instructions, created_at, updated_at }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct ConversationView<'a> {
+    #[serde(flatten)]
+    pub summary: Summary,
+    /// Oldest first. Queued messages come last.
+    pub messages: Vec<MessageView<'a>>,
+    /// Pass this as `before` to get the page before this one. Null on the oldest page.
+    pub earlier: Option<MessageId>,
+    /// Always null for an LLM.
+    #[schema(value_type = Option<Object>)]
+    pub agent_session: (),
+    /// Always empty for an LLM.
+    #[schema(value_type = Vec<Object>)]
+    pub pending: [(); 0],
+}
+
+impl<'a> ConversationView<'a> {
+    pub fn new(conversation: &Conversation, messages: &'a [Arc<Message>]) -> Self {
+        Self {
+            summary: conversation.into(),
+            messages: messages.iter().map(|m| MessageView::new(m, conversation.thinking)).collect(),
+            earlier: messages.first().filter(|oldest| oldest.parent.is_some()).map(|oldest| oldest.id),
+            agent_session: (),
+            pending: [],
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct MessageView<'a> {
+    pub id: MessageId,
+    pub turn: TurnId,
+    pub parent: Option<MessageId>,
+    pub role: Role,
+    pub author: UserId,
+    pub status: Status,
+    pub text: Cow<'a, str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reasoning: Option<Arc<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provider: Option<Arc<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<Arc<str>>,
+    /// The answer is cut short, even after one continuation.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub truncated: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Failure>,
+    pub created_at: u64,
+}
+
+impl<'a> MessageView<'a> {
+    pub fn new(message: &'a Message, thinking: Thinking) -> Self {
+        let text = message.text();
+        let (text, reasoning) = match (thinking, message.part(Channel::Reasoning)) {
+            (Thinking::Inline, Some(reasoning)) => {
+                // While the model still thinks the block stays open, so that later deltas extend it.
+                let close = if message.status.is_open() && text.is_empty() { "" } else { THINKING_CLOSE };
+                ([THINKING_OPEN, reasoning, close, text].concat().into(), None)
+            }
+            (_, reasoning) => (text.into(), reasoning.cloned()),
+        };
+        Self {
+            id: message.id,
+            turn: message.turn,
+            parent: message.parent,
+            role: message.role,
+            author: message.author.clone(),
+            status: message.status,
+            text,
+            reasoning,
+            provider: message.provider.clone(),
+            model: message.model.clone(),
+            truncated: message.truncated,
+            usage: message.usage,
+            error: message.error.clone(),
+            created_at: message.id.created_at(),
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Anthropic's Messages API.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::endpoint::Versioned;
+use super::fault::Fault;
+use super::framing::{DecodeError, Decoder, Reply, is_error, items, text};
+use super::stream::Wire;
+use super::terms::{BudgetField, IfRefused, Terms};
+use crate::model::{Channel, Request, Role, Stop, Usage};
+
+pub struct Anthropic;
+
+#[derive(Serialize)]
+struct Transcript<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    system: Option<Content<'a>>,
+    messages: Vec<Entry<'a>>,
+}
+
+#[derive(Serialize)]
+struct Entry<'a> {
+    role: Role,
+    content: Content<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Content<'a> {
+    Plain(&'a str),
+    Marked([MarkedText<'a>; 1]),
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "text")]
+struct MarkedText<'a> {
+    text: &'a str,
+    cache_control: Ephemeral,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "ephemeral")]
+struct Ephemeral {}
+
+impl Wire for Anthropic {
+    type Decoder = AnthropicDecoder;
+
+    const ROUTE: &'static str = "/messages";
+    const VERSIONED: Versioned = Versioned::LastSegment;
+    /// The version that compatible servers copied. Later ones refuse `temperature`.
+    const HEADERS: &'static [(&'static str, &'static str)] = &[("anthropic-version", "2023-06-01")];
+    const KEY_HEADER: Option<&'static str> = Some("x-api-key");
+
+    fn terms() -> Terms {
+        let budget = BudgetField { name: "max_tokens", if_refused: IfRefused::Fail };
+        Terms { cache_marks: true, ..Terms::new(budget, []) }
+    }
+
+    /// Nothing is cached without a mark, so the system prompt and the last message get one.
+    fn transcript(request: &Request, terms: &Terms) -> impl Serialize {
+        let content = |text, marked| match marked && terms.cache_marks {
+            true => Content::Marked([MarkedText { text, cache_control: Ephemeral {} }]),
+            false => Content::Plain(text),
+        };
+        let messages = (1..).zip(&request.history).map(|(number, (role, text))| Entry {
+            role: *role,
+            content: content(&**text, number == request.history.len()),
+        });
+        Transcript {
+            system: request.system.as_deref().map(|text| content(text, true)),
+            messages: messages.collect(),
+        }
+    }
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct Event {
+    r#type: Value,
+    delta: Value,
+    content_block: Value,
+    message: Value,
+    usage: Value,
+    error: Value,
+}
+
+/// Anthropic counts input in three parts, each a running total of its own.
+#[derive(Default)]
+pub struct AnthropicDecoder {
+    fresh: Option<u64>,
+    cache_written: Option<u64>,
+    cache_read: Option<u64>,
+}
+
+impl Decoder for AnthropicDecoder {
+    fn event(&mut self, name: &str, data: &str, reply: &mut Reply) -> Result<(), DecodeError> {
+        let event: Event = serde_json::from_str(data)?;
+        let delta = &event.delta;
+        match event.r#type.as_str().unwrap_or(name) {
+            "error" => return Err(DecodeError::Reported),
+            _ if is_error(&event.error) => return Err(DecodeError::Reported),
+            "content_block_delta" if matches!(text(&delta["type"]), "text_delta" | "thinking_delta" | "") => {
+                reply.write(Channel::Reasoning, text(&delta["thinking"]));
+                reply.write(Channel::Text, text(&delta["text"]));
+            }
+            "content_block_start" => block(&event.content_block, reply),
+            "message_start" => self.count(&event.message["usage"], reply),
+            "message_delta" => {
+                self.count(&event.usage, reply);
+                stop(&delta["stop_reason"], reply);
+            }
+            "message_stop" => reply.terminated = true,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn whole(&mut self, body: &str, reply: &mut Reply) -> Result<bool, DecodeError> {
+        let message: Value = serde_json::from_str(body)?;
+        items(&message["content"]).iter().for_each(|content| block(content, reply));
+        self.count(&message["usage"], reply);
+        stop(&message["stop_reason"], reply);
+        Ok(message.get("content").is_some() && !is_error(&message["error"]))
+    }
+}
+
+impl AnthropicDecoder {
+    fn count(&mut self, usage: &Value, reply: &mut Reply) {
+        self.fresh = usage["input_tokens"].as_u64().or(self.fresh);
+        self.cache_written = usage["cache_creation_input_tokens"].as_u64().or(self.cache_written);
+        self.cache_read = usage["cache_read_input_tokens"].as_u64().or(self.cache_read);
+        let input = [self.fresh, self.cache_written, self.cache_read].into_iter().flatten();
+        reply.count(Usage {
+            input_tokens: input.reduce(u64::saturating_add),
+            output_tokens: usage["output_tokens"].as_u64(),
+            cached_tokens: self.cache_read,
+        });
+    }
+}
+
+fn block(block: &Value, reply: &mut Reply) {
+    match text(&block["type"]) {
+        "text" => reply.write(Channel::Text, text(&block["text"])),
+        "thinking" => reply.write(Channel::Reasoning, text(&block["thinking"])),
+        _ => {}
+    }
+}
+
+fn stop(reason: &Value, reply: &mut Reply) {
+    reply.end = Some(match text(reason) {
+        "" => return,
+        "max_tokens" => Ok(Stop::Length),
+        "model_context_window_exceeded" => Ok(Stop::Window),
+        "refusal" => Err(Fault::filtered()),
+        _ => Ok(Stop::Done),
+    });
+}

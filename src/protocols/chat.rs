@@ -1,0 +1,181 @@
+//! OpenAI's chat completions, as the many compatible servers speak it.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::fault::Fault;
+use super::framing::{DecodeError, Decoder, Reply, is_error, items, text};
+use super::stream::Wire;
+use super::terms::{BudgetField, IfRefused, Terms};
+use super::think::ThinkSplitter;
+use crate::model::{Channel, FailureKind, Request, Role, Stop, Usage};
+
+pub struct Chat;
+
+#[derive(Serialize)]
+struct Transcript<'a> {
+    messages: Vec<Entry<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "role", content = "content", rename_all = "snake_case")]
+enum Entry<'a> {
+    System(&'a str),
+    User(&'a str),
+    Assistant(&'a str),
+}
+
+impl Wire for Chat {
+    type Decoder = ChatDecoder;
+
+    const ROUTE: &'static str = "/chat/completions";
+
+    fn terms() -> Terms {
+        // OpenAI's reasoning models demand the newer name, which not every other server knows.
+        let budget =
+            BudgetField { name: "max_tokens", if_refused: IfRefused::Rename("max_completion_tokens") };
+        Terms::new(budget, [("stream_options", json!({"include_usage": true}))])
+    }
+
+    fn transcript(request: &Request, _: &Terms) -> impl Serialize {
+        let history = request.history.iter().map(|(role, text)| match role {
+            Role::User => Entry::User(text),
+            Role::Assistant => Entry::Assistant(text),
+        });
+        Transcript {
+            messages: request.system.as_deref().map(Entry::System).into_iter().chain(history).collect(),
+        }
+    }
+}
+
+/// Leaves are `Value`s, since any of them may be missing, null or of an unexpected type.
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct Chunk {
+    choices: Option<Vec<Option<Choice>>>,
+    usage: Value,
+    x_groq: Value,
+    error: Value,
+    /// Set, without any choices, in an error that has no envelope.
+    message: Value,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct Choice {
+    index: Option<u64>,
+    delta: Option<Delta>,
+    message: Option<Box<Delta>>,
+    finish_reason: Value,
+    usage: Value,
+    error: Value,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct Delta {
+    content: Value,
+    refusal: Value,
+    reasoning_content: Value,
+    reasoning: Value,
+    reasoning_details: Value,
+}
+
+#[derive(Default)]
+pub struct ChatDecoder {
+    think: ThinkSplitter,
+    streamed: bool,
+}
+
+impl Decoder for ChatDecoder {
+    fn event(&mut self, _: &str, data: &str, reply: &mut Reply) -> Result<(), DecodeError> {
+        self.whole(data, reply).map(drop)
+    }
+
+    fn whole(&mut self, body: &str, reply: &mut Reply) -> Result<bool, DecodeError> {
+        let chunk: Chunk = serde_json::from_str(body)?;
+        let mut choices = chunk.choices.iter().flatten().flatten();
+        // With `n` in `extra_body` there are several answers, which must not be mixed.
+        let choice = choices.find(|choice| choice.index.unwrap_or(0) == 0);
+        if let Some(choice) = choice {
+            self.choice(choice, reply);
+        }
+        count(&chunk.x_groq["usage"], reply);
+        count(&chunk.usage, reply);
+        let bare_error = chunk.choices.is_none() && chunk.message.is_string();
+        if bare_error || is_error(&chunk.error) || choice.is_some_and(|choice| is_error(&choice.error)) {
+            return Err(DecodeError::Reported);
+        }
+        Ok(chunk.choices.is_some())
+    }
+
+    fn finish(&mut self, reply: &mut Reply) {
+        self.think.finish(&mut |channel, text| reply.write(channel, text));
+    }
+}
+
+impl ChatDecoder {
+    fn choice(&mut self, choice: &Choice, reply: &mut Reply) {
+        self.streamed |= choice.delta.is_some();
+        // Perplexity repeats the whole `message` beside its deltas.
+        if let Some(delta) = choice.delta.as_ref().or(choice.message.as_deref().filter(|_| !self.streamed)) {
+            self.delta(delta, reply);
+        }
+        count(&choice.usage, reply);
+        let end = match text(&choice.finish_reason) {
+            "" => return,
+            "length" => Ok(Stop::Length),
+            "model_context_window_exceeded" => Ok(Stop::Window),
+            "content_filter" | "sensitive" => Err(Fault::filtered()),
+            reason @ ("error" | "network_error" | "abort") => Err(Fault::new(
+                FailureKind::Upstream,
+                format!("The provider ended its answer with `{reason}`"),
+            )),
+            _ => Ok(Stop::Done),
+        };
+        // Some servers follow the real reason with a plain `stop` on their usage chunk.
+        if matches!(reply.end, None | Some(Ok(Stop::Done))) {
+            reply.end = Some(end);
+        }
+    }
+
+    fn delta(&mut self, delta: &Delta, reply: &mut Reply) {
+        // One delta may carry the same reasoning under several spellings.
+        match [&delta.reasoning_content, &delta.reasoning].into_iter().map(text).find(|text| !text.is_empty())
+        {
+            Some(reasoning) => reply.write(Channel::Reasoning, reasoning),
+            None => items(&delta.reasoning_details).iter().for_each(|detail| match text(&detail["type"]) {
+                "reasoning.summary" => reply.write(Channel::Reasoning, text(&detail["summary"])),
+                "reasoning.text" | "" => reply.write(Channel::Reasoning, text(&detail["text"])),
+                _ => {}
+            }),
+        }
+        let mut out = |channel, text: &str| reply.write(channel, text);
+        for part in items(&delta.content) {
+            match text(&part["type"]) {
+                "thinking" => {
+                    out(Channel::Reasoning, text(&part["thinking"]));
+                    items(&part["thinking"])
+                        .iter()
+                        .for_each(|inner| out(Channel::Reasoning, text(&inner["text"])));
+                }
+                "text" | "" => self.think.push(text(&part["text"]), &mut out),
+                _ => {}
+            }
+        }
+        for answer in [&delta.content, &delta.refusal].into_iter().filter_map(Value::as_str) {
+            self.think.push(answer, &mut out);
+        }
+    }
+}
+
+fn count(usage: &Value, reply: &mut Reply) {
+    if usage.is_object() {
+        let cached = usage["prompt_tokens_details"]["cached_tokens"].as_u64();
+        reply.count(Usage {
+            input_tokens: usage["prompt_tokens"].as_u64(),
+            output_tokens: usage["completion_tokens"].as_u64(),
+            cached_tokens: cached.or(usage["prompt_cache_hit_tokens"].as_u64()),
+        });
+    }
+}

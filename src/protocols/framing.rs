@@ -1,0 +1,256 @@
+//! From the bytes of a 200 to a decoder's events, wherever the network cuts them.
+
+use std::num::NonZeroUsize;
+
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+use sse_core::{SseDecoder, SseEvent};
+
+use super::Sink;
+use super::fault::Fault;
+use super::negotiate::Attempt;
+use crate::model::{Channel, FailureKind, Stop, Usage};
+
+/// The limit on one event, on a JSON body, and on an answer with its reasoning.
+pub const SIZE_LIMIT: usize = 16 << 20;
+
+/// A protocol's reading of events. It has no socket, clock or actor.
+pub trait Decoder: Default {
+    /// Takes one event, whose `data` looks like a JSON object. `name` is from the `event:` line.
+    fn event(&mut self, name: &str, data: &str, reply: &mut Reply) -> Result<(), DecodeError>;
+
+    /// Takes the unstreamed form. Returns `false` if `body` is not an answer in this protocol.
+    fn whole(&mut self, body: &str, reply: &mut Reply) -> Result<bool, DecodeError>;
+
+    /// Releases any text that is still held back.
+    fn finish(&mut self, _: &mut Reply) {}
+}
+
+#[derive(Debug)]
+pub enum DecodeError {
+    Malformed(serde_json::Error),
+    /// The event is an error report. The skeleton reads it, since envelopes follow no protocol.
+    Reported,
+}
+
+impl From<serde_json::Error> for DecodeError {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Malformed(error)
+    }
+}
+
+/// What a decoder has found so far.
+pub struct Reply<'a> {
+    sink: &'a mut dyn Sink,
+    /// Bytes of text and reasoning.
+    written: usize,
+    /// The output budget that the request stated.
+    pub budget: Option<u32>,
+    pub usage: Usage,
+    /// The finish signal. Usage may still follow it.
+    pub end: Option<Result<Stop, Fault>>,
+    /// The terminator has come, and nothing more will.
+    pub terminated: bool,
+}
+
+impl Reply<'_> {
+    pub fn write(&mut self, channel: Channel, text: &str) {
+        self.written += text.len();
+        if !text.is_empty() && self.written <= SIZE_LIMIT {
+            self.sink.write(channel, text);
+        }
+    }
+
+    pub fn count(&mut self, usage: Usage) {
+        self.usage = self.usage.updated(usage);
+    }
+}
+
+/// A string field, with anything else, null included, as empty.
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// An array field, with anything else as empty.
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Whether an `error` field holds an error: healthy events have it null, false or blank.
+pub fn is_error(error: &Value) -> bool {
+    match error {
+        Value::Object(fields) => fields.values().any(is_error),
+        Value::Array(items) => items.iter().any(is_error),
+        Value::String(text) => !text.is_empty(),
+        Value::Number(code) => code.as_u64() != Some(0),
+        Value::Bool(flag) => *flag,
+        Value::Null => false,
+    }
+}
+
+/// Content types are wrong in both directions, so the first byte that is not blank decides.
+enum Format {
+    Undecided,
+    Json(Vec<u8>),
+    Events(SseDecoder),
+}
+
+pub struct Reader<'a, D> {
+    format: Format,
+    decoder: D,
+    reply: Reply<'a>,
+}
+
+impl<'a, D: Decoder> Reader<'a, D> {
+    pub fn new(sink: &'a mut dyn Sink, budget: Option<u32>) -> Self {
+        let reply = Reply { sink, written: 0, budget, usage: Usage::default(), end: None, terminated: false };
+        Self { format: Format::Undecided, decoder: D::default(), reply }
+    }
+
+    pub fn is_terminated(&self) -> bool {
+        self.reply.terminated
+    }
+
+    pub fn has_finish_signal(&self) -> bool {
+        self.reply.end.is_some()
+    }
+
+    /// Grows with the answer, and not with keep-alives.
+    pub fn progress(&self) -> usize {
+        self.reply.written
+    }
+
+    pub fn feed(&mut self, bytes: &[u8]) {
+        if let Err(fault) = self.try_feed(bytes, false) {
+            self.fail(fault);
+        }
+    }
+
+    /// Judges the reply. `broken` is why the body did not end properly, if it did not.
+    pub fn finish(mut self, broken: Option<Fault>) -> Attempt {
+        let last = match &mut self.format {
+            _ if self.reply.terminated => Ok(()),
+            Format::Undecided => Ok(()),
+            Format::Events(_) => self.try_feed(b"\n\n", true),
+            Format::Json(_) if broken.is_some() => Ok(()),
+            Format::Json(body) => {
+                let body = std::mem::take(body);
+                self.whole(&String::from_utf8_lossy(&body))
+            }
+        };
+        if let Err(fault) = last {
+            self.fail(fault);
+        }
+        self.decoder.finish(&mut self.reply);
+        let cut = || Fault::new(FailureKind::Network, "The provider stopped before finishing its answer");
+        let end = match self.reply.end {
+            Some(end) => end,
+            None if self.reply.terminated => Ok(Stop::Done),
+            None => Err(broken.unwrap_or_else(cut)),
+        };
+        Attempt { usage: self.reply.usage, end }
+    }
+
+    fn fail(&mut self, fault: Fault) {
+        (self.reply.end, self.reply.terminated) = (Some(Err(fault)), true);
+    }
+
+    fn try_feed(&mut self, mut bytes: &[u8], at_end: bool) -> Result<(), Fault> {
+        while !bytes.is_empty() && !self.reply.terminated {
+            match &mut self.format {
+                Format::Undecided => match bytes[0] {
+                    b' ' | b'\t' | b'\r' | b'\n' | 0xEF | 0xBB | 0xBF => bytes = &bytes[1..],
+                    b'{' | b'[' => self.format = Format::Json(Vec::new()),
+                    b'<' => return Err(protocol("The provider sent a web page instead of an answer")),
+                    _ => {
+                        let limit = const { NonZeroUsize::new(SIZE_LIMIT).unwrap() };
+                        self.format = Format::Events(SseDecoder::with_limit(limit));
+                    }
+                },
+                Format::Json(body) if body.len() + bytes.len() > SIZE_LIMIT => {
+                    return Err(oversized("a reply"));
+                }
+                Format::Json(body) => body.extend_from_slice(std::mem::take(&mut bytes)),
+                Format::Events(events) => match events.next(&mut bytes) {
+                    Some(Ok(SseEvent::Message(event))) => match self.event(&event.event, event.data.trim()) {
+                        // An event that the end of the body cut in two is a cut stream, not a broken one.
+                        Err(DecodeError::Malformed(_)) if at_end => {}
+                        Err(error) => return Err(fault(error, &event.data)),
+                        Ok(()) if self.reply.written > SIZE_LIMIT => return Err(oversized("an answer")),
+                        Ok(()) => {}
+                    },
+                    Some(Err(_)) => return Err(oversized("an event")),
+                    Some(Ok(SseEvent::Retry(_))) | None => {}
+                },
+            }
+        }
+        Ok(())
+    }
+
+    fn event(&mut self, name: &str, data: &str) -> Result<(), DecodeError> {
+        match data.as_bytes().first() {
+            _ if name == "error" => return Err(DecodeError::Reported),
+            Some(b'{') => self.decoder.event(name, data, &mut self.reply)?,
+            _ if data == "[DONE]" => self.reply.terminated = true,
+            // A bare word is a keep-alive.
+            _ if !data.contains(['{', '"']) => {}
+            // Google wraps events in an array. Anything else is broken, and may have held words.
+            _ => {
+                for event in serde_json::from_str::<Vec<&RawValue>>(data)? {
+                    self.decoder.event(name, event.get(), &mut self.reply)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn whole(&mut self, body: &str) -> Result<(), Fault> {
+        #[derive(Deserialize, Default)]
+        #[serde(default)]
+        struct Complaint {
+            error: Value,
+            message: Value,
+            msg: Value,
+            detail: Value,
+        }
+
+        let wrapped = serde_json::from_str::<Vec<&RawValue>>(body).unwrap_or_default();
+        let bodies = if wrapped.is_empty() { vec![body] } else { wrapped.iter().map(|b| b.get()).collect() };
+        for body in bodies {
+            if !self.decoder.whole(body, &mut self.reply).map_err(|error| fault(error, body))? {
+                let Complaint { error, message, msg, detail } =
+                    serde_json::from_str(body).unwrap_or_default();
+                return Err(
+                    match is_error(&error) || [message, msg].iter().any(Value::is_string) || is_error(&detail)
+                    {
+                        true => Fault::in_stream(body),
+                        false => protocol("The provider's reply is JSON, but neither an answer nor an error"),
+                    },
+                );
+            }
+        }
+        self.reply.terminated = true;
+        Ok(())
+    }
+}
+
+fn fault(error: DecodeError, data: &str) -> Fault {
+    match error {
+        DecodeError::Reported => Fault::in_stream(data),
+        DecodeError::Malformed(error) => {
+            protocol(format!("The provider sent JSON that cannot be read: {error}"))
+        }
+    }
+}
+
+fn protocol(message: impl Into<String>) -> Fault {
+    Fault::new(FailureKind::Protocol, message)
+}
+
+fn oversized(what: &str) -> Fault {
+    protocol(format!("The provider sent {what} larger than {} MiB", SIZE_LIMIT >> 20))
+}
+
+#[cfg(test)]
+pub mod tests;

@@ -1,0 +1,120 @@
+//! The part of a request that a provider may refuse and that greenroom can change.
+
+use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde_json::{Map, Value};
+
+use super::SetupError;
+
+/// The output budget of a first request. Refusals say what a model really allows.
+pub const FIRST_BUDGET: u32 = 32_768;
+/// Anthropic's cache mark. It is optional like a top-level option, but sits inside the history.
+pub const CACHE_CONTROL: &str = "cache_control";
+const RESERVED: [&str; 6] = ["model", "stream", "messages", "input", "system", "instructions"];
+
+/// How a protocol spells its output budget.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct BudgetField {
+    pub name: &'static str,
+    pub if_refused: IfRefused,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum IfRefused {
+    Rename(&'static str),
+    Drop,
+    Fail,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Terms {
+    pub budget: u32,
+    /// `None` once the provider has refused any budget.
+    pub budget_field: Option<BudgetField>,
+    /// Optional top-level fields: the protocol's own, then the operator's `extra_body`.
+    pub options: Map<String, Value>,
+    pub cache_marks: bool,
+}
+
+impl Terms {
+    pub fn new(budget_field: BudgetField, options: impl IntoIterator<Item = (&'static str, Value)>) -> Self {
+        let options = options.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
+        Self { budget: FIRST_BUDGET, budget_field: Some(budget_field), options, cache_marks: false }
+    }
+
+    pub fn with_extra_body(mut self, extra: &Map<String, Value>) -> Result<Self, SetupError> {
+        if let Some(name) = extra.keys().find(|name| RESERVED.contains(&name.as_str())) {
+            return Err(SetupError::ReservedField(name.clone()));
+        }
+        merge(&mut self.options, extra);
+        // A budget among the extras replaces ours, so that a request never has two.
+        for field in std::iter::successors(self.budget_field, |field| field.replacement()) {
+            if let Some(value) = self.options.remove(field.name) {
+                let budget = value.as_u64().and_then(|n| u32::try_from(n).ok()).filter(|&n| n > 0);
+                self.budget = budget.ok_or(SetupError::Budget(field.name))?;
+                self.budget_field = Some(field);
+            }
+        }
+        Ok(self)
+    }
+
+    /// Lowers the budget, and leaves out Anthropic's `thinking`, whose own budget would exceed it.
+    pub fn limit_to(&mut self, ceiling: u32) {
+        self.budget = self.budget.min(ceiling);
+        self.options.remove("thinking");
+    }
+
+    /// The budget, if the request states one.
+    pub fn sent_budget(&self) -> Option<u32> {
+        self.budget_field.map(|_| self.budget)
+    }
+
+    /// The names of the fields that a request can do without or spell differently.
+    pub fn negotiable(&self) -> impl Iterator<Item = &str> {
+        let budget = self.budget_field.filter(|field| field.if_refused != IfRefused::Fail);
+        let fixed =
+            budget.map(|field| field.name).into_iter().chain(self.cache_marks.then_some(CACHE_CONTROL));
+        self.options.keys().map(String::as_str).chain(fixed.map(|name| -> &str { name }))
+    }
+
+    pub fn is_budget(&self, name: &str) -> bool {
+        self.budget_field.is_some_and(|field| field.name == name)
+    }
+
+    /// Renames or drops a field that the provider does not know.
+    pub fn give_up(&mut self, name: &str) {
+        if self.is_budget(name) {
+            self.budget_field = self.budget_field.and_then(BudgetField::replacement);
+        }
+        self.cache_marks &= name != CACHE_CONTROL;
+        self.options.remove(name);
+    }
+}
+
+impl BudgetField {
+    fn replacement(self) -> Option<Self> {
+        match self.if_refused {
+            IfRefused::Rename(name) => Some(Self { name, if_refused: IfRefused::Drop }),
+            IfRefused::Drop | IfRefused::Fail => None,
+        }
+    }
+}
+
+impl Serialize for Terms {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        if let Some(field) = self.budget_field {
+            map.serialize_entry(field.name, &self.budget)?;
+        }
+        self.options.iter().try_for_each(|(name, value)| map.serialize_entry(name, value))?;
+        map.end()
+    }
+}
+
+fn merge(base: &mut Map<String, Value>, extra: &Map<String, Value>) {
+    for (name, value) in extra {
+        match (base.entry(name).or_insert(Value::Null), value) {
+            (Value::Object(base), Value::Object(extra)) => merge(base, extra),
+            (slot, value) => *slot = value.clone(),
+        }
+    }
+}

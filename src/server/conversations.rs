@@ -1,0 +1,206 @@
+//! Creating, listing, reading, changing and deleting conversations.
+
+use std::sync::Arc;
+
+use actix_web::web::{Data, Json, Query, ReqData};
+use actix_web::{HttpResponse, delete, get, patch, post};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::Server;
+use super::access::{Caller, Permit};
+use super::body::{Body, at_most, client_key, not_blank};
+use super::error::ApiError;
+use crate::actors::{Delete, Edit, Read, Refusal};
+use crate::model::{Conversation, ConversationId, ConversationView, MessageId, PAGE_SIZE, Summary, Thinking};
+use crate::store::ListCursor;
+
+const INSTRUCTIONS_LIMIT: usize = 100_000;
+const MODEL_LIMIT: usize = 256;
+const LIST_SIZE: u32 = 100;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewConversation {
+    /// Default: the first provider.
+    provider: Option<String>,
+    /// Default: the provider's first model.
+    model: Option<String>,
+    thinking: Option<Thinking>,
+    /// Follows the operator's system prompt.
+    instructions: Option<Arc<str>>,
+    /// Your own name for it, such as a tab's id. Using one again gives the same conversation.
+    key: Option<Arc<str>>,
+}
+
+/// Start a conversation, or get the one that has this key
+#[utoipa::path(operation_id = "createConversation", request_body = NewConversation, responses(
+    (status = 201, description = "A new conversation", body = ConversationView),
+    (status = 200, description = "The conversation that already had this key", body = ConversationView),
+))]
+#[post("/api/conversations")]
+pub async fn create(
+    server: Data<Server>,
+    caller: ReqData<Caller>,
+    Body(new): Body<NewConversation>,
+) -> Result<HttpResponse, ApiError> {
+    client_key("key", new.key.as_deref())?;
+    at_most(INSTRUCTIONS_LIMIT, "instructions", new.instructions.as_deref())?;
+    let existing = async |id| newest_page(&Permit::check(&server, Caller::clone(&caller), id).await?).await;
+    if let Some(key) = &new.key
+        && let Some(found) = server.directory.services.store.conversation_by_key(&caller.0, key).await?
+    {
+        return existing(found.id).await;
+    }
+
+    let (provider, model) = choose(&server, new.provider.as_deref(), new.model.as_deref()).await?;
+    let conversation = Conversation {
+        key: new.key,
+        thinking: new.thinking.unwrap_or_default(),
+        instructions: new.instructions,
+        ..Conversation::new(caller.0.clone(), provider, model)
+    };
+    match server.directory.create(&conversation).await? {
+        id if id == conversation.id => {
+            Ok(HttpResponse::Created().json(ConversationView::new(&conversation, &[])))
+        }
+        winner => existing(winner).await,
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+pub struct ListQuery {
+    /// The `next` of the page before.
+    cursor: Option<String>,
+    #[param(minimum = 1, maximum = 1000, default = 100, value_type = Option<u32>)]
+    limit: Option<String>,
+    #[param(ignore)]
+    q: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct ConversationList {
+    conversations: Vec<Summary>,
+    /// Null on the last page.
+    next: Option<String>,
+}
+
+/// List your conversations, the most recently active first
+#[utoipa::path(operation_id = "listConversations", params(ListQuery), responses(
+    (status = 200, description = "One page", body = ConversationList),
+))]
+#[get("/api/conversations")]
+pub async fn list(
+    server: Data<Server>,
+    caller: ReqData<Caller>,
+    Query(query): Query<ListQuery>,
+) -> Result<Json<ConversationList>, ApiError> {
+    if query.q.is_some_and(|q| !q.is_empty()) {
+        return Err(ApiError::invalid("this release cannot search. Leave `q` out"));
+    }
+    const WRONG_LIMIT: &str = "`limit` must be a number from 1 to 1000";
+    let limit = parameter(query.limit, WRONG_LIMIT)?.unwrap_or(LIST_SIZE);
+    if !(1..=1000).contains(&limit) {
+        return Err(ApiError::invalid(WRONG_LIMIT));
+    }
+    let after = parameter(query.cursor, "`cursor` must be the `next` of an earlier page")?;
+    let found = server.directory.services.store.conversations(&caller.0, after, limit + 1).await?;
+    let (page, more) = found.split_at(found.len().min(limit as usize));
+    let next = page.last().filter(|_| !more.is_empty()).map(|last| ListCursor::from(last).to_string());
+    Ok(Json(ConversationList { conversations: page.iter().map(Summary::from).collect(), next }))
+}
+
+#[derive(Deserialize, IntoParams)]
+pub struct ReadQuery {
+    /// A message's id: gives the page that ends just before it.
+    before: Option<String>,
+}
+
+/// Read a conversation, with its newest 200 messages
+#[utoipa::path(operation_id = "readConversation", params(("id" = ConversationId, Path), ReadQuery), responses(
+    (status = 200, description = "The conversation", body = ConversationView),
+))]
+#[get("/api/conversations/{id}")]
+pub async fn read(
+    server: Data<Server>,
+    permit: Permit,
+    Query(query): Query<ReadQuery>,
+) -> Result<HttpResponse, ApiError> {
+    const WRONG: &str = "`before` must be the id of a message in this conversation";
+    let Some(before) = parameter::<MessageId>(query.before, WRONG)? else {
+        return newest_page(&permit).await;
+    };
+    let store = &server.directory.services.store;
+    let conversation = store.conversation(permit.conversation).await?.ok_or(Refusal::Gone)?;
+    let messages = store.branch(permit.conversation, before, PAGE_SIZE + 1).await?;
+    let (_, page) = messages.split_last().ok_or_else(|| ApiError::invalid(WRONG))?;
+    Ok(HttpResponse::Ok().json(ConversationView::new(&conversation, page)))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ConversationChange {
+    title: Option<Arc<str>>,
+    provider: Option<String>,
+    /// Default, if the provider changes: its first model.
+    model: Option<String>,
+    /// Empty removes them.
+    instructions: Option<Arc<str>>,
+}
+
+/// Rename a conversation, or change what its later turns use
+#[utoipa::path(operation_id = "changeConversation", params(("id" = ConversationId, Path)), request_body = ConversationChange, responses(
+    (status = 200, description = "The conversation as it now is", body = ConversationView),
+))]
+#[patch("/api/conversations/{id}")]
+pub async fn edit(
+    server: Data<Server>,
+    permit: Permit,
+    Body(change): Body<ConversationChange>,
+) -> Result<HttpResponse, ApiError> {
+    let ConversationChange { title, provider, model, instructions } = change;
+    not_blank("title", title.as_deref())?;
+    at_most(Conversation::TITLE_LIMIT, "title", title.as_deref())?;
+    at_most(INSTRUCTIONS_LIMIT, "instructions", instructions.as_deref())?;
+    let (current, _) = permit.ask(Read).await?;
+    let provider = provider.as_deref().unwrap_or(&current.provider);
+    let choice = match provider != &*current.provider || model.is_some() {
+        true => Some(choose(&server, Some(provider), model.as_deref()).await?),
+        false => None,
+    };
+    permit.ask(Edit { title, choice, instructions }).await?;
+    newest_page(&permit).await
+}
+
+/// Delete a conversation, cancelling its turns
+#[utoipa::path(operation_id = "deleteConversation", params(("id" = ConversationId, Path)), responses(
+    (status = 204, description = "Deleted"),
+))]
+#[delete("/api/conversations/{id}")]
+pub async fn delete(permit: Permit) -> Result<HttpResponse, ApiError> {
+    permit.ask(Delete).await?;
+    Ok(HttpResponse::NoContent().finish())
+}
+
+async fn newest_page(permit: &Permit) -> Result<HttpResponse, ApiError> {
+    let (conversation, messages) = permit.ask(Read).await?;
+    Ok(HttpResponse::Ok().json(ConversationView::new(&conversation, &messages)))
+}
+
+async fn choose(
+    server: &Server,
+    provider: Option<&str>,
+    model: Option<&str>,
+) -> Result<(Arc<str>, Arc<str>), ApiError> {
+    not_blank("model", model)?;
+    at_most(MODEL_LIMIT, "model", model)?;
+    let provider = server.directory.services.catalog.get_or_default(provider)?;
+    Ok((provider.id.clone(), provider.choose_model(model).await?))
+}
+
+/// An empty parameter is an absent one.
+fn parameter<T: std::str::FromStr>(text: Option<String>, wrong: &str) -> Result<Option<T>, ApiError> {
+    text.filter(|text| !text.is_empty())
+        .map(|text| text.parse().map_err(|_| ApiError::invalid(wrong)))
+        .transpose()
+}

@@ -1,0 +1,223 @@
+//! One WebSocket for any number of conversations.
+//!
+//! Commands for one conversation take effect in the order sent. Those for others do not wait on them.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix_web::web::{Data, Payload, ReqData};
+use actix_web::{HttpRequest, HttpResponse, get};
+use actix_ws::{
+    AggregatedMessage, AggregatedMessageStream, CloseCode, CloseReason, Closed, ProtocolError, Session,
+};
+use futures_util::TryStreamExt;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::sync::Mutex;
+use tokio::time::{Instant, timeout};
+use utoipa::ToSchema;
+
+use super::access::{Caller, Permit};
+use super::body::{self, BODY_LIMIT};
+use super::error::{ApiError, ErrorKind};
+use super::turns::NewMessage;
+use super::{Server, sse};
+use crate::actors::{Cancel, Frame, Outbox, Subscribe, Viewer};
+use crate::model::{ConversationId, EventId, TurnId, WhenBusy};
+
+const SUBPROTOCOL: &str = "greenroom";
+const MOST_SUBSCRIPTIONS: usize = 100_000;
+/// How many commands may be in progress at once.
+const LANES: usize = 16;
+/// A client that has answered no ping for this long is gone.
+const SILENCE: Duration = Duration::from_secs(60);
+
+/// What a client sends. Each command gets one `ok` or `error`, which repeats its `ref`.
+#[derive(Deserialize, ToSchema)]
+#[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
+pub enum SocketCommand {
+    Subscribe {
+        conversation_id: ConversationId,
+        cursor: Option<EventId>,
+    },
+    Unsubscribe {
+        conversation_id: ConversationId,
+    },
+    Send {
+        conversation_id: ConversationId,
+        text: Arc<str>,
+        when_busy: Option<WhenBusy>,
+        idempotency_key: Option<String>,
+    },
+    Cancel {
+        conversation_id: ConversationId,
+        turn: Option<TurnId>,
+    },
+}
+
+/// What the server sends besides the conversations' events.
+#[derive(Serialize, ToSchema)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum SocketReply {
+    Ok { r#ref: Value, turn: Option<TurnId> },
+    Error { r#ref: Value, error: ApiError },
+    Heartbeat,
+}
+
+/// Open the WebSocket
+///
+/// Clients send `SocketCommand`s, and get `SocketReply`s and `Envelope`s. A browser passes its token
+/// by offering the subprotocols `greenroom` and `bearer.TOKEN`.
+#[utoipa::path(operation_id = "openSocket", responses((status = 101, description = "The socket is open")))]
+#[get("/api/ws")]
+pub async fn connect(
+    server: Data<Server>,
+    caller: ReqData<Caller>,
+    request: HttpRequest,
+    payload: Payload,
+) -> Result<HttpResponse, ApiError> {
+    let (response, session, incoming) = actix_ws::handle_with_protocols(&request, payload, &[SUBPROTOCOL])
+        .map_err(|error| ApiError::invalid(format!("{error}. Open this route with a WebSocket client")))?;
+    let incoming =
+        incoming.max_frame_size(BODY_LIMIT).aggregate_continuations().max_continuation_size(BODY_LIMIT);
+    let connection = Connection {
+        server,
+        caller: caller.into_inner(),
+        outbox: Arc::default(),
+        subscriptions: RefCell::default(),
+        lanes: Default::default(),
+        heard: Cell::new(Instant::now()),
+    };
+    actix_web::rt::spawn(connection.serve(session, incoming));
+    Ok(response)
+}
+
+struct Connection {
+    server: Data<Server>,
+    caller: Caller,
+    outbox: Arc<Outbox>,
+    subscriptions: RefCell<HashMap<ConversationId, Arc<Viewer>>>,
+    lanes: [Mutex<()>; LANES],
+    heard: Cell<Instant>,
+}
+
+impl Connection {
+    async fn serve(self, session: Session, incoming: AggregatedMessageStream) {
+        let reason = tokio::select! {
+            reason = self.write(session.clone()) => reason.ok(),
+            reason = self.read(incoming, &session) => Some(reason),
+            () = self.beat(session.clone()) => None,
+        };
+        self.outbox.close();
+        let _ = timeout(Duration::from_secs(1), session.close(reason)).await;
+    }
+
+    async fn write(&self, mut session: Session) -> Result<CloseReason, Closed> {
+        while let Some(frame) = poll_fn(|cx| self.outbox.poll_next(cx)).await {
+            session.text(frame.json()).await?;
+        }
+        Ok(match self.server.closing.is_cancelled() {
+            true => (CloseCode::Restart, "the server is stopping; resume from your cursors").into(),
+            false => (CloseCode::Again, "you fell too far behind; resume from your cursors").into(),
+        })
+    }
+
+    /// Scripts cannot see pings, so each goes with a heartbeat that they can.
+    async fn beat(&self, mut session: Session) {
+        let mut heartbeat = sse::heartbeat();
+        while self.server.closing.run_until_cancelled(heartbeat.tick()).await.is_some() {
+            self.outbox.push(&Frame::plain(&SocketReply::Heartbeat));
+            if self.heard.get().elapsed() > SILENCE
+                || !matches!(timeout(SILENCE, session.ping(b"")).await, Ok(Ok(())))
+            {
+                return;
+            }
+        }
+        // The writer ends the connection, once it has sent what is waiting.
+        self.outbox.close();
+        std::future::pending().await
+    }
+
+    async fn read(&self, incoming: AggregatedMessageStream, session: &Session) -> CloseReason {
+        let messages = incoming.map_err(|error| match error {
+            ProtocolError::Overflow => (CloseCode::Size, body::too_large().to_string()).into(),
+            other => (CloseCode::Protocol, other.to_string()).into(),
+        });
+        let reading = messages.try_for_each_concurrent(LANES, async |message| {
+            self.heard.set(Instant::now());
+            match message {
+                AggregatedMessage::Text(text) => self.answer(text.as_bytes()).await,
+                AggregatedMessage::Binary(bytes) => self.answer(&bytes).await,
+                AggregatedMessage::Ping(bytes) => session.clone().pong(&bytes).await.unwrap_or(()),
+                AggregatedMessage::Pong(_) => {}
+                AggregatedMessage::Close(_) => return Err(CloseCode::Normal.into()),
+            }
+            Ok(())
+        });
+        reading.await.err().unwrap_or(CloseCode::Normal.into())
+    }
+
+    async fn answer(&self, json: &[u8]) {
+        let (r#ref, result) = match parse(json) {
+            (r#ref, Ok(command)) => (r#ref, self.obey(command).await),
+            (r#ref, Err(error)) => (r#ref, Err(error)),
+        };
+        self.outbox.push(&Frame::plain(&match result {
+            Ok(turn) => SocketReply::Ok { r#ref, turn },
+            Err(error) => SocketReply::Error { r#ref, error },
+        }));
+    }
+
+    async fn obey(&self, command: SocketCommand) -> Result<Option<TurnId>, ApiError> {
+        use SocketCommand as Command;
+        let (Command::Subscribe { conversation_id: id, .. }
+        | Command::Unsubscribe { conversation_id: id }
+        | Command::Send { conversation_id: id, .. }
+        | Command::Cancel { conversation_id: id, .. }) = command;
+        let _in_order = self.lanes[id.shard(LANES)].lock().await;
+        let permit = Permit::check(&self.server, self.caller.clone(), id);
+        match command {
+            Command::Subscribe { cursor, .. } => self.subscribe(permit.await?, cursor).await.map(|()| None),
+            Command::Unsubscribe { .. } => {
+                self.subscriptions.borrow_mut().remove(&id);
+                Ok(None)
+            }
+            Command::Send { text, when_busy, idempotency_key, .. } => {
+                NewMessage { text, when_busy }.submit(&permit.await?, idempotency_key, None).await.map(Some)
+            }
+            Command::Cancel { turn, .. } => permit.await?.ask(Cancel(turn)).await,
+        }
+    }
+
+    /// Replaces an earlier subscription to the same conversation.
+    async fn subscribe(&self, permit: Permit, cursor: Option<EventId>) -> Result<(), ApiError> {
+        self.subscriptions.borrow_mut().remove(&permit.conversation);
+        if self.subscriptions.borrow().len() >= MOST_SUBSCRIPTIONS {
+            let message =
+                format!("a socket carries at most {MOST_SUBSCRIPTIONS} conversations. Unsubscribe from some");
+            return Err(ApiError::new(ErrorKind::RateLimit, message));
+        }
+        let viewer = Viewer::sharing(self.outbox.clone());
+        permit.ask(Subscribe { viewer: viewer.clone(), cursor }).await?;
+        self.subscriptions.borrow_mut().insert(permit.conversation, viewer);
+        Ok(())
+    }
+}
+
+/// The `ref` is read apart, so that even a faulty command's error can repeat it.
+fn parse(json: &[u8]) -> (Value, Result<SocketCommand, ApiError>) {
+    match body::parse::<serde_json::Map<String, Value>>(json) {
+        Ok(mut fields) => {
+            let r#ref = fields.remove("ref").unwrap_or_default();
+            let command = serde_json::from_value(fields.into());
+            (
+                r#ref,
+                command.map_err(|error| ApiError::invalid(crate::model::shorten(&error.to_string(), 400))),
+            )
+        }
+        Err(error) => (Value::Null, Err(error)),
+    }
+}

@@ -1,0 +1,43 @@
+//! A viewer's outbox as a server-sent event stream.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::task::{Poll, ready};
+use std::time::Duration;
+
+use actix_web::HttpResponse;
+use actix_web::http::header::{CACHE_CONTROL, HeaderName, HeaderValue};
+use bytes::Bytes;
+use tokio::time::{Instant, Interval, MissedTickBehavior};
+
+use crate::actors::Viewer;
+
+pub const CONTENT_TYPE: &str = "text/event-stream";
+/// Keeps proxies from closing a quiet stream, and a browser from stopping an extension's worker.
+const HEARTBEAT: Duration = Duration::from_secs(15);
+
+pub fn heartbeat() -> Interval {
+    let mut interval = tokio::time::interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
+    interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    interval
+}
+
+pub fn respond(viewer: Arc<Viewer>) -> HttpResponse {
+    let mut heartbeat = heartbeat();
+    let frames = futures_util::stream::poll_fn(move |cx| {
+        let bytes = match viewer.outbox.poll_next(cx) {
+            Poll::Ready(frame) => frame.map(|frame| frame.into_sse()),
+            Poll::Pending => {
+                ready!(heartbeat.poll_tick(cx));
+                Some(Bytes::from_static(b": heartbeat\n\n"))
+            }
+        };
+        Poll::Ready(bytes.map(Ok::<_, Infallible>))
+    });
+    HttpResponse::Ok()
+        .content_type(HeaderValue::from_static(CONTENT_TYPE))
+        .insert_header((CACHE_CONTROL, HeaderValue::from_static("no-cache, no-transform")))
+        // Otherwise nginx holds the stream back.
+        .insert_header((HeaderName::from_static("x-accel-buffering"), HeaderValue::from_static("no")))
+        .streaming(frames)
+}

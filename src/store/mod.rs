@@ -1,0 +1,62 @@
+//! Conversations on disk. A write has been committed and synced when its future is ready.
+//!
+//! All writes pass through one writer, in the order in which they were handed in. Only `open`
+//! knows that the database is SQLite: the other SQL also runs on PostgreSQL.
+
+mod open;
+mod read;
+mod write;
+mod writer;
+
+use std::sync::Arc;
+
+use sqlx::AnyPool;
+use tokio::sync::{mpsc, oneshot};
+
+pub use open::{OpenError, lock_file};
+pub use read::{ListCursor, Loaded};
+pub use write::Write;
+
+#[derive(Clone)]
+pub struct Store {
+    readers: AnyPool,
+    writer: mpsc::UnboundedSender<writer::Job>,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("the store failed: {0}")]
+    Database(Arc<sqlx::Error>),
+    #[error("a stored record cannot be read: {0}")]
+    Corrupt(String),
+    #[error("the store is closed")]
+    Closed,
+}
+
+impl From<sqlx::Error> for StoreError {
+    fn from(error: sqlx::Error) -> Self {
+        Self::Database(Arc::new(error))
+    }
+}
+
+impl Store {
+    /// Queues `write` now; it happens whether or not the future is awaited.
+    ///
+    /// The queue is bounded by its callers: each waits for one write before it hands in the next.
+    pub fn write(&self, write: Write) -> impl Future<Output = Result<(), StoreError>> + use<> {
+        let (done, result) = oneshot::channel();
+        // If the writer is gone, `done` is dropped with the job, which the future reports.
+        let _ = self.writer.send(writer::Job { write, done });
+        async { result.await.unwrap_or(Err(StoreError::Closed)) }
+    }
+
+    /// Waits for every write that was handed in before.
+    pub async fn settle(&self) {
+        let _ = self.write(Write::default()).await;
+    }
+
+    pub async fn close(&self) {
+        self.settle().await;
+        self.readers.close().await;
+    }
+}

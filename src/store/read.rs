@@ -1,0 +1,147 @@
+//! Queries. They see every write that has been acknowledged.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use sqlx::Any;
+use sqlx::any::AnyArguments;
+use sqlx::query::QueryScalar;
+
+use super::write::json;
+use super::{Store, StoreError};
+use crate::model::{Conversation, ConversationId, Message, MessageId, PAGE_SIZE, Part, Status, UserId};
+
+/// What an actor needs to take a conversation up.
+#[derive(Debug)]
+pub struct Loaded {
+    pub conversation: Conversation,
+    /// The newest messages of the current branch, oldest first; all of them if a turn is open.
+    pub branch: Vec<Arc<Message>>,
+    pub queued: Vec<Arc<Message>>,
+    /// What was saved of an answer that never ended.
+    pub checkpoints: Vec<Part>,
+}
+
+impl From<Conversation> for Loaded {
+    fn from(conversation: Conversation) -> Self {
+        Self { conversation, branch: Vec::new(), queued: Vec::new(), checkpoints: Vec::new() }
+    }
+}
+
+/// A place in the list of a user's conversations.
+#[derive(Clone, Copy, Debug)]
+pub struct ListCursor {
+    updated_at: u64,
+    id: ConversationId,
+}
+
+impl From<&Conversation> for ListCursor {
+    fn from(conversation: &Conversation) -> Self {
+        Self { updated_at: conversation.updated_at, id: conversation.id }
+    }
+}
+
+impl fmt::Display for ListCursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.updated_at, self.id)
+    }
+}
+
+impl FromStr for ListCursor {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let (updated_at, id) = text.split_once('-').ok_or(())?;
+        Ok(Self { updated_at: updated_at.parse().map_err(drop)?, id: id.parse().map_err(drop)? })
+    }
+}
+
+impl Store {
+    pub async fn conversation(&self, id: ConversationId) -> Result<Option<Conversation>, StoreError> {
+        let query = sqlx::query_scalar("SELECT body FROM conversations WHERE id = $1");
+        Ok(self.records(query.bind(id.to_string())).await?.pop())
+    }
+
+    pub async fn conversation_by_key(
+        &self,
+        owner: &UserId,
+        key: &str,
+    ) -> Result<Option<Conversation>, StoreError> {
+        let query = sqlx::query_scalar("SELECT body FROM conversations WHERE owner = $1 AND client_key = $2");
+        Ok(self.records(query.bind(owner.as_str()).bind(json(key))).await?.pop())
+    }
+
+    /// The most recently active first.
+    pub async fn conversations(
+        &self,
+        owner: &UserId,
+        after: Option<ListCursor>,
+        limit: u32,
+    ) -> Result<Vec<Conversation>, StoreError> {
+        let (time, id) =
+            after.map_or((i64::MAX, String::new()), |at| (at.updated_at.cast_signed(), at.id.to_string()));
+        let query = sqlx::query_scalar(
+            "SELECT body FROM conversations WHERE owner = $1 AND (updated_at, id) < ($2, $3)
+             ORDER BY updated_at DESC, id DESC LIMIT $4",
+        );
+        self.records(query.bind(owner.as_str()).bind(time).bind(id).bind(i64::from(limit))).await
+    }
+
+    /// The message `last` and up to `limit - 1` of its ancestors, oldest first.
+    pub async fn branch(
+        &self,
+        conversation: ConversationId,
+        last: MessageId,
+        limit: usize,
+    ) -> Result<Vec<Arc<Message>>, StoreError> {
+        let query = sqlx::query_scalar(
+            "WITH RECURSIVE branch (parent, body, depth) AS (
+                 SELECT parent, body, 1 FROM messages WHERE conversation = $1 AND id = $2
+                 UNION ALL
+                 SELECT m.parent, m.body, b.depth + 1 FROM branch b CROSS JOIN messages m
+                 WHERE m.conversation = $1 AND m.id = b.parent AND b.depth < $3
+             )
+             SELECT body FROM branch ORDER BY depth DESC",
+        );
+        let limit = i64::try_from(limit).unwrap_or(i64::MAX);
+        self.records(query.bind(conversation.to_string()).bind(last.to_string()).bind(limit)).await
+    }
+
+    /// Only the conversation's one actor may call this, so that nothing changes between the queries.
+    pub async fn load(&self, id: ConversationId) -> Result<Option<Loaded>, StoreError> {
+        let Some(conversation) = self.conversation(id).await? else { return Ok(None) };
+        let query = sqlx::query_scalar("SELECT body FROM messages WHERE conversation = $1 AND is_open = 1");
+        let mut queued: Vec<Arc<Message>> = self.records(query.bind(id.to_string())).await?;
+        let mut loaded = Loaded::from(conversation);
+        if let Some(head) = loaded.conversation.head {
+            loaded.branch =
+                self.branch(id, head, if queued.is_empty() { PAGE_SIZE } else { usize::MAX }).await?;
+        }
+        if queued.iter().any(|message| message.status == Status::Streaming) {
+            let query =
+                sqlx::query_scalar("SELECT body FROM checkpoints WHERE conversation = $1 ORDER BY number");
+            loaded.checkpoints = self.records::<Vec<Part>>(query.bind(id.to_string())).await?.concat();
+        }
+        queued.retain(|message| message.status == Status::Queued);
+        queued.sort_by_key(|message| message.place);
+        Ok(Some(Loaded { queued, ..loaded }))
+    }
+
+    /// The conversations with a turn that is queued or was running when the server stopped.
+    pub async fn unfinished(&self) -> Result<Vec<Conversation>, StoreError> {
+        let query = "SELECT body FROM conversations WHERE id IN (SELECT conversation FROM messages WHERE is_open = 1)";
+        self.records(sqlx::query_scalar(query)).await
+    }
+
+    async fn records<T: DeserializeOwned>(
+        &self,
+        query: QueryScalar<'_, Any, String, AnyArguments>,
+    ) -> Result<Vec<T>, StoreError> {
+        let bodies = query.fetch_all(&self.readers).await?;
+        let parse =
+            |body: String| serde_json::from_str(&body).map_err(|e| StoreError::Corrupt(e.to_string()));
+        bodies.into_iter().map(parse).collect()
+    }
+}

@@ -1,0 +1,116 @@
+//! What can be written, as rows for a few statements that each take many.
+
+use serde::Serialize;
+
+use crate::model::{Conversation, ConversationId, Message, Part};
+
+/// Changes that are committed together or not at all.
+#[derive(Default)]
+pub struct Write {
+    pub(super) rows: Vec<(Statement, Row)>,
+}
+
+pub(super) type Row = Vec<Cell>;
+
+pub(super) enum Cell {
+    Text(Option<String>),
+    Number(i64),
+}
+
+/// In the order in which a commit runs them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Statement {
+    Create,
+    SaveConversation,
+    SaveMessage,
+    AppendCheckpoint,
+    ClearCheckpoints,
+    Delete,
+}
+
+impl Statement {
+    /// The SQL before and after the list of rows.
+    pub(super) fn sql(self) -> (&'static str, &'static str) {
+        const CONVERSATIONS: &str =
+            "INSERT INTO conversations (id, owner, client_key, updated_at, body) VALUES ";
+        match self {
+            Self::Create => (CONVERSATIONS, " ON CONFLICT DO NOTHING"),
+            Self::SaveConversation => (
+                CONVERSATIONS,
+                " ON CONFLICT (id) DO UPDATE SET updated_at = excluded.updated_at, body = excluded.body",
+            ),
+            Self::SaveMessage => (
+                "INSERT INTO messages (conversation, id, parent, is_open, idempotency_key, body) VALUES ",
+                " ON CONFLICT (conversation, id) DO UPDATE \
+                 SET parent = excluded.parent, is_open = excluded.is_open, body = excluded.body",
+            ),
+            Self::AppendCheckpoint => (
+                "INSERT INTO checkpoints (conversation, number, body) VALUES ",
+                " ON CONFLICT (conversation, number) DO UPDATE SET body = excluded.body",
+            ),
+            Self::ClearCheckpoints => ("DELETE FROM checkpoints WHERE conversation IN (", ")"),
+            Self::Delete => ("DELETE FROM conversations WHERE id IN (", ")"),
+        }
+    }
+}
+
+impl Write {
+    /// Does nothing if the owner already has a conversation with this key.
+    pub fn create(self, conversation: &Conversation) -> Self {
+        self.with(Statement::Create, conversation_row(conversation))
+    }
+
+    pub fn conversation(self, conversation: &Conversation) -> Self {
+        self.with(Statement::SaveConversation, conversation_row(conversation))
+    }
+
+    pub fn message(self, conversation: ConversationId, message: &Message) -> Self {
+        let row = vec![
+            id(conversation),
+            id(message.id),
+            Cell::Text(message.parent.map(|parent| parent.to_string())),
+            Cell::Number(message.status.is_open().into()),
+            Cell::Text(message.idempotency_key.as_ref().map(json)),
+            Cell::Text(Some(json(message))),
+        ];
+        self.with(Statement::SaveMessage, row)
+    }
+
+    /// Appends `parts` to the conversation's answer in progress.
+    pub fn checkpoint(self, conversation: ConversationId, number: u32, parts: &[Part]) -> Self {
+        let row = vec![id(conversation), Cell::Number(number.into()), Cell::Text(Some(json(parts)))];
+        self.with(Statement::AppendCheckpoint, row)
+    }
+
+    pub fn clear_checkpoints(self, conversation: ConversationId) -> Self {
+        self.with(Statement::ClearCheckpoints, vec![id(conversation)])
+    }
+
+    /// Takes its messages and checkpoints with it.
+    pub fn delete(self, conversation: ConversationId) -> Self {
+        self.with(Statement::Delete, vec![id(conversation)])
+    }
+
+    fn with(mut self, statement: Statement, row: Row) -> Self {
+        self.rows.push((statement, row));
+        self
+    }
+}
+
+fn conversation_row(conversation: &Conversation) -> Row {
+    vec![
+        id(conversation.id),
+        id(conversation.owner.as_str()),
+        Cell::Text(conversation.key.as_ref().map(json)),
+        Cell::Number(conversation.updated_at.cast_signed()),
+        Cell::Text(Some(json(conversation))),
+    ]
+}
+
+fn id(id: impl ToString) -> Cell {
+    Cell::Text(Some(id.to_string()))
+}
+
+pub(super) fn json(record: &(impl Serialize + ?Sized)) -> String {
+    serde_json::to_string(record).expect("records hold only what JSON can express")
+}

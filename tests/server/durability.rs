@@ -1,0 +1,119 @@
+//! Acknowledged means stored: through crashes, shutdowns and a failing store.
+
+use rustix::process::Signal;
+use serde_json::json;
+use sqlx::{Connection, SqliteConnection};
+
+use crate::support::*;
+
+pub async fn database(server: &Greenroom) -> SqliteConnection {
+    SqliteConnection::connect(&format!("sqlite://{}", server.path("data/greenroom.db").display()))
+        .await
+        .unwrap()
+}
+
+async fn checkpoints(database: &mut SqliteConnection) -> i64 {
+    sqlx::query_scalar("SELECT COUNT(*) FROM checkpoints").fetch_one(database).await.unwrap()
+}
+
+#[tokio::test]
+async fn after_kill_9_the_answer_so_far_is_interrupted_and_queued_messages_run_in_order() {
+    let (upstream, mut server, conversation) = Upstream::behind_greenroom("").await;
+    let mut database = database(&server).await;
+    let mut events = server.stream(&conversation, "one").await;
+    let mut exchange = upstream.begin("saved").await;
+    eventually(async || (checkpoints(&mut database).await == 1).then_some(())).await;
+    exchange.say(" twice\0").await;
+    eventually(async || (checkpoints(&mut database).await == 2).then_some(())).await;
+    server.send(&conversation, "two").await;
+    server.send(&conversation, "three").await;
+    let before = last(&events.through("delta").await)["cursor"].clone();
+
+    server.restart().await;
+    let mut exchange = upstream.begin("2").await;
+    assert_eq!(exchange.history(), ["one", "saved twice\0", "two"]);
+    let mut events = server.follow(&conversation, Some(&before)).await;
+    assert!(events.next().await["cursor"].as_u64() > before.as_u64());
+    exchange.finish("stop").await;
+    upstream.begin("3").await.finish("stop").await;
+    events.through("done").await;
+    events.through("done").await;
+    let expected =
+        ["done: one", "interrupted: saved twice\0", "done: two", "done: 2", "done: three", "done: 3"];
+    assert_eq!(server.transcript(&conversation).await, expected);
+    assert_eq!(checkpoints(&mut database).await, 0);
+}
+
+#[tokio::test]
+async fn kill_9_right_after_an_acknowledgement_loses_nothing() {
+    let mut server = Greenroom::start("").await;
+    for _ in 0..5 {
+        let client = async |number| {
+            let conversation = server.create(json!({})).await;
+            server.turn(&conversation, "tokens=3 ttft_ms=0 itl_ms=0").await;
+            server.send(&conversation, &format!("{number} fail=stall")).await;
+            conversation
+        };
+        let conversations = futures_util::future::join_all((0..40).map(client)).await;
+        server.restart().await;
+        for (number, conversation) in conversations.iter().enumerate() {
+            let expected = ["done: t1 t2 t3.", &format!("done: {number} fail=stall"), "interrupted: "];
+            assert_eq!(server.transcript(conversation).await[1..], expected);
+        }
+    }
+}
+
+#[tokio::test]
+async fn sigterm_lets_a_running_turn_finish_and_keeps_the_queue_for_the_next_start() {
+    let (upstream, mut server, conversation) = Upstream::behind_greenroom("").await;
+    let mut events = server.follow(&conversation, None).await;
+    server.send(&conversation, "one").await;
+    let mut exchange = upstream.begin("whole").await;
+    server.send(&conversation, "two").await;
+    signal(&server.child, Signal::TERM);
+    let rejected = json!({"text": "late", "when_busy": "reject"});
+    eventually(async || {
+        (reply(server.message(&conversation, rejected.clone())).await.0 == 503).then_some(())
+    })
+    .await;
+
+    exchange.finish("stop").await;
+    assert_eq!(answer(&events.rest().await)["status"], "done");
+    assert!(server.exited().await.success());
+    assert!(!server.path("data/greenroom.db-wal").exists(), "the store is one file again");
+    server.restart().await;
+    assert_eq!(upstream.next().await.history(), ["one", "whole", "two"]);
+}
+
+#[tokio::test]
+async fn a_turn_that_outlasts_the_grace_period_ends_as_interrupted_with_all_its_text() {
+    let (upstream, mut server, conversation) = Upstream::behind_greenroom("shutdown_grace_seconds = 0").await;
+    let mut events = server.stream(&conversation, "one").await;
+    let _stalled = upstream.begin("so far").await;
+    events.through("delta").await;
+    signal(&server.child, Signal::TERM);
+    assert_eq!(kinds(&events.rest().await), ["failed"]);
+    assert!(server.exited().await.success());
+    server.restart().await;
+    assert_eq!(server.transcript(&conversation).await, ["done: one", "interrupted: so far"]);
+}
+
+#[tokio::test]
+async fn a_failing_store_acknowledges_nothing_and_the_turn_ends_once_it_is_back() {
+    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let mut events = server.stream(&conversation, "one").await;
+    let mut exchange = upstream.begin("kept").await;
+    let mut database = database(&server).await;
+    let fail = "CREATE TRIGGER full BEFORE INSERT ON messages BEGIN SELECT RAISE(ABORT, 'disk is full'); END";
+    sqlx::raw_sql(fail).execute(&mut database).await.unwrap();
+
+    exchange.finish("stop").await;
+    assert_eq!(kinds(&events.through("notice").await), ["started", "delta", "notice"]);
+    let (status, refusal) = reply(server.message(&conversation, json!({"text": "two"}))).await;
+    assert_eq!(status, 503);
+    assert_mentions(&refusal.to_string(), &["disk is full"]);
+
+    sqlx::raw_sql("DROP TRIGGER full").execute(&mut database).await.unwrap();
+    assert_eq!(kinds(&events.rest().await), ["done"]);
+    assert_eq!(server.transcript(&conversation).await, ["done: one", "done: kept"]);
+}

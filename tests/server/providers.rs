@@ -1,0 +1,189 @@
+//! What a provider is sent, seen from its side.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const KEY: &str = "planted-key-0123456789";
+
+/// The second request of a conversation whose first answer was `first_reply`, sent unstreamed.
+async fn second_request(api: &str, first_reply: Value) -> Exchange {
+    let upstream = Upstream::start().await;
+    let extras = "headers = { X-Team = \"platform\" }\nextra_body = { topK = 3, stream_options = { x = 1 } }";
+    let config = format!(
+        "system_prompt = \"Be brief.\"\n{}api_key = \"{KEY}\"\n{extras}",
+        provider(api, &upstream.url)
+    );
+    let server = Greenroom::start(&config).await;
+    let conversation = server.create(json!({"instructions": "No lists."})).await;
+    server.send(&conversation, "one").await;
+    upstream.next().await.reply(200, first_reply).await;
+    server.send(&conversation, "two").await;
+    let exchange = upstream.next().await;
+    assert_eq!(exchange.headers["authorization"], format!("Bearer {KEY}"));
+    assert_eq!(exchange.headers["x-team"], "platform");
+    exchange
+}
+
+#[tokio::test]
+async fn a_chat_request_has_nothing_unasked() {
+    let sent = second_request("chat", json!({"choices": [{"message": {"content": "1"}}]})).await;
+    assert_eq!(sent.line, "POST /v1/chat/completions");
+    let messages = json!([
+        {"role": "system", "content": "Be brief.\n\nNo lists."}, {"role": "user", "content": "one"},
+        {"role": "assistant", "content": "1"}, {"role": "user", "content": "two"},
+    ]);
+    let options = json!({"include_usage": true, "x": 1});
+    let expected = json!({"model": "m", "stream": true, "max_tokens": 32768, "stream_options": options, "topK": 3, "messages": messages});
+    assert_eq!(sent.body, expected);
+}
+
+#[tokio::test]
+async fn a_responses_request_asks_not_to_be_stored() {
+    let output = json!([{"type": "message", "content": [{"type": "output_text", "text": "1"}]}]);
+    let sent = second_request("responses", json!({"status": "completed", "output": output})).await;
+    assert_eq!(sent.line, "POST /v1/responses");
+    let input = json!([
+        {"role": "user", "content": "one"}, {"type": "message", "role": "assistant", "content": "1"},
+        {"role": "user", "content": "two"},
+    ]);
+    let expected = json!({"model": "m", "stream": true, "store": false, "max_output_tokens": 32768, "topK": 3,
+        "stream_options": {"x": 1}, "instructions": "Be brief.\n\nNo lists.", "input": input});
+    assert_eq!(sent.body, expected);
+}
+
+#[tokio::test]
+async fn an_anthropic_request_marks_the_system_prompt_and_the_last_message_for_the_cache() {
+    let sent = second_request("anthropic", json!({"content": [{"type": "text", "text": "1"}]})).await;
+    assert_eq!(sent.line, "POST /v1/messages");
+    assert_eq!((&*sent.headers["x-api-key"], &*sent.headers["anthropic-version"]), (KEY, "2023-06-01"));
+    let marked = |text| json!([{"type": "text", "text": text, "cache_control": {"type": "ephemeral"}}]);
+    let messages = json!([
+        {"role": "user", "content": "one"}, {"role": "assistant", "content": "1"}, {"role": "user", "content": marked("two")},
+    ]);
+    let expected = json!({"model": "m", "stream": true, "max_tokens": 32768, "topK": 3, "stream_options": {"x": 1},
+        "system": marked("Be brief.\n\nNo lists."), "messages": messages});
+    assert_eq!(sent.body, expected);
+}
+
+#[tokio::test]
+async fn a_learned_cap_serves_every_conversation() {
+    let (upstream, server, first) = Upstream::behind_greenroom("").await;
+    let mut events = server.stream(&first, "hi").await;
+    upstream.next().await.reply(400, json!({"error": "max_tokens may be at most 4096"})).await;
+    upstream.begin("ok").await.finish("stop").await;
+    assert_eq!(kinds(&events.rest().await), ["started", "delta", "done"]);
+    for _ in 0..6 {
+        server.send(&server.create(json!({})).await, "hi").await;
+        let mut exchange = upstream.begin("ok").await;
+        assert_eq!(exchange.body["max_tokens"], 4096);
+        exchange.finish("stop").await;
+    }
+}
+
+#[tokio::test]
+async fn a_key_that_the_provider_echoes_reaches_no_event_log_or_stored_file() {
+    let upstream = Upstream::start().await;
+    let server = Greenroom::start(&format!("{}api_key = \"{KEY}\"", provider("chat", &upstream.url))).await;
+    let conversation = server.create(json!({})).await;
+    let mut events = server.stream(&conversation, "hi").await;
+    // The second key straddles the point at which a long message is shortened.
+    let echo = json!({"error": {"message": format!("{KEY} {} {KEY}", "x".repeat(440))}});
+    upstream.next().await.reply(503, echo.clone()).await;
+    upstream.next().await.reply(401, echo).await;
+    let events = events.rest().await;
+    assert_eq!(kinds(&events), ["started", "retrying", "failed"]);
+
+    let mut seen = json!([events, server.get("/api/providers").await]).to_string();
+    for file in ["log", "data/greenroom.db", "data/greenroom.db-wal"] {
+        seen += &String::from_utf8_lossy(&std::fs::read(server.path(file)).unwrap());
+    }
+    assert!(seen.contains("[redacted]") && !seen.contains(&KEY[..7]));
+}
+
+#[tokio::test]
+async fn a_redirect_is_not_followed() {
+    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let mut events = server.stream(&conversation, "hi").await;
+    let mut exchange = upstream.next().await;
+    exchange.head(307, [("location", "/elsewhere")]).await;
+    exchange.write(b"").await;
+    assert_mentions(
+        &answer(&events.rest().await)["error"].to_string(),
+        &["redirects to /elsewhere", "base_url"],
+    );
+}
+
+#[tokio::test]
+async fn a_provider_that_goes_silent_fails_the_turn_and_keeps_its_text() {
+    let upstream = Upstream::start().await;
+    let server = Greenroom::start(&(provider("chat", &upstream.url) + "silence_seconds = 1")).await;
+    let mut events = server.stream(&server.create(json!({})).await, "hi").await;
+    upstream.begin("so far").await.hung_up().await;
+    let events = events.rest().await;
+    assert_eq!(
+        (&answer(&events)["text"], &answer(&events)["error"]["kind"]),
+        (&json!("so far"), &json!("network"))
+    );
+}
+
+#[tokio::test]
+async fn turns_beyond_max_concurrency_wait_for_a_free_place() {
+    let upstream = Upstream::start().await;
+    let server = Greenroom::start(&(provider("chat", &upstream.url) + "max_concurrency = 1")).await;
+    server.send(&server.create(json!({})).await, "first").await;
+    let mut first = upstream.begin("a").await;
+    let mut second = server.stream(&server.create(json!({})).await, "second").await;
+    assert_eq!(kinds(&second.through("queued").await), ["started", "queued"]);
+    first.finish("stop").await;
+    assert_eq!(upstream.next().await.history(), ["second"]);
+}
+
+#[tokio::test]
+async fn without_configured_models_the_provider_is_asked_page_by_page() {
+    let upstream = Upstream::start().await;
+    let server = Greenroom::start(&format!(
+        "providers.p = {{ api = \"anthropic\", base_url = \"{}\" }}",
+        upstream.url
+    ))
+    .await;
+    let list = async {
+        let first =
+            json!({"data": [{"id": "text-embedding"}], "has_more": true, "last_id": "text-embedding"});
+        upstream.next().await.reply(200, first).await;
+        let mut second = upstream.next().await;
+        assert_eq!(second.line, "GET /v1/models?after_id=text-embedding");
+        second.reply(200, json!([{"id": "models/big"}])).await;
+    };
+    let (providers, ()) = tokio::join!(server.get("/api/providers"), list);
+    let expected =
+        json!([{"id": "p", "api": "anthropic", "models": ["big", "text-embedding"], "reachable": true}]);
+    assert_eq!(providers["providers"], expected);
+    assert_eq!(server.get(&server.create(json!({})).await).await["model"], "big");
+}
+
+#[tokio::test]
+async fn a_provider_without_a_listing_takes_any_named_model() {
+    let upstream = Upstream::start().await;
+    let server =
+        Greenroom::start(&format!("providers.p = {{ api = \"chat\", base_url = \"{}\" }}", upstream.url))
+            .await;
+    let no_listing = async { upstream.next().await.reply(404, json!({})).await };
+    let ((status, refusal), ()) = tokio::join!(server.post("/api/conversations", json!({})), no_listing);
+    assert_eq!(status, 400);
+    assert_mentions(&refusal.to_string(), &["lists no models", "`model`"]);
+    server.create(json!({"model": "anything"})).await;
+}
+
+#[tokio::test]
+async fn a_ping_is_sent_only_when_asked_for_and_wants_at_most_16_tokens() {
+    let (upstream, server, _) = Upstream::behind_greenroom("").await;
+    assert_eq!(server.get("/api/providers").await["providers"][0]["reachable"], Value::Null);
+    let pong = async {
+        let mut exchange = upstream.begin("O").await;
+        assert_eq!(exchange.body["max_tokens"], 16);
+        exchange.finish("length").await;
+    };
+    let ((_, pinged), ()) = tokio::join!(server.post("/api/providers/p/ping", json!({})), pong);
+    assert_eq!(pinged["reachable"], true);
+}

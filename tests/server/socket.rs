@@ -1,0 +1,136 @@
+//! One WebSocket for many conversations.
+
+use std::collections::HashMap;
+
+use futures_util::{SinkExt, StreamExt};
+use serde_json::{Value, json};
+use tokio_tungstenite::tungstenite::client::IntoClientRequest;
+use tokio_tungstenite::tungstenite::{self, Message};
+use tokio_tungstenite::{MaybeTlsStream, WebSocketStream, connect_async};
+
+use crate::support::*;
+
+struct Socket(WebSocketStream<MaybeTlsStream<tokio::net::TcpStream>>);
+
+impl Socket {
+    /// Signs in as a browser must.
+    async fn open(server: &Greenroom, token: &str) -> tungstenite::Result<Self> {
+        let mut request = format!("{}/api/ws", server.url.replace("http", "ws")).into_client_request()?;
+        request
+            .headers_mut()
+            .insert("sec-websocket-protocol", format!("greenroom, bearer.{token}").parse().unwrap());
+        Ok(Self(connect_async(request).await?.0))
+    }
+
+    async fn send(&mut self, kind: &str, conversation: &str, mut fields: Value) {
+        fields["type"] = kind.into();
+        fields["conversation_id"] = conversation.rsplit('/').next().into();
+        self.0.send(fields.to_string().into()).await.unwrap();
+    }
+
+    /// Skips heartbeats.
+    async fn next(&mut self) -> Value {
+        loop {
+            if let Message::Text(text) = soon(self.0.next()).await.unwrap().unwrap()
+                && !text.contains("heartbeat")
+            {
+                return serde_json::from_str(&text).unwrap();
+            }
+        }
+    }
+
+    async fn through(&mut self, kind: &str) -> Vec<Value> {
+        let mut frames = vec![self.next().await];
+        while last(&frames)["type"] != kind {
+            frames.push(self.next().await);
+        }
+        frames
+    }
+}
+
+#[tokio::test]
+async fn one_socket_carries_many_conversations_each_in_its_own_order() {
+    let server = Greenroom::start("").await;
+    let mut socket = Socket::open(&server, TOKEN).await.unwrap();
+    for _ in 0..50 {
+        let conversation = server.create(json!({})).await;
+        socket.send("subscribe", &conversation, json!({})).await;
+        socket.send("send", &conversation, json!({"text": "tokens=20 itl_ms=1"})).await;
+    }
+    let mut by_conversation = HashMap::<String, Vec<Value>>::new();
+    for _ in 0..50 {
+        for frame in socket.through("done").await.into_iter().filter(|frame| frame["type"] != "ok") {
+            by_conversation.entry(frame["conversation_id"].as_str().unwrap().into()).or_default().push(frame);
+        }
+    }
+    assert_eq!(by_conversation.len(), 50);
+    for events in by_conversation.values() {
+        assert_eq!(
+            (kinds(events), joined(events, "delta")),
+            (vec!["snapshot", "started", "delta", "done"], numbered(20))
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_new_socket_resumes_from_a_cursor_and_can_cancel() {
+    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let mut socket = Socket::open(&server, TOKEN).await.unwrap();
+    socket.send("subscribe", &conversation, json!({})).await;
+    socket.send("send", &conversation, json!({"text": "hi"})).await;
+    let mut exchange = upstream.begin("seen").await;
+    let cursor = last(&socket.through("delta").await)["cursor"].clone();
+    drop(socket);
+
+    exchange.say(" missed").await;
+    let mut socket = Socket::open(&server, TOKEN).await.unwrap();
+    socket.send("subscribe", &conversation, json!({"cursor": cursor})).await;
+    let resumed = socket.through("delta").await;
+    assert!(!kinds(&resumed).contains(&"snapshot"));
+    assert_eq!(joined(&resumed, "delta"), " missed");
+    socket.send("cancel", &conversation, json!({})).await;
+    assert_eq!(answer(&socket.through("cancelled").await)["text"], "seen missed");
+    exchange.hung_up().await;
+}
+
+#[tokio::test]
+async fn subscribing_twice_doubles_nothing_and_unsubscribing_stops_the_events() {
+    let server = Greenroom::start("").await;
+    let (conversation, mut socket) =
+        (server.create(json!({})).await, Socket::open(&server, TOKEN).await.unwrap());
+    for _ in 0..2 {
+        socket.send("subscribe", &conversation, json!({})).await;
+        socket.through("ok").await;
+    }
+    server.turn(&conversation, "tokens=1").await;
+    socket.send("unsubscribe", &conversation, json!({})).await;
+    assert_eq!(kinds(&socket.through("ok").await), ["started", "delta", "done", "ok"]);
+    server.turn(&conversation, "tokens=1").await;
+    socket.send("cancel", &conversation, json!({"ref": 7})).await;
+    assert_eq!(socket.next().await, json!({"type": "ok", "ref": 7, "turn": null}));
+}
+
+#[tokio::test]
+async fn a_bad_command_gets_an_error_and_the_socket_lives_on() {
+    let server = Greenroom::start("").await;
+    assert!(Socket::open(&server, "wrong").await.is_err());
+    let (conversation, mut socket) =
+        (server.create(json!({})).await, Socket::open(&server, TOKEN).await.unwrap());
+    socket.0.send("{oops".into()).await.unwrap();
+    assert_mentions(&socket.next().await.to_string(), &["bad_request", "not valid JSON"]);
+    socket.send("shout", &conversation, json!({"ref": "a"})).await;
+    assert_mentions(&socket.next().await.to_string(), &[r#""ref":"a""#, "`shout`", "`subscribe`"]);
+    socket.send("subscribe", &"0".repeat(26), json!({})).await;
+    assert_eq!(socket.next().await["error"]["kind"], "not_found");
+    socket.send("send", &conversation, json!({"text": " "})).await;
+    assert_mentions(&socket.next().await.to_string(), &["`text` is empty"]);
+}
+
+#[tokio::test]
+async fn a_stopping_server_tells_its_sockets_to_come_back() {
+    let server = Greenroom::start("").await;
+    let mut socket = Socket::open(&server, TOKEN).await.unwrap();
+    signal(&server.child, rustix::process::Signal::TERM);
+    let Some(Ok(Message::Close(Some(frame)))) = soon(socket.0.next()).await else { panic!("no close frame") };
+    assert_eq!(u16::from(frame.code), 1012);
+}

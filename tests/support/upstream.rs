@@ -1,0 +1,116 @@
+use std::collections::HashMap;
+
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
+
+use super::{Greenroom, provider, soon};
+
+/// A provider that answers only as its test says, write by write.
+pub struct Upstream {
+    listener: TcpListener,
+    pub url: String,
+}
+
+/// One request, on a connection of its own. Dropping it cuts the connection.
+pub struct Exchange {
+    /// Such as `POST /v1/messages`.
+    pub line: String,
+    pub headers: HashMap<String, String>,
+    pub body: Value,
+    stream: BufReader<TcpStream>,
+}
+
+impl Upstream {
+    pub async fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        Self { url: format!("http://{}", listener.local_addr().unwrap()), listener }
+    }
+
+    /// A chat provider, a server that uses it, and a new conversation's path.
+    pub async fn behind_greenroom(top_level_settings: &str) -> (Self, Greenroom, String) {
+        let upstream = Self::start().await;
+        let server =
+            Greenroom::start(&format!("{top_level_settings}\n{}", provider("chat", &upstream.url))).await;
+        let conversation = server.create(json!({})).await;
+        (upstream, server, conversation)
+    }
+
+    pub async fn next(&self) -> Exchange {
+        let (stream, _) = soon(self.listener.accept()).await.unwrap();
+        stream.set_nodelay(true).unwrap();
+        let (mut stream, mut head) = (BufReader::new(stream), String::new());
+        while !head.ends_with("\r\n\r\n") {
+            assert_ne!(stream.read_line(&mut head).await.unwrap(), 0);
+        }
+        let fields = head.lines().filter_map(|line| line.split_once(": "));
+        let headers: HashMap<_, _> =
+            fields.map(|(name, value)| (name.to_lowercase(), value.to_owned())).collect();
+        let mut body = vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
+        stream.read_exact(&mut body).await.unwrap();
+        let line = head.split(" HTTP/").next().unwrap().to_owned();
+        Exchange { line, headers, body: serde_json::from_slice(&body).unwrap_or_default(), stream }
+    }
+
+    /// Takes the next request and begins a chat stream with `text`.
+    pub async fn begin(&self, text: &str) -> Exchange {
+        let mut exchange = self.next().await;
+        exchange.head(200, []).await;
+        exchange.say(text).await;
+        exchange
+    }
+}
+
+impl Exchange {
+    pub async fn head(&mut self, status: u64, headers: impl IntoIterator<Item = (&str, &str)>) {
+        let headers: String =
+            headers.into_iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+        let head = format!(
+            "HTTP/1.1 {status} X\r\nconnection: close\r\ntransfer-encoding: chunked\r\n{headers}\r\n"
+        );
+        self.raw(head.as_bytes()).await;
+    }
+
+    /// One HTTP chunk. An empty one ends the body.
+    pub async fn write(&mut self, bytes: &[u8]) {
+        self.raw(&[format!("{:x}\r\n", bytes.len()).as_bytes(), bytes, b"\r\n"].concat()).await;
+    }
+
+    pub async fn reply(&mut self, status: u64, body: Value) {
+        self.head(status, []).await;
+        self.write(body.to_string().as_bytes()).await;
+        self.write(b"").await;
+    }
+
+    pub async fn say(&mut self, text: &str) {
+        self.write(format!("data: {}\n\n", json!({"choices": [{"delta": {"content": text}}]})).as_bytes())
+            .await;
+    }
+
+    pub async fn finish(&mut self, reason: &str) {
+        let usage = json!({"prompt_tokens": 10, "completion_tokens": 5});
+        let chunk = json!({"choices": [{"finish_reason": reason}], "usage": usage});
+        self.write(format!("data: {chunk}\n\ndata: [DONE]\n\n").as_bytes()).await;
+        self.write(b"").await;
+    }
+
+    /// Waits until greenroom closes the connection.
+    pub async fn hung_up(mut self) {
+        assert_eq!(soon(self.stream.read(&mut [0])).await.unwrap_or(0), 0);
+    }
+
+    /// The text of each message of a chat request.
+    pub fn history(&self) -> Vec<&str> {
+        self.body["messages"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|message| message["content"].as_str().unwrap())
+            .collect()
+    }
+
+    async fn raw(&mut self, bytes: &[u8]) {
+        // greenroom hangs up as soon as it has read enough.
+        let _ = self.stream.write_all(bytes).await;
+    }
+}
