@@ -9,6 +9,7 @@ mod audience;
 mod catalog;
 mod conversation;
 mod directory;
+mod doorbell;
 mod journal;
 mod metrics;
 mod outbox;

@@ -3,7 +3,7 @@
 //! Pushing never blocks. A client that stops reading is dropped, and resumes from its cursor.
 
 use std::collections::VecDeque;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytestring::ByteString;
@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::time::Instant;
 
+use super::doorbell::Sleeper;
 use crate::model::Envelope;
 
 /// A backlog above this size may stand still for only [`STALL_TIME`].
@@ -67,7 +68,7 @@ struct Queue {
     /// When the backlog was first seen to be large, if nothing has been taken since.
     stalled_since: Option<Instant>,
     closed: bool,
-    reader: Option<Waker>,
+    reader: Option<Sleeper>,
 }
 
 impl Outbox {
@@ -103,7 +104,7 @@ impl Outbox {
             }
             None if queue.closed => Poll::Ready(None),
             None => {
-                queue.reader = Some(cx.waker().clone());
+                queue.reader = Some(Sleeper::new(cx.waker()));
                 Poll::Pending
             }
         }
@@ -114,7 +115,7 @@ impl Outbox {
         let result = change(&mut queue);
         let reader = queue.reader.take();
         drop(queue);
-        reader.into_iter().for_each(super::pace::wake);
+        reader.into_iter().for_each(Sleeper::wake);
         result
     }
 }

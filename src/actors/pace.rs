@@ -1,23 +1,25 @@
 //! Trades a delay that people cannot see for system calls, on a busy arbiter only.
 //!
 //! A token costs a read, a write and their wake-ups, far more than its parsing. So while many
-//! arrive, each answer's tokens merge until a shared tick, and the arbiter rests when it runs out
-//! of work, so that its next reads come in batches. All state is the thread's own.
+//! arrive, each answer holds its tokens for a moment and writes them as one, and the arbiter rests
+//! when it runs out of work, so that its next reads come in batches. All state is the thread's own.
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::sync::Arc;
-use std::task::Waker;
 use std::time::Duration;
 
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
-/// With the rest and the writes themselves, a token is still on its way within 50 ms.
-const TICK: Duration = Duration::from_millis(38);
+/// Counted from an answer's oldest held token. Flushing all answers at once instead would merge
+/// fewer tokens for the same worst delay, and bunch the writes. With a rest before the token is read
+/// and another before it is flushed, it is still on its way within 50 ms.
+const HOLD: Duration = Duration::from_millis(41);
 const REST: Duration = Duration::from_millis(2);
-/// An arbiter is busy above this many tokens in a tick's length.
+/// An arbiter is busy above this many tokens in the time of one hold.
 const QUIET_TOKENS: u32 = 64;
 
-/// Holds tokens until the tick.
+/// Holds tokens until it is told to let them go.
 pub trait Flush {
     fn flush(&self);
 }
@@ -27,7 +29,7 @@ thread_local! {
         window: Instant::now(),
         tokens: 0,
         tokens_before: 0,
-        waiting: Vec::new(),
+        held: VecDeque::new(),
     });
 }
 
@@ -35,53 +37,58 @@ struct Pace {
     window: Instant,
     tokens: u32,
     tokens_before: u32,
-    waiting: Vec<Arc<dyn Flush>>,
+    /// In the order in which they are due. One task ticks for as long as there are any.
+    held: VecDeque<(Instant, Arc<dyn Flush>)>,
 }
 
 impl Pace {
-    fn is_busy(&mut self) -> bool {
-        let now = Instant::now();
+    fn is_busy(&mut self, now: Instant) -> bool {
         let age = now - self.window;
-        if age >= TICK {
-            self.tokens_before = if age < 2 * TICK { self.tokens } else { 0 };
+        if age >= HOLD {
+            self.tokens_before = if age < 2 * HOLD { self.tokens } else { 0 };
             (self.window, self.tokens) = (now, 0);
         }
         self.tokens.max(self.tokens_before) > QUIET_TOKENS
     }
+
+    /// Flushes those that are due, and returns when the next will be.
+    fn tick(&mut self, now: Instant) -> Option<Instant> {
+        while let Some((_, holder)) = self.held.pop_front_if(|(due, _)| *due <= now) {
+            holder.flush();
+        }
+        self.held.front().map(|(due, _)| *due)
+    }
+}
+
+pub fn is_busy() -> bool {
+    PACE.with_borrow_mut(|pace| pace.is_busy(Instant::now()))
 }
 
 pub fn count_token() {
     PACE.with_borrow_mut(|pace| pace.tokens = pace.tokens.saturating_add(1));
 }
 
-/// Flushes `holder` now on a quiet arbiter, and at the next tick on a busy one.
+/// Flushes `holder` now on a quiet arbiter, and after the hold on a busy one.
 pub fn flush_soon(holder: &Arc<impl Flush + 'static>) {
-    let waiting = PACE.with_borrow_mut(|pace| {
-        if pace.is_busy() {
-            pace.waiting.push(holder.clone());
-            return pace.waiting.len();
+    let now = Instant::now();
+    PACE.with_borrow_mut(|pace| {
+        if !pace.is_busy(now) {
+            return holder.flush();
         }
-        0
+        if pace.held.is_empty() {
+            actix::spawn(async {
+                while let Some(due) = PACE.with_borrow_mut(|pace| pace.tick(Instant::now())) {
+                    sleep_until(due).await;
+                }
+            });
+        }
+        pace.held.push_back((now + HOLD, holder.clone()));
     });
-    match waiting {
-        0 => holder.flush(),
-        1 => drop(actix::spawn(tick())),
-        _ => {}
-    }
-}
-
-async fn tick() {
-    tokio::time::sleep(TICK).await;
-    PACE.with_borrow_mut(|pace| std::mem::take(&mut pace.waiting)).iter().for_each(|holder| holder.flush());
-}
-
-pub fn wake(waker: Waker) {
-    waker.wake();
 }
 
 /// For the arbiter's runtime to call when it has nothing to do.
 pub fn rest() {
-    if PACE.with_borrow_mut(Pace::is_busy) {
+    if is_busy() {
         std::thread::sleep(REST);
     }
 }
