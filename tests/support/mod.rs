@@ -1,7 +1,7 @@
 //! The real binary, started and driven as users do, and a provider that a test plays by hand.
 
 // Each test program uses its own part of this.
-#![allow(dead_code)]
+#![allow(dead_code, unused_imports)]
 
 mod events;
 mod greenroom;

@@ -1,0 +1,7 @@
+//! greenroom against real servers. Run these with `tests/interop/run`, which installs them.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod llama;
+mod real;
