@@ -16,8 +16,9 @@ use tokio::time::{Instant, sleep_until};
 /// and another before it is flushed, it is still on its way within 50 ms.
 const HOLD: Duration = Duration::from_millis(41);
 const REST: Duration = Duration::from_millis(2);
-/// An arbiter is busy above this many tokens in the time of one hold.
-const QUIET_TOKENS: u32 = 64;
+/// An arbiter is busy above this many tokens in a window, which is short so that quiet returns soon.
+const QUIET_TOKENS: u32 = 24;
+const WINDOW: Duration = Duration::from_millis(10);
 
 /// Holds tokens until it is told to let them go.
 pub trait Flush {
@@ -44,8 +45,8 @@ struct Pace {
 impl Pace {
     fn is_busy(&mut self, now: Instant) -> bool {
         let age = now - self.window;
-        if age >= HOLD {
-            self.tokens_before = if age < 2 * HOLD { self.tokens } else { 0 };
+        if age >= WINDOW {
+            self.tokens_before = if age < 2 * WINDOW { self.tokens } else { 0 };
             (self.window, self.tokens) = (now, 0);
         }
         self.tokens.max(self.tokens_before) > QUIET_TOKENS
