@@ -6,6 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use crate::model::{Channel, Failure, FailureKind, Outcome, Remark, Request, Role, shorten};
 use crate::protocols::{Backend, Policy, Sink};
@@ -120,9 +121,11 @@ impl Provider {
 
     /// Asks the default model for a few tokens, since listings lie. Returns that model.
     pub async fn ping(&self) -> Result<Arc<str>, Failure> {
-        struct Discard;
-        impl Sink for Discard {
-            fn write(&mut self, _: Channel, _: &str) {}
+        struct FirstWord(CancellationToken);
+        impl Sink for FirstWord {
+            fn write(&mut self, _: Channel, _: &str) {
+                self.0.cancel();
+            }
         }
 
         let model = self.choose_model(None).await.map_err(|error| match error {
@@ -130,12 +133,17 @@ impl Provider {
             other => Failure::new(FailureKind::NotFound, other.to_string()),
         })?;
         let request = Request { model, system: None, history: vec![(Role::User, "Say OK.".into())] };
-        let (http, sink) = (self.client()?, &mut Discard);
-        let call = tokio::time::timeout(PING_TIMEOUT, self.backend.call(&http, &request, Policy::PING, sink));
+        let (http, heard) = (self.client()?, CancellationToken::new());
+        // Hanging up at the first word keeps it short even where the provider takes no budget.
+        let sink = &mut FirstWord(heard.clone());
+        let call = heard.run_until_cancelled(self.backend.call(&http, &request, Policy::PING, sink));
         let late = format!("The provider did not answer in {} s. Try again.", PING_TIMEOUT.as_secs());
-        let outcome = call.await.unwrap_or_else(|_| Failure::new(FailureKind::Network, late).into());
-        *self.reachable.lock() = Some(outcome.end.is_ok());
-        outcome.end.map(|_| request.model)
+        let outcome = tokio::time::timeout(PING_TIMEOUT, call)
+            .await
+            .map_err(|_| Failure::new(FailureKind::Network, late));
+        let result = outcome.and_then(|outcome| outcome.map_or(Ok(()), |outcome| outcome.end.map(drop)));
+        *self.reachable.lock() = Some(result.is_ok());
+        result.map(|()| request.model)
     }
 
     pub(super) fn client(&self) -> Result<reqwest::Client, Failure> {

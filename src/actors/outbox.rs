@@ -77,7 +77,9 @@ impl Outbox {
         self.change(|queue| {
             let stalled = queue.bytes > STALL_BYTES
                 && queue.stalled_since.get_or_insert_with(Instant::now).elapsed() > STALL_TIME;
-            if stalled || queue.bytes > MOST_BYTES {
+            // A snapshot may be larger than any bound, and its reader has done nothing wrong yet.
+            let behind_first = queue.bytes - queue.frames.front().map_or(0, Frame::size);
+            if stalled || behind_first > MOST_BYTES {
                 tracing::debug!(bytes = queue.bytes, "dropping a client that does not read");
                 (queue.frames, queue.bytes, queue.closed) = (VecDeque::new(), 0, true);
             }
@@ -147,6 +149,6 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_flood_cannot_outgrow_the_bound() {
         let (outbox, frame) = (Outbox::default(), half_a_mebibyte());
-        assert_eq!((0..1000).take_while(|_| outbox.push(&frame)).count(), 64);
+        assert_eq!((0..1000).take_while(|_| outbox.push(&frame)).count(), 65);
     }
 }

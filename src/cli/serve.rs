@@ -14,7 +14,7 @@ use url::Url;
 
 use super::Sources;
 use crate::actors::{Catalog, Directory, Metrics, Services};
-use crate::config::{self, ADMIN_TOKEN_VARIABLE, DataDir, Environment, Settings};
+use crate::config::{self, ADMIN_TOKEN_VARIABLE, CLIENT_TOKEN_VARIABLE, DataDir, Environment, Settings};
 use crate::server::{self, Gate, Server};
 use crate::store::Store;
 use crate::turn::SystemPrompt;
@@ -145,5 +145,10 @@ fn greet(url: &Url, data_dir: &DataDir, catalog: &Catalog, token: &SecretString,
             api => say!("  provider   {} ({api})", provider.id),
         }
     }
-    say!("To talk, run `greenroom chat` in another terminal.");
+    let finding_it = match origin {
+        TokenOrigin::Variable => format!(" --url {url}` with {CLIENT_TOKEN_VARIABLE} set"),
+        _ if data_dir.0 == DataDir::new(None).0 => "`".into(),
+        _ => format!(" --data-dir {:?}`", std::path::absolute(&data_dir.0).unwrap_or_default()),
+    };
+    say!("To talk, run `greenroom chat{finding_it} in another terminal.");
 }

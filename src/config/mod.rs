@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use std::num::{NonZeroU16, NonZeroU32};
 use std::path::{Path, PathBuf};
 
-use config::{Config, File, FileFormat};
+use config::builder::DefaultState;
+use config::{Config, ConfigBuilder, File, FileFormat, Value};
 use indexmap::IndexMap;
 use regex::Regex;
 use serde::Deserialize;
@@ -82,11 +83,12 @@ impl Settings {
         let layers = builder.build().map_err(from_file)?;
 
         let variables = setting_variables(env, &layers);
-        let source = config::Environment::with_prefix(PREFIX.trim_end_matches('_'))
-            .prefix_separator("_")
-            .separator("__");
-        let source = source.source(Some(variables.clone().into_iter().collect()));
-        let merged = Config::builder().add_source(layers).add_source(source).build();
+        let overriding = |builder: ConfigBuilder<DefaultState>, (name, value): (&String, &String)| {
+            let (key, value) = setting(name, value, &layers);
+            builder.set_override(key, value)
+        };
+        let merged = variables.iter().try_fold(Config::builder().add_source(layers.clone()), overriding);
+        let merged = merged.and_then(|builder| builder.build());
         let mut settings: Self = merged.and_then(Config::try_deserialize).map_err(|error| match variables
             .keys()
             .find(|name| is_at_fault(name, &error))
@@ -137,9 +139,26 @@ fn setting_variables(env: &Environment, file: &Config) -> Environment {
     variables
 }
 
+/// The key and value that a variable sets. A variable's name has no case, and its value no type.
+fn setting(name: &str, value: &str, file: &Config) -> (String, Value) {
+    let mut path: Vec<_> = name[PREFIX.len()..].split("__").map(str::to_lowercase).collect();
+    if let [table, provider, ..] = &mut path[..]
+        && let Some(known) = file
+            .get_table(table)
+            .into_iter()
+            .flatten()
+            .find(|(id, _)| id.replace('-', "_").to_lowercase() == *provider)
+    {
+        *provider = known.0;
+    }
+    let typed = serde_json::from_str(value).ok().filter(|_| path.iter().any(|key| key == "extra_body"));
+    (path.join("."), typed.unwrap_or_else(|| value.into()))
+}
+
 /// Whether `error` is about the key that the variable `name` sets.
 fn is_at_fault(name: &str, error: &config::ConfigError) -> bool {
-    let (key, error) = (name[PREFIX.len()..].to_lowercase().replace("__", "."), error.to_string());
+    let (key, error) =
+        (name[PREFIX.len()..].to_lowercase().replace("__", "."), error.to_string().to_lowercase());
     let names = |part: &str| error.contains(&format!("unknown field `{part}`"));
     error.contains(&format!("for key `{key}`")) || key.split('.').any(names)
 }

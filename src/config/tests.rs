@@ -42,6 +42,18 @@ fn variables_override_the_file_and_tokens_and_keys_are_not_settings() {
 }
 
 #[test]
+fn a_variable_finds_its_provider_in_any_case_and_extra_body_keeps_its_types() {
+    let variables = [
+        ("GREENROOM_PROVIDERS__MY_WORK__API_KEY", "0123"),
+        ("GREENROOM_PROVIDERS__MY_WORK__EXTRA_BODY__TEMPERATURE", "0.3"),
+    ];
+    let (settings, providers) = load("providers.My-Work.api = \"sim\"", &variables, &[]).unwrap();
+    assert_eq!(ids(&providers), ["My-Work"]);
+    assert_eq!(settings.providers[0].extra_body["temperature"], 0.3);
+    assert_eq!(secrecy::ExposeSecret::expose_secret(settings.providers[0].api_key.as_ref().unwrap()), "0123");
+}
+
+#[test]
 fn providers_from_flags_come_first_and_each_gets_its_own_name() {
     let added = ["Ollama", "http://localhost:1", "http://127.0.0.1:2/v1", "https://host.test"];
     let (_, providers) = load("providers.mine.api = \"sim\"", &[], &added).unwrap();

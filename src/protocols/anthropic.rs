@@ -94,7 +94,7 @@ pub struct AnthropicDecoder {
 }
 
 impl Decoder for AnthropicDecoder {
-    fn event(&mut self, name: &str, data: &str, reply: &mut Reply) -> Result<(), DecodeError> {
+    fn event(&mut self, name: &str, data: &str, reply: &mut Reply) -> Result<bool, DecodeError> {
         let event: Event = serde_json::from_str(data)?;
         let delta = &event.delta;
         match event.r#type.as_str().unwrap_or(name) {
@@ -111,9 +111,9 @@ impl Decoder for AnthropicDecoder {
                 stop(&delta["stop_reason"], reply);
             }
             "message_stop" => reply.terminated = true,
-            _ => {}
+            _ => return Ok(false),
         }
-        Ok(())
+        Ok(true)
     }
 
     fn whole(&mut self, body: &str, reply: &mut Reply) -> Result<bool, DecodeError> {

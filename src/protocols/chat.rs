@@ -56,8 +56,6 @@ struct Chunk {
     usage: Value,
     x_groq: Value,
     error: Value,
-    /// Set, without any choices, in an error that has no envelope.
-    message: Value,
 }
 
 #[derive(Deserialize, Default)]
@@ -84,16 +82,12 @@ struct Delta {
 #[derive(Default)]
 pub struct ChatDecoder {
     think: ThinkSplitter,
-    streamed: bool,
+    has_text: bool,
 }
 
 impl Decoder for ChatDecoder {
-    fn event(&mut self, _: &str, data: &str, reply: &mut Reply) -> Result<(), DecodeError> {
-        self.whole(data, reply).map(drop)
-    }
-
-    fn whole(&mut self, body: &str, reply: &mut Reply) -> Result<bool, DecodeError> {
-        let chunk: Chunk = serde_json::from_str(body)?;
+    fn event(&mut self, _: &str, data: &str, reply: &mut Reply) -> Result<bool, DecodeError> {
+        let chunk: Chunk = serde_json::from_str(data)?;
         let mut choices = chunk.choices.iter().flatten().flatten();
         // With `n` in `extra_body` there are several answers, which must not be mixed.
         let choice = choices.find(|choice| choice.index.unwrap_or(0) == 0);
@@ -102,11 +96,14 @@ impl Decoder for ChatDecoder {
         }
         count(&chunk.x_groq["usage"], reply);
         count(&chunk.usage, reply);
-        let bare_error = chunk.choices.is_none() && chunk.message.is_string();
-        if bare_error || is_error(&chunk.error) || choice.is_some_and(|choice| is_error(&choice.error)) {
+        if is_error(&chunk.error) || choice.is_some_and(|choice| is_error(&choice.error)) {
             return Err(DecodeError::Reported);
         }
-        Ok(chunk.choices.is_some())
+        Ok(choice.is_some())
+    }
+
+    fn whole(&mut self, body: &str, reply: &mut Reply) -> Result<bool, DecodeError> {
+        self.event("", body, reply)
     }
 
     fn finish(&mut self, reply: &mut Reply) {
@@ -116,10 +113,10 @@ impl Decoder for ChatDecoder {
 
 impl ChatDecoder {
     fn choice(&mut self, choice: &Choice, reply: &mut Reply) {
-        self.streamed |= choice.delta.is_some();
+        choice.delta.iter().for_each(|delta| self.delta(delta, reply));
         // Perplexity repeats the whole `message` beside its deltas.
-        if let Some(delta) = choice.delta.as_ref().or(choice.message.as_deref().filter(|_| !self.streamed)) {
-            self.delta(delta, reply);
+        if let Some(message) = choice.message.as_ref().filter(|_| !self.has_text) {
+            self.delta(message, reply);
         }
         count(&choice.usage, reply);
         let end = match text(&choice.finish_reason) {
@@ -150,6 +147,7 @@ impl ChatDecoder {
                 _ => {}
             }),
         }
+        self.has_text |= !text(&delta.content).is_empty() || !items(&delta.content).is_empty();
         let mut out = |channel, text: &str| reply.write(channel, text);
         for part in items(&delta.content) {
             match text(&part["type"]) {

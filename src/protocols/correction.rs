@@ -45,29 +45,39 @@ pub enum Squeeze {
 }
 
 /// Words that may stand between a label and its number.
-const FILLER: &str = r#"(?:[\s:=(`'"_]|tokens?|length|size|count|is|has|have|of|only|was|contains?|resulted in|uses?|too long|at least|about|approximately|a total)*"#;
+const FILLER: &str = r#"(?:[\s:=(`'"_]|tokens?|length|size|count|is|has|have|of|only|was|contains?|resulted in|uses?|occupies|takes|needs|requires|too long|at least|about|approximately|a total)*"#;
 
+/// Says outright that a field is not known.
 static COMPLAINT: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
-        r"unsupported|unrecogni[sz]ed|\bunknown(\b|_(param|field|arg))|unexpected|extra_forbidden|deprecated",
-        r"|(not|n't|no longer) (be )?(support|permitted|allowed|recogni[sz]ed|accept|a valid (param|field|arg))",
-        r"|extra (input|field|param)|additional propert|no such (param|field)|不支持",
+        r"unsupported|unrecogni[sz]ed|extra_forbidden|deprecated|不支持",
+        r"|(unknown|unexpected|extra|no such|not a valid)[ _](input|param|field|arg|key|name|propert|option)",
+        r"|(not|n't|no longer) (be )?(support|permitted|allowed|recogni[sz]ed|accept)|additional propert",
     ))
 });
-static BUDGET_NAME: LazyLock<Regex> = LazyLock::new(|| {
+/// Means the same only in a refusal, close to the field's name, and with no talk of its value.
+static OBJECTION: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r"max(imum)?[_ -]?((output|completion|new|generated)[_ -]?)?tokens?|(output|completion)[_ ](tokens?|length)|max_gen_len|num_predict|最大输出",
+        r"\b(invalid (param|field|arg)\w*|unknown|unexpected|forbidden|not found|not available|(cannot|can't) be (used|set))",
     )
+});
+static ABOUT_VALUE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"too (large|big|high|long)|exceed|greater|less than|range|at most|must be|should be")
+});
+static BUDGET_FIELD: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"max_?((output|completion|new)_?)?tokens|max_gen_len|num_predict"));
+static BUDGET_WORDS: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"max(imum)?[ -]((new|generated) )?tokens?|(output|completion)[_ ](tokens?|length)|最大输出")
 });
 static SUM: LazyLock<Regex> = LazyLock::new(|| pattern(r"(\d+) ?\+ ?(\d+)(?: ?= ?\d+)? ?> ?(\d+)"));
 static WINDOW: LazyLock<Regex> = LazyLock::new(|| {
     pattern(&format!(
-        r"(?:context[ _](?:length|window|size|limit)|max_(?:model|seq)_len|max_total_tokens|n_ctx|model token limit){FILLER}(\d+)|(\d+)[ -]tokens? context"
+        r"(?:context(?:[ _](?:length|window|size|limit))?|window|max_(?:model|seq)_len|max_total_tokens|n_ctx|model token limit){FILLER}(\d+)|(\d+)[ -]tokens? (?:context|window)"
     ))
 });
 static PROMPT: LazyLock<Regex> = LazyLock::new(|| {
     pattern(&format!(
-        r"(\d+) (?:tokens? )?(?:(?:in|from|of|for) )?(?:the |your )?(?:text )?`?(?:message|prompt|input)|(?:prompt|input|message)s?{FILLER}(\d+)"
+        r"(\d+)[ -](?:tokens? )?(?:(?:in|from|of|for) )?(?:the |your )?(?:text )?`?(?:message|prompt|input)|(?:prompt|input|message)s?{FILLER}(\d+)"
     ))
 });
 static REQUESTED: LazyLock<Regex> = LazyLock::new(|| pattern(&format!(r"(?:requested|total){FILLER}(\d+)")));
@@ -85,29 +95,34 @@ pub fn correct(fault: &Fault, terms: &Terms) -> Option<Correction> {
         FailureKind::Auth | FailureKind::ContentFilter => None,
         // A wait that the provider names shows a passing fault, whatever its words.
         _ if matches!(fault.retry, Retry::After(_)) => None,
-        _ => unknown_field(prose, terms).or_else(|| too_large(prose, budget?, fault.kind)),
+        _ => unknown_field(prose, terms, fault.kind).or_else(|| too_large(prose, budget?, fault.kind)),
     }
 }
 
 /// The sent field that stands closest to a word such as "unsupported".
-fn unknown_field(prose: &str, terms: &Terms) -> Option<Correction> {
-    let complaints: Vec<_> = COMPLAINT.find_iter(prose).map(|found| found.range()).take(16).collect();
+fn unknown_field(prose: &str, terms: &Terms, kind: FailureKind) -> Option<Correction> {
+    let is_refusal = kind == FailureKind::BadRequest && !ABOUT_VALUE.is_match(prose);
+    let outright = COMPLAINT.find_iter(prose).map(|found| (found.range(), 120));
+    let milder = OBJECTION.find_iter(prose).filter(|_| is_refusal).map(|found| (found.range(), 16));
+    let complaints: Vec<_> = outright.chain(milder).take(16).collect();
     let distance = |name: &str| {
         let name = name.to_lowercase();
         let in_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
         let mentions = prose.match_indices(&name).map(|(at, _)| at..at + name.len());
-        mentions
-            .filter(|at| !prose[..at.start].ends_with(in_word) && !prose[at.end..].starts_with(in_word))
-            .flat_map(|at| {
-                complaints.iter().map(move |c| c.start.abs_diff(at.end).min(c.end.abs_diff(at.start)))
-            })
-            .min()
+        let mentions = mentions
+            .filter(|at| !prose[..at.start].ends_with(in_word) && !prose[at.end..].starts_with(in_word));
+        let gaps = mentions.flat_map(|at| {
+            complaints
+                .iter()
+                .map(move |(c, reach)| (c.start.abs_diff(at.end).min(c.end.abs_diff(at.start)), *reach))
+        });
+        gaps.filter(|(gap, reach)| gap <= reach).map(|(gap, _)| gap).min()
     };
     // "An unsupported max_tokens above 8192" is about the size, not the field.
     let about_size = stated_cap(prose, terms.budget).is_some();
-    let candidates = terms.negotiable().filter(|name| !(about_size && terms.is_budget(name)));
-    let (_, name) = candidates.filter_map(|name| Some((distance(name)?, name))).min()?;
-    Some(Correction::Field(name.to_owned()))
+    let candidates = terms.negotiable().filter(|(_, field)| !(about_size && terms.is_budget(field)));
+    let (_, field) = candidates.filter_map(|(name, field)| Some((distance(name)?, field))).min()?;
+    Some(Correction::Field(field.to_owned()))
 }
 
 fn too_large(prose: &str, budget: u32, kind: FailureKind) -> Option<Correction> {
@@ -115,7 +130,10 @@ fn too_large(prose: &str, budget: u32, kind: FailureKind) -> Option<Correction> 
         let [a, b, window] = sum.extract().1.map(|number| number.parse().unwrap_or(u32::MAX));
         return fit(Squeeze::Window, window, if a == budget { b } else { a }, budget);
     }
-    let about_budget = BUDGET_NAME.is_match(prose) || numbers(prose).any(|(_, number)| number == budget);
+    // An outage is worded freely and then passes, so a misreading of one would be remembered as right.
+    let is_refusal = kind != FailureKind::Upstream;
+    let about_budget = BUDGET_FIELD.is_match(prose)
+        || is_refusal && (BUDGET_WORDS.is_match(prose) || numbers(prose).any(|(_, number)| number == budget));
     let window = labelled(&WINDOW, prose).next();
     let prompt = labelled(&PROMPT, prose).find(|&size| size != budget && size > 0);
     let prompt =
@@ -135,10 +153,11 @@ fn too_large(prose: &str, budget: u32, kind: FailureKind) -> Option<Correction> 
         (Some(window), None) if about_budget && window <= budget => {
             shrink(Squeeze::WholeWindow, window / 2, budget)
         }
-        (_, None) if about_budget => match stated_cap(prose, budget) {
-            Some(cap) => Some(Correction::Cap(cap)),
-            None if kind == FailureKind::ContextOverflow => shrink(Squeeze::Window, budget / 2, budget),
-            None => (GUESSED_CAP < budget).then_some(Correction::Cap(GUESSED_CAP)),
+        (_, None) if about_budget => match (stated_cap(prose, budget), kind) {
+            // The number may be the size of this prompt, so it is not kept as a cap.
+            (cap, FailureKind::ContextOverflow) => shrink(Squeeze::Window, cap.unwrap_or(budget / 2), budget),
+            (Some(cap), _) => Some(Correction::Cap(cap)),
+            (None, _) => (is_refusal && GUESSED_CAP < budget).then_some(Correction::Cap(GUESSED_CAP)),
         },
         _ => None,
     }
@@ -207,7 +226,7 @@ mod tests {
     fn check(status: u16, message: &str, expected: impl Into<Option<Correction>>) {
         let extra = json!({"reasoning": {"effort": "low"}});
         let terms = Chat::terms().with_extra_body(extra.as_object().unwrap()).unwrap();
-        let body = json!({"error": {"message": message, "code": status}}).to_string();
+        let body = json!({"error": {"message": message, "code": "20015"}}).to_string();
         assert_eq!(correct(&Fault::refusal(status, &Default::default(), &body), &terms), expected.into());
     }
 
@@ -280,6 +299,39 @@ mod tests {
             "You requested up to 32768 tokens, but can only afford 27342",
             Shrink(Squeeze::Credit, 27342),
         );
+    }
+
+    #[test]
+    fn milder_words_count_close_to_a_field_or_to_a_key_inside_it() {
+        let stream_options = || Field("stream_options".into());
+        check(400, "Invalid parameter: stream_options", stream_options());
+        check(422, "stream_options: field not found", stream_options());
+        check(400, "Unknown parameter: include_usage", stream_options());
+        check(400, "max_tokens cannot be used here, use max_completion_tokens", Field("max_tokens".into()));
+        check(400, "Invalid parameter: max_tokens is too large", Cap(16384));
+    }
+
+    #[test]
+    fn a_prompt_size_is_never_taken_for_a_cap() {
+        let left = |window: u32, prompt: u32| Shrink(Squeeze::Window, window - prompt - MARGIN);
+        check(
+            400,
+            "A 3000-token prompt plus max_tokens does not fit the 16384-token window",
+            left(16384, 3000),
+        );
+        check(
+            400,
+            "Context length 40000 exceeded: prompt occupies 20000, max_tokens 32768",
+            left(40000, 20000),
+        );
+        check(400, "Context length 40000 exceeded by 20000 and max_tokens", Shrink(Squeeze::Window, 20000));
+    }
+
+    #[test]
+    fn an_outage_is_not_read_as_a_refusal() {
+        check(503, "Overloaded: 512 requests queued, cannot reserve output tokens", None);
+        check(503, "Unexpected failure in the reasoning backend", None);
+        check(500, "wrapped: max_tokens must be at most 4096", Cap(4096));
     }
 
     #[test]

@@ -113,14 +113,17 @@ fn kind(status: Option<u16>, prose: &str) -> FailureKind {
     static SIGNS: LazyLock<[Sign; 8]> = LazyLock::new(|| {
         // "Quota" and "billing" alone prove nothing: Gemini and Groq say them of rate limits.
         let quota = r"insufficient[ _](quota|balance|credit|funds)|billing_(error|hard_limit|not_active)
-            |\b(balance|credits?|(spend|spending|usage|billing) (limit|cap)s?)\b[^.\n]{0,40}(exhausted|used up|exceeded|too low|depleted|insufficient|reached|run out)
+            |\b(balance|credits?|funds|(spend|spending|usage|billing) (limit|cap)s?)\b[^.\n]{0,40}
+            (exhausted|used up|spent|exceeded|too low|not enough|depleted|insufficient|reached|run out)
             |(reached|exceeded|hit|used all)[^.\n]{0,40}\b(credits|(spend|spending|usage) (limit|cap))
-            |\b(out of|no|not enough|more) (credits?|funds|balance)\b|budget_exceeded|arrearage|余额不足|欠费|[a-z]perday";
-        let auth = r"api[ _-]?key[ _](is )?(invalid|not valid|expired|missing)|(invalid|incorrect|expired|missing)[ _](x-)?api[ _-]?key
+            |\b(out of|no|not enough|requires more) (credits?|funds|balance)\b|budget_exceeded|arrearage|余额不足|欠费|[a-z]perday";
+        let auth = r"api[ _-]?key[^.\n]{0,24}(invalid|not valid|expired|missing|revoked|disabled|incorrect)
+            |(invalid|incorrect|expired|missing|wrong)[ _](x-)?api[ _-]?key
             |authentication_error|permission_error|unauthenticated|unauthorized";
         let rate = r"rate_limit_(exceeded|error)|too[ _]many[ _]requests|rate limit (reached|exceeded)";
-        let overflow = r"context[ _](length|size|window|limit)|(prompt|input|conversation|messages?) (is |are )?too (long|large)
-            |maximum (prompt|input) length|input token count[^.\n]{0,30}exceeds|model token limit|range of input length|输入过长|上下文长度";
+        let overflow = r"context[ _](length|size|window|limit)|maximum (context|prompt length|input length)
+            |(prompt|input|context|conversation|messages?) (is |are )?too (long|large)
+            |input token count[^.\n]{0,30}exceeds|model token limit|range of input length|输入过长|上下文长度";
         let filter =
             r"content_filter|responsibleaipolicyviolation|content_policy_violation|data_inspection_failed";
         let missing = r"not_found_error|model_not_found|unexpected endpoint or method";
@@ -141,8 +144,15 @@ fn kind(status: Option<u16>, prose: &str) -> FailureKind {
             ),
         ]
     });
+    static BRIEF_LIMIT: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"rate[ _]limit[ _](reached|exceeded)|per[ -](minute|second)"));
+    // A rate limit may advertise credits, or call itself a usage limit.
+    let is_brief = status == Some(429)
+        && BRIEF_LIMIT.is_match(prose)
+        && !prose.contains("perday")
+        && !prose.contains("insufficient");
     let fits = |(_, by_status, words): &&Sign| status.is_some_and(by_status) || words.is_match(prose);
-    SIGNS.iter().find(fits).map_or(Upstream, |sign| sign.0)
+    SIGNS.iter().filter(|sign| !(is_brief && sign.0 == Quota)).find(fits).map_or(Upstream, |sign| sign.0)
 }
 
 /// What an error's body says, out of whatever envelopes it came in.
@@ -198,7 +208,10 @@ impl Report {
             self.retry_delay = seconds(text.trim_end_matches('s'));
         }
         self.note_code(key, text);
-        self.strings.push(text.to_owned());
+        // A field that is all digits is a code or a trace, and would pass for a limit.
+        if !text.bytes().all(|byte| byte.is_ascii_digit()) {
+            self.strings.push(text.to_owned());
+        }
     }
 
     fn note_code(&mut self, key: &str, text: &str) {
@@ -238,6 +251,11 @@ mod tests {
             (400, r#"{"msg":"输入过长"}"#, ContextOverflow),
             (400, r#"{"error":{"innererror":{"code":"ResponsibleAIPolicyViolation"}}}"#, ContentFilter),
             (503, "the load balancer's queue is exhausted", Upstream),
+            (429, "You have hit your usage limit of 20 requests per minute", RateLimit),
+            (429, "Rate limit exceeded, add credits to raise it", RateLimit),
+            (400, "The API key you provided has been revoked", Auth),
+            (403, "Your credits have been spent", Quota),
+            (400, "The context is too long for this model", ContextOverflow),
             (408, "", Upstream),
             (422, r#"{"detail":[{"msg":"bad role","input":"my context window is full"}]}"#, BadRequest),
         ] {

@@ -18,7 +18,8 @@ pub const SIZE_LIMIT: usize = 16 << 20;
 /// A protocol's reading of events. It has no socket, clock or actor.
 pub trait Decoder: Default {
     /// Takes one event, whose `data` looks like a JSON object. `name` is from the `event:` line.
-    fn event(&mut self, name: &str, data: &str, reply: &mut Reply) -> Result<(), DecodeError>;
+    /// Returns `false` if it is of no kind that this protocol has.
+    fn event(&mut self, name: &str, data: &str, reply: &mut Reply) -> Result<bool, DecodeError>;
 
     /// Takes the unstreamed form. Returns `false` if `body` is not an answer in this protocol.
     fn whole(&mut self, body: &str, reply: &mut Reply) -> Result<bool, DecodeError>;
@@ -191,47 +192,70 @@ impl<'a, D: Decoder> Reader<'a, D> {
     fn event(&mut self, name: &str, data: &str) -> Result<(), DecodeError> {
         match data.as_bytes().first() {
             _ if name == "error" => return Err(DecodeError::Reported),
-            Some(b'{') => self.decoder.event(name, data, &mut self.reply)?,
+            Some(b'{') => self.object(name, data)?,
             _ if data == "[DONE]" => self.reply.terminated = true,
             // A bare word is a keep-alive.
             _ if !data.contains(['{', '"']) => {}
             // Google wraps events in an array. Anything else is broken, and may have held words.
             _ => {
                 for event in serde_json::from_str::<Vec<&RawValue>>(data)? {
-                    self.decoder.event(name, event.get(), &mut self.reply)?;
+                    self.object(name, event.get())?;
                 }
             }
         }
         Ok(())
     }
 
-    fn whole(&mut self, body: &str) -> Result<(), Fault> {
-        #[derive(Deserialize, Default)]
-        #[serde(default)]
-        struct Complaint {
-            error: Value,
-            message: Value,
-            msg: Value,
-            detail: Value,
+    fn object(&mut self, name: &str, data: &str) -> Result<(), DecodeError> {
+        match self.decoder.event(name, data, &mut self.reply)? || !Stranger::read(data).is_error() {
+            true => Ok(()),
+            false => Err(DecodeError::Reported),
         }
+    }
 
+    fn whole(&mut self, body: &str) -> Result<(), Fault> {
         let wrapped = serde_json::from_str::<Vec<&RawValue>>(body).unwrap_or_default();
         let bodies = if wrapped.is_empty() { vec![body] } else { wrapped.iter().map(|b| b.get()).collect() };
         for body in bodies {
             if !self.decoder.whole(body, &mut self.reply).map_err(|error| fault(error, body))? {
-                let Complaint { error, message, msg, detail } =
-                    serde_json::from_str(body).unwrap_or_default();
-                return Err(
-                    match is_error(&error) || [message, msg].iter().any(Value::is_string) || is_error(&detail)
-                    {
-                        true => Fault::in_stream(body),
-                        false => protocol("The provider's reply is JSON, but neither an answer nor an error"),
-                    },
-                );
+                let stranger = Stranger::read(body);
+                return Err(match stranger.is_error() || stranger.has_message() {
+                    true => Fault::in_stream(body),
+                    false => protocol("The provider's reply is JSON, but neither an answer nor an error"),
+                });
             }
         }
         self.reply.terminated = true;
         Ok(())
+    }
+}
+
+/// JSON that the protocol does not know, which may be an error with no envelope.
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct Stranger {
+    error: Value,
+    detail: Value,
+    object: Value,
+    code: Value,
+    message: Value,
+    msg: Value,
+}
+
+impl Stranger {
+    fn read(json: &str) -> Self {
+        serde_json::from_str(json).unwrap_or_default()
+    }
+
+    fn has_message(&self) -> bool {
+        self.message.is_string() || self.msg.is_string()
+    }
+
+    fn is_error(&self) -> bool {
+        let is_success =
+            self.code == 200 || ["0", "200", "ok", "success"].contains(&&*text(&self.code).to_lowercase());
+        let has_error_code = self.has_message() && is_error(&self.code) && !is_success;
+        is_error(&self.error) || is_error(&self.detail) || self.object == "error" || has_error_code
     }
 }
 

@@ -84,7 +84,7 @@ struct Item {
 }
 
 impl Decoder for ResponsesDecoder {
-    fn event(&mut self, name: &str, data: &str, reply: &mut Reply) -> Result<(), DecodeError> {
+    fn event(&mut self, name: &str, data: &str, reply: &mut Reply) -> Result<bool, DecodeError> {
         let event: Event = serde_json::from_str(data)?;
         let (id, index) = (event.item_id.as_str().or(event.item["id"].as_str()), event.output_index.as_u64());
         let part_number = event.content_index.as_u64().unwrap_or(0);
@@ -113,9 +113,9 @@ impl Decoder for ResponsesDecoder {
             "response.completed" | "response.done" => self.end(&event.response, "completed", reply),
             "response.incomplete" => self.end(&event.response, "incomplete", reply),
             "response.failed" => self.end(&event.response, "failed", reply),
-            _ => {}
+            other => return Ok(other.starts_with("response.")),
         }
-        Ok(())
+        Ok(true)
     }
 
     fn whole(&mut self, body: &str, reply: &mut Reply) -> Result<bool, DecodeError> {

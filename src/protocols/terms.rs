@@ -68,12 +68,17 @@ impl Terms {
         self.budget_field.map(|_| self.budget)
     }
 
-    /// The names of the fields that a request can do without or spell differently.
-    pub fn negotiable(&self) -> impl Iterator<Item = &str> {
+    /// Each name by which a refusal may point to a field that a request can do without, with that field.
+    pub fn negotiable(&self) -> impl Iterator<Item = (&str, &str)> {
+        let options = self.options.iter().flat_map(|(field, value)| {
+            // A plain inner name, such as `type`, could be any word of the refusal.
+            let inner = value.as_object().into_iter().flat_map(Map::keys).filter(|name| name.contains('_'));
+            [field].into_iter().chain(inner).map(|name| (name.as_str(), field.as_str()))
+        });
         let budget = self.budget_field.filter(|field| field.if_refused != IfRefused::Fail);
         let fixed =
             budget.map(|field| field.name).into_iter().chain(self.cache_marks.then_some(CACHE_CONTROL));
-        self.options.keys().map(String::as_str).chain(fixed.map(|name| -> &str { name }))
+        options.chain(fixed.map(|name| -> (&str, &str) { (name, name) }))
     }
 
     pub fn is_budget(&self, name: &str) -> bool {

@@ -24,7 +24,10 @@ pub fn initial(
         // Sending again what was refused for its size or content would get every later turn refused too.
         let kind = answer.error.as_ref().map(|error| error.kind);
         let refused = answered.is_none()
-            && matches!(kind, Some(FailureKind::ContextOverflow | FailureKind::ContentFilter));
+            && matches!(
+                kind,
+                Some(FailureKind::ContextOverflow | FailureKind::ContentFilter | FailureKind::BadRequest)
+            );
         if let Some(asked) = text(asked).filter(|_| asked.status != Status::Cancelled && !refused) {
             history.push((Role::User, asked));
             history.push((Role::Assistant, answered.unwrap_or_else(|| NO_ANSWER.into())));
@@ -85,6 +88,7 @@ mod tests {
             turn("cut off", Status::Done, "half", Some(FailureKind::Network)),
             turn("unanswered", Status::Done, "\n", Some(FailureKind::Upstream)),
             turn("too long", Status::Done, "", Some(FailureKind::ContextOverflow)),
+            turn("too large", Status::Done, "", Some(FailureKind::BadRequest)),
             turn("withdrawn", Status::Cancelled, "", None),
         ];
         let request =

@@ -197,3 +197,29 @@ fn an_event_without_a_type_takes_it_from_its_event_line() {
                 event: novel\ndata: {\"delta\":7}\n\nevent: message_stop\ndata: {}\n\n";
     check("anthropic", body, "a", Ok(Stop::Done));
 }
+
+#[test]
+fn an_unknown_event_is_an_error_only_if_it_says_so() {
+    for api in ["chat", "responses", "anthropic"] {
+        let then_done = |event| sse(&[event]) + "data: [DONE]\n\n";
+        for harmless in
+            [json!({"type": "keepalive", "message": "busy"}), json!({"code": 0, "message": "Success"})]
+        {
+            check(api, &then_done(harmless), "", Ok(Stop::Done));
+        }
+        for error in [
+            json!({"choices": [], "object": "error"}),
+            json!({"detail": "x"}),
+            json!({"code": 500, "message": "x"}),
+        ] {
+            check(api, &then_done(error), "", Err(FailureKind::Upstream));
+        }
+    }
+}
+
+#[test]
+fn a_whole_chat_message_counts_only_where_no_delta_has_text() {
+    let both = |delta, message| json!({"choices": [{"delta": delta, "message": {"content": message}, "finish_reason": "stop"}]});
+    check("chat", &both(json!({}), "a").to_string(), "a", Ok(Stop::Done));
+    check("chat", &sse(&[both(json!({"content": "a"}), "a"), both(json!({}), "a")]), "a", Ok(Stop::Done));
+}
