@@ -1,10 +1,11 @@
-//! greenroom hosts durable, resumable conversations with LLMs. `docs/architecture.md` is the map.
+//! greenroom hosts durable, resumable conversations with LLMs and agents. `docs/architecture.md` is the map.
 
 mod actors;
 pub mod cli;
 mod config;
 mod model;
 mod protocols;
+mod relay;
 mod server;
 mod sim;
 mod store;

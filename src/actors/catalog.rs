@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::model::{Channel, Failure, FailureKind, Outcome, Remark, Request, Role, shorten};
-use crate::protocols::{Backend, Policy, Sink};
+use crate::protocols::{Backend, DEFAULT_MODEL, Policy, Sink};
 
 const LISTING_LIFE: Duration = Duration::from_secs(600);
 /// How soon to ask again after a listing failed or lacked a model.
@@ -94,10 +94,22 @@ impl Provider {
 
     /// The default model comes first.
     pub async fn models(&self) -> Result<Arc<[Arc<str>]>, Failure> {
-        self.models_within(LISTING_LIFE).await
+        let models = self.models_within(LISTING_LIFE).await?;
+        Ok(if models.is_empty() && self.backend.agent().is_some() {
+            [DEFAULT_MODEL.into()].into()
+        } else {
+            models
+        })
     }
 
     pub async fn choose_model(&self, wanted: Option<&str>) -> Result<Arc<str>, ChoiceError> {
+        // An agent has a model of its own, so a conversation can begin without reaching it.
+        if self.backend.agent().is_some()
+            && self.configured.is_empty()
+            && wanted.is_none_or(|name| name == DEFAULT_MODEL)
+        {
+            return Ok(DEFAULT_MODEL.into());
+        }
         let Some(wanted) = wanted else {
             let models =
                 self.models().await.map_err(|failure| ChoiceError::Unlisted(self.id.clone(), failure))?;
@@ -108,7 +120,7 @@ impl Provider {
             models.is_empty()
                 || models.iter().any(|m| **m == *wanted || m.strip_suffix(":latest") == Some(wanted))
         };
-        let mut models = self.models().await.unwrap_or_default();
+        let mut models = self.models_within(LISTING_LIFE).await.unwrap_or_default();
         if !allows(&models) {
             models = self.models_within(LISTING_RETRY).await.unwrap_or(models);
         }
@@ -119,8 +131,25 @@ impl Provider {
         })
     }
 
-    /// Asks the default model for a few tokens, since listings lie. Returns that model.
+    /// Says who answered. An agent is sent no prompt, since it might act on one.
     pub async fn ping(&self) -> Result<Arc<str>, Failure> {
+        let http = self.client()?;
+        let pinging = async {
+            match self.backend.agent() {
+                Some(agent) => agent.health(&http).await.map(|()| "the agent".into()),
+                None => self.ping_model(&http).await,
+            }
+        };
+        let late = format!("The provider did not answer in {} s. Try again.", PING_TIMEOUT.as_secs());
+        let result = tokio::time::timeout(PING_TIMEOUT, pinging)
+            .await
+            .unwrap_or(Err(Failure::new(FailureKind::Network, late)));
+        *self.reachable.lock() = Some(result.is_ok());
+        result
+    }
+
+    /// Asks the default model for a few tokens, since listings lie.
+    async fn ping_model(&self, http: &reqwest::Client) -> Result<Arc<str>, Failure> {
         struct FirstWord(CancellationToken);
         impl Sink for FirstWord {
             fn write(&mut self, _: Channel, _: &str) {
@@ -132,18 +161,13 @@ impl Provider {
             ChoiceError::Unlisted(_, failure) => failure,
             other => Failure::new(FailureKind::NotFound, other.to_string()),
         })?;
-        let request = Request { model, system: None, history: vec![(Role::User, "Say OK.".into())] };
-        let (http, heard) = (self.client()?, CancellationToken::new());
+        let request =
+            Request { model, system: None, history: vec![(Role::User, "Say OK.".into())], session: None };
+        let heard = CancellationToken::new();
         // Hanging up at the first word keeps it short even where the provider takes no budget.
         let sink = &mut FirstWord(heard.clone());
-        let call = heard.run_until_cancelled(self.backend.call(&http, &request, Policy::PING, sink));
-        let late = format!("The provider did not answer in {} s. Try again.", PING_TIMEOUT.as_secs());
-        let outcome = tokio::time::timeout(PING_TIMEOUT, call)
-            .await
-            .map_err(|_| Failure::new(FailureKind::Network, late));
-        let result = outcome.and_then(|outcome| outcome.map_or(Ok(()), |outcome| outcome.end.map(drop)));
-        *self.reachable.lock() = Some(result.is_ok());
-        result.map(|()| request.model)
+        let outcome = heard.run_until_cancelled(self.backend.call(http, &request, Policy::PING, sink)).await;
+        outcome.map_or(Ok(()), |outcome| outcome.end.map(drop)).map(|()| request.model)
     }
 
     pub(super) fn client(&self) -> Result<reqwest::Client, Failure> {

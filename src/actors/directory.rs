@@ -9,25 +9,29 @@ use std::time::Duration;
 use actix::dev::channel::{AddressReceiver, channel};
 use actix::prelude::*;
 use dashmap::DashMap;
+use futures_util::future::{LocalBoxFuture, join_all};
 use tokio::sync::SetOnce;
 use tokio::time::{sleep, timeout};
 
 use super::Services;
 use super::audience::Audience;
-use super::conversation::{Cause, ConversationActor, Exit, Interrupt, Refusal};
+use super::conversation::{Cause, ConversationActor, Exit, Hear, Interrupt, Refusal, Submit};
 use super::metrics::Census;
+use super::naming::Naming;
 use super::stage::Stage;
-use crate::model::{Conversation, ConversationId, UserId};
+use crate::model::{Conversation, ConversationId, Pending, TurnId, UserId, WhenBusy};
+use crate::relay::{Conversations, News, Recover, Relay};
 use crate::store::{Loaded, StoreError, Write};
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
 /// Keeps a panic, or a failing store, from becoming a busy loop.
 const REBUILD_PAUSE: Duration = Duration::from_millis(200);
-/// How long interrupted turns get to reach the store at shutdown.
-const LAST_WRITES: Duration = Duration::from_secs(3);
+/// At shutdown, how long interrupted turns get to reach the store and stop their agents.
+const LAST_WORK: Duration = Duration::from_secs(8);
 
 pub struct Directory {
     pub services: Arc<Services>,
+    pub relay: Addr<Relay>,
     stages: Vec<Arc<Stage>>,
     /// The conversations that are loaded or watched.
     entries: DashMap<ConversationId, Entry>,
@@ -61,15 +65,25 @@ impl Directory {
 
     pub(super) fn on(arbiters: Vec<ArbiterHandle>, services: Services) -> Arc<Self> {
         let services = Arc::new(services);
-        let stages =
-            arbiters.into_iter().map(|arbiter| Arc::new(Stage::new(arbiter, services.clone()))).collect();
-        let directory = Arc::new(Self { services, stages, entries: DashMap::new() });
+        let naming = Naming::new(services.store.clone(), services.errands.clone()).start();
+        let directory = Arc::new_cyclic(|directory: &Weak<Self>| {
+            let relay = Relay::new(services.store.clone(), directory.clone()).start();
+            let stage =
+                |arbiter| Arc::new(Stage::new(arbiter, services.clone(), relay.clone(), naming.clone()));
+            Self {
+                stages: arbiters.into_iter().map(stage).collect(),
+                services,
+                relay,
+                entries: DashMap::new(),
+            }
+        });
         actix::spawn(sweep(Arc::downgrade(&directory)));
         directory
     }
 
     /// Ends the turns that an earlier run left open, and starts the ones that it left queued.
     pub async fn recover(self: &Arc<Self>) -> Result<(), StoreError> {
+        self.relay.send(Recover).await.unwrap_or(Err(StoreError::Closed))?;
         for conversation in self.services.store.unfinished().await? {
             self.find(conversation.id, &conversation.owner, || Source::Store(Cause::Restart));
         }
@@ -127,18 +141,22 @@ impl Directory {
 
     /// Starts no more turns, lets the running ones go on until `deadline`, and dismisses all viewers.
     pub async fn drain(&self, deadline: impl Future<Output = ()>) {
-        let turns = &self.services.turns;
+        let Services { turns, errands, catalog, .. } = &*self.services;
         turns.close();
+        errands.close();
+        let quiet = async || (turns.wait().await, errands.wait().await);
         tokio::select! {
-            () = turns.wait() => {}
+            _ = quiet() => {}
             () = deadline => {}
         }
         for entry in &self.entries {
             entry.actor.iter().for_each(|hosted| hosted.address.do_send(Interrupt));
         }
-        if timeout(LAST_WRITES, turns.wait()).await.is_err() {
-            tracing::warn!(turns = turns.len(), "stopping with turns that the next start will close");
+        if timeout(LAST_WORK, quiet()).await.is_err() {
+            tracing::warn!(turns = turns.len(), "stopping with work that the next start will finish");
         }
+        let agents = catalog.0.iter().filter_map(|provider| provider.backend.agent());
+        let _ = timeout(LAST_WORK, join_all(agents.map(|agent| agent.close()))).await;
         self.entries.iter().for_each(|entry| entry.audience.dismiss());
     }
 
@@ -206,6 +224,42 @@ impl Directory {
             entry.actor = rebuild.map(|cause| self.launch(id, entry.audience.clone(), Source::Store(cause)));
         }
         self.entries.remove_if(&id, |_, entry| entry.is_unused());
+    }
+}
+
+impl Conversations for Weak<Directory> {
+    fn tell<'a>(&'a self, pending: &'a Pending, news: News) -> LocalBoxFuture<'a, Result<(), StoreError>> {
+        Box::pin(async move {
+            let Some(directory) = self.upgrade() else { return Ok(()) };
+            match directory.ask(pending.conversation, &pending.owner, Hear(news)).await {
+                Err(Refusal::Store(error)) => Err(error),
+                // A conversation that is gone need not know, and one that is rebuilt reads the store.
+                _ => Ok(()),
+            }
+        })
+    }
+
+    fn send<'a>(
+        &'a self,
+        pending: &'a Pending,
+        author: UserId,
+        text: String,
+    ) -> LocalBoxFuture<'a, Result<TurnId, String>> {
+        Box::pin(async move {
+            let directory = self.upgrade().ok_or_else(|| Refusal::ShuttingDown.to_string())?;
+            let idempotency_key = Some(format!("answer to {}", pending.id));
+            let submit = Submit {
+                author,
+                text: text.into(),
+                when_busy: WhenBusy::Queue,
+                idempotency_key,
+                viewer: None,
+            };
+            directory
+                .ask(pending.conversation, &pending.owner, submit)
+                .await
+                .map_err(|refusal| refusal.to_string())
+        })
     }
 }
 

@@ -12,6 +12,7 @@ mod directory;
 mod doorbell;
 mod journal;
 mod metrics;
+mod naming;
 mod outbox;
 mod pace;
 mod provider;
@@ -21,7 +22,7 @@ use tokio_util::task::TaskTracker;
 
 pub use audience::Viewer;
 pub use catalog::{Catalog, ChoiceError, Provider};
-pub use conversation::{Cancel, ConversationActor, Delete, Edit, Read, Refusal, Submit, Subscribe};
+pub use conversation::{Cancel, ConversationActor, Delete, Edit, Page, Read, Refusal, Submit, Subscribe};
 pub use directory::Directory;
 pub use metrics::Metrics;
 pub use outbox::{Frame, Outbox};
@@ -39,6 +40,8 @@ pub struct Services {
     pub idle: std::time::Duration,
     /// Has a token for each running turn. Once it is closed, no turn starts.
     pub turns: TaskTracker,
+    /// Work that goes on after a turn has ended, such as stopping its agent or titling its session.
+    pub errands: TaskTracker,
 }
 
 #[cfg(test)]

@@ -1,7 +1,8 @@
 //! The provider actor: one per provider and arbiter, owning its connections and calls in flight.
 //!
 //! Each call is a task of its own, so no token passes through this actor. Unless it is aborted, a
-//! call reports its outcome exactly once, even if it panics.
+//! call reports its outcome exactly once, even if it panics. An agent's call is never aborted: it is
+//! told to stop, and winds down in its own time.
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
@@ -11,10 +12,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use actix::prelude::*;
 use futures_util::FutureExt;
 use tokio::task::AbortHandle;
+use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span};
 
 use super::{Provider, Services};
-use crate::model::{Failure, Outcome, Request};
+use crate::model::{Failure, Outcome, Request, Session, Stop};
 use crate::protocols::{Policy, Sink};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -41,6 +43,11 @@ pub struct Call {
     pub caller: Box<dyn Caller>,
     pub span: Span,
 }
+
+/// Stops the run that a crash left behind in this session.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub struct Abandon(pub Session);
 
 /// Hangs up on the provider, if the call is still going.
 #[derive(Message)]
@@ -77,7 +84,12 @@ pub struct ProviderActor {
     provider: Arc<Provider>,
     services: Arc<Services>,
     http: Result<reqwest::Client, Failure>,
-    calls: HashMap<CallId, AbortHandle>,
+    calls: HashMap<CallId, Halt>,
+}
+
+enum Halt {
+    Abort(AbortHandle),
+    Signal(CancellationToken),
 }
 
 impl ProviderActor {
@@ -99,9 +111,15 @@ impl Handler<Call> for ProviderActor {
             Err(failure) => return caller.finish(failure.clone().into()),
         };
         let (provider, panics) = (self.provider.clone(), self.services.metrics.panics.clone());
+        let signal = provider.backend.agent().map(|_| caller.stop_signal());
+        let (stop, errand) =
+            (signal.clone().unwrap_or_default(), signal.as_ref().map(|_| self.services.errands.token()));
         let task = async move {
+            let _errand = errand;
             let call = async {
-                let _slot = provider.admit(&mut *caller).await;
+                let Some(_slot) = stop.run_until_cancelled(provider.admit(&mut *caller)).await else {
+                    return Outcome { usage: Default::default(), text: None, end: Ok(Stop::Aborted) };
+                };
                 provider.backend.call(&http, &request, policy, &mut *caller).await
             };
             let outcome = AssertUnwindSafe(call).catch_unwind().await.unwrap_or_else(|_| {
@@ -111,7 +129,21 @@ impl Handler<Call> for ProviderActor {
             provider.observe(&outcome);
             caller.finish(outcome);
         };
-        self.calls.insert(id, actix::spawn(task.instrument(span)).abort_handle());
+        let task = actix::spawn(task.instrument(span));
+        self.calls.insert(id, signal.map_or_else(|| Halt::Abort(task.abort_handle()), Halt::Signal));
+    }
+}
+
+impl Handler<Abandon> for ProviderActor {
+    type Result = ();
+
+    fn handle(&mut self, Abandon(session): Abandon, _: &mut Context<Self>) {
+        let (provider, http) = (self.provider.clone(), self.http.clone());
+        self.services.errands.spawn_local(async move {
+            if let (Some(agent), Ok(http)) = (provider.backend.agent(), http) {
+                agent.abandon(&http, &session).await;
+            }
+        });
     }
 }
 
@@ -119,8 +151,10 @@ impl Handler<Release> for ProviderActor {
     type Result = ();
 
     fn handle(&mut self, Release(id): Release, _: &mut Context<Self>) {
-        if let Some(task) = self.calls.remove(&id) {
-            task.abort();
+        match self.calls.remove(&id) {
+            Some(Halt::Abort(task)) => task.abort(),
+            Some(Halt::Signal(signal)) => signal.cancel(),
+            None => {}
         }
     }
 }

@@ -7,12 +7,16 @@ use std::sync::{Arc, OnceLock};
 use actix::prelude::*;
 use indexmap::IndexMap;
 
+use super::naming::Naming;
 use super::provider::ProviderActor;
 use super::{ChoiceError, Services, pace};
+use crate::relay::Relay;
 
 pub struct Stage {
     pub arbiter: ArbiterHandle,
     pub services: Arc<Services>,
+    pub relay: Addr<Relay>,
+    pub naming: Addr<Naming>,
     /// Each is started by its first call.
     providers: IndexMap<Arc<str>, OnceLock<Addr<ProviderActor>>>,
 }
@@ -25,10 +29,15 @@ impl Stage {
         })
     }
 
-    pub fn new(arbiter: ArbiterHandle, services: Arc<Services>) -> Self {
+    pub fn new(
+        arbiter: ArbiterHandle,
+        services: Arc<Services>,
+        relay: Addr<Relay>,
+        naming: Addr<Naming>,
+    ) -> Self {
         let providers =
             services.catalog.0.iter().map(|provider| (provider.id.clone(), OnceLock::new())).collect();
-        Self { arbiter, services, providers }
+        Self { arbiter, services, relay, naming, providers }
     }
 
     /// Must be called on this stage's arbiter.

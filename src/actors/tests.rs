@@ -75,8 +75,9 @@ impl Rig {
         let (store, _) = Store::open(&folder.path().join("store.db")).await.unwrap();
         let catalog =
             Catalog(vec![Arc::new(Provider::new("p", "sim", Box::new(Fragile(Simulator::open()))))]);
-        let (prompt, metrics, turns) = Default::default();
-        let services = Services { store, catalog, prompt, metrics, idle: Duration::from_secs(600), turns };
+        let (prompt, metrics, turns, errands) = Default::default();
+        let services =
+            Services { store, catalog, prompt, metrics, idle: Duration::from_secs(600), turns, errands };
         Self { directory: Directory::on(vec![Arbiter::current()], services), _folder: folder }
     }
 
@@ -146,7 +147,7 @@ async fn a_message_that_meets_a_stopping_actor_goes_to_the_next_one_once() {
     let (_, viewer) =
         tokio::join!(biased; rig.directory.ask(id, &owner, Inject::Stop), rig.send(id, "tokens=1"));
     assert_eq!(ending(&viewer).await["status"], "done");
-    assert_eq!(rig.directory.ask(id, &owner, Read).await.unwrap().1.len(), 2);
+    assert_eq!(rig.directory.ask(id, &owner, Read).await.unwrap().messages.len(), 2);
 }
 
 /// For each of `streams` answers of 100 tokens 10 ms apart, when each delta came and how many tokens it had.

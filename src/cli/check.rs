@@ -6,12 +6,14 @@ use futures_util::future::join_all;
 
 use super::{Sources, printable};
 use crate::actors::Provider;
-use crate::config::{self, ProviderFault};
+use crate::config::{self, DataDir, ProviderFault};
 
 pub async fn run(sources: Sources) -> anyhow::Result<ExitCode> {
     let env = config::environment();
     let settings = sources.load(&env)?;
-    let mut findings = join_all(settings.providers(&env).into_iter().map(examine)).await;
+    let mut findings =
+        join_all(settings.providers(&env, &DataDir::new(settings.data_dir.clone())).into_iter().map(examine))
+            .await;
     if let Err(error) = settings.listen.trim().to_socket_addrs() {
         findings.push(Err(format!("`listen` is {:?}: {error}. Set it to HOST:PORT", settings.listen)));
     }

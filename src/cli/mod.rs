@@ -25,7 +25,7 @@ use url::Url;
 
 use crate::config::{self, ConfigError, Environment, Settings};
 
-/// Hosts durable, resumable conversations with LLMs. With no command, runs `serve`.
+/// Hosts durable, resumable conversations with LLMs and agents. With no command, runs `serve`.
 #[derive(Parser)]
 #[command(name = "greenroom", version, args_conflicts_with_subcommands = true)]
 struct Cli {
@@ -110,6 +110,8 @@ fn printable(text: &str) -> String {
         '\n' | '\t' => Some(c),
         '\r' => None,
         '\0'..' ' => char::from_u32(0x2400 + c as u32),
+        // These reorder text, and could make a command read as another.
+        '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => Some(char::REPLACEMENT_CHARACTER),
         _ if c.is_control() => Some(char::REPLACEMENT_CHARACTER),
         _ => Some(c),
     };

@@ -39,12 +39,12 @@ pub struct Options {
 pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let env = config::environment();
     let settings = options.sources.load(&env)?;
-    let catalog = catalog(&settings, &env)?;
+    let data_dir = DataDir::new(options.data_dir.or(settings.data_dir.clone()));
+    let catalog = catalog(&settings, &env, &data_dir)?;
     let cores = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_WORKERS);
     let workers = options.workers.or(settings.workers).map_or(cores, |workers| workers.get().into());
     ensure!(workers <= MOST_WORKERS, "`workers` may be at most {MOST_WORKERS}");
 
-    let data_dir = DataDir::new(options.data_dir.or(settings.data_dir.clone()));
     let claim = data_dir.claim()?;
     let (listener, url) = super::listen(options.listen.as_ref().unwrap_or(&settings.listen))?;
     let store_path = settings.store_path()?.map_or_else(|| data_dir.store_path(), PathBuf::from);
@@ -59,6 +59,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
         metrics: Metrics::default(),
         idle: Duration::from_secs(settings.idle_seconds.get().into()),
         turns: TaskTracker::new(),
+        errands: TaskTracker::new(),
     };
     let directory = Directory::start(services, workers)?;
     directory.recover().await?;
@@ -87,9 +88,9 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn catalog(settings: &Settings, env: &Environment) -> anyhow::Result<Catalog> {
+fn catalog(settings: &Settings, env: &Environment, data_dir: &DataDir) -> anyhow::Result<Catalog> {
     let (mut providers, mut faults) = (Vec::new(), Vec::new());
-    for provider in settings.providers(env) {
+    for provider in settings.providers(env, data_dir) {
         match provider {
             Ok(provider) => providers.push(Arc::new(provider)),
             Err(fault) => faults.push(fault.to_string()),

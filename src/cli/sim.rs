@@ -2,17 +2,26 @@ use std::process::ExitCode;
 
 #[derive(clap::Args)]
 #[command(after_help = "Steer an answer with words in the prompt: tokens=N reasoning=N ttft_ms=N itl_ms=N \
-                        truncate=N cap=N fail=KIND after=N. See docs/simulator.md.")]
+                        truncate=N cap=N fail=KIND after=N, and for agents tool=N approve=N ask=N. See docs/simulator.md.")]
 pub struct Options {
     /// The address to serve on
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7421")]
     listen: String,
+    /// Speak ACP on stdin and stdout instead, as a provider's `command`
+    #[arg(long, conflicts_with = "listen")]
+    acp: bool,
 }
 
 pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
+    if options.acp {
+        crate::sim::serve_acp().await?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let (listener, url) = super::listen(&options.listen)?;
     let server = crate::sim::run(listener)?;
-    say!("The simulator is at {url} and speaks chat, responses and anthropic.");
+    say!(
+        "The simulator is at {url} and speaks chat, responses, anthropic, runs, opencode, squilla and bridge."
+    );
     server.await?;
     Ok(ExitCode::SUCCESS)
 }

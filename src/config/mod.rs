@@ -1,5 +1,6 @@
 //! Settings, from the defaults, a TOML file, `GREENROOM_*` variables and flags, each over the last.
 
+mod child;
 mod data_dir;
 mod presets;
 mod provider;
@@ -117,8 +118,8 @@ impl Settings {
     }
 
     /// Each provider, or what is wrong with it.
-    pub fn providers(&self, env: &Environment) -> Vec<Result<Provider, ProviderFault>> {
-        self.providers.iter().map(|(id, settings)| settings.build(id, env)).collect()
+    pub fn providers(&self, env: &Environment, data_dir: &DataDir) -> Vec<Result<Provider, ProviderFault>> {
+        self.providers.iter().map(|(id, settings)| settings.build(id, env, data_dir)).collect()
     }
 }
 

@@ -1,6 +1,7 @@
 //! One `[providers.NAME]` table, and the checks that turn it into a provider.
 
 use std::num::NonZeroU32;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use indexmap::{IndexMap, IndexSet};
@@ -9,9 +10,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use url::Url;
 
-use super::Environment;
+use super::{DataDir, Environment, child};
 use crate::actors::Provider;
-use crate::protocols::{APIS, ApiKind, Endpoint, SetupError};
+use crate::protocols::{APIS, ApiKind, Endpoint, SetupError, Waits};
 
 const DEFAULT_SILENCE_SECONDS: u32 = 300;
 
@@ -27,6 +28,13 @@ pub struct ProviderSettings {
     pub extra_body: Map<String, Value>,
     pub max_concurrency: Option<NonZeroU32>,
     pub silence_seconds: Option<NonZeroU32>,
+    pub approval_seconds: Option<NonZeroU32>,
+    pub command: Vec<String>,
+    pub cwd: Option<PathBuf>,
+    pub env: IndexMap<String, SecretString>,
+    pub pass_env: Vec<String>,
+    pub mode: Option<String>,
+    pub idle_seconds: Option<NonZeroU32>,
     /// A preset's default among the models that the provider lists.
     #[serde(skip)]
     pub preferred_model: Option<&'static str>,
@@ -52,33 +60,60 @@ pub enum Problem {
     Name,
     #[error("`api` is {:?}, but must be one of: {}", .0, APIS.iter().map(|api| api.name).collect::<Vec<_>>().join(", "))]
     Api(String),
-    #[error("`base_url` must be set to an address that starts with http:// or https://")]
+    #[error("`base_url` must be set to an address that starts with http://, https://, ws:// or wss://")]
     BaseUrl,
     #[error("both `api_key` and `api_key_env` are set. Keep one")]
     TwoKeys,
-    #[error(
-        "`api_key_env` takes the name of a variable. Put the key itself in that variable, or in `api_key`"
-    )]
+    #[error("`api_key_env` and `pass_env` take the name of a variable. Put the key itself in that variable")]
     NotAVariable,
     #[error("the variable {0} is empty or not set. Export this provider's API key in it")]
     NoKey(String),
+    #[error("`{0}` does not apply to this `api`. Remove it")]
+    Misplaced(&'static str),
+    #[error(
+        "`command` must be set to the agent's program and its arguments, such as [\"opencode\", \"acp\"]"
+    )]
+    NoCommand,
+    #[error("`cwd` is {}, which is not a folder. Create it, or leave `cwd` out", .0.display())]
+    Cwd(PathBuf),
+    #[error("the agent would work in {}, inside the data folder. Set `cwd` to a folder outside it", .0.display())]
+    WorksInData(PathBuf),
+    #[error("greenroom's own token may not be passed to an agent, which could then approve its own commands")]
+    PassesToken,
     #[error(transparent)]
     Setup(#[from] SetupError),
 }
 
 impl ProviderSettings {
-    pub fn build(&self, id: &str, env: &Environment) -> Result<Provider, ProviderFault> {
-        self.try_build(id, env).map_err(|problem| ProviderFault { id: id.to_owned(), problem })
+    pub fn build(&self, id: &str, env: &Environment, data_dir: &DataDir) -> Result<Provider, ProviderFault> {
+        self.try_build(id, env, data_dir).map_err(|problem| ProviderFault { id: id.to_owned(), problem })
     }
 
-    fn try_build(&self, id: &str, env: &Environment) -> Result<Provider, Problem> {
+    fn try_build(&self, id: &str, env: &Environment, data_dir: &DataDir) -> Result<Provider, Problem> {
         if id.is_empty() || !id.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c)) {
             return Err(Problem::Name);
         }
         let api = APIS.iter().find(|api| api.name.eq_ignore_ascii_case(self.api.trim()));
         let api = api.ok_or_else(|| Problem::Api(self.api.clone()))?;
         let backend = match api.kind {
-            ApiKind::Network(open) => open(self.endpoint(env)?)?,
+            ApiKind::Network(open) => {
+                refuse([
+                    ("command", !self.command.is_empty()),
+                    ("cwd", self.cwd.is_some()),
+                    ("env", !self.env.is_empty()),
+                ])?;
+                refuse([
+                    ("pass_env", !self.pass_env.is_empty()),
+                    ("mode", self.mode.is_some()),
+                    ("idle_seconds", self.idle_seconds.is_some()),
+                ])?;
+                open(self.endpoint(env)?)?
+            }
+            ApiKind::Child(open) => {
+                refuse([("base_url", self.base_url.is_some()), ("api_key", self.api_key.is_some())])?;
+                refuse([("headers", !self.headers.is_empty()), ("extra_body", !self.extra_body.is_empty())])?;
+                open(child::launch(id, self, env, data_dir)?)
+            }
             ApiKind::InProcess(open) => open(),
         };
         let provider =
@@ -92,23 +127,21 @@ impl ProviderSettings {
             key: self.key(env)?,
             headers: self.headers.clone().into_iter().collect(),
             extra_body: self.extra_body.clone(),
-            silence: Duration::from_secs(
-                self.silence_seconds.map_or(DEFAULT_SILENCE_SECONDS, NonZeroU32::get).into(),
-            ),
+            waits: self.waits(),
         })
     }
 
+    pub fn waits(&self) -> Waits {
+        let seconds = |seconds: u32| Duration::from_secs(seconds.into());
+        let silence = seconds(self.silence_seconds.map_or(DEFAULT_SILENCE_SECONDS, Into::into));
+        Waits { silence, approval: self.approval_seconds.map(|given| seconds(given.get())) }
+    }
+
     fn key(&self, env: &Environment) -> Result<Option<SecretString>, Problem> {
-        let trimmed = |key: &str| Some(key.trim()).filter(|key| !key.is_empty()).map(SecretString::from);
-        match (&self.api_key, self.api_key_env.as_deref().map(str::trim)) {
+        match (&self.api_key, &self.api_key_env) {
             (Some(_), Some(_)) => Err(Problem::TwoKeys),
             (key, None) => Ok(key.as_ref().and_then(|key| trimmed(key.expose_secret()))),
-            (None, Some(name)) => match env.get(name).and_then(|key| trimmed(key)) {
-                Some(key) => Ok(Some(key)),
-                // Anything else may be a key pasted into the wrong place, and must not be echoed.
-                None if is_variable_name(name) => Err(Problem::NoKey(name.to_owned())),
-                None => Err(Problem::NotAVariable),
-            },
+            (None, Some(name)) => variable(name.trim(), env).map(Some),
         }
     }
 
@@ -124,8 +157,28 @@ impl ProviderSettings {
     }
 }
 
+/// A WebSocket's address becomes the HTTP one of the same server.
 pub fn http_url(text: &str) -> Option<Url> {
-    Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
+    let mut url = Url::parse(text).ok()?;
+    let scheme = url.scheme().replace("ws", "http");
+    matches!(&*scheme, "http" | "https").then(|| url.set_scheme(&scheme).ok())??;
+    Some(url)
+}
+
+pub fn variable(name: &str, env: &Environment) -> Result<SecretString, Problem> {
+    // Anything but a name may be a key pasted into the wrong place, and must not be echoed.
+    let missing =
+        || if is_variable_name(name) { Problem::NoKey(name.to_owned()) } else { Problem::NotAVariable };
+    env.get(name).and_then(|value| trimmed(value)).ok_or_else(missing)
+}
+
+fn trimmed(secret: &str) -> Option<SecretString> {
+    Some(secret.trim()).filter(|secret| !secret.is_empty()).map(SecretString::from)
+}
+
+/// Fails on the first key that is set.
+fn refuse<const N: usize>(keys: [(&'static str, bool); N]) -> Result<(), Problem> {
+    keys.into_iter().find(|(_, is_set)| *is_set).map_or(Ok(()), |(key, _)| Err(Problem::Misplaced(key)))
 }
 
 fn is_variable_name(name: &str) -> bool {

@@ -7,8 +7,11 @@ fn load(file: &str, variables: &[(&str, &str)], added: &[&str]) -> Result<(Setti
     let env = variables.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect();
     let added: Vec<_> = added.iter().map(|&preset| preset.to_owned()).collect();
     let settings = Settings::load(Some(&path), &env, &added).map_err(|error| error.to_string())?;
-    let providers =
-        settings.providers(&env).into_iter().collect::<Result<_, _>>().map_err(|fault| fault.to_string())?;
+    let providers = settings
+        .providers(&env, &DataDir("/var/lib/greenroom".into()))
+        .into_iter()
+        .collect::<Result<_, _>>()
+        .map_err(|fault| fault.to_string())?;
     Ok((settings, providers))
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Failure, Role, Usage};
+use super::{Failure, Role, Session, Usage};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
@@ -10,17 +10,21 @@ pub struct Request {
     pub system: Option<String>,
     /// Alternates between the two roles, ends with the user's, and has no blank text.
     pub history: Vec<(Role, Arc<str>)>,
+    /// The agent's session so far.
+    pub session: Option<Session>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Outcome {
     pub usage: Usage,
+    /// An agent's own version of the answer, which replaces the streamed text.
+    pub text: Option<String>,
     pub end: Result<Stop, Failure>,
 }
 
 impl From<Failure> for Outcome {
     fn from(failure: Failure) -> Self {
-        Self { usage: Usage::default(), end: Err(failure) }
+        Self { usage: Usage::default(), text: None, end: Err(failure) }
     }
 }
 
@@ -32,6 +36,8 @@ pub enum Stop {
     Length,
     /// Its context window is full.
     Window,
+    /// An agent's run was cancelled, here or in its own interface.
+    Aborted,
 }
 
 /// Something that a person waiting for an answer should know.

@@ -1,9 +1,10 @@
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{ConversationId, Epoch, MessageId, UserId, shorten};
+use super::{ConversationId, Epoch, MessageId, Session, UserId, shorten};
 
 /// Everything about a conversation except its messages.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,6 +18,9 @@ pub struct Conversation {
     pub model: Arc<str>,
     pub thinking: Thinking,
     pub instructions: Option<Arc<str>>,
+    /// By provider.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sessions: BTreeMap<Arc<str>, Session>,
     /// The last message of the current branch.
     pub head: Option<MessageId>,
     /// The latest epoch in which events may have been sent.
@@ -38,6 +42,7 @@ impl Conversation {
             model,
             thinking: Thinking::default(),
             instructions: None,
+            sessions: BTreeMap::new(),
             head: None,
             epoch: Epoch::default(),
             updated_at: id.created_at(),

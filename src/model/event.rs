@@ -4,7 +4,10 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{ConversationId, ConversationView, MessageView, Status, Summary, TurnId};
+use super::{
+    Card, ConversationId, ConversationView, MessageView, PendingId, Settlement, Status, Summary, ToolStep,
+    TurnId, UserId,
+};
 
 /// Counts the times that a conversation has been loaded and has had something to say.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -72,6 +75,9 @@ pub enum Event<'a> {
     },
     Started {
         message: MessageView<'a>,
+        /// An agent answers, so the final text may differ from the deltas.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        agent: bool,
     },
     Retrying {
         text: Cow<'a, str>,
@@ -84,6 +90,15 @@ pub enum Event<'a> {
     },
     Reasoning {
         text: Cow<'a, str>,
+    },
+    Tool(ToolStep),
+    Pending {
+        pending: Card,
+    },
+    Settled {
+        id: PendingId,
+        outcome: Settlement,
+        by: Option<UserId>,
     },
     Done {
         message: MessageView<'a>,

@@ -38,23 +38,27 @@ macro_rules! ulid_id {
 
 ulid_id!(ConversationId);
 ulid_id!(MessageId);
+ulid_id!(PendingId);
+ulid_id!(GrantId);
 ulid_id!(
     /// Names a user's message together with its answer.
     TurnId
 );
 
-impl MessageId {
-    /// In milliseconds since 1970.
-    pub fn created_at(self) -> u64 {
-        self.0.timestamp_ms()
-    }
+macro_rules! dated {
+    ($($name:ident),*) => {$(
+        impl $name {
+            /// In milliseconds since 1970.
+            pub fn created_at(self) -> u64 {
+                self.0.timestamp_ms()
+            }
+        }
+    )*};
 }
 
-impl ConversationId {
-    pub fn created_at(self) -> u64 {
-        self.0.timestamp_ms()
-    }
+dated!(ConversationId, MessageId, PendingId);
 
+impl ConversationId {
     /// Spreads conversations evenly, and always the same way, over `count` places.
     pub fn shard(self, count: usize) -> usize {
         self.0.random() as usize % count

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Failure, MessageId, TurnId, UserId};
+use super::{Failure, MessageId, ToolStep, TurnId, UserId};
 
 /// One node of a conversation's tree. Each turn adds two: the user's and the answer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,7 +71,7 @@ impl Message {
     }
 
     pub fn part(&self, channel: Channel) -> Option<&Arc<str>> {
-        self.parts.iter().map(Part::content).find(|(own, _)| *own == channel).map(|(_, text)| text)
+        self.parts.iter().filter_map(Part::content).find(|(own, _)| *own == channel).map(|(_, text)| text)
     }
 
     pub fn text(&self) -> &str {
@@ -79,12 +79,13 @@ impl Message {
     }
 }
 
-/// A typed piece of a message. A message has at most one of each type.
+/// A typed piece of a message. A message has at most one text and one reasoning.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Part {
     Text { text: Arc<str> },
     Reasoning { text: Arc<str> },
+    Tool(Box<ToolStep>),
 }
 
 impl Part {
@@ -95,11 +96,16 @@ impl Part {
         }
     }
 
-    pub fn content(&self) -> (Channel, &Arc<str>) {
+    pub fn content(&self) -> Option<(Channel, &Arc<str>)> {
         match self {
-            Self::Text { text } => (Channel::Text, text),
-            Self::Reasoning { text } => (Channel::Reasoning, text),
+            Self::Text { text } => Some((Channel::Text, text)),
+            Self::Reasoning { text } => Some((Channel::Reasoning, text)),
+            Self::Tool(_) => None,
         }
+    }
+
+    pub fn tool(&self) -> Option<&ToolStep> {
+        if let Self::Tool(step) = self { Some(step) } else { None }
     }
 }
 

@@ -1,22 +1,28 @@
 //! Ids, messages, events and failures: plain data that every other module shares.
 //!
-//! [`Conversation`] and [`Message`] are stored as their JSON, so a change to their fields is a
-//! change to the store's format. What clients see is separate, in the `*View` types.
+//! [`Conversation`], [`Message`], [`Pending`], [`Decision`] and [`Grant`] are stored as their JSON, so
+//! a change to their fields is a change to the store's format.
 
+mod agent;
 mod call;
 mod conversation;
 mod event;
 mod failure;
 mod id;
 mod message;
+mod pending;
 mod view;
 
+pub use agent::{
+    Answers, Ask, Choice, Field, Session, Subject, ToolStatus, ToolStep, Verdict, answers_as_text,
+};
 pub use call::{Outcome, Remark, Request, Stop};
 pub use conversation::{Conversation, Thinking, WhenBusy};
 pub use event::{Envelope, Epoch, Event, EventId};
 pub use failure::{Failure, FailureKind};
-pub use id::{ConversationId, MessageId, TurnId, UserId};
+pub use id::{ConversationId, GrantId, MessageId, PendingId, TurnId, UserId};
 pub use message::{Channel, Message, Part, Role, Status, Usage};
+pub use pending::{Card, CardKind, Decision, Grant, Pending, Settlement};
 pub use view::{ConversationView, MessageView, PAGE_SIZE, Summary, THINKING_CLOSE, THINKING_OPEN};
 
 /// `text`, or its first `limit` characters with an ellipsis as the last.

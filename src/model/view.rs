@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    Channel, Conversation, ConversationId, Failure, Message, MessageId, Role, Status, Thinking, TurnId,
-    Usage, UserId,
+    Card, Channel, Conversation, ConversationId, Failure, Message, MessageId, Part, Pending, Role, Status,
+    Thinking, ToolStep, TurnId, Usage, UserId,
 };
 
 /// How many messages one read of a conversation returns.
@@ -51,22 +51,27 @@ pub struct ConversationView<'a> {
     pub messages: Vec<MessageView<'a>>,
     /// Pass this as `before` to get the page before this one. Null on the oldest page.
     pub earlier: Option<MessageId>,
-    /// Always null for an LLM.
-    #[schema(value_type = Option<Object>)]
-    pub agent_session: (),
-    /// Always empty for an LLM.
-    #[schema(value_type = Vec<Object>)]
-    pub pending: [(); 0],
+    /// Null for an LLM, and before an agent's first turn.
+    pub agent_session: Option<SessionView>,
+    pub pending: Vec<Card>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct SessionView {
+    pub id: String,
+    /// The shell command that opens it in the agent's own interface, on the agent's machine.
+    pub resume: Option<String>,
 }
 
 impl<'a> ConversationView<'a> {
-    pub fn new(conversation: &Conversation, messages: &'a [Arc<Message>]) -> Self {
+    pub fn new(conversation: &Conversation, messages: &'a [Arc<Message>], pending: &[Arc<Pending>]) -> Self {
+        let session = conversation.sessions.get(&conversation.provider).cloned();
         Self {
             summary: conversation.into(),
             messages: messages.iter().map(|m| MessageView::new(m, conversation.thinking)).collect(),
             earlier: messages.first().filter(|oldest| oldest.parent.is_some()).map(|oldest| oldest.id),
-            agent_session: (),
-            pending: [],
+            agent_session: session.map(|session| SessionView { id: session.id, resume: session.resume }),
+            pending: pending.iter().map(|pending| Card::from(&**pending)).collect(),
         }
     }
 }
@@ -82,6 +87,8 @@ pub struct MessageView<'a> {
     pub text: Cow<'a, str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reasoning: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tools: Vec<ToolStep>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub provider: Option<Arc<str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -116,6 +123,7 @@ impl<'a> MessageView<'a> {
             status: message.status,
             text,
             reasoning,
+            tools: message.parts.iter().filter_map(Part::tool).cloned().collect(),
             provider: message.provider.clone(),
             model: message.model.clone(),
             truncated: message.truncated,

@@ -5,7 +5,8 @@ use serde_json::Value;
 
 use super::endpoint::Versioned;
 use super::fault::Fault;
-use super::framing::{DecodeError, Decoder, Reply, is_error, items, text};
+use super::json::{is_error, items, text};
+use super::reader::{DecodeError, Decoder, Reply};
 use super::stream::Wire;
 use super::terms::{BudgetField, IfRefused, Terms};
 use crate::model::{Channel, Request, Role, Stop, Usage};

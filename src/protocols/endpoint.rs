@@ -9,7 +9,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Map, Value};
 use url::{Host, Url};
 
-use super::SetupError;
+use super::{SetupError, Waits};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -18,8 +18,7 @@ pub struct Endpoint {
     pub key: Option<SecretString>,
     pub headers: Vec<(String, SecretString)>,
     pub extra_body: Map<String, Value>,
-    /// A call fails once the provider has sent nothing for this long.
-    pub silence: Duration,
+    pub waits: Waits,
 }
 
 /// Which segment of a base URL's path can show that it already names an API version.
@@ -75,6 +74,17 @@ impl Endpoint {
         Ok(map)
     }
 
+    /// Refuses an `extra_body` that would replace one of the protocol's own `fields`.
+    pub(super) fn reserve(&self, fields: &[&str]) -> Result<(), SetupError> {
+        let taken = self.extra_body.keys().find(|name| fields.contains(&name.as_str()));
+        taken.map_or(Ok(()), |name| Err(SetupError::ReservedField(name.clone())))
+    }
+
+    pub(super) fn with_extra_body(&self, mut body: Value) -> Value {
+        body.as_object_mut().into_iter().for_each(|body| super::terms::merge(body, &self.extra_body));
+        body
+    }
+
     fn is_azure(&self) -> bool {
         self.base_url.path().contains("/openai/deployments/")
             || self.base_url.domain().is_some_and(|domain| domain.ends_with(".azure.com"))
@@ -99,20 +109,28 @@ impl Endpoint {
         url
     }
 
-    /// Removes every credential of this endpoint, and anything else shaped like an API key.
     pub(super) fn redact(&self, text: &str) -> String {
-        static KEY_LIKE: LazyLock<Regex> = LazyLock::new(|| super::fault::pattern(r"\bsk-[\w*.-]{6,}\w"));
         let key = self.key.iter().map(|key| key.expose_secret()).chain(self.base_url.password());
         let headers = self.headers.iter().flat_map(|(_, value)| value.expose_secret().split_whitespace());
         let query = self.base_url.query().into_iter().flat_map(|query| query.split('&'));
         let query = query.filter_map(|pair| Some(pair.split_once('=')?.1));
         // Short values are ordinary words, such as a team's name or a placeholder key.
-        let mut secrets: Vec<_> =
-            key.filter(|key| key.len() >= 4).chain(headers.chain(query).filter(|v| v.len() >= 8)).collect();
-        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        let text = secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"));
-        KEY_LIKE.replace_all(&text, "[redacted]").into_owned()
+        let long = headers.chain(query).filter(|value| value.len() >= 8);
+        redact(text, key.filter(|key| key.len() >= 4).chain(long).collect())
     }
+}
+
+/// Removes `secrets`, and anything else shaped like an API key.
+pub(super) fn redact(text: &str, mut secrets: Vec<&str>) -> String {
+    static KEY_LIKE: LazyLock<Regex> = LazyLock::new(|| super::fault::pattern(r"\bsk-[\w*.-]{6,}\w"));
+    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    let text = secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"));
+    KEY_LIKE.replace_all(&text, "[redacted]").into_owned()
+}
+
+/// For a backend that makes no HTTP request.
+pub(super) fn no_client() -> reqwest::Result<reqwest::Client> {
+    reqwest::Client::builder().tls_certs_only([]).build()
 }
 
 /// Whether `url` is on this machine, so that no proxy should stand in between.
@@ -135,7 +153,7 @@ mod tests {
             key: Some("hunter2-key".into()),
             headers: vec![("x-gateway".into(), "Token gate-0123456789".into())],
             extra_body: Map::new(),
-            silence: Duration::MAX,
+            waits: Waits { silence: Duration::MAX, approval: None },
         }
     }
 

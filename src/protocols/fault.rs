@@ -25,6 +25,12 @@ pub struct Fault {
     pub message: String,
     /// Everything that the provider wrote, in lower case. Empty if the fault is our own finding.
     pub prose: String,
+    /// The status of the reply, if there was one.
+    pub status: Option<u16>,
+    /// The request certainly did not leave.
+    pub unsent: bool,
+    /// What to do about it, where that differs from the usual for its kind.
+    pub hint: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,7 +44,41 @@ impl Fault {
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
         let passing = matches!(kind, FailureKind::RateLimit | FailureKind::Upstream | FailureKind::Network);
         let retry = if passing { Retry::Soon } else { Retry::Never };
-        Self { kind, retry, message: message.into(), prose: String::new() }
+        Self {
+            kind,
+            retry,
+            message: message.into(),
+            prose: String::new(),
+            status: None,
+            unsent: false,
+            hint: None,
+        }
+    }
+
+    pub fn hinting(self, hint: &'static str) -> Self {
+        Self { hint: Some(hint), ..self }
+    }
+
+    /// No reply came.
+    pub fn is_transport(&self) -> bool {
+        self.kind == FailureKind::Network
+    }
+
+    /// For a request to end something, which has done its job if that thing is gone.
+    pub fn unless_missing(self) -> Result<(), Self> {
+        if self.status == Some(404) { Ok(()) } else { Err(self) }
+    }
+
+    /// An error that an agent reports as text or as an object. It is usually its own model's.
+    pub fn of_agent(error: &Value) -> Self {
+        static STATUS: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?:HTTP|status|Error:) ([45]\d\d)\b"));
+        let (body, message) =
+            (error.to_string(), error.as_str().or(error["message"].as_str()).unwrap_or_default());
+        let named = STATUS.captures(message).and_then(|found| found[1].parse().ok());
+        let message =
+            format!("The agent reported an error: {}", if message.is_empty() { &body } else { message });
+        let fault = Self { message, status: None, ..Self::classify(named, &body) };
+        fault.hinting("The cause is on the agent's side; its own log may say more.")
     }
 
     pub fn filtered() -> Self {
@@ -46,11 +86,12 @@ impl Fault {
     }
 
     pub fn transport(error: reqwest::Error) -> Self {
-        let what = if error.is_connect() { "Could not connect to" } else { "Lost the connection to" };
+        let unsent = error.is_connect();
+        let what = if unsent { "Could not connect to" } else { "Lost the connection to" };
         let error = error.without_url();
         let causes = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source());
         let root = causes.last().map(ToString::to_string).unwrap_or_default();
-        Self::new(FailureKind::Network, format!("{what} the provider: {root}"))
+        Self { unsent, ..Self::new(FailureKind::Network, format!("{what} the provider: {root}")) }
     }
 
     /// An error that arrived inside a 200.
@@ -86,7 +127,7 @@ impl Fault {
             (None, Some(said)) => format!("The provider reported an error: {said}"),
             (None, None) => "The provider reported an error".to_owned(),
         };
-        let mut fault = Self { prose, ..Self::new(kind, message) };
+        let mut fault = Self { prose, status, ..Self::new(kind, message) };
         if let (Retry::Soon, Some(delay)) = (fault.retry, report.retry_delay) {
             fault.retry = Retry::After(delay);
         }
@@ -97,7 +138,7 @@ impl Fault {
     pub fn shown(&self, redact: impl Fn(&str) -> String) -> Failure {
         let line = redact(&self.message).split_whitespace().collect::<Vec<_>>().join(" ");
         let sentence = shorten(line.trim_end_matches('.'), SHOWN_LIMIT);
-        Failure::new(self.kind, format!("{sentence}. {}", self.kind.hint()))
+        Failure::new(self.kind, format!("{sentence}. {}", self.hint.unwrap_or(self.kind.hint())))
     }
 }
 

@@ -8,7 +8,8 @@ use serde_json::Value;
 use url::Url;
 
 use super::fault::Fault;
-use super::framing::{SIZE_LIMIT, is_error, items, text};
+use super::framer::SIZE_LIMIT;
+use super::json::{is_error, items, text};
 use super::stream::{accepted, read_up_to};
 use crate::model::FailureKind;
 

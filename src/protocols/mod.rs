@@ -1,31 +1,43 @@
 //! The wire protocols, behind one interface: a [`Backend`] turns a request into streamed text.
 //!
-//! A call knows nothing of conversations and never paces its output. Dropping its future hangs up
-//! on the provider. No failure leaves this module with a secret in it.
+//! A call knows nothing of conversations and never paces its output. Dropping an LLM's call hangs
+//! up on it; an agent's is stopped through its sink. No failure leaves this module with a secret in it.
 //!
-//! The LLM protocols share one skeleton: `stream` sends and reads, `framing` cuts bytes into
+//! The LLM protocols share one skeleton: `stream` sends and reads, `framer` cuts bytes into
 //! events, `fault` classifies errors, and `negotiate` retries and corrects. A protocol adds a
-//! [`stream::Wire`]: a request builder and a pure decoder.
+//! [`stream::Wire`]: a request builder and a pure decoder. The agents share `agent`, on the same
+//! framing and error classes.
 
+mod acp;
+mod agent;
 mod anthropic;
+mod bridge;
 mod chat;
 mod correction;
 mod endpoint;
 mod fault;
-mod framing;
+mod framer;
+mod hermes;
+pub mod json;
 mod listing;
 mod negotiate;
+mod opencode;
+mod reader;
 mod responses;
 pub mod sim;
+mod squilla;
 mod stream;
 mod terms;
 mod think;
 
 use futures_util::future::LocalBoxFuture;
+use tokio_util::sync::CancellationToken;
 
+pub use acp::{Folder, Launch};
+pub use agent::{AgentBackend, Courier, DEFAULT_MODEL, Parcel, Titled, Traits, Undelivered, Waits};
 pub use endpoint::{Endpoint, is_loopback};
 
-use crate::model::{Channel, Failure, Outcome, Remark, Request};
+use crate::model::{Ask, Channel, Failure, Outcome, Remark, Request, Session, ToolStep};
 use stream::Streaming;
 
 /// Every protocol, under the name that the config's `api` key gives it.
@@ -33,6 +45,11 @@ pub const APIS: &[Api] = &[
     Api { name: "chat", kind: ApiKind::Network(Streaming::<chat::Chat>::open) },
     Api { name: "responses", kind: ApiKind::Network(Streaming::<responses::Responses>::open) },
     Api { name: "anthropic", kind: ApiKind::Network(Streaming::<anthropic::Anthropic>::open) },
+    Api { name: "runs", kind: ApiKind::Network(hermes::Hermes::open) },
+    Api { name: "opencode", kind: ApiKind::Network(opencode::OpenCode::open) },
+    Api { name: "squilla", kind: ApiKind::Network(squilla::Squilla::open) },
+    Api { name: "bridge", kind: ApiKind::Network(bridge::Bridge::open) },
+    Api { name: "acp", kind: ApiKind::Child(acp::Acp::open) },
     Api { name: "sim", kind: ApiKind::InProcess(sim::Simulator::open) },
 ];
 
@@ -43,6 +60,7 @@ pub struct Api {
 
 pub enum ApiKind {
     Network(fn(Endpoint) -> Result<Box<dyn Backend>, SetupError>),
+    Child(fn(Launch) -> Box<dyn Backend>),
     InProcess(fn() -> Box<dyn Backend>),
 }
 
@@ -62,6 +80,11 @@ pub enum SetupError {
 pub trait Backend: Send + Sync {
     /// A client that suits this provider. Its connections belong to the arbiter that first uses them.
     fn client(&self) -> reqwest::Result<reqwest::Client>;
+
+    /// An agent acts on the world, so its calls may be neither repeated nor begun on a guess.
+    fn agent(&self) -> Option<&dyn AgentBackend> {
+        None
+    }
 
     fn call<'a>(
         &'a self,
@@ -84,6 +107,21 @@ pub trait Sink {
     fn write(&mut self, channel: Channel, text: &str);
 
     fn remark(&mut self, _: Remark) {}
+
+    fn tool(&mut self, _: ToolStep) {}
+
+    /// Dropping the courier denies the request.
+    fn ask(&mut self, _: Ask, _: Courier) {}
+
+    /// Ready with `true` once the agent's session would survive a crash.
+    fn keep(&mut self, _: Session) -> LocalBoxFuture<'static, bool> {
+        Box::pin(async { true })
+    }
+
+    /// Tells an agent's call to stop its run and end.
+    fn stop_signal(&self) -> CancellationToken {
+        CancellationToken::new()
+    }
 }
 
 /// How hard a call tries.

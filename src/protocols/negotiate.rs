@@ -59,7 +59,7 @@ impl Negotiator {
         if let Some(ceiling) = policy.ceiling {
             Arc::make_mut(&mut terms).limit_to(ceiling);
         }
-        let (mut causes, mut retries, mut usage) = (Vec::new(), 0, Usage::default());
+        let (mut causes, mut retries, mut usage) = (Vec::new(), Retries::new(policy), Usage::default());
         loop {
             let lesson = (!causes.is_empty()).then_some((model, &lasting));
             let mut witness = Witness { sink, heard: false, lesson, learned: &self.learned };
@@ -69,7 +69,7 @@ impl Negotiator {
                 Err(fault) if !witness.heard => fault,
                 end => {
                     witness.accepted();
-                    return Outcome { usage, end: end.map_err(|fault| show(&fault)) };
+                    return Outcome { usage, text: None, end: end.map_err(|fault| show(&fault)) };
                 }
             };
 
@@ -83,25 +83,45 @@ impl Negotiator {
                 _ => {}
             }
 
-            let wait = match fault.retry {
-                Retry::After(wait) if wait > LONGEST_WAIT => {
-                    fault.message =
-                        format!("Not accepted for another {} s. {}", wait.as_secs(), fault.message);
-                    None
-                }
-                Retry::After(wait) => Some(wait),
-                Retry::Soon => Some((FIRST_WAIT * 2u32.pow(retries)).mul_f64(rand::random_range(1.0..1.25))),
-                Retry::Never => None,
+            let Some((wait, remark)) = retries.next(&mut fault, &show) else {
+                return Outcome { usage, text: None, end: Err(show(&fault)) };
             };
-            let Some(wait) = wait.filter(|_| retries < policy.retries) else {
-                return Outcome { usage, end: Err(show(&fault)) };
-            };
-            retries += 1;
-            let failure = show(&fault);
-            let cause = failure.message.trim_end_matches(failure.kind.hint());
-            sink.remark(Remark::Retrying(format!("{cause}Trying again in {:.1} s.", wait.as_secs_f32())));
+            sink.remark(remark);
             tokio::time::sleep(wait).await;
         }
+    }
+}
+
+/// The further attempts that one call has left.
+pub struct Retries {
+    allowed: u32,
+    made: u32,
+}
+
+impl Retries {
+    pub fn new(policy: Policy) -> Self {
+        Self { allowed: policy.retries, made: 0 }
+    }
+
+    /// How long to wait before trying again, and what to tell the person. `None` to give up.
+    pub fn next(
+        &mut self,
+        fault: &mut Fault,
+        show: impl Fn(&Fault) -> Failure,
+    ) -> Option<(Duration, Remark)> {
+        let wait = match fault.retry {
+            Retry::After(wait) if wait > LONGEST_WAIT => {
+                fault.message = format!("Not accepted for another {} s. {}", wait.as_secs(), fault.message);
+                return None;
+            }
+            _ if self.made == self.allowed => return None,
+            Retry::Never => return None,
+            Retry::After(wait) => wait,
+            Retry::Soon => (FIRST_WAIT * 2u32.pow(self.made)).mul_f64(rand::random_range(1.0..1.25)),
+        };
+        self.made += 1;
+        let cause = show(&fault.clone().hinting("Trying again in"));
+        Some((wait, Remark::Retrying(format!("{cause} {:.1} s.", wait.as_secs_f32()))))
     }
 }
 
@@ -169,7 +189,7 @@ mod tests {
     use super::*;
     use crate::model::FailureKind;
     use crate::protocols::chat::Chat;
-    use crate::protocols::framing::tests::Heard;
+    use crate::protocols::reader::tests::Heard;
     use crate::protocols::stream::Wire;
 
     /// The budget and the time in ms of each request, when the provider first fails with `faults`.

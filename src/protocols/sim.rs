@@ -27,8 +27,17 @@ pub struct Script {
     itl: Duration,
     /// How many answer tokens come before the ending.
     length: u32,
+    pub deeds: Deeds,
     pub ending: Ending,
     pub usage: Usage,
+}
+
+/// What a simulated agent does before it answers.
+#[derive(Clone, Debug)]
+pub struct Deeds {
+    pub tools: u32,
+    pub approvals: u32,
+    pub questions: u32,
 }
 
 #[derive(Clone, Debug)]
@@ -82,6 +91,9 @@ struct Steering {
     truncate: Option<u32>,
     cap: Option<u32>,
     after: Option<u32>,
+    tool: Option<u32>,
+    approve: Option<u32>,
+    ask: Option<u32>,
     fail: Option<Ending>,
 }
 
@@ -97,6 +109,9 @@ impl Steering {
                 "truncate" => &mut steering.truncate,
                 "cap" => &mut steering.cap,
                 "after" => &mut steering.after,
+                "tool" => &mut steering.tool,
+                "approve" => &mut steering.approve,
+                "ask" => &mut steering.ask,
                 "fail" => {
                     steering.fail = Some(failure(value)?);
                     continue;
@@ -177,6 +192,11 @@ impl Script {
             ttft: millis(steering.ttft_ms, 50),
             itl: millis(steering.itl_ms, 10),
             length,
+            deeds: Deeds {
+                tools: steering.tool.unwrap_or(0),
+                approvals: steering.approve.unwrap_or(0),
+                questions: steering.ask.unwrap_or(0),
+            },
             ending,
             usage: Usage {
                 input_tokens: Some(input as u64),
@@ -193,6 +213,10 @@ impl Script {
         let mut steered =
             cut.filter_map(|(exchange, parts)| Some((Steering::read(exchange[0].1).ok()?, parts)));
         steered.find(|(steering, _)| *steering != Steering::default()).filter(|(s, _)| s.truncate.is_some())
+    }
+
+    pub fn is_greeting(&self) -> bool {
+        matches!(self.words, Words::Greeting(_))
     }
 
     /// The tokens on a fixed schedule, so that lateness does not add up. A stall never ends.
@@ -263,7 +287,7 @@ async fn attempt(request: &Request, terms: &Terms, sink: &mut dyn Sink) -> Attem
 
 impl Backend for Simulator {
     fn client(&self) -> reqwest::Result<reqwest::Client> {
-        reqwest::Client::builder().tls_certs_only([]).build()
+        super::endpoint::no_client()
     }
 
     fn call<'a>(

@@ -14,8 +14,8 @@ use url::Url;
 
 use super::endpoint::Versioned;
 use super::fault::{ERROR_BODY_LIMIT, Fault, Retry};
-use super::framing::{Decoder, Reader};
 use super::negotiate::{Attempt, Negotiator};
+use super::reader::{Decoder, Reader};
 use super::terms::Terms;
 use super::{Backend, Endpoint, Policy, SetupError, Sink, listing};
 use crate::model::{Failure, FailureKind, Outcome, Request};
@@ -23,7 +23,7 @@ use crate::model::{Failure, FailureKind, Outcome, Request};
 /// How long to wait for what trails an answer: its usage, or the end of the body.
 const TRAILER_WAIT: Duration = Duration::from_secs(2);
 /// Keep-alives vouch for a model that is queued or thinking, but only for this many silences.
-const KEEP_ALIVE_SILENCES: u32 = 6;
+pub const KEEP_ALIVE_SILENCES: u32 = 6;
 
 /// All that is particular to one protocol.
 pub trait Wire: Send + Sync + 'static {
@@ -52,6 +52,7 @@ pub struct Streaming<W> {
 
 impl<W: Wire> Streaming<W> {
     pub fn open(endpoint: Endpoint) -> Result<Box<dyn Backend>, SetupError> {
+        endpoint.reserve(&["model", "stream", "messages", "input", "system", "instructions"])?;
         Ok(Box::new(Self {
             url: endpoint.url(W::ROUTE, W::ROUTE, W::VERSIONED),
             headers: endpoint.header_map(W::HEADERS, W::KEY_HEADER)?,
@@ -70,7 +71,7 @@ impl<W: Wire> Streaming<W> {
         match Box::pin(self.send(http, request, terms)).await {
             Ok(response) => {
                 let reader = Reader::<W::Decoder>::new(sink, terms.sent_budget());
-                read(response.into(), reader, self.endpoint.silence).await
+                read(response.into(), reader, self.endpoint.waits.silence).await
             }
             Err(fault) => fault.into(),
         }
@@ -90,7 +91,7 @@ impl<W: Wire> Streaming<W> {
         let body =
             Body { model: &request.model, stream: true, terms, transcript: W::transcript(request, terms) };
         let sending = http.post(self.url.clone()).headers(self.headers.clone()).json(&body).send();
-        let silence = self.endpoint.silence;
+        let silence = self.endpoint.waits.silence;
         let response = timeout(silence, sending).await.map_err(|_| silent(silence))?;
         accepted(response.map_err(Fault::transport)?).await
     }
@@ -183,7 +184,7 @@ async fn read<D: Decoder>(mut body: reqwest::Body, mut reader: Reader<'_, D>, si
 }
 
 /// Not retried: the person has waited long enough.
-fn silent(length: Duration) -> Fault {
+pub fn silent(length: Duration) -> Fault {
     let message = format!("The provider sent no more of its answer for {} s", length.as_secs());
     Fault { retry: Retry::Never, ..Fault::new(FailureKind::Network, message) }
 }
@@ -195,7 +196,7 @@ mod tests {
     use super::*;
     use crate::model::Stop;
     use crate::protocols::chat::ChatDecoder;
-    use crate::protocols::framing::tests::Heard;
+    use crate::protocols::reader::tests::Heard;
 
     const WORD: &str = "data: {\"choices\":[{\"delta\":{\"content\":\"a\"}}]}\n\n";
     const FINISH: &str = "data: {\"choices\":[{\"finish_reason\":\"stop\"}]}\n\n";

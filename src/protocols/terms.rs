@@ -9,7 +9,6 @@ use super::SetupError;
 pub const FIRST_BUDGET: u32 = 32_768;
 /// Anthropic's cache mark. It is optional like a top-level option, but sits inside the history.
 pub const CACHE_CONTROL: &str = "cache_control";
-const RESERVED: [&str; 6] = ["model", "stream", "messages", "input", "system", "instructions"];
 
 /// How a protocol spells its output budget.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,9 +41,6 @@ impl Terms {
     }
 
     pub fn with_extra_body(mut self, extra: &Map<String, Value>) -> Result<Self, SetupError> {
-        if let Some(name) = extra.keys().find(|name| RESERVED.contains(&name.as_str())) {
-            return Err(SetupError::ReservedField(name.clone()));
-        }
         merge(&mut self.options, extra);
         // A budget among the extras replaces ours, so that a request never has two.
         for field in std::iter::successors(self.budget_field, |field| field.replacement()) {
@@ -115,7 +111,7 @@ impl Serialize for Terms {
     }
 }
 
-fn merge(base: &mut Map<String, Value>, extra: &Map<String, Value>) {
+pub fn merge(base: &mut Map<String, Value>, extra: &Map<String, Value>) {
     for (name, value) in extra {
         match (base.entry(name).or_insert(Value::Null), value) {
             (Value::Object(base), Value::Object(extra)) => merge(base, extra),

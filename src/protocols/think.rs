@@ -69,7 +69,7 @@ impl ThinkSplitter {
 mod tests {
     use super::*;
     use crate::protocols::Sink;
-    use crate::protocols::framing::tests::Heard;
+    use crate::protocols::reader::tests::Heard;
 
     #[track_caller]
     fn check(content: &str, reasoning: &str, text: &str) {

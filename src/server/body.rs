@@ -85,3 +85,10 @@ pub fn client_key(name: &str, key: Option<&str>) -> Result<(), ApiError> {
     not_blank(name, key)?;
     at_most(256, name, key)
 }
+
+/// An empty parameter is an absent one.
+pub fn parameter<T: std::str::FromStr>(text: Option<String>, wrong: &str) -> Result<Option<T>, ApiError> {
+    text.filter(|text| !text.is_empty())
+        .map(|text| text.parse().map_err(|_| ApiError::invalid(wrong)))
+        .transpose()
+}

@@ -9,9 +9,9 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::Server;
 use super::access::{Caller, Permit};
-use super::body::{Body, at_most, client_key, not_blank};
+use super::body::{Body, at_most, client_key, not_blank, parameter};
 use super::error::ApiError;
-use crate::actors::{Delete, Edit, Read, Refusal};
+use crate::actors::{Delete, Edit, Page, Read};
 use crate::model::{Conversation, ConversationId, ConversationView, MessageId, PAGE_SIZE, Summary, Thinking};
 use crate::store::ListCursor;
 
@@ -62,7 +62,7 @@ pub async fn create(
     };
     match server.directory.create(&conversation).await? {
         id if id == conversation.id => {
-            Ok(HttpResponse::Created().json(ConversationView::new(&conversation, &[])))
+            Ok(HttpResponse::Created().json(ConversationView::new(&conversation, &[], &[])))
         }
         winner => existing(winner).await,
     }
@@ -130,11 +130,10 @@ pub async fn read(
     let Some(before) = parameter::<MessageId>(query.before, WRONG)? else {
         return newest_page(&permit).await;
     };
-    let store = &server.directory.services.store;
-    let conversation = store.conversation(permit.conversation).await?.ok_or(Refusal::Gone)?;
-    let messages = store.branch(permit.conversation, before, PAGE_SIZE + 1).await?;
-    let (_, page) = messages.split_last().ok_or_else(|| ApiError::invalid(WRONG))?;
-    Ok(HttpResponse::Ok().json(ConversationView::new(&conversation, page)))
+    let mut messages =
+        server.directory.services.store.branch(permit.conversation, before, PAGE_SIZE + 1).await?;
+    messages.pop().ok_or_else(|| ApiError::invalid(WRONG))?;
+    Ok(HttpResponse::Ok().json(Page { messages, ..permit.ask(Read).await? }.view()))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -162,7 +161,7 @@ pub async fn edit(
     not_blank("title", title.as_deref())?;
     at_most(Conversation::TITLE_LIMIT, "title", title.as_deref())?;
     at_most(INSTRUCTIONS_LIMIT, "instructions", instructions.as_deref())?;
-    let (current, _) = permit.ask(Read).await?;
+    let current = permit.ask(Read).await?.conversation;
     let provider = provider.as_deref().unwrap_or(&current.provider);
     let choice = match provider != &*current.provider || model.is_some() {
         true => Some(choose(&server, Some(provider), model.as_deref()).await?),
@@ -183,8 +182,7 @@ pub async fn delete(permit: Permit) -> Result<HttpResponse, ApiError> {
 }
 
 async fn newest_page(permit: &Permit) -> Result<HttpResponse, ApiError> {
-    let (conversation, messages) = permit.ask(Read).await?;
-    Ok(HttpResponse::Ok().json(ConversationView::new(&conversation, &messages)))
+    Ok(HttpResponse::Ok().json(permit.ask(Read).await?.view()))
 }
 
 async fn choose(
@@ -196,11 +194,4 @@ async fn choose(
     at_most(MODEL_LIMIT, "model", model)?;
     let provider = server.directory.services.catalog.get_or_default(provider)?;
     Ok((provider.id.clone(), provider.choose_model(model).await?))
-}
-
-/// An empty parameter is an absent one.
-fn parameter<T: std::str::FromStr>(text: Option<String>, wrong: &str) -> Result<Option<T>, ApiError> {
-    text.filter(|text| !text.is_empty())
-        .map(|text| text.parse().map_err(|_| ApiError::invalid(wrong)))
-        .transpose()
 }

@@ -4,6 +4,8 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::actors::{ChoiceError, Refusal};
+use crate::model::{Settlement, UserId};
+use crate::relay::AnswerError;
 use crate::store::StoreError;
 
 /// Why a request was refused.
@@ -13,6 +15,12 @@ pub struct ApiError {
     kind: ErrorKind,
     /// The cause, and what to do about it.
     message: String,
+    /// How a request was settled before this answer came.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    outcome: Option<Settlement>,
+    /// Who settled it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    by: Option<UserId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, ToSchema)]
@@ -38,7 +46,7 @@ pub struct ErrorBody<'a> {
 
 impl ApiError {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), outcome: None, by: None }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -105,5 +113,20 @@ impl From<ChoiceError> for ApiError {
         let kind =
             if let ChoiceError::Unlisted(..) = error { ErrorKind::Upstream } else { ErrorKind::BadRequest };
         Self::new(kind, error.to_string())
+    }
+}
+
+impl From<AnswerError> for ApiError {
+    fn from(error: AnswerError) -> Self {
+        let message = error.to_string();
+        match error {
+            AnswerError::Store(error) => error.into(),
+            AnswerError::Unknown => Self::not_found(message),
+            AnswerError::Invalid(_) => Self::invalid(message),
+            AnswerError::Undelivered(_) => Self::new(ErrorKind::Upstream, message),
+            AnswerError::Settled(first) => {
+                Self { kind: ErrorKind::Conflict, message, outcome: Some(first.outcome), by: first.by }
+            }
+        }
     }
 }

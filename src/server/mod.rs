@@ -5,6 +5,7 @@ mod body;
 mod conversations;
 mod error;
 mod openapi;
+mod pending;
 mod providers;
 mod socket;
 mod sse;
@@ -73,6 +74,11 @@ pub fn run(server: Server, listener: TcpListener, workers: usize) -> io::Result<
             .service(conversations::read)
             .service(conversations::edit)
             .service(conversations::delete)
+            .service(pending::list)
+            .service(pending::answer)
+            .service(pending::grants)
+            .service(pending::revoke)
+            .service(pending::decisions)
             .service(providers::list)
             .service(providers::ping)
             .service(socket::connect)

@@ -24,9 +24,10 @@ use super::access::{Caller, Permit};
 use super::body::{self, BODY_LIMIT};
 use super::error::{ApiError, ErrorKind};
 use super::turns::NewMessage;
-use super::{Server, sse};
+use super::{Server, pending, sse};
 use crate::actors::{Cancel, Frame, Outbox, Subscribe, Viewer};
-use crate::model::{ConversationId, EventId, TurnId, WhenBusy};
+use crate::model::{Choice, ConversationId, EventId, PendingId, TurnId, WhenBusy};
+use crate::relay::Reply;
 
 const SUBPROTOCOL: &str = "greenroom";
 const MOST_SUBSCRIPTIONS: usize = 100_000;
@@ -55,6 +56,11 @@ pub enum SocketCommand {
     Cancel {
         conversation_id: ConversationId,
         turn: Option<TurnId>,
+    },
+    Answer {
+        id: PendingId,
+        decision: Option<Choice>,
+        answer: Option<Value>,
     },
 }
 
@@ -173,22 +179,34 @@ impl Connection {
 
     async fn obey(&self, command: SocketCommand) -> Result<Option<TurnId>, ApiError> {
         use SocketCommand as Command;
-        let (Command::Subscribe { conversation_id: id, .. }
-        | Command::Unsubscribe { conversation_id: id }
-        | Command::Send { conversation_id: id, .. }
-        | Command::Cancel { conversation_id: id, .. }) = command;
-        let _in_order = self.lanes[id.shard(LANES)].lock().await;
-        let permit = Permit::check(&self.server, self.caller.clone(), id);
+        let lane = |id: ConversationId| self.lanes[id.shard(LANES)].lock();
+        let permit = |id| Permit::check(&self.server, self.caller.clone(), id);
         match command {
-            Command::Subscribe { cursor, .. } => self.subscribe(permit.await?, cursor).await.map(|()| None),
-            Command::Unsubscribe { .. } => {
+            Command::Subscribe { conversation_id: id, cursor } => {
+                let _in_order = lane(id).await;
+                self.subscribe(permit(id).await?, cursor).await.map(|()| None)
+            }
+            Command::Unsubscribe { conversation_id: id } => {
+                let _in_order = lane(id).await;
                 self.subscriptions.borrow_mut().remove(&id);
                 Ok(None)
             }
-            Command::Send { text, when_busy, idempotency_key, .. } => {
-                NewMessage { text, when_busy }.submit(&permit.await?, idempotency_key, None).await.map(Some)
+            Command::Send { conversation_id: id, text, when_busy, idempotency_key } => {
+                let _in_order = lane(id).await;
+                NewMessage { text, when_busy }
+                    .submit(&permit(id).await?, idempotency_key, None)
+                    .await
+                    .map(Some)
             }
-            Command::Cancel { turn, .. } => permit.await?.ask(Cancel(turn)).await,
+            Command::Cancel { conversation_id: id, turn } => {
+                let _in_order = lane(id).await;
+                permit(id).await?.ask(Cancel(turn)).await
+            }
+            Command::Answer { id, decision, answer } => {
+                Ok(pending::submit(&self.server, self.caller.clone(), id, Reply { decision, answer })
+                    .await?
+                    .turn)
+            }
         }
     }
 

@@ -1,5 +1,6 @@
 //! The simulator as a server: every network protocol on one address, with no key.
 
+mod agents;
 mod dialects;
 
 use std::convert::Infallible;
@@ -7,10 +8,12 @@ use std::io;
 use std::net::TcpListener;
 
 use actix_web::http::StatusCode;
-use actix_web::web::{self, Bytes, PayloadConfig};
+use actix_web::web::{self, Bytes, Data, JsonConfig, PayloadConfig};
 use actix_web::{App, HttpResponse, HttpServer};
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
+
+pub use agents::acp::serve as serve_acp;
 
 use crate::model::{Channel, Role};
 use crate::protocols::sim::{Ending, MODEL, Refusal, Script};
@@ -19,14 +22,28 @@ use dialects::{Anthropic, Chat, Dialect, Responses, Written};
 const REQUEST_LIMIT: usize = 64 << 20;
 
 pub fn run(listener: TcpListener) -> io::Result<actix_web::dev::Server> {
-    let app = || {
+    let (agent, runs) = (Data::new(agents::Agent::default()), Data::new(agents::hermes::Runs::default()));
+    let bus = Data::new(agents::opencode::Bus::default());
+    let app = move || {
         App::new()
+            .app_data(agent.clone())
+            .app_data(runs.clone())
+            .app_data(bus.clone())
+            .app_data(JsonConfig::default().limit(REQUEST_LIMIT).content_type_required(false))
             .app_data(PayloadConfig::new(REQUEST_LIMIT))
             .route("/v1/chat/completions", web::post().to(answer::<Chat>))
             .route("/v1/responses", web::post().to(answer::<Responses>))
             .route("/v1/messages", web::post().to(answer::<Anthropic>))
             .route("/v1/models", web::get().to(models))
-            .route("/health", web::get().to(async || web::Json(json!({"status": "ok"}))))
+            .route(
+                "/health",
+                web::get()
+                    .to(async || web::Json(json!({"status": "ok", "ok": true, "agent": "sim", "proto": 1}))),
+            )
+            .configure(agents::hermes::routes)
+            .configure(agents::bridge::routes)
+            .configure(agents::opencode::routes)
+            .configure(agents::squilla::routes)
     };
     Ok(HttpServer::new(app).h1_allow_half_closed(false).shutdown_timeout(0).listen(listener)?.run())
 }
@@ -95,5 +112,9 @@ fn read(body: &[u8]) -> Result<(Value, Script), Refusal> {
 }
 
 fn refuse(refusal: &Refusal) -> HttpResponse {
-    HttpResponse::build(StatusCode::from_u16(refusal.status).unwrap_or_default()).json(refusal.body())
+    reply(refusal.status, refusal.body())
+}
+
+fn reply(status: u16, body: Value) -> HttpResponse {
+    HttpResponse::build(StatusCode::from_u16(status).unwrap_or_default()).json(body)
 }

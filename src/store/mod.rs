@@ -3,6 +3,7 @@
 //! All writes pass through one writer, in the order in which they were handed in. Only `open`
 //! knows that the database is SQLite: the other SQL also runs on PostgreSQL.
 
+mod agents;
 mod open;
 mod read;
 mod write;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use sqlx::AnyPool;
 use tokio::sync::{mpsc, oneshot};
 
+pub use agents::SessionKey;
 pub use open::{OpenError, lock_file};
 pub use read::{ListCursor, Loaded};
 pub use write::Write;

@@ -13,7 +13,10 @@ use url::Url;
 use super::{Store, writer};
 
 /// In order, and never edited once released: stores record their checksums.
-const MIGRATIONS: &[(&str, &str)] = &[("conversations", include_str!("migrations/1_conversations.sql"))];
+const MIGRATIONS: &[(&str, &str)] = &[
+    ("conversations", include_str!("migrations/1_conversations.sql")),
+    ("agents", include_str!("migrations/2_agents.sql")),
+];
 const READERS: u32 = 4;
 
 #[derive(Debug, thiserror::Error)]

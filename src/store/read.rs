@@ -11,7 +11,9 @@ use sqlx::query::QueryScalar;
 
 use super::write::json;
 use super::{Store, StoreError};
-use crate::model::{Conversation, ConversationId, Message, MessageId, PAGE_SIZE, Part, Status, UserId};
+use crate::model::{
+    Conversation, ConversationId, Message, MessageId, PAGE_SIZE, Part, Pending, Status, UserId,
+};
 
 /// What an actor needs to take a conversation up.
 #[derive(Debug)]
@@ -22,11 +24,18 @@ pub struct Loaded {
     pub queued: Vec<Arc<Message>>,
     /// What was saved of an answer that never ended.
     pub checkpoints: Vec<Part>,
+    pub pending: Vec<Arc<Pending>>,
 }
 
 impl From<Conversation> for Loaded {
     fn from(conversation: Conversation) -> Self {
-        Self { conversation, branch: Vec::new(), queued: Vec::new(), checkpoints: Vec::new() }
+        Self {
+            conversation,
+            branch: Vec::new(),
+            queued: Vec::new(),
+            checkpoints: Vec::new(),
+            pending: Vec::new(),
+        }
     }
 }
 
@@ -124,6 +133,9 @@ impl Store {
                 sqlx::query_scalar("SELECT body FROM checkpoints WHERE conversation = $1 ORDER BY number");
             loaded.checkpoints = self.records::<Vec<Part>>(query.bind(id.to_string())).await?.concat();
         }
+        if !loaded.conversation.sessions.is_empty() {
+            loaded.pending = self.pending(Some(id)).await?;
+        }
         queued.retain(|message| message.status == Status::Queued);
         queued.sort_by_key(|message| message.place);
         Ok(Some(Loaded { queued, ..loaded }))
@@ -135,7 +147,7 @@ impl Store {
         self.records(sqlx::query_scalar(query)).await
     }
 
-    async fn records<T: DeserializeOwned>(
+    pub(super) async fn records<T: DeserializeOwned>(
         &self,
         query: QueryScalar<'_, Any, String, AnyArguments>,
     ) -> Result<Vec<T>, StoreError> {

@@ -17,6 +17,12 @@ pub(super) enum Cell {
     Number(i64),
 }
 
+impl Cell {
+    pub(super) fn json(record: &(impl Serialize + ?Sized)) -> Self {
+        Self::Text(Some(json(record)))
+    }
+}
+
 /// In the order in which a commit runs them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Statement {
@@ -25,6 +31,15 @@ pub(super) enum Statement {
     SaveMessage,
     AppendCheckpoint,
     ClearCheckpoints,
+    OpenRequest,
+    Retract,
+    Decide,
+    CloseRequest,
+    Grant,
+    Revoke,
+    Stamp,
+    DeleteGrants,
+    DeleteStamps,
     Delete,
 }
 
@@ -33,8 +48,9 @@ impl Statement {
     pub(super) fn sql(self) -> (&'static str, &'static str) {
         const CONVERSATIONS: &str =
             "INSERT INTO conversations (id, owner, client_key, updated_at, body) VALUES ";
+        const IF_NEW: &str = " ON CONFLICT DO NOTHING";
         match self {
-            Self::Create => (CONVERSATIONS, " ON CONFLICT DO NOTHING"),
+            Self::Create => (CONVERSATIONS, IF_NEW),
             Self::SaveConversation => (
                 CONVERSATIONS,
                 " ON CONFLICT (id) DO UPDATE SET updated_at = excluded.updated_at, body = excluded.body",
@@ -49,6 +65,15 @@ impl Statement {
                 " ON CONFLICT (conversation, number) DO UPDATE SET body = excluded.body",
             ),
             Self::ClearCheckpoints => ("DELETE FROM checkpoints WHERE conversation IN (", ")"),
+            Self::OpenRequest => ("INSERT INTO pending (id, conversation, body) VALUES ", IF_NEW),
+            Self::Retract => ("DELETE FROM decisions WHERE request IN (", ")"),
+            Self::Decide => ("INSERT INTO decisions (request, owner, body) VALUES ", IF_NEW),
+            Self::CloseRequest => ("DELETE FROM pending WHERE id IN (", ")"),
+            Self::Grant => ("INSERT INTO grants (id, digest, grantor, conversation, body) VALUES ", IF_NEW),
+            Self::Revoke => ("DELETE FROM grants WHERE id IN (", ")"),
+            Self::Stamp => ("INSERT INTO titled_sessions (conversation, session) VALUES ", IF_NEW),
+            Self::DeleteGrants => ("DELETE FROM grants WHERE conversation IN (", ")"),
+            Self::DeleteStamps => ("DELETE FROM titled_sessions WHERE conversation IN (", ")"),
             Self::Delete => ("DELETE FROM conversations WHERE id IN (", ")"),
         }
     }
@@ -71,14 +96,14 @@ impl Write {
             Cell::Text(message.parent.map(|parent| parent.to_string())),
             Cell::Number(message.status.is_open().into()),
             Cell::Text(message.idempotency_key.as_ref().map(json)),
-            Cell::Text(Some(json(message))),
+            Cell::json(message),
         ];
         self.with(Statement::SaveMessage, row)
     }
 
     /// Appends `parts` to the conversation's answer in progress.
     pub fn checkpoint(self, conversation: ConversationId, number: u32, parts: &[Part]) -> Self {
-        let row = vec![id(conversation), Cell::Number(number.into()), Cell::Text(Some(json(parts)))];
+        let row = vec![id(conversation), Cell::Number(number.into()), Cell::json(parts)];
         self.with(Statement::AppendCheckpoint, row)
     }
 
@@ -86,12 +111,13 @@ impl Write {
         self.with(Statement::ClearCheckpoints, vec![id(conversation)])
     }
 
-    /// Takes its messages and checkpoints with it.
+    /// Takes all that belongs to it, except the record of its decisions.
     pub fn delete(self, conversation: ConversationId) -> Self {
-        self.with(Statement::Delete, vec![id(conversation)])
+        let statements = [Statement::DeleteGrants, Statement::DeleteStamps, Statement::Delete];
+        statements.into_iter().fold(self, |write, statement| write.with(statement, vec![id(conversation)]))
     }
 
-    fn with(mut self, statement: Statement, row: Row) -> Self {
+    pub(super) fn with(mut self, statement: Statement, row: Row) -> Self {
         self.rows.push((statement, row));
         self
     }
@@ -103,11 +129,11 @@ fn conversation_row(conversation: &Conversation) -> Row {
         id(conversation.owner.as_str()),
         Cell::Text(conversation.key.as_ref().map(json)),
         Cell::Number(conversation.updated_at.cast_signed()),
-        Cell::Text(Some(json(conversation))),
+        Cell::json(conversation),
     ]
 }
 
-fn id(id: impl ToString) -> Cell {
+pub(super) fn id(id: impl ToString) -> Cell {
     Cell::Text(Some(id.to_string()))
 }
 

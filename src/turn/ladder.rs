@@ -34,7 +34,7 @@ pub fn initial(
         }
     }
     history.extend(text(question).map(|text| (Role::User, text)));
-    Request { model, system, history }
+    Request { model, system, history, session: None }
 }
 
 /// Ends with a user's message, since newer models refuse a request that ends with their own.
@@ -53,7 +53,7 @@ pub enum Next {
 pub fn after_first_request(stop: Stop, text: &str) -> Next {
     let (truncated, notice) = match (stop, text.trim().is_empty()) {
         (Stop::Length, false) => return Next::Continue,
-        (Stop::Done, false) => (false, None),
+        (Stop::Done, false) | (Stop::Aborted, _) => (false, None),
         (Stop::Done, true) => {
             (false, Some("The model's answer was empty. The conversation may be too long for it."))
         }
@@ -64,6 +64,13 @@ pub fn after_first_request(stop: Stop, text: &str) -> Next {
         }
     };
     Next::Finish { truncated, notice }
+}
+
+/// An agent is not asked again unless a person says so, since it may act again.
+pub fn after_agent_turn(stop: Stop, did_something: bool) -> Next {
+    let idle = (stop == Stop::Done && !did_something)
+        .then_some("The agent ended its turn with no answer. Its own log may say why.");
+    Next::Finish { truncated: matches!(stop, Stop::Length | Stop::Window), notice: idle }
 }
 
 #[cfg(test)]

@@ -2,6 +2,8 @@
 
 mod ladder;
 mod prompt;
+mod title;
 
-pub use ladder::{Next, after_first_request, continuation, initial};
+pub use ladder::{Next, after_agent_turn, after_first_request, continuation, initial};
 pub use prompt::SystemPrompt;
+pub use title::session_title;

@@ -22,16 +22,20 @@ pub fn installation(name: &str) -> PathBuf {
 }
 
 impl Real {
+    pub fn port(&self) -> &str {
+        self.url.rsplit(':').next().unwrap()
+    }
+
     /// Runs `SCRIPT run DIR PORT ARGUMENTS`, and waits until `ready` answers with anything but a 5xx.
     pub async fn start(name: &str, arguments: &[&str], ready: &str) -> Self {
         let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         let mut command = Command::new(script(name));
         command.arg("run").arg(installation(name)).arg(port.to_string()).args(arguments);
-        let log = std::fs::File::create(installation(name).join("log")).unwrap();
+        let log = std::fs::File::create(installation(name).with_added_extension("log")).unwrap();
         let mut child = command.stdout(Stdio::null()).stderr(log).kill_on_drop(true).spawn().unwrap();
         let url = format!("http://127.0.0.1:{port}");
         eventually(async || {
-            assert_eq!(child.try_wait().unwrap(), None, "{name} exited; see the log in its installation");
+            assert_eq!(child.try_wait().unwrap(), None, "{name} exited; see its log in $INTEROP_HOME");
             let probe = http().get(format!("{url}{ready}")).timeout(Duration::from_secs(2)).send().await;
             probe.ok().filter(|response| !response.status().is_server_error())
         })

@@ -4,12 +4,17 @@
 mod support;
 
 mod access;
+mod agents;
 mod bad_input;
+mod bridge;
 mod cases;
 mod chat;
+mod children;
 mod conversations;
 mod durability;
+mod hermes;
 mod providers;
+mod relay;
 mod resume;
 mod simulator;
 mod socket;

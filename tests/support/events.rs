@@ -10,7 +10,7 @@ pub struct Events {
     response: Response,
     decoder: SseDecoder,
     unread: Bytes,
-    last_id: Option<u64>,
+    latest: Value,
 }
 
 impl Events {
@@ -18,7 +18,7 @@ impl Events {
         let response = soon(request.header("accept", "text/event-stream").send()).await.unwrap();
         assert_eq!(response.status(), 200, "{:?}", response.text().await);
         let decoder = SseDecoder::with_limit(std::num::NonZeroUsize::MAX);
-        Self { response, decoder, unread: Bytes::new(), last_id: None }
+        Self { response, decoder, unread: Bytes::new(), latest: Value::Null }
     }
 
     /// `None` once the server has ended the stream.
@@ -27,8 +27,13 @@ impl Events {
             if let Some(Ok(SseEvent::Message(message))) = self.decoder.next(&mut self.unread) {
                 let event: Value = serde_json::from_str(&message.data).unwrap();
                 let id = message.last_event_id.unwrap().parse().ok();
-                assert!(id > self.last_id && id < Some(1 << 53) && id == event["cursor"].as_u64(), "{event}");
-                self.last_id = id;
+                assert!(
+                    id > self.latest["cursor"].as_u64()
+                        && id < Some(1 << 53)
+                        && id == event["cursor"].as_u64(),
+                    "{event}"
+                );
+                self.latest = event.clone();
                 return Some(event);
             }
             self.unread = soon(self.response.chunk()).await.unwrap()?;
@@ -36,7 +41,7 @@ impl Events {
     }
 
     pub async fn next(&mut self) -> Value {
-        self.try_next().await.expect("the stream ended")
+        self.try_next().await.unwrap_or_else(|| panic!("the stream ended after {}", self.latest))
     }
 
     /// The events up to and including the next one of type `kind`.

@@ -89,7 +89,7 @@ impl Greenroom {
     pub fn serve_command(home: &Path, listen: &str) -> Command {
         let mut serve = command(home, &["serve", "--config", "greenroom.toml", "--data-dir", "data"]);
         serve.args(["--listen", listen, "--workers", "2"]).env("GREENROOM_ADMIN_TOKEN", TOKEN);
-        serve.env("RUST_LOG", "greenroom=debug");
+        serve.env("RUST_LOG", "greenroom=debug").env("OTHER_KEY", "a-provider-key");
         serve
     }
 

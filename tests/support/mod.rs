@@ -5,12 +5,14 @@
 
 mod events;
 mod greenroom;
+mod scenario;
 mod upstream;
 
 use std::time::Duration;
 
 pub use events::*;
 pub use greenroom::*;
+pub use scenario::*;
 pub use upstream::*;
 
 /// Turns a hang into a failure. No test depends on how long anything takes.

@@ -82,9 +82,12 @@ impl Exchange {
         self.write(b"").await;
     }
 
+    pub async fn event(&mut self, data: Value) {
+        self.write(format!("data: {data}\n\n").as_bytes()).await;
+    }
+
     pub async fn say(&mut self, text: &str) {
-        self.write(format!("data: {}\n\n", json!({"choices": [{"delta": {"content": text}}]})).as_bytes())
-            .await;
+        self.event(json!({"choices": [{"delta": {"content": text}}]})).await;
     }
 
     pub async fn finish(&mut self, reason: &str) {

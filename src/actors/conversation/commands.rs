@@ -5,10 +5,11 @@ use std::sync::Arc;
 use actix::prelude::*;
 use tokio::time::Instant;
 
-use super::state::{Admission, Change};
+use super::change::Change;
+use super::state::{Admission, Page};
 use super::{ConversationActor, Exit};
 use crate::actors::Viewer;
-use crate::model::{self, Conversation, EventId, Status, TurnId, UserId, WhenBusy};
+use crate::model::{EventId, Status, TurnId, UserId, WhenBusy};
 use crate::store::StoreError;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -46,9 +47,9 @@ pub struct Submit {
 #[rtype(result = "Result<Option<TurnId>, Refusal>")]
 pub struct Cancel(pub Option<TurnId>);
 
-/// The record and its newest messages.
+/// The record, its newest messages and what is pending.
 #[derive(Clone, Message)]
-#[rtype(result = "Result<(Conversation, Vec<Arc<model::Message>>), Refusal>")]
+#[rtype(result = "Result<Page, Refusal>")]
 pub struct Read;
 
 #[derive(Clone, Message)]
@@ -86,8 +87,7 @@ impl ConversationActor {
         submit: Submit,
         ctx: &mut Context<Self>,
     ) -> ResponseActFuture<Self, Result<TurnId, Refusal>> {
-        let services = &self.stage.services;
-        let (turn, change) = match self.state.admit(&submit, &services.prompt, !services.turns.is_closed()) {
+        let (turn, change) = match self.state.admit(&submit, &self.setting()) {
             Ok(Admission::New(turn, change)) => (turn, *change),
             Ok(Admission::Repeat(turn)) => {
                 submit.viewer.iter().for_each(|viewer| self.state.rejoin(turn, viewer));
@@ -149,7 +149,7 @@ impl Handler<Read> for ConversationActor {
 
     fn handle(&mut self, _: Read, _: &mut Context<Self>) -> Self::Result {
         self.last_used = Instant::now();
-        Ok((self.state.conversation().clone(), self.state.page()))
+        Ok(self.state.page())
     }
 }
 
@@ -175,6 +175,7 @@ impl Handler<Delete> for ConversationActor {
 
     fn handle(&mut self, _: Delete, ctx: &mut Context<Self>) -> Self::Result {
         AtomicResponse::new(Box::pin(self.commit(self.state.delete(), ctx).map_ok(|(), actor, ctx| {
+            actor.withdraw(actor.state.cards().all());
             actor.leave(Exit::Gone, ctx);
         })))
     }

@@ -2,12 +2,17 @@
 
 use std::borrow::Cow;
 
-use crate::model::{Channel, Event, Part, THINKING_CLOSE, THINKING_OPEN, Thinking};
+use indexmap::IndexMap;
+
+use crate::model::{Channel, Event, Part, THINKING_CLOSE, THINKING_OPEN, Thinking, ToolStatus, ToolStep};
 
 #[derive(Default)]
 pub struct Draft {
     text: String,
     reasoning: String,
+    /// By id, each with the number of its latest report.
+    tools: IndexMap<String, (usize, ToolStep)>,
+    tool_reports: usize,
     saved: Mark,
     /// Whether the store may hold checkpoints, counting one that is still on its way.
     checkpointed: bool,
@@ -19,12 +24,14 @@ pub struct Mark {
     pub number: u32,
     text: usize,
     reasoning: usize,
+    tool_reports: usize,
 }
 
 impl Draft {
     pub fn recovered(checkpoints: &[Part]) -> Self {
         let mut draft = Self { checkpointed: true, ..Self::default() };
-        checkpoints.iter().map(Part::content).for_each(|(channel, text)| draft.append(channel, text));
+        checkpoints.iter().filter_map(Part::content).for_each(|(channel, text)| draft.append(channel, text));
+        checkpoints.iter().filter_map(Part::tool).for_each(|step| draft.report(step.clone()));
         draft
     }
 
@@ -41,6 +48,32 @@ impl Draft {
             Channel::Text => self.text.push_str(text),
             Channel::Reasoning => self.reasoning.push_str(text),
         }
+    }
+
+    pub fn report(&mut self, step: ToolStep) {
+        self.tool_reports += 1;
+        self.tools.insert(step.id.clone(), (self.tool_reports, step));
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.text.is_empty() && self.tools.is_empty()
+    }
+
+    /// The parts of the finished answer, with `text` in place of what was streamed.
+    pub fn final_parts(&self, text: Option<&str>) -> Vec<Part> {
+        let mut parts = self.parts();
+        for part in &mut parts {
+            if let Part::Tool(step) = part
+                && step.status == ToolStatus::Running
+            {
+                step.status = ToolStatus::Stopped;
+            }
+        }
+        if let Some(text) = text {
+            parts.retain(|part| !matches!(part, Part::Text { .. }));
+            parts.push(Part::new(Channel::Text, text));
+        }
+        parts
     }
 
     /// The event that shows `text`, which is about to be appended.
@@ -73,7 +106,12 @@ impl Draft {
         self.checkpointed = true;
         Some((
             parts,
-            Mark { number: self.saved.number + 1, text: self.text.len(), reasoning: self.reasoning.len() },
+            Mark {
+                number: self.saved.number + 1,
+                text: self.text.len(),
+                reasoning: self.reasoning.len(),
+                tool_reports: self.tool_reports,
+            },
         ))
     }
 
@@ -86,10 +124,11 @@ impl Draft {
             (Channel::Reasoning, &self.reasoning[mark.reasoning..]),
             (Channel::Text, &self.text[mark.text..]),
         ];
-        parts
+        let prose = parts
             .into_iter()
             .filter(|(_, text)| !text.is_empty())
-            .map(|(channel, text)| Part::new(channel, text))
-            .collect()
+            .map(|(channel, text)| Part::new(channel, text));
+        let tools = self.tools.values().filter(|(report, _)| *report > mark.tool_reports);
+        prose.chain(tools.map(|(_, step)| Part::Tool(step.clone().into()))).collect()
     }
 }

@@ -3,6 +3,9 @@
 //! Every change is committed before it is applied or announced, and the mailbox waits meanwhile.
 //! So whatever a client has been told is in the store, and output queues behind its `started`.
 
+mod agent;
+mod cards;
+mod change;
 mod commands;
 mod draft;
 mod running;
@@ -20,8 +23,9 @@ use tokio::time::Instant;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Span;
 
+pub use agent::Hear;
 pub use commands::{Cancel, Delete, Edit, Interrupt, Read, Refusal, Submit, Subscribe};
-pub use state::Cause;
+pub use state::{Cause, Page};
 
 use super::audience::Audience;
 use super::journal::Journal;
@@ -30,7 +34,8 @@ use super::stage::Stage;
 use crate::model::{Failure, FailureKind, Outcome, Request};
 use crate::protocols::Policy;
 use crate::store::{Loaded, StoreError};
-use state::{Change, State, Step};
+use change::{Change, Step};
+use state::{Setting, State};
 use tap::{Output, Report, Tap};
 
 const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(800);
@@ -95,41 +100,61 @@ impl ConversationActor {
     /// Stores `change`, then applies it. The caller must hold the mailbox until this is ready.
     fn commit(&mut self, change: Change, ctx: &mut Context<Self>) -> Committed {
         self.last_used = Instant::now();
-        // An LLM's answer costs nothing to throw away, so the call need not wait for the commit.
-        if let Step::Start { request, answer, .. } = &change.step {
+        let mut after_commit = None;
+        if let Step::Start { request, answer, is_agent, .. } = &change.step {
             let span =
                 tracing::info_span!("turn", conversation = %change.conversation.id, turn = %answer.turn);
             let _running = self.stage.services.turns.token();
             self.turn = Some(Turn { call: None, span, awaiting_output: Some(self.last_used), _running });
-            self.call(&change.conversation.provider, request.clone(), ctx);
+            // An LLM's answer costs nothing to throw away. An agent's prompt must be on record first.
+            match is_agent {
+                false => self.call(&change.conversation.provider, request.clone(), ctx),
+                true => after_commit = Some(request.clone()),
+            }
         }
         let stored = self.stage.services.store.write(change.write());
-        Box::pin(fut::wrap_future(stored).map(|stored, actor: &mut Self, _| {
-            match (&change.step, &stored) {
-                (Step::Start { .. }, Err(_)) => actor.turn = None,
-                (Step::End { answer, .. } | Step::Withdraw { answer, .. }, Ok(())) => {
-                    actor.stage.services.metrics.turn_ended(answer);
-                    if let Some(error) = &answer.error {
-                        let (conversation, turn) = (change.conversation.id, answer.turn);
-                        tracing::warn!(%conversation, %turn, provider = answer.provider.as_deref(), error = error.message, "a turn failed");
-                    }
+        Box::pin(fut::wrap_future(stored).map(|stored, actor: &mut Self, ctx| {
+            if stored.is_ok() {
+                actor.note(&change);
+                if let Some(request) = after_commit {
+                    actor.call(&change.conversation.provider, request, ctx);
                 }
-                _ => {}
+                actor.state.apply(change);
             }
-            stored?;
-            actor.state.apply(change);
             actor.turn.take_if(|_| !actor.state.is_running());
-            Ok(())
+            Ok(stored?)
         }))
+    }
+
+    /// Tells the world outside of a change that is stored.
+    fn note(&self, change: &Change) {
+        match &change.step {
+            // The agent takes this message as the answer to any question that it left open.
+            Step::Start { .. } => self.withdraw(self.state.cards().all()),
+            Step::End { answer, .. } | Step::Withdraw { answer, .. } => {
+                self.stage.services.metrics.turn_ended(answer);
+                if let Some(Failure { message, .. }) = &answer.error {
+                    let (id, provider) = (change.conversation.id, answer.provider.as_deref());
+                    tracing::warn!(conversation = %id, provider, error = message, "a turn failed");
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn setting(&self) -> Setting<'_> {
+        let services = &self.stage.services;
+        let agent = self.agent_traits(&self.state.conversation().provider);
+        Setting { prompt: &services.prompt, agent, may_start: !services.turns.is_closed() }
     }
 
     /// Stores the end of the running turn if it is over, and starts the next if there is one.
     fn advance(&mut self, ctx: &mut Context<Self>) -> Committed {
         if let Some(turn) = self.turn.as_mut().filter(|_| self.state.is_ending()) {
             turn.call = None;
+            self.withdraw(self.state.cards().of_turn());
         }
-        let services = &self.stage.services;
-        let Some(change) = self.state.due(&services.prompt, !services.turns.is_closed()) else {
+        let Some(change) = self.state.due(&self.setting()) else {
             return Box::pin(fut::ok(()));
         };
         Box::pin(self.commit(change, ctx).then(|committed, actor, ctx| {
@@ -171,7 +196,10 @@ impl ConversationActor {
     fn finish_call(&mut self, outcome: Outcome, ctx: &mut Context<Self>) {
         match self.state.call_ended(outcome) {
             Some((provider, continuation)) => self.call(&provider, continuation, ctx),
-            None => self.advance_before_next_message(ctx),
+            None => {
+                self.name_session(ctx);
+                self.advance_before_next_message(ctx);
+            }
         }
     }
 
@@ -219,6 +247,9 @@ impl Actor for ConversationActor {
 
     fn started(&mut self, ctx: &mut Context<Self>) {
         self.watch_idleness(self.stage.services.idle, ctx);
+        if self.state.is_running() {
+            self.abandon_runs();
+        }
         self.advance_before_next_message(ctx);
     }
 }
@@ -239,6 +270,12 @@ impl Handler<Report> for ConversationActor {
                 self.checkpoint_soon(ctx);
             }
             Output::Remarked(remark) => self.state.remark(remark),
+            Output::Tool(step) => {
+                self.state.tool(*step);
+                self.checkpoint_soon(ctx);
+            }
+            Output::Asked(ask, courier) => self.open_request(*ask, courier),
+            Output::Session(session, kept) => self.keep_session(*session, kept, ctx),
             Output::Finished(outcome) => self.finish_call(*outcome, ctx),
         }
     }

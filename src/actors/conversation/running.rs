@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use super::change::Step;
 use super::draft::Draft;
-use super::state::{Cause, Step};
+use super::state::Cause;
 use crate::actors::journal::Journal;
 use crate::model::{
     Channel, Event, Failure, Message, Outcome, Part, Remark, Request, Status, Stop, THINKING_CLOSE, Thinking,
-    TurnId, Usage,
+    ToolStep, TurnId, Usage,
 };
 use crate::turn::{self, Next};
 
@@ -19,6 +20,9 @@ pub struct Running {
     phase: Phase,
     /// Whether viewers know all that they can about a failing store.
     warned: bool,
+    is_agent: bool,
+    /// Its end waits for something else, such as its session's title.
+    pub held: bool,
 }
 
 enum Phase {
@@ -29,14 +33,9 @@ enum Phase {
 }
 
 impl Running {
-    pub fn new(stored: Arc<Message>, request: Arc<Request>) -> Self {
-        Self {
-            stored,
-            draft: Draft::default(),
-            usage: Usage::default(),
-            phase: Phase::First(request),
-            warned: false,
-        }
+    pub fn new(stored: Arc<Message>, request: Arc<Request>, is_agent: bool) -> Self {
+        let (draft, usage) = Default::default();
+        Self { stored, draft, usage, phase: Phase::First(request), warned: false, is_agent, held: false }
     }
 
     /// A turn that an earlier actor left open. It may emit nothing until its end, with the epoch, is stored.
@@ -46,12 +45,35 @@ impl Running {
             Cause::Restart => (Status::Interrupted, None),
             Cause::Panic => (Status::Failed, Some(Failure::internal())),
         };
-        let answer = Box::new(Message { status, error, parts: draft.parts(), ..Message::clone(&stored) });
-        Self { stored, draft, usage: Usage::default(), phase: Phase::Over(answer), warned: true }
+        let answer =
+            Box::new(Message { status, error, parts: draft.final_parts(None), ..Message::clone(&stored) });
+        Self {
+            stored,
+            draft,
+            usage: Usage::default(),
+            phase: Phase::Over(answer),
+            warned: true,
+            is_agent: false,
+            held: false,
+        }
     }
 
     pub fn turn(&self) -> TurnId {
         self.stored.turn
+    }
+
+    /// The answer as it was when the turn started.
+    pub fn stored(&self) -> &Message {
+        &self.stored
+    }
+
+    pub fn has_succeeded(&self) -> bool {
+        matches!(&self.phase, Phase::Over(answer) if answer.status == Status::Done)
+    }
+
+    pub fn tool(&mut self, step: ToolStep, journal: &mut Journal) {
+        journal.emit(Some(self.turn()), Event::Tool(step.clone()));
+        self.draft.report(step);
     }
 
     pub fn is_over(&self) -> bool {
@@ -102,13 +124,22 @@ impl Running {
         self.usage = self.usage.plus(outcome.usage);
         let mut notice =
             |text: &str| journal.emit(Some(self.stored.turn), Event::Notice { text: text.into() });
-        let mut answer = Message { status: Status::Done, ..self.answer() };
+        let joined = match (&self.phase, &outcome.end) {
+            (Phase::Continuing(rest), Ok(_)) => Some([self.draft.text(), rest].concat()),
+            _ => outcome.text,
+        };
+        let mut answer = self.finished(Status::Done, joined.as_deref());
+        let next = |stop| match self.is_agent {
+            true => turn::after_agent_turn(stop, joined.is_some() || !self.draft.is_blank()),
+            false => turn::after_first_request(stop, self.draft.text()),
+        };
         match (&self.phase, outcome.end) {
+            (Phase::First(_), Ok(Stop::Aborted)) => answer.status = Status::Cancelled,
             (Phase::Over(_), _) => return None,
             (Phase::First(_), Err(failure)) => {
                 (answer.status, answer.error) = (Status::Failed, Some(failure))
             }
-            (Phase::First(request), Ok(stop)) => match turn::after_first_request(stop, self.draft.text()) {
+            (Phase::First(request), Ok(stop)) => match next(stop) {
                 Next::Continue => {
                     notice("The answer reached the model's output limit. Asking for the rest.");
                     let continuation = Arc::new(turn::continuation(request, self.draft.text()));
@@ -124,11 +155,7 @@ impl Running {
                 notice(&format!("The rest of the answer could not be fetched. {failure}"));
                 answer.truncated = true;
             }
-            (Phase::Continuing(rest), Ok(stop)) => {
-                answer.parts.retain(|part| part.content().0 != Channel::Text);
-                answer.parts.push(Part::new(Channel::Text, &[self.draft.text(), rest].concat()));
-                answer.truncated = stop != Stop::Done;
-            }
+            (Phase::Continuing(_), Ok(stop)) => answer.truncated = stop != Stop::Done,
         }
         self.phase = Phase::Over(Box::new(answer));
         None
@@ -141,7 +168,7 @@ impl Running {
             Phase::First(_) => false,
             Phase::Continuing(_) => true,
         };
-        self.phase = Phase::Over(Box::new(Message { status, truncated, ..self.answer() }));
+        self.phase = Phase::Over(Box::new(Message { truncated, ..self.finished(status, None) }));
         true
     }
 
@@ -151,6 +178,15 @@ impl Running {
                 Remark::Notice("The store is failing. This turn ends once it is saved.".into()),
                 journal,
             );
+        }
+    }
+
+    fn finished(&self, status: Status, text: Option<&str>) -> Message {
+        Message {
+            status,
+            parts: self.draft.final_parts(text),
+            usage: self.usage.known(),
+            ..Message::clone(&self.stored)
         }
     }
 

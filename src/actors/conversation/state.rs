@@ -6,15 +6,19 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
+use super::cards::Cards;
+use super::change::{Change, Step};
 use super::commands::{Edit, Refusal, Submit};
 use super::draft::Mark;
 use super::running::Running;
 use crate::actors::Viewer;
 use crate::actors::journal::Journal;
 use crate::model::{
-    Channel, Conversation, ConversationView, Event, EventId, Message, MessageId, MessageView, Outcome,
-    PAGE_SIZE, Remark, Request, Status, TurnId, WhenBusy,
+    Ask, Channel, Conversation, ConversationView, Event, EventId, Message, MessageId, MessageView, Outcome,
+    PAGE_SIZE, Pending, PendingId, Remark, Request, Session, Status, ToolStep, TurnId, WhenBusy,
 };
+use crate::protocols::Traits;
+use crate::relay::News;
 use crate::store::{Loaded, Write};
 use crate::turn::{self, SystemPrompt};
 
@@ -34,37 +38,32 @@ pub struct State {
     branch: Vec<Arc<Message>>,
     queue: VecDeque<Arc<Message>>,
     running: Option<Running>,
+    cards: Cards,
     /// For each turn sent with an idempotency key since loading, the last event before its first.
     openings: HashMap<TurnId, EventId>,
     journal: Journal,
 }
 
-pub struct Change {
-    /// The record as it will be.
-    pub conversation: Conversation,
-    pub step: Step,
+/// What a turn needs from outside the conversation in order to start.
+pub struct Setting<'a> {
+    pub prompt: &'a SystemPrompt,
+    /// Of the conversation's provider, if that is an agent.
+    pub agent: Option<Traits>,
+    /// `false` once the server is stopping.
+    pub may_start: bool,
 }
 
-pub enum Step {
-    Queue {
-        question: Arc<Message>,
-    },
-    Start {
-        question: Arc<Message>,
-        answer: Arc<Message>,
-        request: Arc<Request>,
-    },
-    End {
-        answer: Arc<Message>,
-        checkpointed: bool,
-    },
-    /// A queued turn is cancelled before it starts.
-    Withdraw {
-        question: Arc<Message>,
-        answer: Arc<Message>,
-    },
-    Edit,
-    Delete,
+/// A conversation as a reader gets it.
+pub struct Page {
+    pub conversation: Conversation,
+    pub messages: Vec<Arc<Message>>,
+    pub pending: Vec<Arc<Pending>>,
+}
+
+impl Page {
+    pub fn view(&self) -> ConversationView<'_> {
+        ConversationView::new(&self.conversation, &self.messages, &self.pending)
+    }
 }
 
 pub enum Admission {
@@ -73,33 +72,23 @@ pub enum Admission {
     Repeat(TurnId),
 }
 
-impl Change {
-    pub fn write(&self) -> Write {
-        let id = self.conversation.id;
-        let record = || Write::default().conversation(&self.conversation);
-        match &self.step {
-            Step::Queue { question } => record().message(id, question),
-            Step::Start { question, answer, .. } | Step::Withdraw { question, answer } => {
-                record().message(id, question).message(id, answer)
-            }
-            // The start stored the record, unless the turn was recovered, and then the epoch is new.
-            Step::End { answer, checkpointed: false } => Write::default().message(id, answer),
-            Step::End { answer, checkpointed: true } => record().message(id, answer).clear_checkpoints(id),
-            Step::Edit => record(),
-            Step::Delete => Write::default().delete(id),
-        }
-    }
-}
-
 impl State {
     pub fn new(
-        Loaded { conversation, branch, queued, checkpoints }: Loaded,
+        Loaded { conversation, branch, queued, checkpoints, pending }: Loaded,
         cause: Cause,
         journal: Journal,
     ) -> Self {
         let open = branch.iter().rfind(|message| message.status == Status::Streaming);
         let running = open.map(|answer| Running::recovered(answer.clone(), &checkpoints, cause));
-        Self { conversation, branch, queue: queued.into(), running, openings: HashMap::new(), journal }
+        Self {
+            conversation,
+            branch,
+            queue: queued.into(),
+            running,
+            cards: Cards::new(pending),
+            openings: HashMap::new(),
+            journal,
+        }
     }
 
     pub fn conversation(&self) -> &Conversation {
@@ -128,26 +117,21 @@ impl State {
         self.branch.splice(..0, earlier);
     }
 
-    pub fn admit(
-        &self,
-        submit: &Submit,
-        prompt: &SystemPrompt,
-        may_start: bool,
-    ) -> Result<Admission, Refusal> {
+    pub fn admit(&self, submit: &Submit, setting: &Setting) -> Result<Admission, Refusal> {
         if let Some(key) = &submit.idempotency_key
             && let Some(first) = self.messages().rfind(|m| m.idempotency_key.as_ref() == Some(key))
         {
             let same = first.text() == &*submit.text && first.author == submit.author;
             return if same { Ok(Admission::Repeat(first.turn)) } else { Err(Refusal::KeyReused) };
         }
-        if !may_start {
+        if !setting.may_start {
             return Err(Refusal::ShuttingDown);
         }
         let mut question = Message::question(submit.author.clone(), submit.text.clone());
         question.idempotency_key = submit.idempotency_key.clone();
         let turn = question.turn;
         if self.is_idle() {
-            return Ok(Admission::New(turn, Box::new(self.start(question, prompt))));
+            return Ok(Admission::New(turn, Box::new(self.start(question, setting))));
         }
 
         let queued_bytes: usize = self.queue.iter().map(|message| message.text().len()).sum();
@@ -164,13 +148,61 @@ impl State {
     }
 
     /// The end of the running turn if it is over, else the start of the next if none is running.
-    pub fn due(&self, prompt: &SystemPrompt, may_start: bool) -> Option<Change> {
+    pub fn due(&self, setting: &Setting) -> Option<Change> {
         match &self.running {
+            Some(running) if running.held || self.cards.holds_turn() => None,
             Some(running) => running.ending().map(|step| self.change(step)),
-            None => {
-                self.queue.front().filter(|_| may_start).map(|next| self.start(Message::clone(next), prompt))
-            }
+            None => self
+                .queue
+                .front()
+                .filter(|_| setting.may_start)
+                .map(|next| self.start(Message::clone(next), setting)),
         }
+    }
+
+    pub fn cards(&self) -> &Cards {
+        &self.cards
+    }
+
+    pub fn hear(&self, news: News) -> Change {
+        self.change(Step::Hear(news))
+    }
+
+    /// For the running turn's provider, which may no longer be the conversation's.
+    pub fn keep_session(&self, session: Session) -> Option<Change> {
+        let mut change = self.change(Step::Session);
+        change.conversation.sessions.insert(self.running.as_ref()?.stored().provider.clone()?, session);
+        Some(change)
+    }
+
+    /// Makes the running turn's request, for the relay to open.
+    pub fn expect_request(&mut self, ask: Ask) -> Option<Arc<Pending>> {
+        let Message { turn, author, provider, .. } = self.running.as_ref()?.stored().clone();
+        let (conversation, owner) = (self.conversation.id, self.conversation.owner.clone());
+        let pending = Arc::new(Pending {
+            id: PendingId::generate(),
+            conversation,
+            owner,
+            turn,
+            author,
+            provider: provider?,
+            ask,
+        });
+        self.cards.expect(pending.clone());
+        Some(pending)
+    }
+
+    /// The provider and the user's message of the running turn, if it has just succeeded.
+    pub fn succeeded(&self) -> Option<(Arc<str>, Arc<Message>)> {
+        let answer = self.running.as_ref().filter(|running| running.has_succeeded())?.stored();
+        answer
+            .provider
+            .clone()
+            .zip(self.branch.iter().rfind(|message| Some(message.id) == answer.parent).cloned())
+    }
+
+    pub fn hold_end(&mut self, held: bool) {
+        self.running.iter_mut().for_each(|running| running.held = held);
     }
 
     /// The change that cancels `turn`, if it is queued.
@@ -208,12 +240,12 @@ impl State {
                 self.journal.emit(Some(question.turn), Event::Queued { text, message });
                 self.queue.insert(self.queue.partition_point(|other| other.place < question.place), question);
             }
-            Step::Start { question, answer, request } => {
+            Step::Start { question, answer, request, is_agent } => {
                 self.journal.emit(
                     Some(question.turn),
-                    Event::Started { message: MessageView::new(&question, thinking) },
+                    Event::Started { message: MessageView::new(&question, thinking), agent: is_agent },
                 );
-                self.running = Some(Running::new(answer.clone(), request));
+                self.running = Some(Running::new(answer.clone(), request, is_agent));
                 self.join_branch(question, answer);
             }
             Step::End { answer, .. } => {
@@ -230,6 +262,8 @@ impl State {
             Step::Edit => {
                 self.journal.emit(None, Event::Updated { conversation: (&self.conversation).into() })
             }
+            Step::Session => {}
+            Step::Hear(news) => self.cards.hear(news, &mut self.journal),
             Step::Delete => {
                 let Conversation { provider, model, .. } = self.conversation.clone();
                 let running = self.running.take().map(|running| running.answer());
@@ -257,6 +291,12 @@ impl State {
         }
     }
 
+    pub fn tool(&mut self, step: ToolStep) {
+        if let Some(running) = &mut self.running {
+            running.tool(step, &mut self.journal);
+        }
+    }
+
     pub fn remark(&mut self, remark: Remark) {
         self.running.iter().for_each(|running| running.remark(remark.clone(), &mut self.journal));
     }
@@ -273,7 +313,7 @@ impl State {
     }
 
     pub fn checkpoint(&mut self) -> Option<(Write, (TurnId, Mark))> {
-        let running = self.running.as_mut().filter(|running| !running.is_over())?;
+        let running = self.running.as_mut()?;
         let (parts, mark) = running.draft.unsaved()?;
         Some((Write::default().checkpoint(self.conversation.id, mark.number, &parts), (running.turn(), mark)))
     }
@@ -285,13 +325,14 @@ impl State {
     }
 
     /// The newest messages, with the answer in progress as far as its events have gone.
-    pub fn page(&self) -> Vec<Arc<Message>> {
+    pub fn page(&self) -> Page {
         let older = (self.branch.len() + self.queue.len()).saturating_sub(PAGE_SIZE);
         let current = |message: &Arc<Message>| match &self.running {
             Some(running) if message.status == Status::Streaming => Arc::new(running.answer()),
             _ => message.clone(),
         };
-        self.messages().skip(older).map(current).collect()
+        let messages = self.messages().skip(older).map(current).collect();
+        Page { conversation: self.conversation.clone(), messages, pending: self.cards.shown().to_vec() }
     }
 
     /// Gives `viewer` what it missed since `cursor`, or else a snapshot, and then every event.
@@ -333,23 +374,29 @@ impl State {
 
     fn snapshot(&self, viewer: &Viewer) {
         let page = self.page();
-        self.journal.brief(
-            viewer,
-            None,
-            Event::Snapshot { conversation: ConversationView::new(&self.conversation, &page) },
-        );
+        self.journal.brief(viewer, None, Event::Snapshot { conversation: page.view() });
     }
 
     fn messages(&self) -> impl DoubleEndedIterator<Item = &Arc<Message>> {
         self.branch.iter().chain(&self.queue)
     }
 
-    fn start(&self, question: Message, prompt: &SystemPrompt) -> Change {
-        let Conversation { model, instructions, .. } = &self.conversation;
-        let system = prompt.with_instructions(instructions.as_deref());
-        let request = Arc::new(turn::initial(model.clone(), system, &self.branch, &question));
+    fn start(&self, question: Message, setting: &Setting) -> Change {
+        let Conversation { provider, model, instructions, sessions, .. } = &self.conversation;
+        let system = setting.prompt.with_instructions(instructions.as_deref());
+        let earlier =
+            if setting.agent.is_some_and(|agent| agent.holds_transcript) { &[] } else { &self.branch[..] };
+        let request = Request {
+            session: sessions.get(provider).cloned(),
+            ..turn::initial(model.clone(), system, earlier, &question)
+        };
         let (question, answer) = self.attach(question, Status::Done);
-        self.change(Step::Start { question, answer: Arc::new(answer), request })
+        self.change(Step::Start {
+            question,
+            answer: answer.into(),
+            request: request.into(),
+            is_agent: setting.agent.is_some(),
+        })
     }
 
     /// Puts `question` at the head of the branch, and gives it an empty answer.

@@ -3,13 +3,17 @@
 use std::sync::Arc;
 
 use actix::prelude::*;
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 
 use super::ConversationActor;
 use crate::actors::pace::{self, Flush};
 use crate::actors::provider::{CallId, Caller};
-use crate::model::{Channel, Outcome, Remark};
-use crate::protocols::Sink;
+use crate::model::{Ask, Channel, Outcome, Remark, Session, ToolStep};
+use crate::protocols::{Courier, Sink};
 
 #[derive(Message)]
 #[rtype(result = "()")]
@@ -21,6 +25,10 @@ pub struct Report {
 pub enum Output {
     Written(Channel, String),
     Remarked(Remark),
+    Tool(Box<ToolStep>),
+    Asked(Box<Ask>, Courier),
+    /// The reply comes once it is stored.
+    Session(Box<Session>, oneshot::Sender<()>),
     Finished(Box<Outcome>),
 }
 
@@ -28,6 +36,7 @@ pub struct Tap {
     line: Arc<Line>,
     /// Whether the call has written text, and reasoning.
     begun: (bool, bool),
+    stop: std::cell::OnceCell<CancellationToken>,
 }
 
 /// Shared with the arbiter's tick. Both are on one thread, so the lock is never contended.
@@ -39,7 +48,16 @@ struct Line {
 
 impl Tap {
     pub fn new(call: CallId, conversation: Addr<ConversationActor>) -> Self {
-        Self { line: Arc::new(Line { call, conversation, held: Mutex::new(None) }), begun: (false, false) }
+        Self {
+            line: Arc::new(Line { call, conversation, held: Mutex::new(None) }),
+            begun: (false, false),
+            stop: Default::default(),
+        }
+    }
+
+    fn after_text(&self, output: Output) {
+        self.line.flush();
+        self.line.report(output);
     }
 }
 
@@ -73,14 +91,30 @@ impl Sink for Tap {
     }
 
     fn remark(&mut self, remark: Remark) {
-        self.line.flush();
-        self.line.report(Output::Remarked(remark));
+        self.after_text(Output::Remarked(remark));
+    }
+
+    fn tool(&mut self, step: ToolStep) {
+        self.after_text(Output::Tool(step.into()));
+    }
+
+    fn ask(&mut self, ask: Ask, courier: Courier) {
+        self.after_text(Output::Asked(ask.into(), courier));
+    }
+
+    fn keep(&mut self, session: Session) -> LocalBoxFuture<'static, bool> {
+        let (kept, reply) = oneshot::channel();
+        self.after_text(Output::Session(session.into(), kept));
+        reply.map(|reply| reply.is_ok()).boxed_local()
+    }
+
+    fn stop_signal(&self) -> CancellationToken {
+        self.stop.get_or_init(Default::default).clone()
     }
 }
 
 impl Caller for Tap {
     fn finish(self: Box<Self>, outcome: Outcome) {
-        self.line.flush();
-        self.line.report(Output::Finished(Box::new(outcome)));
+        self.after_text(Output::Finished(outcome.into()));
     }
 }

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 use url::Url;
 
 use crate::config::{CLIENT_TOKEN_VARIABLE, DataDir};
-use crate::model::{ConversationId, Envelope, EventId, TurnId};
+use crate::model::{ConversationId, Envelope, EventId, PendingId, TurnId};
 use crate::protocols::is_loopback;
 
 const DEFAULT_URL: &str = "http://127.0.0.1:7420";
@@ -83,7 +83,7 @@ impl Client {
     pub async fn submit(&self, conversation: ConversationId, text: &str) -> anyhow::Result<TurnId> {
         let key = hex::encode(rand::random::<[u8; 16]>());
         let reply: Value = patiently(async || {
-            let request = self.request(Method::POST, &format!("/{conversation}/messages"))?;
+            let request = self.request(Method::POST, &format!("conversations/{conversation}/messages"))?;
             read_json(self.send(request.header("idempotency-key", &key).json(&json!({"text": text}))).await?)
                 .await
         })
@@ -92,16 +92,31 @@ impl Client {
     }
 
     pub async fn cancel(&self, conversation: ConversationId, turn: TurnId) -> anyhow::Result<()> {
-        self.json::<Value>(Method::POST, &format!("/{conversation}/cancel"), Some(json!({"turn": turn})))
-            .await
-            .map(drop)
+        self.json::<Value>(
+            Method::POST,
+            &format!("conversations/{conversation}/cancel"),
+            Some(json!({"turn": turn})),
+        )
+        .await
+        .map(drop)
+    }
+
+    /// Returns the turn that the answer started, if any.
+    pub async fn answer(&self, request: PendingId, reply: Value) -> anyhow::Result<Option<TurnId>> {
+        let accepted: Value = self.json(Method::POST, &format!("pending/{request}"), Some(reply)).await?;
+        Ok(serde_json::from_value(accepted["turn"].clone())?)
+    }
+
+    pub async fn is_pending(&self, request: PendingId) -> bool {
+        let listing = self.json::<Value>(Method::GET, "pending", None).await.unwrap_or_default();
+        listing["pending"].as_array().into_iter().flatten().any(|card| card["id"] == request.to_string())
     }
 
     pub fn follow(&self, conversation: ConversationId) -> Follower<'_> {
         Follower { client: self, conversation, cursor: None, stream: None }
     }
 
-    /// `path` follows `/api/conversations`.
+    /// `path` follows `/api/`.
     fn request(&self, method: Method, path: &str) -> anyhow::Result<RequestBuilder> {
         let root = self.base[..url::Position::AfterPath].trim_end_matches('/');
         let token = match &self.token {
@@ -119,10 +134,7 @@ impl Client {
         let token = token.with_context(|| {
             format!("the server keeps no token file. Set {CLIENT_TOKEN_VARIABLE} to its token")
         })?;
-        Ok(self
-            .http
-            .request(method, format!("{root}/api/conversations{path}"))
-            .bearer_auth(token.expose_secret()))
+        Ok(self.http.request(method, format!("{root}/api/{path}")).bearer_auth(token.expose_secret()))
     }
 
     async fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
@@ -194,7 +206,8 @@ impl Follower<'_> {
     }
 
     async fn connect(&self) -> anyhow::Result<Response> {
-        let request = self.client.request(Method::GET, &format!("/{}/events", self.conversation))?;
+        let request =
+            self.client.request(Method::GET, &format!("conversations/{}/events", self.conversation))?;
         self.client
             .send(self.cursor.iter().fold(request, |request, id| request.header("last-event-id", id.0)))
             .await

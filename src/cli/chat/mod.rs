@@ -1,5 +1,6 @@
 //! The terminal client.
 
+mod cards;
 mod client;
 mod screen;
 
@@ -19,7 +20,7 @@ use url::Url;
 
 use super::printable;
 use crate::config::DataDir;
-use crate::model::{ConversationId, ConversationView, Event, Role, Status, Summary, TurnId};
+use crate::model::{Card, ConversationId, ConversationView, Event, Role, Status, Summary, TurnId};
 use client::{Client, Follower};
 use screen::{Screen, aside};
 
@@ -120,7 +121,7 @@ async fn latest(client: &Client, limit: u32) -> anyhow::Result<Vec<Summary>> {
     struct List {
         conversations: Vec<Summary>,
     }
-    Ok(client.json::<List>(Method::GET, &format!("?limit={limit}"), None).await?.conversations)
+    Ok(client.json::<List>(Method::GET, &format!("conversations?limit={limit}"), None).await?.conversations)
 }
 
 async fn open(client: &Client, options: &Options) -> anyhow::Result<ConversationView<'static>> {
@@ -129,8 +130,8 @@ async fn open(client: &Client, options: &Options) -> anyhow::Result<Conversation
         false => options.resume,
     };
     let choice = json!({"provider": options.provider, "model": options.model});
-    match id.map(|id| format!("/{id}")) {
-        None => client.json(Method::POST, "", Some(choice)).await,
+    match id.map(|id| format!("conversations/{id}")) {
+        None => client.json(Method::POST, "conversations", Some(choice)).await,
         Some(path) if options.provider.is_none() && options.model.is_none() => {
             client.json(Method::GET, &path, None).await
         }
@@ -210,8 +211,9 @@ impl Chat<'_> {
         self.watch(events, turn).await
     }
 
-    async fn watch(&mut self, mut events: Follower<'_>, turn: TurnId) -> anyhow::Result<Status> {
-        let (mut screen, mut cancelled) = (Screen::default(), false);
+    /// Shows `turn`, and any turn that an answer to its question starts.
+    async fn watch(&mut self, mut events: Follower<'_>, mut turn: TurnId) -> anyhow::Result<Status> {
+        let (mut screen, mut cancelled, mut next_turn) = (Screen::default(), false, None);
         loop {
             let envelope = tokio::select! {
                 envelope = events.next() => envelope?,
@@ -221,26 +223,55 @@ impl Chat<'_> {
                     continue;
                 }
             };
+            let (mut cards, mut ended) = (Vec::new(), None);
             match envelope.event {
                 Event::Snapshot { conversation } => {
-                    match conversation.messages.iter().rfind(|m| m.turn == turn && m.role == Role::Assistant)
-                    {
-                        Some(answer) if answer.status.is_open() => screen.catch_up(answer)?,
-                        Some(answer) => return Ok(screen.finish(answer)?),
-                        None => {}
+                    cards = conversation.pending;
+                    let mut messages = conversation.messages.into_iter();
+                    match messages.rfind(|message| message.turn == turn && message.role == Role::Assistant) {
+                        Some(answer) if answer.status.is_open() => screen.catch_up(&answer)?,
+                        answer => ended = answer,
                     }
                 }
                 _ if envelope.turn != Some(turn) => {}
+                Event::Started { agent: true, .. } => screen.for_agent(),
                 Event::Delta { text } => screen.text(&text)?,
                 Event::Reasoning { text } => screen.reasoning(&text),
+                Event::Tool(step) => screen.tool(&step),
+                Event::Pending { pending } => cards.push(pending),
                 Event::Queued { text, .. } | Event::Retrying { text } | Event::Notice { text } => {
                     screen.remark(&text)
                 }
                 Event::Done { message } | Event::Cancelled { message } | Event::Failed { message } => {
-                    return Ok(screen.finish(&message)?);
+                    ended = Some(message)
                 }
-                Event::Started { .. } | Event::Updated { .. } | Event::Deleted => {}
+                Event::Started { .. } | Event::Settled { .. } | Event::Updated { .. } | Event::Deleted => {}
+            }
+            for card in cards.iter().filter(|card| card.turn == turn) {
+                screen.make_room();
+                next_turn = self.settle(card).await?.or(next_turn);
+            }
+            if let Some(answer) = ended {
+                let status = std::mem::take(&mut screen).finish(&answer)?;
+                let Some(next) = next_turn.take() else { return Ok(status) };
+                turn = next;
             }
         }
+    }
+
+    /// Asks until the request is settled, here or elsewhere. Returns the turn that the answer started.
+    async fn settle(&self, card: &Card) -> anyhow::Result<Option<TurnId>> {
+        while self.client.is_pending(card.id).await {
+            let Some(reply) = cards::ask(card)? else {
+                return self.client.cancel(self.id, card.turn).await.map(|()| None);
+            };
+            match self.client.answer(card.id, reply).await {
+                Ok(turn) => return Ok(turn),
+                Err(error) if io::stdin().is_terminal() => aside(&format!("[{error}]"), "\n"),
+                // It expires as denied.
+                Err(_) => break,
+            }
+        }
+        Ok(None)
     }
 }

@@ -3,19 +3,52 @@
 use std::io::{self, IsTerminal, Write};
 
 use crate::cli::printable;
-use crate::model::{MessageView, Status};
+use crate::model::{MessageView, Status, ToolStatus, ToolStep, shorten};
 
 #[derive(Default)]
 pub struct Screen {
     shown: String,
+    /// The answer's last line is not ended on the screen.
+    mid_line: bool,
+    /// Answers that go to a pipe are shown only when they are final.
+    withheld: bool,
     /// Dimmed reasoning has been written, and its line is not ended.
     in_reasoning: bool,
 }
 
 impl Screen {
+    /// An agent's final text may differ from its deltas, and a pipe cannot take any back.
+    pub fn for_agent(&mut self) {
+        self.withheld = !io::stdout().is_terminal() && self.shown.is_empty();
+    }
+
+    pub fn tool(&mut self, step: &ToolStep) {
+        let status = match step.status {
+            // Its arguments are still to come.
+            ToolStatus::Running if step.preview.is_empty() => return,
+            ToolStatus::Running => "running",
+            ToolStatus::Completed => "done",
+            ToolStatus::Failed => "failed",
+            ToolStatus::Stopped => "stopped",
+        };
+        self.remark(&format!("{} {status}: {}", step.name, shorten(&step.preview.replace('\n', " "), 100)));
+    }
+
+    /// Ends any open line, so that something else can be shown.
+    pub fn make_room(&mut self) {
+        self.end_reasoning();
+        if std::mem::take(&mut self.mid_line) {
+            aside("", "\n");
+        }
+    }
+
     pub fn text(&mut self, text: &str) -> io::Result<()> {
         self.end_reasoning();
+        if self.withheld {
+            return Ok(());
+        }
         self.shown.push_str(text);
+        self.mid_line = !text.ends_with('\n');
         let mut stdout = io::stdout();
         // A pipe gets the exact bytes.
         match stdout.is_terminal() {
@@ -33,9 +66,8 @@ impl Screen {
     }
 
     pub fn remark(&mut self, text: &str) {
-        self.end_reasoning();
-        let mid_line = !self.shown.is_empty() && !self.shown.ends_with('\n');
-        aside(&format!("{}[{text}]", if mid_line { "\n" } else { "" }), "\n");
+        self.make_room();
+        aside(&format!("[{text}]"), "\n");
     }
 
     /// Shows whatever `message` has beyond what is on the screen.
@@ -44,12 +76,14 @@ impl Screen {
             Some("") => Ok(()),
             Some(rest) => self.text(rest),
             // After a crash, the server may have saved less than was shown.
-            None if self.shown.starts_with(&*message.text) => Ok(()),
+            // And an agent's final text may leave out what it said between tools.
+            None if self.shown.contains(message.text.trim()) => Ok(()),
             None => self.text(&format!("\n{}", message.text)),
         }
     }
 
     pub fn finish(mut self, message: &MessageView) -> io::Result<Status> {
+        self.withheld = false;
         self.catch_up(message)?;
         if !self.shown.is_empty() && !self.shown.ends_with('\n') {
             self.text("\n")?;

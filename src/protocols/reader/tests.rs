@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::protocols::anthropic::AnthropicDecoder;
 use crate::protocols::chat::ChatDecoder;
+use crate::protocols::json::items;
 use crate::protocols::responses::ResponsesDecoder;
 
 #[derive(Debug, Default, PartialEq)]

@@ -1,19 +1,16 @@
-//! From the bytes of a 200 to a decoder's events, wherever the network cuts them.
-
-use std::num::NonZeroUsize;
+//! Feeds the events of an LLM's reply to its protocol's decoder, and judges how the reply ended.
 
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
-use sse_core::{SseDecoder, SseEvent};
+use sse_core::MessageEvent;
 
 use super::Sink;
 use super::fault::Fault;
+use super::framer::{Framer, SIZE_LIMIT, Tail, is_filler, oversized, unreadable};
+use super::json::{is_error, text};
 use super::negotiate::Attempt;
 use crate::model::{Channel, FailureKind, Stop, Usage};
-
-/// The limit on one event, on a JSON body, and on an answer with its reasoning.
-pub const SIZE_LIMIT: usize = 16 << 20;
 
 /// A protocol's reading of events. It has no socket, clock or actor.
 pub trait Decoder: Default {
@@ -68,37 +65,8 @@ impl Reply<'_> {
     }
 }
 
-/// A string field, with anything else, null included, as empty.
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-/// An array field, with anything else as empty.
-pub fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// Whether an `error` field holds an error: healthy events have it null, false or blank.
-pub fn is_error(error: &Value) -> bool {
-    match error {
-        Value::Object(fields) => fields.values().any(is_error),
-        Value::Array(items) => items.iter().any(is_error),
-        Value::String(text) => !text.is_empty(),
-        Value::Number(code) => code.as_u64() != Some(0),
-        Value::Bool(flag) => *flag,
-        Value::Null => false,
-    }
-}
-
-/// Content types are wrong in both directions, so the first byte that is not blank decides.
-enum Format {
-    Undecided,
-    Json(Vec<u8>),
-    Events(SseDecoder),
-}
-
 pub struct Reader<'a, D> {
-    format: Format,
+    framer: Framer,
     decoder: D,
     reply: Reply<'a>,
 }
@@ -106,7 +74,7 @@ pub struct Reader<'a, D> {
 impl<'a, D: Decoder> Reader<'a, D> {
     pub fn new(sink: &'a mut dyn Sink, budget: Option<u32>) -> Self {
         let reply = Reply { sink, written: 0, budget, usage: Usage::default(), end: None, terminated: false };
-        Self { format: Format::Undecided, decoder: D::default(), reply }
+        Self { framer: Framer::default(), decoder: D::default(), reply }
     }
 
     pub fn is_terminated(&self) -> bool {
@@ -123,22 +91,22 @@ impl<'a, D: Decoder> Reader<'a, D> {
     }
 
     pub fn feed(&mut self, bytes: &[u8]) {
-        if let Err(fault) = self.try_feed(bytes, false) {
+        if let Err(fault) = self.try_feed(bytes) {
             self.fail(fault);
         }
     }
 
     /// Judges the reply. `broken` is why the body did not end properly, if it did not.
     pub fn finish(mut self, broken: Option<Fault>) -> Attempt {
-        let last = match &mut self.format {
+        let last = match self.framer.end() {
             _ if self.reply.terminated => Ok(()),
-            Format::Undecided => Ok(()),
-            Format::Events(_) => self.try_feed(b"\n\n", true),
-            Format::Json(_) if broken.is_some() => Ok(()),
-            Format::Json(body) => {
-                let body = std::mem::take(body);
-                self.whole(&String::from_utf8_lossy(&body))
-            }
+            Tail::Event(event) => match self.event(&event) {
+                // An event that the end of the body cut in two is a cut stream, not a broken one.
+                Err(DecodeError::Malformed(_)) => Ok(()),
+                read => read.map_err(|error| fault(error, &event.data)),
+            },
+            Tail::Json(body) if broken.is_none() => self.whole(&body),
+            Tail::Json(_) | Tail::Nothing => Ok(()),
         };
         if let Err(fault) = last {
             self.fail(fault);
@@ -157,46 +125,26 @@ impl<'a, D: Decoder> Reader<'a, D> {
         (self.reply.end, self.reply.terminated) = (Some(Err(fault)), true);
     }
 
-    fn try_feed(&mut self, mut bytes: &[u8], at_end: bool) -> Result<(), Fault> {
-        while !bytes.is_empty() && !self.reply.terminated {
-            match &mut self.format {
-                Format::Undecided => match bytes[0] {
-                    b' ' | b'\t' | b'\r' | b'\n' | 0xEF | 0xBB | 0xBF => bytes = &bytes[1..],
-                    b'{' | b'[' => self.format = Format::Json(Vec::new()),
-                    b'<' => return Err(protocol("The provider sent a web page instead of an answer")),
-                    _ => {
-                        let limit = const { NonZeroUsize::new(SIZE_LIMIT).unwrap() };
-                        self.format = Format::Events(SseDecoder::with_limit(limit));
-                    }
-                },
-                Format::Json(body) if body.len() + bytes.len() > SIZE_LIMIT => {
-                    return Err(oversized("a reply"));
-                }
-                Format::Json(body) => body.extend_from_slice(std::mem::take(&mut bytes)),
-                Format::Events(events) => match events.next(&mut bytes) {
-                    Some(Ok(SseEvent::Message(event))) => match self.event(&event.event, event.data.trim()) {
-                        // An event that the end of the body cut in two is a cut stream, not a broken one.
-                        Err(DecodeError::Malformed(_)) if at_end => {}
-                        Err(error) => return Err(fault(error, &event.data)),
-                        Ok(()) if self.reply.written > SIZE_LIMIT => return Err(oversized("an answer")),
-                        Ok(()) => {}
-                    },
-                    Some(Err(_)) => return Err(oversized("an event")),
-                    Some(Ok(SseEvent::Retry(_))) | None => {}
-                },
+    fn try_feed(&mut self, mut bytes: &[u8]) -> Result<(), Fault> {
+        while !self.reply.terminated
+            && let Some(event) = self.framer.next(&mut bytes)?
+        {
+            self.event(&event).map_err(|error| fault(error, &event.data))?;
+            if self.reply.written > SIZE_LIMIT {
+                return Err(oversized("an answer"));
             }
         }
         Ok(())
     }
 
-    fn event(&mut self, name: &str, data: &str) -> Result<(), DecodeError> {
+    fn event(&mut self, event: &MessageEvent) -> Result<(), DecodeError> {
+        let (name, data) = (&*event.event, event.data.trim());
         match data.as_bytes().first() {
             _ if name == "error" => return Err(DecodeError::Reported),
             Some(b'{') => self.object(name, data)?,
             _ if data == "[DONE]" => self.reply.terminated = true,
-            // A bare word is a keep-alive.
-            _ if !data.contains(['{', '"']) => {}
-            // Google wraps events in an array. Anything else is broken, and may have held words.
+            _ if is_filler(data) => {}
+            // Google wraps events in an array.
             _ => {
                 for event in serde_json::from_str::<Vec<&RawValue>>(data)? {
                     self.object(name, event.get())?;
@@ -221,7 +169,10 @@ impl<'a, D: Decoder> Reader<'a, D> {
                 let stranger = Stranger::read(body);
                 return Err(match stranger.is_error() || stranger.has_message() {
                     true => Fault::in_stream(body),
-                    false => protocol("The provider's reply is JSON, but neither an answer nor an error"),
+                    false => Fault::new(
+                        FailureKind::Protocol,
+                        "The provider's reply is JSON, but neither an answer nor an error",
+                    ),
                 });
             }
         }
@@ -262,18 +213,8 @@ impl Stranger {
 fn fault(error: DecodeError, data: &str) -> Fault {
     match error {
         DecodeError::Reported => Fault::in_stream(data),
-        DecodeError::Malformed(error) => {
-            protocol(format!("The provider sent JSON that cannot be read: {error}"))
-        }
+        DecodeError::Malformed(error) => unreadable(error),
     }
-}
-
-fn protocol(message: impl Into<String>) -> Fault {
-    Fault::new(FailureKind::Protocol, message)
-}
-
-fn oversized(what: &str) -> Fault {
-    protocol(format!("The provider sent {what} larger than {} MiB", SIZE_LIMIT >> 20))
 }
 
 #[cfg(test)]

@@ -1,0 +1,96 @@
+//! The conversation actor's dealings on an agent's behalf: its session, its requests and its title.
+
+use std::sync::Arc;
+
+use actix::prelude::*;
+use futures_util::FutureExt;
+use tokio::sync::oneshot;
+
+use super::{ConversationActor, Refusal};
+use crate::actors::naming::Name;
+use crate::actors::provider::Abandon;
+use crate::model::{Ask, PendingId, Session};
+use crate::protocols::{Courier, Titled, Traits};
+use crate::relay::{News, Open, Withdraw};
+use crate::store::SessionKey;
+use crate::turn::session_title;
+
+/// From the relay.
+#[derive(Clone, Message)]
+#[rtype(result = "Result<(), Refusal>")]
+pub struct Hear(pub News);
+
+impl Handler<Hear> for ConversationActor {
+    type Result = AtomicResponse<Self, Result<(), Refusal>>;
+
+    fn handle(&mut self, Hear(news): Hear, ctx: &mut Context<Self>) -> Self::Result {
+        // The commit stores the epoch, in case this is the first event since loading.
+        let heard = self.commit(self.state.hear(news), ctx);
+        AtomicResponse::new(Box::pin(heard.map_ok(|(), actor, ctx| actor.advance_before_next_message(ctx))))
+    }
+}
+
+impl ConversationActor {
+    /// `None` for an LLM.
+    pub(super) fn agent_traits(&self, provider: &str) -> Option<Traits> {
+        Some(self.stage.services.catalog.get(provider).ok()?.backend.agent()?.traits())
+    }
+
+    pub(super) fn keep_session(
+        &mut self,
+        session: Session,
+        kept: oneshot::Sender<()>,
+        ctx: &mut Context<Self>,
+    ) {
+        if let Some(change) = self.state.keep_session(session) {
+            let stored = self.commit(change, ctx);
+            ctx.wait(stored.map(|stored, _, _| drop(stored.map(|()| kept.send(())))));
+        }
+    }
+
+    pub(super) fn open_request(&mut self, ask: Ask, courier: Courier) {
+        if let Some(pending) = self.state.expect_request(ask) {
+            let courier = Some(courier).filter(|_| !pending.outlives_turn());
+            self.stage.relay.do_send(Open(pending, courier));
+        }
+    }
+
+    pub(super) fn withdraw(&self, requests: impl Iterator<Item = PendingId>) {
+        requests.for_each(|id| self.stage.relay.do_send(Withdraw(id)));
+    }
+
+    /// Stops the runs that an earlier actor left going, so that they wait on nobody.
+    pub(super) fn abandon_runs(&self) {
+        for (provider, session) in
+            self.state.conversation().sessions.iter().filter(|(_, session)| session.run.is_some())
+        {
+            self.stage
+                .provider(provider)
+                .iter()
+                .for_each(|provider| provider.do_send(Abandon(session.clone())));
+        }
+    }
+
+    /// After a successful turn. Holds its end until the naming actor lets it go.
+    pub(super) fn name_session(&mut self, ctx: &mut Context<Self>) -> Option<()> {
+        let (provider, question) = self.state.succeeded()?;
+        let conversation = self.state.conversation();
+        let session = conversation.sessions.get(&provider)?.id.clone();
+        let unique = self.agent_traits(&provider)?.unique_titles;
+        let title = session_title(question.text(), unique.then_some(conversation.id));
+        let agent = Arc::clone(self.stage.services.catalog.get(&provider).ok()?);
+        let key = SessionKey { conversation: conversation.id, provider, session: session.clone() };
+        let call = Box::new(move || {
+            let call = async move {
+                Some(agent.backend.agent()?.title(&agent.client().ok()?, &session, &title).await)
+            };
+            call.map(|titled| titled.unwrap_or(Titled::Unreachable)).boxed_local()
+        });
+        self.state.hold_end(true);
+        ctx.spawn(self.stage.naming.send(Name { key, call }).into_actor(self).map(|_, actor, ctx| {
+            actor.state.hold_end(false);
+            actor.advance_before_next_message(ctx);
+        }));
+        Some(())
+    }
+}

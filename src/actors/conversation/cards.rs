@@ -1,0 +1,71 @@
+//! What a conversation knows of its pending requests. The relay owns them.
+
+use std::sync::Arc;
+
+use crate::actors::journal::Journal;
+use crate::model::{Card, Event, Pending, PendingId, Subject, shorten};
+use crate::relay::News;
+
+#[derive(Default)]
+pub struct Cards {
+    /// What viewers have been shown, oldest first.
+    shown: Vec<Arc<Pending>>,
+    /// The running turn ends only after its viewers have heard the last of these.
+    awaited: Vec<Arc<Pending>>,
+}
+
+impl Cards {
+    pub fn new(shown: Vec<Arc<Pending>>) -> Self {
+        Self { shown, awaited: Vec::new() }
+    }
+
+    pub fn shown(&self) -> &[Arc<Pending>] {
+        &self.shown
+    }
+
+    pub fn expect(&mut self, pending: Arc<Pending>) {
+        self.awaited.push(pending);
+    }
+
+    pub fn holds_turn(&self) -> bool {
+        !self.awaited.is_empty()
+    }
+
+    /// The requests that end with the running turn.
+    pub fn of_turn(&self) -> impl Iterator<Item = PendingId> {
+        self.awaited.iter().filter(|pending| !pending.outlives_turn()).map(|pending| pending.id)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = PendingId> {
+        self.shown.iter().chain(&self.awaited).map(|pending| pending.id)
+    }
+
+    pub fn hear(&mut self, news: News, journal: &mut Journal) {
+        match news {
+            News::Opened(pending) => {
+                journal.emit(Some(pending.turn), Event::Pending { pending: Card::from(&*pending) });
+                self.awaited.retain(|other| other.id != pending.id || !other.outlives_turn());
+                self.shown.retain(|other| other.id != pending.id);
+                self.shown.push(pending);
+            }
+            News::Settled { decision, shown } => {
+                let Pending { id, turn, ask, .. } = &decision.request;
+                if shown {
+                    // Nothing follows the end of a turn, so a question that outlived its own has none.
+                    let turn = self.awaited.iter().any(|other| other.id == *id).then_some(*turn);
+                    journal.emit(
+                        turn,
+                        Event::Settled { id: *id, outcome: decision.outcome, by: decision.by.clone() },
+                    );
+                } else if let (Some(_), Subject::Approval { command: Some(command), .. }) =
+                    (decision.grant, &ask.subject)
+                {
+                    let text = format!("Allowed by an earlier grant: {}", shorten(command, 200));
+                    journal.emit(Some(*turn), Event::Notice { text: text.into() });
+                }
+                self.shown.retain(|other| other.id != *id);
+                self.awaited.retain(|other| other.id != *id);
+            }
+        }
+    }
+}

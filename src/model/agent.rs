@@ -1,0 +1,125 @@
+//! What agents have that LLMs do not: sessions, tools, and requests that wait for a person.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// An agent's own record of a conversation.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Session {
+    pub id: String,
+    /// The shell command that opens it in the agent's own interface, if one is known.
+    pub resume: Option<String>,
+    /// The folder in which a child process works.
+    pub cwd: Option<PathBuf>,
+    /// Set from before a prompt is sent until the agent says that it is done. Holds the agent's
+    /// name for the run where stopping it needs one.
+    pub run: Option<String>,
+    /// Whether a turn has completed, so that the agent has had the system prompt.
+    pub briefed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct ToolStep {
+    /// Later reports on the same step have the same id.
+    pub id: String,
+    pub name: String,
+    pub status: ToolStatus,
+    /// The start of its command or arguments.
+    pub preview: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ToolStatus {
+    Running,
+    Completed,
+    Failed,
+    /// The turn ended while it ran.
+    Stopped,
+}
+
+/// Something that an agent wants from a person.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ask {
+    /// Everything that the person must see: the whole command, diff or question.
+    pub text: String,
+    pub subject: Subject,
+    /// How long the agent will wait.
+    pub patience: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Subject {
+    Approval {
+        tool: String,
+        /// Exactly what will be done, if the agent says. A grant needs it.
+        command: Option<String>,
+        /// The widest permission that may be given.
+        widest: Choice,
+    },
+    Clarification {
+        /// At least one.
+        fields: Vec<Field>,
+        /// The turn ends without waiting, and the answer is the next message.
+        outlives_turn: bool,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Field {
+    pub name: String,
+    pub text: String,
+    /// Suggestions. Whether other text is accepted is up to the agent.
+    pub choices: Vec<String>,
+    pub required: bool,
+    /// The answer may be a list.
+    pub multiple: bool,
+}
+
+/// A person's reply to an approval, from the narrowest to the widest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Choice {
+    Deny,
+    Once,
+    /// Also this exact command again, in this conversation.
+    Session,
+    /// Also this exact command again, in any of your conversations with this provider.
+    Always,
+}
+
+impl Choice {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Deny => "deny",
+            Self::Once => "once",
+            Self::Session => "session",
+            Self::Always => "always",
+        }
+    }
+}
+
+/// The values given for each field.
+pub type Answers = IndexMap<String, Vec<String>>;
+
+/// What an agent is told. It never hears of a grant, since its own would cover far more.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    AllowOnce,
+    Deny,
+    Answer(Answers),
+}
+
+/// Answers as the text of a message: the bare value for one field, else a line for each.
+pub fn answers_as_text(answers: &Answers) -> String {
+    let line = |(name, values): (&String, &Vec<String>)| match answers.len() {
+        1 => values.join(", "),
+        _ => format!("{name}: {}", values.join(", ")),
+    };
+    answers.iter().map(line).collect::<Vec<_>>().join("\n")
+}

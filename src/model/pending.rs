@@ -1,0 +1,157 @@
+//! Requests that wait for a person, how they were settled, and standing permissions.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Ask, Choice, ConversationId, Field, GrantId, PendingId, Subject, TurnId, UserId};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pending {
+    pub id: PendingId,
+    pub conversation: ConversationId,
+    /// The conversation's owner.
+    pub owner: UserId,
+    pub turn: TurnId,
+    /// Whose message led to it.
+    pub author: UserId,
+    pub provider: Arc<str>,
+    pub ask: Ask,
+}
+
+impl Pending {
+    /// In milliseconds since 1970.
+    pub fn deadline(&self) -> u64 {
+        self.id.created_at().saturating_add(self.ask.patience.as_millis().try_into().unwrap_or(u64::MAX))
+    }
+
+    pub fn outlives_turn(&self) -> bool {
+        matches!(self.ask.subject, Subject::Clarification { outlives_turn: true, .. })
+    }
+
+    /// The decisions that are open to a person. A question can only be declined, or answered.
+    pub fn offers(&self, choice: Choice) -> bool {
+        match &self.ask.subject {
+            Subject::Approval { command: Some(_), widest, .. } => choice <= *widest,
+            Subject::Approval { command: None, widest, .. } => choice <= Choice::Once.min(*widest),
+            Subject::Clarification { .. } => choice == Choice::Deny,
+        }
+    }
+}
+
+/// A pending request as clients see it.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Card {
+    pub id: PendingId,
+    pub conversation: ConversationId,
+    pub turn: TurnId,
+    pub author: UserId,
+    pub provider: Arc<str>,
+    pub kind: CardKind,
+    /// The whole command, diff or question.
+    pub text: String,
+    /// For an approval, the decisions on offer. For a single question, suggested answers.
+    pub choices: Vec<String>,
+    /// Where several things are asked at once.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fields: Vec<Field>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
+    /// When it will be denied, in milliseconds since 1970.
+    pub deadline: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum CardKind {
+    Approval,
+    Clarification,
+}
+
+impl From<&Pending> for Card {
+    fn from(pending: &Pending) -> Self {
+        let Pending { id, conversation, turn, author, provider, ask, .. } = pending.clone();
+        let (kind, tool, choices, fields) = match ask.subject {
+            Subject::Approval { tool, .. } => {
+                let all = [Choice::Once, Choice::Session, Choice::Always, Choice::Deny].into_iter();
+                let choices =
+                    all.filter(|&choice| pending.offers(choice)).map(|choice| choice.as_str().into());
+                (CardKind::Approval, Some(tool), choices.collect(), Vec::new())
+            }
+            Subject::Clarification { fields, .. } => match <[Field; 1]>::try_from(fields) {
+                Ok([only]) => (CardKind::Clarification, None, only.choices, Vec::new()),
+                Err(several) => (CardKind::Clarification, None, Vec::new(), several),
+            },
+        };
+        let (text, deadline) = (ask.text, pending.deadline());
+        Self { id, conversation, turn, author, provider, kind, text, choices, fields, tool, deadline }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Settlement {
+    Once,
+    Session,
+    Always,
+    Deny,
+    Answered,
+    /// Nobody answered in time, so it was denied.
+    Expired,
+    /// The turn ended, the server restarted, or it was settled in the agent's own interface.
+    Withdrawn,
+}
+
+impl From<Choice> for Settlement {
+    fn from(choice: Choice) -> Self {
+        match choice {
+            Choice::Deny => Self::Deny,
+            Choice::Once => Self::Once,
+            Choice::Session => Self::Session,
+            Choice::Always => Self::Always,
+        }
+    }
+}
+
+impl Settlement {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Once => "allowed once",
+            Self::Session => "allowed for this conversation",
+            Self::Always => "allowed always",
+            Self::Deny => "denied",
+            Self::Answered => "answered",
+            Self::Expired => "denied, since nobody answered in time",
+            Self::Withdrawn => "withdrawn",
+        }
+    }
+}
+
+/// The record of how one request ended. It outlives its conversation.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Decision {
+    pub request: Pending,
+    pub outcome: Settlement,
+    /// Who answered, or whose grant did. `None` if nobody did.
+    pub by: Option<UserId>,
+    pub at: u64,
+    /// The grant that answered in a person's place.
+    pub grant: Option<GrantId>,
+    /// What a question was answered with.
+    pub answer: Option<String>,
+}
+
+/// A standing permission for one exact command.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Grant {
+    pub id: GrantId,
+    /// Who gave it.
+    pub user: UserId,
+    pub provider: Arc<str>,
+    /// Null if it holds in all of that user's conversations.
+    pub conversation: Option<ConversationId>,
+    pub tool: String,
+    pub command: String,
+    pub created_at: u64,
+}

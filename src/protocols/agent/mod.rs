@@ -1,0 +1,425 @@
+//! The skeleton that the agent protocols share. An agent runs commands, so the order matters:
+//!
+//! 1. The session is opened, and any run that an earlier turn left behind is stopped.
+//! 2. The session is stored, marked as running. Only then is the prompt sent.
+//! 3. A prompt is sent again only if the agent has certainly not taken it.
+//! 4. Unless the agent itself says that the turn is over, it is told to stop.
+
+mod http;
+mod inbox;
+mod lanes;
+mod rpc;
+mod turn;
+
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{self, LocalBoxFuture};
+use reqwest::Client;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+pub use http::{EventStream, Rest};
+pub use inbox::{Inbox, Post, inbox};
+pub use rpc::Calls;
+pub use turn::{Turn, preview};
+
+use super::fault::{Fault, Retry};
+use super::negotiate::Retries;
+use super::{Backend, Policy, Sink};
+use crate::model::{Failure, FailureKind, Outcome, Remark, Request, Session, Stop, Verdict};
+use lanes::Lanes;
+
+/// Stands for whatever model the agent is set up with.
+pub const DEFAULT_MODEL: &str = "default";
+/// The most that one request to an agent may take, other than the turn itself.
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const STOP_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long a turn keeps trying to find an agent that it has lost touch with.
+pub const RECONNECT_PATIENCE: Duration = Duration::from_secs(30);
+pub const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
+
+/// Takes a verdict to the agent. It closes when the agent no longer waits for one.
+pub type Courier = mpsc::Sender<Parcel>;
+
+pub struct Parcel {
+    pub verdict: Verdict,
+    pub receipt: oneshot::Sender<Result<(), Undelivered>>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Undelivered {
+    /// The agent no longer waits for it.
+    Gone,
+    /// The agent would not take this answer, but may take another.
+    Invalid(String),
+    /// It did not arrive, and trying again is safe.
+    Failed(String),
+}
+
+/// How a request for a title went. A refusal is a reply too.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Titled {
+    Replied,
+    Unreachable,
+}
+
+/// What differs between agents, as data.
+#[derive(Clone, Copy)]
+pub struct Traits {
+    /// It needs only the current turn.
+    pub holds_transcript: bool,
+    /// If not, the system prompt follows the text of the session's first turn.
+    pub takes_system_prompt: bool,
+    /// It refuses a title that another session has.
+    pub unique_titles: bool,
+    /// How long a request may wait for a person, unless the operator says otherwise.
+    pub patience: Duration,
+}
+
+impl Traits {
+    pub(super) const USUAL: Self = Self {
+        holds_transcript: true,
+        takes_system_prompt: false,
+        unique_titles: false,
+        patience: Duration::from_secs(300),
+    };
+}
+
+/// The operator's limits on waiting.
+#[derive(Clone, Copy)]
+pub struct Waits {
+    pub silence: Duration,
+    pub approval: Option<Duration>,
+}
+
+/// What an agent can do besides take a turn.
+pub trait AgentBackend {
+    fn traits(&self) -> Traits;
+
+    /// Checks the address and the key without sending a prompt.
+    fn health<'a>(&'a self, http: &'a Client) -> LocalBoxFuture<'a, Result<(), Failure>>;
+
+    fn title<'a>(&'a self, http: &'a Client, session: &'a str, title: &'a str) -> LocalBoxFuture<'a, Titled>;
+
+    /// Stops the run that a crash left behind, and denies what it was asking.
+    fn abandon<'a>(&'a self, http: &'a Client, session: &'a Session) -> LocalBoxFuture<'a, ()>;
+
+    /// Ends any child processes.
+    fn close(&self) -> LocalBoxFuture<'_, ()>;
+}
+
+/// Why a turn did not get the agent's own ending.
+#[derive(Debug)]
+pub(super) enum Trouble {
+    /// The agent does not know the session, and so has not taken the prompt.
+    SessionLost,
+    /// The agent has certainly not taken the prompt.
+    NotTaken(Fault),
+    /// The agent ended the turn with this error, and has stopped.
+    Reported(Fault),
+    /// The agent may be at work.
+    Broken(Fault),
+}
+
+impl From<Fault> for Trouble {
+    fn from(fault: Fault) -> Self {
+        Self::Broken(fault)
+    }
+}
+
+impl Trouble {
+    /// For a failed request that carried a prompt. Only a refusal or a failure to connect is certain.
+    pub fn of_prompt(fault: Fault) -> Self {
+        match fault.status {
+            Some(status @ 400..500) if status != 408 => Self::NotTaken(fault),
+            None if fault.unsent => Self::NotTaken(fault),
+            _ => Self::Broken(fault),
+        }
+    }
+}
+
+impl From<Fault> for Undelivered {
+    /// For a request that names what it answers, so that a repeat can settle nothing else.
+    fn from(fault: Fault) -> Self {
+        match fault.status {
+            Some(404 | 409 | 410) => Self::Gone,
+            Some(400 | 422) => Self::Invalid(fault.message),
+            _ => Self::Failed(fault.message),
+        }
+    }
+}
+
+/// All that is particular to one agent protocol.
+pub(super) trait Agent: Send + Sync + 'static {
+    /// What one turn holds, from `open` until its end. `follow` and `answer` share it at once.
+    type Run;
+
+    const TRAITS: Traits = Traits::USUAL;
+
+    fn client(&self) -> reqwest::Result<Client>;
+
+    fn redact(&self, text: &str) -> String;
+
+    async fn health(&self, http: &Client) -> Result<(), Fault>;
+
+    async fn models(&self, _: &Client) -> Result<Vec<String>, Fault> {
+        Ok(Vec::new())
+    }
+
+    /// Takes up the turn's session, or makes one. Sends no prompt, and may be dropped at any point.
+    async fn open(&self, turn: &Turn) -> Result<Self::Run, Trouble>;
+
+    /// Sends the prompt. It is never dropped, so that `stop` knows what there is to stop.
+    async fn prompt(&self, run: &Self::Run, turn: &Turn) -> Result<(), Trouble>;
+
+    /// Reports the agent's output to `turn`, until the agent says that it is done.
+    async fn follow(&self, run: &Self::Run, turn: &Turn) -> Result<Stop, Trouble>;
+
+    /// Settles the request that `follow` asked under `id`, and no other.
+    async fn answer(
+        &self,
+        run: &Self::Run,
+        turn: &Turn,
+        id: &str,
+        verdict: Verdict,
+    ) -> Result<(), Undelivered>;
+
+    /// Stops the session's run and denies whatever it waits for. There is no `run` after a restart.
+    async fn stop(&self, http: &Client, session: &Session, run: Option<&Self::Run>) -> Result<(), Fault>;
+
+    async fn title(&self, http: &Client, session: &str, title: &str) -> Result<(), Fault>;
+
+    async fn close(&self) {}
+}
+
+/// Makes a backend of an agent protocol.
+pub(super) struct Driven<A> {
+    agent: A,
+    waits: Waits,
+    lanes: Lanes,
+}
+
+impl<A: Agent> Driven<A> {
+    pub fn boxed(agent: A, waits: Waits) -> Box<dyn Backend> {
+        Box::new(Self { agent, waits, lanes: Lanes::default() })
+    }
+
+    fn show(&self, fault: &Fault) -> Failure {
+        fault.shown(|text| self.agent.redact(text))
+    }
+
+    async fn run(&self, turn: &Turn<'_>, policy: Policy, stop: &CancellationToken) -> Result<Stop, Fault> {
+        let (mut retries, mut replaced) = (Retries::new(policy), false);
+        loop {
+            let mut fault = match self.attempt(turn, stop).await {
+                Ok(stop) => return Ok(stop),
+                Err(Trouble::Reported(fault) | Trouble::Broken(fault)) => return Err(fault),
+                Err(Trouble::NotTaken(fault)) => fault,
+                Err(Trouble::SessionLost) if std::mem::replace(&mut replaced, true) => {
+                    return Err(Fault::new(
+                        FailureKind::Upstream,
+                        "The agent lost the session that it had just made",
+                    ));
+                }
+                Err(Trouble::SessionLost) => {
+                    turn.remark(session_lost());
+                    turn.forget_session();
+                    continue;
+                }
+            };
+            let Some((wait, remark)) = retries.next(&mut fault, |fault| self.show(fault)) else {
+                return Err(fault);
+            };
+            turn.remark(remark);
+            if stop.run_until_cancelled(tokio::time::sleep(wait)).await.is_none() {
+                return Ok(Stop::Aborted);
+            }
+        }
+    }
+
+    async fn attempt(&self, turn: &Turn<'_>, stop: &CancellationToken) -> Result<Stop, Trouble> {
+        // A turn that was cancelled may still be stopping its run, which must not hit this one.
+        let opening = async {
+            let known = turn.session();
+            let lane = self.lanes.enter(known.as_ref()).await;
+            if let Some(left_behind) = known.as_ref().filter(|session| session.run.is_some()) {
+                self.stop(turn.http, left_behind, None).await.map_err(Trouble::NotTaken)?;
+            }
+            let run = self.agent.open(turn).await.map_err(|trouble| match trouble {
+                Trouble::Broken(fault) => Trouble::NotTaken(fault),
+                other => other,
+            })?;
+            let is_new = known.is_none_or(|known| known.id != turn.session_id());
+            let lane = if is_new { self.lanes.enter(turn.session().as_ref()).await } else { lane };
+            turn.mark_running("").await?;
+            Ok::<_, Trouble>((lane, run))
+        };
+        let Some(opened) = stop.run_until_cancelled(opening).await else { return Ok(Stop::Aborted) };
+        let (_lane, run) = opened?;
+
+        let following = async {
+            let ended = match self.agent.prompt(&run, turn).await {
+                Ok(()) => tokio::select! {
+                    biased;
+                    () = stop.cancelled() => None,
+                    ended = self.agent.follow(&run, turn) => Some(ended),
+                    fault = turn.overdue() => Some(Err(fault.into())),
+                },
+                Err(trouble) => Some(Err(trouble)),
+            };
+            turn.close();
+            match &ended {
+                None | Some(Err(Trouble::Broken(_))) => {
+                    if let Err(fault) =
+                        self.stop(turn.http, &turn.session().unwrap_or_default(), Some(&run)).await
+                    {
+                        tracing::warn!(error = %self.show(&fault), "the agent may still be running; the next turn stops it");
+                    }
+                }
+                Some(Err(Trouble::SessionLost)) => {}
+                Some(ended) => turn.mark_idle(ended.is_ok()).await,
+            }
+            ended.unwrap_or(Ok(Stop::Aborted))
+        };
+        // An answer in flight is seen through even if the turn ends first, so that its record is true.
+        let answering = async {
+            while let Some((id, parcel)) = turn.next_parcel().await {
+                let Some(Parcel { verdict, receipt }) = parcel else {
+                    let _ = self.agent.answer(&run, turn, &id, Verdict::Deny).await;
+                    continue;
+                };
+                let delivered = self.agent.answer(&run, turn, &id, verdict).await;
+                if let Ok(()) | Err(Undelivered::Gone) = delivered {
+                    turn.withdraw(&id);
+                }
+                let _ = receipt.send(delivered.map_err(|undelivered| match undelivered {
+                    Undelivered::Gone => Undelivered::Gone,
+                    Undelivered::Invalid(why) => Undelivered::Invalid(self.agent.redact(&why)),
+                    Undelivered::Failed(why) => Undelivered::Failed(self.agent.redact(&why)),
+                }));
+            }
+        };
+        turn.begin();
+        future::join(following, answering).await.0
+    }
+
+    async fn stop(&self, http: &Client, session: &Session, run: Option<&A::Run>) -> Result<(), Fault> {
+        let late = || Fault {
+            retry: Retry::Never,
+            ..Fault::new(FailureKind::Network, "The agent did not stop its last run")
+        };
+        timeout(STOP_TIMEOUT, self.agent.stop(http, session, run)).await.map_err(|_| late())?
+    }
+}
+
+impl<A: Agent> Backend for Driven<A> {
+    fn client(&self) -> reqwest::Result<Client> {
+        self.agent.client()
+    }
+
+    fn agent(&self) -> Option<&dyn AgentBackend> {
+        Some(self)
+    }
+
+    fn call<'a>(
+        &'a self,
+        http: &'a Client,
+        request: &'a Request,
+        policy: Policy,
+        sink: &'a mut dyn Sink,
+    ) -> LocalBoxFuture<'a, Outcome> {
+        Box::pin(async move {
+            let stop = sink.stop_signal();
+            let turn = Turn::new(http, request, sink, A::TRAITS, self.waits);
+            let end = self.run(&turn, policy, &stop).await;
+            turn.into_outcome(end.map_err(|fault| self.show(&fault)))
+        })
+    }
+
+    fn models<'a>(&'a self, http: &'a Client) -> LocalBoxFuture<'a, Result<Option<Vec<String>>, Failure>> {
+        Box::pin(async move {
+            let others = self.agent.models(http).await.map_err(|fault| self.show(&fault))?;
+            Ok((!others.is_empty()).then(|| [vec![DEFAULT_MODEL.to_owned()], others].concat()))
+        })
+    }
+}
+
+impl<A: Agent> AgentBackend for Driven<A> {
+    fn traits(&self) -> Traits {
+        A::TRAITS
+    }
+
+    fn health<'a>(&'a self, http: &'a Client) -> LocalBoxFuture<'a, Result<(), Failure>> {
+        self.agent.health(http).map(|health| health.map_err(|fault| self.show(&fault))).boxed_local()
+    }
+
+    fn title<'a>(&'a self, http: &'a Client, session: &'a str, title: &'a str) -> LocalBoxFuture<'a, Titled> {
+        Box::pin(async move {
+            match self.agent.title(http, session, title).await {
+                Err(fault) if fault.is_transport() => Titled::Unreachable,
+                refused => {
+                    refused.unwrap_or_else(
+                        |f| tracing::info!(error = %self.show(&f), "the agent refused a title"),
+                    );
+                    Titled::Replied
+                }
+            }
+        })
+    }
+
+    fn abandon<'a>(&'a self, http: &'a Client, session: &'a Session) -> LocalBoxFuture<'a, ()> {
+        Box::pin(async move {
+            let _lane = self.lanes.enter(Some(session)).await;
+            if let Err(fault) = self.stop(http, session, None).await {
+                tracing::warn!(error = %self.show(&fault), "a run left behind could not be stopped; the next turn stops it");
+            }
+        })
+    }
+
+    fn close(&self) -> LocalBoxFuture<'_, ()> {
+        self.agent.close().boxed_local()
+    }
+}
+
+pub(super) fn session_lost() -> Remark {
+    Remark::Notice(
+        "The agent no longer has this conversation's session. A new one starts, without its memory.".into(),
+    )
+}
+
+/// A shell command. Its words come from the agent, so each is quoted.
+pub(super) fn shell(words: &[&str]) -> Option<String> {
+    shlex::try_join(words.iter().copied()).ok()
+}
+
+/// How the coding agents behind the Bridge and ACP reopen a session, by a name that mentions them.
+pub(super) fn resume_command(agent: &str, session: &str) -> Option<String> {
+    const COMMANDS: [[&str; 2]; 5] = [
+        ["codex", "resume"],
+        ["claude", "--resume"],
+        ["gemini", "--resume"],
+        ["opencode", "--session"],
+        ["pi", "--session-id"],
+    ];
+    let [program, flag] = COMMANDS.into_iter().find(|[program, _]| mentions(agent, program))?;
+    shell(&[program, flag, session])
+}
+
+pub(super) fn mentions(text: &str, word: &str) -> bool {
+    text.split(|c: char| !c.is_alphanumeric()).any(|own| own.eq_ignore_ascii_case(word))
+}
+
+/// Keeps trying for as long as only the connection fails.
+pub(super) async fn patiently<T>(attempt: impl AsyncFn() -> Result<T, Fault>) -> Result<T, Fault> {
+    let began = tokio::time::Instant::now();
+    loop {
+        match attempt().await {
+            Err(fault) if fault.retry != Retry::Never && began.elapsed() < RECONNECT_PATIENCE => {
+                tokio::time::sleep(RECONNECT_PAUSE).await;
+            }
+            result => return result,
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! Agent Bridge: one HTTP daemon in front of one coding agent.
+//!
+//! A turn is one request. It has no cancel route and cannot be rejoined: hanging up stops it.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
+use std::fmt::Write;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use regex::Regex;
+use reqwest::{Client, Method};
+use serde_json::{Value, json};
+use tokio::sync::Notify;
+
+use super::agent::{Agent, Driven, EventStream, Rest, Trouble, Turn, Undelivered, resume_command};
+use super::fault::{Fault, Retry, pattern};
+use super::json::{id_text, items, text};
+use super::{Backend, Endpoint, SetupError};
+use crate::model::{Channel, Choice, FailureKind, Session, Stop, Subject, ToolStatus, Usage, Verdict};
+
+const THINKING_OPEN: &str = "<thinking>\n";
+const THINKING_CLOSE: &str = "\n</thinking>\n";
+
+pub struct Bridge(Rest);
+
+#[derive(Default)]
+pub struct Run {
+    /// Which agent is behind the bridge, for a new session's resume command.
+    agent: String,
+    started: Cell<bool>,
+    /// Requests with no option to reject, where the bridge would turn a denial into its first option.
+    undeniable: RefCell<HashSet<String>>,
+    hang_up: Notify,
+}
+
+impl Bridge {
+    pub fn open(endpoint: Endpoint) -> Result<Box<dyn Backend>, SetupError> {
+        let (headers, waits) = (endpoint.header_map(&[], None)?, endpoint.waits);
+        endpoint.reserve(&["text", "sessionId"])?;
+        Ok(Driven::boxed(Self(Rest::new(endpoint, headers, "/turns")), waits))
+    }
+
+    async fn stream(&self, run: &Run, turn: &Turn<'_>) -> Result<Stop, Trouble> {
+        let mut body = json!({"text": turn.text()});
+        turn.session().inspect(|session| body["sessionId"] = session.id.clone().into());
+        let request = self
+            .0
+            .request(turn.http, Method::POST, &["turns"])
+            .body(ascii(&self.0.endpoint.with_extra_body(body)));
+        let mut events = EventStream::open(request).await.map_err(Trouble::of_prompt)?;
+        let (mut channel, mut last_detail) = (Channel::Text, String::new());
+        while let Some((event, _)) = events.next().await? {
+            turn.alive();
+            match text(&event["type"]) {
+                "start" => start(run, turn, text(&event["sessionId"])).await?,
+                "delta" => match text(&event["text"]) {
+                    THINKING_OPEN => channel = Channel::Reasoning,
+                    THINKING_CLOSE => channel = Channel::Text,
+                    delta => turn.write(channel, delta),
+                },
+                "tool" => {
+                    let status = match text(&event["status"]) {
+                        "completed" => ToolStatus::Completed,
+                        "failed" => ToolStatus::Failed,
+                        _ => ToolStatus::Running,
+                    };
+                    let (name, detail) = (text(&event["name"]), text(&event["detail"]));
+                    turn.tool(
+                        &id_text(&event["id"]).unwrap_or_else(|| name.into()),
+                        name,
+                        Some(status),
+                        detail,
+                    );
+                    detail.clone_into(&mut last_detail);
+                }
+                "approval" => approval(run, turn, &event, &last_detail),
+                "usage" => turn.set_usage(usage(&event)),
+                "done" => return done(turn, &event),
+                "aborted" => return Ok(Stop::Aborted),
+                "error" => return Err(error(run, turn, &event["message"])),
+                _ => {}
+            }
+            run.started.set(run.started.get() || !event.is_null());
+        }
+        Err(Fault::new(FailureKind::Network, "The agent stopped before finishing its answer").into())
+    }
+}
+
+impl Agent for Bridge {
+    type Run = Run;
+
+    fn client(&self) -> reqwest::Result<Client> {
+        self.0.endpoint.client()
+    }
+
+    fn redact(&self, text: &str) -> String {
+        self.0.endpoint.redact(text)
+    }
+
+    async fn health(&self, http: &Client) -> Result<(), Fault> {
+        self.0.get(http, &["health"]).await.map(drop)
+    }
+
+    async fn open(&self, turn: &Turn<'_>) -> Result<Run, Trouble> {
+        let health = match turn.session() {
+            Some(_) => Value::Null,
+            None => self.0.get(turn.http, &["health"]).await.unwrap_or_default(),
+        };
+        Ok(Run { agent: text(&health["agent"]).into(), ..Run::default() })
+    }
+
+    /// The prompt goes in `follow`, because dropping its request is how it is cancelled.
+    async fn prompt(&self, _: &Run, _: &Turn<'_>) -> Result<(), Trouble> {
+        Ok(())
+    }
+
+    async fn follow(&self, run: &Run, turn: &Turn<'_>) -> Result<Stop, Trouble> {
+        tokio::select! {
+            biased;
+            () = run.hang_up.notified() => Ok(Stop::Aborted),
+            ended = self.stream(run, turn) => ended,
+        }
+    }
+
+    async fn answer(
+        &self,
+        run: &Run,
+        turn: &Turn<'_>,
+        id: &str,
+        verdict: Verdict,
+    ) -> Result<(), Undelivered> {
+        let choice = if verdict == Verdict::AllowOnce { "once" } else { "deny" };
+        if choice == "deny" && run.undeniable.borrow().contains(id) {
+            run.hang_up.notify_one();
+            return Ok(());
+        }
+        Ok(self.0.post(turn.http, &["approvals", id], json!({"choice": choice})).await.map(drop)?)
+    }
+
+    /// The connection is closed by now, but the agent takes a moment to notice.
+    async fn stop(&self, http: &Client, session: &Session, _: Option<&Run>) -> Result<(), Fault> {
+        let is_busy = |listed: &Value| listed["sessionId"] == session.id && listed["busy"] == true;
+        while let Ok(listing) = self.0.get(http, &["sessions"]).await
+            && items(&listing["sessions"]).iter().any(is_busy)
+        {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        Ok(())
+    }
+
+    async fn title(&self, http: &Client, session: &str, title: &str) -> Result<(), Fault> {
+        let request = self.0.request(http, Method::POST, &["threads", session, "title"]);
+        Rest::json(request.body(ascii(&json!({"title": title})))).await.map(drop)
+    }
+}
+
+async fn start(run: &Run, turn: &Turn<'_>, id: &str) -> Result<(), Trouble> {
+    if id.is_empty() || id == turn.session_id() {
+        return Ok(());
+    }
+    if turn.session().is_some() {
+        turn.remark(super::agent::session_lost());
+    }
+    turn.start_session(Session {
+        id: id.into(),
+        resume: resume_command(&run.agent, id),
+        ..Session::default()
+    });
+    turn.mark_running("").await
+}
+
+fn approval(run: &Run, turn: &Turn, event: &Value, last_detail: &str) {
+    let Some(id) = id_text(&event["requestId"]) else { return };
+    let command = text(&event["command"]);
+    // The latest tool is the best guess at an unnamed command: enough to show, but not to grant.
+    let guess = if command.is_empty() && !last_detail.is_empty() {
+        format!("The agent's latest step: {last_detail}")
+    } else {
+        String::new()
+    };
+    let place = event["cwd"].as_str().map(|cwd| format!("In {cwd}")).unwrap_or_default();
+    let mut ask = turn.approval(text(&event["tool"]), Some(command), &[&guess, &place]);
+    let options = items(&event["options"]);
+    let lacks = |kind: &str| {
+        !options.is_empty() && !options.iter().any(|option| text(&option["kind"]).starts_with(kind))
+    };
+    // Without that option the bridge would turn "once" into "always".
+    if let (Subject::Approval { widest, .. }, true) = (&mut ask.subject, lacks("allow_once")) {
+        *widest = Choice::Deny;
+    }
+    if lacks("reject") {
+        run.undeniable.borrow_mut().insert(id.clone());
+    }
+    turn.ask(&id, ask);
+}
+
+fn done(turn: &Turn, event: &Value) -> Result<Stop, Trouble> {
+    static THINKING: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"(?s)<thinking>\n.*?(\n</thinking>(\n|$)|$)"));
+    turn.set_final_text(&THINKING.replace_all(text(&event["full"]), ""));
+    usage(&event["usage"]).known().inspect(|&usage| turn.set_usage(usage));
+    match text(&event["finishReason"]) {
+        "length" => Ok(Stop::Length),
+        _ => super::acp::ending(text(&event["stopReason"])),
+    }
+}
+
+/// Errors are only text. Before `start`, the agent has not taken the prompt.
+fn error(run: &Run, turn: &Turn, message: &Value) -> Trouble {
+    static UNKNOWN_SESSION: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"(?i)(unknown|no such|invalid|missing|no rollout).{0,40}(session|thread)|(session|thread).{0,80}(not found|unknown|not exist|expired)",
+        )
+    });
+    let fault = Fault::of_agent(message);
+    match text(message) {
+        _ if run.started.get() => Trouble::Reported(fault),
+        said if said.contains("already in flight") => {
+            Trouble::NotTaken(Fault { retry: Retry::Soon, ..fault })
+        }
+        said if turn.session().is_some() && UNKNOWN_SESSION.is_match(said) => Trouble::SessionLost,
+        _ => Trouble::Reported(fault),
+    }
+}
+
+fn usage(usage: &Value) -> Usage {
+    Usage {
+        input_tokens: usage["prompt_tokens"].as_u64(),
+        output_tokens: usage["completion_tokens"].as_u64(),
+        cached_tokens: usage["cached_tokens"]
+            .as_u64()
+            .or(usage["prompt_tokens_details"]["cached_tokens"].as_u64()),
+    }
+}
+
+/// The bridge decodes a body chunk by chunk, which would corrupt a character on a boundary.
+fn ascii(json: &Value) -> String {
+    let mut escaped = String::new();
+    for unit in json.to_string().encode_utf16() {
+        match u8::try_from(unit).ok().filter(u8::is_ascii) {
+            Some(byte) => escaped.push(byte.into()),
+            None => write!(escaped, "\\u{unit:04x}").expect("a string takes any text"),
+        }
+    }
+    escaped
+}

@@ -1,0 +1,35 @@
+//! Lenient reading of JSON from outside, where any field may be missing, null or of another type.
+
+use serde_json::Value;
+
+/// A string field, with anything else as empty.
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// An array field, with anything else as empty.
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The strings in an array field.
+pub fn strings(value: &Value) -> Vec<String> {
+    items(value).iter().filter_map(Value::as_str).map(str::to_owned).collect()
+}
+
+/// An id that may be a string or a number.
+pub fn id_text(value: &Value) -> Option<String> {
+    value.as_str().map(str::to_owned).or_else(|| value.as_number().map(ToString::to_string))
+}
+
+/// Whether an `error` field holds an error: healthy events have it null, false or blank.
+pub fn is_error(error: &Value) -> bool {
+    match error {
+        Value::Object(fields) => fields.values().any(is_error),
+        Value::Array(items) => items.iter().any(is_error),
+        Value::String(text) => !text.is_empty(),
+        Value::Number(code) => code.as_u64() != Some(0),
+        Value::Bool(flag) => *flag,
+        Value::Null => false,
+    }
+}

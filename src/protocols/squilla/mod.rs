@@ -1,0 +1,235 @@
+//! The OpenSquilla gateway, protocols 3 and 4. Each turn has a connection, and resumes if it drops.
+
+mod events;
+mod gateway;
+mod reply_tags;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use reqwest::Client;
+use serde_json::{Map, Value, json};
+
+use super::agent::{Agent, Driven, RECONNECT_PAUSE, Rest, Trouble, Turn, Undelivered, patiently, shell};
+use super::fault::Fault;
+use super::json::{items, text};
+use super::{Backend, Endpoint, SetupError};
+use crate::model::{FailureKind, Session, Stop, Verdict};
+use events::{Request, Task};
+use gateway::Gateway;
+
+pub struct Squilla(Rest);
+
+pub struct Run {
+    key: String,
+    gateway: RefCell<Rc<Gateway>>,
+    task: RefCell<Task>,
+    /// What the gateway waits for, by its id.
+    requests: RefCell<HashMap<String, Request>>,
+}
+
+impl Run {
+    fn gateway(&self) -> Rc<Gateway> {
+        self.gateway.borrow().clone()
+    }
+
+    fn event(&self, frame: &Value, turn: &Turn) -> Option<Result<Stop, Trouble>> {
+        let is_own = frame["payload"]["session_key"] == self.key;
+        is_own.then(|| self.task.borrow_mut().event(frame, &mut self.requests.borrow_mut(), turn))?
+    }
+}
+
+impl Squilla {
+    pub fn open(endpoint: Endpoint) -> Result<Box<dyn Backend>, SetupError> {
+        let (headers, waits) = (endpoint.header_map(&[], None)?, endpoint.waits);
+        endpoint.reserve(&["key", "message"])?;
+        Ok(Driven::boxed(Self(Rest::new(endpoint, headers, "/ws")), waits))
+    }
+
+    /// Takes the turn up again on a new connection, and returns its end if that was missed.
+    async fn resume(&self, run: &Run, turn: &Turn<'_>) -> Option<Result<Stop, Trouble>> {
+        tokio::time::sleep(RECONNECT_PAUSE / 5).await;
+        let since = json!({"key": run.key, "since_stream_seq": run.task.borrow().seen});
+        let resumed = patiently(async || {
+            let gateway = Gateway::connect(&self.0).await?;
+            Ok((gateway.call("sessions.messages.subscribe", since.clone()).await?, gateway))
+        });
+        let (state, gateway) = match resumed.await {
+            Ok(resumed) => resumed,
+            Err(fault) => return Some(Err(fault.into())),
+        };
+        run.gateway.replace(Rc::new(gateway));
+
+        // Events about tasks are not replayed, so the response must say how ours stands.
+        let tasks = items(&state["tasks"]).iter().chain([&state["active_task"], &state["last_task"]]);
+        let ours = { tasks }.find(|task| task["task_id"] == run.task.borrow().id);
+        let status = ours.map_or("abandoned", |task| text(&task["status"]));
+        run.task.borrow_mut().running |= status != "queued";
+        while let Some(frame) = run.gateway().events.next_now() {
+            if let Some(end) = run.event(&frame, turn) {
+                return Some(end);
+            }
+        }
+        if let Some(end) = run.task.borrow_mut().ending(status, &Value::Null, turn) {
+            return Some(end);
+        }
+        for listed in self.listed_approvals(turn.http, &run.key).await {
+            events::approval(
+                text(&listed["id"]),
+                text(&listed["toolName"]),
+                &listed,
+                &mut run.requests.borrow_mut(),
+                turn,
+            );
+        }
+        None
+    }
+
+    /// Only HTTP lists the approvals that wait. Without it, those that the turn saw are still known.
+    async fn listed_approvals(&self, http: &Client, key: &str) -> Vec<Value> {
+        let listing = self.0.get(http, &["api", "approvals"]).await.unwrap_or_default();
+        items(&listing["pending"]).iter().filter(|listed| listed["sessionKey"] == key).cloned().collect()
+    }
+}
+
+impl Agent for Squilla {
+    type Run = Run;
+
+    fn client(&self) -> reqwest::Result<Client> {
+        self.0.endpoint.client()
+    }
+
+    fn redact(&self, text: &str) -> String {
+        self.0.endpoint.redact(text)
+    }
+
+    async fn health(&self, _: &Client) -> Result<(), Fault> {
+        Gateway::connect(&self.0).await.map(drop)
+    }
+
+    async fn open(&self, turn: &Turn<'_>) -> Result<Run, Trouble> {
+        let gateway = Gateway::connect(&self.0).await?;
+        if turn.session().is_none() {
+            // The gateway's own app lists only sessions of this kind.
+            let created =
+                gateway.call("sessions.create", json!({"agentId": "main", "kind": "webchat"})).await?;
+            let key = created["key"]
+                .as_str()
+                .ok_or(Fault::new(FailureKind::Protocol, "The agent named no session"))?;
+            let resume = shell(&["opensquilla", "chat", "--session", key]);
+            turn.start_session(Session { id: key.into(), resume, ..Session::default() });
+        }
+        let key = turn.session_id();
+        let state = match gateway.call("sessions.messages.subscribe", json!({"key": key})).await {
+            Err(fault) if fault.status == Some(404) => return Err(Trouble::SessionLost),
+            state => state?,
+        };
+        let task = RefCell::new(Task::after(state["current_stream_seq"].as_u64().unwrap_or(0)));
+        Ok(Run { key, gateway: RefCell::new(Rc::new(gateway)), task, requests: RefCell::default() })
+    }
+
+    async fn prompt(&self, run: &Run, turn: &Turn<'_>) -> Result<(), Trouble> {
+        // Without this hint long messages are rewritten, and protocol 3 announces no approvals.
+        let source = json!({"caller_kind": "cli", "channel_kind": "cli"});
+        // Without "followup" this would cancel a turn that someone started in the gateway's own app.
+        let params =
+            json!({"key": run.key, "message": turn.text(), "_source": source, "queueMode": "followup"});
+        let accepted =
+            match run.gateway().call("sessions.send", self.0.endpoint.with_extra_body(params)).await {
+                Err(fault) if fault.status == Some(404) => return Err(Trouble::SessionLost),
+                sent => sent.map_err(Trouble::of_prompt)?,
+            };
+        run.task.borrow_mut().id = text(&accepted["task_id"]).into();
+        Ok(())
+    }
+
+    async fn follow(&self, run: &Run, turn: &Turn<'_>) -> Result<Stop, Trouble> {
+        let end = loop {
+            let frame = run.gateway().events.next().await;
+            let end = match frame {
+                Some(frame) => run.event(&frame, turn),
+                None => self.resume(run, turn).await,
+            };
+            if let Some(end) = end {
+                break end;
+            }
+        };
+        // The gateway keeps an approval pending even after its task has ended.
+        let waiting: Vec<_> = run.requests.borrow().keys().cloned().collect();
+        for id in waiting {
+            let _ = self.answer(run, turn, &id, Verdict::Deny).await;
+        }
+        end
+    }
+
+    async fn answer(&self, run: &Run, _: &Turn<'_>, id: &str, verdict: Verdict) -> Result<(), Undelivered> {
+        let request = run.requests.borrow().get(id).cloned().ok_or(Undelivered::Gone)?;
+        match request {
+            Request::Approval { sandbox, .. } => {
+                // The only request that is invalid is one against an answer given elsewhere.
+                resolve(&run.gateway(), id, verdict == Verdict::AllowOnce, sandbox).await.map_err(
+                    |fault| match fault.into() {
+                        Undelivered::Invalid(_) => Undelivered::Gone,
+                        other => other,
+                    },
+                )?;
+            }
+            Request::Question => {
+                // A waiting question cannot be declined, except by ending its turn.
+                let Verdict::Answer(answers) = verdict else {
+                    return Ok(run
+                        .gateway()
+                        .call("sessions.abort", json!({"key": run.key}))
+                        .await
+                        .map(drop)?);
+                };
+                let fields: Map<_, _> =
+                    answers.into_iter().map(|(name, values)| (name, values.join(", ").into())).collect();
+                let params = json!({"sessionKey": run.key, "request_id": id, "fields": fields});
+                run.gateway().call("chat.clarify_submit", params).await?;
+            }
+        }
+        run.requests.borrow_mut().remove(id);
+        Ok(())
+    }
+
+    async fn stop(&self, http: &Client, session: &Session, run: Option<&Run>) -> Result<(), Fault> {
+        let gateway = match run.map(Run::gateway).filter(|gateway| gateway.is_open()) {
+            Some(gateway) => gateway,
+            None => Rc::new(Gateway::connect(&self.0).await?),
+        };
+        gateway
+            .call("sessions.abort", json!({"key": session.id}))
+            .await
+            .map(drop)
+            .or_else(Fault::unless_missing)?;
+        let mut waiting = run.map(|run| run.requests.take()).unwrap_or_default();
+        for listed in self.listed_approvals(http, &session.id).await {
+            waiting.entry(text(&listed["id"]).into()).or_insert_with(|| Request::approval(&listed));
+        }
+        for (id, request) in waiting {
+            if let Request::Approval { sandbox, .. } = request
+                && let Err(fault) = resolve(&gateway, &id, false, sandbox).await
+                && fault.is_transport()
+            {
+                return Err(fault);
+            }
+        }
+        Ok(())
+    }
+
+    async fn title(&self, _: &Client, session: &str, title: &str) -> Result<(), Fault> {
+        let gateway = Gateway::connect(&self.0).await?;
+        let method = if gateway.has_method("sessions.rename") { "sessions.rename" } else { "sessions.patch" };
+        gateway.call(method, json!({"key": session, "displayName": title})).await.map(drop)
+    }
+}
+
+async fn resolve(gateway: &Gateway, id: &str, approved: bool, sandbox: bool) -> Result<Value, Fault> {
+    let mut params = json!({"id": id, "approved": approved});
+    if sandbox {
+        params["choice"] = if approved { "allow_once" } else { "deny" }.into();
+    }
+    gateway.call("exec.approval.resolve", params).await
+}

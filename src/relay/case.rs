@@ -1,0 +1,204 @@
+//! The life of one request. It takes its events one at a time, so two answers cannot both win.
+
+use std::cell::Cell;
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep};
+
+use super::rules::{self, Reply, Ruling};
+use super::{AnswerError, Desk, News, now};
+use crate::model::{Decision, Pending, Settlement, TurnId, UserId, Verdict, answers_as_text};
+use crate::protocols::{Courier, Parcel, Undelivered};
+use crate::store::{StoreError, Write};
+
+const STORE_RETRY: Duration = Duration::from_secs(1);
+
+type Answered = Result<(Settlement, Option<TurnId>), AnswerError>;
+
+pub enum Order {
+    Answer { by: UserId, reply: Reply, done: oneshot::Sender<Answered> },
+    Withdraw,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Opening,
+    Listed,
+    Closing,
+}
+
+/// The relay's hold on a case.
+pub struct Handle {
+    pub pending: Arc<Pending>,
+    pub opened: Instant,
+    stage: Rc<Cell<Stage>>,
+    orders: mpsc::UnboundedSender<Order>,
+}
+
+impl Handle {
+    pub fn is_listed(&self) -> bool {
+        self.stage.get() == Stage::Listed
+    }
+
+    pub fn order(&self, order: Order) {
+        // A case that has ended drops the order, which is how an answer learns that it came late.
+        let _ = self.orders.send(order);
+    }
+
+    pub fn withdraw(&self) {
+        self.stage.set(Stage::Closing);
+        self.order(Order::Withdraw);
+    }
+}
+
+pub struct Case {
+    desk: Rc<Desk>,
+    pending: Arc<Pending>,
+    courier: Option<Courier>,
+    stage: Rc<Cell<Stage>>,
+    orders: mpsc::UnboundedReceiver<Order>,
+    shown: bool,
+}
+
+impl Case {
+    pub(super) fn new(desk: Rc<Desk>, pending: Arc<Pending>, courier: Option<Courier>) -> (Self, Handle) {
+        let ((sender, orders), stage) = (mpsc::unbounded_channel(), Rc::new(Cell::new(Stage::Opening)));
+        let handle =
+            Handle { pending: pending.clone(), opened: Instant::now(), stage: stage.clone(), orders: sender };
+        (Self { desk, pending, courier, stage, orders, shown: false }, handle)
+    }
+
+    pub fn already_shown(self) -> Self {
+        self.stage.set(Stage::Listed);
+        Self { shown: true, ..self }
+    }
+
+    pub async fn run(mut self) {
+        if !self.shown {
+            if let Some(decision) = self.by_grant().await {
+                return self.close(decision).await;
+            }
+            self.show().await;
+        }
+        let mut expiry = pin!(sleep(Duration::from_millis(self.pending.deadline().saturating_sub(now()))));
+        let outcome = loop {
+            let order = tokio::select! {
+                biased;
+                () = agent_gone(self.courier.as_ref()) => break Settlement::Withdrawn,
+                () = &mut expiry => break self.expire().await,
+                order = self.orders.recv() => order,
+            };
+            let Some(Order::Answer { by, reply, done }) = order else { break Settlement::Withdrawn };
+            let ruling = rules::judge(&self.pending, by, reply, now()).map_err(AnswerError::Invalid);
+            match async { self.carry_out(ruling?).await }.await {
+                Ok((decision, turn)) => {
+                    let outcome = decision.outcome;
+                    self.close(decision).await;
+                    return drop(done.send(Ok((outcome, turn))));
+                }
+                Err(AnswerError::Settled(decision)) => return self.close(*decision).await,
+                Err(error) => drop(done.send(Err(error))),
+            }
+        };
+        self.close(rules::unanswered(&self.pending, outcome, now())).await;
+    }
+
+    /// If this fails in any way short of settling the request, a person is asked after all.
+    async fn by_grant(&self) -> Option<Decision> {
+        let grants = self.desk.store.grants_for(&self.pending).await.ok()?;
+        match self.carry_out(rules::granted(&self.pending, &grants, now())?).await {
+            Ok((decision, _)) => Some(decision),
+            Err(AnswerError::Settled(decision)) => Some(*decision),
+            Err(_) => None,
+        }
+    }
+
+    async fn show(&mut self) {
+        persist(|| self.desk.store.write(Write::default().open_request(&self.pending))).await;
+        if self.stage.get() == Stage::Opening {
+            self.stage.set(Stage::Listed);
+        }
+        persist(|| self.desk.conversations.tell(&self.pending, News::Opened(self.pending.clone()))).await;
+        self.shown = true;
+    }
+
+    /// The record is stored first, so that no command runs without one. A grant is too, since the agent
+    /// may ask again at once. Both are taken back if the agent does not get the answer.
+    async fn carry_out(
+        &self,
+        Ruling { decision, verdict, grant }: Ruling,
+    ) -> Result<(Decision, Option<TurnId>), AnswerError> {
+        let (store, id) = (&self.desk.store, self.pending.id);
+        store.write(grant.iter().fold(Write::default().decide(&decision), Write::grant)).await?;
+        let take_back = || grant.iter().fold(Write::default(), |write, grant| write.revoke(grant.id));
+        if let Some(first) = persist(|| store.decision(id)).await.filter(|first| *first != decision) {
+            persist(|| store.write(take_back())).await;
+            return Err(AnswerError::Settled(first.into()));
+        }
+        let undelivered = match self.deliver(verdict, decision.by.clone()).await {
+            Ok(turn) => return Ok((decision, turn)),
+            Err(undelivered) => undelivered,
+        };
+        persist(|| store.write(take_back().retract(id))).await;
+        Err(match undelivered {
+            Undelivered::Gone => {
+                AnswerError::Settled(rules::unanswered(&self.pending, Settlement::Withdrawn, now()).into())
+            }
+            Undelivered::Invalid(why) => AnswerError::Invalid(why),
+            Undelivered::Failed(why) => AnswerError::Undelivered(why),
+        })
+    }
+
+    async fn deliver(&self, verdict: Verdict, by: Option<UserId>) -> Result<Option<TurnId>, Undelivered> {
+        match (&self.courier, verdict, by) {
+            (Some(courier), verdict, _) => {
+                let (receipt, delivered) = oneshot::channel();
+                courier.send(Parcel { verdict, receipt }).await.map_err(|_| Undelivered::Gone)?;
+                delivered.await.unwrap_or(Err(Undelivered::Gone)).map(|()| None)
+            }
+            (None, Verdict::Answer(answers), Some(by)) => {
+                let sent = self.desk.conversations.send(&self.pending, by, answers_as_text(&answers)).await;
+                sent.map(Some).map_err(Undelivered::Failed)
+            }
+            (None, ..) => Ok(None),
+        }
+    }
+
+    /// If the denial does not arrive, the agent's side tries once more when the courier is dropped.
+    async fn expire(&self) -> Settlement {
+        self.stage.set(Stage::Closing);
+        match self.deliver(Verdict::Deny, None).await {
+            Err(Undelivered::Gone) => Settlement::Withdrawn,
+            _ => Settlement::Expired,
+        }
+    }
+
+    async fn close(&self, decision: Decision) {
+        self.stage.set(Stage::Closing);
+        persist(|| self.desk.store.write(Write::default().decide(&decision).close_request(self.pending.id)))
+            .await;
+        let news = News::Settled { decision: Arc::new(decision), shown: self.shown };
+        persist(|| self.desk.conversations.tell(&self.pending, news.clone())).await;
+    }
+}
+
+async fn agent_gone(courier: Option<&Courier>) {
+    match courier {
+        Some(courier) => courier.closed().await,
+        None => std::future::pending().await,
+    }
+}
+
+/// For a step that a request cannot go on without.
+async fn persist<T, F: Future<Output = Result<T, StoreError>>>(step: impl Fn() -> F) -> T {
+    loop {
+        match step().await {
+            Ok(done) => return done,
+            Err(_) => sleep(STORE_RETRY).await,
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! Pending approvals and questions, from an agent's request until the first answer.
+//!
+//! Each request settles exactly once, and leaves a record: answered, expired or withdrawn. The relay
+//! actor knows them all, and each is a `case` that takes its events one at a time. What an answer
+//! means is decided in `rules`; how it travels, in `protocols`.
+
+mod case;
+mod rules;
+
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use actix::prelude::*;
+use futures_util::future::LocalBoxFuture;
+
+use tokio::sync::oneshot;
+
+pub use rules::Reply;
+
+use crate::model::{Decision, Pending, PendingId, Settlement, TurnId, UserId};
+use crate::protocols::Courier;
+use crate::store::{Store, StoreError, Write};
+use case::{Case, Handle, Order};
+
+/// How the relay reaches the conversation of a request.
+pub trait Conversations {
+    /// Ready once the conversation has taken it in.
+    fn tell<'a>(&'a self, pending: &'a Pending, news: News) -> LocalBoxFuture<'a, Result<(), StoreError>>;
+
+    /// Sends `text` as a new message, or says why not.
+    fn send<'a>(
+        &'a self,
+        pending: &'a Pending,
+        author: UserId,
+        text: String,
+    ) -> LocalBoxFuture<'a, Result<TurnId, String>>;
+}
+
+/// A request is opened at most once, and then settled exactly once.
+#[derive(Clone)]
+pub enum News {
+    Opened(Arc<Pending>),
+    Settled {
+        decision: Arc<Decision>,
+        /// Whether it was opened first.
+        shown: bool,
+    },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum AnswerError {
+    #[error("there is no such request")]
+    Unknown,
+    #[error("this request was already {}{}", .0.outcome.describe(), .0.by.iter().map(|by| format!(" by {}", by.as_str())).collect::<String>())]
+    Settled(Box<Decision>),
+    #[error("{0}")]
+    Invalid(String),
+    #[error("the answer did not reach the agent, and the request still waits. Answer it again. {0}")]
+    Undelivered(String),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+pub struct Relay {
+    desk: Rc<Desk>,
+    cases: HashMap<PendingId, Handle>,
+}
+
+/// What all cases share.
+struct Desk {
+    store: Store,
+    conversations: Box<dyn Conversations>,
+}
+
+impl Relay {
+    pub fn new(store: Store, conversations: impl Conversations + 'static) -> Self {
+        Self { desk: Rc::new(Desk { store, conversations: Box::new(conversations) }), cases: HashMap::new() }
+    }
+
+    fn start_case(&mut self, case: Case, handle: Handle, ctx: &mut Context<Self>) {
+        let (id, relay) = (handle.pending.id, ctx.address());
+        self.cases.insert(id, handle);
+        // A task of its own, since a context polls all of its futures at every wake.
+        actix::spawn(async move {
+            case.run().await;
+            relay.do_send(Closed(id));
+        });
+    }
+}
+
+impl Actor for Relay {
+    type Context = Context<Self>;
+}
+
+/// A question that outlives its turn has no courier.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub struct Open(pub Arc<Pending>, pub Option<Courier>);
+
+impl Handler<Open> for Relay {
+    type Result = ();
+
+    fn handle(&mut self, Open(pending, courier): Open, ctx: &mut Context<Self>) {
+        let (case, handle) = Case::new(self.desk.clone(), pending, courier);
+        self.start_case(case, handle, ctx);
+    }
+}
+
+/// Does nothing to a request that is settled, or whose answer is on its way.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub struct Withdraw(pub PendingId);
+
+impl Handler<Withdraw> for Relay {
+    type Result = ();
+
+    fn handle(&mut self, Withdraw(id): Withdraw, _: &mut Context<Self>) {
+        self.cases.get(&id).into_iter().for_each(Handle::withdraw);
+    }
+}
+
+/// The first answer wins; later ones learn who gave it. Replies with the turn that it started, if any.
+#[derive(Message)]
+#[rtype(result = "Result<(Settlement, Option<TurnId>), AnswerError>")]
+pub struct Answer {
+    pub id: PendingId,
+    pub by: UserId,
+    pub reply: Reply,
+}
+
+impl Handler<Answer> for Relay {
+    type Result = ResponseFuture<<Answer as Message>::Result>;
+
+    fn handle(&mut self, Answer { id, by, reply }: Answer, _: &mut Context<Self>) -> Self::Result {
+        let (done, result) = oneshot::channel();
+        if let Some(case) = self.cases.get(&id).filter(|case| case.pending.owner == by) {
+            case.order(Order::Answer { by: by.clone(), reply, done });
+        }
+        let desk = self.desk.clone();
+        Box::pin(async move {
+            // A case that has settled drops the answers that were still waiting.
+            if let Ok(result) = result.await {
+                return result;
+            }
+            let decision = desk.store.decision(id).await?.filter(|decision| decision.request.owner == by);
+            Err(decision.map_or(AnswerError::Unknown, |decision| AnswerError::Settled(decision.into())))
+        })
+    }
+}
+
+/// What waits for this user, oldest first.
+#[derive(Message)]
+#[rtype(result = "Vec<Arc<Pending>>")]
+pub struct List(pub UserId);
+
+impl Handler<List> for Relay {
+    type Result = Vec<Arc<Pending>>;
+
+    fn handle(&mut self, List(user): List, _: &mut Context<Self>) -> Self::Result {
+        let open = self.cases.values().filter(|case| case.is_listed() && case.pending.owner == user);
+        let mut listed: Vec<_> = open.map(|case| (case.opened, case.pending.clone())).collect();
+        listed.sort_by_key(|(opened, _)| *opened);
+        listed.into_iter().map(|(_, pending)| pending).collect()
+    }
+}
+
+/// Withdraws what an earlier run left pending, except the questions that need no turn.
+#[derive(Message)]
+#[rtype(result = "Result<(), StoreError>")]
+pub struct Recover;
+
+impl Handler<Recover> for Relay {
+    type Result = ResponseActFuture<Self, Result<(), StoreError>>;
+
+    fn handle(&mut self, _: Recover, _: &mut Context<Self>) -> Self::Result {
+        let store = self.desk.store.clone();
+        let surviving = async move {
+            let (mut write, mut surviving) = (Write::default(), Vec::new());
+            for pending in store.pending(None).await? {
+                if pending.outlives_turn() && store.decision(pending.id).await?.is_none() {
+                    surviving.push(pending);
+                } else {
+                    write = write
+                        .decide(&rules::unanswered(&pending, Settlement::Withdrawn, now()))
+                        .close_request(pending.id);
+                }
+            }
+            store.write(write).await.map(|()| surviving)
+        };
+        Box::pin(surviving.into_actor(self).map_ok(|surviving, relay, ctx| {
+            for pending in surviving {
+                let (case, handle) = Case::new(relay.desk.clone(), pending, None);
+                relay.start_case(case.already_shown(), handle, ctx);
+            }
+        }))
+    }
+}
+
+#[derive(Message)]
+#[rtype(result = "()")]
+struct Closed(PendingId);
+
+impl Handler<Closed> for Relay {
+    type Result = ();
+
+    fn handle(&mut self, Closed(id): Closed, _: &mut Context<Self>) {
+        self.cases.remove(&id);
+    }
+}
+
+/// In milliseconds since 1970.
+fn now() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
+}

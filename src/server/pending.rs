@@ -1,0 +1,140 @@
+//! Approvals and questions, the grants that answer some of them, and the record of decisions.
+
+use actix_web::web::{Data, Json, Path, Query, ReqData};
+use actix_web::{HttpResponse, delete, get, post};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::Server;
+use super::access::Caller;
+use super::body::{Body, parameter};
+use super::error::ApiError;
+use crate::actors::Refusal;
+use crate::model::{Card, Decision, Grant, GrantId, PendingId, Settlement, TurnId, UserId};
+use crate::relay::{Answer, AnswerError, List, Reply};
+use crate::store::Write;
+
+const DECISIONS_PAGE: u32 = 100;
+
+#[derive(Serialize, ToSchema)]
+pub struct PendingList {
+    pending: Vec<Card>,
+}
+
+/// List what waits for you, oldest first
+#[utoipa::path(operation_id = "listPending", responses((status = 200, description = "Every request", body = PendingList)))]
+#[get("/api/pending")]
+pub async fn list(server: Data<Server>, caller: ReqData<Caller>) -> Result<Json<PendingList>, ApiError> {
+    let pending =
+        server.directory.relay.send(List(caller.into_inner().0)).await.map_err(|_| Refusal::Panicked)?;
+    Ok(Json(PendingList { pending: pending.iter().map(|pending| Card::from(&**pending)).collect() }))
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Accepted {
+    outcome: Settlement,
+    /// The turn that the answer started, if the question had outlived its own.
+    pub turn: Option<TurnId>,
+}
+
+pub async fn submit(
+    server: &Server,
+    Caller(by): Caller,
+    id: PendingId,
+    reply: Reply,
+) -> Result<Accepted, ApiError> {
+    let answered =
+        server.directory.relay.send(Answer { id, by, reply }).await.map_err(|_| Refusal::Panicked)?;
+    Ok(answered.map(|(outcome, turn)| Accepted { outcome, turn })?)
+}
+
+/// Answer an approval or a question
+#[utoipa::path(operation_id = "answerPending", params(("request" = PendingId, Path)), request_body = Reply, responses(
+    (status = 200, description = "It is stored, and the agent has it", body = Accepted),
+))]
+#[post("/api/pending/{request}")]
+pub async fn answer(
+    server: Data<Server>,
+    caller: ReqData<Caller>,
+    id: Path<String>,
+    Body(reply): Body<Reply>,
+) -> Result<Json<Accepted>, ApiError> {
+    let id = id.parse().map_err(|_| AnswerError::Unknown)?;
+    submit(&server, caller.into_inner(), id, reply).await.map(Json)
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct GrantList {
+    grants: Vec<Grant>,
+}
+
+/// List the grants that you have given
+#[utoipa::path(operation_id = "listGrants", responses((status = 200, description = "Every grant", body = GrantList)))]
+#[get("/api/grants")]
+pub async fn grants(server: Data<Server>, caller: ReqData<Caller>) -> Result<Json<GrantList>, ApiError> {
+    Ok(Json(GrantList { grants: server.directory.services.store.grants(&caller.0).await? }))
+}
+
+/// Revoke a grant
+#[utoipa::path(operation_id = "revokeGrant", params(("grant" = GrantId, Path)), responses((status = 204, description = "Revoked")))]
+#[delete("/api/grants/{grant}")]
+pub async fn revoke(
+    server: Data<Server>,
+    caller: ReqData<Caller>,
+    id: Path<String>,
+) -> Result<HttpResponse, ApiError> {
+    let (store, id) = (&server.directory.services.store, id.parse().ok());
+    let own = store.grants(&caller.0).await?.into_iter().find(|grant| Some(grant.id) == id);
+    let grant = own.ok_or_else(|| ApiError::not_found("there is no such grant"))?;
+    store.write(Write::default().revoke(grant.id)).await?;
+    Ok(HttpResponse::NoContent().finish())
+}
+
+#[derive(Deserialize, IntoParams)]
+pub struct DecisionQuery {
+    /// The `next` of the page before.
+    cursor: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct DecisionList {
+    decisions: Vec<DecisionView>,
+    /// Null on the last page.
+    next: Option<PendingId>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct DecisionView {
+    request: Card,
+    outcome: Settlement,
+    /// Who answered, or whose grant did. Null if nobody did.
+    by: Option<UserId>,
+    at: u64,
+    /// The grant that answered in a person's place.
+    grant: Option<GrantId>,
+    /// What a question was answered with.
+    answer: Option<String>,
+}
+
+/// Read the record of decisions, the latest request first
+#[utoipa::path(operation_id = "listDecisions", params(DecisionQuery), responses((status = 200, description = "One page", body = DecisionList)))]
+#[get("/api/decisions")]
+pub async fn decisions(
+    server: Data<Server>,
+    caller: ReqData<Caller>,
+    Query(query): Query<DecisionQuery>,
+) -> Result<Json<DecisionList>, ApiError> {
+    let from = parameter(query.cursor, "`cursor` must be the `next` of an earlier page")?;
+    let mut page = server.directory.services.store.decisions(&caller.0, from, DECISIONS_PAGE + 1).await?;
+    let next = page.get(DECISIONS_PAGE as usize).map(|decision| decision.request.id);
+    page.truncate(DECISIONS_PAGE as usize);
+    let view = |Decision { request, outcome, by, at, grant, answer: given }| DecisionView {
+        request: Card::from(&request),
+        outcome,
+        by,
+        at,
+        grant,
+        answer: given,
+    };
+    Ok(Json(DecisionList { decisions: page.into_iter().map(view).collect(), next }))
+}

@@ -1,0 +1,130 @@
+//! Pending requests, decisions, grants and title stamps.
+
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+
+use super::write::{Cell, Statement, id, json};
+use super::{Store, StoreError, Write};
+use crate::model::{ConversationId, Decision, Grant, GrantId, Pending, PendingId, Subject, UserId};
+
+/// One session of one provider, in one conversation.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SessionKey {
+    pub conversation: ConversationId,
+    pub provider: Arc<str>,
+    pub session: String,
+}
+
+impl SessionKey {
+    fn column(&self) -> String {
+        json(&(&self.provider, &self.session))
+    }
+}
+
+impl Write {
+    pub fn open_request(self, pending: &Pending) -> Self {
+        self.with(Statement::OpenRequest, vec![id(pending.id), id(pending.conversation), Cell::json(pending)])
+    }
+
+    pub fn close_request(self, request: PendingId) -> Self {
+        self.with(Statement::CloseRequest, vec![id(request)])
+    }
+
+    /// Does nothing if the request already has a decision.
+    pub fn decide(self, decision: &Decision) -> Self {
+        let Pending { id: request, owner, .. } = &decision.request;
+        self.with(Statement::Decide, vec![id(request), id(owner.as_str()), Cell::json(decision)])
+    }
+
+    /// Takes back a decision that never reached the agent.
+    pub fn retract(self, request: PendingId) -> Self {
+        self.with(Statement::Retract, vec![id(request)])
+    }
+
+    /// Does nothing if an equal grant exists.
+    pub fn grant(self, grant: &Grant) -> Self {
+        let Grant { user, provider, conversation, tool, command, .. } = grant;
+        let digest = digest(*conversation, user, [provider, tool, command]);
+        let conversation = Cell::Text(conversation.map(|id| id.to_string()));
+        self.with(
+            Statement::Grant,
+            vec![id(grant.id), id(digest), id(user.as_str()), conversation, Cell::json(grant)],
+        )
+    }
+
+    pub fn revoke(self, grant: GrantId) -> Self {
+        self.with(Statement::Revoke, vec![id(grant)])
+    }
+
+    pub fn stamp(self, key: &SessionKey) -> Self {
+        self.with(Statement::Stamp, vec![id(key.conversation), id(key.column())])
+    }
+}
+
+impl Store {
+    /// Oldest first.
+    pub async fn pending(
+        &self,
+        conversation: Option<ConversationId>,
+    ) -> Result<Vec<Arc<Pending>>, StoreError> {
+        self.records(match conversation {
+            Some(id) => sqlx::query_scalar("SELECT body FROM pending WHERE conversation = $1 ORDER BY id")
+                .bind(id.to_string()),
+            None => sqlx::query_scalar("SELECT body FROM pending ORDER BY id"),
+        })
+        .await
+    }
+
+    pub async fn decision(&self, request: PendingId) -> Result<Option<Decision>, StoreError> {
+        let query = sqlx::query_scalar("SELECT body FROM decisions WHERE request = $1");
+        Ok(self.records(query.bind(request.to_string())).await?.pop())
+    }
+
+    /// The latest request first, starting at `from`.
+    pub async fn decisions(
+        &self,
+        owner: &UserId,
+        from: Option<PendingId>,
+        limit: u32,
+    ) -> Result<Vec<Decision>, StoreError> {
+        let query = sqlx::query_scalar(
+            "SELECT body FROM decisions WHERE owner = $1 AND request <= $2 ORDER BY request DESC LIMIT $3",
+        );
+        let from = from.map_or_else(|| ulid::Ulid::max().to_string(), |id| id.to_string());
+        self.records(query.bind(owner.as_str()).bind(from).bind(i64::from(limit))).await
+    }
+
+    /// Oldest first.
+    pub async fn grants(&self, user: &UserId) -> Result<Vec<Grant>, StoreError> {
+        self.records(
+            sqlx::query_scalar("SELECT body FROM grants WHERE grantor = $1 ORDER BY id").bind(user.as_str()),
+        )
+        .await
+    }
+
+    /// The grants for exactly this command: its conversation's, and its author's.
+    pub async fn grants_for(&self, pending: &Pending) -> Result<Vec<Grant>, StoreError> {
+        let Subject::Approval { tool, command: Some(command), .. } = &pending.ask.subject else {
+            return Ok(Vec::new());
+        };
+        let digest = |conversation| digest(conversation, &pending.author, [&pending.provider, tool, command]);
+        let query = sqlx::query_scalar("SELECT body FROM grants WHERE digest IN ($1, $2)");
+        self.records(query.bind(digest(Some(pending.conversation))).bind(digest(None))).await
+    }
+
+    pub async fn is_stamped(&self, key: &SessionKey) -> Result<bool, StoreError> {
+        let query = sqlx::query("SELECT 1 FROM titled_sessions WHERE conversation = $1 AND session = $2");
+        Ok(query
+            .bind(key.conversation.to_string())
+            .bind(key.column())
+            .fetch_optional(&self.readers)
+            .await?
+            .is_some())
+    }
+}
+
+/// A grant holds in one conversation, whoever writes there, or else for one user.
+fn digest(conversation: Option<ConversationId>, user: &UserId, what: [&str; 3]) -> String {
+    hex::encode(Sha256::digest(json(&(conversation, conversation.is_none().then_some(user), what))))
+}

@@ -1,0 +1,170 @@
+//! The real agents, each running on a model that the prompt scripts.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Notify;
+
+use crate::real::{Real, installation, script};
+use crate::support::*;
+
+const OPENCODE: Cues = Cues {
+    hello: "Hello there",
+    remembered: "heard 2",
+    approval: r#"[[tool: bash {"command":"echo go''ne","description":"Say it"}]]"#,
+    command: "echo go''ne",
+    ran: "gone",
+    stall: "[[slow: 300]]",
+    failure: "[[fail: 400]]",
+    question: Some([
+        r#"[[tool: question {"questions":[{"question":"Which colour?","header":"Colour","options":[{"label":"Red","description":"warm"},{"label":"Blue","description":"cool"}]}]}]]"#,
+        "Blue",
+        "Blue",
+    ]),
+};
+const HERMES: Cues = Cues {
+    approval: r#"[[tool: terminal {"command": "mkdir -p scratch && rm -r scratch && echo go''ne"}]]"#,
+    question: None,
+    ..OPENCODE
+};
+const SQUILLA: Cues = Cues {
+    // The gateway adds a user message of its own.
+    remembered: "heard 3",
+    approval: r#"[[tool: exec_command {"command": "mkdir -p scratch && rm -r scratch && echo go''ne"}]]"#,
+    question: Some([
+        r#"[[tool: meta_invoke {"name": "ask-colour"}]]"#,
+        r#"[[say: {"colour": "red"}]]"#,
+        "You chose red.",
+    ]),
+    ..OPENCODE
+};
+
+/// A real agent behind a proxy whose connections can be cut, and a server that uses it.
+struct Rig {
+    server: Greenroom,
+    agent: Real,
+    cut: Arc<Notify>,
+    _model: Real,
+}
+
+impl Rig {
+    async fn start(name: &str, ready: &str, api: &str, key: &str) -> Self {
+        let model = Real::start("scripted_model.py", &[], "/v1/models").await;
+        let agent = Real::start(name, &[model.port()], ready).await;
+        let (listener, cut) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::new(Notify::new()));
+        let table = format!(
+            "api = \"{api}\", base_url = \"http://{}\", api_key = \"{key}\"",
+            listener.local_addr().unwrap()
+        );
+        tokio::spawn(proxy(listener, format!("127.0.0.1:{}", agent.port()), cut.clone()));
+        Self {
+            server: Greenroom::start(&format!("providers.p = {{ {table} }}")).await,
+            agent,
+            cut,
+            _model: model,
+        }
+    }
+
+    /// Plays the scenario, then cuts every connection in the middle of an answer. Returns the session.
+    async fn play(&mut self, cues: &Cues) -> String {
+        assert_eq!(self.server.post("/api/providers/p/ping", json!({})).await.1["reachable"], true);
+        let conversation = play_scenario(&mut self.server, cues).await;
+        let mut events = self.server.stream(&conversation, "[[slow: 20]]").await;
+        events.through("delta").await;
+        self.cut.notify_waiters();
+        let words: Vec<_> = (0..20).map(|number| format!("w{number}")).collect();
+        assert_eq!(done_text(&events.rest().await), words.join(" "));
+
+        let session = self.server.get(&conversation).await["agent_session"].clone();
+        assert_mentions(session["resume"].as_str().unwrap(), &[session["id"].as_str().unwrap()]);
+        session["id"].as_str().unwrap().to_owned()
+    }
+
+    /// The approval stays answerable although the connection that announced it is gone.
+    async fn approve_across_a_cut(&self, cues: &Cues) {
+        let (mut events, card) =
+            self.server.until_card(&self.server.create(json!({})).await, cues.approval).await;
+        self.cut.notify_waiters();
+        eventually(async || {
+            (self.server.settle(&card, json!({"decision": "once"})).await.0 == 200).then_some(())
+        })
+        .await;
+        assert_mentions(done_text(&events.rest().await), &[cues.ran]);
+    }
+
+    fn ask_agent(&self, path: &str) -> reqwest::RequestBuilder {
+        http().get(format!("{}{path}", self.agent.url))
+    }
+}
+
+async fn proxy(listener: TcpListener, target: String, cut: Arc<Notify>) {
+    while let Ok((mut near, _)) = listener.accept().await {
+        let (mut far, cut) = (TcpStream::connect(&target).await.unwrap(), cut.clone());
+        tokio::spawn(async move {
+            tokio::select! {
+                _ = tokio::io::copy_bidirectional(&mut near, &mut far) => {}
+                () = cut.notified() => {}
+            }
+        });
+    }
+}
+
+#[tokio::test]
+async fn hermes() {
+    let key = "test-key-0123456789";
+    let mut rig = Rig::start("hermes", "/health", "runs", key).await;
+    let session = rig.play(&HERMES).await;
+    let (_, stored) = reply(rig.ask_agent(&format!("/api/sessions/{session}")).bearer_auth(key)).await;
+    assert!(stored["session"]["title"].as_str().unwrap().starts_with("greenroom: Hello there ("), "{stored}");
+}
+
+#[tokio::test]
+async fn opencode() {
+    let mut rig = Rig::start("opencode", "/global/health", "opencode", "test-key").await;
+    let session = rig.play(&OPENCODE).await;
+    let ask = async |path: &str| reply(rig.ask_agent(path).basic_auth("opencode", Some("test-key"))).await.1;
+    assert_eq!(ask(&format!("/session/{session}")).await["title"], "greenroom: Hello there");
+    assert_eq!(ask("/permission").await, json!([]));
+    rig.approve_across_a_cut(&OPENCODE).await;
+
+    let in_child = r#"[[tool: task {"description":"Child","subagent_type":"general","prompt":"\u005b\u005btool: bash {\"command\":\"echo inner\"}\u005d\u005d"}]]"#;
+    let edit = r#"[[tool: write {"filePath":"note.txt","content":"a line"}]]"#;
+    for (prompt, shown) in [(in_child, "echo inner"), (edit, "+a line")] {
+        let conversation = rig.server.create(json!({"model": "scripted/scripted"})).await;
+        let (mut events, card) = rig.server.until_card(&conversation, prompt).await;
+        assert_mentions(card["text"].as_str().unwrap(), &[shown]);
+        rig.server.decide(&card, "once").await;
+        assert_mentions(done_text(&events.rest().await), &["tool said"]);
+    }
+}
+
+#[tokio::test]
+async fn opensquilla() {
+    let mut rig = Rig::start("opensquilla", "/ready", "squilla", "test-key").await;
+    let session = rig.play(&SQUILLA).await;
+    let ask = async |path: &str| reply(rig.ask_agent(path).bearer_auth("test-key")).await.1;
+    let sessions = ask("/api/sessions").await;
+    let own = sessions["sessions"].as_array().unwrap().iter().find(|listed| listed["key"] == session);
+    assert_mentions(&own.map(Value::to_string).unwrap(), &["greenroom: Hello there"]);
+    assert_eq!(ask("/api/approvals").await["pending"], json!([]));
+    rig.approve_across_a_cut(&SQUILLA).await;
+}
+
+#[tokio::test]
+async fn opencode_over_acp() {
+    let (model, state) =
+        (Real::start("scripted_model.py", &[], "/v1/models").await, tempfile::tempdir().unwrap());
+    let command = json!([script("opencode"), "acp", installation("opencode"), model.port()]);
+    let env = json!(state.path());
+    let mut server = Greenroom::start(&format!(
+        "providers.p = {{ api = \"acp\", command = {command}, env.AGENT_STATE = {env} }}"
+    ))
+    .await;
+    // Under ACP it has neither questions nor titles.
+    let conversation = play_scenario(&mut server, &Cues { question: None, ..OPENCODE }).await;
+    assert_mentions(
+        server.get(&conversation).await["agent_session"]["resume"].as_str().unwrap(),
+        &["opencode --session ses_"],
+    );
+}

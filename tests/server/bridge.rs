@@ -1,0 +1,60 @@
+//! Agent Bridge's corners, played request by request.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+/// A turn on a bridge to codex that has just asked for `approval`.
+async fn asking(approval: Value) -> (Upstream, Greenroom, Events, Exchange, Value) {
+    let bridge = Upstream::start().await;
+    let server =
+        Greenroom::start(&format!("providers.p = {{ api = \"bridge\", base_url = \"{}\" }}", bridge.url))
+            .await;
+    let conversation = server.create(json!({})).await;
+    let mut events = server.stream(&conversation, "go").await;
+    bridge.next().await.reply(200, json!({"ok": true, "agent": "codex"})).await;
+    let mut stream = bridge.next().await;
+    stream.head(200, []).await;
+    stream.event(json!({"type": "start", "sessionId": "a b; rm"})).await;
+    stream.event(json!({"type": "tool", "name": "run", "status": "started", "detail": "make clean"})).await;
+    stream.event(approval).await;
+    let card = events.card().await;
+    assert_eq!(server.get(&conversation).await["agent_session"]["resume"], "codex resume 'a b; rm'");
+    (bridge, server, events, stream, card)
+}
+
+#[tokio::test]
+async fn an_unnamed_command_gets_no_grant_and_a_failed_delivery_can_be_repeated() {
+    let (bridge, server, mut events, mut stream, card) =
+        asking(json!({"type": "approval", "requestId": "0/1", "command": ""})).await;
+    assert_eq!(card["choices"], json!(["once", "deny"]));
+    assert_mentions(card["text"].as_str().unwrap(), &["make clean"]);
+    assert_eq!(server.settle(&card, json!({"decision": "always"})).await.0, 400);
+
+    for (theirs, ours) in [(500, 502), (200, 200)] {
+        let deliver = async {
+            let mut exchange = bridge.next().await;
+            assert_eq!(
+                (&*exchange.line, &exchange.body),
+                ("POST /approvals/0%2F1", &json!({"choice": "once"}))
+            );
+            exchange.reply(theirs, json!({})).await;
+        };
+        assert_eq!(tokio::join!(server.settle(&card, json!({"decision": "once"})), deliver).0.0, ours);
+    }
+    stream.event(json!({"type": "delta", "text": "a note"})).await;
+    stream.event(json!({"type": "done", "full": "<thinking>\nhm\n</thinking>\nClean."})).await;
+    bridge.next().await.reply(501, json!({})).await;
+    assert_eq!(done_text(&events.rest().await), "Clean.");
+}
+
+#[tokio::test]
+async fn where_the_bridge_would_turn_a_choice_into_its_opposite_the_turn_is_ended_instead() {
+    let options = json!([{"optionId": "forever", "kind": "allow_always"}]);
+    let (_bridge, server, mut events, stream, card) =
+        asking(json!({"type": "approval", "requestId": 0, "options": options})).await;
+    assert_eq!(card["choices"], json!(["deny"]));
+    server.decide(&card, "deny").await;
+    stream.hung_up().await;
+    assert_eq!(kinds(&events.rest().await), ["settled", "cancelled"]);
+}

@@ -1,0 +1,146 @@
+//! Hermes's corners, played request by request.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+struct Rig {
+    hermes: Upstream,
+    server: Greenroom,
+    conversation: String,
+}
+
+impl Rig {
+    async fn new() -> Self {
+        let hermes = Upstream::start().await;
+        let server = Greenroom::start(&format!(
+            "providers.p = {{ api = \"runs\", base_url = \"{}/v1\" }}",
+            hermes.url
+        ))
+        .await;
+        Self { conversation: server.create(json!({})).await, hermes, server }
+    }
+
+    /// Returns the body of the next request, which must be `line`.
+    async fn expect(&self, line: &str, status: u64, reply: Value) -> Value {
+        let mut exchange = self.hermes.next().await;
+        assert!(exchange.line.starts_with(line), "expected {line}, got {}", exchange.line);
+        exchange.reply(status, reply).await;
+        exchange.body
+    }
+
+    /// Starts the run `r`, and returns our events and Hermes's stream.
+    async fn run(&self, text: &str) -> (Events, Exchange) {
+        let events = self.server.stream(&self.conversation, text).await;
+        self.expect("POST /v1/runs", 202, json!({"run_id": "r"})).await;
+        let mut stream = self.hermes.next().await;
+        stream.head(200, []).await;
+        (events, stream)
+    }
+
+    async fn expect_stop(&self) {
+        self.expect("POST /v1/runs/r/stop", 404, json!({})).await;
+    }
+}
+
+async fn request_approval(stream: &mut Exchange, command: &str) {
+    stream.event(json!({"event": "tool.started", "tool": "terminal"})).await;
+    stream.event(json!({"event": "approval.request", "command": command, "choices": ["once", "deny"]})).await;
+}
+
+#[tokio::test]
+async fn history_goes_as_strings_the_echo_is_dropped_and_a_refused_title_is_never_asked_for_again() {
+    let mut rig = Rig::new().await;
+    let (mut events, mut stream) = rig.run("one").await;
+    stream.event(json!({"event": "message.delta", "delta": "\n\nok"})).await;
+    stream.event(json!({"event": "reasoning.available", "text": "ok"})).await;
+    stream.event(json!({"event": "run.completed", "output": "ok"})).await;
+    rig.expect("PATCH /api/sessions/", 400, json!({"error": {"code": "invalid_title"}})).await;
+    let events = events.rest().await;
+    assert_eq!((kinds(&events), &*joined(&events, "delta")), (vec!["started", "delta", "done"], "ok"));
+
+    rig.server.restart().await;
+    let (mut events, mut stream) = rig.run("two").await;
+    stream.event(json!({"event": "run.completed", "output": "fine"})).await;
+    events.rest().await;
+    rig.server.send(&rig.conversation, "three").await;
+    let sent = rig.expect("POST /v1/runs", 202, json!({})).await;
+    assert_eq!(sent["conversation_history"][1], json!({"role": "assistant", "content": "ok"}));
+    assert_eq!(
+        (&sent["input"], sent["conversation_history"].as_array().unwrap().len()),
+        (&json!("three"), 4)
+    );
+    assert_eq!(sent["session_id"], rig.server.get(&rig.conversation).await["agent_session"]["id"]);
+}
+
+#[tokio::test]
+async fn a_prompt_is_sent_again_after_a_429_but_never_after_a_lost_reply_or_a_5xx() {
+    let rig = Rig::new().await;
+    let mut events = rig.server.stream(&rig.conversation, "one").await;
+    rig.expect("POST /v1/runs", 429, json!({})).await;
+    drop(rig.hermes.next().await);
+    assert_eq!(kinds(&events.rest().await), ["started", "retrying", "failed"]);
+
+    let mut events = rig.server.stream(&rig.conversation, "two").await;
+    assert_eq!(rig.expect("POST /v1/runs", 502, json!({})).await["input"], "two");
+    assert_eq!(kinds(&events.rest().await), ["started", "failed"]);
+}
+
+#[tokio::test]
+async fn a_cancel_that_crosses_the_prompt_stops_the_run_once_it_has_a_name() {
+    let rig = Rig::new().await;
+    rig.server.send(&rig.conversation, "one").await;
+    let mut prompt = rig.hermes.next().await;
+    rig.server.post(&format!("{}/cancel", rig.conversation), json!({})).await;
+    assert_eq!(rig.server.transcript(&rig.conversation).await[1], "cancelled: ");
+    prompt.reply(202, json!({"run_id": "r"})).await;
+    rig.expect_stop().await;
+}
+
+#[tokio::test]
+async fn a_broken_stream_is_polled_and_what_nobody_saw_is_denied() {
+    let rig = Rig::new().await;
+    let (mut events, stream) = rig.run("one").await;
+    drop(stream);
+    rig.expect("GET /v1/runs/r", 200, json!({"status": "waiting_for_approval"})).await;
+    assert_eq!(rig.expect("POST /v1/runs/r/approval", 200, json!({})).await["choice"], "deny");
+    rig.expect("GET /v1/runs/r", 200, json!({"status": "completed", "output": "whole"})).await;
+    rig.expect("PATCH", 200, json!({})).await;
+    assert_eq!(done_text(&events.rest().await), "whole");
+}
+
+#[tokio::test]
+async fn a_request_that_hermes_timed_out_is_withdrawn_and_cannot_approve_the_next() {
+    let rig = Rig::new().await;
+    let (mut events, mut stream) = rig.run("one").await;
+    request_approval(&mut stream, "harmless").await;
+    let stale = events.card().await;
+    assert_eq!(stale["choices"], json!(["once", "deny"]));
+    stream.event(json!({"event": "tool.completed", "tool": "terminal", "error": true})).await;
+    request_approval(&mut stream, "harmful").await;
+    let live = events.card().await;
+    assert_eq!(rig.server.settle(&stale, json!({"decision": "once"})).await.0, 409);
+    let ((), sent) = tokio::join!(
+        rig.server.decide(&live, "deny"),
+        rig.expect("POST /v1/runs/r/approval", 200, json!({}))
+    );
+    assert_eq!(sent, json!({"choice": "deny"}));
+}
+
+#[tokio::test]
+async fn an_answer_that_was_refused_stays_pending_but_one_with_no_reply_is_never_repeated() {
+    let rig = Rig::new().await;
+    let (mut events, mut stream) = rig.run("one").await;
+    request_approval(&mut stream, "ls").await;
+    let card = events.card().await;
+    let allow = || rig.server.settle(&card, json!({"decision": "once"}));
+
+    let ((status, _), _) = tokio::join!(allow(), rig.expect("POST /v1/runs/r/approval", 500, json!({})));
+    assert_eq!((status, rig.server.pending().await.len()), (502, 1));
+    assert_eq!(rig.server.get("/api/decisions").await["decisions"], json!([]));
+
+    let ((status, _), ()) = tokio::join!(allow(), async { drop(rig.hermes.next().await) });
+    assert_eq!(status, 409);
+    rig.expect_stop().await;
+    assert_eq!(last(&events.rest().await)["type"], "failed");
+}

@@ -1,0 +1,133 @@
+//! The one scenario that every agent must pass, simulated or real.
+
+use serde_json::{Value, json};
+
+use super::*;
+
+/// How to make one agent, configured as the provider `p`, do each thing.
+pub struct Cues {
+    pub hello: &'static str,
+    /// What the answer to a second `hello` mentions, if the agent remembers the first.
+    pub remembered: &'static str,
+    pub approval: &'static str,
+    pub command: &'static str,
+    /// What the answer mentions only if the command ran.
+    pub ran: &'static str,
+    pub stall: &'static str,
+    pub failure: &'static str,
+    /// The prompt, an answer, and what the agent then mentions.
+    pub question: Option<[&'static str; 3]>,
+}
+
+impl Greenroom {
+    pub async fn pending(&self) -> Vec<Value> {
+        self.get("/api/pending").await["pending"].as_array().unwrap().clone()
+    }
+
+    pub async fn settle(&self, card: &Value, body: Value) -> (u16, Value) {
+        self.post(&format!("/api/pending/{}", card["id"].as_str().unwrap()), body).await
+    }
+
+    pub async fn decide(&self, card: &Value, decision: &str) {
+        let (status, body) = self.settle(card, json!({"decision": decision})).await;
+        assert_eq!(status, 200, "{body}");
+    }
+
+    /// Starts a turn, and follows it up to its first card.
+    pub async fn until_card(&self, conversation: &str, text: &str) -> (Events, Value) {
+        let mut events = self.stream(conversation, text).await;
+        let card = events.card().await;
+        (events, card)
+    }
+}
+
+impl Events {
+    pub async fn card(&mut self) -> Value {
+        last(&self.through("pending").await)["pending"].clone()
+    }
+}
+
+#[track_caller]
+pub fn done_text(events: &[Value]) -> &str {
+    assert_eq!(last(events)["type"], "done", "{}", last(events));
+    answer(events)["text"].as_str().unwrap()
+}
+
+/// The outcome of each `settled` event.
+pub fn outcomes(events: &[Value]) -> Vec<&str> {
+    events.iter().filter_map(|event| event["outcome"].as_str()).collect()
+}
+
+/// Returns the conversation, whose first line was `cues.hello`.
+pub async fn play_scenario(server: &mut Greenroom, cues: &Cues) -> String {
+    let conversation = server.create(json!({})).await;
+    let first = server.turn(&conversation, cues.hello).await;
+    assert_eq!(joined(&first, "delta").trim(), done_text(&first).trim());
+    assert!(answer(&first)["usage"]["output_tokens"].as_u64() > Some(0));
+    let session = server.get(&conversation).await["agent_session"].clone();
+    assert!(session["id"].is_string());
+
+    server.restart().await;
+    assert_mentions(done_text(&server.turn(&conversation, cues.hello).await), &[cues.remembered]);
+
+    for (decision, runs) in [("once", true), ("deny", false)] {
+        let (mut events, card) = server.until_card(&conversation, cues.approval).await;
+        assert_mentions(card["text"].as_str().unwrap(), &[cues.command]);
+        assert_eq!(server.pending().await, std::slice::from_ref(&card));
+        assert_eq!(server.get(&conversation).await["pending"][0], card);
+        server.decide(&card, decision).await;
+        let events = events.rest().await;
+        assert_eq!(
+            (outcomes(&events), done_text(&events).contains(cues.ran)),
+            (vec![decision], runs),
+            "{events:?}"
+        );
+        assert_eq!(answer(&events)["tools"][0]["status"], if runs { "completed" } else { "failed" });
+    }
+
+    let cancel = format!("{conversation}/cancel");
+    let (mut events, stale) = server.until_card(&conversation, cues.approval).await;
+    server.post(&cancel, json!({})).await;
+    assert!(server.pending().await.is_empty());
+    assert!(kinds(&events.rest().await).ends_with(&["settled", "cancelled"]));
+
+    let (_events, crashed) = server.until_card(&conversation, cues.approval).await;
+    server.restart().await;
+    assert!(server.pending().await.is_empty());
+
+    // Neither the cancelled request nor the one before the crash may touch this one.
+    let (mut events, card) = server.until_card(&conversation, cues.approval).await;
+    for old in [stale, crashed] {
+        assert_eq!(server.settle(&old, json!({"decision": "deny"})).await.0, 409);
+    }
+    server.decide(&card, "session").await;
+    assert_mentions(done_text(&events.rest().await), &[cues.ran]);
+    let granted = server.turn(&conversation, cues.approval).await;
+    assert_mentions(done_text(&granted), &[cues.ran]);
+    assert!(!kinds(&granted).contains(&"pending"));
+
+    let mut events = server.stream(&conversation, cues.stall).await;
+    events.through("delta").await;
+    server.post(&cancel, json!({})).await;
+    assert_eq!(last(&events.rest().await)["type"], "cancelled");
+    assert_eq!(last(&server.turn(&conversation, cues.failure).await)["type"], "failed");
+    done_text(&server.turn(&conversation, cues.hello).await);
+
+    if let Some([prompt, reply, mentioned]) = cues.question {
+        let mut events = server.follow(&conversation, None).await;
+        let turn = server.send(&conversation, prompt).await;
+        let card = events.card().await;
+        assert_eq!((&card["kind"], card["choices"].as_array().unwrap().len()), (&json!("clarification"), 2));
+        assert_mentions(card["text"].as_str().unwrap(), &["Which colour?"]);
+        let (status, accepted) = server.settle(&card, json!({"answer": reply})).await;
+        assert_eq!(status, 200, "{accepted}");
+        let turn = if accepted["turn"].is_null() { turn } else { accepted["turn"].clone() };
+        let mut ended = events.through("done").await;
+        if last(&ended)["turn"] != turn {
+            ended = events.through("done").await;
+        }
+        assert_mentions(done_text(&ended), &[mentioned]);
+    }
+    assert_eq!(server.get(&conversation).await["agent_session"], session);
+    conversation
+}
