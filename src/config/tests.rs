@@ -8,7 +8,7 @@ fn load(file: &str, variables: &[(&str, &str)], added: &[&str]) -> Result<(Setti
     let added: Vec<_> = added.iter().map(|&preset| preset.to_owned()).collect();
     let settings = Settings::load(Some(&path), &env, &added).map_err(|error| error.to_string())?;
     let providers = settings
-        .providers(&env, &DataDir("/var/lib/greenroom".into()))
+        .providers(&env, &DataDir("src".into()))
         .into_iter()
         .collect::<Result<_, _>>()
         .map_err(|fault| fault.to_string())?;
@@ -21,9 +21,10 @@ fn ids(providers: &[Provider]) -> Vec<&str> {
 
 #[test]
 fn the_shipped_examples_load() {
-    let keys = [("ANTHROPIC_API_KEY", "k"), ("OPENAI_API_KEY", "k"), ("DEEPSEEK_API_KEY", "k")];
+    let keys =
+        [("ANTHROPIC_API_KEY", "k"), ("OPENAI_API_KEY", "k"), ("DEEPSEEK_API_KEY", "k"), ("HERMES_KEY", "k")];
     let (_, providers) = load(include_str!("../../config/example.toml"), &keys, &[]).unwrap();
-    assert_eq!(ids(&providers), ["claude", "openai", "llama"]);
+    assert_eq!(ids(&providers), ["claude", "openai", "llama", "hermes", "coder"]);
 
     let uncommented = Regex::new(r"(?m)^# (\[|\w+ = )").unwrap().replace_all(DEFAULTS, "$1");
     assert_eq!(ids(&load(&uncommented, &keys, &[]).unwrap().1), ["deepseek"]);
@@ -75,6 +76,7 @@ async fn a_file_as_people_save_it_works_like_a_clean_one() {
 fn a_mistake_is_named_and_no_secret_is_repeated() {
     let table =
         |line: &str| format!("[providers.p]\napi = \"chat\"\nbase_url = \"http://host.test\"\n{line}");
+    let child = |line: &str| format!("[providers.p]\napi = \"acp\"\ncommand = [\"x\"]\n{line}");
     for (file, variables, words) in [
         ("lisen = \"x\"".to_owned(), &[][..], &["greenroom.toml", "`lisen`", "`listen`"][..]),
         (table("api_kye = \"SECRET\""), &[], &["`api_kye`", "`api_key`", "providers.p"]),
@@ -92,6 +94,15 @@ fn a_mistake_is_named_and_no_secret_is_repeated() {
             &["`base_url`", "http://"],
         ),
         ("store.url = \"postgres://me:SECRET@host.test\"".into(), &[], &["`store.url`", "sqlite://"]),
+        (table("command = [\"x\"]"), &[], &["`command`", "does not apply"]),
+        ("providers.p.api = \"acp\"".into(), &[], &["`command`"]),
+        (child("cwd = \"/no/such/folder\""), &[], &["/no/such/folder"]),
+        (
+            child("pass_env = [\"GREENROOM_ADMIN_TOKEN\"]"),
+            &[("GREENROOM_ADMIN_TOKEN", "SECRET")],
+            &["own token"],
+        ),
+        (child("cwd = \"src/config\""), &[], &["inside the data folder"]),
         (String::new(), &[("GREENROOM_LISEN", "x")], &["GREENROOM_LISEN", "`listen`"]),
         (String::new(), &[("GREENROOM_WORKERS", "many")], &["GREENROOM_WORKERS", "integer"]),
     ] {
