@@ -212,3 +212,19 @@ async fn with_no_terminal_the_chat_client_denies_and_says_so() {
     assert_eq!((ran.code, &*ran.stdout), (Some(0), "Command 1 was denied. No answer came. t1.\n"), "{ran:?}");
     assert_mentions(&ran.stderr, &["shell done: echo 1", "rm scratch-1", "Which colour?", "no terminal"]);
 }
+
+#[tokio::test]
+async fn opencode_work_from_its_own_interface_is_waited_for() {
+    let Simulated { server, url, .. } = &Simulated::start("opencode", "").await;
+    let conversation = server.create(json!({})).await;
+    done_text(&server.turn(&conversation, "tokens=1").await);
+    let session = server.get(&conversation).await["agent_session"]["id"].clone();
+    let session = format!("{url}/session/{}", session.as_str().unwrap());
+
+    let theirs = json!({"parts": [{"type": "text", "text": "tokens=1 fail=stall after=1"}]});
+    http().post(format!("{session}/prompt_async")).json(&theirs).send().await.unwrap();
+    let mut ours = server.stream(&conversation, "tokens=2").await;
+    assert_eq!(kinds(&ours.through("queued").await), ["started", "queued"]);
+    http().post(format!("{session}/abort")).json(&json!({})).send().await.unwrap();
+    assert_eq!(done_text(&ours.rest().await), numbered(2));
+}

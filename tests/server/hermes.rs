@@ -144,3 +144,14 @@ async fn an_answer_that_was_refused_stays_pending_but_one_with_no_reply_is_never
     rig.expect_stop().await;
     assert_eq!(last(&events.rest().await)["type"], "failed");
 }
+
+#[tokio::test]
+async fn a_command_with_a_masked_part_gets_no_grant() {
+    let rig = Rig::new().await;
+    let (mut events, mut stream) = rig.run("go").await;
+    stream.event(json!({"event": "approval.request", "command": "TOKEN=*** ./deploy"})).await;
+    let shown = events.through("pending").await;
+    let card = &shown.last().unwrap()["pending"];
+    assert_eq!(card["choices"], json!(["once", "deny"]));
+    assert_mentions(card["text"].as_str().unwrap(), &["TOKEN=*** ./deploy", "hidden part"]);
+}

@@ -258,9 +258,17 @@ impl Handler<Report> for ConversationActor {
     type Result = ();
 
     fn handle(&mut self, Report { call, output }: Report, ctx: &mut Context<Self>) {
-        // A call that was aborted may have left reports behind.
+        // A call that was aborted may have left reports behind. Only an agent's stop still matters.
         let is_current = |turn: &&mut Turn| turn.call.as_ref().is_some_and(|current| current.id == call);
-        let Some(turn) = self.turn.as_mut().filter(is_current) else { return };
+        let Some(turn) = self.turn.as_mut().filter(is_current) else {
+            if let Output::Session(session, _) = output
+                && let Some(change) = self.state.note_stopped(&session)
+            {
+                let stored = self.commit(change, ctx);
+                ctx.wait(stored.map(|_, _, _| ()));
+            }
+            return;
+        };
         match output {
             Output::Written(channel, text) => {
                 if let Some(started) = turn.awaiting_output.take() {

@@ -175,6 +175,13 @@ impl State {
         Some(change)
     }
 
+    /// A cancelled turn's run has stopped, so the next turn need not stop whatever runs by then.
+    pub fn note_stopped(&self, stopped: &Session) -> Option<Change> {
+        let mut change = self.change(Step::Session);
+        change.conversation.sessions.values_mut().find(|session| session.id == stopped.id)?.run = None;
+        (stopped.run.is_none() && self.running.is_none()).then_some(change)
+    }
+
     /// Makes the running turn's request, for the relay to open.
     pub fn expect_request(&mut self, ask: Ask) -> Option<Arc<Pending>> {
         let Message { turn, author, provider, .. } = self.running.as_ref()?.stored().clone();

@@ -27,6 +27,7 @@ use screen::{Screen, aside};
 /// How many earlier messages a resumed conversation shows.
 const RECAP: usize = 6;
 const INPUT_WAIT: Duration = Duration::from_secs(2);
+const SETTLED_POLL: Duration = Duration::from_millis(500);
 /// What a shell reports for a program that Ctrl-C ended.
 const EXIT_CANCELLED: u8 = 130;
 
@@ -169,6 +170,12 @@ impl Chat<'_> {
             }
         }
 
+        for card in &conversation.pending {
+            if let Some(turn) = self.settle(card).await? {
+                self.watch(self.client.follow(self.id), turn).await?;
+            }
+        }
+
         let mut text = String::new();
         loop {
             if text.is_empty() {
@@ -260,10 +267,20 @@ impl Chat<'_> {
     }
 
     /// Asks until the request is settled, here or elsewhere. Returns the turn that the answer started.
-    async fn settle(&self, card: &Card) -> anyhow::Result<Option<TurnId>> {
+    async fn settle(&mut self, card: &Card) -> anyhow::Result<Option<TurnId>> {
         while self.client.is_pending(card.id).await {
-            let Some(reply) = cards::ask(card)? else {
-                return self.client.cancel(self.id, card.turn).await.map(|()| None);
+            let settled_elsewhere = async {
+                while self.client.is_pending(card.id).await {
+                    tokio::time::sleep(SETTLED_POLL).await;
+                }
+            };
+            let reply = tokio::select! {
+            reply = cards::ask(card) => reply?,
+            _ = self.ctrl_c.recv() => return self.client.cancel(self.id, card.turn).await.map(|()| None),
+            () = settled_elsewhere => {
+            aside("\n[The agent no longer waits for this.]", "\n");
+            break;
+            }
             };
             match self.client.answer(card.id, reply).await {
                 Ok(turn) => return Ok(turn),

@@ -56,8 +56,11 @@ fn option<'a>(params: &'a Value, kind: &str) -> Option<&'a Value> {
 fn permission(params: &Value, earlier: &Value, turn: &Turn) -> Ask {
     let field = |name| Some(&params["toolCall"][name]).filter(|own| !own.is_null()).unwrap_or(&earlier[name]);
     let (title, input) = (text(field("title")), field("rawInput"));
-    let diffs: Vec<_> =
-        items(field("content")).iter().filter(|block| block["type"] == "diff").map(diff).collect();
+    let diffs: Vec<_> = items(field("content"))
+        .iter()
+        .filter(|block| block["type"] == "diff")
+        .map(|block| diff(block, input))
+        .collect();
     let words = strings(&input["command"]);
     let command = match input["command"].as_str() {
         Some(command) => Some(command.to_owned()),
@@ -81,14 +84,19 @@ fn permission(params: &Value, earlier: &Value, turn: &Turn) -> Ask {
     ask
 }
 
-fn diff(block: &Value) -> String {
+fn diff(block: &Value, input: &Value) -> String {
     let (path, diff) = (
         text(&block["path"]),
         similar::TextDiff::configure()
             .timeout(std::time::Duration::from_millis(100))
             .diff_lines(text(&block["oldText"]), text(&block["newText"])),
     );
-    format!("{path}\n{}", diff.unified_diff())
+    let extent = match (&block["oldText"], &input["replace_all"]) {
+        (Value::Null, _) => " (the whole file, in place of anything that it holds)",
+        (_, Value::Bool(true)) => " (at every place that matches)",
+        _ => "",
+    };
+    format!("{path}{extent}\n{}", diff.unified_diff())
 }
 
 /// A JSON schema of flat properties.
@@ -116,12 +124,12 @@ impl Form<'_> {
         let companions: Vec<_> = self.properties().filter_map(|(name, _)| self.companion(name)).collect();
         let field = |(name, property): (&String, &Value)| Field {
             name: name.clone(),
-            text: [&property["title"], &property["description"]]
-                .map(text)
-                .into_iter()
-                .max_by_key(|t| t.len())
-                .unwrap_or(name)
-                .into(),
+            text: match [&property["title"], &property["description"]].map(text) {
+                ["", ""] => name.clone(),
+                [title, description] if description.contains(title) => description.into(),
+                [title, ""] => title.into(),
+                [title, description] => format!("{title}: {description}"),
+            },
             choices: choices(property),
             required: self.is_required(name),
             multiple: property["type"] == "array",

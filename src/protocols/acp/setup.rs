@@ -125,11 +125,16 @@ pub async fn start_session(launch: &Launch, pool: &Pool, turn: &Turn<'_>) -> Res
 
     let mut opened = None;
     if let Some(session) = turn.session() {
-        params["sessionId"] = session.id.into();
-        opened = reload(&process, &params).await?;
-        if opened.is_none() {
-            turn.remark(crate::protocols::agent::session_lost());
-        }
+        params["sessionId"] = session.id.clone().into();
+        match reload(&process, &params).await {
+ Ok(reloaded) => opened = Some(reloaded),
+ Err(fault) if fault.is_transport() || fault.kind == FailureKind::Auth => return Err(fault.into()),
+ // Agents have no common code for an unknown session.
+ Err(fault) => turn.remark(Remark::Notice(format!(
+ "The agent no longer has this conversation's session, {}, or cannot load it ({}). A new one starts, without its memory.",
+ session.id, launch.redact(&fault.message)
+ ))),
+ }
     }
     let opened = match opened {
         Some(opened) => opened,
@@ -156,19 +161,14 @@ pub async fn start_session(launch: &Launch, pool: &Pool, turn: &Turn<'_>) -> Res
     Ok(process)
 }
 
-/// `None` if the agent has lost the session, or cannot take one up again.
-async fn reload(process: &Process, params: &Value) -> Result<Option<Value>, Fault> {
+async fn reload(process: &Process, params: &Value) -> Result<Value, Fault> {
     let capabilities = &process.hello["agentCapabilities"];
     let method = match (&capabilities["sessionCapabilities"]["resume"], &capabilities["loadSession"]) {
         (Value::Object(_), _) => "session/resume",
         (_, Value::Bool(true)) => "session/load",
-        _ => return Ok(None),
+        _ => return Err(Fault::new(FailureKind::Upstream, "it does not reload sessions")),
     };
-    // Agents have no common code for an unknown session.
-    match process.child.call(method, params.clone()).await {
-        Err(fault) if fault.is_transport() || fault.kind == FailureKind::Auth => Err(fault),
-        loaded => Ok(loaded.ok()),
-    }
+    process.child.call(method, params.clone()).await
 }
 
 /// If the mode cannot be set, the turn fails: the agent would act without asking.
@@ -187,10 +187,10 @@ async fn set_mode(
         [("claude", "default"), ("codex", "read-only")].into_iter().find(|(agent, _)| mentions(name, agent));
     let offered = match option {
         Some(option) => asking_among(&option["options"], "value"),
-        None if opened["modes"].is_null() => known.map(|(_, mode)| mode),
+
         None => asking_among(&opened["modes"]["availableModes"], "id"),
     };
-    let Some(mode) = configured.or(offered) else { return Ok(()) };
+    let Some(mode) = configured.or(offered).or(known.map(|(_, mode)| mode)) else { return Ok(()) };
     let set = match option {
         Some(option) => set_option(process, session, option, mode).await,
         None => process

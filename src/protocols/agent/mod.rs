@@ -272,10 +272,11 @@ impl<A: Agent> Driven<A> {
             turn.close();
             match &ended {
                 None | Some(Err(Trouble::Broken(_))) => {
-                    if let Err(fault) =
-                        self.stop(turn.http, &turn.session().unwrap_or_default(), Some(&run)).await
-                    {
-                        tracing::warn!(error = %self.show(&fault), "the agent may still be running; the next turn stops it");
+                    match self.stop(turn.http, &turn.session().unwrap_or_default(), Some(&run)).await {
+                        Ok(()) => turn.mark_idle(false).await,
+                        Err(fault) => {
+                            tracing::warn!(error = %self.show(&fault), "the agent may still be running; the next turn stops it")
+                        }
                     }
                 }
                 Some(Err(Trouble::SessionLost)) => {}

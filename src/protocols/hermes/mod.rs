@@ -305,7 +305,13 @@ fn show_oldest(run: &Run, turn: &Turn) {
 fn approval(run: &Run, turn: &Turn, event: &Value) -> Ask {
     let running = run.running.borrow();
     let tool = running.last().map_or("terminal", |(_, name)| name);
-    let mut ask = turn.approval(tool, event["command"].as_str(), &[text(&event["description"])]);
+    let (command, description) = (text(&event["command"]), text(&event["description"]));
+    let mut ask = match may_be_masked(command) {
+        true => {
+            turn.approval(tool, None, &[command, description, "Hermes may have hidden part of this command."])
+        }
+        false => turn.approval(tool, Some(command), &[description]),
+    };
     if let (Subject::Approval { widest, .. }, offered @ [_, ..]) =
         (&mut ask.subject, items(&event["choices"]))
     {
@@ -316,6 +322,13 @@ fn approval(run: &Run, turn: &Turn, event: &Value) -> Ask {
             .unwrap_or(Choice::Deny);
     }
     ask
+}
+
+/// Hermes masks what looks like a secret, as `TOKEN=***` or `sk-abc...3456`. Two commands can then read
+/// alike, so a grant for one would cover the other.
+fn may_be_masked(command: &str) -> bool {
+    let is_elided = command.split("...").skip(1).any(|rest| rest.starts_with(|c: char| !c.is_whitespace()));
+    is_elided || command.contains("***") || command.contains("[REDACTED")
 }
 
 fn question_id(event: &Value) -> String {

@@ -27,6 +27,7 @@ use transcript::Transcript;
 const PLACEHOLDER_TITLE: &str = "greenroom";
 /// An error before our prompt's echo refuses it, unless it is a late one from the turn before.
 const ECHO_WAIT: Duration = Duration::from_secs(1);
+const BUSY_POLL: Duration = Duration::from_millis(250);
 /// The two kinds of request, as the routes name them.
 const KINDS: [&str; 2] = ["permission", "question"];
 
@@ -107,8 +108,7 @@ impl OpenCode {
     /// After the stream broke: finds what is being asked now, and returns whether the turn is over.
     async fn resync(&self, progress: &mut Progress, run: &Run, turn: &Turn<'_>) -> Result<bool, Fault> {
         let (busy, requests) = patiently(async || {
-            let busy = self.rest.get(turn.http, &["session", "status"]).await?[&run.session].clone();
-            Ok((busy.is_object() && busy["type"] != "idle", self.requests(turn.http, &run.session).await?))
+            Ok((self.is_busy(turn.http, &run.session).await?, self.requests(turn.http, &run.session).await?))
         })
         .await?;
         turn.keep_only(|id| requests.iter().any(|(_, request)| request["id"] == id));
@@ -117,6 +117,25 @@ impl OpenCode {
         progress.transcript.message(&json!({"id": run.message, "role": "user"}));
         (progress.echoed, progress.gap) = (true, true);
         Ok(!busy)
+    }
+
+    async fn is_busy(&self, http: &Client, session: &str) -> Result<bool, Fault> {
+        let status = &self.rest.get(http, &["session", "status"]).await?[session];
+        Ok(status.is_object() && status["type"] != "idle")
+    }
+
+    /// A prompt to a busy session joins its run, and the two answers could not be told apart.
+    async fn wait_until_idle(&self, turn: &Turn<'_>) {
+        for poll in 0.. {
+            if !self.is_busy(turn.http, &turn.session_id()).await.unwrap_or(false) {
+                return;
+            }
+            // A run that was just stopped looks busy for a moment.
+            if poll == 4 {
+                turn.remark(Remark::Queued("Waiting for work that was started in OpenCode itself.".into()));
+            }
+            tokio::time::sleep(BUSY_POLL).await;
+        }
     }
 
     /// Reads the turn's messages back, for whatever the stream missed.
@@ -212,6 +231,8 @@ impl Agent for OpenCode {
             let server = self.rest.endpoint.base_url.origin().ascii_serialization();
             let resume = shell(&["opencode", "attach", &server, "--session", id]);
             turn.start_session(Session { id: id.into(), resume, ..Session::default() });
+        } else {
+            self.wait_until_idle(turn).await;
         }
         let session = turn.session_id();
         let inbox = RefCell::new(Some(self.hub.subscribe(&self.rest, turn.http, &session).await?));
@@ -366,14 +387,16 @@ fn ask(kind: &str, request: &Value, run: &Run, turn: &Turn) {
         return turn.ask(id, turn.question("", fields, false));
     }
     let (tool, metadata) = (text(&request["permission"]), &request["metadata"]);
-    let edit = metadata["diff"].as_str().map(|diff| format!("{}\n{diff}", text(&metadata["filepath"])));
-    let approval = match metadata["command"].as_str().or(edit.as_deref()) {
-        Some(command) => turn.approval(tool, Some(command), &[]),
-        None => turn.approval(
-            tool,
-            None,
-            &[&strings(&request["patterns"]).join("\n"), &super::agent::preview(metadata)],
-        ),
+    let command = match (tool, metadata["diff"].as_str()) {
+        ("bash", _) => metadata["command"].as_str().map(str::to_owned),
+        ("edit", Some(diff)) => Some(format!("{}\n{diff}", text(&metadata["filepath"]))),
+        // Others, such as `external_directory`, may carry a command that is not what they ask about.
+        _ => None,
+    };
+    let scope = format!("{tool}: {}", strings(&request["patterns"]).join("\n"));
+    let approval = match command {
+        Some(command) => turn.approval(tool, Some(&command), &[]),
+        None => turn.approval(tool, None, &[&scope, &super::agent::preview(metadata)]),
     };
     turn.ask(id, approval);
 }

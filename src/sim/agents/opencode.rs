@@ -163,7 +163,7 @@ fn request(step: &Step) -> Value {
     let question = json!({"question": QUESTION, "header": "Colour", "options": COLOURS.map(|label| json!({"label": label}))});
     match &step.command {
         Some(command) => {
-            json!({"id": step.id, "sessionID": step.session, "permission": TOOL, "metadata": {"command": command}})
+            json!({"id": step.id, "sessionID": step.session, "permission": "bash", "metadata": {"command": command}})
         }
         None => json!({"id": step.id, "sessionID": step.session, "questions": [question]}),
     }
