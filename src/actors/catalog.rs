@@ -8,7 +8,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::model::{Channel, Failure, FailureKind, Outcome, Remark, Request, Role, shorten};
+use crate::model::{Channel, Entry, Failure, FailureKind, Outcome, Remark, Request, Role, shorten};
 use crate::protocols::{Backend, DEFAULT_MODEL, Policy, Sink};
 
 const LISTING_LIFE: Duration = Duration::from_secs(600);
@@ -19,7 +19,7 @@ const PING_TIMEOUT: Duration = Duration::from_secs(15);
 const NOT_FOR_CHAT: [&str; 10] =
     ["embed", "rerank", "whisper", "tts", "audio", "realtime", "transcribe", "dall-e", "image", "moderation"];
 
-/// Never empty. The first provider is the default.
+/// Never empty.
 pub struct Catalog(pub Vec<Arc<Provider>>);
 
 #[derive(Debug, thiserror::Error)]
@@ -40,10 +40,6 @@ impl Catalog {
             wanted: shorten(id, 100),
             known: some_of(self.0.iter().map(|provider| &provider.id)),
         })
-    }
-
-    pub fn get_or_default(&self, id: Option<&str>) -> Result<&Arc<Provider>, ChoiceError> {
-        id.map_or(Ok(&self.0[0]), |id| self.get(id))
     }
 }
 
@@ -162,7 +158,7 @@ impl Provider {
             other => Failure::new(FailureKind::NotFound, other.to_string()),
         })?;
         let request =
-            Request { model, system: None, history: vec![(Role::User, "Say OK.".into())], session: None };
+            Request { model, history: vec![Entry::new(Role::User, "Say OK.".into())], ..Request::default() };
         let heard = CancellationToken::new();
         // Hanging up at the first word keeps it short even where the provider takes no budget.
         let sink = &mut FirstWord(heard.clone());

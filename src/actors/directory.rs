@@ -19,7 +19,7 @@ use super::conversation::{Cause, ConversationActor, Exit, Hear, Interrupt, Refus
 use super::metrics::Census;
 use super::naming::Naming;
 use super::stage::Stage;
-use crate::model::{Conversation, ConversationId, Pending, TurnId, UserId, WhenBusy};
+use crate::model::{Conversation, ConversationId, Pending, TurnId, UserId};
 use crate::relay::{Conversations, News, Recover, Relay};
 use crate::store::{Loaded, StoreError, Write};
 
@@ -248,13 +248,7 @@ impl Conversations for Weak<Directory> {
         Box::pin(async move {
             let directory = self.upgrade().ok_or_else(|| Refusal::ShuttingDown.to_string())?;
             let idempotency_key = Some(format!("answer to {}", pending.id));
-            let submit = Submit {
-                author,
-                text: text.into(),
-                when_busy: WhenBusy::Queue,
-                idempotency_key,
-                viewer: None,
-            };
+            let submit = Submit { idempotency_key, ..Submit::new(author, text.into()) };
             directory
                 .ask(pending.conversation, &pending.owner, submit)
                 .await

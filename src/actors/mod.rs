@@ -22,7 +22,10 @@ use tokio_util::task::TaskTracker;
 
 pub use audience::Viewer;
 pub use catalog::{Catalog, ChoiceError, Provider};
-pub use conversation::{Cancel, ConversationActor, Delete, Edit, Page, Read, Refusal, Submit, Subscribe};
+pub use conversation::{
+    Attach, Cancel, ConversationActor, Delete, Detach, Edit, Page, Preview, Read, Refusal, Submit, Subscribe,
+    Switch,
+};
 pub use directory::Directory;
 pub use metrics::Metrics;
 pub use outbox::{Frame, Outbox};

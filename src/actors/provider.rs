@@ -118,7 +118,7 @@ impl Handler<Call> for ProviderActor {
             let _errand = errand;
             let call = async {
                 let Some(_slot) = stop.run_until_cancelled(provider.admit(&mut *caller)).await else {
-                    return Outcome { usage: Default::default(), text: None, end: Ok(Stop::Aborted) };
+                    return Ok(Stop::Aborted).into();
                 };
                 provider.backend.call(&http, &request, policy, &mut *caller).await
             };

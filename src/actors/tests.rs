@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::*;
-use crate::model::{Channel, Conversation, ConversationId, Failure, Outcome, Request, UserId, WhenBusy};
+use crate::model::{Channel, Conversation, ConversationId, Failure, Outcome, Request, UserId};
 use crate::protocols::sim::Simulator;
 use crate::protocols::{Backend, Policy, Sink};
 
@@ -29,7 +29,7 @@ impl Backend for Fragile {
         policy: Policy,
         sink: &'a mut dyn Sink,
     ) -> LocalBoxFuture<'a, Outcome> {
-        if &*request.history.last().unwrap().1 == "panic" {
+        if &*request.history.last().unwrap().text == "panic" {
             sink.write(Channel::Text, "before");
             panic!("as the test asked");
         }
@@ -87,13 +87,7 @@ impl Rig {
 
     async fn send(&self, id: ConversationId, text: &str) -> Arc<Viewer> {
         let (author, viewer) = (UserId::owner(), Viewer::alone());
-        let submit = Submit {
-            author,
-            text: text.into(),
-            when_busy: WhenBusy::Queue,
-            idempotency_key: None,
-            viewer: Some(viewer.clone()),
-        };
+        let submit = Submit { viewer: Some(viewer.clone()), ..Submit::new(author, text.into()) };
         self.directory.ask(id, &UserId::owner(), submit).await.unwrap();
         viewer
     }

@@ -24,6 +24,7 @@ use tracing_subscriber::EnvFilter;
 use url::Url;
 
 use crate::config::{self, ConfigError, Environment, Settings};
+use crate::server::pdf;
 
 /// Hosts durable, resumable conversations with LLMs and agents. With no command, runs `serve`.
 #[derive(Parser)]
@@ -45,6 +46,8 @@ enum Command {
     Check(Sources),
     /// Run a simulated provider that speaks every protocol
     Sim(sim::Options),
+    #[command(name = pdf::COMMAND, hide = true)]
+    ExtractPdf,
 }
 
 /// Where settings come from.
@@ -77,6 +80,7 @@ pub fn main() -> ExitCode {
             Command::Chat(options) => chat::run(options).await,
             Command::Check(sources) => check::run(sources).await,
             Command::Sim(options) => sim::run(options).await,
+            Command::ExtractPdf => pdf::serve_extraction().map(|()| ExitCode::SUCCESS),
         }
     });
     result.unwrap_or_else(|error| {

@@ -7,6 +7,8 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::TurnId;
+
 /// An agent's own record of a conversation.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Session {
@@ -20,6 +22,9 @@ pub struct Session {
     pub run: Option<String>,
     /// Whether a turn has completed, so that the agent has had the system prompt.
     pub briefed: bool,
+    /// The latest turn that it may have been sent.
+    #[serde(default)]
+    pub last_turn: Option<TurnId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

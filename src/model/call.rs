@@ -2,16 +2,51 @@
 
 use std::sync::Arc;
 
-use super::{Failure, Role, Session, Usage};
+use serde::Serialize;
+use utoipa::ToSchema;
 
-#[derive(Clone, Debug, PartialEq)]
+use super::{Failure, Role, Session, Traits, Usage};
+
+/// The name under which [`Request::document`] is uploaded.
+pub const DOCUMENT_NAME: &str = "page-context.md";
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Request {
     pub model: Arc<str>,
     pub system: Option<String>,
     /// Alternates between the two roles, ends with the user's, and has no blank text.
-    pub history: Vec<(Role, Arc<str>)>,
+    pub history: Vec<Entry>,
+    /// Context that goes as a file, beside the last message.
+    pub document: Option<Arc<str>>,
     /// The agent's session so far.
     pub session: Option<Session>,
+}
+
+impl Request {
+    /// The user's words, and the system prompt if this is the only way to give it to `session`.
+    pub fn last_text(&self, traits: &Traits, session: Option<&Session>) -> String {
+        let words = self.history.last().map_or("", |entry| &entry.text);
+        let briefed = traits.takes_system_prompt || session.is_some_and(|session| session.briefed);
+        match self.system.as_ref().filter(|_| !briefed) {
+            Some(system) => format!("{words}\n\nInstructions for this whole conversation:\n{system}"),
+            None => words.to_owned(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct Entry {
+    pub role: Role,
+    pub text: Arc<str>,
+    /// As URLs.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Arc<str>>,
+}
+
+impl Entry {
+    pub fn new(role: Role, text: Arc<str>) -> Self {
+        Self { role, text, images: Vec::new() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -20,12 +55,26 @@ pub struct Outcome {
     /// An agent's own version of the answer, which replaces the streamed text.
     pub text: Option<String>,
     pub end: Result<Stop, Failure>,
+    /// Set if a smaller request might not have failed.
+    pub overflow: Option<Overflow>,
+}
+
+impl From<Result<Stop, Failure>> for Outcome {
+    fn from(end: Result<Stop, Failure>) -> Self {
+        Self { usage: Usage::default(), text: None, end, overflow: None }
+    }
 }
 
 impl From<Failure> for Outcome {
     fn from(failure: Failure) -> Self {
-        Self { usage: Usage::default(), text: None, end: Err(failure) }
+        Err(failure).into()
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Overflow {
+    /// The share of the request that would have fitted, if the provider says.
+    pub room: Option<f64>,
 }
 
 /// Why the model stopped writing.

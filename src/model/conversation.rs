@@ -4,7 +4,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{ConversationId, Epoch, MessageId, Session, UserId, shorten};
+use super::{Attached, ConversationId, Epoch, MessageId, Session, UserId, shorten};
 
 /// Everything about a conversation except its messages.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,6 +26,33 @@ pub struct Conversation {
     /// The latest epoch in which events may have been sent.
     pub epoch: Epoch,
     pub updated_at: u64,
+    /// For a detail thread: the conversation that it is beside, and the answer that it is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<ConversationId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub about: Option<MessageId>,
+    /// What waits for the next message.
+    #[serde(default, skip_serializing_if = "Attached::is_empty")]
+    pub attached: Attached,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fit: Option<Fit>,
+    /// An agent's next turn is to carry the turns that its session lacks.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub backfill: bool,
+    /// Each list holds the user's messages that stand in one place, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub versions: Vec<Vec<MessageId>>,
+}
+
+/// What had to be left out for one model. Both numbers count turns from the first.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fit {
+    pub provider: Arc<str>,
+    pub model: Arc<str>,
+    /// These turns are not sent.
+    pub skipped: usize,
+    /// These are sent without their images and large attachments.
+    pub stubbed: usize,
 }
 
 impl Conversation {
@@ -46,6 +73,19 @@ impl Conversation {
             head: None,
             epoch: Epoch::default(),
             updated_at: id.created_at(),
+            parent: None,
+            about: None,
+            attached: Attached::default(),
+            fit: None,
+            backfill: false,
+            versions: Vec::new(),
+        }
+    }
+
+    pub fn add_version(&mut self, old: MessageId, new: MessageId) {
+        match self.versions.iter_mut().find(|versions| versions.contains(&old)) {
+            Some(versions) => versions.push(new),
+            None => self.versions.push(vec![old, new]),
         }
     }
 

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    Card, ConversationId, ConversationView, MessageView, PendingId, Settlement, Status, Summary, ToolStep,
-    TurnId, UserId,
+    AttachedView, Card, ConversationId, ConversationView, MessageView, PendingId, Settlement, Status,
+    Summary, ToolStep, TurnId, UserId,
 };
 
 /// Counts the times that a conversation has been loaded and has had something to say.
@@ -112,6 +112,10 @@ pub enum Event<'a> {
     /// The title, provider, model or instructions were changed.
     Updated {
         conversation: Summary,
+    },
+    /// What waits for the next message has changed, and is now this.
+    Attached {
+        attached: AttachedView,
     },
     Deleted,
 }

@@ -40,6 +40,7 @@ ulid_id!(ConversationId);
 ulid_id!(MessageId);
 ulid_id!(PendingId);
 ulid_id!(GrantId);
+ulid_id!(AttachmentId);
 ulid_id!(
     /// Names a user's message together with its answer.
     TurnId

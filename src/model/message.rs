@@ -3,7 +3,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Failure, MessageId, ToolStep, TurnId, UserId};
+use super::{Attached, Failure, MessageId, ToolStep, TurnId, UserId};
 
 /// One node of a conversation's tree. Each turn adds two: the user's and the answer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,6 +32,23 @@ pub struct Message {
     /// While queued: lower places start first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub place: Option<i64>,
+    #[serde(default, skip_serializing_if = "Attached::is_empty")]
+    pub attached: Attached,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub choices: Option<Box<Choices>>,
+    /// For an agent's answer: the session that its turn was sent to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session: Option<String>,
+    /// For an agent's answer: its turn carried the earlier ones that the session lacked.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub backfilled: bool,
+}
+
+/// The ways on that an answer offers. Each is a whole message, to be sent as the user's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Choices {
+    pub question: String,
+    pub choices: Vec<String>,
 }
 
 impl Message {
@@ -67,6 +84,10 @@ impl Message {
             error: None,
             idempotency_key: None,
             place: None,
+            attached: Attached::default(),
+            choices: None,
+            session: None,
+            backfilled: false,
         }
     }
 
@@ -76,6 +97,12 @@ impl Message {
 
     pub fn text(&self) -> &str {
         self.part(Channel::Text).map_or("", |text| text)
+    }
+
+    /// What to name it by: its text, or else what is attached to it.
+    pub fn heading(&self) -> &str {
+        let titles = self.attached.items.iter().map(|item| &*item.title);
+        [self.text()].into_iter().chain(titles).find(|text| !text.trim().is_empty()).unwrap_or_default()
     }
 }
 

@@ -1,9 +1,10 @@
 //! Ids, messages, events and failures: plain data that every other module shares.
 //!
-//! [`Conversation`], [`Message`], [`Pending`], [`Decision`] and [`Grant`] are stored as their JSON, so
-//! a change to their fields is a change to the store's format.
+//! [`Conversation`], [`Message`], [`Pending`], [`Decision`], [`Grant`] and [`Preferences`] are stored as
+//! their JSON, so a change to their fields is a change to the store's format.
 
 mod agent;
+mod attachment;
 mod call;
 mod conversation;
 mod event;
@@ -11,19 +12,26 @@ mod failure;
 mod id;
 mod message;
 mod pending;
+mod preferences;
+mod traits;
 mod view;
 
 pub use agent::{
     Answers, Ask, Choice, Field, Session, Subject, ToolStatus, ToolStep, Verdict, answers_as_text,
 };
-pub use call::{Outcome, Remark, Request, Stop};
-pub use conversation::{Conversation, Thinking, WhenBusy};
+pub use attachment::{Attached, Attachment, AttachmentKind, LeftOut, embedded};
+pub use call::{DOCUMENT_NAME, Entry, Outcome, Overflow, Remark, Request, Stop};
+pub use conversation::{Conversation, Fit, Thinking, WhenBusy};
 pub use event::{Envelope, Epoch, Event, EventId};
 pub use failure::{Failure, FailureKind};
-pub use id::{ConversationId, GrantId, MessageId, PendingId, TurnId, UserId};
-pub use message::{Channel, Message, Part, Role, Status, Usage};
+pub use id::{AttachmentId, ConversationId, GrantId, MessageId, PendingId, TurnId, UserId};
+pub use message::{Channel, Choices, Message, Part, Role, Status, Usage};
 pub use pending::{Card, CardKind, Decision, Grant, Pending, Settlement};
-pub use view::{ConversationView, MessageView, PAGE_SIZE, Summary, THINKING_CLOSE, THINKING_OPEN};
+pub use preferences::{ModelChoice, Preferences};
+pub use traits::Traits;
+pub use view::{
+    AttachedView, ConversationView, MessageView, PAGE_SIZE, Summary, THINKING_CLOSE, THINKING_OPEN,
+};
 
 /// `text`, or its first `limit` characters with an ellipsis as the last.
 pub fn shorten(text: &str, limit: usize) -> String {

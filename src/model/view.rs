@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    Card, Channel, Conversation, ConversationId, Failure, Message, MessageId, Part, Pending, Role, Status,
-    Thinking, ToolStep, TurnId, Usage, UserId,
+    Attached, Attachment, Card, Channel, Choices, Conversation, ConversationId, Failure, Message, MessageId,
+    Part, Pending, Role, Status, Thinking, ToolStep, TurnId, Usage, UserId,
 };
 
 /// How many messages one read of a conversation returns.
@@ -28,6 +28,12 @@ pub struct Summary {
     pub model: Arc<str>,
     pub thinking: Thinking,
     pub instructions: Option<Arc<str>>,
+    /// For a detail thread: the conversation that it is beside.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<ConversationId>,
+    /// For a detail thread: the answer that it is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub about: Option<MessageId>,
     /// Milliseconds since 1970, as are all times.
     pub created_at: u64,
     pub updated_at: u64,
@@ -36,10 +42,54 @@ pub struct Summary {
 impl From<&Conversation> for Summary {
     fn from(conversation: &Conversation) -> Self {
         let Conversation {
-            id, owner, key, title, provider, model, thinking, instructions, updated_at, ..
+            id,
+            owner,
+            key,
+            title,
+            provider,
+            model,
+            thinking,
+            instructions,
+            parent,
+            about,
+            updated_at,
+            ..
         } = conversation.clone();
         let (title, created_at) = (title.unwrap_or_default(), id.created_at());
-        Self { id, owner, key, title, provider, model, thinking, instructions, created_at, updated_at }
+        Self {
+            id,
+            owner,
+            key,
+            title,
+            provider,
+            model,
+            thinking,
+            instructions,
+            parent,
+            about,
+            created_at,
+            updated_at,
+        }
+    }
+}
+
+/// Descriptions alone. The content of each is read from its own route.
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct AttachedView {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub context: Vec<Attachment>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Attachment>,
+    /// A sentence for each reason why images were left out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<String>,
+}
+
+impl From<&Attached> for AttachedView {
+    fn from(attached: &Attached) -> Self {
+        let (images, context) = attached.items.iter().cloned().partition(Attachment::is_image);
+        Self { context, images, left_out: attached.explanations() }
     }
 }
 
@@ -54,6 +104,8 @@ pub struct ConversationView<'a> {
     /// Null for an LLM, and before an agent's first turn.
     pub agent_session: Option<SessionView>,
     pub pending: Vec<Card>,
+    /// What waits for the next message.
+    pub attached: AttachedView,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -68,10 +120,11 @@ impl<'a> ConversationView<'a> {
         let session = conversation.sessions.get(&conversation.provider).cloned();
         Self {
             summary: conversation.into(),
-            messages: messages.iter().map(|m| MessageView::new(m, conversation.thinking)).collect(),
+            messages: messages.iter().map(|m| MessageView::new(m, conversation)).collect(),
             earlier: messages.first().filter(|oldest| oldest.parent.is_some()).map(|oldest| oldest.id),
             agent_session: session.map(|session| SessionView { id: session.id, resume: session.resume }),
             pending: pending.iter().map(|pending| Card::from(&**pending)).collect(),
+            attached: (&conversation.attached).into(),
         }
     }
 }
@@ -100,13 +153,20 @@ pub struct MessageView<'a> {
     pub usage: Option<Usage>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Failure>,
+    #[serde(flatten)]
+    pub attached: AttachedView,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub choices: Option<Box<Choices>>,
+    /// Every version of a user's message that was edited or regenerated, oldest first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub versions: Option<Vec<MessageId>>,
     pub created_at: u64,
 }
 
 impl<'a> MessageView<'a> {
-    pub fn new(message: &'a Message, thinking: Thinking) -> Self {
+    pub fn new(message: &'a Message, conversation: &Conversation) -> Self {
         let text = message.text();
-        let (text, reasoning) = match (thinking, message.part(Channel::Reasoning)) {
+        let (text, reasoning) = match (conversation.thinking, message.part(Channel::Reasoning)) {
             (Thinking::Inline, Some(reasoning)) => {
                 // While the model still thinks the block stays open, so that later deltas extend it.
                 let close = if message.status.is_open() && text.is_empty() { "" } else { THINKING_CLOSE };
@@ -129,6 +189,9 @@ impl<'a> MessageView<'a> {
             truncated: message.truncated,
             usage: message.usage,
             error: message.error.clone(),
+            attached: (&message.attached).into(),
+            choices: message.choices.clone(),
+            versions: conversation.versions.iter().find(|versions| versions.contains(&message.id)).cloned(),
             created_at: message.id.created_at(),
         }
     }

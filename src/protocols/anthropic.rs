@@ -1,15 +1,16 @@
 //! Anthropic's Messages API.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::content::Content;
 use super::endpoint::Versioned;
 use super::fault::Fault;
 use super::json::{is_error, items, text};
 use super::reader::{DecodeError, Decoder, Reply};
 use super::stream::Wire;
 use super::terms::{BudgetField, IfRefused, Terms};
-use crate::model::{Channel, Request, Role, Stop, Usage};
+use crate::model::{Channel, Request, Role, Stop, Usage, embedded};
 
 pub struct Anthropic;
 
@@ -25,24 +26,6 @@ struct Entry<'a> {
     role: Role,
     content: Content<'a>,
 }
-
-#[derive(Serialize)]
-#[serde(untagged)]
-enum Content<'a> {
-    Plain(&'a str),
-    Marked([MarkedText<'a>; 1]),
-}
-
-#[derive(Serialize)]
-#[serde(tag = "type", rename = "text")]
-struct MarkedText<'a> {
-    text: &'a str,
-    cache_control: Ephemeral,
-}
-
-#[derive(Serialize)]
-#[serde(tag = "type", rename = "ephemeral")]
-struct Ephemeral {}
 
 impl Wire for Anthropic {
     type Decoder = AnthropicDecoder;
@@ -60,18 +43,35 @@ impl Wire for Anthropic {
 
     /// Nothing is cached without a mark, so the system prompt and the last message get one.
     fn transcript(request: &Request, terms: &Terms) -> impl Serialize {
-        let content = |text, marked| match marked && terms.cache_marks {
-            true => Content::Marked([MarkedText { text, cache_control: Ephemeral {} }]),
-            false => Content::Plain(text),
-        };
-        let messages = (1..).zip(&request.history).map(|(number, (role, text))| Entry {
-            role: *role,
-            content: content(&**text, number == request.history.len()),
-        });
-        Transcript {
-            system: request.system.as_deref().map(|text| content(text, true)),
-            messages: messages.collect(),
+        let mut messages: Vec<_> = request
+            .history
+            .iter()
+            .map(|entry| Entry { role: entry.role, content: Content::new(entry, "text", image) })
+            .collect();
+        let mut system = request.system.as_deref().map(Content::Plain);
+        if terms.cache_marks {
+            system.iter_mut().chain(messages.last_mut().map(|last| &mut last.content)).for_each(mark);
         }
+        Transcript { system, messages }
+    }
+}
+
+fn image(url: &str) -> Value {
+    let source = match embedded(url) {
+        Some((media_type, data)) => json!({"type": "base64", "media_type": media_type, "data": data}),
+        None => json!({"type": "url", "url": url}),
+    };
+    json!({"type": "image", "source": source})
+}
+
+fn mark(content: &mut Content) {
+    if let Content::Plain(text) = content {
+        *content = Content::Parts(vec![json!({"type": "text", "text": text})]);
+    }
+    if let Content::Parts(parts) = content
+        && let Some(last) = parts.last_mut()
+    {
+        last["cache_control"] = json!({"type": "ephemeral"});
     }
 }
 

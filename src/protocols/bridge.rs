@@ -17,7 +17,9 @@ use super::agent::{Agent, Driven, EventStream, Rest, Trouble, Turn, Undelivered,
 use super::fault::{Fault, Retry, pattern};
 use super::json::{id_text, items, text};
 use super::{Backend, Endpoint, SetupError};
-use crate::model::{Channel, Choice, FailureKind, Session, Stop, Subject, ToolStatus, Usage, Verdict};
+use crate::model::{
+    Channel, Choice, FailureKind, Session, Stop, Subject, ToolStatus, Traits, Usage, Verdict,
+};
 
 const THINKING_OPEN: &str = "<thinking>\n";
 const THINKING_CLOSE: &str = "\n</thinking>\n";
@@ -37,12 +39,15 @@ pub struct Run {
 impl Bridge {
     pub fn open(endpoint: Endpoint) -> Result<Box<dyn Backend>, SetupError> {
         let (headers, waits) = (endpoint.header_map(&[], None)?, endpoint.waits);
-        endpoint.reserve(&["text", "sessionId"])?;
+        endpoint.reserve(&["text", "sessionId", "images"])?;
         Ok(Driven::boxed(Self(Rest::new(endpoint, headers, "/turns")), waits))
     }
 
     async fn stream(&self, run: &Run, turn: &Turn<'_>) -> Result<Stop, Trouble> {
         let mut body = json!({"text": turn.text()});
+        if !turn.images().is_empty() {
+            body["images"] = json!(turn.images());
+        }
         turn.session().inspect(|session| body["sessionId"] = session.id.clone().into());
         let request = self
             .0
@@ -89,6 +94,8 @@ impl Bridge {
 
 impl Agent for Bridge {
     type Run = Run;
+
+    const TRAITS: Traits = Traits { image_links: &["https://"], ..Traits::AGENT };
 
     fn client(&self) -> reqwest::Result<Client> {
         self.0.endpoint.client()

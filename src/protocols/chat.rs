@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::content::Content;
 use super::fault::Fault;
 use super::json::{is_error, items, text};
 use super::reader::{DecodeError, Decoder, Reply};
@@ -22,7 +23,7 @@ struct Transcript<'a> {
 #[serde(tag = "role", content = "content", rename_all = "snake_case")]
 enum Entry<'a> {
     System(&'a str),
-    User(&'a str),
+    User(Content<'a>),
     Assistant(&'a str),
 }
 
@@ -39,9 +40,9 @@ impl Wire for Chat {
     }
 
     fn transcript(request: &Request, _: &Terms) -> impl Serialize {
-        let history = request.history.iter().map(|(role, text)| match role {
-            Role::User => Entry::User(text),
-            Role::Assistant => Entry::Assistant(text),
+        let history = request.history.iter().map(|entry| match entry.role {
+            Role::User => Entry::User(Content::chat(entry)),
+            Role::Assistant => Entry::Assistant(&entry.text),
         });
         Transcript {
             messages: request.system.as_deref().map(Entry::System).into_iter().chain(history).collect(),

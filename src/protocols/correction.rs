@@ -2,13 +2,14 @@
 //!
 //! Servers word refusals as they like, so numbers are found by the words beside them.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use regex::Regex;
 
 use super::fault::{Fault, Retry, pattern};
 use super::terms::Terms;
-use crate::model::FailureKind;
+use crate::model::{FailureKind, Overflow};
 
 /// Providers count a few tokens of framing that their error leaves out.
 const MARGIN: u32 = 32;
@@ -86,8 +87,7 @@ static AFFORDABLE: LazyLock<Regex> = LazyLock::new(|| pattern(&format!(r"afford{
 
 /// What to change in `terms`, which the provider has just refused with `fault`.
 pub fn correct(fault: &Fault, terms: &Terms) -> Option<Correction> {
-    static THOUSANDS: LazyLock<Regex> = LazyLock::new(|| pattern(r"\b\d{1,3}(,\d{3})+\b"));
-    let prose = &THOUSANDS.replace_all(&fault.prose, |number: &regex::Captures| number[0].replace(',', ""));
+    let prose = &plain_numbers(&fault.prose);
     let budget = terms.sent_budget();
     match fault.kind {
         FailureKind::Quota => shrink(Squeeze::Credit, labelled(&AFFORDABLE, prose).next()?, budget?),
@@ -97,6 +97,22 @@ pub fn correct(fault: &Fault, terms: &Terms) -> Option<Correction> {
         _ if matches!(fault.retry, Retry::After(_)) => None,
         _ => unknown_field(prose, terms, fault.kind).or_else(|| too_large(prose, budget?, fault.kind)),
     }
+}
+
+/// `None` unless the request was refused for its size.
+pub fn overflow(fault: &Fault) -> Option<Overflow> {
+    (fault.kind == FailureKind::ContextOverflow || fault.status == Some(413)).then(|| {
+        let prose = &plain_numbers(&fault.prose);
+        let window = labelled(&WINDOW, prose).next();
+        let sizes = labelled(&PROMPT, prose).chain(labelled(&REQUESTED, prose));
+        let prompt = { sizes }.find(|&size| Some(size) > window);
+        Overflow { room: window.zip(prompt).map(|(window, prompt)| f64::from(window) / f64::from(prompt)) }
+    })
+}
+
+fn plain_numbers(prose: &str) -> Cow<'_, str> {
+    static THOUSANDS: LazyLock<Regex> = LazyLock::new(|| pattern(r"\b\d{1,3}(,\d{3})+\b"));
+    THOUSANDS.replace_all(prose, |number: &regex::Captures| number[0].replace(',', ""))
 }
 
 /// The sent field that stands closest to a word such as "unsupported".

@@ -13,6 +13,7 @@ mod agent;
 mod anthropic;
 mod bridge;
 mod chat;
+mod content;
 mod correction;
 mod endpoint;
 mod fault;
@@ -34,10 +35,10 @@ use futures_util::future::LocalBoxFuture;
 use tokio_util::sync::CancellationToken;
 
 pub use acp::{Folder, Launch};
-pub use agent::{AgentBackend, Courier, DEFAULT_MODEL, Parcel, Titled, Traits, Undelivered, Waits};
+pub use agent::{AgentBackend, Courier, DEFAULT_MODEL, Parcel, Titled, Undelivered, Waits};
 pub use endpoint::{Endpoint, is_loopback};
 
-use crate::model::{Ask, Channel, Failure, Outcome, Remark, Request, Session, ToolStep};
+use crate::model::{Ask, Channel, Failure, Outcome, Remark, Request, Session, ToolStep, Traits};
 use stream::Streaming;
 
 /// Every protocol, under the name that the config's `api` key gives it.
@@ -80,6 +81,10 @@ pub enum SetupError {
 pub trait Backend: Send + Sync {
     /// A client that suits this provider. Its connections belong to the arbiter that first uses them.
     fn client(&self) -> reqwest::Result<reqwest::Client>;
+
+    fn traits(&self) -> Traits {
+        Traits::LLM
+    }
 
     /// An agent acts on the world, so its calls may be neither repeated nor begun on a guess.
     fn agent(&self) -> Option<&dyn AgentBackend> {

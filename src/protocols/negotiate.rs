@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use dashmap::DashMap;
 
-use super::correction::{Correction, Squeeze, correct};
+use super::correction::{Correction, Squeeze, correct, overflow};
 use super::fault::{Fault, Retry};
 use super::terms::Terms;
 use super::{Policy, Sink};
@@ -69,7 +69,7 @@ impl Negotiator {
                 Err(fault) if !witness.heard => fault,
                 end => {
                     witness.accepted();
-                    return Outcome { usage, text: None, end: end.map_err(|fault| show(&fault)) };
+                    return Outcome { usage, ..end.map_err(|fault| show(&fault)).into() };
                 }
             };
 
@@ -84,7 +84,7 @@ impl Negotiator {
             }
 
             let Some((wait, remark)) = retries.next(&mut fault, &show) else {
-                return Outcome { usage, text: None, end: Err(show(&fault)) };
+                return Outcome { usage, overflow: overflow(&fault), ..show(&fault).into() };
             };
             sink.remark(remark);
             tokio::time::sleep(wait).await;

@@ -1,8 +1,9 @@
 //! OpenAI's Responses API.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::content::Content;
 use super::fault::Fault;
 use super::json::{is_error, items, text};
 use super::reader::{DecodeError, Decoder, Reply};
@@ -24,7 +25,7 @@ struct Entry<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     r#type: Option<&'static str>,
     role: Role,
-    content: &'a str,
+    content: Content<'a>,
 }
 
 impl Wire for Responses {
@@ -39,11 +40,15 @@ impl Wire for Responses {
     }
 
     fn transcript(request: &Request, _: &Terms) -> impl Serialize {
-        let input = request.history.iter().map(|(role, content)| Entry {
+        let input = request.history.iter().map(|entry| Entry {
             // llama.cpp refuses an assistant's item without its type.
-            r#type: (*role == Role::Assistant).then_some("message"),
-            role: *role,
-            content,
+            r#type: (entry.role == Role::Assistant).then_some("message"),
+            role: entry.role,
+            content: Content::new(
+                entry,
+                "input_text",
+                |url| json!({"type": "input_image", "image_url": url, "detail": "auto"}),
+            ),
         });
         Transcript { instructions: request.system.as_deref(), input: input.collect() }
     }

@@ -267,7 +267,7 @@ impl Simulator {
 }
 
 async fn attempt(request: &Request, terms: &Terms, sink: &mut dyn Sink) -> Attempt {
-    let history: Vec<_> = request.history.iter().map(|(role, text)| (*role, &**text)).collect();
+    let history: Vec<_> = request.history.iter().map(|entry| (entry.role, &*entry.text)).collect();
     let script = match Script::new(&history, terms.sent_budget()) {
         Ok(script) => script,
         Err(refusal) => {

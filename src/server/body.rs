@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use super::error::{ApiError, ErrorKind};
 use crate::model::shorten;
 
-pub const BODY_LIMIT: usize = 8 << 20;
+pub const BODY_LIMIT: usize = 16 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A JSON object, whatever the content type says. No body is the empty object.

@@ -7,22 +7,26 @@ use actix_web::{HttpResponse, delete, get, patch, post};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::Server;
 use super::access::{Caller, Permit};
 use super::body::{Body, at_most, client_key, not_blank, parameter};
 use super::error::ApiError;
-use crate::actors::{Delete, Edit, Page, Read};
-use crate::model::{Conversation, ConversationId, ConversationView, MessageId, PAGE_SIZE, Summary, Thinking};
-use crate::store::ListCursor;
+use super::{Server, defaults};
+use crate::actors::{Delete, Edit, Page, Read, Refusal, Switch};
+use crate::model::{
+    Conversation, ConversationId, ConversationView, MessageId, ModelChoice, PAGE_SIZE, Summary, Thinking,
+    UserId,
+};
+use crate::store::{ListCursor, Store};
 
 const INSTRUCTIONS_LIMIT: usize = 100_000;
-const MODEL_LIMIT: usize = 256;
+const QUERY_LIMIT: usize = 1000;
 const LIST_SIZE: u32 = 100;
+const WRONG_CURSOR: &str = "`cursor` must be the `next` of an earlier page";
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewConversation {
-    /// Default: the first provider.
+    /// Default: your default, which is at first the first provider.
     provider: Option<String>,
     /// Default: the provider's first model.
     model: Option<String>,
@@ -53,7 +57,13 @@ pub async fn create(
         return existing(found.id).await;
     }
 
-    let (provider, model) = choose(&server, new.provider.as_deref(), new.model.as_deref()).await?;
+    let ModelChoice { provider, model } = defaults::for_new(
+        &server.directory.services,
+        &caller.0,
+        new.provider.as_deref(),
+        new.model.as_deref(),
+    )
+    .await?;
     let conversation = Conversation {
         key: new.key,
         thinking: new.thinking.unwrap_or_default(),
@@ -74,7 +84,7 @@ pub struct ListQuery {
     cursor: Option<String>,
     #[param(minimum = 1, maximum = 1000, default = 100, value_type = Option<u32>)]
     limit: Option<String>,
-    #[param(ignore)]
+    /// Only the conversations that hold this text, the one with the latest match first.
     q: Option<String>,
 }
 
@@ -95,19 +105,39 @@ pub async fn list(
     caller: ReqData<Caller>,
     Query(query): Query<ListQuery>,
 ) -> Result<Json<ConversationList>, ApiError> {
-    if query.q.is_some_and(|q| !q.is_empty()) {
-        return Err(ApiError::invalid("this release cannot search. Leave `q` out"));
-    }
     const WRONG_LIMIT: &str = "`limit` must be a number from 1 to 1000";
     let limit = parameter(query.limit, WRONG_LIMIT)?.unwrap_or(LIST_SIZE);
     if !(1..=1000).contains(&limit) {
         return Err(ApiError::invalid(WRONG_LIMIT));
     }
-    let after = parameter(query.cursor, "`cursor` must be the `next` of an earlier page")?;
-    let found = server.directory.services.store.conversations(&caller.0, after, limit + 1).await?;
+    let store = &server.directory.services.store;
+    if let Some(text) = query.q.as_deref().map(str::trim).filter(|text| !text.is_empty()) {
+        at_most(QUERY_LIMIT, "q", Some(text))?;
+        let skip: Option<u32> = parameter(query.cursor, WRONG_CURSOR)?;
+        return search(store, &caller.0, text, skip.unwrap_or(0) as usize, limit as usize).await.map(Json);
+    }
+    let found = store.conversations(&caller.0, parameter(query.cursor, WRONG_CURSOR)?, limit + 1).await?;
     let (page, more) = found.split_at(found.len().min(limit as usize));
     let next = page.last().filter(|_| !more.is_empty()).map(|last| ListCursor::from(last).to_string());
     Ok(Json(ConversationList { conversations: page.iter().map(Summary::from).collect(), next }))
+}
+
+async fn search(
+    store: &Store,
+    owner: &UserId,
+    text: &str,
+    skip: usize,
+    limit: usize,
+) -> Result<ConversationList, ApiError> {
+    let found = store.search(owner, text, skip + limit + 1).await?;
+    let mut conversations = Vec::new();
+    for &id in found.iter().skip(skip).take(limit) {
+        conversations.extend(store.conversation(id).await?.as_ref().map(Summary::from));
+    }
+    Ok(ConversationList {
+        conversations,
+        next: (found.len() > skip + limit).then(|| (skip + limit).to_string()),
+    })
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -145,6 +175,10 @@ pub struct ConversationChange {
     model: Option<String>,
     /// Empty removes them.
     instructions: Option<Arc<str>>,
+    /// Gives an agent, with the next message, a transcript of the turns that its session lacks.
+    backfill: Option<bool>,
+    /// Any finished message, such as one of `versions`. The latest branch through it becomes the current one.
+    head: Option<MessageId>,
 }
 
 /// Rename a conversation, or change what its later turns use
@@ -157,41 +191,39 @@ pub async fn edit(
     permit: Permit,
     Body(change): Body<ConversationChange>,
 ) -> Result<HttpResponse, ApiError> {
-    let ConversationChange { title, provider, model, instructions } = change;
+    let ConversationChange { title, provider, model, instructions, backfill, head } = change;
     not_blank("title", title.as_deref())?;
     at_most(Conversation::TITLE_LIMIT, "title", title.as_deref())?;
     at_most(INSTRUCTIONS_LIMIT, "instructions", instructions.as_deref())?;
     let current = permit.ask(Read).await?.conversation;
     let provider = provider.as_deref().unwrap_or(&current.provider);
     let choice = match provider != &*current.provider || model.is_some() {
-        true => Some(choose(&server, Some(provider), model.as_deref()).await?),
+        true => Some(defaults::choose(&server.directory.services, provider, model.as_deref()).await?),
         false => None,
     };
-    permit.ask(Edit { title, choice, instructions }).await?;
+    if let Some(head) = head {
+        permit.ask(Switch(head)).await?;
+    }
+    permit.ask(Edit { title, choice, instructions, backfill }).await?;
     newest_page(&permit).await
 }
 
-/// Delete a conversation, cancelling its turns
+/// Delete a conversation and its threads, cancelling their turns
 #[utoipa::path(operation_id = "deleteConversation", params(("id" = ConversationId, Path)), responses(
     (status = 204, description = "Deleted"),
 ))]
 #[delete("/api/conversations/{id}")]
-pub async fn delete(permit: Permit) -> Result<HttpResponse, ApiError> {
+pub async fn delete(server: Data<Server>, permit: Permit) -> Result<HttpResponse, ApiError> {
+    for thread in server.directory.services.store.threads(permit.conversation).await? {
+        match server.directory.ask(thread.id, &thread.owner, Delete).await {
+            Err(Refusal::Gone) => {}
+            deleted => deleted?,
+        }
+    }
     permit.ask(Delete).await?;
     Ok(HttpResponse::NoContent().finish())
 }
 
-async fn newest_page(permit: &Permit) -> Result<HttpResponse, ApiError> {
+pub async fn newest_page(permit: &Permit) -> Result<HttpResponse, ApiError> {
     Ok(HttpResponse::Ok().json(permit.ask(Read).await?.view()))
-}
-
-async fn choose(
-    server: &Server,
-    provider: Option<&str>,
-    model: Option<&str>,
-) -> Result<(Arc<str>, Arc<str>), ApiError> {
-    not_blank("model", model)?;
-    at_most(MODEL_LIMIT, "model", model)?;
-    let provider = server.directory.services.catalog.get_or_default(provider)?;
-    Ok((provider.id.clone(), provider.choose_model(model).await?))
 }

@@ -91,8 +91,10 @@ impl From<Refusal> for ApiError {
     fn from(refusal: Refusal) -> Self {
         let kind = match refusal {
             Refusal::Store(error) => return error.into(),
-            Refusal::Gone => ErrorKind::NotFound,
-            Refusal::Busy => ErrorKind::Busy,
+            Refusal::Empty(_) | Refusal::NotOnBranch => return Self::invalid(refusal.to_string().trim_end()),
+            Refusal::TooMuchAttached => ErrorKind::TooLarge,
+            Refusal::Gone | Refusal::NotWaiting => ErrorKind::NotFound,
+            Refusal::Busy | Refusal::NotIdle => ErrorKind::Busy,
             Refusal::KeyReused => ErrorKind::Conflict,
             Refusal::QueueFull => ErrorKind::RateLimit,
             Refusal::ShuttingDown => ErrorKind::Unavailable,

@@ -1,10 +1,15 @@
 //! HTTP, SSE and the WebSocket: thin translations between the wire and the directory's commands.
 
 mod access;
+mod attachments;
 mod body;
+mod branches;
 mod conversations;
+mod defaults;
 mod error;
+mod export;
 mod openapi;
+pub mod pdf;
 mod pending;
 mod providers;
 mod socket;
@@ -69,11 +74,21 @@ pub fn run(server: Server, listener: TcpListener, workers: usize) -> io::Result<
             .service(turns::send)
             .service(turns::events)
             .service(turns::cancel)
+            .service(turns::regenerate)
+            .service(turns::continue_answer)
+            .service(turns::preview)
             .service(conversations::create)
             .service(conversations::list)
             .service(conversations::read)
             .service(conversations::edit)
             .service(conversations::delete)
+            .service(attachments::attach)
+            .service(attachments::read)
+            .service(attachments::detach)
+            .service(branches::fork)
+            .service(branches::create_thread)
+            .service(branches::threads)
+            .service(export::export)
             .service(pending::list)
             .service(pending::answer)
             .service(pending::grants)
@@ -81,6 +96,7 @@ pub fn run(server: Server, listener: TcpListener, workers: usize) -> io::Result<
             .service(pending::decisions)
             .service(providers::list)
             .service(providers::ping)
+            .service(providers::set_default)
             .service(socket::connect)
             .service(status::health)
             .service(status::metrics)

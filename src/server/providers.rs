@@ -2,21 +2,27 @@
 
 use std::sync::Arc;
 
-use actix_web::web::{Data, Json, Path};
-use actix_web::{get, post};
+use actix_web::web::{Data, Json, Path, ReqData};
+use actix_web::{get, post, put};
 use futures_util::future::join_all;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::Server;
+use super::access::Caller;
+use super::body::Body;
 use super::error::ApiError;
+use super::{Server, defaults};
 use crate::actors::Provider;
-use crate::model::Failure;
+use crate::model::{Failure, ModelChoice};
 
 #[derive(Serialize, ToSchema)]
 pub struct ProviderList {
-    /// The default comes first.
+    /// The reachable ones first, and otherwise as configured.
     providers: Vec<ProviderView>,
+    /// One entry for each model, in the same order.
+    choices: Vec<ModelChoice>,
+    /// What your new conversations get. Null if that provider's models cannot be listed.
+    default: Option<ModelChoice>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -47,8 +53,44 @@ async fn view(provider: &Arc<Provider>) -> ProviderView {
 /// List the providers and their models
 #[utoipa::path(operation_id = "listProviders", responses((status = 200, description = "Every provider", body = ProviderList)))]
 #[get("/api/providers")]
-pub async fn list(server: Data<Server>) -> Json<ProviderList> {
-    Json(ProviderList { providers: join_all(server.directory.services.catalog.0.iter().map(view)).await })
+pub async fn list(server: Data<Server>, caller: ReqData<Caller>) -> Json<ProviderList> {
+    let services = &server.directory.services;
+    let mut providers = join_all(services.catalog.0.iter().map(view)).await;
+    providers.sort_by_key(|provider| provider.reachable != Some(true));
+    let choices = providers.iter().flat_map(|provider| {
+        provider
+            .models
+            .iter()
+            .map(|model| ModelChoice { provider: provider.id.clone(), model: model.clone() })
+    });
+    Json(ProviderList {
+        choices: choices.collect(),
+        providers,
+        default: defaults::of(services, &caller.0).await.ok(),
+    })
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewDefault {
+    provider: String,
+    /// Default: the provider's first.
+    model: Option<String>,
+}
+
+/// Choose what your new conversations get
+#[utoipa::path(operation_id = "setDefaultProvider", request_body = NewDefault, responses(
+    (status = 200, description = "Your default", body = ModelChoice),
+))]
+#[put("/api/providers/default")]
+pub async fn set_default(
+    server: Data<Server>,
+    caller: ReqData<Caller>,
+    Body(new): Body<NewDefault>,
+) -> Result<Json<ModelChoice>, ApiError> {
+    let choice = defaults::choose(&server.directory.services, &new.provider, new.model.as_deref()).await?;
+    defaults::set(&server.directory.services, &caller.0, choice.clone()).await?;
+    Ok(Json(choice))
 }
 
 /// Ask a provider's default model for at most 16 tokens
@@ -56,9 +98,16 @@ pub async fn list(server: Data<Server>) -> Json<ProviderList> {
     (status = 200, description = "The provider, with `error` if it did not answer", body = ProviderView),
 ))]
 #[post("/api/providers/{provider}/ping")]
-pub async fn ping(server: Data<Server>, id: Path<String>) -> Result<Json<ProviderView>, ApiError> {
+pub async fn ping(
+    server: Data<Server>,
+    caller: ReqData<Caller>,
+    id: Path<String>,
+) -> Result<Json<ProviderView>, ApiError> {
     let provider =
         server.directory.services.catalog.get(&id).map_err(|e| ApiError::not_found(e.to_string()))?;
     let error = provider.ping().await.err();
+    if error.is_none() {
+        defaults::pinged(&server.directory.services, &caller.0, &id).await?;
+    }
     Ok(Json(ProviderView { reachable: Some(error.is_none()), error, ..view(provider).await }))
 }

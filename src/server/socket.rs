@@ -21,12 +21,13 @@ use tokio::time::{Instant, timeout};
 use utoipa::ToSchema;
 
 use super::access::{Caller, Permit};
-use super::body::{self, BODY_LIMIT};
+use super::attachments::NewContext;
+use super::body::{self, BODY_LIMIT, client_key};
 use super::error::{ApiError, ErrorKind};
 use super::turns::NewMessage;
 use super::{Server, pending, sse};
-use crate::actors::{Cancel, Frame, Outbox, Subscribe, Viewer};
-use crate::model::{Choice, ConversationId, EventId, PendingId, TurnId, WhenBusy};
+use crate::actors::{Cancel, Frame, Outbox, Submit, Subscribe, Viewer};
+use crate::model::{Choice, ConversationId, EventId, MessageId, PendingId, TurnId, WhenBusy};
 use crate::relay::Reply;
 
 const SUBPROTOCOL: &str = "greenroom";
@@ -49,7 +50,11 @@ pub enum SocketCommand {
     },
     Send {
         conversation_id: ConversationId,
-        text: Arc<str>,
+        text: Option<Arc<str>>,
+        context: Option<Vec<NewContext>>,
+        images: Option<Vec<String>>,
+        replaces: Option<MessageId>,
+        backfill: Option<bool>,
         when_busy: Option<WhenBusy>,
         idempotency_key: Option<String>,
     },
@@ -191,12 +196,22 @@ impl Connection {
                 self.subscriptions.borrow_mut().remove(&id);
                 Ok(None)
             }
-            Command::Send { conversation_id: id, text, when_busy, idempotency_key } => {
+            Command::Send {
+                conversation_id: id,
+                text,
+                context,
+                images,
+                replaces,
+                backfill,
+                when_busy,
+                idempotency_key,
+            } => {
                 let _in_order = lane(id).await;
-                NewMessage { text, when_busy }
-                    .submit(&permit(id).await?, idempotency_key, None)
-                    .await
-                    .map(Some)
+                client_key("idempotency_key", idempotency_key.as_deref())?;
+                let permit = permit(id).await?;
+                let submit =
+                    NewMessage { text, context, images, when_busy, replaces, backfill }.read(&permit).await?;
+                permit.ask(Submit { idempotency_key, ..submit }).await.map(Some)
             }
             Command::Cancel { conversation_id: id, turn } => {
                 let _in_order = lane(id).await;

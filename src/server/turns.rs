@@ -1,4 +1,4 @@
-//! Sending messages, following events and cancelling.
+//! Starting turns, following events and cancelling.
 
 use std::sync::Arc;
 
@@ -9,30 +9,39 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::access::Permit;
-use super::body::{Body, client_key, not_blank};
+use super::attachments::{NewAttachments, NewContext};
+use super::body::{Body, client_key};
 use super::error::ApiError;
 use super::sse;
-use crate::actors::{Cancel, Submit, Subscribe, Viewer};
-use crate::model::{ConversationId, Envelope, EventId, TurnId, WhenBusy};
+use crate::actors::{Cancel, Preview, Read, Submit, Subscribe, Viewer};
+use crate::model::{ConversationId, Entry, Envelope, EventId, MessageId, Role, TurnId, WhenBusy};
+
+const CONTINUE: &str = "Continue from exactly where you stopped.";
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewMessage {
-    pub text: Arc<str>,
+    /// May be left out if something is attached.
+    pub text: Option<Arc<str>>,
+    pub context: Option<Vec<NewContext>>,
+    /// Each an http(s) URL or a base64 `data:` URL.
+    pub images: Option<Vec<String>>,
     pub when_busy: Option<WhenBusy>,
+    /// A message of the current branch. This one takes its place, as a new version with the same attachments.
+    pub replaces: Option<MessageId>,
+    /// Gives an agent a transcript of the turns that its session lacks.
+    pub backfill: Option<bool>,
 }
 
 impl NewMessage {
-    pub async fn submit(
-        self,
-        permit: &Permit,
-        idempotency_key: Option<String>,
-        viewer: Option<Arc<Viewer>>,
-    ) -> Result<TurnId, ApiError> {
-        not_blank("text", Some(&self.text))?;
-        client_key("Idempotency-Key", idempotency_key.as_deref())?;
-        let (author, when_busy) = (permit.caller.clone(), self.when_busy.unwrap_or_default());
-        permit.ask(Submit { author, text: self.text, when_busy, idempotency_key, viewer }).await
+    pub async fn read(self, permit: &Permit) -> Result<Submit, ApiError> {
+        Ok(Submit {
+            attached: NewAttachments { context: self.context, images: self.images }.read().await?,
+            when_busy: self.when_busy.unwrap_or_default(),
+            replaces: self.replaces,
+            backfill: self.backfill.unwrap_or_default(),
+            ..Submit::new(permit.caller.clone(), self.text.unwrap_or_default())
+        })
     }
 }
 
@@ -42,30 +51,112 @@ pub struct WhichTurn {
     turn: Option<TurnId>,
 }
 
-/// Send a message
-#[utoipa::path(operation_id = "sendMessage", request_body = NewMessage,
-    params(
-        ("id" = ConversationId, Path),
-        ("Idempotency-Key" = Option<String>, Header, description = "Sending one again gives the same turn"),
-    ),
-    responses(
-        (status = 202, description = "The message is stored", body = WhichTurn),
-        (status = 200, description = "With `Accept: text/event-stream`: this turn's events, up to its last",
-            content_type = sse::CONTENT_TYPE, body = Envelope),
-    )
-)]
+/// What every route that starts a turn replies.
+#[derive(utoipa::IntoResponses)]
+#[expect(dead_code, clippy::large_enum_variant, reason = "it only describes the responses")]
+enum Started {
+    /// The message is stored
+    #[response(status = 202)]
+    Accepted(WhichTurn),
+    /// With `Accept: text/event-stream`: this turn's events, up to its last
+    #[response(status = 200, content_type = "text/event-stream")]
+    Streamed(Envelope<'static>),
+}
+
+async fn start(request: &HttpRequest, permit: &Permit, submit: Submit) -> Result<HttpResponse, ApiError> {
+    let streams =
+        header(request, ACCEPT.as_str())?.is_some_and(|accepted| accepted.contains(sse::CONTENT_TYPE));
+    let (viewer, key) = (streams.then(Viewer::alone), header(request, "idempotency-key")?);
+    client_key("Idempotency-Key", key)?;
+    let turn = permit
+        .ask(Submit { idempotency_key: key.map(str::to_owned), viewer: viewer.clone(), ..submit })
+        .await?;
+    Ok(viewer.map_or_else(|| HttpResponse::Accepted().json(WhichTurn { turn: Some(turn) }), sse::respond))
+}
+
+/// Send a message, or a new version of an earlier one
+#[utoipa::path(operation_id = "sendMessage", request_body = NewMessage, responses(Started), params(
+    ("id" = ConversationId, Path),
+    ("Idempotency-Key" = Option<String>, Header, description = "Sending one again gives the same turn"),
+))]
 #[post("/api/conversations/{id}/messages")]
 pub async fn send(
     request: HttpRequest,
     permit: Permit,
     Body(message): Body<NewMessage>,
 ) -> Result<HttpResponse, ApiError> {
-    let streams =
-        header(&request, ACCEPT.as_str())?.is_some_and(|accepted| accepted.contains(sse::CONTENT_TYPE));
-    let viewer = streams.then(Viewer::alone);
-    let key = header(&request, "idempotency-key")?.map(str::to_owned);
-    let turn = message.submit(&permit, key, viewer.clone()).await?;
-    Ok(viewer.map_or_else(|| HttpResponse::Accepted().json(WhichTurn { turn: Some(turn) }), sse::respond))
+    start(&request, &permit, message.read(&permit).await?).await
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Regeneration {
+    /// Either message of the turn. Default: the last turn.
+    message: Option<MessageId>,
+    /// Gives an agent's new session a transcript of the earlier turns.
+    #[serde(default)]
+    backfill: bool,
+}
+
+/// Ask the same again, as a new version of that turn
+#[utoipa::path(operation_id = "regenerate", params(("id" = ConversationId, Path)), request_body = Regeneration, responses(Started))]
+#[post("/api/conversations/{id}/regenerate")]
+pub async fn regenerate(
+    request: HttpRequest,
+    permit: Permit,
+    Body(again): Body<Regeneration>,
+) -> Result<HttpResponse, ApiError> {
+    let replaces = again.message.or(permit.ask(Read).await?.conversation.head);
+    let replaces = Some(
+        replaces.ok_or_else(|| ApiError::invalid("there is no turn to regenerate. Send a message first"))?,
+    );
+    let submit = Submit {
+        text: None,
+        replaces,
+        backfill: again.backfill,
+        ..Submit::new(permit.caller.clone(), "".into())
+    };
+    start(&request, &permit, submit).await
+}
+
+/// Ask for the rest of an answer that was cut short, as an ordinary turn
+#[utoipa::path(operation_id = "continueAnswer", params(("id" = ConversationId, Path)), responses(Started))]
+#[post("/api/conversations/{id}/continue")]
+pub async fn continue_answer(request: HttpRequest, permit: Permit) -> Result<HttpResponse, ApiError> {
+    if !permit.ask(Read).await?.messages.iter().any(|message| message.role == Role::Assistant) {
+        return Err(ApiError::invalid("there is no answer to continue. Send a message first"));
+    }
+    let submit =
+        Submit { when_busy: WhenBusy::Reject, ..Submit::new(permit.caller.clone(), CONTINUE.into()) };
+    start(&request, &permit, submit).await
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct PromptView {
+    model: Arc<str>,
+    /// Null where the provider has no place for one. It then follows the text of a session's first turn.
+    system: Option<String>,
+    messages: Vec<Entry>,
+    /// Uploaded beside the message, as `page-context.md`.
+    document: Option<Arc<str>>,
+}
+
+/// See what a message would send to the provider, without sending it
+#[utoipa::path(operation_id = "previewPrompt", params(("id" = ConversationId, Path)), request_body = NewMessage, responses(
+    (status = 200, description = "The first request, before it is put in the protocol's spelling", body = PromptView),
+))]
+#[post("/api/conversations/{id}/prompt")]
+pub async fn preview(permit: Permit, Body(message): Body<NewMessage>) -> Result<Json<PromptView>, ApiError> {
+    let (mut request, traits) = permit.ask(Preview(message.read(&permit).await?)).await?;
+    let text = request.last_text(&traits, request.session.as_ref());
+    request.history.last_mut().into_iter().for_each(|last| last.text = text.as_str().into());
+    let system = request.system.filter(|_| traits.takes_system_prompt);
+    Ok(Json(PromptView {
+        model: request.model,
+        system,
+        messages: request.history,
+        document: request.document,
+    }))
 }
 
 /// Follow a conversation

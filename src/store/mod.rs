@@ -1,18 +1,20 @@
 //! Conversations on disk. A write has been committed and synced when its future is ready.
 //!
-//! All writes pass through one writer, in the order in which they were handed in. Only `open`
-//! knows that the database is SQLite: the other SQL also runs on PostgreSQL.
+//! All writes pass through one writer, in the order in which they were handed in. Only `open` and
+//! `search` know that the database is SQLite: the other SQL also runs on PostgreSQL.
 
 mod agents;
+mod history;
 mod open;
 mod read;
+mod search;
 mod write;
 mod writer;
 
 use std::sync::Arc;
 
 use sqlx::AnyPool;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot};
 
 pub use agents::SessionKey;
 pub use open::{OpenError, lock_file};
@@ -23,6 +25,8 @@ pub use write::Write;
 pub struct Store {
     readers: AnyPool,
     writer: mpsc::UnboundedSender<writer::Job>,
+    /// Rung when there is more for the indexer to file.
+    written: Arc<Notify>,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -61,4 +65,8 @@ impl Store {
         self.settle().await;
         self.readers.close().await;
     }
+}
+
+fn parse<T: serde::de::DeserializeOwned>(body: &str) -> Result<T, StoreError> {
+    serde_json::from_str(body).map_err(|error| StoreError::Corrupt(error.to_string()))
 }

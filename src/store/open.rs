@@ -16,6 +16,8 @@ use super::{Store, writer};
 const MIGRATIONS: &[(&str, &str)] = &[
     ("conversations", include_str!("migrations/1_conversations.sql")),
     ("agents", include_str!("migrations/2_agents.sql")),
+    ("history", include_str!("migrations/3_history.sql")),
+    ("search", include_str!("migrations/4_search.sqlite.sql")),
 ];
 const READERS: u32 = 4;
 
@@ -55,9 +57,11 @@ impl Store {
         let connection = writing.acquire().await.map_err(database_error)?.detach();
 
         let (writer, jobs) = tokio::sync::mpsc::unbounded_channel();
-        let store = Self { readers: readers.clone(), writer };
+        let store = Self { readers: readers.clone(), writer, written: Default::default() };
+        let written = store.written.clone();
+        tokio::spawn(store.clone().keep_indexing());
         let task = tokio::spawn(async move {
-            writer::run(connection, jobs, readers).await;
+            writer::run(connection, jobs, readers, written).await;
             drop(lock);
         });
         Ok((store, task))

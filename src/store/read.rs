@@ -10,7 +10,7 @@ use sqlx::any::AnyArguments;
 use sqlx::query::QueryScalar;
 
 use super::write::json;
-use super::{Store, StoreError};
+use super::{Store, StoreError, parse};
 use crate::model::{
     Conversation, ConversationId, Message, MessageId, PAGE_SIZE, Part, Pending, Status, UserId,
 };
@@ -82,7 +82,7 @@ impl Store {
         Ok(self.records(query.bind(owner.as_str()).bind(json(key))).await?.pop())
     }
 
-    /// The most recently active first.
+    /// The most recently active first, without threads.
     pub async fn conversations(
         &self,
         owner: &UserId,
@@ -92,7 +92,7 @@ impl Store {
         let (time, id) =
             after.map_or((i64::MAX, String::new()), |at| (at.updated_at.cast_signed(), at.id.to_string()));
         let query = sqlx::query_scalar(
-            "SELECT body FROM conversations WHERE owner = $1 AND (updated_at, id) < ($2, $3)
+            "SELECT body FROM conversations WHERE owner = $1 AND (updated_at, id) < ($2, $3) AND parent IS NULL
              ORDER BY updated_at DESC, id DESC LIMIT $4",
         );
         self.records(query.bind(owner.as_str()).bind(time).bind(id).bind(i64::from(limit))).await
@@ -125,8 +125,10 @@ impl Store {
         let mut queued: Vec<Arc<Message>> = self.records(query.bind(id.to_string())).await?;
         let mut loaded = Loaded::from(conversation);
         if let Some(head) = loaded.conversation.head {
-            loaded.branch =
-                self.branch(id, head, if queued.is_empty() { PAGE_SIZE } else { usize::MAX }).await?;
+            loaded.branch = match queued.is_empty() {
+                true => self.branch(id, head, PAGE_SIZE).await?,
+                false => self.tree(id).await?.branch(Some(head)),
+            };
         }
         if queued.iter().any(|message| message.status == Status::Streaming) {
             let query =
@@ -151,9 +153,6 @@ impl Store {
         &self,
         query: QueryScalar<'_, Any, String, AnyArguments>,
     ) -> Result<Vec<T>, StoreError> {
-        let bodies = query.fetch_all(&self.readers).await?;
-        let parse =
-            |body: String| serde_json::from_str(&body).map_err(|e| StoreError::Corrupt(e.to_string()));
-        bodies.into_iter().map(parse).collect()
+        query.fetch_all(&self.readers).await?.iter().map(|body| parse(body)).collect()
     }
 }

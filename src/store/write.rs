@@ -29,6 +29,11 @@ pub(super) enum Statement {
     Create,
     SaveConversation,
     SaveMessage,
+    SaveAttachment,
+    DeleteAttachment,
+    SearchEntry,
+    SearchTerms,
+    SavePreferences,
     AppendCheckpoint,
     ClearCheckpoints,
     OpenRequest,
@@ -47,7 +52,7 @@ impl Statement {
     /// The SQL before and after the list of rows.
     pub(super) fn sql(self) -> (&'static str, &'static str) {
         const CONVERSATIONS: &str =
-            "INSERT INTO conversations (id, owner, client_key, updated_at, body) VALUES ";
+            "INSERT INTO conversations (id, owner, client_key, parent, updated_at, body) VALUES ";
         const IF_NEW: &str = " ON CONFLICT DO NOTHING";
         match self {
             Self::Create => (CONVERSATIONS, IF_NEW),
@@ -59,6 +64,18 @@ impl Statement {
                 "INSERT INTO messages (conversation, id, parent, is_open, idempotency_key, body) VALUES ",
                 " ON CONFLICT (conversation, id) DO UPDATE \
                  SET parent = excluded.parent, is_open = excluded.is_open, body = excluded.body",
+            ),
+            Self::SaveAttachment => ("INSERT INTO attachments (conversation, id, content) VALUES ", IF_NEW),
+            Self::DeleteAttachment => ("DELETE FROM attachments WHERE (conversation, id) IN (VALUES ", ")"),
+            Self::SearchEntry => ("INSERT INTO search_entries (conversation, answer) VALUES ", ""),
+            // An entry may have been deleted since the indexer read it.
+            Self::SearchTerms => (
+                "INSERT OR REPLACE INTO search_terms (rowid, terms) SELECT * FROM (VALUES ",
+                ") WHERE EXISTS (SELECT 1 FROM search_entries WHERE number = column1)",
+            ),
+            Self::SavePreferences => (
+                "UPDATE users SET preferences = new.column2 FROM (VALUES ",
+                ") AS new WHERE id = new.column1",
             ),
             Self::AppendCheckpoint => (
                 "INSERT INTO checkpoints (conversation, number, body) VALUES ",
@@ -128,6 +145,7 @@ fn conversation_row(conversation: &Conversation) -> Row {
         id(conversation.id),
         id(conversation.owner.as_str()),
         Cell::Text(conversation.key.as_ref().map(json)),
+        Cell::Text(conversation.parent.map(|parent| parent.to_string())),
         Cell::Number(conversation.updated_at.cast_signed()),
         Cell::json(conversation),
     ]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sqlx::{AnyConnection, AnyPool, AssertSqlSafe, Connection};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 
 use super::StoreError;
@@ -22,7 +22,12 @@ pub struct Job {
     pub done: oneshot::Sender<Result<(), StoreError>>,
 }
 
-pub async fn run(connection: AnyConnection, mut queue: mpsc::UnboundedReceiver<Job>, readers: AnyPool) {
+pub async fn run(
+    connection: AnyConnection,
+    mut queue: mpsc::UnboundedReceiver<Job>,
+    readers: AnyPool,
+    written: Arc<Notify>,
+) {
     let mut writer = Writer { connection, sql: HashMap::new() };
     let mut jobs = Vec::new();
     let mut closing = readers.close_event();
@@ -32,7 +37,11 @@ pub async fn run(connection: AnyConnection, mut queue: mpsc::UnboundedReceiver<J
         for (statement, row) in jobs.iter_mut().flat_map(|job| job.write.rows.drain(..)) {
             rows.entry(statement).or_default().push(row);
         }
+        let is_searchable = rows.contains_key(&Statement::SearchEntry);
         let result = writer.commit(rows).await.map_err(StoreError::from);
+        if is_searchable {
+            written.notify_one();
+        }
         if let Err(error) = &result {
             tracing::error!(%error, writes = jobs.len(), "a commit failed");
         }

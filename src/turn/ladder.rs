@@ -1,121 +1,277 @@
-//! Builds each request of a turn. Stored messages are read, never changed.
+//! Builds every request of one turn, for every kind of backend. Stored messages are never changed.
 
 use std::sync::Arc;
 
-use crate::model::{Channel, FailureKind, Message, Request, Role, Status, Stop};
+use super::context::{self, paragraphs};
+use super::{SystemPrompt, handover, images, rescue, timestamps};
+use crate::model::{
+    Attached, Attachment, Channel, Conversation, DOCUMENT_NAME, Entry, FailureKind, Fit, LeftOut, Message,
+    Request, Role, Session, Status, Traits,
+};
 
 const CONTINUE: &str = "Your answer was cut off. Carry on from the exact point where it stopped, even in the \
                         middle of a word. Repeat nothing, and add no introduction.";
-/// Strict servers refuse an empty answer, and some also two user messages in a row.
+/// Strict servers refuse an empty message, and some also two of the user's in a row.
 const NO_ANSWER: &str = "[This message was not answered.]";
+const NO_WORDS: &str = "[The user sent this without a message.]";
+const ALREADY_HERE: &str = "The attached content is above, so there is no need to fetch its URL.";
 
-/// The first request for `question`, after the turns in `branch`. Reasoning is never sent back.
-pub fn initial(
-    model: Arc<str>,
-    system: Option<String>,
-    branch: &[Arc<Message>],
-    question: &Message,
-) -> Request {
-    let text =
-        |message: &Message| message.part(Channel::Text).filter(|text| !text.trim().is_empty()).cloned();
-    let mut history = Vec::with_capacity(branch.len() + 1);
-    for [asked, answer] in branch.as_chunks().0 {
-        let answered = text(answer);
-        // Sending again what was refused for its size or content would get every later turn refused too.
-        let kind = answer.error.as_ref().map(|error| error.kind);
-        let refused = answered.is_none()
-            && matches!(
-                kind,
-                Some(FailureKind::ContextOverflow | FailureKind::ContentFilter | FailureKind::BadRequest)
-            );
-        if let Some(asked) = text(asked).filter(|_| asked.status != Status::Cancelled && !refused) {
-            history.push((Role::User, asked));
-            history.push((Role::Assistant, answered.unwrap_or_else(|| NO_ANSWER.into())));
+/// A user's message and its answer.
+pub(super) type Exchange = [Arc<Message>; 2];
+
+/// After [`Ladder::shrink`], each form is built again, smaller.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Form {
+    Initial,
+    Continuation,
+    Rewrite,
+}
+
+pub struct Ladder {
+    pub traits: Traits,
+    /// What is left out so that the request fits.
+    pub fit: Fit,
+    pub(super) system: String,
+    pub(super) question: Arc<Message>,
+    pub(super) is_thread: bool,
+    /// How many times turns have been left out.
+    pub(super) trims: usize,
+    branch: Vec<Arc<Message>>,
+    /// A line for the end of every message.
+    reminder: Option<String>,
+    session: Option<String>,
+    backfill: bool,
+}
+
+impl Ladder {
+    /// For `question`, after the whole of `branch`.
+    pub fn new(
+        conversation: &Conversation,
+        prompt: &SystemPrompt,
+        traits: Traits,
+        branch: &[Arc<Message>],
+        question: Arc<Message>,
+    ) -> Self {
+        let Conversation { provider, model, parent, .. } = conversation;
+        let count = branch.len() / 2;
+        let learned = conversation
+            .fit
+            .clone()
+            .filter(|fit| (&fit.provider, &fit.model) == (provider, model) && fit.skipped <= count);
+        let mut fit = learned.unwrap_or(Fit {
+            provider: provider.clone(),
+            model: model.clone(),
+            skipped: 0,
+            stubbed: 0,
+        });
+        fit.stubbed = fit.stubbed.min(count);
+        Self {
+            traits,
+            fit,
+            system: prompt.assemble(conversation, &traits),
+            question,
+            is_thread: parent.is_some(),
+            trims: 0,
+            branch: branch.to_vec(),
+            reminder: prompt.language_line().filter(|_| traits.forgets_language && parent.is_none()),
+            session: conversation.sessions.get(provider).map(|session| session.id.clone()),
+            backfill: conversation.backfill && traits.holds_transcript,
         }
     }
-    history.extend(text(question).map(|text| (Role::User, text)));
-    Request { model, system, history, session: None }
-}
 
-/// Ends with a user's message, since newer models refuse a request that ends with their own.
-pub fn continuation(first: &Request, partial: &str) -> Request {
-    let mut request = first.clone();
-    request.history.extend([(Role::Assistant, partial.into()), (Role::User, CONTINUE.into())]);
-    request
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Next {
-    Continue,
-    Finish { truncated: bool, notice: Option<&'static str> },
-}
-
-pub fn after_first_request(stop: Stop, text: &str) -> Next {
-    let (truncated, notice) = match (stop, text.trim().is_empty()) {
-        (Stop::Length, false) => return Next::Continue,
-        (Stop::Done, false) | (Stop::Aborted, _) => (false, None),
-        (Stop::Done, true) => {
-            (false, Some("The model's answer was empty. The conversation may be too long for it."))
+    /// `answer` is the text so far. `session` is the agent's, as it is now.
+    pub fn request(&self, form: Form, answer: &str, session: Option<Session>) -> Request {
+        let (mut history, mut document) = (Vec::new(), None);
+        let said = |role, text: &str| Entry::new(role, text.into());
+        match (form, self.traits.holds_transcript) {
+            (Form::Initial, true) => history.push(self.handover(&mut document)),
+            (Form::Continuation, true) => history.push(said(Role::User, CONTINUE)),
+            (Form::Rewrite, true) => history.push(said(Role::User, timestamps::REWRITE)),
+            (Form::Initial, false) => history = self.history(),
+            // It ends with a user's message, since newer models refuse a request that ends with their own.
+            (Form::Continuation, false) => {
+                history = self.history();
+                history.extend([said(Role::Assistant, answer), said(Role::User, CONTINUE)]);
+            }
+            (Form::Rewrite, false) => {
+                let asked = paragraphs([
+                    &self.video().map(context::render).unwrap_or_default(),
+                    self.question.text(),
+                ]);
+                history.extend([
+                    said(Role::User, &asked),
+                    said(Role::Assistant, answer),
+                    said(Role::User, timestamps::REWRITE),
+                ]);
+            }
         }
-        // Asking again would only repeat the reasoning.
-        (Stop::Length, true) => (true, Some("The model used up its output before it began to answer.")),
-        (Stop::Window, _) => {
-            (true, Some("The answer is cut short, because the model's context window is full."))
+        Request {
+            model: self.fit.model.clone(),
+            system: Some(self.system.clone()),
+            history,
+            document,
+            session,
         }
-    };
-    Next::Finish { truncated, notice }
-}
+    }
 
-/// An agent is not asked again unless a person says so, since it may act again.
-pub fn after_agent_turn(stop: Stop, did_something: bool) -> Next {
-    let idle = (stop == Stop::Done && !did_something)
-        .then_some("The agent ended its turn with no answer. Its own log may say why.");
-    Next::Finish { truncated: matches!(stop, Stop::Length | Stop::Window), notice: idle }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::model::{Failure, Part, UserId};
-
-    fn turn(asked: &str, status: Status, answered: &str, error: Option<FailureKind>) -> [Arc<Message>; 2] {
-        let question = Message { status, ..Message::question(UserId::owner(), asked.into()) };
-        let answer = Message {
-            parts: vec![Part::new(Channel::Reasoning, "private"), Part::new(Channel::Text, answered)],
-            error: error.map(|kind| Failure::new(kind, "")),
-            ..question.answer("p".into(), "m".into())
+    /// The attachments whose content must be read from the store before any request is built.
+    pub fn unloaded(&self) -> Vec<&Attachment> {
+        let earlier: Vec<&Attachment> = if self.traits.holds_transcript {
+            let trailing = self.trailing().iter().flat_map(|[question, _]| &question.attached.items);
+            let backfilled = self.backfilled().flat_map(|[question, _]| &question.attached.items);
+            trailing.chain(backfilled.filter(|item| !item.is_image())).collect()
+        } else {
+            let sent = self.turns().iter().enumerate().skip(self.fit.skipped);
+            let items = sent.flat_map(|(index, [question, _])| {
+                question.attached.items.iter().map(move |item| (index, item))
+            });
+            items.filter(|(index, item)| !self.is_stubbed(*index, item)).map(|(_, item)| item).collect()
         };
-        [question.into(), answer.into()]
+        let needed = earlier.into_iter().chain(&self.question.attached.items).chain(self.video());
+        needed.filter(|item| item.content.get().is_none()).collect()
     }
 
-    #[test]
-    fn history_alternates_and_leaves_out_reasoning_blanks_and_what_was_refused_or_withdrawn() {
-        let branch = [
-            turn("answered", Status::Done, " yes ", None),
-            turn("cut off", Status::Done, "half", Some(FailureKind::Network)),
-            turn("unanswered", Status::Done, "\n", Some(FailureKind::Upstream)),
-            turn("too long", Status::Done, "", Some(FailureKind::ContextOverflow)),
-            turn("too large", Status::Done, "", Some(FailureKind::BadRequest)),
-            turn("withdrawn", Status::Cancelled, "", None),
-        ];
-        let request =
-            initial("m".into(), None, &branch.concat(), &Message::question(UserId::owner(), "now".into()));
-        let texts: Vec<_> = request.history.iter().map(|(_, text)| &**text).collect();
-        assert_eq!(texts, ["answered", " yes ", "cut off", "half", "unanswered", NO_ANSWER, "now"]);
+    /// What the person should know of the first request.
+    pub fn notices(&self) -> Vec<String> {
+        self.current_attachments().explanations()
     }
 
-    #[test]
-    fn only_text_that_ran_out_of_budget_is_continued() {
-        assert_eq!(after_first_request(Stop::Length, "so"), Next::Continue);
-        for (stop, text) in [(Stop::Length, " "), (Stop::Window, "so")] {
-            assert!(matches!(
-                after_first_request(stop, text),
-                Next::Finish { truncated: true, notice: Some(_) }
-            ));
+    pub fn carries_backfill(&self) -> bool {
+        self.backfill
+    }
+
+    /// A thread only flags a cut answer, and has no choices.
+    pub fn may_ask_again(&self) -> bool {
+        !self.is_thread
+    }
+
+    pub(super) fn wants_timestamps(&self, reply: &str) -> bool {
+        !self.is_thread && self.video().is_some() && timestamps::notes_lack_times(self.question.text(), reply)
+    }
+
+    pub(super) fn turns(&self) -> &[Exchange] {
+        self.branch.as_chunks().0
+    }
+
+    fn video(&self) -> Option<&Attachment> {
+        let earlier = self.turns().iter().rev().map(|[question, _]| &**question);
+        timestamps::video([&*self.question].into_iter().chain(earlier))
+    }
+
+    fn is_stubbed(&self, turn: usize, item: &Attachment) -> bool {
+        match item.is_image() {
+            // The image that a question is about stays for as long as that question is the current one.
+            true => turn < self.turns().len() && (turn < self.fit.stubbed || !self.traits.images_in_history),
+            false => turn < self.fit.stubbed && rescue::is_large(item),
         }
-        assert!(matches!(
-            after_first_request(Stop::Done, ""),
-            Next::Finish { truncated: false, notice: Some(_) }
-        ));
     }
+
+    /// For a backend that keeps nothing. Reasoning is never sent back.
+    fn history(&self) -> Vec<Entry> {
+        let turns = self.turns();
+        let mut history = Vec::with_capacity(2 * (turns.len() - self.fit.skipped) + 3);
+        for (index, [question, answer]) in turns.iter().enumerate().skip(self.fit.skipped) {
+            let offer = answer.choices.as_ref().map(|offer| offer.question.as_str().into());
+            let answered =
+                answer.part(Channel::Text).filter(|text| !text.trim().is_empty()).cloned().or(offer);
+            if question.status != Status::Cancelled && (answered.is_some() || !was_refused(answer)) {
+                history.push(self.entry(index, question));
+                history.push(Entry::new(Role::Assistant, answered.unwrap_or_else(|| NO_ANSWER.into())));
+            }
+        }
+        history.push(self.entry(turns.len(), &self.question));
+        history
+    }
+
+    fn entry(&self, turn: usize, question: &Message) -> Entry {
+        if let Some(words) = question.part(Channel::Text).filter(|_| question.attached.is_empty()) {
+            return Entry::new(Role::User, words.clone());
+        }
+        let (attached, mut entry) =
+            (self.taken(question.attached.clone()), Entry::new(Role::User, "".into()));
+        let mut parts = Vec::new();
+        for item in &attached.items {
+            match (item.is_image(), self.is_stubbed(turn, item)) {
+                (true, true) => parts.push("[An image was here.]".into()),
+                (true, false) => entry.images.push(item.content()),
+                (false, true) => parts.push(context::stub(item)),
+                (false, false) => parts.push(context::render(item)),
+            }
+        }
+        Entry { text: paragraphs(parts.into_iter().chain(words(question, &attached))).into(), ..entry }
+    }
+
+    /// For an agent that keeps the transcript: only what its session has not had.
+    fn handover(&self, document: &mut Option<Arc<str>>) -> Entry {
+        let attached = self.current_attachments();
+        let (images, context): (Vec<_>, Vec<_>) = attached.items.iter().partition(|item| item.is_image());
+        let mut run = paragraphs(context.iter().map(|item| context::render(item)));
+        if self
+            .traits
+            .uploads_over
+            .is_some_and(|limit| context.iter().map(|item| item.size).sum::<usize>() > limit)
+        {
+            let pointer = format!(
+                "Read the attached file {DOCUMENT_NAME} first. It holds the content, so there is no need to fetch any URL."
+            );
+            *document = Some(std::mem::replace(&mut run, pointer).into());
+        } else if context.iter().any(|item| item.url.is_some()) {
+            run = paragraphs([&run, ALREADY_HERE]);
+        }
+        let parts =
+            [handover::backfill(self.backfilled()), run].into_iter().chain(words(&self.question, &attached));
+        let text = paragraphs(parts.chain(self.reminder.clone())).into();
+        Entry { images: images.iter().map(|image| image.content()).collect(), ..Entry::new(Role::User, text) }
+    }
+
+    fn trailing(&self) -> &[Exchange] {
+        handover::trailing(self.turns(), self.session.as_deref())
+    }
+
+    fn backfilled(&self) -> impl Iterator<Item = &Exchange> {
+        let before_trailing = if self.backfill { self.turns().len() - self.trailing().len() } else { 0 };
+        handover::lacking(&self.turns()[..before_trailing], self.session.as_deref())
+    }
+
+    /// What goes with this turn's message.
+    fn current_attachments(&self) -> Attached {
+        let mut attached = self.question.attached.clone();
+        if self.traits.holds_transcript {
+            let unsent = self
+                .trailing()
+                .iter()
+                .filter(|[question, answer]| question.status != Status::Cancelled && !was_refused(answer));
+            let mut items: Vec<_> =
+                unsent.flat_map(|[question, _]| question.attached.items.clone()).collect();
+            // A client that sends its message again attaches the same things again.
+            items.retain(|item| attached.items.iter().all(|other| other.digest != item.digest));
+            attached = images::gather(Attached { items, ..Attached::default() }, attached, true);
+        }
+        self.taken(attached)
+    }
+
+    /// Without the images that this backend cannot take.
+    fn taken(&self, mut attached: Attached) -> Attached {
+        let refused = attached
+            .items
+            .extract_if(.., |item| item.is_image() && !images::is_taken(item, &self.traits))
+            .count();
+        (0..refused).for_each(|_| attached.leave_out(LeftOut::Link));
+        attached
+    }
+}
+
+/// Sending again what was refused for its size or content would get every later turn refused too.
+fn was_refused(answer: &Message) -> bool {
+    use FailureKind::{BadRequest, ContentFilter, ContextOverflow};
+    answer
+        .error
+        .as_ref()
+        .is_some_and(|error| matches!(error.kind, ContextOverflow | ContentFilter | BadRequest))
+}
+
+/// The user's words, then what was left out.
+fn words(question: &Message, attached: &Attached) -> impl Iterator<Item = String> {
+    let words = if question.text().trim().is_empty() { NO_WORDS } else { question.text() };
+    [words.to_owned()].into_iter().chain(attached.explanations().into_iter().map(|why| format!("[{why}]")))
 }

@@ -1,9 +1,23 @@
 //! What a turn sends, and what to do when a request ends. Plain functions: no socket, clock or actor.
+//!
+//! The conversation decides when to ask again; the [`Ladder`] builds what is sent each time.
 
+mod choices;
+mod context;
+mod handover;
+mod images;
 mod ladder;
+mod next;
 mod prompt;
+mod rescue;
+mod timestamps;
 mod title;
 
-pub use ladder::{Next, after_agent_turn, after_first_request, continuation, initial};
+pub use choices::{split_choices, visible_end};
+pub use context::{mark_changed, quote, without_credentials};
+pub use handover::has_turn;
+pub use images::{gather, read_image};
+pub use ladder::{Form, Ladder};
+pub use next::{Next, after_answer};
 pub use prompt::SystemPrompt;
 pub use title::session_title;

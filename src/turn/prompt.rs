@@ -1,3 +1,26 @@
+//! The system prompt. It is the same bytes on every turn, since providers cache from the first byte.
+
+use crate::model::{Conversation, Traits};
+
+/// The contract with the renderer. A model follows a rule better when it knows the reason, so each
+/// keeps its own, and a format that models get wrong is mended here rather than in their output.
+const RENDERING: &str = "\
+Your replies are rendered as Markdown, with tables, highlighted code and math.
+- Fence code and name its language, because that gives it highlighting and a copy button. Diagram \
+languages are not drawn, so they appear only as source.
+- Put inline math between single dollar signs and display math between double ones, as LaTeX, because \
+nothing else is typeset. Escape a dollar sign that means money, or it may open a formula.
+- Give a table a header row and a blank line before it, or it appears as plain text.
+- Use real headings and lists rather than bold lines or typed bullets, because only those are laid out \
+and read aloud as such. Keep punctuation outside emphasis marks, or the asterisks may show.
+- Write no HTML and no images, because both are removed. Never invent a link.";
+
+const CHOICES: &str = "\
+If you cannot go on until the user picks one of a few distinct paths, you may end your reply with \
+CHOICE_REQUEST: and one line of JSON, such as {\"question\": \"Which first?\", \"choices\": [\"Fix the \
+tests first\", \"Write the docs first\"]}. Each choice becomes a button that sends it as the user's \
+message, so make each a complete one. Do not use this for yes-or-no or open questions.";
+
 /// The operator's part of the system prompt.
 #[derive(Debug, Default)]
 pub struct SystemPrompt {
@@ -7,14 +30,26 @@ pub struct SystemPrompt {
 }
 
 impl SystemPrompt {
-    /// The same bytes on every turn, since providers cache a prompt from its first byte.
-    pub fn with_instructions(&self, instructions: Option<&str>) -> Option<String> {
-        let language = self.reply_language.as_deref().map(str::trim).filter(|tag| !tag.is_empty());
-        let language = language.map(|tag| format!("Reply in {} unless asked otherwise.", language_name(tag)));
-        let parts = [self.text.as_deref(), instructions, language.as_deref()];
-        let parts: Vec<_> =
-            parts.into_iter().flatten().map(str::trim).filter(|part| !part.is_empty()).collect();
-        (!parts.is_empty()).then(|| parts.join("\n\n"))
+    pub(super) fn assemble(&self, conversation: &Conversation, traits: &Traits) -> String {
+        if conversation.parent.is_some() {
+            return RENDERING.into();
+        }
+        let language = self.language_line().filter(|_| !traits.forgets_language);
+        // In the text of a message, the choice hint would read as part of the task.
+        let choices = traits.takes_system_prompt.then_some(CHOICES);
+        let parts = [
+            self.text.as_deref(),
+            conversation.instructions.as_deref(),
+            language.as_deref(),
+            Some(RENDERING),
+            choices,
+        ];
+        super::context::paragraphs(parts.into_iter().flatten().map(str::trim))
+    }
+
+    pub(super) fn language_line(&self) -> Option<String> {
+        let tag = self.reply_language.as_deref().map(str::trim).filter(|tag| !tag.is_empty())?;
+        Some(format!("Reply in {} unless asked otherwise.", language_name(tag)))
     }
 }
 

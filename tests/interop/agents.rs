@@ -69,6 +69,7 @@ impl Rig {
     /// Plays the scenario, then cuts every connection in the middle of an answer. Returns the session.
     async fn play(&mut self, cues: &Cues) -> String {
         assert_eq!(self.server.post("/api/providers/p/ping", json!({})).await.1["reachable"], true);
+        show_a_page_and_an_image(&self.server).await;
         let conversation = play_scenario(&mut self.server, cues).await;
         let mut events = self.server.stream(&conversation, "[[slow: 20]]").await;
         events.through("delta").await;
@@ -96,6 +97,14 @@ impl Rig {
     fn ask_agent(&self, path: &str) -> reqwest::RequestBuilder {
         http().get(format!("{}{path}", self.agent.url))
     }
+}
+
+/// Both must reach the agent's model. The page is long enough to be an upload for OpenSquilla.
+async fn show_a_page_and_an_image(server: &Greenroom) {
+    let page = json!({"title": "Long", "text": "A zebra grazes here. ".repeat(4000)});
+    let message = json!({"text": "[[count: zebra]]", "context": [page], "images": [PNG]});
+    let events = Events::open(server.message(&server.create(json!({})).await, message)).await.rest().await;
+    assert_eq!(done_text(&events), "words: 4000, images: 1");
 }
 
 async fn proxy(listener: TcpListener, target: String, cut: Arc<Notify>) {
@@ -161,6 +170,7 @@ async fn opencode_over_acp() {
         "providers.p = {{ api = \"acp\", command = {command}, env.AGENT_STATE = {env} }}"
     ))
     .await;
+    show_a_page_and_an_image(&server).await;
     // Under ACP it has neither questions nor titles.
     let conversation = play_scenario(&mut server, &Cues { question: None, ..OPENCODE }).await;
     assert_mentions(

@@ -93,3 +93,19 @@ async fn a_wrong_key_is_an_auth_failure() {
         assert_eq!(answer(&events)["error"]["kind"], "auth", "{api}");
     }
 }
+
+#[tokio::test]
+async fn a_chat_runs_on_well_past_the_window_and_few_turns_pay_for_it() {
+    const WINDOW: usize = 2048;
+    const TURNS: usize = 24;
+    let (_llama, server) = start("test-key", "temperature = 0, max_tokens = 8").await;
+    let (conversation, mut rescued) = (server.create(json!({"provider": "chat"})).await, 0);
+    for _ in 0..TURNS {
+        // Each is over an eighth of the window.
+        let events = server.turn(&conversation, &("one two ".repeat(WINDOW / 16) + QUESTIONS[0])).await;
+        assert_ne!(done_text(&events), "");
+        rescued += usize::from(joined(&events, "notice").contains("oldest turns"));
+    }
+    assert!((1..=TURNS / 3).contains(&rescued), "{rescued}");
+    assert_eq!(server.transcript(&conversation).await.len(), 2 * TURNS);
+}

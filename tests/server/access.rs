@@ -45,19 +45,26 @@ async fn every_route_but_health_and_the_page_needs_the_token() {
 async fn another_persons_conversation_does_not_exist() {
     let mut server = Greenroom::start("").await;
     let conversation = server.create(json!({"key": "tab"})).await;
-    let give_away = "INSERT INTO users VALUES ('other', 'other', 'member');
+    server.turn(&conversation, "secret tokens=1").await;
+    eventually(async || server.get("/api/conversations?q=secret").await["conversations"].get(0).cloned())
+        .await;
+    let give_away = "INSERT INTO users (id, name, role) VALUES ('other', 'other', 'member');
         UPDATE conversations SET owner = 'other', body = json_set(body, '$.owner', 'other')";
     sqlx::raw_sql(give_away).execute(&mut database(&server).await).await.unwrap();
     server.restart().await;
 
     let operations = operations(&server, conversation.rsplit('/').next().unwrap()).await;
     let theirs: Vec<_> = operations.into_iter().filter(|(_, path)| path.starts_with(&conversation)).collect();
-    assert_eq!(theirs.len(), 6);
+    assert_eq!(theirs.len(), 16);
     for (method, path) in theirs {
-        let body = if path.ends_with("messages") { json!({"text": "hi"}) } else { json!({}) };
+        let body = match path.rsplit('/').next() {
+            Some("threads") => json!({"message": "0".repeat(26), "quote": "a"}),
+            _ => json!({}),
+        };
         assert_eq!(reply(server.request(method.clone(), &path).json(&body)).await.0, 404, "{method} {path}");
     }
     assert_eq!(server.get("/api/conversations").await["conversations"], json!([]));
+    assert_eq!(server.get("/api/conversations?q=secret").await["conversations"], json!([]));
     assert_ne!(server.create(json!({"key": "tab"})).await, conversation);
 }
 

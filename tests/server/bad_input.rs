@@ -17,7 +17,7 @@ async fn a_bad_request_is_told_what_is_wrong() {
         (Method::POST, &**messages, "{\"text\": \"hi\"", 400, &["not valid JSON", "column 13"][..]),
         (Method::POST, messages, "text=hi", 400, &["JSON object"]),
         (Method::POST, messages, &nested, 400, &["`text`"]),
-        (Method::POST, messages, "", 400, &["missing field `text`"]),
+        (Method::POST, messages, "", 400, &["`text` is empty"]),
         (Method::POST, messages, r#"{"text": " \n"}"#, 400, &["`text` is empty"]),
         (Method::POST, messages, r#"{"text": 5}"#, 400, &["`text`", "string"]),
         (Method::POST, messages, r#"{"text": "hi", "whenBusy": "queue"}"#, 400, &["whenBusy", "when_busy"]),
@@ -52,14 +52,15 @@ async fn an_oversized_body_is_refused_on_its_length_alone() {
     let server = Greenroom::start("").await;
     let conversation = server.create(json!({})).await;
     let mut stream = tokio::net::TcpStream::connect(server.url.trim_start_matches("http://")).await.unwrap();
-    let headers = format!("host: test\r\nauthorization: Bearer {TOKEN}\r\ncontent-length: {}", (8 << 20) + 1);
+    let headers =
+        format!("host: test\r\nauthorization: Bearer {TOKEN}\r\ncontent-length: {}", (16 << 20) + 1);
     stream
         .write_all(format!("POST {conversation}/messages HTTP/1.1\r\n{headers}\r\n\r\n").as_bytes())
         .await
         .unwrap();
     let mut response = String::new();
     soon(stream.read_to_string(&mut response)).await.unwrap();
-    assert_mentions(&response, &["413", "too_large", "8 MiB"]);
+    assert_mentions(&response, &["413", "too_large", "16 MiB"]);
 }
 
 #[tokio::test]

@@ -155,3 +155,30 @@ async fn a_command_with_a_masked_part_gets_no_grant() {
     assert_eq!(card["choices"], json!(["once", "deny"]));
     assert_mentions(card["text"].as_str().unwrap(), &["TOKEN=*** ./deploy", "hidden part"]);
 }
+
+#[tokio::test]
+async fn an_image_goes_as_a_part_and_later_as_a_marker_and_an_overflow_is_rescued() {
+    let rig = Rig::new().await;
+    let message =
+        json!({"text": "See", "images": [PNG], "context": [{"title": "Big", "text": "p".repeat(9000)}]});
+    let mut events = Events::open(rig.server.message(&rig.conversation, message)).await;
+    let mut sizes = Vec::new();
+    for end in [
+        json!({"event": "run.failed", "error": "context length exceeded"}),
+        json!({"event": "run.completed", "output": "ok"}),
+    ] {
+        let parts =
+            rig.expect("POST /v1/runs", 202, json!({"run_id": "r"})).await["input"][0]["content"].take();
+        assert_eq!(parts[0], json!({"type": "image_url", "image_url": {"url": PNG}}));
+        sizes.push(parts[1]["text"].as_str().unwrap().len());
+        let mut stream = rig.hermes.next().await;
+        stream.head(200, []).await;
+        stream.event(end).await;
+    }
+    rig.expect("PATCH", 200, json!({})).await;
+    assert!(done_text(&events.rest().await) == "ok" && sizes[0] > 9000 && sizes[1] < 1000);
+
+    rig.server.send(&rig.conversation, "more").await;
+    let history = rig.expect("POST /v1/runs", 202, json!({})).await["conversation_history"].take();
+    assert_mentions(history[0]["content"].as_str().unwrap(), &["Big", "[An image was here.]", "See"]);
+}

@@ -125,7 +125,7 @@ async fn a_cut_answer_is_continued_once_in_silence_with_usage_summed() {
     upstream.begin("half a wo").await.finish("length").await;
     let mut second = upstream.begin("rd, and").await;
     assert_eq!(second.history()[..2], ["go", "half a wo"]);
-    assert_eq!(second.body["messages"][2]["role"], "user");
+    assert_eq!(second.body["messages"][3]["role"], "user");
     second.finish("length").await;
 
     let events = events.rest().await;

@@ -127,13 +127,23 @@ impl Greenroom {
         reply(self.request(Method::POST, path).json(&body)).await
     }
 
+    pub async fn patch(&self, path: &str, body: Value) -> Value {
+        let (status, body) = reply(self.request(Method::PATCH, path).json(&body)).await;
+        assert_eq!(status, 200, "{body}");
+        body
+    }
+
     pub async fn metrics(&self) -> String {
         self.request(Method::GET, "/metrics").send().await.unwrap().text().await.unwrap()
     }
 
     /// Returns the new conversation's path.
     pub async fn create(&self, settings: Value) -> String {
-        let (status, body) = self.post("/api/conversations", settings).await;
+        self.create_at("/api/conversations", settings).await
+    }
+
+    pub async fn create_at(&self, path: &str, settings: Value) -> String {
+        let (status, body) = self.post(path, settings).await;
         assert_eq!(status, 201, "{body}");
         format!("/api/conversations/{}", body["id"].as_str().unwrap())
     }

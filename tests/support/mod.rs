@@ -34,6 +34,9 @@ pub async fn eventually<T>(mut probe: impl AsyncFnMut() -> Option<T>) -> T {
     .await
 }
 
+/// An 8 by 8 red square.
+pub const PNG: &str = "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAgAAAAICAIAAABLbSncAAAAEklEQVR4nGP4z8CAFWEXHbQSACj/P8Fu7N9hAAAAAElFTkSuQmCC";
+
 #[track_caller]
 pub fn assert_mentions(text: &str, words: &[&str]) {
     for word in words {

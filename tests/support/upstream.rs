@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
-use super::{Greenroom, provider, soon};
+use super::{Events, Greenroom, provider, soon};
 
 /// A provider that answers only as its test says, write by write.
 pub struct Upstream {
@@ -50,6 +50,19 @@ impl Upstream {
         stream.read_exact(&mut body).await.unwrap();
         let line = head.split(" HTTP/").next().unwrap().to_owned();
         Exchange { line, headers, body: serde_json::from_slice(&body).unwrap_or_default(), stream }
+    }
+
+    /// Answers the next request with `text`.
+    pub async fn answer(&self, text: &str) -> Exchange {
+        let mut exchange = self.begin(text).await;
+        exchange.finish("stop").await;
+        exchange
+    }
+
+    /// One whole turn: what the provider was sent, and the turn's events.
+    pub async fn serve(&self, request: reqwest::RequestBuilder, text: &str) -> (Exchange, Vec<Value>) {
+        let mut events = Events::open(request).await;
+        (self.answer(text).await, events.rest().await)
     }
 
     /// Takes the next request and begins a chat stream with `text`.
@@ -102,14 +115,16 @@ impl Exchange {
         assert_eq!(soon(self.stream.read(&mut [0])).await.unwrap_or(0), 0);
     }
 
-    /// The text of each message of a chat request.
+    /// The text of each message of a chat request, after the system prompt.
     pub fn history(&self) -> Vec<&str> {
-        self.body["messages"]
-            .as_array()
-            .unwrap()
+        self.body["messages"].as_array().unwrap()[1..]
             .iter()
             .map(|message| message["content"].as_str().unwrap())
             .collect()
+    }
+
+    pub fn system(&self) -> &str {
+        self.body["messages"][0]["content"].as_str().unwrap()
     }
 
     async fn raw(&mut self, bytes: &[u8]) {

@@ -9,8 +9,8 @@ use tokio::sync::oneshot;
 use super::{ConversationActor, Refusal};
 use crate::actors::naming::Name;
 use crate::actors::provider::Abandon;
-use crate::model::{Ask, PendingId, Session};
-use crate::protocols::{Courier, Titled, Traits};
+use crate::model::{Ask, PendingId, Session, Traits};
+use crate::protocols::{Courier, Titled};
 use crate::relay::{News, Open, Withdraw};
 use crate::store::SessionKey;
 use crate::turn::session_title;
@@ -31,9 +31,9 @@ impl Handler<Hear> for ConversationActor {
 }
 
 impl ConversationActor {
-    /// `None` for an LLM.
-    pub(super) fn agent_traits(&self, provider: &str) -> Option<Traits> {
-        Some(self.stage.services.catalog.get(provider).ok()?.backend.agent()?.traits())
+    /// A provider that is no longer configured fails its call, whatever it is taken for.
+    pub(super) fn traits(&self, provider: &str) -> Traits {
+        self.stage.services.catalog.get(provider).map_or(Traits::LLM, |provider| provider.backend.traits())
     }
 
     pub(super) fn keep_session(
@@ -71,12 +71,13 @@ impl ConversationActor {
         }
     }
 
-    /// After a successful turn. Holds its end until the naming actor lets it go.
+    /// After a successful turn with words in it, and never for a thread. Holds its end until the naming actor lets it go.
     pub(super) fn name_session(&mut self, ctx: &mut Context<Self>) -> Option<()> {
-        let (provider, question) = self.state.succeeded()?;
-        let conversation = self.state.conversation();
+        let (provider, question) =
+            self.state.succeeded().filter(|(_, question)| !question.text().trim().is_empty())?;
+        let conversation = Some(self.state.conversation()).filter(|own| own.parent.is_none())?;
         let session = conversation.sessions.get(&provider)?.id.clone();
-        let unique = self.agent_traits(&provider)?.unique_titles;
+        let unique = self.traits(&provider).unique_titles;
         let title = session_title(question.text(), unique.then_some(conversation.id));
         let agent = Arc::clone(self.stage.services.catalog.get(&provider).ok()?);
         let key = SessionKey { conversation: conversation.id, provider, session: session.clone() };

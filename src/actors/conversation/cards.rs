@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::actors::journal::Journal;
-use crate::model::{Card, Event, Pending, PendingId, Subject, shorten};
+use crate::model::{Card, Event, Pending, PendingId, Subject, TurnId, shorten};
 use crate::relay::News;
 
 #[derive(Default)]
@@ -34,6 +34,11 @@ impl Cards {
     /// The requests that end with the running turn.
     pub fn of_turn(&self) -> impl Iterator<Item = PendingId> {
         self.awaited.iter().filter(|pending| !pending.outlives_turn()).map(|pending| pending.id)
+    }
+
+    /// Whether `turn` has asked something that the next message will answer.
+    pub fn has_parting_question(&self, turn: TurnId) -> bool {
+        self.shown.iter().chain(&self.awaited).any(|pending| pending.turn == turn && pending.outlives_turn())
     }
 
     pub fn all(&self) -> impl Iterator<Item = PendingId> {

@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
-use crate::model::{Conversation, Message, Request};
+use crate::model::{Attachment, AttachmentId, Conversation, Message};
 use crate::relay::News;
 use crate::store::Write;
+use crate::turn::Ladder;
 
 pub struct Change {
     /// The record as it will be.
     pub conversation: Conversation,
     pub step: Step,
+    /// Those whose content the store does not have yet.
+    pub attachments: Vec<Attachment>,
 }
 
 pub enum Step {
@@ -19,8 +22,10 @@ pub enum Step {
     Start {
         question: Arc<Message>,
         answer: Arc<Message>,
-        request: Arc<Request>,
-        is_agent: bool,
+        ladder: Box<Ladder>,
+        /// For a turn that replaces another: how many messages of the branch stay.
+        keep: Option<usize>,
+        notices: Vec<String>,
     },
     End {
         answer: Arc<Message>,
@@ -31,7 +36,17 @@ pub enum Step {
         question: Arc<Message>,
         answer: Arc<Message>,
     },
-    Edit,
+    /// Another branch becomes the current one.
+    Switch {
+        branch: Vec<Arc<Message>>,
+    },
+    Edit {
+        renamed: bool,
+    },
+    /// What waits for the next message has changed, and `removed` no longer does.
+    Attach {
+        removed: Option<AttachmentId>,
+    },
     /// An agent's session has changed in the record.
     Session,
     Hear(News),
@@ -39,19 +54,30 @@ pub enum Step {
 }
 
 impl Change {
-    pub fn write(&self) -> Write {
+    /// `stored` is the record as it is now.
+    pub fn write(&self, stored: &Conversation) -> Write {
         let id = self.conversation.id;
-        let record = || Write::default().conversation(&self.conversation);
+        let mut write =
+            self.attachments.iter().fold(Write::default(), |write, item| write.attachment(id, item));
+        if self.conversation != *stored && !matches!(self.step, Step::Delete) {
+            write = write.conversation(&self.conversation);
+        }
         match &self.step {
-            Step::Queue { question } => record().message(id, question),
-            Step::Start { question, answer, .. } | Step::Withdraw { question, answer } => {
-                record().message(id, question).message(id, answer)
+            Step::Queue { question } => write.message(id, question),
+            Step::Start { question, answer, .. } => write.message(id, question).message(id, answer),
+            Step::Withdraw { question, answer } => {
+                write.message(id, question).message(id, answer).searchable(id, Some(answer.id))
             }
-            // The start stored the record, unless the turn was recovered, and then the epoch is new.
-            Step::End { answer, checkpointed: false } => Write::default().message(id, answer),
-            Step::End { answer, checkpointed: true } => record().message(id, answer).clear_checkpoints(id),
-            Step::Edit | Step::Session | Step::Hear(_) => record(),
-            Step::Delete => Write::default().delete(id),
+            Step::End { answer, checkpointed } => {
+                let write = write.message(id, answer).searchable(id, Some(answer.id));
+                if *checkpointed { write.clear_checkpoints(id) } else { write }
+            }
+            Step::Edit { renamed: true } => write.searchable(id, None),
+            Step::Attach { removed: Some(item) } => write.delete_attachment(id, *item),
+            Step::Delete => write.delete(id),
+            Step::Switch { .. } | Step::Edit { .. } | Step::Attach { .. } | Step::Session | Step::Hear(_) => {
+                write
+            }
         }
     }
 }

@@ -7,10 +7,14 @@ use tokio::time::Instant;
 
 use super::change::Change;
 use super::state::{Admission, Page};
-use super::{ConversationActor, Exit};
+use super::{Committed, ConversationActor, Exit};
 use crate::actors::Viewer;
-use crate::model::{EventId, Status, TurnId, UserId, WhenBusy};
+use crate::model::{
+    self, Attached, AttachmentId, EventId, MessageId, ModelChoice, Request, Status, Traits, TurnId, UserId,
+    WhenBusy,
+};
 use crate::store::StoreError;
+use crate::turn::Form;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Refusal {
@@ -18,6 +22,17 @@ pub enum Refusal {
     Gone,
     #[error("a turn is running. Wait for it, cancel it, or send with `when_busy` as `queue` or `interrupt`")]
     Busy,
+    #[error("a turn is running or queued. Wait for it or cancel it, and then change the history")]
+    NotIdle,
+    #[error("there is no such finished message on this branch of the conversation")]
+    NotOnBranch,
+    /// With the reasons why its images were left out.
+    #[error("`text` is empty and nothing is attached. Put some text in it. {0}")]
+    Empty(String),
+    #[error("at most 64 attachments and 16 MiB may wait for one message. Send these first")]
+    TooMuchAttached,
+    #[error("no such attachment waits for the next message")]
+    NotWaiting,
     #[error("this idempotency key was used for a different message. Use a new key for each message")]
     KeyReused,
     #[error("too many messages are waiting in this conversation. Let some be answered, or cancel them")]
@@ -35,12 +50,51 @@ pub enum Refusal {
 #[rtype(result = "Result<TurnId, Refusal>")]
 pub struct Submit {
     pub author: UserId,
-    pub text: Arc<str>,
+    /// `None` repeats the text of the message that it replaces.
+    pub text: Option<Arc<str>>,
+    pub attached: Attached,
+    /// Either message of the turn that this one is a new version of.
+    pub replaces: Option<MessageId>,
+    pub backfill: bool,
     pub when_busy: WhenBusy,
     pub idempotency_key: Option<String>,
     /// Gets the turn's events, up to its last.
     pub viewer: Option<Arc<Viewer>>,
 }
+
+impl Submit {
+    pub fn new(author: UserId, text: Arc<str>) -> Self {
+        Self {
+            author,
+            text: Some(text),
+            attached: Attached::default(),
+            replaces: None,
+            backfill: false,
+            when_busy: WhenBusy::Queue,
+            idempotency_key: None,
+            viewer: None,
+        }
+    }
+}
+
+/// The first request that a message would make.
+#[derive(Clone, Message)]
+#[rtype(result = "Result<(Request, Traits), Refusal>")]
+pub struct Preview(pub Submit);
+
+/// Replies with all that now waits for the next message.
+#[derive(Clone, Message)]
+#[rtype(result = "Result<Attached, Refusal>")]
+pub struct Attach(pub Attached);
+
+#[derive(Clone, Message)]
+#[rtype(result = "Result<(), Refusal>")]
+pub struct Detach(pub AttachmentId);
+
+/// Makes the latest branch through this message the current one.
+#[derive(Clone, Message)]
+#[rtype(result = "Result<(), Refusal>")]
+pub struct Switch(pub MessageId);
 
 /// Stops that turn, else the running one. Replies with the turn that it stopped, if any.
 #[derive(Clone, Message)]
@@ -64,9 +118,9 @@ pub struct Subscribe {
 #[rtype(result = "Result<(), Refusal>")]
 pub struct Edit {
     pub title: Option<Arc<str>>,
-    /// A provider and its model.
-    pub choice: Option<(Arc<str>, Arc<str>)>,
+    pub choice: Option<ModelChoice>,
     pub instructions: Option<Arc<str>>,
+    pub backfill: Option<bool>,
 }
 
 #[derive(Clone, Message)]
@@ -85,13 +139,14 @@ impl ConversationActor {
     fn submit(
         &mut self,
         submit: Submit,
+        elsewhere: &[Arc<model::Message>],
         ctx: &mut Context<Self>,
     ) -> ResponseActFuture<Self, Result<TurnId, Refusal>> {
-        let (turn, change) = match self.state.admit(&submit, &self.setting()) {
+        let (turn, change) = match self.state.admit(&submit, elsewhere, &self.setting()) {
             Ok(Admission::New(turn, change)) => (turn, *change),
-            Ok(Admission::Repeat(turn)) => {
-                submit.viewer.iter().for_each(|viewer| self.state.rejoin(turn, viewer));
-                return Box::pin(fut::ok(turn));
+            Ok(Admission::Repeat(last)) => {
+                submit.viewer.iter().for_each(|viewer| self.state.rejoin(&last, viewer));
+                return Box::pin(fut::ok(last.turn));
             }
             Err(refusal) => return Box::pin(fut::err(refusal)),
         };
@@ -106,29 +161,96 @@ impl ConversationActor {
         }))
     }
 
-    fn reply_once_stored<T: 'static>(
-        &mut self,
-        change: Change,
-        reply: T,
-        ctx: &mut Context<Self>,
-    ) -> Reply<T> {
-        AtomicResponse::new(Box::pin(self.commit(change, ctx).map_ok(|(), _, _| reply)))
+    /// Loads the rest of the current branch, and yields the turn with this `key` if another may hold it.
+    fn load_history(
+        &self,
+        key: Option<String>,
+    ) -> impl ActorFuture<Self, Output = Result<Vec<Arc<model::Message>>, Refusal>> + use<> {
+        let (store, conversation, missing) =
+            (self.stage.services.store.clone(), self.state.conversation(), self.state.missing());
+        let (id, key) = (conversation.id, key.filter(|_| !conversation.versions.is_empty()));
+        let loading = async move {
+            let earlier = match missing {
+                Some(_) => Box::pin(store.tree(id)).await?.branch(missing),
+                None => Vec::new(),
+            };
+            match key {
+                Some(key) => Ok((earlier, Box::pin(store.turn_by_key(id, &key)).await?)),
+                None => Ok((earlier, Vec::new())),
+            }
+        };
+        fut::wrap_future(loading).map_ok(|(earlier, elsewhere), actor: &mut Self, _| {
+            actor.state.prepend(earlier);
+            elsewhere
+        })
+    }
+
+    fn try_commit(&mut self, change: Result<Change, Refusal>, ctx: &mut Context<Self>) -> Committed {
+        change.map_or_else(
+            |refusal| -> Committed { Box::pin(fut::err(refusal)) },
+            |change| self.commit(change, ctx),
+        )
     }
 }
 
 impl Handler<Submit> for ConversationActor {
     type Result = Reply<TurnId>;
 
-    fn handle(&mut self, submit: Submit, ctx: &mut Context<Self>) -> Self::Result {
-        let Some(missing) = self.state.missing() else {
-            return AtomicResponse::new(self.submit(submit, ctx));
-        };
-        let (store, id) = (self.stage.services.store.clone(), self.state.conversation().id);
-        let earlier = async move { Ok(store.branch(id, missing, usize::MAX).await?) }.into_actor(self);
-        AtomicResponse::new(Box::pin(earlier.and_then(|earlier, actor, ctx| {
-            actor.state.prepend(earlier);
-            actor.submit(submit, ctx)
+    fn handle(&mut self, submit: Submit, _: &mut Context<Self>) -> Self::Result {
+        let loading = self.load_history(submit.idempotency_key.clone());
+        AtomicResponse::new(Box::pin(
+            loading.and_then(|elsewhere, actor, ctx| actor.submit(submit, &elsewhere, ctx)),
+        ))
+    }
+}
+
+impl Handler<Preview> for ConversationActor {
+    type Result = Reply<(Request, Traits)>;
+
+    fn handle(&mut self, Preview(submit): Preview, _: &mut Context<Self>) -> Self::Result {
+        AtomicResponse::new(Box::pin(self.load_history(None).and_then(move |_, actor, _| {
+            let (store, preview) =
+                (actor.stage.services.store.clone(), actor.state.preview(&submit, &actor.setting()));
+            fut::wrap_future(async move {
+                let (conversation, ladder) = preview?;
+                store.fill(conversation.id, ladder.unloaded()).await?;
+                let session = conversation.sessions.get(&conversation.provider).cloned();
+                Ok((ladder.request(Form::Initial, "", session), ladder.traits))
+            })
         })))
+    }
+}
+
+impl Handler<Attach> for ConversationActor {
+    type Result = Reply<Attached>;
+
+    fn handle(&mut self, Attach(new): Attach, ctx: &mut Context<Self>) -> Self::Result {
+        let stored = self.try_commit(self.state.attach(new), ctx);
+        AtomicResponse::new(Box::pin(
+            stored.map_ok(|(), actor, _| actor.state.conversation().attached.clone()),
+        ))
+    }
+}
+
+impl Handler<Detach> for ConversationActor {
+    type Result = Reply<()>;
+
+    fn handle(&mut self, Detach(item): Detach, ctx: &mut Context<Self>) -> Self::Result {
+        AtomicResponse::new(self.try_commit(self.state.detach(item), ctx))
+    }
+}
+
+impl Handler<Switch> for ConversationActor {
+    type Result = Reply<()>;
+
+    fn handle(&mut self, Switch(message): Switch, _: &mut Context<Self>) -> Self::Result {
+        let (store, id) = (self.stage.services.store.clone(), self.state.conversation().id);
+        let branch = async move { Ok(store.tree(id).await.map(|tree| tree.branch(tree.tip(message)))?) };
+        AtomicResponse::new(Box::pin(
+            branch
+                .into_actor(self)
+                .and_then(|branch, actor, ctx| actor.try_commit(actor.state.switch(branch), ctx)),
+        ))
     }
 }
 
@@ -137,7 +259,7 @@ impl Handler<Cancel> for ConversationActor {
 
     fn handle(&mut self, Cancel(turn): Cancel, ctx: &mut Context<Self>) -> Self::Result {
         if let Some(change) = turn.and_then(|turn| self.state.withdraw(turn)) {
-            return self.reply_once_stored(change, turn, ctx);
+            return AtomicResponse::new(Box::pin(self.commit(change, ctx).map_ok(move |(), _, _| turn)));
         }
         let stopped = self.state.stop(turn, Status::Cancelled);
         AtomicResponse::new(Box::pin(self.advance(ctx).map_ok(move |(), _, _| stopped)))
@@ -166,7 +288,7 @@ impl Handler<Edit> for ConversationActor {
     type Result = Reply<()>;
 
     fn handle(&mut self, edit: Edit, ctx: &mut Context<Self>) -> Self::Result {
-        self.reply_once_stored(self.state.edit(edit), (), ctx)
+        AtomicResponse::new(self.commit(self.state.edit(edit), ctx))
     }
 }
 

@@ -1,14 +1,18 @@
-//! An answer while it is being written, and how much of it has been saved.
-
-use std::borrow::Cow;
+//! An answer while it is being written: how much of it has been shown, and how much saved.
 
 use indexmap::IndexMap;
 
 use crate::model::{Channel, Event, Part, THINKING_CLOSE, THINKING_OPEN, Thinking, ToolStatus, ToolStep};
+use crate::turn::visible_end;
 
 #[derive(Default)]
 pub struct Draft {
+    thinking: Thinking,
+    /// Whether the text may end in choices, which are never shown as text.
+    hides_choices: bool,
     text: String,
+    /// How many bytes of the text viewers have had.
+    shown: usize,
     reasoning: String,
     /// By id, each with the number of its latest report.
     tools: IndexMap<String, (usize, ToolStep)>,
@@ -28,9 +32,16 @@ pub struct Mark {
 }
 
 impl Draft {
-    pub fn recovered(checkpoints: &[Part]) -> Self {
-        let mut draft = Self { checkpointed: true, ..Self::default() };
-        checkpoints.iter().filter_map(Part::content).for_each(|(channel, text)| draft.append(channel, text));
+    pub fn new(thinking: Thinking, hides_choices: bool) -> Self {
+        Self { thinking, hides_choices, ..Self::default() }
+    }
+
+    pub fn recovered(checkpoints: &[Part], thinking: Thinking) -> Self {
+        let mut draft = Self { checkpointed: true, ..Self::new(thinking, false) };
+        checkpoints
+            .iter()
+            .filter_map(Part::content)
+            .for_each(|(channel, text)| draft.append(channel, text, |_| ()));
         checkpoints.iter().filter_map(Part::tool).for_each(|step| draft.report(step.clone()));
         draft
     }
@@ -39,14 +50,41 @@ impl Draft {
         &self.text
     }
 
+    pub fn has_tools(&self) -> bool {
+        !self.tools.is_empty()
+    }
+
     pub fn is_checkpointed(&self) -> bool {
         self.checkpointed
     }
 
-    pub fn append(&mut self, channel: Channel, text: &str) {
-        match channel {
-            Channel::Text => self.text.push_str(text),
-            Channel::Reasoning => self.reasoning.push_str(text),
+    pub fn append(&mut self, channel: Channel, text: &str, emit: impl FnOnce(Event)) {
+        if channel == Channel::Text {
+            self.text.push_str(text);
+            return self.show(false, emit);
+        }
+        match self.thinking {
+            Thinking::Omit => emit(Event::Reasoning { text: text.into() }),
+            // The one block is closed. The final message has this in its place.
+            Thinking::Inline if self.shown > 0 => {}
+            Thinking::Inline if self.reasoning.is_empty() => {
+                emit(Event::Delta { text: [THINKING_OPEN, text].concat().into() })
+            }
+            Thinking::Inline => emit(Event::Delta { text: text.into() }),
+        }
+        self.reasoning.push_str(text);
+    }
+
+    /// No more text will come, so what was held back in case it began a marker is text.
+    pub fn show_rest(&mut self, emit: impl FnOnce(Event)) {
+        self.show(true, emit);
+    }
+
+    /// The last of the deltas, which closes a `<thinking>` block that no answer followed.
+    pub fn close(&mut self, mut emit: impl FnMut(Event)) {
+        self.show_rest(&mut emit);
+        if self.is_block_open() {
+            emit(Event::Delta { text: THINKING_CLOSE.into() });
         }
     }
 
@@ -55,13 +93,14 @@ impl Draft {
         self.tools.insert(step.id.clone(), (self.tool_reports, step));
     }
 
-    pub fn is_blank(&self) -> bool {
-        self.text.is_empty() && self.tools.is_empty()
+    /// As far as viewers have seen.
+    pub fn parts(&self) -> Vec<Part> {
+        self.parts_after(Mark::default(), &self.text[..self.shown])
     }
 
     /// The parts of the finished answer, with `text` in place of what was streamed.
     pub fn final_parts(&self, text: Option<&str>) -> Vec<Part> {
-        let mut parts = self.parts();
+        let mut parts = self.parts_after(Mark::default(), text.unwrap_or(&self.text));
         for part in &mut parts {
             if let Part::Tool(step) = part
                 && step.status == ToolStatus::Running
@@ -69,62 +108,41 @@ impl Draft {
                 step.status = ToolStatus::Stopped;
             }
         }
-        if let Some(text) = text {
-            parts.retain(|part| !matches!(part, Part::Text { .. }));
-            parts.push(Part::new(Channel::Text, text));
-        }
         parts
-    }
-
-    /// The event that shows `text`, which is about to be appended.
-    pub fn event<'a>(&self, thinking: Thinking, channel: Channel, text: &'a str) -> Option<Event<'a>> {
-        let text: Cow<str> = match (thinking, channel) {
-            (Thinking::Omit, Channel::Reasoning) => return Some(Event::Reasoning { text: text.into() }),
-            // The one block is closed. The final message has this in its place.
-            (Thinking::Inline, Channel::Reasoning) if !self.text.is_empty() => return None,
-            (Thinking::Inline, Channel::Reasoning) if self.reasoning.is_empty() => {
-                [THINKING_OPEN, text].concat().into()
-            }
-            (Thinking::Inline, Channel::Text) if self.is_thinking() => [THINKING_CLOSE, text].concat().into(),
-            _ => text.into(),
-        };
-        Some(Event::Delta { text })
-    }
-
-    /// There is reasoning, and no answer yet.
-    pub fn is_thinking(&self) -> bool {
-        self.text.is_empty() && !self.reasoning.is_empty()
-    }
-
-    pub fn parts(&self) -> Vec<Part> {
-        self.parts_after(Mark::default())
     }
 
     /// What no checkpoint holds yet, if anything. It stays unsaved until [`Self::saved`] says otherwise.
     pub fn unsaved(&mut self) -> Option<(Vec<Part>, Mark)> {
-        let parts = Some(self.parts_after(self.saved)).filter(|parts| !parts.is_empty())?;
+        let parts =
+            Some(self.parts_after(self.saved, &self.text[..self.shown])).filter(|parts| !parts.is_empty())?;
         self.checkpointed = true;
-        Some((
-            parts,
-            Mark {
-                number: self.saved.number + 1,
-                text: self.text.len(),
-                reasoning: self.reasoning.len(),
-                tool_reports: self.tool_reports,
-            },
-        ))
+        let (number, reasoning) = (self.saved.number + 1, self.reasoning.len());
+        Some((parts, Mark { number, text: self.shown, reasoning, tool_reports: self.tool_reports }))
     }
 
     pub fn saved(&mut self, mark: Mark) {
         self.saved = mark;
     }
 
-    fn parts_after(&self, mark: Mark) -> Vec<Part> {
-        let parts = [
-            (Channel::Reasoning, &self.reasoning[mark.reasoning..]),
-            (Channel::Text, &self.text[mark.text..]),
-        ];
-        let prose = parts
+    fn show(&mut self, has_ended: bool, emit: impl FnOnce(Event)) {
+        let unshown = &self.text[self.shown..];
+        let text = if self.hides_choices { &unshown[..visible_end(unshown, has_ended)] } else { unshown };
+        if !text.is_empty() {
+            emit(Event::Delta {
+                text: if self.is_block_open() { [THINKING_CLOSE, text].concat().into() } else { text.into() },
+            });
+            self.shown += text.len();
+        }
+    }
+
+    fn is_block_open(&self) -> bool {
+        self.thinking == Thinking::Inline && self.shown == 0 && !self.reasoning.is_empty()
+    }
+
+    fn parts_after(&self, mark: Mark, text: &str) -> Vec<Part> {
+        let prose =
+            [(Channel::Reasoning, &self.reasoning[mark.reasoning..]), (Channel::Text, &text[mark.text..])];
+        let prose = prose
             .into_iter()
             .filter(|(_, text)| !text.is_empty())
             .map(|(channel, text)| Part::new(channel, text));

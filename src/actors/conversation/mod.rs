@@ -24,7 +24,9 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Span;
 
 pub use agent::Hear;
-pub use commands::{Cancel, Delete, Edit, Interrupt, Read, Refusal, Submit, Subscribe};
+pub use commands::{
+    Attach, Cancel, Delete, Detach, Edit, Interrupt, Preview, Read, Refusal, Submit, Subscribe, Switch,
+};
 pub use state::{Cause, Page};
 
 use super::audience::Audience;
@@ -34,6 +36,7 @@ use super::stage::Stage;
 use crate::model::{Failure, FailureKind, Outcome, Request};
 use crate::protocols::Policy;
 use crate::store::{Loaded, StoreError};
+use crate::turn::Form;
 use change::{Change, Step};
 use state::{Setting, State};
 use tap::{Output, Report, Tap};
@@ -100,29 +103,34 @@ impl ConversationActor {
     /// Stores `change`, then applies it. The caller must hold the mailbox until this is ready.
     fn commit(&mut self, change: Change, ctx: &mut Context<Self>) -> Committed {
         self.last_used = Instant::now();
-        let mut after_commit = None;
-        if let Step::Start { request, answer, is_agent, .. } = &change.step {
-            let span =
-                tracing::info_span!("turn", conversation = %change.conversation.id, turn = %answer.turn);
+        let (id, mut asks_after_commit) = (change.conversation.id, false);
+        if let Step::Start { ladder, answer, .. } = &change.step {
+            let span = tracing::info_span!("turn", conversation = %id, turn = %answer.turn);
             let _running = self.stage.services.turns.token();
             self.turn = Some(Turn { call: None, span, awaiting_output: Some(self.last_used), _running });
             // An LLM's answer costs nothing to throw away. An agent's prompt must be on record first.
-            match is_agent {
-                false => self.call(&change.conversation.provider, request.clone(), ctx),
-                true => after_commit = Some(request.clone()),
+            asks_after_commit = ladder.traits.is_agent || !ladder.unloaded().is_empty();
+            if !asks_after_commit {
+                self.call(&change.conversation.provider, ladder.request(Form::Initial, "", None), ctx);
             }
         }
-        let stored = self.stage.services.store.write(change.write());
-        Box::pin(fut::wrap_future(stored).map(|stored, actor: &mut Self, ctx| {
-            if stored.is_ok() {
-                actor.note(&change);
-                if let Some(request) = after_commit {
-                    actor.call(&change.conversation.provider, request, ctx);
-                }
-                actor.state.apply(change);
+        let (store, write) = (self.stage.services.store.clone(), change.write(self.state.conversation()));
+        let storing = async move {
+            if asks_after_commit && let Step::Start { ladder, .. } = &change.step {
+                Box::pin(store.fill(id, ladder.unloaded())).await?;
             }
+            store.write(write).await.map(|()| change)
+        };
+        Box::pin(fut::wrap_future(storing).map(move |stored, actor: &mut Self, ctx| {
+            let applied = stored.map(|change| {
+                actor.note(&change);
+                actor.state.apply(change);
+                if asks_after_commit {
+                    actor.ask_provider(ctx);
+                }
+            });
             actor.turn.take_if(|_| !actor.state.is_running());
-            Ok(stored?)
+            Ok(applied?)
         }))
     }
 
@@ -144,8 +152,8 @@ impl ConversationActor {
 
     fn setting(&self) -> Setting<'_> {
         let services = &self.stage.services;
-        let agent = self.agent_traits(&self.state.conversation().provider);
-        Setting { prompt: &services.prompt, agent, may_start: !services.turns.is_closed() }
+        let traits = self.traits(&self.state.conversation().provider);
+        Setting { prompt: &services.prompt, traits, may_start: !services.turns.is_closed() }
     }
 
     /// Stores the end of the running turn if it is over, and starts the next if there is one.
@@ -177,14 +185,14 @@ impl ConversationActor {
         ctx.wait(advancing.map(|_, _, _| ()));
     }
 
-    fn call(&mut self, provider: &str, request: Arc<Request>, ctx: &mut Context<Self>) {
+    fn call(&mut self, provider: &str, request: Request, ctx: &mut Context<Self>) {
         let Some(turn) = &mut self.turn else { return };
         let id = CallId::generate();
         let caller = Box::new(Tap::new(id, ctx.address()));
         turn.call = Some(match self.stage.provider(provider) {
             Ok(provider) => CallGuard::start(
                 provider,
-                Call { id, request, policy: Policy::TURN, caller, span: turn.span.clone() },
+                Call { id, request: request.into(), policy: Policy::TURN, caller, span: turn.span.clone() },
             ),
             Err(error) => {
                 let message = format!("This conversation's provider is no longer configured: {error}.");
@@ -193,13 +201,16 @@ impl ConversationActor {
         });
     }
 
+    /// Returns `false` if the running turn has nothing more to ask.
+    fn ask_provider(&mut self, ctx: &mut Context<Self>) -> bool {
+        self.state.request().map(|(provider, request)| self.call(&provider, request, ctx)).is_some()
+    }
+
     fn finish_call(&mut self, outcome: Outcome, ctx: &mut Context<Self>) {
-        match self.state.call_ended(outcome) {
-            Some((provider, continuation)) => self.call(&provider, continuation, ctx),
-            None => {
-                self.name_session(ctx);
-                self.advance_before_next_message(ctx);
-            }
+        self.state.call_ended(outcome);
+        if !self.ask_provider(ctx) {
+            self.name_session(ctx);
+            self.advance_before_next_message(ctx);
         }
     }
 

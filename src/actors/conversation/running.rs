@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use super::change::Step;
 use super::draft::Draft;
 use super::state::Cause;
 use crate::actors::journal::Journal;
 use crate::model::{
-    Channel, Event, Failure, Message, Outcome, Part, Remark, Request, Status, Stop, THINKING_CLOSE, Thinking,
-    ToolStep, TurnId, Usage,
+    Channel, Choices, Event, Failure, Fit, Message, Outcome, Part, Remark, Request, Session, Status, Stop,
+    Thinking, ToolStep, TurnId, Usage,
 };
-use crate::turn::{self, Next};
+use crate::turn::{self, Form, Ladder, Next};
 
 pub struct Running {
     /// The answer as it is stored: empty and streaming.
@@ -18,29 +17,56 @@ pub struct Running {
     pub draft: Draft,
     usage: Usage,
     phase: Phase,
+    /// What had to be left out, once a request has fitted.
+    pub fit: Option<Fit>,
     /// Whether viewers know all that they can about a failing store.
     warned: bool,
-    is_agent: bool,
     /// Its end waits for something else, such as its session's title.
     pub held: bool,
 }
 
 enum Phase {
-    First(Arc<Request>),
-    /// The second part gathers apart, since it is dropped if its request fails.
-    Continuing(String),
+    Asking(Box<Asking>),
     Over(Box<Message>),
 }
 
+struct Asking {
+    ladder: Ladder,
+    form: Form,
+    /// The answer as it stands, once the first request has ended.
+    text: Option<String>,
+    choices: Option<Choices>,
+    /// What a later request has written. It gathers apart, since it is dropped if that request fails.
+    silent: String,
+    /// Whether this request has had any output, after which it is never made again.
+    has_output: bool,
+}
+
 impl Running {
-    pub fn new(stored: Arc<Message>, request: Arc<Request>, is_agent: bool) -> Self {
-        let (draft, usage) = Default::default();
-        Self { stored, draft, usage, phase: Phase::First(request), warned: false, is_agent, held: false }
+    pub fn new(stored: Arc<Message>, ladder: Ladder, thinking: Thinking) -> Self {
+        let draft = Draft::new(thinking, ladder.may_ask_again());
+        let asking = Asking {
+            ladder,
+            form: Form::Initial,
+            text: None,
+            choices: None,
+            silent: String::new(),
+            has_output: false,
+        };
+        Self {
+            stored,
+            draft,
+            usage: Usage::default(),
+            phase: Phase::Asking(asking.into()),
+            fit: None,
+            warned: false,
+            held: false,
+        }
     }
 
     /// A turn that an earlier actor left open. It may emit nothing until its end, with the epoch, is stored.
-    pub fn recovered(stored: Arc<Message>, checkpoints: &[Part], cause: Cause) -> Self {
-        let draft = Draft::recovered(checkpoints);
+    pub fn recovered(stored: Arc<Message>, checkpoints: &[Part], cause: Cause, thinking: Thinking) -> Self {
+        let draft = Draft::recovered(checkpoints, thinking);
         let (status, error) = match cause {
             Cause::Restart => (Status::Interrupted, None),
             Cause::Panic => (Status::Failed, Some(Failure::internal())),
@@ -52,8 +78,8 @@ impl Running {
             draft,
             usage: Usage::default(),
             phase: Phase::Over(answer),
+            fit: None,
             warned: true,
-            is_agent: false,
             held: false,
         }
     }
@@ -67,42 +93,39 @@ impl Running {
         &self.stored
     }
 
-    pub fn has_succeeded(&self) -> bool {
-        matches!(&self.phase, Phase::Over(answer) if answer.status == Status::Done)
-    }
-
-    pub fn tool(&mut self, step: ToolStep, journal: &mut Journal) {
-        journal.emit(Some(self.turn()), Event::Tool(step.clone()));
-        self.draft.report(step);
-    }
-
-    pub fn is_over(&self) -> bool {
-        matches!(self.phase, Phase::Over(_))
-    }
-
     /// The answer as viewers have seen it.
     pub fn answer(&self) -> Message {
         Message { parts: self.draft.parts(), usage: self.usage.known(), ..Message::clone(&self.stored) }
     }
 
-    pub fn ending(&self) -> Option<Step> {
-        let Phase::Over(answer) = &self.phase else { return None };
-        Some(Step::End {
-            answer: Arc::new(Message::clone(answer)),
-            checkpointed: self.draft.is_checkpointed(),
-        })
+    /// The answer as it is to be stored, once the turn is over.
+    pub fn ending(&self) -> Option<&Message> {
+        if let Phase::Over(answer) = &self.phase { Some(answer) } else { None }
     }
 
-    pub fn write(&mut self, channel: Channel, text: &str, thinking: Thinking, journal: &mut Journal) {
-        match (&mut self.phase, channel) {
-            (Phase::First(_), _) => {
-                if let Some(event) = self.draft.event(thinking, channel, text) {
-                    journal.emit(Some(self.stored.turn), event);
-                }
-                self.draft.append(channel, text);
+    /// What to ask the provider now.
+    pub fn request(&self, session: Option<Session>) -> Option<Request> {
+        let Phase::Asking(asking) = &self.phase else { return None };
+        Some(asking.ladder.request(asking.form, asking.text.as_deref().unwrap_or_default(), session))
+    }
+
+    pub fn write(&mut self, channel: Channel, text: &str, journal: &mut Journal) {
+        let Phase::Asking(asking) = &mut self.phase else { return };
+        asking.has_output = true;
+        match (asking.form, channel) {
+            (Form::Initial, _) => {
+                self.draft.append(channel, text, |event| journal.emit(Some(self.stored.turn), event))
             }
-            (Phase::Continuing(rest), Channel::Text) => rest.push_str(text),
-            (Phase::Continuing(_), Channel::Reasoning) | (Phase::Over(_), _) => {}
+            (_, Channel::Text) => asking.silent.push_str(text),
+            (_, Channel::Reasoning) => {}
+        }
+    }
+
+    pub fn tool(&mut self, step: ToolStep, journal: &mut Journal) {
+        if let Phase::Asking(asking) = &mut self.phase {
+            asking.has_output = true;
+            journal.emit(Some(self.stored.turn), Event::Tool(step.clone()));
+            self.draft.report(step);
         }
     }
 
@@ -115,60 +138,77 @@ impl Running {
         journal.emit(Some(self.turn()), event);
     }
 
-    /// Returns the provider and the request, if the turn goes on with another call.
-    pub fn call_ended(
-        &mut self,
-        outcome: Outcome,
-        journal: &mut Journal,
-    ) -> Option<(Arc<str>, Arc<Request>)> {
+    /// Afterwards the turn is either over or has another [`Self::request`]. An agent that has just
+    /// asked a question is not asked again, since it would take that for the answer.
+    pub fn call_ended(&mut self, outcome: Outcome, has_asked: bool, journal: &mut Journal) {
         self.usage = self.usage.plus(outcome.usage);
-        let mut notice =
-            |text: &str| journal.emit(Some(self.stored.turn), Event::Notice { text: text.into() });
-        let joined = match (&self.phase, &outcome.end) {
-            (Phase::Continuing(rest), Ok(_)) => Some([self.draft.text(), rest].concat()),
-            _ => outcome.text,
-        };
-        let mut answer = self.finished(Status::Done, joined.as_deref());
-        let next = |stop| match self.is_agent {
-            true => turn::after_agent_turn(stop, joined.is_some() || !self.draft.is_blank()),
-            false => turn::after_first_request(stop, self.draft.text()),
-        };
-        match (&self.phase, outcome.end) {
-            (Phase::First(_), Ok(Stop::Aborted)) => answer.status = Status::Cancelled,
-            (Phase::Over(_), _) => return None,
-            (Phase::First(_), Err(failure)) => {
-                (answer.status, answer.error) = (Status::Failed, Some(failure))
-            }
-            (Phase::First(request), Ok(stop)) => match next(stop) {
-                Next::Continue => {
-                    notice("The answer reached the model's output limit. Asking for the rest.");
-                    let continuation = Arc::new(turn::continuation(request, self.draft.text()));
-                    self.phase = Phase::Continuing(String::new());
-                    return Some((answer.provider?, continuation));
-                }
-                Next::Finish { truncated, notice: text } => {
-                    text.into_iter().for_each(notice);
-                    answer.truncated = truncated;
-                }
-            },
-            (Phase::Continuing(_), Err(failure)) => {
-                notice(&format!("The rest of the answer could not be fetched. {failure}"));
-                answer.truncated = true;
-            }
-            (Phase::Continuing(_), Ok(stop)) => answer.truncated = stop != Stop::Done,
+        let (turn, Phase::Asking(asking)) = (Some(self.stored.turn), &mut self.phase) else { return };
+        self.draft.show_rest(|event| journal.emit(turn, event));
+        let mut notice = |text: &str| journal.emit(turn, Event::Notice { text: text.into() });
+        let had_output = std::mem::take(&mut asking.has_output);
+        if let Some(overflow) = outcome.overflow.filter(|_| !had_output && asking.form != Form::Rewrite)
+            && let Some(told) = asking.ladder.shrink(overflow.room)
+        {
+            return notice(&told);
         }
-        self.phase = Phase::Over(Box::new(answer));
-        None
+
+        let written = outcome.text.unwrap_or_else(|| match asking.form {
+            Form::Initial => self.draft.text().to_owned(),
+            _ => std::mem::take(&mut asking.silent),
+        });
+        let stop = match (asking.form, outcome.end) {
+            (_, Ok(Stop::Aborted)) => {
+                self.stop(Status::Cancelled);
+                return;
+            }
+            (Form::Initial, Err(failure)) => return self.finish(Status::Failed, false, Some(failure)),
+            (Form::Continuation, Err(failure)) => {
+                notice(&format!("The rest of the answer could not be fetched. {failure}"));
+                return self.finish(Status::Done, true, None);
+            }
+            (Form::Rewrite, Ok(Stop::Done)) if !written.trim().is_empty() => {
+                asking.text = None;
+                Stop::Done
+            }
+            (Form::Rewrite, _) => {
+                notice("The timestamps could not be added, so the notes stand as they were.");
+                return self.finish(Status::Done, false, None);
+            }
+            (_, Ok(stop)) => stop,
+        };
+        self.fit = Some(asking.ladder.fit.clone());
+        let mut text = asking.text.take().unwrap_or_default() + &written;
+        if let Some((reply, choices)) = turn::split_choices(&text).filter(|_| asking.ladder.may_ask_again()) {
+            (text, asking.choices) = (reply.to_owned(), Some(choices));
+        }
+        let next = turn::after_answer(
+            &asking.ladder,
+            asking.form,
+            stop,
+            &text,
+            self.draft.has_tools() || asking.choices.is_some(),
+        );
+        asking.text = Some(text);
+        match next {
+            Next::Ask(form, told) if !has_asked => {
+                notice(told);
+                asking.form = form;
+            }
+            Next::Ask(..) => self.finish(Status::Done, stop == Stop::Length, None),
+            Next::Finish { truncated, notice: told } => {
+                told.into_iter().for_each(notice);
+                self.finish(Status::Done, truncated, None);
+            }
+        }
     }
 
     /// Keeps the text so far. Returns `false` if the turn was already over.
     pub fn stop(&mut self, status: Status) -> bool {
-        let truncated = match self.phase {
-            Phase::Over(_) => return false,
-            Phase::First(_) => false,
-            Phase::Continuing(_) => true,
-        };
-        self.phase = Phase::Over(Box::new(Message { truncated, ..self.finished(status, None) }));
+        let Phase::Asking(asking) = &self.phase else { return false };
+        if asking.has_output {
+            self.fit = Some(asking.ladder.fit.clone());
+        }
+        self.finish(status, asking.form == Form::Continuation, None);
         true
     }
 
@@ -181,19 +221,19 @@ impl Running {
         }
     }
 
-    fn finished(&self, status: Status, text: Option<&str>) -> Message {
-        Message {
+    fn finish(&mut self, status: Status, truncated: bool, error: Option<Failure>) {
+        let Phase::Asking(asking) = &mut self.phase else { return };
+        let (parts, choices) =
+            (self.draft.final_parts(asking.text.as_deref()), asking.choices.take().map(Box::new));
+        let answer = Message {
             status,
-            parts: self.draft.final_parts(text),
+            truncated,
+            error,
+            parts,
+            choices,
             usage: self.usage.known(),
             ..Message::clone(&self.stored)
-        }
-    }
-
-    /// Closes a `<thinking>` block that no answer followed.
-    pub fn close(&self, thinking: Thinking, journal: &mut Journal) {
-        if thinking == Thinking::Inline && self.draft.is_thinking() {
-            journal.emit(Some(self.turn()), Event::Delta { text: THINKING_CLOSE.into() });
-        }
+        };
+        self.phase = Phase::Over(answer.into());
     }
 }

@@ -2,6 +2,7 @@
 
 mod cards;
 mod client;
+mod files;
 mod screen;
 
 use std::io::{self, BufRead, IsTerminal};
@@ -44,12 +45,15 @@ pub struct Options {
     /// The server's data folder, for its address and token. GREENROOM_TOKEN overrides that token
     #[arg(long, value_name = "DIR", env = "GREENROOM_DATA_DIR")]
     data_dir: Option<PathBuf>,
-    /// The provider [default: the server's first]
+    /// The provider [default: your default on the server]
     #[arg(long)]
     provider: Option<String>,
     /// The model [default: the provider's first]
     #[arg(long)]
     model: Option<String>,
+    /// A text file, PDF or image to send with the next message. May be repeated
+    #[arg(long, value_name = "FILE", conflicts_with = "list")]
+    attach: Vec<PathBuf>,
     /// Go on with this conversation
     #[arg(long, value_name = "ID", group = "which")]
     resume: Option<ConversationId>,
@@ -70,7 +74,12 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let text = one_message(&options.text)?;
+    let attachments = files::attachments(&options.attach)?;
     let conversation = open(&client, &options).await?;
+    if !options.attach.is_empty() {
+        let path = format!("conversations/{}/attachments", conversation.summary.id);
+        client.json::<serde_json::Value>(Method::POST, &path, Some(attachments)).await?;
+    }
     let mut chat =
         Chat { client: &client, id: conversation.summary.id, ctrl_c: signal(SignalKind::interrupt())? };
     let result = match text {
@@ -252,7 +261,11 @@ impl Chat<'_> {
                 Event::Done { message } | Event::Cancelled { message } | Event::Failed { message } => {
                     ended = Some(message)
                 }
-                Event::Started { .. } | Event::Settled { .. } | Event::Updated { .. } | Event::Deleted => {}
+                Event::Started { .. }
+                | Event::Settled { .. }
+                | Event::Updated { .. }
+                | Event::Attached { .. }
+                | Event::Deleted => {}
             }
             for card in cards.iter().filter(|card| card.turn == turn) {
                 screen.make_room();

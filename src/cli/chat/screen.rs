@@ -95,6 +95,10 @@ impl Screen {
             _ if message.truncated => self.remark("The answer is cut short. Ask the model to continue."),
             _ => self.end_reasoning(),
         }
+        if let Some(offer) = &message.choices {
+            let choices: String = offer.choices.iter().map(|choice| format!("- {choice}\n")).collect();
+            self.text(&format!("\n{}\n{choices}", offer.question))?;
+        }
         Ok(message.status)
     }
 

@@ -97,7 +97,15 @@ impl Agent for Acp {
                 run.lease.process.child.send(requests::dismissal(&message));
             }
         }
-        let params = json!({"sessionId": run.session, "prompt": [{"type": "text", "text": turn.text()}]});
+        let takes_images =
+            run.lease.process.hello["agentCapabilities"]["promptCapabilities"]["image"] == true;
+        let words = if takes_images { turn.text() } else { turn.text_without_images() };
+        let images = turn
+            .embedded_images()
+            .filter(|_| takes_images)
+            .map(|(mime, data)| json!({"type": "image", "mimeType": mime, "data": data}));
+        let blocks: Vec<_> = [json!({"type": "text", "text": words})].into_iter().chain(images).collect();
+        let params = json!({"sessionId": run.session, "prompt": blocks});
         run.lease.fit.set(false);
         run.prompt.set(run.lease.process.child.begin("session/prompt", params));
         Ok(())
@@ -214,7 +222,9 @@ fn update(update: &Value, calls: &mut HashMap<String, Value>, turn: &Turn) {
 pub(super) fn ending(reason: &str) -> Result<Stop, Trouble> {
     match reason {
         "cancelled" => Ok(Stop::Aborted),
-        "max_tokens" | "max_turn_requests" => Ok(Stop::Length),
+        "max_tokens" => Ok(Stop::Length),
+        // Asking for the rest would get round a limit that the agent was given.
+        "max_turn_requests" => Ok(Stop::Window),
         "refusal" => Err(Trouble::Reported(Fault::filtered())),
         _ => Ok(Stop::Done),
     }

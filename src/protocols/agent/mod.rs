@@ -28,7 +28,7 @@ pub use turn::{Turn, preview};
 use super::fault::{Fault, Retry};
 use super::negotiate::Retries;
 use super::{Backend, Policy, Sink};
-use crate::model::{Failure, FailureKind, Outcome, Remark, Request, Session, Stop, Verdict};
+use crate::model::{Failure, FailureKind, Outcome, Remark, Request, Session, Stop, Traits, Verdict};
 use lanes::Lanes;
 
 /// Stands for whatever model the agent is set up with.
@@ -65,28 +65,6 @@ pub enum Titled {
     Unreachable,
 }
 
-/// What differs between agents, as data.
-#[derive(Clone, Copy)]
-pub struct Traits {
-    /// It needs only the current turn.
-    pub holds_transcript: bool,
-    /// If not, the system prompt follows the text of the session's first turn.
-    pub takes_system_prompt: bool,
-    /// It refuses a title that another session has.
-    pub unique_titles: bool,
-    /// How long a request may wait for a person, unless the operator says otherwise.
-    pub patience: Duration,
-}
-
-impl Traits {
-    pub(super) const USUAL: Self = Self {
-        holds_transcript: true,
-        takes_system_prompt: false,
-        unique_titles: false,
-        patience: Duration::from_secs(300),
-    };
-}
-
 /// The operator's limits on waiting.
 #[derive(Clone, Copy)]
 pub struct Waits {
@@ -96,8 +74,6 @@ pub struct Waits {
 
 /// What an agent can do besides take a turn.
 pub trait AgentBackend {
-    fn traits(&self) -> Traits;
-
     /// Checks the address and the key without sending a prompt.
     fn health<'a>(&'a self, http: &'a Client) -> LocalBoxFuture<'a, Result<(), Failure>>;
 
@@ -156,7 +132,7 @@ pub(super) trait Agent: Send + Sync + 'static {
     /// What one turn holds, from `open` until its end. `follow` and `answer` share it at once.
     type Run;
 
-    const TRAITS: Traits = Traits::USUAL;
+    const TRAITS: Traits = Traits::AGENT;
 
     fn client(&self) -> reqwest::Result<Client>;
 
@@ -320,6 +296,10 @@ impl<A: Agent> Backend for Driven<A> {
         self.agent.client()
     }
 
+    fn traits(&self) -> Traits {
+        A::TRAITS
+    }
+
     fn agent(&self) -> Option<&dyn AgentBackend> {
         Some(self)
     }
@@ -335,7 +315,8 @@ impl<A: Agent> Backend for Driven<A> {
             let stop = sink.stop_signal();
             let turn = Turn::new(http, request, sink, A::TRAITS, self.waits);
             let end = self.run(&turn, policy, &stop).await;
-            turn.into_outcome(end.map_err(|fault| self.show(&fault)))
+            let overflow = end.as_ref().err().and_then(super::correction::overflow);
+            Outcome { overflow, ..turn.into_outcome(end.map_err(|fault| self.show(&fault))) }
         })
     }
 
@@ -348,10 +329,6 @@ impl<A: Agent> Backend for Driven<A> {
 }
 
 impl<A: Agent> AgentBackend for Driven<A> {
-    fn traits(&self) -> Traits {
-        A::TRAITS
-    }
-
     fn health<'a>(&'a self, http: &'a Client) -> LocalBoxFuture<'a, Result<(), Failure>> {
         self.agent.health(http).map(|health| health.map_err(|fault| self.show(&fault))).boxed_local()
     }

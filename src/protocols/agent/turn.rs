@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::future::poll_fn;
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -12,10 +13,10 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
-use super::{DEFAULT_MODEL, Parcel, Traits, Trouble, Waits};
+use super::{DEFAULT_MODEL, Parcel, Trouble, Waits};
 use crate::model::{
-    Ask, Channel, Choice, Failure, FailureKind, Field, Outcome, Remark, Request, Session, Stop, Subject,
-    ToolStatus, ToolStep, Usage, shorten,
+    Ask, Attached, Channel, Choice, Failure, FailureKind, Field, LeftOut, Outcome, Remark, Request, Session,
+    Stop, Subject, ToolStatus, ToolStep, Traits, Usage, embedded, shorten,
 };
 use crate::protocols::Sink;
 use crate::protocols::fault::Fault;
@@ -94,15 +95,28 @@ impl<'a> Turn<'a> {
         }
     }
 
-    /// The user's words, and the system prompt if this is the only way to give it.
     pub fn text(&self) -> String {
-        let words = self.request.history.last().map_or("", |(_, text)| text);
-        let briefed =
-            self.traits.takes_system_prompt || self.session().is_some_and(|session| session.briefed);
-        match self.request.system.as_ref().filter(|_| !briefed) {
-            Some(system) => format!("{words}\n\nInstructions for this whole conversation:\n{system}"),
-            None => words.to_owned(),
-        }
+        self.request.last_text(&self.traits, self.session().as_ref())
+    }
+
+    /// The URLs of the message's images.
+    pub fn images(&self) -> &[Arc<str>] {
+        self.request.history.last().map_or(&[], |entry| &entry.images)
+    }
+
+    /// The media type and base64 of each, for an agent that takes no links.
+    pub fn embedded_images(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.images().iter().filter_map(|url| embedded(url))
+    }
+
+    /// For an agent that turns out to take no images. The person is told what the text tells the agent.
+    pub fn text_without_images(&self) -> String {
+        let mut attached = Attached::default();
+        self.images().iter().for_each(|_| attached.leave_out(LeftOut::Unwanted));
+        attached.explanations().into_iter().fold(self.text(), |text, why| {
+            self.remark(Remark::Notice(why.clone()));
+            format!("{text}\n\n[{why}]")
+        })
     }
 
     /// `None` leaves the choice to the agent.
@@ -307,7 +321,7 @@ impl<'a> Turn<'a> {
 
     pub(super) fn into_outcome(self, end: Result<Stop, Failure>) -> Outcome {
         let state = self.state.into_inner();
-        Outcome { usage: state.usage, text: state.final_text, end }
+        Outcome { usage: state.usage, text: state.final_text, ..end.into() }
     }
 
     async fn keep(&self, change: impl FnOnce(&mut Session)) -> bool {

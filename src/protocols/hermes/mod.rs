@@ -13,13 +13,14 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 use ulid::Ulid;
 
-use super::agent::{Agent, Driven, EventStream, Rest, Traits, Trouble, Turn, Undelivered, patiently, shell};
+use super::agent::{Agent, Driven, EventStream, Rest, Trouble, Turn, Undelivered, patiently, shell};
+use super::content::Content;
 use super::fault::Fault;
 use super::json::{items, strings, text};
 use super::{Backend, Endpoint, SetupError};
 use crate::model::{
-    Ask, Channel, Choice, FailureKind, Field, Remark, Session, Stop, Subject, ToolStatus, Usage, Verdict,
-    answers_as_text,
+    Ask, Channel, Choice, FailureKind, Field, Remark, Session, Stop, Subject, ToolStatus, Traits, Usage,
+    Verdict, answers_as_text,
 };
 use waiting::{Completion, Waiting};
 
@@ -190,6 +191,8 @@ impl Agent for Hermes {
         unique_titles: true,
         // Hermes denies by itself after 60 s. An answer that crossed that could land on the next request.
         patience: Duration::from_secs(55),
+        image_links: Traits::LLM.image_links,
+        ..Traits::AGENT
     };
 
     fn client(&self) -> reqwest::Result<Client> {
@@ -217,11 +220,16 @@ impl Agent for Hermes {
     }
 
     async fn prompt(&self, run: &Run, turn: &Turn<'_>) -> Result<(), Trouble> {
-        let earlier = turn.request.history.split_last().map_or(&[][..], |(_, earlier)| earlier);
+        let (input, earlier) = match turn.request.history.split_last() {
+            Some((last, earlier)) if !last.images.is_empty() => {
+                (json!([{"role": "user", "content": Content::chat(last)}]), earlier)
+            }
+            split => (turn.text().into(), split.map_or(&[][..], |(_, earlier)| earlier)),
+        };
         let history: Vec<_> =
-            earlier.iter().map(|(role, text)| json!({"role": role, "content": text})).collect();
+            earlier.iter().map(|entry| json!({"role": entry.role, "content": entry.text})).collect();
         let mut body =
-            json!({"input": turn.text(), "session_id": turn.session_id(), "conversation_history": history});
+            json!({"input": input, "session_id": turn.session_id(), "conversation_history": history});
         for (name, value) in [("instructions", turn.request.system.as_deref()), ("model", turn.model())] {
             value.inspect(|&value| body[name] = value.into());
         }

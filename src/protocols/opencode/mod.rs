@@ -15,11 +15,11 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 use ulid::Ulid;
 
-use super::agent::{Agent, Driven, Inbox, Rest, Traits, Trouble, Turn, Undelivered, patiently, shell};
+use super::agent::{Agent, Driven, Inbox, Rest, Trouble, Turn, Undelivered, patiently, shell};
 use super::fault::Fault;
 use super::json::{items, strings, text};
 use super::{Backend, Endpoint, SetupError};
-use crate::model::{FailureKind, Field, Remark, Session, Stop, Verdict};
+use crate::model::{FailureKind, Field, Remark, Session, Stop, Traits, Verdict};
 use hub::{Hub, ancestors};
 use transcript::Transcript;
 
@@ -197,7 +197,7 @@ impl OpenCode {
 impl Agent for OpenCode {
     type Run = Run;
 
-    const TRAITS: Traits = Traits { takes_system_prompt: true, ..Traits::USUAL };
+    const TRAITS: Traits = Traits { takes_system_prompt: true, ..Traits::AGENT };
 
     fn client(&self) -> reqwest::Result<Client> {
         self.rest.endpoint.client()
@@ -245,7 +245,12 @@ impl Agent for OpenCode {
     }
 
     async fn prompt(&self, run: &Run, turn: &Turn<'_>) -> Result<(), Trouble> {
-        let mut body = json!({"messageID": run.message, "parts": [{"type": "text", "text": turn.text()}]});
+        let images = turn.embedded_images().map(
+            |(mime, data)| json!({"type": "file", "mime": mime, "url": format!("data:{mime};base64,{data}")}),
+        );
+        let parts: Vec<_> =
+            [json!({"type": "text", "text": turn.text()})].into_iter().chain(images).collect();
+        let mut body = json!({"messageID": run.message, "parts": parts});
         turn.request.system.as_deref().inspect(|&system| body["system"] = system.into());
         if let Some((provider, model)) = turn.model().and_then(|model| model.split_once('/')) {
             body["model"] = json!({"providerID": provider, "modelID": model});

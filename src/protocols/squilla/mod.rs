@@ -9,15 +9,19 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use reqwest::Client;
+use reqwest::header::CONTENT_TYPE;
+use reqwest::multipart::{Form, Part};
 use serde_json::{Map, Value, json};
 
 use super::agent::{Agent, Driven, RECONNECT_PAUSE, Rest, Trouble, Turn, Undelivered, patiently, shell};
 use super::fault::Fault;
 use super::json::{items, text};
 use super::{Backend, Endpoint, SetupError};
-use crate::model::{FailureKind, Session, Stop, Verdict};
+use crate::model::{DOCUMENT_NAME, FailureKind, Session, Stop, Traits, Verdict};
 use events::{Request, Task};
 use gateway::Gateway;
+
+const MARKDOWN: &str = "text/markdown";
 
 pub struct Squilla(Rest);
 
@@ -43,7 +47,7 @@ impl Run {
 impl Squilla {
     pub fn open(endpoint: Endpoint) -> Result<Box<dyn Backend>, SetupError> {
         let (headers, waits) = (endpoint.header_map(&[], None)?, endpoint.waits);
-        endpoint.reserve(&["key", "message"])?;
+        endpoint.reserve(&["key", "message", "attachments"])?;
         Ok(Driven::boxed(Self(Rest::new(endpoint, headers, "/ws")), waits))
     }
 
@@ -86,6 +90,46 @@ impl Squilla {
         None
     }
 
+    /// Returns the attachment that names it, which is good for one send.
+    async fn upload(&self, http: &Client, document: &str) -> Result<Value, Fault> {
+        let file = Part::text(document.to_owned())
+            .file_name(DOCUMENT_NAME)
+            .mime_str(MARKDOWN)
+            .map_err(Fault::transport)?;
+        let mut headers = self.0.headers().clone();
+        headers.remove(CONTENT_TYPE);
+        let request = http.post(self.0.url(&["api", "v1", "files", "upload"])).headers(headers);
+        let uploaded = Rest::json(request.multipart(Form::new().part("file", file))).await?;
+        Ok(json!({"file_uuid": uploaded["file_uuid"], "mime": MARKDOWN, "name": DOCUMENT_NAME}))
+    }
+
+    async fn send(
+        &self,
+        run: &Run,
+        turn: &Turn<'_>,
+        message: String,
+        mut attachments: Vec<Value>,
+    ) -> Result<(), Trouble> {
+        if let Some(document) = &turn.request.document {
+            attachments.insert(0, self.upload(turn.http, document).await.map_err(Trouble::NotTaken)?);
+        }
+        // Without this hint long messages are rewritten, and protocol 3 announces no approvals.
+        let source = json!({"caller_kind": "cli", "channel_kind": "cli"});
+        // Without "followup" this would cancel a turn that someone started in the gateway's own app.
+        let mut params =
+            json!({"key": run.key, "message": message, "_source": source, "queueMode": "followup"});
+        if !attachments.is_empty() {
+            params["attachments"] = attachments.into();
+        }
+        let accepted =
+            match run.gateway().call("sessions.send", self.0.endpoint.with_extra_body(params)).await {
+                Err(fault) if fault.status == Some(404) => return Err(Trouble::SessionLost),
+                sent => sent.map_err(Trouble::of_prompt)?,
+            };
+        run.task.borrow_mut().id = text(&accepted["task_id"]).into();
+        Ok(())
+    }
+
     /// Only HTTP lists the approvals that wait. Without it, those that the turn saw are still known.
     async fn listed_approvals(&self, http: &Client, key: &str) -> Vec<Value> {
         let listing = self.0.get(http, &["api", "approvals"]).await.unwrap_or_default();
@@ -95,6 +139,8 @@ impl Squilla {
 
 impl Agent for Squilla {
     type Run = Run;
+
+    const TRAITS: Traits = Traits { forgets_language: true, uploads_over: Some(60_000), ..Traits::AGENT };
 
     fn client(&self) -> reqwest::Result<Client> {
         self.0.endpoint.client()
@@ -130,18 +176,16 @@ impl Agent for Squilla {
     }
 
     async fn prompt(&self, run: &Run, turn: &Turn<'_>) -> Result<(), Trouble> {
-        // Without this hint long messages are rewritten, and protocol 3 announces no approvals.
-        let source = json!({"caller_kind": "cli", "channel_kind": "cli"});
-        // Without "followup" this would cancel a turn that someone started in the gateway's own app.
-        let params =
-            json!({"key": run.key, "message": turn.text(), "_source": source, "queueMode": "followup"});
-        let accepted =
-            match run.gateway().call("sessions.send", self.0.endpoint.with_extra_body(params)).await {
-                Err(fault) if fault.status == Some(404) => return Err(Trouble::SessionLost),
-                sent => sent.map_err(Trouble::of_prompt)?,
-            };
-        run.task.borrow_mut().id = text(&accepted["task_id"]).into();
-        Ok(())
+        let image = |(number, (mime, data)): (u32, (&str, &str))| json!({"type": mime, "name": format!("image-{number}.{}", mime.trim_start_matches("image/")), "data": data});
+        match self.send(run, turn, turn.text(), (1..).zip(turn.embedded_images()).map(image).collect()).await
+        {
+            Err(Trouble::NotTaken(fault))
+                if fault.kind == FailureKind::BadRequest && !turn.images().is_empty() =>
+            {
+                self.send(run, turn, turn.text_without_images(), Vec::new()).await
+            }
+            sent => sent,
+        }
     }
 
     async fn follow(&self, run: &Run, turn: &Turn<'_>) -> Result<Stop, Trouble> {

@@ -44,7 +44,9 @@ pub fn routes(config: &mut ServiceConfig) {
 async fn start(agent: Data<Agent>, runs: Data<Runs>, Json(body): Json<Value>) -> HttpResponse {
     let id = new_id("run");
     let session = body["session_id"].as_str().unwrap_or(&id).to_owned();
-    let mut acts = acts(Arc::clone(&agent).run(&session, text(&body["input"])));
+    let parts = body["input"][0]["content"].as_array().into_iter().flatten();
+    let prompt = { parts }.find_map(|part| part["text"].as_str()).unwrap_or(text(&body["input"]));
+    let mut acts = acts(Arc::clone(&agent).run(&session, prompt));
     let (sender, events) = mpsc::unbounded_channel();
     runs.0
         .lock()

@@ -14,6 +14,13 @@ use crate::protocols::json::text;
 
 pub fn routes(config: &mut ServiceConfig) {
     config.route("/ws", web::get().to(connect)).route("/api/approvals", web::get().to(approvals));
+    config.route("/api/v1/files/upload", web::post().to(upload));
+}
+
+/// The simulator reads no attachment.
+async fn upload(file: Payload) -> Json<Value> {
+    file.count().await;
+    Json(json!({"file_uuid": new_id("file")}))
 }
 
 async fn approvals(agent: Data<Agent>) -> Json<Value> {

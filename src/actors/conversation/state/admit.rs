@@ -1,0 +1,187 @@
+//! From a message that is sent to a turn that waits or starts.
+
+use std::sync::Arc;
+
+use super::State;
+use crate::actors::conversation::change::{Change, Step};
+use crate::actors::conversation::commands::{Refusal, Submit};
+use crate::model::{Attachment, Conversation, Message, MessageId, Role, Status, Traits, TurnId, WhenBusy};
+use crate::turn::{self, Ladder, SystemPrompt};
+
+const MOST_QUEUED: usize = 128;
+const MOST_QUEUED_SIZE: usize = 32 << 20;
+
+/// What a turn needs from outside the conversation in order to start.
+pub struct Setting<'a> {
+    pub prompt: &'a SystemPrompt,
+    /// Of the conversation's provider.
+    pub traits: Traits,
+    /// `false` once the server is stopping.
+    pub may_start: bool,
+}
+
+pub enum Admission {
+    New(TurnId, Box<Change>),
+    /// The idempotency key was used before. This is the last message of that turn.
+    Repeat(Arc<Message>),
+}
+
+impl State {
+    /// `elsewhere` is the turn with the same idempotency key, if it is on another branch.
+    pub fn admit(
+        &self,
+        submit: &Submit,
+        elsewhere: &[Arc<Message>],
+        setting: &Setting,
+    ) -> Result<Admission, Refusal> {
+        let known = || elsewhere.iter().chain(self.messages());
+        if let Some(key) = &submit.idempotency_key
+            && let Some(first) = known().rfind(|message| message.idempotency_key.as_ref() == Some(key))
+        {
+            let same = submit.text.as_deref().is_none_or(|text| text == first.text())
+                && first.author == submit.author;
+            let last = known().rfind(|message| message.turn == first.turn).unwrap_or(first);
+            return if same { Ok(Admission::Repeat(last.clone())) } else { Err(Refusal::KeyReused) };
+        }
+        if !setting.may_start {
+            return Err(Refusal::ShuttingDown);
+        }
+        let (record, question, keep) = self.compose(submit)?;
+        let turn = question.turn;
+        let is_kept = |item: &&Attachment| question.attached.items.iter().any(|kept| kept.id == item.id);
+        let attachments = submit.attached.items.iter().filter(is_kept).cloned().collect();
+        let change = match self.is_idle() {
+            true => self.start(record, question, keep, setting),
+            false if keep.is_some() => return Err(Refusal::NotIdle),
+            false => {
+                Change { conversation: record, ..self.change(self.enqueue(question, submit.when_busy)?) }
+            }
+        };
+        Ok(Admission::New(turn, Box::new(Change { attachments, ..change })))
+    }
+
+    /// The record and the ladder that `submit` would have if it started now.
+    pub fn preview(
+        &self,
+        submit: &Submit,
+        setting: &Setting,
+    ) -> Result<(Conversation, Box<Ladder>), Refusal> {
+        let (record, question, keep) = self.compose(submit)?;
+        match self.start(record, question, keep, setting) {
+            Change { conversation, step: Step::Start { ladder, .. }, .. } => Ok((conversation, ladder)),
+            _ => unreachable!("`start` makes a start"),
+        }
+    }
+
+    /// The start of the next queued turn.
+    pub(super) fn start_next(&self, setting: &Setting) -> Option<Change> {
+        let next = self.queue.front().filter(|_| setting.may_start)?;
+        Some(self.start(self.record(), Message::clone(next), None, setting))
+    }
+
+    /// The change that cancels `turn`, if it is queued.
+    pub fn withdraw(&self, turn: TurnId) -> Option<Change> {
+        let question = Message::clone(self.queue.iter().find(|message| message.turn == turn)?);
+        let mut conversation = self.record();
+        let (question, answer) = put_at_head(&mut conversation, question, Status::Cancelled);
+        let answer = Arc::new(Message { status: Status::Cancelled, ..answer });
+        Some(Change { conversation, ..self.change(Step::Withdraw { question, answer }) })
+    }
+
+    /// The user's message, with whatever was attached ahead of it, and the record without that. If it
+    /// replaces an earlier one, also how many messages of the branch come before that one.
+    fn compose(&self, submit: &Submit) -> Result<(Conversation, Message, Option<usize>), Refusal> {
+        let mut record = self.record();
+        record.backfill |= submit.backfill;
+        let keep = submit.replaces.map(|message| self.question_of(message)).transpose()?;
+        let replaced = keep.map(|index| &self.branch[index]);
+        let text = submit.text.clone().or(replaced.map(|old| old.text().into())).unwrap_or_default();
+        let mut question = Message::question(submit.author.clone(), text);
+        question.idempotency_key = submit.idempotency_key.clone();
+        let earlier = match replaced {
+            Some(old) => {
+                record.add_version(old.id, question.id);
+                record.head = old.parent;
+                old.attached.clone()
+            }
+            None => std::mem::take(&mut record.attached),
+        };
+        question.attached = turn::gather(earlier, submit.attached.clone(), true);
+        turn::mark_changed(&mut question.attached, &self.branch[..keep.unwrap_or(self.branch.len())]);
+        if question.text().trim().is_empty() && question.attached.items.is_empty() {
+            return Err(Refusal::Empty(question.attached.explanations().join(" ")));
+        }
+        Ok((record, question, keep))
+    }
+
+    /// Where in the branch the turn of `message` begins.
+    fn question_of(&self, message: MessageId) -> Result<usize, Refusal> {
+        let index = self.branch.iter().rposition(|other| other.id == message).ok_or(Refusal::NotOnBranch)?;
+        Ok(index - usize::from(self.branch[index].role == Role::Assistant))
+    }
+
+    fn enqueue(&self, mut question: Message, when_busy: WhenBusy) -> Result<Step, Refusal> {
+        let place = |end: Option<&Arc<Message>>| end.and_then(|message| message.place).unwrap_or(0);
+        question.place = Some(match when_busy {
+            WhenBusy::Reject => return Err(Refusal::Busy),
+            WhenBusy::Queue => place(self.queue.back()) + 1,
+            WhenBusy::Interrupt => place(self.queue.front()) - 1,
+        });
+        let waiting = self.queue.iter().map(|message| &**message).chain([&question]);
+        let size: usize = waiting.map(|message| message.text().len() + message.attached.size()).sum();
+        match self.queue.len() < MOST_QUEUED && size <= MOST_QUEUED_SIZE {
+            true => Ok(Step::Queue { question: question.into() }),
+            false => Err(Refusal::QueueFull),
+        }
+    }
+
+    fn start(
+        &self,
+        mut conversation: Conversation,
+        question: Message,
+        keep: Option<usize>,
+        setting: &Setting,
+    ) -> Change {
+        let branch = &self.branch[..keep.unwrap_or(self.branch.len())];
+        let mut notices = Vec::new();
+        // An agent cannot unsee a turn, so a branch without its latest one needs a new session.
+        let last_had =
+            conversation.sessions.get(&conversation.provider).and_then(|session| session.last_turn);
+        if setting.traits.is_agent
+            && last_had.is_some_and(|turn| !branch.iter().rev().any(|message| message.turn == turn))
+        {
+            conversation.sessions.remove(&conversation.provider);
+            if setting.traits.holds_transcript && !conversation.backfill && !branch.is_empty() {
+                notices.push(
+                    "This version starts a new session with the agent, which has not seen the earlier turns."
+                        .into(),
+                );
+            }
+        }
+        let (question, mut answer) = put_at_head(&mut conversation, question, Status::Done);
+        let ladder =
+            Box::new(Ladder::new(&conversation, setting.prompt, setting.traits, branch, question.clone()));
+        answer.backfilled = ladder.carries_backfill();
+        notices.extend(ladder.notices());
+        Change {
+            conversation,
+            step: Step::Start { question, answer: answer.into(), ladder, keep, notices },
+            attachments: Vec::new(),
+        }
+    }
+}
+
+/// Joins `question` to the branch, and gives it an empty answer.
+fn put_at_head(
+    conversation: &mut Conversation,
+    question: Message,
+    status: Status,
+) -> (Arc<Message>, Message) {
+    let answer = question.answer(conversation.provider.clone(), conversation.model.clone());
+    conversation.title_from(question.heading());
+    conversation.updated_at = answer.id.created_at();
+    (
+        Arc::new(Message { parent: conversation.head.replace(answer.id), status, place: None, ..question }),
+        answer,
+    )
+}

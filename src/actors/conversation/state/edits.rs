@@ -1,0 +1,69 @@
+//! Changes that are not turns.
+
+use std::sync::Arc;
+
+use super::State;
+use crate::actors::conversation::change::{Change, Step};
+use crate::actors::conversation::commands::{Edit, Refusal};
+use crate::model::{Attached, AttachmentId, Message, ModelChoice};
+use crate::relay::News;
+use crate::turn;
+
+const MOST_WAITING: usize = 64;
+const MOST_WAITING_SIZE: usize = 16 << 20;
+
+impl State {
+    pub fn edit(&self, Edit { title, choice, instructions, backfill }: Edit) -> Change {
+        let mut change = self.change(Step::Edit { renamed: title.is_some() });
+        let record = &mut change.conversation;
+        record.title = title.or(record.title.take());
+        record.instructions = instructions.or(record.instructions.take()).filter(|text| !text.is_empty());
+        if let Some(ModelChoice { provider, model }) = choice {
+            // A request to carry the conversation over was for the provider of that moment.
+            record.backfill &= provider == record.provider;
+            (record.provider, record.model) = (provider, model);
+        }
+        record.backfill = backfill.unwrap_or(record.backfill);
+        change
+    }
+
+    /// Keeps `new` for the next message.
+    pub fn attach(&self, new: Attached) -> Result<Change, Refusal> {
+        let mut change = self.change(Step::Attach { removed: None });
+        let before = std::mem::take(&mut change.conversation.attached);
+        let all = turn::gather(before.clone(), new, false);
+        if all.items.len() > MOST_WAITING || all.size() > MOST_WAITING_SIZE {
+            return Err(Refusal::TooMuchAttached);
+        }
+        change.attachments = all
+            .items
+            .iter()
+            .filter(|item| before.items.iter().all(|old| old.id != item.id))
+            .cloned()
+            .collect();
+        change.conversation.attached = all;
+        Ok(change)
+    }
+
+    pub fn detach(&self, item: AttachmentId) -> Result<Change, Refusal> {
+        let mut change = self.change(Step::Attach { removed: Some(item) });
+        let waiting = &mut change.conversation.attached.items;
+        waiting.remove(waiting.iter().position(|other| other.id == item).ok_or(Refusal::NotWaiting)?);
+        Ok(change)
+    }
+
+    pub fn switch(&self, branch: Vec<Arc<Message>>) -> Result<Change, Refusal> {
+        let head = branch.last().ok_or(Refusal::NotOnBranch)?.id;
+        let mut change = self.change(Step::Switch { branch });
+        change.conversation.head = Some(head);
+        if self.is_idle() { Ok(change) } else { Err(Refusal::NotIdle) }
+    }
+
+    pub fn hear(&self, news: News) -> Change {
+        self.change(Step::Hear(news))
+    }
+
+    pub fn delete(&self) -> Change {
+        self.change(Step::Delete)
+    }
+}

@@ -1,0 +1,129 @@
+//! What a person attaches. A message holds only the description; the content is a row of its own.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::AttachmentId;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Attachment {
+    pub id: AttachmentId,
+    pub kind: AttachmentKind,
+    pub title: String,
+    /// Where a page came from, or an image that is not embedded. It is never fetched.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    /// Characters of text, or of an image's URL.
+    pub size: usize,
+    /// Differs when the content does.
+    pub digest: String,
+    /// The same page was attached before, with other content.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub changed: bool,
+    /// The text, or an image's URL. Empty until a turn needs it.
+    #[serde(skip)]
+    pub content: OnceLock<Arc<str>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum AttachmentKind {
+    #[default]
+    Page,
+    /// A transcript.
+    Video,
+    /// The text of a PDF.
+    Pdf,
+    Image,
+    /// The reply and excerpt that a thread is about.
+    Quote,
+}
+
+impl Attachment {
+    pub fn new(kind: AttachmentKind, title: String, url: Option<String>, content: Arc<str>) -> Self {
+        use sha2::{Digest, Sha256};
+        let (size, digest) = (content.chars().count(), hex::encode(&Sha256::digest(&*content)[..8]));
+        Self {
+            id: AttachmentId::generate(),
+            kind,
+            title,
+            url,
+            size,
+            digest,
+            changed: false,
+            content: content.into(),
+        }
+    }
+
+    pub fn is_image(&self) -> bool {
+        self.kind == AttachmentKind::Image
+    }
+
+    pub fn content(&self) -> Arc<str> {
+        self.content.get().cloned().unwrap_or_default()
+    }
+}
+
+/// Attachments, and how many images were left out for each reason.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Attached {
+    pub items: Vec<Attachment>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub left_out: BTreeMap<LeftOut, usize>,
+}
+
+impl Attached {
+    pub fn is_empty(&self) -> bool {
+        self.items.is_empty() && self.left_out.is_empty()
+    }
+
+    pub fn size(&self) -> usize {
+        self.items.iter().map(|item| item.size).sum()
+    }
+
+    pub fn leave_out(&mut self, why: LeftOut) {
+        *self.left_out.entry(why).or_default() += 1;
+    }
+
+    /// A sentence for each reason, for the person and the model alike.
+    pub fn explanations(&self) -> Vec<String> {
+        let explain = |(why, &count): (&LeftOut, &usize)| {
+            let subject = if count == 1 { "1 image was".into() } else { format!("{count} images were") };
+            format!("{subject} left out, because {}.", why.reason())
+        };
+        self.left_out.iter().map(explain).collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LeftOut {
+    TooMany,
+    TooLarge,
+    Malformed,
+    Format,
+    Link,
+    /// The agent takes no images, or refused these.
+    Unwanted,
+}
+
+impl LeftOut {
+    fn reason(self) -> &'static str {
+        match self {
+            Self::TooMany => "a turn takes at most 8",
+            Self::TooLarge => "a turn's images may be at most 3 MiB in size",
+            Self::Malformed => "an image must be an http(s) URL or a valid base64 `data:image/` URL",
+            Self::Format => "only the PNG, JPEG, GIF and WebP formats are supported",
+            Self::Link => "this provider takes no such link to an image, and greenroom fetches none",
+            Self::Unwanted => "the agent does not take them",
+        }
+    }
+}
+
+/// The media type and the base64 of an embedded image.
+pub fn embedded(url: &str) -> Option<(&str, &str)> {
+    url.strip_prefix("data:")?.split_once(";base64,")
+}

@@ -1,0 +1,77 @@
+//! Which provider and model a user's new conversations get. No existing conversation is ever moved.
+
+use std::sync::Arc;
+
+use super::body::{at_most, not_blank};
+use super::error::ApiError;
+use crate::actors::{ChoiceError, Services};
+use crate::model::{ModelChoice, Preferences, UserId};
+use crate::store::Write;
+
+const MODEL_LIMIT: usize = 256;
+
+/// With no `model`, the provider's first.
+pub async fn choose(
+    services: &Services,
+    provider: &str,
+    model: Option<&str>,
+) -> Result<ModelChoice, ApiError> {
+    not_blank("model", model)?;
+    at_most(MODEL_LIMIT, "model", model)?;
+    let provider = services.catalog.get(provider)?;
+    Ok(ModelChoice { provider: provider.id.clone(), model: provider.choose_model(model).await? })
+}
+
+/// Fills in what the request for a new conversation leaves open.
+pub async fn for_new(
+    services: &Services,
+    user: &UserId,
+    provider: Option<&str>,
+    model: Option<&str>,
+) -> Result<ModelChoice, ApiError> {
+    match (provider, model) {
+        (Some(provider), _) => choose(services, provider, model).await,
+        (None, Some(_)) => {
+            choose(services, &default_provider(services, &services.store.preferences(user).await?), model)
+                .await
+        }
+        (None, None) => of(services, user).await,
+    }
+}
+
+/// The user's default. One that is no longer configured is repaired, and the repair stored.
+pub async fn of(services: &Services, user: &UserId) -> Result<ModelChoice, ApiError> {
+    let preferences = services.store.preferences(user).await?;
+    let provider = services.catalog.get(&default_provider(services, &preferences))?;
+    let stored = preferences.default.as_ref().filter(|stored| stored.provider == provider.id);
+    let model = match provider.choose_model(stored.map(|stored| &*stored.model)).await {
+        Err(ChoiceError::UnknownModel { .. }) => provider.choose_model(None).await?,
+        chosen => chosen?,
+    };
+    let choice = ModelChoice { provider: provider.id.clone(), model };
+    if preferences.default.as_ref().is_some_and(|stored| *stored != choice) {
+        let repaired = Preferences { default: Some(choice.clone()), ..preferences };
+        services.store.write(Write::default().preferences(user, &repaired)).await?;
+    }
+    Ok(choice)
+}
+
+pub async fn set(services: &Services, user: &UserId, choice: ModelChoice) -> Result<(), ApiError> {
+    Ok(services
+        .store
+        .write(Write::default().preferences(user, &Preferences { default: Some(choice), settled: true }))
+        .await?)
+}
+
+/// The first provider that answers a user's ping becomes the default, unless one has been chosen.
+pub async fn pinged(services: &Services, user: &UserId, provider: &str) -> Result<(), ApiError> {
+    match services.store.preferences(user).await?.settled {
+        true => Ok(()),
+        false => set(services, user, choose(services, provider, None).await?).await,
+    }
+}
+
+fn default_provider(services: &Services, preferences: &Preferences) -> Arc<str> {
+    let stored = preferences.default.as_ref().and_then(|stored| services.catalog.get(&stored.provider).ok());
+    stored.unwrap_or(&services.catalog.0[0]).id.clone()
+}

@@ -1,0 +1,175 @@
+//! The system prompt, and when and how a provider is asked again.
+
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const NOTES: &str = "These notes go on for long enough to be notes, and name no time.";
+
+async fn refuse(upstream: &Upstream) -> Exchange {
+    let mut exchange = upstream.next().await;
+    exchange
+        .reply(
+            400,
+            json!({"error": {"message": "The prompt is too long", "code": "context_length_exceeded"}}),
+        )
+        .await;
+    exchange
+}
+
+fn video(question: &str) -> Value {
+    json!({"text": question, "context": [{"title": "Talk", "kind": "video", "text": "[0:05] the transcript"}]})
+}
+
+#[tokio::test]
+async fn the_system_prompt_keeps_its_order_and_the_preview_is_what_is_sent() {
+    let (upstream, server, conversation) =
+        Upstream::behind_greenroom("system_prompt = \" Be kind. \"\nreply_language = \"de\"").await;
+    server.patch(&conversation, json!({"instructions": "No lists."})).await;
+    upstream.serve(server.message(&conversation, json!({"text": "one"})), "1").await;
+    let (_, preview) = server.post(&format!("{conversation}/prompt"), video("two")).await;
+    assert_eq!(server.transcript(&conversation).await.len(), 2);
+
+    let (sent, _) = upstream.serve(server.message(&conversation, video("two")), "2").await;
+    let previewed: Vec<_> =
+        preview["messages"].as_array().unwrap().iter().map(|entry| &entry["text"]).collect();
+    assert_eq!((&preview["system"], json!(previewed)), (&json!(sent.system()), json!(sent.history())));
+    let places = ["Be kind.", "No lists.", "German", "Markdown", "CHOICE_REQUEST:"]
+        .map(|part| sent.system().find(part).unwrap());
+    assert!(places[0] == 0 && places.is_sorted());
+}
+
+#[tokio::test]
+async fn an_overflow_stubs_attachments_then_drops_old_turns_and_what_fitted_is_remembered() {
+    let (upstream, mut server, conversation) = Upstream::behind_greenroom("").await;
+    let page = "p".repeat(8000);
+    for number in 0..6 {
+        let context = if number == 5 { json!([{"title": "Big", "text": page}]) } else { json!([]) };
+        let message = json!({"text": format!("{number} {}", "q".repeat(400)), "context": context});
+        upstream.serve(server.message(&conversation, message), "a").await;
+    }
+    let mut events = server.stream(&conversation, "now").await;
+    assert!(refuse(&upstream).await.history()[10].contains(&page));
+    let stubbed = refuse(&upstream).await;
+    assert_mentions(stubbed.history()[10], &["Big", "8000 characters", "attach"]);
+    let mut fitted = upstream.begin("cut ").await;
+    fitted.finish("length").await;
+    let continued = upstream.answer("rest").await;
+    let kept = fitted.history();
+    assert!(kept.len() < 13 && kept.len() > 1 && stubbed.history().ends_with(&kept));
+    assert!(continued.history().starts_with(&kept));
+    let events = events.rest().await;
+    assert_mentions(&joined(&events, "notice"), &["large attachments", "oldest turns"]);
+    assert_eq!(done_text(&events), "cut rest");
+
+    server.restart().await;
+    let (next, events) = upstream.serve(server.message(&conversation, json!({"text": "more"})), "b").await;
+    assert!(next.history().starts_with(&kept) && !kinds(&events).contains(&"notice"));
+    assert_mentions(
+        &server.get(&format!("{conversation}/export?format=json")).await.to_string(),
+        &[&page, "0 qqq"],
+    );
+}
+
+#[tokio::test]
+async fn a_rescue_that_cannot_succeed_is_bounded_and_costs_later_turns_nothing() {
+    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    for _ in 0..70 {
+        upstream.serve(server.message(&conversation, json!({"text": "q"})), "a").await;
+    }
+    let (mut events, mut requests) = (server.stream(&conversation, "too much").await, 1);
+    while refuse(&upstream).await.history().len() > 1 {
+        requests += 1;
+    }
+    assert!(requests <= 8, "{requests}");
+    assert_eq!(answer(&events.rest().await)["error"]["kind"], "context_overflow");
+    let (next, _) = upstream.serve(server.message(&conversation, json!({"text": "less"})), "a").await;
+    assert_eq!(next.history().len(), 141);
+}
+
+#[tokio::test]
+async fn video_notes_are_rewritten_once_from_the_transcript_alone() {
+    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    upstream.serve(server.message(&conversation, json!({"text": "earlier"})), "a").await;
+    upstream.serve(server.message(&conversation, video("What does it denote?")), NOTES).await;
+
+    let mut events = server.stream(&conversation, "Summarize it").await;
+    upstream.answer(NOTES).await;
+    let rewritten = format!("Again: {NOTES}");
+    let rewrite = upstream.answer(&rewritten).await;
+    let [asked, reply, _] = rewrite.history()[..] else { panic!("{}", rewrite.body) };
+    assert_mentions(asked, &["the transcript", "Summarize it"]);
+    let events = events.rest().await;
+    assert_eq!((reply, &*joined(&events, "delta"), done_text(&events)), (NOTES, NOTES, &*rewritten));
+    assert_eq!(answer(&events)["usage"], json!({"input_tokens": 20, "output_tokens": 10}));
+
+    let mut events = server.stream(&conversation, "Notes again").await;
+    upstream.answer(NOTES).await;
+    upstream.next().await.reply(400, json!({})).await;
+    assert_eq!(done_text(&events.rest().await), NOTES);
+
+    // The video is no longer the subject.
+    let (_, events) =
+        upstream.serve(server.message(&conversation, json!({"text": "Outline my essay"})), NOTES).await;
+    assert_eq!(kinds(&events), ["started", "delta", "done"]);
+}
+
+#[tokio::test]
+async fn choices_arrive_as_data_and_never_as_deltas() {
+    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let mut events = server.stream(&conversation, "go").await;
+    let mut exchange = upstream.begin("Pick one.\nCHOI").await;
+    assert_eq!(joined(&events.through("delta").await, "delta"), "Pick one.\n");
+    exchange.say(r#"CE_REQUEST: {"question": "Which?", "#).await;
+    exchange.say(r#""choices": ["Left", "Right"]}"#).await;
+    exchange.finish("stop").await;
+    let events = events.rest().await;
+    assert_eq!((kinds(&events), done_text(&events)), (vec!["done"], "Pick one."));
+    assert_eq!(answer(&events)["choices"], json!({"question": "Which?", "choices": ["Left", "Right"]}));
+
+    let (sent, events) =
+        upstream.serve(server.message(&conversation, json!({"text": "Left"})), "CHOICE_REQUEST: {no").await;
+    assert_eq!((sent.history()[1], done_text(&events)), ("Pick one.", "CHOICE_REQUEST: {no"));
+}
+
+#[tokio::test]
+async fn continue_is_an_ordinary_turn() {
+    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let path = format!("{conversation}/continue");
+    assert_eq!(server.post(&path, json!({})).await.0, 400);
+    upstream.serve(server.message(&conversation, json!({"text": "go"})), "half").await;
+    let (sent, events) = upstream.serve(server.request(Method::POST, &path), "rest").await;
+    assert!(sent.history().starts_with(&["go", "half"]) && sent.history()[2].starts_with("Continue"));
+    assert_eq!(done_text(&events), "rest");
+}
+
+#[tokio::test]
+async fn a_thread_has_only_the_reply_and_the_excerpt_and_no_ladder() {
+    let (upstream, server, conversation) = Upstream::behind_greenroom("system_prompt = \"Be kind.\"").await;
+    let (_, events) =
+        upstream.serve(server.message(&conversation, video("secret question")), "A whole reply.").await;
+    let threads = format!("{conversation}/threads");
+    let thread =
+        server.create_at(&threads, json!({"message": answer(&events)["id"], "quote": "whole"})).await;
+
+    let mut events = server.stream(&thread, "Why?").await;
+    let mut sent = upstream.begin("cut").await;
+    sent.finish("length").await;
+    assert_eq!(answer(&events.rest().await)["truncated"], true);
+    assert_mentions(&sent.history().concat(), &["A whole reply.", "> whole", "Why?"]);
+    assert!(
+        ["secret", "transcript", "Be kind", "CHOICE"]
+            .iter()
+            .all(|word| !sent.body.to_string().contains(word))
+    );
+    let mut events = server.stream(&thread, "More").await;
+    refuse(&upstream).await;
+    assert_eq!(kinds(&events.rest().await), ["started", "failed"]);
+
+    assert_eq!(server.transcript(&conversation).await.len(), 2);
+    assert_eq!(server.get("/api/conversations").await["conversations"].as_array().unwrap().len(), 1);
+    assert!(thread.ends_with(server.get(&threads).await["threads"][0]["id"].as_str().unwrap()));
+    reply(server.request(Method::DELETE, &conversation)).await;
+    assert_eq!(reply(server.request(Method::GET, &thread)).await.0, 404);
+}
