@@ -20,8 +20,8 @@ pub struct Session {
     /// Set from before a prompt is sent until the agent says that it is done. Holds the agent's
     /// name for the run where stopping it needs one.
     pub run: Option<String>,
-    /// Whether a turn has completed, so that the agent has had the system prompt.
-    pub briefed: bool,
+    /// The digest of the system prompt of its last completed turn.
+    pub briefing: Option<String>,
     /// The latest turn that it may have been sent.
     #[serde(default)]
     pub last_turn: Option<TurnId>,

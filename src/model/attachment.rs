@@ -44,8 +44,7 @@ pub enum AttachmentKind {
 
 impl Attachment {
     pub fn new(kind: AttachmentKind, title: String, url: Option<String>, content: Arc<str>) -> Self {
-        use sha2::{Digest, Sha256};
-        let (size, digest) = (content.chars().count(), hex::encode(&Sha256::digest(&*content)[..8]));
+        let (size, digest) = (content.chars().count(), super::digest(&content));
         Self {
             id: AttachmentId::generate(),
             kind,

@@ -26,11 +26,16 @@ impl Request {
     /// The user's words, and the system prompt if this is the only way to give it to `session`.
     pub fn last_text(&self, traits: &Traits, session: Option<&Session>) -> String {
         let words = self.history.last().map_or("", |entry| &entry.text);
-        let briefed = traits.takes_system_prompt || session.is_some_and(|session| session.briefed);
+        let briefed =
+            traits.takes_system_prompt || session.is_some_and(|session| session.briefing == self.briefing());
         match self.system.as_ref().filter(|_| !briefed) {
             Some(system) => format!("{words}\n\nInstructions for this whole conversation:\n{system}"),
             None => words.to_owned(),
         }
+    }
+
+    pub fn briefing(&self) -> Option<String> {
+        self.system.as_deref().map(super::digest)
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Attached, ConversationId, Epoch, MessageId, Session, UserId, shorten};
+use super::{Attached, ConversationId, Epoch, MessageId, Session, TurnId, UserId, shorten};
 
 /// Everything about a conversation except its messages.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,15 +44,25 @@ pub struct Conversation {
     pub versions: Vec<Vec<MessageId>>,
 }
 
-/// What had to be left out for one model. Both numbers count turns from the first.
+/// What had to be left out for one model. Each number counts turns from the first.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fit {
     pub provider: Arc<str>,
     pub model: Arc<str>,
+    /// The turn that learned it. It holds only on branches with that turn.
+    pub turn: TurnId,
     /// These turns are not sent.
     pub skipped: usize,
     /// These are sent without their images and large attachments.
     pub stubbed: usize,
+    /// These are sent without their images.
+    pub imageless: usize,
+}
+
+impl Fit {
+    pub fn leaves_out_anything(&self) -> bool {
+        self.skipped + self.stubbed + self.imageless > 0
+    }
 }
 
 impl Conversation {

@@ -40,3 +40,9 @@ pub fn shorten(text: &str, limit: usize) -> String {
         Some(_) => text.chars().take(limit - 1).chain(['…']).collect(),
     }
 }
+
+/// Tells texts apart without keeping them.
+fn digest(text: &str) -> String {
+    use sha2::{Digest, Sha256};
+    hex::encode(&Sha256::digest(text)[..8])
+}

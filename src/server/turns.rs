@@ -11,10 +11,12 @@ use utoipa::ToSchema;
 use super::access::Permit;
 use super::attachments::{NewAttachments, NewContext};
 use super::body::{Body, client_key};
-use super::error::ApiError;
+use super::error::{ApiError, ErrorKind};
 use super::sse;
 use crate::actors::{Cancel, Preview, Read, Submit, Subscribe, Viewer};
-use crate::model::{ConversationId, Entry, Envelope, EventId, MessageId, Role, TurnId, WhenBusy};
+use crate::model::{
+    ConversationId, Entry, Envelope, EventId, Message, MessageId, Role, Status, TurnId, WhenBusy,
+};
 
 const CONTINUE: &str = "Continue from exactly where you stopped.";
 
@@ -106,7 +108,7 @@ pub async fn regenerate(
     permit: Permit,
     Body(again): Body<Regeneration>,
 ) -> Result<HttpResponse, ApiError> {
-    let replaces = again.message.or(permit.ask(Read).await?.conversation.head);
+    let replaces = again.message.or(last_answer(&permit).await?.map(|answer| answer.id));
     let replaces = Some(
         replaces.ok_or_else(|| ApiError::invalid("there is no turn to regenerate. Send a message first"))?,
     );
@@ -123,12 +125,26 @@ pub async fn regenerate(
 #[utoipa::path(operation_id = "continueAnswer", params(("id" = ConversationId, Path)), responses(Started))]
 #[post("/api/conversations/{id}/continue")]
 pub async fn continue_answer(request: HttpRequest, permit: Permit) -> Result<HttpResponse, ApiError> {
-    if !permit.ask(Read).await?.messages.iter().any(|message| message.role == Role::Assistant) {
-        return Err(ApiError::invalid("there is no answer to continue. Send a message first"));
+    let is_cut =
+        |answer: Arc<Message>| answer.truncated || answer.status != Status::Done && !answer.text().is_empty();
+    if !last_answer(&permit).await?.is_some_and(is_cut) {
+        return Err(ApiError::new(
+            ErrorKind::Conflict,
+            "the last answer was not cut short. Send a message instead",
+        ));
     }
     let submit =
         Submit { when_busy: WhenBusy::Reject, ..Submit::new(permit.caller.clone(), CONTINUE.into()) };
     start(&request, &permit, submit).await
+}
+
+/// A message that was withdrawn from the queue was never asked, so its turn does not count.
+async fn last_answer(permit: &Permit) -> Result<Option<Arc<Message>>, ApiError> {
+    let messages = permit.ask(Read).await?.messages;
+    let is_asked = |[question, answer]: &&[Arc<Message>; 2]| {
+        answer.role == Role::Assistant && question.status == Status::Done
+    };
+    Ok(messages.array_windows().rfind(is_asked).map(|[_, answer]| answer.clone()))
 }
 
 #[derive(Serialize, ToSchema)]

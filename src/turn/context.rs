@@ -1,15 +1,13 @@
 //! How attached text is put to a model.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use url::Url;
+use regex::Regex;
 
 use crate::model::{Attached, Attachment, AttachmentKind, Message};
 
 /// Context of this many characters or more is the first to go when a request does not fit.
 pub(super) const LARGE: usize = 8000;
-const SECRET_NAMES: [&str; 9] =
-    ["token", "key", "secret", "pass", "pwd", "auth", "sig", "credential", "session"];
 
 pub(super) fn paragraphs<T: AsRef<str>>(parts: impl IntoIterator<Item = T>) -> String {
     let mut text = String::new();
@@ -71,22 +69,34 @@ pub fn mark_changed(attached: &mut Attached, branch: &[Arc<Message>]) {
 
 /// A page's address may hold what signs its reader in, which no model or teammate should get.
 pub fn without_credentials(address: &str) -> String {
-    let Ok(mut url) = Url::parse(address) else { return address.to_owned() };
-    let _ = (url.set_username(""), url.set_password(None));
-    let scrub = |pairs: &str| {
-        let is_secret = |name: &str| {
-            let name = name.to_lowercase();
-            matches!(&*name, "code" | "jwt" | "sid")
-                || SECRET_NAMES.iter().any(|secret| name.contains(secret))
-        };
-        let pair = |pair: &str| match pair.split_once('=') {
-            Some((name, _)) if is_secret(name) => format!("{name}=REDACTED"),
-            _ => pair.to_owned(),
-        };
-        pairs.split('&').map(pair).collect::<Vec<_>>().join("&")
-    };
-    let (query, fragment) = (url.query().map(scrub), url.fragment().map(scrub));
-    url.set_query(query.as_deref());
-    url.set_fragment(fragment.as_deref());
-    url.into()
+    // It may have no scheme, so it is not parsed.
+    static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+        let login = r"^((?i:[a-z][a-z0-9+.-]*://)?)[^/?#]*@";
+        let anywhere = "token|secret|passw|credential|signature|authoriz";
+        let at_end = "key|pass|pwd|auth|sig|session|session_?id|sid|jwt";
+        let parameter =
+            format!(r"(?i)([?&#;](?:code|[^=&#;?/]*(?:(?:{anywhere})[^=&#;?/]*|{at_end}))=)[^&#;?]*");
+        [login, &parameter].map(|pattern| Regex::new(pattern).expect("the pattern is a literal"))
+    });
+    let [login, parameter] = &*PATTERNS;
+    parameter.replace_all(&login.replace(address.trim(), "$1"), "${1}REDACTED").into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_loses_its_secrets_and_nothing_else() {
+        for (given, kept) in [
+            ("me:pw@example.test/a@b?apiKey=1&x=2", "example.test/a@b?apiKey=REDACTED&x=2"),
+            (
+                "https://example.test/a;jsessionid=1#id_token=2",
+                "https://example.test/a;jsessionid=REDACTED#id_token=REDACTED",
+            ),
+            ("https://example.test/?keyword=cats&author=me", "https://example.test/?keyword=cats&author=me"),
+        ] {
+            assert_eq!(without_credentials(given), kept);
+        }
+    }
 }

@@ -24,7 +24,8 @@ pub fn read_image(url: &str) -> Result<Attachment, LeftOut> {
         let link = Url::parse(url)
             .ok()
             .filter(|link| matches!(link.scheme(), "http" | "https") && url.len() <= LONGEST_LINK);
-        let link = link.ok_or(LeftOut::Malformed)?;
+        let mut link = link.ok_or(LeftOut::Malformed)?;
+        let _ = (link.set_username(""), link.set_password(None));
         return Ok(image("image", Some(super::without_credentials(link.as_str())), link.as_str()));
     };
     let head = head[5..].to_ascii_lowercase();

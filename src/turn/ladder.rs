@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::context::{self, paragraphs};
 use super::{SystemPrompt, handover, images, rescue, timestamps};
 use crate::model::{
-    Attached, Attachment, Channel, Conversation, DOCUMENT_NAME, Entry, FailureKind, Fit, LeftOut, Message,
-    Request, Role, Session, Status, Traits,
+    Attached, Attachment, AttachmentKind, Channel, Conversation, DOCUMENT_NAME, Entry, FailureKind, Fit,
+    LeftOut, Message, Request, Role, Session, Status, Traits,
 };
 
 const CONTINUE: &str = "Your answer was cut off. Carry on from the exact point where it stopped, even in the \
@@ -19,7 +19,7 @@ const ALREADY_HERE: &str = "The attached content is above, so there is no need t
 /// A user's message and its answer.
 pub(super) type Exchange = [Arc<Message>; 2];
 
-/// After [`Ladder::shrink`], each form is built again, smaller.
+/// After [`Ladder::rescue`], each form is built again, smaller.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Form {
     Initial,
@@ -53,18 +53,19 @@ impl Ladder {
         question: Arc<Message>,
     ) -> Self {
         let Conversation { provider, model, parent, .. } = conversation;
-        let count = branch.len() / 2;
-        let learned = conversation
-            .fit
-            .clone()
-            .filter(|fit| (&fit.provider, &fit.model) == (provider, model) && fit.skipped <= count);
-        let mut fit = learned.unwrap_or(Fit {
+        let holds = |fit: &Fit| {
+            (&fit.provider, &fit.model) == (provider, model)
+                && branch.iter().rev().any(|message| message.turn == fit.turn)
+        };
+        let whole = || Fit {
             provider: provider.clone(),
             model: model.clone(),
+            turn: question.turn,
             skipped: 0,
             stubbed: 0,
-        });
-        fit.stubbed = fit.stubbed.min(count);
+            imageless: 0,
+        };
+        let fit = conversation.fit.clone().filter(holds).unwrap_or_else(whole);
         Self {
             traits,
             fit,
@@ -121,11 +122,7 @@ impl Ladder {
             let backfilled = self.backfilled().flat_map(|[question, _]| &question.attached.items);
             trailing.chain(backfilled.filter(|item| !item.is_image())).collect()
         } else {
-            let sent = self.turns().iter().enumerate().skip(self.fit.skipped);
-            let items = sent.flat_map(|(index, [question, _])| {
-                question.attached.items.iter().map(move |item| (index, item))
-            });
-            items.filter(|(index, item)| !self.is_stubbed(*index, item)).map(|(_, item)| item).collect()
+            self.earlier_attachments().collect()
         };
         let needed = earlier.into_iter().chain(&self.question.attached.items).chain(self.video());
         needed.filter(|item| item.content.get().is_none()).collect()
@@ -133,7 +130,24 @@ impl Ladder {
 
     /// What the person should know of the first request.
     pub fn notices(&self) -> Vec<String> {
-        self.current_attachments().explanations()
+        let mut notices = self.current_attachments().explanations();
+        let is_lost =
+            |item: &Attachment| self.question.attached.items.iter().all(|own| own.digest != item.digest);
+        if let Some([question, answer]) = self.turns().last()
+            && was_refused(answer)
+            && question.attached.items.iter().any(is_lost)
+        {
+            notices.push(
+                "What was attached to the refused message is not sent again. Attach what you still need."
+                    .into(),
+            );
+        }
+        notices
+    }
+
+    /// The agent's session that its requests are made for.
+    pub fn session(&self) -> Option<&str> {
+        self.session.as_deref()
     }
 
     pub fn carries_backfill(&self) -> bool {
@@ -155,13 +169,21 @@ impl Ladder {
 
     fn video(&self) -> Option<&Attachment> {
         let earlier = self.turns().iter().rev().map(|[question, _]| &**question);
-        timestamps::video([&*self.question].into_iter().chain(earlier))
+        timestamps::video(
+            [&*self.question]
+                .into_iter()
+                .chain(earlier)
+                .filter(|question| question.status != Status::Cancelled),
+        )
     }
 
-    fn is_stubbed(&self, turn: usize, item: &Attachment) -> bool {
+    pub(super) fn is_stubbed(&self, turn: usize, item: &Attachment) -> bool {
         match item.is_image() {
             // The image that a question is about stays for as long as that question is the current one.
-            true => turn < self.turns().len() && (turn < self.fit.stubbed || !self.traits.images_in_history),
+            true => {
+                turn < self.turns().len()
+                    && (turn < self.fit.stubbed.max(self.fit.imageless) || !self.traits.images_in_history)
+            }
             false => turn < self.fit.stubbed && rescue::is_large(item),
         }
     }
@@ -174,7 +196,7 @@ impl Ladder {
             let offer = answer.choices.as_ref().map(|offer| offer.question.as_str().into());
             let answered =
                 answer.part(Channel::Text).filter(|text| !text.trim().is_empty()).cloned().or(offer);
-            if question.status != Status::Cancelled && (answered.is_some() || !was_refused(answer)) {
+            if is_sent_again(question, answer) {
                 history.push(self.entry(index, question));
                 history.push(Entry::new(Role::Assistant, answered.unwrap_or_else(|| NO_ANSWER.into())));
             }
@@ -237,10 +259,7 @@ impl Ladder {
     fn current_attachments(&self) -> Attached {
         let mut attached = self.question.attached.clone();
         if self.traits.holds_transcript {
-            let unsent = self
-                .trailing()
-                .iter()
-                .filter(|[question, answer]| question.status != Status::Cancelled && !was_refused(answer));
+            let unsent = self.trailing().iter().filter(|[question, answer]| is_sent_again(question, answer));
             let mut items: Vec<_> =
                 unsent.flat_map(|[question, _]| question.attached.items.clone()).collect();
             // A client that sends its message again attaches the same things again.
@@ -261,6 +280,21 @@ impl Ladder {
     }
 }
 
+/// A thread's quote, if every message that has carried it was withdrawn or refused.
+pub fn unsent_quote(branch: &[Arc<Message>]) -> Option<Attachment> {
+    let quote = branch.first()?.attached.items.iter().find(|item| item.kind == AttachmentKind::Quote)?;
+    branch
+        .as_chunks()
+        .0
+        .iter()
+        .all(|[question, answer]| !is_sent_again(question, answer))
+        .then(|| quote.clone())
+}
+
+pub(super) fn is_sent_again(question: &Message, answer: &Message) -> bool {
+    question.status != Status::Cancelled && !was_refused(answer)
+}
+
 /// Sending again what was refused for its size or content would get every later turn refused too.
 fn was_refused(answer: &Message) -> bool {
     use FailureKind::{BadRequest, ContentFilter, ContextOverflow};
@@ -268,6 +302,7 @@ fn was_refused(answer: &Message) -> bool {
         .error
         .as_ref()
         .is_some_and(|error| matches!(error.kind, ContextOverflow | ContentFilter | BadRequest))
+        && answer.text().trim().is_empty()
 }
 
 /// The user's words, then what was left out.

@@ -17,7 +17,7 @@ pub use choices::{split_choices, visible_end};
 pub use context::{mark_changed, quote, without_credentials};
 pub use handover::has_turn;
 pub use images::{gather, read_image};
-pub use ladder::{Form, Ladder};
+pub use ladder::{Form, Ladder, unsent_quote};
 pub use next::{Next, after_answer};
 pub use prompt::SystemPrompt;
 pub use title::session_title;

@@ -1,9 +1,9 @@
-//! Makes a request smaller after the provider has refused it for its size.
+//! Leaves things out of a request after the provider has refused it.
 
-use super::Ladder;
 use super::context::LARGE;
-use super::ladder::Exchange;
-use crate::model::{Attachment, Message};
+use super::ladder::{Exchange, is_sent_again};
+use super::{Form, Ladder};
+use crate::model::{Attachment, Failure, FailureKind, Message, Overflow};
 
 /// The share of the history that each further request keeps, unless the refusal gives sizes.
 const SHARES: [f64; 6] = [0.5, 0.5, 0.5, 0.25, 0.125, 0.0];
@@ -15,33 +15,59 @@ pub(super) fn is_large(item: &Attachment) -> bool {
 }
 
 impl Ladder {
-    /// Stubs large attachments, or else leaves out the oldest turns. `room` is the share of the refused
-    /// request that would have fitted, if known. Returns what to tell the person, or `None` to give up.
-    pub fn shrink(&mut self, room: Option<f64>) -> Option<String> {
-        if self.traits.holds_transcript || self.is_thread {
-            return None;
+    /// After a request failed with no output. Returns what to tell the person, or `None` to give up.
+    pub fn rescue(&mut self, form: Form, failure: &Failure, overflow: Option<Overflow>) -> Option<String> {
+        let told = match overflow {
+            _ if self.traits.holds_transcript || form == Form::Rewrite => None,
+            Some(_) if self.is_thread => None,
+            Some(Overflow { room }) => self.stub_attachments(form).or_else(|| self.skip_turns(room)),
+            None => self.drop_images(failure),
+        }?;
+        self.fit.turn = self.question.turn;
+        Some(told)
+    }
+
+    /// A model without sight, or a link that has expired, would otherwise fail every later turn.
+    fn drop_images(&mut self, failure: &Failure) -> Option<String> {
+        let may_be_cause =
+            failure.kind == FailureKind::BadRequest || failure.message.to_lowercase().contains("image");
+        let count = self.earlier_attachments().filter(|item| item.is_image()).count();
+        (may_be_cause && count > 0).then(|| {
+ self.fit.imageless = self.turns().len();
+ format!("The provider refused the request, so it is sent again without earlier images ({count}). They stay stored.")
+ })
+    }
+
+    fn stub_attachments(&mut self, form: Form) -> Option<String> {
+        let turn = self.turns().len();
+        let is_open = |item: &&Attachment| is_large(item) && !item.is_image() && !self.is_stubbed(turn, item);
+        let mut current: Vec<_> = self.question.attached.items.iter().filter(is_open).collect();
+        // They stay if the answer has begun from them, or if it is mostly old turns that fill the window.
+        let size: usize = current.iter().map(|item| item.size).sum();
+        if form == Form::Continuation || self.history_size() > 2.0 * size as f64 {
+            current.clear();
         }
-        let count = self.turns().len();
-        let earlier = self.turns()[self.fit.skipped.max(self.fit.stubbed).min(count)..].iter();
-        let earlier =
-            earlier.flat_map(|[question, _]| &question.attached.items).filter(|item| is_large(item));
-        let current = self
+        let count = self.earlier_attachments().filter(|item| is_large(item)).count() + current.len();
+        let stubbed = turn + usize::from(!current.is_empty());
+        (count > 0).then(|| {
+ self.fit.stubbed = self.fit.stubbed.max(stubbed);
+ format!("The conversation is too long for the model, so large attachments ({count}) are no longer sent to it. They stay stored.")
+ })
+    }
+
+    /// `room` is the share of the refused request that would have fitted, if known.
+    fn skip_turns(&mut self, room: Option<f64>) -> Option<String> {
+        let (count, sent) = (self.turns().len(), &self.turns()[self.fit.skipped..]);
+        let share = *SHARES.get(self.trims).filter(|_| !sent.is_empty())?;
+        let history = self.history_size();
+        let whole = self
             .question
             .attached
             .items
             .iter()
-            .filter(|item| self.fit.stubbed <= count && item.size >= LARGE && !item.is_image());
-        if let large @ 1.. = earlier.chain(current).count() {
-            self.fit.stubbed = count + 1;
-            return Some(format!(
-                "The conversation is too long for the model, so large attachments ({large}) are no longer sent to it. They stay stored."
-            ));
-        }
-
-        let sent = &self.turns()[self.fit.skipped..];
-        let share = *SHARES.get(self.trims).filter(|_| !sent.is_empty())?;
-        let history: f64 = sent.iter().map(weight).sum();
-        let fixed = self.system.len() as f64 + size(&self.question);
+            .filter(|item| is_large(item) && !item.is_image() && !self.is_stubbed(count, item));
+        let fixed =
+            (self.system.len() + whole.map(|item| item.size).sum::<usize>()) as f64 + size(&self.question);
         let mut allowance = match room.filter(|_| self.trims == 0) {
             Some(room) => (history + fixed) * room.min(1.0) * FILL - fixed,
             None => history * share,
@@ -57,10 +83,27 @@ impl Ladder {
             self.fit.skipped
         ))
     }
+
+    /// Those of earlier turns that are still sent whole.
+    pub(super) fn earlier_attachments(&self) -> impl Iterator<Item = &Attachment> {
+        let sent = self
+            .turns()
+            .iter()
+            .enumerate()
+            .skip(self.fit.skipped)
+            .filter(|(_, [question, answer])| is_sent_again(question, answer));
+        sent.flat_map(move |(turn, [question, _])| {
+            question.attached.items.iter().filter(move |item| !self.is_stubbed(turn, item))
+        })
+    }
+
+    fn history_size(&self) -> f64 {
+        self.turns()[self.fit.skipped..].iter().map(weight).sum()
+    }
 }
 
 fn weight([question, answer]: &Exchange) -> f64 {
-    size(question) + size(answer)
+    if is_sent_again(question, answer) { size(question) + size(answer) } else { 0.0 }
 }
 
 /// In characters, with an allowance for the framing of a message or a stub.

@@ -79,6 +79,8 @@ async fn an_agent_gets_each_page_once_even_if_its_first_turn_failed() {
         .map(|part| text(&first).find(part).unwrap());
     assert!(places.is_sorted() && !text(&first).contains("lost words"));
     assert_eq!(rig.say(json!({"text": "two"})).await, json!({"text": "two", "sessionId": "s1"}));
+    rig.server.patch(&rig.conversation, json!({"instructions": "Never deploy."})).await;
+    assert_mentions(text(&rig.say(json!({"text": "three"})).await), &["Never deploy."]);
 }
 
 #[tokio::test]

@@ -92,6 +92,9 @@ async fn search_finds_any_part_of_any_script_and_takes_punctuation_literally() {
         (r#""x" OR"#, "c"),
         ("(c++", "c"),
         ("b*", "c"),
+        ("ème brû", "a"),
+        ("axb brulee", "d"),
+        ("brulee axb", ""),
         ("crème OR 100", ""),
         ("\0'", ""),
     ] {

@@ -137,9 +137,13 @@ async fn choices_arrive_as_data_and_never_as_deltas() {
 async fn continue_is_an_ordinary_turn() {
     let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
     let path = format!("{conversation}/continue");
-    assert_eq!(server.post(&path, json!({})).await.0, 400);
-    upstream.serve(server.message(&conversation, json!({"text": "go"})), "half").await;
+    let mut events = server.stream(&conversation, "go").await;
+    for part in ["ha", "lf"] {
+        upstream.begin(part).await.finish("length").await;
+    }
+    assert_eq!(answer(&events.rest().await)["truncated"], true);
     let (sent, events) = upstream.serve(server.request(Method::POST, &path), "rest").await;
+    assert_eq!(server.post(&path, json!({})).await.0, 409);
     assert!(sent.history().starts_with(&["go", "half"]) && sent.history()[2].starts_with("Continue"));
     assert_eq!(done_text(&events), "rest");
 }
@@ -172,4 +176,72 @@ async fn a_thread_has_only_the_reply_and_the_excerpt_and_no_ladder() {
     assert!(thread.ends_with(server.get(&threads).await["threads"][0]["id"].as_str().unwrap()));
     reply(server.request(Method::DELETE, &conversation)).await;
     assert_eq!(reply(server.request(Method::GET, &thread)).await.0, 404);
+}
+
+#[tokio::test]
+async fn old_turns_give_way_to_a_new_page_and_the_fit_stays_on_its_branch() {
+    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    for _ in 0..4 {
+        upstream.serve(server.message(&conversation, json!({"text": "q".repeat(8000)})), "a").await;
+    }
+    let page = "p".repeat(9000);
+    let mut events =
+        Events::open(server.message(&conversation, json!({"text": "Read", "context": [{"text": page}]})))
+            .await;
+    refuse(&upstream).await;
+    let fitted = upstream.answer("ok").await;
+    assert!(fitted.history().len() == 5 && fitted.history()[4].contains(&page));
+    events.rest().await;
+
+    let first = server.get(&conversation).await["messages"][0]["id"].clone();
+    upstream.serve(server.message(&conversation, json!({"text": "new", "replaces": first})), "a").await;
+    for turns in 1..7 {
+        let (sent, _) = upstream.serve(server.message(&conversation, json!({"text": "q"})), "a").await;
+        assert_eq!(sent.history().len(), 2 * turns + 1);
+    }
+}
+
+#[tokio::test]
+async fn an_earlier_image_that_is_refused_does_not_sink_later_turns() {
+    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    upstream.serve(server.message(&conversation, json!({"text": "See", "images": [PNG]})), "Red").await;
+    let mut events = server.stream(&conversation, "And?").await;
+    upstream.next().await.reply(400, json!({"error": {"message": "content must be a string"}})).await;
+    assert_mentions(upstream.answer("ok").await.history()[0], &["[An image was here.]"]);
+    assert_mentions(&joined(&events.rest().await, "notice"), &["without earlier images"]);
+    let (next, _) = upstream.serve(server.message(&conversation, json!({"text": "More"})), "ok").await;
+    assert!(!next.body.to_string().contains(PNG));
+}
+
+#[tokio::test]
+async fn a_refusal_names_the_attachments_that_it_cost_and_never_costs_a_thread_its_quote() {
+    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let refused = async |path: &str| {
+        let mut events = Events::open(server.message(path, video("What?"))).await;
+        upstream.next().await.reply(400, json!({})).await;
+        events.rest().await;
+        upstream.serve(server.message(path, json!({"text": "Why?"})), "A reply.").await
+    };
+    let (_, events) = refused(&conversation).await;
+    assert_mentions(&joined(&events, "notice"), &["not sent again"]);
+    let about = json!({"message": answer(&events)["id"], "quote": "reply"});
+    let (sent, _) = refused(&server.create_at(&format!("{conversation}/threads"), about).await).await;
+    assert_mentions(sent.history()[0], &["> reply", "Why?"]);
+}
+
+#[tokio::test]
+async fn a_withdrawn_message_is_never_sent_by_a_rewrite_or_a_regeneration() {
+    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let mut events = server.stream(&conversation, "first").await;
+    let (_, queued) = reply(server.message(&conversation, video("withdrawn"))).await;
+    server.post(&format!("{conversation}/cancel"), queued).await;
+    upstream.answer("a").await;
+    events.rest().await;
+    let fork = server.create_at(&format!("{conversation}/fork"), json!({})).await;
+
+    let (_, events) = upstream.serve(server.message(&fork, json!({"text": "Outline it"})), NOTES).await;
+    assert_eq!(kinds(&events), ["started", "delta", "done"]);
+    let (again, _) =
+        upstream.serve(server.request(Method::POST, &format!("{conversation}/regenerate")), "b").await;
+    assert_eq!(again.history(), ["first"]);
 }

@@ -19,6 +19,8 @@ pub struct Running {
     phase: Phase,
     /// What had to be left out, once a request has fitted.
     pub fit: Option<Fit>,
+    /// The agent's session when the turn began.
+    pub began_in: Option<String>,
     /// Whether viewers know all that they can about a failing store.
     warned: bool,
     /// Its end waits for something else, such as its session's title.
@@ -44,7 +46,8 @@ struct Asking {
 
 impl Running {
     pub fn new(stored: Arc<Message>, ladder: Ladder, thinking: Thinking) -> Self {
-        let draft = Draft::new(thinking, ladder.may_ask_again());
+        let (draft, began_in) =
+            (Draft::new(thinking, ladder.may_ask_again()), ladder.session().map(Into::into));
         let asking = Asking {
             ladder,
             form: Form::Initial,
@@ -59,6 +62,7 @@ impl Running {
             usage: Usage::default(),
             phase: Phase::Asking(asking.into()),
             fit: None,
+            began_in,
             warned: false,
             held: false,
         }
@@ -79,6 +83,7 @@ impl Running {
             usage: Usage::default(),
             phase: Phase::Over(answer),
             fit: None,
+            began_in: None,
             warned: true,
             held: false,
         }
@@ -146,8 +151,8 @@ impl Running {
         self.draft.show_rest(|event| journal.emit(turn, event));
         let mut notice = |text: &str| journal.emit(turn, Event::Notice { text: text.into() });
         let had_output = std::mem::take(&mut asking.has_output);
-        if let Some(overflow) = outcome.overflow.filter(|_| !had_output && asking.form != Form::Rewrite)
-            && let Some(told) = asking.ladder.shrink(overflow.room)
+        if let (false, Err(failure)) = (had_output, &outcome.end)
+            && let Some(told) = asking.ladder.rescue(asking.form, failure, outcome.overflow)
         {
             return notice(&told);
         }

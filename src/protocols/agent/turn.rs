@@ -266,7 +266,9 @@ impl<'a> Turn<'a> {
 
     pub(super) async fn mark_idle(&self, completed: bool) {
         // If this is not stored, the next turn stops a run that has already ended.
-        self.keep(|session| (session.run, session.briefed) = (None, session.briefed || completed)).await;
+        let briefing = self.request.briefing().filter(|_| completed);
+        self.keep(|session| (session.run, session.briefing) = (None, briefing.or(session.briefing.take())))
+            .await;
     }
 
     pub(super) fn begin(&self) {

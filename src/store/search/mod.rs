@@ -5,23 +5,23 @@
 
 mod terms;
 
+use std::cmp::Reverse;
+use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use indexmap::IndexSet;
 use sqlx::AssertSqlSafe;
 
-use super::write::{Cell, Statement, id};
+use super::write::{Cell, Statement, id, json};
 use super::{Store, StoreError, Write, parse};
 use crate::model::{Conversation, ConversationId, Message, MessageId, UserId};
 
 const INDEX_INTERVAL: Duration = Duration::from_millis(500);
 const INDEX_BATCH: i64 = 500;
 const INDEX_BATCH_BYTES: usize = 4 << 20;
-const LARGEST_BATCH: usize = 256;
-/// One or two characters match many terms, which is slow if they are common. If they are, the newest
-/// entries hold them, so those are read first.
-const SHORT_QUERY_READS: usize = 1000;
+/// How many candidates a search takes at a time.
+const WINDOW: usize = 1000;
 
 /// What a search can find in an entry: its turn, or else its conversation's title.
 const TEXTS: &str = "SELECT e.number, e.conversation, COALESCE(a.body, c.body), q.body FROM search_entries e
@@ -57,48 +57,88 @@ impl Store {
     ) -> Result<Vec<ConversationId>, StoreError> {
         let wanted = terms::fold(text);
         let is_short = wanted.chars().nth(2).is_none();
-        let (mut found, mut before, mut reads) = (IndexSet::<String>::new(), i64::MAX, 0);
+        let (mut found, mut before) = (Vec::new(), i64::MAX);
         while found.len() < limit && !wanted.is_empty() {
-            // Batches start small, since a first match takes the rest of its conversation out of the search.
-            let batch = (limit + reads).min(LARGEST_BATCH);
-            let terms = (!is_short || reads >= SHORT_QUERY_READS).then(|| terms::query(&wanted));
-            let entries = self.candidates(owner, terms, before, &found, batch).await?;
-            for entry in &entries {
-                if !found.contains(&entry.1) && folded_text(entry)?.contains(&wanted) {
-                    found.insert(entry.1.clone());
-                }
+            // One or two characters match many terms, which is slow if they are common. If they are, the
+            // newest entries hold them, so those are read first.
+            let terms = (!is_short || before != i64::MAX).then(|| terms::query(&wanted));
+
+            let candidates = self.candidates(owner, terms, before, &found).await?;
+            found.extend(self.confirm(&candidates, &wanted).await?);
+            match candidates.last() {
+                Some((oldest, _)) if candidates.len() == WINDOW => before = *oldest,
+                _ => break,
             }
-            let Some((last, ..)) = entries.get(batch - 1) else { break };
-            (before, reads) = (*last, reads + batch);
         }
-        Ok(found.iter().take(limit).filter_map(|id| id.parse().ok()).collect())
+        found.truncate(limit);
+        Ok(found)
     }
 
+    /// The newest entries `before` that one which have the `terms`, outside the conversations `found`.
     async fn candidates(
         &self,
         owner: &UserId,
         terms: Option<String>,
         before: i64,
-        found: &IndexSet<String>,
-        limit: usize,
-    ) -> Result<Vec<Entry>, StoreError> {
+        found: &[ConversationId],
+    ) -> Result<Vec<(i64, ConversationId)>, StoreError> {
         let (source, number) = match terms {
             Some(_) => ("search_terms($5) t CROSS JOIN search_entries n ON n.number = t.rowid", "t.rowid"),
             None => ("search_entries n", "n.number"),
         };
         let sql = format!(
-            "{TEXTS} WHERE e.number IN (
-                 SELECT {number} FROM {source}
+            "SELECT json_group_array(json_array(number, conversation)) FROM (
+                 SELECT n.number, n.conversation FROM {source}
                  WHERE {number} < $1 AND n.conversation NOT IN (SELECT value FROM json_each($2))
                    AND (SELECT owner FROM conversations WHERE id = n.conversation) = $3
                  ORDER BY {number} DESC LIMIT $4
-             ) ORDER BY e.number DESC"
+             )"
         );
-        let query = sqlx::query_as(AssertSqlSafe(sql))
-            .bind(before)
-            .bind(super::write::json(found))
-            .bind(owner.as_str());
-        Ok(query.bind(limit as i64).bind(terms).fetch_all(&self.readers).await?)
+        let query =
+            sqlx::query_scalar(AssertSqlSafe(sql)).bind(before).bind(json(found)).bind(owner.as_str());
+        let mut candidates: Vec<(i64, _)> =
+            self.records(query.bind(WINDOW as i64).bind(terms)).await?.pop().unwrap_or_default();
+        candidates.sort_by_key(|(number, _)| Reverse(*number));
+        Ok(candidates)
+    }
+
+    /// The conversations in which a candidate really holds `wanted`, the latest match first.
+    async fn confirm(
+        &self,
+        candidates: &[(i64, ConversationId)],
+        wanted: &str,
+    ) -> Result<Vec<ConversationId>, StoreError> {
+        let mut unread = HashMap::<_, VecDeque<_>>::new();
+        candidates
+            .iter()
+            .for_each(|(number, conversation)| unread.entry(*conversation).or_default().push_back(*number));
+        // A conversation's newest candidate usually settles it, so at first only that is read.
+        let (mut matches, mut each) = (Vec::new(), 1);
+        while !unread.is_empty() {
+            let numbers: Vec<_> =
+                unread.values_mut().flat_map(|numbers| numbers.drain(..each.min(numbers.len()))).collect();
+
+            let sql = format!("{TEXTS} WHERE e.number IN (SELECT value FROM json_each($1))");
+            let mut entries =
+                sqlx::query_as::<_, Entry>(AssertSqlSafe(sql)).bind(json(&numbers)).fetch(&self.readers);
+            while let Some(entry) = entries.try_next().await? {
+                if folded_text(&entry)?.contains(wanted)
+                    && let Ok(conversation) = entry.1.parse::<ConversationId>()
+                {
+                    matches.push((entry.0, conversation));
+                    unread.remove(&conversation);
+                }
+            }
+            unread.retain(|_, numbers| !numbers.is_empty());
+            each *= 4;
+        }
+        matches.sort_by_key(|(number, _)| Reverse(*number));
+        Ok(matches
+            .into_iter()
+            .map(|(_, conversation)| conversation)
+            .collect::<IndexSet<_>>()
+            .into_iter()
+            .collect())
     }
 
     /// Runs until the store is closed. What it has not reached by then, it reaches after the next start.

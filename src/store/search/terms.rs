@@ -29,7 +29,19 @@ pub fn of_text(folded: &str) -> String {
             terms.push(' ');
         }
     }
+    joints(folded).for_each(|joint| terms.extend(joint));
     terms
+}
+
+/// A term for each place where two words meet. Every run in a phrase of common words is common, but
+/// few entries have the same meetings. It is a short hash, behind a letter that no folded text has.
+fn joints(folded: &str) -> impl Iterator<Item = [char; 6]> {
+    folded.as_bytes().array_windows::<7>().filter(|bytes| bytes[3] == b' ').map(|bytes| {
+        let packed = bytes.iter().fold(0, |packed, &byte| packed << 8 | u64::from(byte));
+        let hash = packed.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let digit = |place: u32| char::from(b'a' + (hash >> (60 - 4 * place) & 15) as u8);
+        ['Á', digit(0), digit(1), digit(2), digit(3), ' ']
+    })
 }
 
 /// An FTS5 query for the entries that may hold `folded`. Nothing of it can be read as syntax.
@@ -40,7 +52,12 @@ pub fn query(folded: &str) -> String {
     }
     let runs = letters.windows(3).rev();
     let step = runs.len().div_ceil(MOST_QUERY_TERMS);
-    runs.step_by(step).map(|run| format!("\"{}\"", String::from_iter(run))).collect::<Vec<_>>().join(" ")
+    let joints = joints(folded).take(MOST_QUERY_TERMS).map(|joint| String::from_iter(&joint[..5]));
+    joints
+        .chain(runs.step_by(step).map(String::from_iter))
+        .map(|term| format!("\"{term}\""))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 /// The tokenizer splits at ASCII punctuation, so that is moved beyond ASCII.

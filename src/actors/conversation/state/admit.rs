@@ -104,7 +104,11 @@ impl State {
                 record.head = old.parent;
                 old.attached.clone()
             }
-            None => std::mem::take(&mut record.attached),
+            None => {
+                let mut waiting = std::mem::take(&mut record.attached);
+                waiting.items.splice(..0, turn::unsent_quote(&self.branch));
+                waiting
+            }
         };
         question.attached = turn::gather(earlier, submit.attached.clone(), true);
         turn::mark_changed(&mut question.attached, &self.branch[..keep.unwrap_or(self.branch.len())]);

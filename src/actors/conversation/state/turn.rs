@@ -7,7 +7,8 @@ use crate::actors::conversation::change::{Change, Step};
 use crate::actors::conversation::draft::Mark;
 use crate::actors::conversation::running::Running;
 use crate::model::{
-    Ask, Channel, Message, Outcome, Pending, PendingId, Remark, Request, Session, Status, ToolStep, TurnId,
+    Ask, Channel, Fit, Message, Outcome, Pending, PendingId, Remark, Request, Session, Status, ToolStep,
+    TurnId,
 };
 use crate::store::Write;
 use crate::turn;
@@ -37,8 +38,10 @@ impl State {
         answer.session = session
             .filter(|session| session.last_turn == Some(answer.turn))
             .map(|session| session.id.clone());
+        // A session that replaced a lost one has had only what the lost one lacked.
+        answer.backfilled &= running.began_in.is_none() || running.began_in == answer.session;
         conversation.backfill &= !(answer.backfilled && turn::has_turn(&answer, answer.session.as_deref()));
-        if let Some(fit) = running.fit.clone().filter(|fit| fit.skipped + fit.stubbed > 0) {
+        if let Some(fit) = running.fit.clone().filter(Fit::leaves_out_anything) {
             conversation.fit = Some(fit);
         }
         let step = Step::End { answer: answer.into(), checkpointed: running.draft.is_checkpointed() };
