@@ -42,6 +42,7 @@ fn item(path: &Path) -> anyhow::Result<Value> {
                 "{} is not a PDF, a PNG, JPEG, GIF or WebP image, or text in UTF-8. Save it as one of those",
                 path.display()
             );
+            ensure!(!text.trim().is_empty(), "{} is empty", path.display());
             json!({"title": title, "text": text.replace("\r\n", "\n")})
         }
     })
