@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::{Frame, Outbox};
+use super::{Credential, Frame, Outbox};
 use crate::model::TurnId;
 
 /// One subscription. It lasts for as long as its connection keeps the `Arc`.
@@ -12,15 +12,16 @@ pub struct Viewer {
     pub outbox: Arc<Outbox>,
     /// Whether the connection serves only this subscription, and so ends with it.
     sole: bool,
+    credential: Arc<Credential>,
 }
 
 impl Viewer {
-    pub fn alone() -> Arc<Self> {
-        Arc::new(Self { outbox: Arc::default(), sole: true })
+    pub fn alone(credential: Arc<Credential>) -> Arc<Self> {
+        Arc::new(Self { outbox: Arc::default(), sole: true, credential })
     }
 
-    pub fn sharing(outbox: Arc<Outbox>) -> Arc<Self> {
-        Arc::new(Self { outbox, sole: false })
+    pub fn sharing(outbox: Arc<Outbox>, credential: Arc<Credential>) -> Arc<Self> {
+        Arc::new(Self { outbox, sole: false, credential })
     }
 
     pub(super) fn dismiss(&self) {
@@ -64,6 +65,18 @@ impl Audience {
 
     pub fn dismiss(&self) {
         self.0.lock().drain(..).filter_map(|seat| seat.viewer.upgrade()).for_each(|viewer| viewer.dismiss());
+    }
+
+    /// Viewers that share their connection get `farewell`, and the rest are closed.
+    pub fn evict(&self, is_barred: impl Fn(&Credential) -> bool, farewell: impl Fn() -> Frame) {
+        self.0.lock().retain(|seat| {
+            let Some(viewer) = seat.viewer.upgrade().filter(|viewer| is_barred(&viewer.credential)) else {
+                return true;
+            };
+            viewer.dismiss();
+            viewer.outbox.push(&farewell());
+            false
+        });
     }
 
     pub fn size(&self) -> usize {

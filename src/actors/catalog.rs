@@ -8,7 +8,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::model::{Channel, Entry, Failure, FailureKind, Outcome, Remark, Request, Role, shorten};
+use crate::model::{Allow, Channel, Entry, Failure, FailureKind, Outcome, Remark, Request, Role, shorten};
 use crate::protocols::{Backend, DEFAULT_MODEL, Policy, Sink};
 
 const LISTING_LIFE: Duration = Duration::from_secs(600);
@@ -46,6 +46,7 @@ impl Catalog {
 pub struct Provider {
     pub id: Arc<str>,
     pub api: &'static str,
+    pub allow: Allow,
     pub(super) backend: Box<dyn Backend>,
     /// Empty if the provider is to be asked.
     configured: Arc<[Arc<str>]>,
@@ -66,6 +67,7 @@ impl Provider {
         Self {
             id: id.into(),
             api,
+            allow: if backend.agent().is_some() { Allow::Only(Vec::new()) } else { Allow::Everyone },
             backend,
             configured: Arc::default(),
             preferred: None,

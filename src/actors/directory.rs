@@ -13,12 +13,12 @@ use futures_util::future::{LocalBoxFuture, join_all};
 use tokio::sync::SetOnce;
 use tokio::time::{sleep, timeout};
 
-use super::Services;
 use super::audience::Audience;
 use super::conversation::{Cause, ConversationActor, Exit, Hear, Interrupt, Refusal, Submit};
 use super::metrics::Census;
 use super::naming::Naming;
 use super::stage::Stage;
+use super::{Frame, Services};
 use crate::model::{Conversation, ConversationId, Pending, TurnId, UserId};
 use crate::relay::{Conversations, News, Recover, Relay};
 use crate::store::{Loaded, StoreError, Write};
@@ -160,6 +160,20 @@ impl Directory {
         self.entries.iter().for_each(|entry| entry.audience.dismiss());
     }
 
+    /// Ends the subscriptions of `user` to one conversation.
+    pub fn evict(&self, id: ConversationId, user: &UserId) {
+        if let Some(entry) = self.entries.get(&id) {
+            entry.audience.evict(|held| held.token.user == *user, || farewell(id));
+        }
+    }
+
+    /// Ends the subscriptions that were made with a token that is now revoked.
+    pub fn evict_revoked(&self) {
+        for entry in &self.entries {
+            entry.audience.evict(|held| held.revoked.is_cancelled(), || farewell(*entry.key()));
+        }
+    }
+
     pub fn metrics(&self) -> String {
         self.services.metrics.render(&self.census())
     }
@@ -261,6 +275,10 @@ impl Entry {
     fn is_unused(&self) -> bool {
         self.actor.is_none() && self.audience.size() == 0
     }
+}
+
+fn farewell(id: ConversationId) -> Frame {
+    Frame::plain(&serde_json::json!({"type": "unshared", "conversation_id": id}))
 }
 
 async fn host(

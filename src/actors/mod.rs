@@ -16,6 +16,7 @@ mod naming;
 mod outbox;
 mod pace;
 mod provider;
+mod roster;
 mod stage;
 
 use tokio_util::task::TaskTracker;
@@ -29,7 +30,9 @@ pub use conversation::{
 pub use directory::Directory;
 pub use metrics::Metrics;
 pub use outbox::{Frame, Outbox};
+pub use roster::{Credential, Roster, RosterError};
 
+use crate::model::UserId;
 use crate::store::Store;
 use crate::turn::SystemPrompt;
 
@@ -37,6 +40,7 @@ use crate::turn::SystemPrompt;
 pub struct Services {
     pub store: Store,
     pub catalog: Catalog,
+    pub roster: Roster,
     pub prompt: SystemPrompt,
     pub metrics: Metrics,
     /// How long a conversation stays loaded with nothing to do.
@@ -45,6 +49,21 @@ pub struct Services {
     pub turns: TaskTracker,
     /// Work that goes on after a turn has ended, such as stopping its agent or titling its session.
     pub errands: TaskTracker,
+}
+
+impl Services {
+    /// Someone who has been removed may use nothing.
+    pub fn may_use(&self, user: &UserId, provider: &Provider) -> bool {
+        self.roster.person(user).is_some_and(|person| provider.allow.admits(&person))
+    }
+
+    /// A provider that is no longer configured passes, and fails its call.
+    pub fn check_use(&self, user: &UserId, provider: &str) -> Result<(), Refusal> {
+        match self.catalog.get(provider) {
+            Ok(provider) if !self.may_use(user, provider) => Err(Refusal::NotAllowed(provider.id.clone())),
+            _ => Ok(()),
+        }
+    }
 }
 
 #[cfg(test)]

@@ -76,8 +76,16 @@ impl Rig {
         let catalog =
             Catalog(vec![Arc::new(Provider::new("p", "sim", Box::new(Fragile(Simulator::open()))))]);
         let (prompt, metrics, turns, errands) = Default::default();
-        let services =
-            Services { store, catalog, prompt, metrics, idle: Duration::from_secs(600), turns, errands };
+        let services = Services {
+            roster: super::Roster::load(store.clone(), "token").await.unwrap(),
+            store,
+            catalog,
+            prompt,
+            metrics,
+            idle: Duration::from_secs(600),
+            turns,
+            errands,
+        };
         Self { directory: Directory::on(vec![Arbiter::current()], services), _folder: folder }
     }
 
@@ -86,7 +94,8 @@ impl Rig {
     }
 
     async fn send(&self, id: ConversationId, text: &str) -> Arc<Viewer> {
-        let (author, viewer) = (UserId::owner(), Viewer::alone());
+        let (author, viewer) =
+            (UserId::owner(), Viewer::alone(self.directory.services.roster.identify("token").unwrap()));
         let submit = Submit { viewer: Some(viewer.clone()), ..Submit::new(author, text.into()) };
         self.directory.ask(id, &UserId::owner(), submit).await.unwrap();
         viewer

@@ -8,10 +8,13 @@ macro_rules! say {
     }};
 }
 
+mod backup;
 mod chat;
 mod check;
+mod client;
 mod serve;
 mod sim;
+mod user;
 
 use std::io::IsTerminal;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
@@ -44,6 +47,10 @@ enum Command {
     Chat(chat::Options),
     /// Validate the configuration and ping each provider
     Check(Sources),
+    /// Add, list, change and remove people, through a running server
+    User(user::Options),
+    /// Copy the store, even while the server runs
+    Backup(backup::Options),
     /// Run a simulated provider that speaks every protocol
     Sim(sim::Options),
     #[command(name = pdf::COMMAND, hide = true)]
@@ -79,6 +86,8 @@ pub fn main() -> ExitCode {
             Command::Serve(options) => serve::run(options).await,
             Command::Chat(options) => chat::run(options).await,
             Command::Check(sources) => check::run(sources).await,
+            Command::User(options) => user::run(options).await,
+            Command::Backup(options) => backup::run(options).await,
             Command::Sim(options) => sim::run(options).await,
             Command::ExtractPdf => pdf::serve_extraction().map(|()| ExitCode::SUCCESS),
         }

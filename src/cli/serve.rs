@@ -13,9 +13,9 @@ use tokio_util::task::TaskTracker;
 use url::Url;
 
 use super::Sources;
-use crate::actors::{Catalog, Directory, Metrics, Services};
+use crate::actors::{Catalog, Directory, Metrics, Roster, Services};
 use crate::config::{self, ADMIN_TOKEN_VARIABLE, CLIENT_TOKEN_VARIABLE, DataDir, Environment, Settings};
-use crate::server::{self, Gate, Server};
+use crate::server::{self, Server};
 use crate::store::Store;
 use crate::turn::SystemPrompt;
 
@@ -55,6 +55,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let services = Services {
         store: store.clone(),
         catalog,
+        roster: Roster::load(store.clone(), token.expose_secret()).await?,
         prompt: SystemPrompt { text: settings.system_prompt, reply_language: settings.reply_language },
         metrics: Metrics::default(),
         idle: Duration::from_secs(settings.idle_seconds.get().into()),
@@ -64,7 +65,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let directory = Directory::start(services, workers)?;
     directory.recover().await?;
     let closing = CancellationToken::new();
-    let server = Server { directory: directory.clone(), gate: Gate::new(&token), closing: closing.clone() };
+    let server = Server { directory: directory.clone(), closing: closing.clone() };
     let mut http = actix::spawn(server::run(server, listener, workers)?);
     DataDir::announce(&claim, &url).with_context(|| format!("cannot write in {}", data_dir.0.display()))?;
     greet(&url, &data_dir, &directory.services.catalog, &token, origin);

@@ -12,6 +12,7 @@ use url::Url;
 
 use super::{DataDir, Environment, child};
 use crate::actors::Provider;
+use crate::model::Allow;
 use crate::protocols::{APIS, ApiKind, Endpoint, SetupError, Waits};
 
 const DEFAULT_SILENCE_SECONDS: u32 = 300;
@@ -23,7 +24,9 @@ pub struct ProviderSettings {
     pub base_url: Option<String>,
     pub api_key: Option<SecretString>,
     pub api_key_env: Option<String>,
-    pub models: Option<Models>,
+    pub models: Option<Names>,
+    pub allow: Option<Names>,
+    pub sandboxed: bool,
     pub headers: IndexMap<String, SecretString>,
     pub extra_body: Map<String, Value>,
     pub max_concurrency: Option<NonZeroU32>,
@@ -42,7 +45,7 @@ pub struct ProviderSettings {
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected a list of names, or one string with commas between them")]
-pub enum Models {
+pub enum Names {
     List(Vec<String>),
     Commas(String),
 }
@@ -105,6 +108,7 @@ impl ProviderSettings {
                 refuse([
                     ("pass_env", !self.pass_env.is_empty()),
                     ("mode", self.mode.is_some()),
+                    ("sandboxed", self.sandboxed),
                     ("idle_seconds", self.idle_seconds.is_some()),
                 ])?;
                 open(self.endpoint(env)?)?
@@ -116,8 +120,11 @@ impl ProviderSettings {
             }
             ApiKind::InProcess(open) => open(),
         };
-        let provider =
-            Provider::new(id, api.name, backend).with_models(&self.model_names(), self.preferred_model);
+        let models = self.models.as_ref().map(Names::distinct).unwrap_or_default();
+        let mut provider = Provider::new(id, api.name, backend).with_models(&models, self.preferred_model);
+        if let Some(allow) = self.allow(id, matches!(api.kind, ApiKind::Child(_))) {
+            provider.allow = allow;
+        }
         Ok(provider.with_max_concurrency(self.max_concurrency.map(NonZeroU32::get)))
     }
 
@@ -145,11 +152,29 @@ impl ProviderSettings {
         }
     }
 
-    fn model_names(&self) -> Vec<String> {
-        let names: Vec<_> = match &self.models {
-            Some(Models::List(names)) => names.iter().map(String::as_str).collect(),
-            Some(Models::Commas(names)) => names.split(',').collect(),
-            None => Vec::new(),
+    /// A child process can read all that the server can, and so everyone's conversations.
+    fn allow(&self, id: &str, is_child: bool) -> Option<Allow> {
+        let names = self.allow.as_ref()?.distinct();
+        if is_child && !self.sandboxed {
+            tracing::warn!(
+                provider = id,
+                "only admins may use this agent, whatever `allow` says, until `sandboxed = true` declares its command confined"
+            );
+            return None;
+        }
+        Some(if names.iter().any(|name| name.eq_ignore_ascii_case("everyone")) {
+            Allow::Everyone
+        } else {
+            Allow::Only(names)
+        })
+    }
+}
+
+impl Names {
+    fn distinct(&self) -> Vec<String> {
+        let names: Vec<_> = match self {
+            Self::List(names) => names.iter().map(String::as_str).collect(),
+            Self::Commas(names) => names.split(',').collect(),
         };
         let distinct: IndexSet<_> =
             names.into_iter().map(str::trim).filter(|name| !name.is_empty()).collect();

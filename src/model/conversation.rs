@@ -31,6 +31,9 @@ pub struct Conversation {
     pub parent: Option<ConversationId>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub about: Option<MessageId>,
+    /// It has been shared, so each new message names its author.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shared: bool,
     /// What waits for the next message.
     #[serde(default, skip_serializing_if = "Attached::is_empty")]
     pub attached: Attached,
@@ -85,6 +88,7 @@ impl Conversation {
             updated_at: id.created_at(),
             parent: None,
             about: None,
+            shared: false,
             attached: Attached::default(),
             fit: None,
             backfill: false,

@@ -40,6 +40,7 @@ ulid_id!(ConversationId);
 ulid_id!(MessageId);
 ulid_id!(PendingId);
 ulid_id!(GrantId);
+ulid_id!(TokenId);
 ulid_id!(AttachmentId);
 ulid_id!(
     /// Names a user's message together with its answer.
@@ -57,7 +58,7 @@ macro_rules! dated {
     )*};
 }
 
-dated!(ConversationId, MessageId, PendingId);
+dated!(TokenId, ConversationId, MessageId, PendingId);
 
 impl ConversationId {
     /// Spreads conversations evenly, and always the same way, over `count` places.
@@ -66,7 +67,7 @@ impl ConversationId {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[schema(value_type = String)]
 pub struct UserId(Arc<str>);
 
@@ -76,7 +77,21 @@ impl UserId {
         Self("owner".into())
     }
 
+    /// Readable and safe in a URL. The `attempt` tells apart people who have had the same name.
+    pub fn from_name(name: &str, attempt: u32) -> Self {
+        let words: Vec<_> =
+            name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+        let stem = if words.is_empty() { "user".into() } else { words.join("-").to_lowercase() };
+        Self(if attempt == 1 { stem } else { format!("{stem}-{attempt}") }.into())
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+}
+
+impl fmt::Display for UserId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
     }
 }

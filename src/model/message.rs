@@ -15,6 +15,9 @@ pub struct Message {
     pub role: Role,
     /// Who wrote it, or for an answer, who asked.
     pub author: UserId,
+    /// Set on a user's message in a shared conversation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub author_name: Option<Arc<str>>,
     pub status: Status,
     pub parts: Vec<Part>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -84,6 +87,7 @@ impl Message {
             error: None,
             idempotency_key: None,
             place: None,
+            author_name: None,
             attached: Attached::default(),
             choices: None,
             session: None,

@@ -5,6 +5,7 @@
 
 mod agent;
 mod attachment;
+mod audit;
 mod call;
 mod conversation;
 mod event;
@@ -12,6 +13,7 @@ mod failure;
 mod id;
 mod message;
 mod pending;
+mod people;
 mod preferences;
 mod traits;
 mod view;
@@ -20,13 +22,15 @@ pub use agent::{
     Answers, Ask, Choice, Field, Session, Subject, ToolStatus, ToolStep, Verdict, answers_as_text,
 };
 pub use attachment::{Attached, Attachment, AttachmentKind, LeftOut, embedded};
+pub use audit::{Act, AuditEntry};
 pub use call::{DOCUMENT_NAME, Entry, Outcome, Overflow, Remark, Request, Stop};
 pub use conversation::{Conversation, Fit, Thinking, WhenBusy};
 pub use event::{Envelope, Epoch, Event, EventId};
 pub use failure::{Failure, FailureKind};
-pub use id::{AttachmentId, ConversationId, GrantId, MessageId, PendingId, TurnId, UserId};
+pub use id::{AttachmentId, ConversationId, GrantId, MessageId, PendingId, TokenId, TurnId, UserId};
 pub use message::{Channel, Choices, Message, Part, Role, Status, Usage};
 pub use pending::{Card, CardKind, Decision, Grant, Pending, Settlement};
+pub use people::{Access, Allow, Member, Person, Rank, Token, is_same_name};
 pub use preferences::{ModelChoice, Preferences};
 pub use traits::Traits;
 pub use view::{
@@ -45,4 +49,9 @@ pub fn shorten(text: &str, limit: usize) -> String {
 fn digest(text: &str) -> String {
     use sha2::{Digest, Sha256};
     hex::encode(&Sha256::digest(text)[..8])
+}
+
+/// In milliseconds since 1970.
+pub fn now() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
 }

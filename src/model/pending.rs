@@ -151,6 +151,8 @@ pub struct Grant {
     pub provider: Arc<str>,
     /// Null if it holds in all of that user's conversations.
     pub conversation: Option<ConversationId>,
+    /// Whose messages it covers.
+    pub author: UserId,
     pub tool: String,
     pub command: String,
     pub created_at: u64,

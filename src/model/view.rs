@@ -136,6 +136,9 @@ pub struct MessageView<'a> {
     pub parent: Option<MessageId>,
     pub role: Role,
     pub author: UserId,
+    /// On a user's message in a shared conversation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub author_name: Option<Arc<str>>,
     pub status: Status,
     pub text: Cow<'a, str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -180,6 +183,7 @@ impl<'a> MessageView<'a> {
             parent: message.parent,
             role: message.role,
             author: message.author.clone(),
+            author_name: message.author_name.clone(),
             status: message.status,
             text,
             reasoning,

@@ -10,8 +10,8 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
 use super::rules::{self, Reply, Ruling};
-use super::{AnswerError, Desk, News, now};
-use crate::model::{Decision, Pending, Settlement, TurnId, UserId, Verdict, answers_as_text};
+use super::{AnswerError, Desk, News};
+use crate::model::{Decision, Pending, Settlement, TurnId, UserId, Verdict, answers_as_text, now};
 use crate::protocols::{Courier, Parcel, Undelivered};
 use crate::store::{StoreError, Write};
 
@@ -179,8 +179,7 @@ impl Case {
 
     async fn close(&self, decision: Decision) {
         self.stage.set(Stage::Closing);
-        persist(|| self.desk.store.write(Write::default().decide(&decision).close_request(self.pending.id)))
-            .await;
+        persist(|| self.desk.store.write(Write::default().close_request(&decision))).await;
         let news = News::Settled { decision: Arc::new(decision), shown: self.shown };
         persist(|| self.desk.conversations.tell(&self.pending, news.clone())).await;
     }

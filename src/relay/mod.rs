@@ -7,7 +7,7 @@
 mod case;
 mod rules;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ use tokio::sync::oneshot;
 
 pub use rules::Reply;
 
-use crate::model::{Decision, Pending, PendingId, Settlement, TurnId, UserId};
+use crate::model::{ConversationId, Decision, Pending, PendingId, Settlement, TurnId, UserId, now};
 use crate::protocols::Courier;
 use crate::store::{Store, StoreError, Write};
 use case::{Case, Handle, Order};
@@ -120,6 +120,8 @@ impl Handler<Withdraw> for Relay {
     }
 }
 
+/// The sender has checked that `by` may answer.
+///
 /// The first answer wins; later ones learn who gave it. Replies with the turn that it started, if any.
 #[derive(Message)]
 #[rtype(result = "Result<(Settlement, Option<TurnId>), AnswerError>")]
@@ -134,8 +136,8 @@ impl Handler<Answer> for Relay {
 
     fn handle(&mut self, Answer { id, by, reply }: Answer, _: &mut Context<Self>) -> Self::Result {
         let (done, result) = oneshot::channel();
-        if let Some(case) = self.cases.get(&id).filter(|case| case.pending.owner == by) {
-            case.order(Order::Answer { by: by.clone(), reply, done });
+        if let Some(case) = self.cases.get(&id) {
+            case.order(Order::Answer { by, reply, done });
         }
         let desk = self.desk.clone();
         Box::pin(async move {
@@ -143,22 +145,43 @@ impl Handler<Answer> for Relay {
             if let Ok(result) = result.await {
                 return result;
             }
-            let decision = desk.store.decision(id).await?.filter(|decision| decision.request.owner == by);
+            let decision = desk.store.decision(id).await?;
             Err(decision.map_or(AnswerError::Unknown, |decision| AnswerError::Settled(decision.into())))
         })
     }
 }
 
-/// What waits for this user, oldest first.
+/// A request, whether it waits or has been settled.
+#[derive(Message)]
+#[rtype(result = "Result<Arc<Pending>, AnswerError>")]
+pub struct Find(pub PendingId);
+
+impl Handler<Find> for Relay {
+    type Result = ResponseFuture<<Find as Message>::Result>;
+
+    fn handle(&mut self, Find(id): Find, _: &mut Context<Self>) -> Self::Result {
+        let (waiting, desk) = (self.cases.get(&id).map(|case| case.pending.clone()), self.desk.clone());
+        Box::pin(async move {
+            match waiting {
+                Some(pending) => Ok(pending),
+                None => Ok(desk.store.decision(id).await?.ok_or(AnswerError::Unknown)?.request.into()),
+            }
+        })
+    }
+}
+
+/// What waits in this user's conversations and in those others, oldest first.
 #[derive(Message)]
 #[rtype(result = "Vec<Arc<Pending>>")]
-pub struct List(pub UserId);
+pub struct List(pub UserId, pub HashSet<ConversationId>);
 
 impl Handler<List> for Relay {
     type Result = Vec<Arc<Pending>>;
 
-    fn handle(&mut self, List(user): List, _: &mut Context<Self>) -> Self::Result {
-        let open = self.cases.values().filter(|case| case.is_listed() && case.pending.owner == user);
+    fn handle(&mut self, List(user, others): List, _: &mut Context<Self>) -> Self::Result {
+        let open = self.cases.values().filter(|case| {
+            case.is_listed() && (case.pending.owner == user || others.contains(&case.pending.conversation))
+        });
         let mut listed: Vec<_> = open.map(|case| (case.opened, case.pending.clone())).collect();
         listed.sort_by_key(|(opened, _)| *opened);
         listed.into_iter().map(|(_, pending)| pending).collect()
@@ -178,12 +201,14 @@ impl Handler<Recover> for Relay {
         let surviving = async move {
             let (mut write, mut surviving) = (Write::default(), Vec::new());
             for pending in store.pending(None).await? {
-                if pending.outlives_turn() && store.decision(pending.id).await?.is_none() {
-                    surviving.push(pending);
-                } else {
-                    write = write
-                        .decide(&rules::unanswered(&pending, Settlement::Withdrawn, now()))
-                        .close_request(pending.id);
+                match store.decision(pending.id).await? {
+                    None if pending.outlives_turn() => surviving.push(pending),
+                    decided => {
+                        write = write.close_request(
+                            &decided
+                                .unwrap_or_else(|| rules::unanswered(&pending, Settlement::Withdrawn, now())),
+                        )
+                    }
                 }
             }
             store.write(write).await.map(|()| surviving)
@@ -207,9 +232,4 @@ impl Handler<Closed> for Relay {
     fn handle(&mut self, Closed(id): Closed, _: &mut Context<Self>) {
         self.cases.remove(&id);
     }
-}
-
-/// In milliseconds since 1970.
-fn now() -> u64 {
-    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
 }

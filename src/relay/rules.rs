@@ -41,6 +41,7 @@ pub fn judge(pending: &Pending, by: UserId, reply: Reply, at: u64) -> Result<Rul
                     Some(Grant {
                         id: GrantId::generate(),
                         user: by.clone(),
+                        author: if choice == Choice::Session { &pending.author } else { &by }.clone(),
                         provider: pending.provider.clone(),
                         conversation: (choice == Choice::Session).then_some(pending.conversation),
                         tool: tool.clone(),

@@ -2,6 +2,7 @@
 //!
 //! [`guard`] stands before every route. A [`Permit`] is the only way from here to a conversation.
 
+use std::future::{Ready, ready};
 use std::sync::Arc;
 
 use actix::{Handler, Message};
@@ -12,39 +13,22 @@ use actix_web::middleware::Next;
 use actix_web::web::Data;
 use actix_web::{FromRequest, HttpMessage, HttpRequest};
 use futures_util::future::LocalBoxFuture;
-use secrecy::{ExposeSecret, SecretString};
-use sha2::{Digest, Sha256};
-use subtle::ConstantTimeEq;
 
 use super::Server;
 use super::error::{ApiError, ErrorKind};
-use crate::actors::{ConversationActor, Directory, Refusal};
-use crate::model::{ConversationId, UserId};
+use crate::actors::{self, ConversationActor, Credential, Directory, Refusal};
+use crate::model::{Access, ConversationId, Rank, UserId};
 
 pub const OPEN_PATHS: [&str; 2] = ["/", "/healthz"];
 
-/// Knows which token is whose.
-pub struct Gate {
-    owner: UserId,
-    owner_digest: [u8; 32],
-}
-
-impl Gate {
-    pub fn new(owner_token: &SecretString) -> Self {
-        Self { owner: UserId::owner(), owner_digest: Sha256::digest(owner_token.expose_secret()).into() }
-    }
-
-    fn identify(&self, headers: &HeaderMap) -> Result<Caller, ApiError> {
-        let refuse = |message| ApiError::new(ErrorKind::Auth, message);
-        let token = presented_token(headers)
-            .ok_or_else(|| refuse("send a token as `Authorization: Bearer TOKEN`"))?;
-        match Sha256::digest(token)[..].ct_eq(&self.owner_digest).into() {
-            true => Ok(Caller(self.owner.clone())),
-            false => Err(refuse(
-                "the token is wrong. Use the server's GREENROOM_ADMIN_TOKEN, or the `token` file in its data folder",
-            )),
-        }
-    }
+fn identify(server: &Server, headers: &HeaderMap) -> Result<Caller, ApiError> {
+    let refuse = |message| ApiError::new(ErrorKind::Auth, message);
+    let token =
+        presented_token(headers).ok_or_else(|| refuse("send a token as `Authorization: Bearer TOKEN`"))?;
+    let wrong = "the token is wrong or revoked. The owner's is the server's GREENROOM_ADMIN_TOKEN, or the `token` \
+                 file in its data folder";
+    let credential = server.directory.services.roster.identify(token).ok_or_else(|| refuse(wrong))?;
+    Ok(Caller { user: credential.token.user.clone(), credential })
 }
 
 /// A browser cannot set headers on a WebSocket, but it can offer a subprotocol.
@@ -62,7 +46,27 @@ fn presented_token(headers: &HeaderMap) -> Option<&str> {
 }
 
 #[derive(Clone)]
-pub struct Caller(pub UserId);
+pub struct Caller {
+    pub user: UserId,
+    pub credential: Arc<Credential>,
+}
+
+/// A caller who is an admin. That opens nobody's conversations.
+pub struct Admin(pub UserId);
+
+impl FromRequest for Admin {
+    type Error = ApiError;
+    type Future = Ready<Result<Self, ApiError>>;
+
+    fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
+        let (server, extensions) = (request.app_data::<Data<Server>>(), request.extensions());
+        let person = server
+            .zip(extensions.get::<Caller>())
+            .and_then(|(server, caller)| server.directory.services.roster.person(&caller.user));
+        let admin = person.filter(|person| person.role == Rank::Admin).map(|admin| Self(admin.id.clone()));
+        ready(admin.ok_or_else(|| ApiError::new(ErrorKind::Forbidden, "only an admin may do this")))
+    }
+}
 
 pub async fn guard(
     server: Data<Server>,
@@ -70,17 +74,37 @@ pub async fn guard(
     next: Next<BoxBody>,
 ) -> actix_web::Result<ServiceResponse> {
     if !OPEN_PATHS.contains(&request.path()) {
-        let caller = server.gate.identify(request.headers())?;
+        let caller = identify(&server, request.headers())?;
         request.extensions_mut().insert(caller);
     }
     next.call(request).await
 }
 
-/// Proof that the caller may use one conversation.
+/// A command to a conversation, and the least access that it takes.
+pub trait Command {
+    const NEEDS: Access;
+}
+
+macro_rules! needs {
+    ($($access:ident: $($command:ident),+;)+) => {$($(
+        impl Command for actors::$command {
+            const NEEDS: Access = Access::$access;
+        }
+    )+)+};
+}
+
+needs! {
+    Viewer: Read, Subscribe;
+    Writer: Submit, Preview, Cancel, Attach, Detach, Switch;
+    Owner: Edit, Delete;
+}
+
+/// Proof of how far the caller may use one conversation.
 pub struct Permit {
-    pub caller: UserId,
+    pub caller: Caller,
     pub conversation: ConversationId,
-    owner: UserId,
+    pub owner: UserId,
+    access: Access,
     directory: Arc<Directory>,
 }
 
@@ -88,25 +112,51 @@ impl Permit {
     /// A conversation that the caller may not see looks like one that does not exist.
     pub async fn check(
         server: &Server,
-        Caller(caller): Caller,
+        caller: Caller,
         conversation: ConversationId,
     ) -> Result<Self, ApiError> {
-        let owner = server
-            .directory
-            .owner(conversation)
-            .await?
-            .filter(|owner| *owner == caller)
-            .ok_or(Refusal::Gone)?;
-        Ok(Self { caller, conversation, owner, directory: server.directory.clone() })
+        let owner = server.directory.owner(conversation).await?.ok_or(Refusal::Gone)?;
+        Self::check_owned(&server.directory, caller, conversation, owner).await
+    }
+
+    /// For a conversation that may have been deleted.
+    pub async fn check_owned(
+        directory: &Arc<Directory>,
+        caller: Caller,
+        conversation: ConversationId,
+        owner: UserId,
+    ) -> Result<Self, ApiError> {
+        let access = directory.services.store.access(conversation, &owner, &caller.user).await?;
+        let access = access.filter(|_| !caller.credential.revoked.is_cancelled()).ok_or(Refusal::Gone)?;
+        Ok(Self { caller, conversation, owner, access, directory: directory.clone() })
+    }
+
+    pub fn require(&self, needed: Access) -> Result<(), ApiError> {
+        let message = || {
+            format!(
+                "you are this conversation's {}, and this takes its {}",
+                self.access.as_str(),
+                needed.as_str()
+            )
+        };
+        if self.access >= needed { Ok(()) } else { Err(ApiError::new(ErrorKind::Forbidden, message())) }
     }
 
     pub async fn ask<M, T>(&self, command: M) -> Result<T, ApiError>
     where
-        M: Message<Result = Result<T, Refusal>> + Clone + Send + 'static,
+        M: Command + Message<Result = Result<T, Refusal>> + Clone + Send + 'static,
         T: Send,
         ConversationActor: Handler<M>,
     {
+        self.require(M::NEEDS)?;
         Ok(self.directory.ask(self.conversation, &self.owner, command).await?)
+    }
+
+    /// For after a viewer is seated, since an eviction may have passed between the check and the seat.
+    pub async fn still_holds(&self) -> Result<(), ApiError> {
+        Self::check_owned(&self.directory, self.caller.clone(), self.conversation, self.owner.clone())
+            .await
+            .map(drop)
     }
 }
 

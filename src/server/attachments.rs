@@ -15,7 +15,8 @@ use super::error::ApiError;
 use super::{Server, pdf};
 use crate::actors::{Attach, Detach, Refusal};
 use crate::model::{
-    Attached, AttachedView, Attachment, AttachmentId, AttachmentKind, ConversationId, embedded, shorten,
+    Access, Attached, AttachedView, Attachment, AttachmentId, AttachmentKind, ConversationId, embedded,
+    shorten,
 };
 use crate::turn::{read_image, without_credentials};
 
@@ -125,11 +126,12 @@ impl NewContext {
 ))]
 #[post("/api/conversations/{id}/attachments")]
 pub async fn attach(permit: Permit, Body(new): Body<NewAttachments>) -> Result<Json<AttachedView>, ApiError> {
+    permit.require(Access::Writer)?;
     let attached = new.read().await?;
     if attached.is_empty() {
         return Err(ApiError::invalid("there is nothing to attach. Send `context` or `images`"));
     }
-    Ok(Json(AttachedView::from(&permit.ask(Attach(attached)).await?)))
+    Ok(Json(AttachedView::from(&permit.ask(Attach(permit.caller.user.clone(), attached)).await?)))
 }
 
 /// Read an attachment: its text, its image, or the link to an image that is not embedded

@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Server;
-use super::access::{Caller, Permit};
+use super::access::Permit;
 use super::body::{Body, not_blank};
 use super::conversations::newest_page;
 use super::error::ApiError;
 use crate::actors::{Read, Refusal};
 use crate::model::{
-    Attached, Conversation, ConversationId, ConversationView, Message, MessageId, Role, Summary,
+    Access, Attached, Conversation, ConversationId, ConversationView, Message, MessageId, Role, Summary,
 };
 use crate::store::Write;
 
@@ -90,6 +90,7 @@ pub async fn create_thread(
     permit: Permit,
     Body(new): Body<NewThread>,
 ) -> Result<HttpResponse, ApiError> {
+    permit.require(Access::Writer)?;
     not_blank("quote", Some(&new.quote))?;
     let (store, page) = (&server.directory.services.store, permit.ask(Read).await?);
     if page.conversation.parent.is_some() {
@@ -108,6 +109,8 @@ pub async fn create_thread(
     let thread = Conversation {
         parent: Some(permit.conversation),
         about: Some(reply.id),
+        owner: permit.owner.clone(),
+        shared: page.conversation.shared,
         attached: Attached { items: vec![quote.clone()], ..Attached::default() },
         ..like(&page.conversation, &permit)
     };
@@ -132,12 +135,12 @@ pub async fn threads(server: Data<Server>, permit: Permit) -> Result<Json<Thread
 
 /// An empty conversation of the caller's, with the same provider.
 fn like(source: &Conversation, permit: &Permit) -> Conversation {
-    let new = Conversation::new(permit.caller.clone(), source.provider.clone(), source.model.clone());
+    let new = Conversation::new(permit.caller.user.clone(), source.provider.clone(), source.model.clone());
     Conversation { thinking: source.thinking, ..new }
 }
 
 async fn created(server: &Server, permit: &Permit, id: ConversationId) -> Result<HttpResponse, ApiError> {
-    let mut response = newest_page(&Permit::check(server, Caller(permit.caller.clone()), id).await?).await?;
+    let mut response = newest_page(&Permit::check(server, permit.caller.clone(), id).await?).await?;
     *response.status_mut() = actix_web::http::StatusCode::CREATED;
     Ok(response)
 }

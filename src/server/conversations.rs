@@ -13,8 +13,8 @@ use super::error::ApiError;
 use super::{Server, defaults};
 use crate::actors::{Delete, Edit, Page, Read, Refusal, Switch};
 use crate::model::{
-    Conversation, ConversationId, ConversationView, MessageId, ModelChoice, PAGE_SIZE, Summary, Thinking,
-    UserId,
+    Access, Conversation, ConversationId, ConversationView, MessageId, ModelChoice, PAGE_SIZE, Summary,
+    Thinking, UserId,
 };
 use crate::store::{ListCursor, Store};
 
@@ -52,14 +52,14 @@ pub async fn create(
     at_most(INSTRUCTIONS_LIMIT, "instructions", new.instructions.as_deref())?;
     let existing = async |id| newest_page(&Permit::check(&server, Caller::clone(&caller), id).await?).await;
     if let Some(key) = &new.key
-        && let Some(found) = server.directory.services.store.conversation_by_key(&caller.0, key).await?
+        && let Some(found) = server.directory.services.store.conversation_by_key(&caller.user, key).await?
     {
         return existing(found.id).await;
     }
 
     let ModelChoice { provider, model } = defaults::for_new(
         &server.directory.services,
-        &caller.0,
+        &caller.user,
         new.provider.as_deref(),
         new.model.as_deref(),
     )
@@ -68,7 +68,7 @@ pub async fn create(
         key: new.key,
         thinking: new.thinking.unwrap_or_default(),
         instructions: new.instructions,
-        ..Conversation::new(caller.0.clone(), provider, model)
+        ..Conversation::new(caller.user.clone(), provider, model)
     };
     match server.directory.create(&conversation).await? {
         id if id == conversation.id => {
@@ -95,7 +95,7 @@ pub struct ConversationList {
     next: Option<String>,
 }
 
-/// List your conversations, the most recently active first
+/// List your conversations and those shared with you, the most recently active first
 #[utoipa::path(operation_id = "listConversations", params(ListQuery), responses(
     (status = 200, description = "One page", body = ConversationList),
 ))]
@@ -114,9 +114,9 @@ pub async fn list(
     if let Some(text) = query.q.as_deref().map(str::trim).filter(|text| !text.is_empty()) {
         at_most(QUERY_LIMIT, "q", Some(text))?;
         let skip: Option<u32> = parameter(query.cursor, WRONG_CURSOR)?;
-        return search(store, &caller.0, text, skip.unwrap_or(0) as usize, limit as usize).await.map(Json);
+        return search(store, &caller.user, text, skip.unwrap_or(0) as usize, limit as usize).await.map(Json);
     }
-    let found = store.conversations(&caller.0, parameter(query.cursor, WRONG_CURSOR)?, limit + 1).await?;
+    let found = store.conversations(&caller.user, parameter(query.cursor, WRONG_CURSOR)?, limit + 1).await?;
     let (page, more) = found.split_at(found.len().min(limit as usize));
     let next = page.last().filter(|_| !more.is_empty()).map(|last| ListCursor::from(last).to_string());
     Ok(Json(ConversationList { conversations: page.iter().map(Summary::from).collect(), next }))
@@ -192,19 +192,30 @@ pub async fn edit(
     Body(change): Body<ConversationChange>,
 ) -> Result<HttpResponse, ApiError> {
     let ConversationChange { title, provider, model, instructions, backfill, head } = change;
+    let is_edit = title.is_some()
+        || provider.is_some()
+        || model.is_some()
+        || instructions.is_some()
+        || backfill.is_some();
+    permit.require(if is_edit { Access::Owner } else { Access::Writer })?;
     not_blank("title", title.as_deref())?;
     at_most(Conversation::TITLE_LIMIT, "title", title.as_deref())?;
     at_most(INSTRUCTIONS_LIMIT, "instructions", instructions.as_deref())?;
     let current = permit.ask(Read).await?.conversation;
     let provider = provider.as_deref().unwrap_or(&current.provider);
     let choice = match provider != &*current.provider || model.is_some() {
-        true => Some(defaults::choose(&server.directory.services, provider, model.as_deref()).await?),
+        true => Some(
+            defaults::choose(&server.directory.services, &permit.caller.user, provider, model.as_deref())
+                .await?,
+        ),
         false => None,
     };
     if let Some(head) = head {
         permit.ask(Switch(head)).await?;
     }
-    permit.ask(Edit { title, choice, instructions, backfill }).await?;
+    if is_edit {
+        permit.ask(Edit { title, choice, instructions, backfill, share: false }).await?;
+    }
     newest_page(&permit).await
 }
 
@@ -214,6 +225,7 @@ pub async fn edit(
 ))]
 #[delete("/api/conversations/{id}")]
 pub async fn delete(server: Data<Server>, permit: Permit) -> Result<HttpResponse, ApiError> {
+    permit.require(Access::Owner)?;
     for thread in server.directory.services.store.threads(permit.conversation).await? {
         match server.directory.ask(thread.id, &thread.owner, Delete).await {
             Err(Refusal::Gone) => {}

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::body::{at_most, not_blank};
-use super::error::ApiError;
-use crate::actors::{ChoiceError, Services};
+use super::error::{ApiError, ErrorKind};
+use crate::actors::{ChoiceError, Provider, Services};
 use crate::model::{ModelChoice, Preferences, UserId};
 use crate::store::Write;
 
@@ -13,11 +13,13 @@ const MODEL_LIMIT: usize = 256;
 /// With no `model`, the provider's first.
 pub async fn choose(
     services: &Services,
+    user: &UserId,
     provider: &str,
     model: Option<&str>,
 ) -> Result<ModelChoice, ApiError> {
     not_blank("model", model)?;
     at_most(MODEL_LIMIT, "model", model)?;
+    services.check_use(user, provider)?;
     let provider = services.catalog.get(provider)?;
     Ok(ModelChoice { provider: provider.id.clone(), model: provider.choose_model(model).await? })
 }
@@ -30,10 +32,15 @@ pub async fn for_new(
     model: Option<&str>,
 ) -> Result<ModelChoice, ApiError> {
     match (provider, model) {
-        (Some(provider), _) => choose(services, provider, model).await,
+        (Some(provider), _) => choose(services, user, provider, model).await,
         (None, Some(_)) => {
-            choose(services, &default_provider(services, &services.store.preferences(user).await?), model)
-                .await
+            choose(
+                services,
+                user,
+                &default_provider(services, user, &services.store.preferences(user).await?)?.id,
+                model,
+            )
+            .await
         }
         (None, None) => of(services, user).await,
     }
@@ -42,7 +49,7 @@ pub async fn for_new(
 /// The user's default. One that is no longer configured is repaired, and the repair stored.
 pub async fn of(services: &Services, user: &UserId) -> Result<ModelChoice, ApiError> {
     let preferences = services.store.preferences(user).await?;
-    let provider = services.catalog.get(&default_provider(services, &preferences))?;
+    let provider = default_provider(services, user, &preferences)?;
     let stored = preferences.default.as_ref().filter(|stored| stored.provider == provider.id);
     let model = match provider.choose_model(stored.map(|stored| &*stored.model)).await {
         Err(ChoiceError::UnknownModel { .. }) => provider.choose_model(None).await?,
@@ -67,11 +74,22 @@ pub async fn set(services: &Services, user: &UserId, choice: ModelChoice) -> Res
 pub async fn pinged(services: &Services, user: &UserId, provider: &str) -> Result<(), ApiError> {
     match services.store.preferences(user).await?.settled {
         true => Ok(()),
-        false => set(services, user, choose(services, provider, None).await?).await,
+        false => set(services, user, choose(services, user, provider, None).await?).await,
     }
 }
 
-fn default_provider(services: &Services, preferences: &Preferences) -> Arc<str> {
+fn default_provider<'a>(
+    services: &'a Services,
+    user: &UserId,
+    preferences: &Preferences,
+) -> Result<&'a Arc<Provider>, ApiError> {
     let stored = preferences.default.as_ref().and_then(|stored| services.catalog.get(&stored.provider).ok());
-    stored.unwrap_or(&services.catalog.0[0]).id.clone()
+    let usable =
+        stored.into_iter().chain(&services.catalog.0).find(|provider| services.may_use(user, provider));
+    usable.ok_or_else(|| {
+        ApiError::new(
+            ErrorKind::Forbidden,
+            "you may use no provider. Ask an admin to add you to one's `allow`",
+        )
+    })
 }

@@ -3,7 +3,7 @@ use actix_web::{HttpResponse, ResponseError};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::actors::{ChoiceError, Refusal};
+use crate::actors::{ChoiceError, Refusal, RosterError};
 use crate::model::{Settlement, UserId};
 use crate::relay::AnswerError;
 use crate::store::StoreError;
@@ -28,6 +28,7 @@ pub struct ApiError {
 pub enum ErrorKind {
     BadRequest,
     Auth,
+    Forbidden,
     NotFound,
     Timeout,
     Busy,
@@ -63,6 +64,7 @@ impl ResponseError for ApiError {
         match self.kind {
             ErrorKind::BadRequest => StatusCode::BAD_REQUEST,
             ErrorKind::Auth => StatusCode::UNAUTHORIZED,
+            ErrorKind::Forbidden => StatusCode::FORBIDDEN,
             ErrorKind::NotFound => StatusCode::NOT_FOUND,
             ErrorKind::Timeout => StatusCode::REQUEST_TIMEOUT,
             ErrorKind::Busy | ErrorKind::Conflict => StatusCode::CONFLICT,
@@ -95,6 +97,7 @@ impl From<Refusal> for ApiError {
             Refusal::TooMuchAttached => ErrorKind::TooLarge,
             Refusal::Gone | Refusal::NotWaiting => ErrorKind::NotFound,
             Refusal::Busy | Refusal::NotIdle => ErrorKind::Busy,
+            Refusal::NotAllowed(_) => ErrorKind::Forbidden,
             Refusal::KeyReused => ErrorKind::Conflict,
             Refusal::QueueFull => ErrorKind::RateLimit,
             Refusal::ShuttingDown => ErrorKind::Unavailable,
@@ -130,5 +133,17 @@ impl From<AnswerError> for ApiError {
                 Self { kind: ErrorKind::Conflict, message, outcome: Some(first.outcome), by: first.by }
             }
         }
+    }
+}
+
+impl From<RosterError> for ApiError {
+    fn from(error: RosterError) -> Self {
+        let kind = match error {
+            RosterError::Store(error) => return error.into(),
+            RosterError::NoSuchPerson | RosterError::NoSuchToken => ErrorKind::NotFound,
+            RosterError::NameTaken(_) | RosterError::TooManyTokens => ErrorKind::Conflict,
+            RosterError::Owner => ErrorKind::Forbidden,
+        };
+        Self::new(kind, error.to_string())
     }
 }

@@ -2,15 +2,18 @@
 
 mod access;
 mod attachments;
+mod audit;
 mod body;
 mod branches;
 mod conversations;
 mod defaults;
 mod error;
 mod export;
+mod members;
 mod openapi;
 pub mod pdf;
 mod pending;
+mod people;
 mod providers;
 mod socket;
 mod sse;
@@ -30,9 +33,7 @@ use tokio_util::sync::CancellationToken;
 use utoipa::OpenApi;
 use utoipa_actix_web::AppExt;
 
-pub use access::Gate;
-
-use crate::actors::Directory;
+use crate::actors::{Directory, Refusal};
 use error::ApiError;
 
 /// Per worker. The limit on open files comes first.
@@ -43,7 +44,6 @@ const KEEP_ALIVE: Duration = Duration::from_secs(120);
 /// What every handler can reach.
 pub struct Server {
     pub directory: Arc<Directory>,
-    pub gate: Gate,
     /// Cancelled when the last turn has ended and connections should close.
     pub closing: CancellationToken,
 }
@@ -97,6 +97,18 @@ pub fn run(server: Server, listener: TcpListener, workers: usize) -> io::Result<
             .service(providers::list)
             .service(providers::ping)
             .service(providers::set_default)
+            .service(people::me)
+            .service(people::list)
+            .service(people::add)
+            .service(people::change)
+            .service(people::remove)
+            .service(people::tokens)
+            .service(people::issue)
+            .service(people::revoke)
+            .service(members::list)
+            .service(members::share)
+            .service(members::unshare)
+            .service(audit::read)
             .service(socket::connect)
             .service(status::health)
             .service(status::metrics)
@@ -129,4 +141,11 @@ pub fn run(server: Server, listener: TcpListener, workers: usize) -> io::Result<
 async fn no_route(request: HttpRequest) -> Result<&'static str, ApiError> {
     let message = format!("there is no route {} {}. See /api/openapi.json", request.method(), request.path());
     Err(ApiError::not_found(message))
+}
+
+/// For work that must not stop halfway because its caller has hung up.
+async fn to_the_end<T: 'static>(
+    work: impl Future<Output = Result<T, ApiError>> + 'static,
+) -> Result<T, ApiError> {
+    actix::spawn(work).await.map_err(|_| Refusal::Panicked)?
 }

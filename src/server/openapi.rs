@@ -22,8 +22,9 @@ pub fn complete(mut document: openapi::OpenApi) -> openapi::OpenApi {
         .content("application/json", Content::new(Some(Ref::from_schema_name("ErrorBody"))))
         .build();
     for path in document.paths.paths.values_mut() {
-        for operation in
-            [&mut path.get, &mut path.post, &mut path.patch, &mut path.delete].into_iter().flatten()
+        for operation in [&mut path.get, &mut path.post, &mut path.put, &mut path.patch, &mut path.delete]
+            .into_iter()
+            .flatten()
         {
             operation.responses.responses.insert("default".into(), error.clone().into());
         }

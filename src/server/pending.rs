@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::Server;
-use super::access::Caller;
+use super::access::{Caller, Permit};
 use super::body::{Body, parameter};
 use super::error::ApiError;
 use crate::actors::Refusal;
-use crate::model::{Card, Decision, Grant, GrantId, PendingId, Settlement, TurnId, UserId};
-use crate::relay::{Answer, AnswerError, List, Reply};
+use crate::model::{Access, Card, Decision, Grant, GrantId, PendingId, Settlement, TurnId, UserId};
+use crate::relay::{Answer, AnswerError, Find, List, Reply};
 use crate::store::Write;
 
 const DECISIONS_PAGE: u32 = 100;
@@ -25,8 +25,15 @@ pub struct PendingList {
 #[utoipa::path(operation_id = "listPending", responses((status = 200, description = "Every request", body = PendingList)))]
 #[get("/api/pending")]
 pub async fn list(server: Data<Server>, caller: ReqData<Caller>) -> Result<Json<PendingList>, ApiError> {
-    let pending =
-        server.directory.relay.send(List(caller.into_inner().0)).await.map_err(|_| Refusal::Panicked)?;
+    let shared = server.directory.services.store.shared_with(&caller.user).await?;
+    let approved =
+        shared.into_iter().filter(|(_, access)| *access >= Access::Approver).map(|(id, _)| id).collect();
+    let pending = server
+        .directory
+        .relay
+        .send(List(caller.user.clone(), approved))
+        .await
+        .map_err(|_| Refusal::Panicked)?;
     Ok(Json(PendingList { pending: pending.iter().map(|pending| Card::from(&**pending)).collect() }))
 }
 
@@ -39,10 +46,15 @@ pub struct Accepted {
 
 pub async fn submit(
     server: &Server,
-    Caller(by): Caller,
+    caller: Caller,
     id: PendingId,
     reply: Reply,
 ) -> Result<Accepted, ApiError> {
+    let (by, request) =
+        (caller.user.clone(), server.directory.relay.send(Find(id)).await.map_err(|_| Refusal::Panicked)??);
+    Permit::check_owned(&server.directory, caller, request.conversation, request.owner.clone())
+        .await?
+        .require(Access::Approver)?;
     let answered =
         server.directory.relay.send(Answer { id, by, reply }).await.map_err(|_| Refusal::Panicked)?;
     Ok(answered.map(|(outcome, turn)| Accepted { outcome, turn })?)
@@ -72,7 +84,7 @@ pub struct GrantList {
 #[utoipa::path(operation_id = "listGrants", responses((status = 200, description = "Every grant", body = GrantList)))]
 #[get("/api/grants")]
 pub async fn grants(server: Data<Server>, caller: ReqData<Caller>) -> Result<Json<GrantList>, ApiError> {
-    Ok(Json(GrantList { grants: server.directory.services.store.grants(&caller.0).await? }))
+    Ok(Json(GrantList { grants: server.directory.services.store.grants(&caller.user).await? }))
 }
 
 /// Revoke a grant
@@ -84,7 +96,7 @@ pub async fn revoke(
     id: Path<String>,
 ) -> Result<HttpResponse, ApiError> {
     let (store, id) = (&server.directory.services.store, id.parse().ok());
-    let own = store.grants(&caller.0).await?.into_iter().find(|grant| Some(grant.id) == id);
+    let own = store.grants(&caller.user).await?.into_iter().find(|grant| Some(grant.id) == id);
     let grant = own.ok_or_else(|| ApiError::not_found("there is no such grant"))?;
     store.write(Write::default().revoke(grant.id)).await?;
     Ok(HttpResponse::NoContent().finish())
@@ -125,7 +137,7 @@ pub async fn decisions(
     Query(query): Query<DecisionQuery>,
 ) -> Result<Json<DecisionList>, ApiError> {
     let from = parameter(query.cursor, "`cursor` must be the `next` of an earlier page")?;
-    let mut page = server.directory.services.store.decisions(&caller.0, from, DECISIONS_PAGE + 1).await?;
+    let mut page = server.directory.services.store.decisions(&caller.user, from, DECISIONS_PAGE + 1).await?;
     let next = page.get(DECISIONS_PAGE as usize).map(|decision| decision.request.id);
     page.truncate(DECISIONS_PAGE as usize);
     let view = |Decision { request, outcome, by, at, grant, answer: given }| DecisionView {

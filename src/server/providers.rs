@@ -50,12 +50,15 @@ async fn view(provider: &Arc<Provider>) -> ProviderView {
     }
 }
 
-/// List the providers and their models
+/// List the providers that you may use, and their models
 #[utoipa::path(operation_id = "listProviders", responses((status = 200, description = "Every provider", body = ProviderList)))]
 #[get("/api/providers")]
 pub async fn list(server: Data<Server>, caller: ReqData<Caller>) -> Json<ProviderList> {
     let services = &server.directory.services;
-    let mut providers = join_all(services.catalog.0.iter().map(view)).await;
+    let mut providers = join_all(
+        services.catalog.0.iter().filter(|provider| services.may_use(&caller.user, provider)).map(view),
+    )
+    .await;
     providers.sort_by_key(|provider| provider.reachable != Some(true));
     let choices = providers.iter().flat_map(|provider| {
         provider
@@ -66,7 +69,7 @@ pub async fn list(server: Data<Server>, caller: ReqData<Caller>) -> Json<Provide
     Json(ProviderList {
         choices: choices.collect(),
         providers,
-        default: defaults::of(services, &caller.0).await.ok(),
+        default: defaults::of(services, &caller.user).await.ok(),
     })
 }
 
@@ -88,8 +91,10 @@ pub async fn set_default(
     caller: ReqData<Caller>,
     Body(new): Body<NewDefault>,
 ) -> Result<Json<ModelChoice>, ApiError> {
-    let choice = defaults::choose(&server.directory.services, &new.provider, new.model.as_deref()).await?;
-    defaults::set(&server.directory.services, &caller.0, choice.clone()).await?;
+    let choice =
+        defaults::choose(&server.directory.services, &caller.user, &new.provider, new.model.as_deref())
+            .await?;
+    defaults::set(&server.directory.services, &caller.user, choice.clone()).await?;
     Ok(Json(choice))
 }
 
@@ -105,9 +110,10 @@ pub async fn ping(
 ) -> Result<Json<ProviderView>, ApiError> {
     let provider =
         server.directory.services.catalog.get(&id).map_err(|e| ApiError::not_found(e.to_string()))?;
+    server.directory.services.check_use(&caller.user, &id)?;
     let error = provider.ping().await.err();
     if error.is_none() {
-        defaults::pinged(&server.directory.services, &caller.0, &id).await?;
+        defaults::pinged(&server.directory.services, &caller.user, &id).await?;
     }
     Ok(Json(ProviderView { reachable: Some(error.is_none()), error, ..view(provider).await }))
 }

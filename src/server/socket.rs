@@ -118,10 +118,11 @@ struct Connection {
 impl Connection {
     async fn serve(self, session: Session, incoming: AggregatedMessageStream) {
         let reason = tokio::select! {
-            reason = self.write(session.clone()) => reason.ok(),
-            reason = self.read(incoming, &session) => Some(reason),
-            () = self.beat(session.clone()) => None,
-        };
+                    reason = self.write(session.clone()) => reason.ok(),
+                    reason = self.read(incoming, &session) => Some(reason),
+        () = self.caller.credential.revoked.cancelled() => Some((CloseCode::Policy, "the token was revoked").into()),
+                    () = self.beat(session.clone()) => None,
+                };
         self.outbox.close();
         let _ = timeout(Duration::from_secs(1), session.close(reason)).await;
     }
@@ -233,8 +234,9 @@ impl Connection {
                 format!("a socket carries at most {MOST_SUBSCRIPTIONS} conversations. Unsubscribe from some");
             return Err(ApiError::new(ErrorKind::RateLimit, message));
         }
-        let viewer = Viewer::sharing(self.outbox.clone());
+        let viewer = Viewer::sharing(self.outbox.clone(), self.caller.credential.clone());
         permit.ask(Subscribe { viewer: viewer.clone(), cursor }).await?;
+        permit.still_holds().await?;
         self.subscriptions.borrow_mut().insert(permit.conversation, viewer);
         Ok(())
     }

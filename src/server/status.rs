@@ -5,6 +5,7 @@ use actix_web::web::Data;
 use actix_web::{HttpResponse, get};
 
 use super::Server;
+use super::access::Admin;
 
 /// Check that the server is alive
 #[utoipa::path(operation_id = "health", security(()), responses((status = 200, description = "It is", body = Object)))]
@@ -16,7 +17,7 @@ pub async fn health() -> HttpResponse {
 /// Read the metrics
 #[utoipa::path(operation_id = "metrics", responses((status = 200, description = "Prometheus text", body = String)))]
 #[get("/metrics")]
-pub async fn metrics(server: Data<Server>) -> HttpResponse {
+pub async fn metrics(server: Data<Server>, _: Admin) -> HttpResponse {
     HttpResponse::Ok()
         .content_type("text/plain; version=0.0.4; charset=utf-8")
         .body(server.directory.metrics())

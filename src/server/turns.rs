@@ -15,7 +15,7 @@ use super::error::{ApiError, ErrorKind};
 use super::sse;
 use crate::actors::{Cancel, Preview, Read, Submit, Subscribe, Viewer};
 use crate::model::{
-    ConversationId, Entry, Envelope, EventId, Message, MessageId, Role, Status, TurnId, WhenBusy,
+    Access, ConversationId, Entry, Envelope, EventId, Message, MessageId, Role, Status, TurnId, WhenBusy,
 };
 
 const CONTINUE: &str = "Continue from exactly where you stopped.";
@@ -37,12 +37,13 @@ pub struct NewMessage {
 
 impl NewMessage {
     pub async fn read(self, permit: &Permit) -> Result<Submit, ApiError> {
+        permit.require(Access::Writer)?;
         Ok(Submit {
             attached: NewAttachments { context: self.context, images: self.images }.read().await?,
             when_busy: self.when_busy.unwrap_or_default(),
             replaces: self.replaces,
             backfill: self.backfill.unwrap_or_default(),
-            ..Submit::new(permit.caller.clone(), self.text.unwrap_or_default())
+            ..Submit::new(permit.caller.user.clone(), self.text.unwrap_or_default())
         })
     }
 }
@@ -68,11 +69,15 @@ enum Started {
 async fn start(request: &HttpRequest, permit: &Permit, submit: Submit) -> Result<HttpResponse, ApiError> {
     let streams =
         header(request, ACCEPT.as_str())?.is_some_and(|accepted| accepted.contains(sse::CONTENT_TYPE));
-    let (viewer, key) = (streams.then(Viewer::alone), header(request, "idempotency-key")?);
+    let (viewer, key) = (
+        streams.then(|| Viewer::alone(permit.caller.credential.clone())),
+        header(request, "idempotency-key")?,
+    );
     client_key("Idempotency-Key", key)?;
     let turn = permit
         .ask(Submit { idempotency_key: key.map(str::to_owned), viewer: viewer.clone(), ..submit })
         .await?;
+    permit.still_holds().await?;
     Ok(viewer.map_or_else(|| HttpResponse::Accepted().json(WhichTurn { turn: Some(turn) }), sse::respond))
 }
 
@@ -116,7 +121,7 @@ pub async fn regenerate(
         text: None,
         replaces,
         backfill: again.backfill,
-        ..Submit::new(permit.caller.clone(), "".into())
+        ..Submit::new(permit.caller.user.clone(), "".into())
     };
     start(&request, &permit, submit).await
 }
@@ -134,12 +139,13 @@ pub async fn continue_answer(request: HttpRequest, permit: Permit) -> Result<Htt
         ));
     }
     let submit =
-        Submit { when_busy: WhenBusy::Reject, ..Submit::new(permit.caller.clone(), CONTINUE.into()) };
+        Submit { when_busy: WhenBusy::Reject, ..Submit::new(permit.caller.user.clone(), CONTINUE.into()) };
     start(&request, &permit, submit).await
 }
 
 /// A message that was withdrawn from the queue was never asked, so its turn does not count.
 async fn last_answer(permit: &Permit) -> Result<Option<Arc<Message>>, ApiError> {
+    permit.require(Access::Writer)?;
     let messages = permit.ask(Read).await?.messages;
     let is_asked = |[question, answer]: &&[Arc<Message>; 2]| {
         answer.role == Role::Assistant && question.status == Status::Done
@@ -189,8 +195,9 @@ pub async fn events(request: HttpRequest, permit: Permit) -> Result<HttpResponse
     // A cursor that cannot be read is one more cursor that is not held.
     let cursor =
         header(&request, "last-event-id").ok().flatten().and_then(|id| id.trim().parse().ok()).map(EventId);
-    let viewer = Viewer::alone();
+    let viewer = Viewer::alone(permit.caller.credential.clone());
     permit.ask(Subscribe { viewer: viewer.clone(), cursor }).await?;
+    permit.still_holds().await?;
     Ok(sse::respond(viewer))
 }
 

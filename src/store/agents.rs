@@ -6,7 +6,9 @@ use sha2::{Digest, Sha256};
 
 use super::write::{Cell, Statement, id, json};
 use super::{Store, StoreError, Write};
-use crate::model::{ConversationId, Decision, Grant, GrantId, Pending, PendingId, Subject, UserId};
+use crate::model::{
+    Access, AuditEntry, ConversationId, Decision, Grant, GrantId, Pending, PendingId, Subject, UserId,
+};
 
 /// One session of one provider, in one conversation.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -27,8 +29,10 @@ impl Write {
         self.with(Statement::OpenRequest, vec![id(pending.id), id(pending.conversation), Cell::json(pending)])
     }
 
-    pub fn close_request(self, request: PendingId) -> Self {
-        self.with(Statement::CloseRequest, vec![id(request)])
+    /// Its decision is final, and so goes in the audit log.
+    pub fn close_request(self, decision: &Decision) -> Self {
+        let write = AuditEntry::of_decision(decision).iter().fold(self.decide(decision), Self::audit);
+        write.with(Statement::CloseRequest, vec![id(decision.request.id)])
     }
 
     /// Does nothing if the request already has a decision.
@@ -44,8 +48,8 @@ impl Write {
 
     /// Does nothing if an equal grant exists.
     pub fn grant(self, grant: &Grant) -> Self {
-        let Grant { user, provider, conversation, tool, command, .. } = grant;
-        let digest = digest(*conversation, user, [provider, tool, command]);
+        let Grant { user, author, provider, conversation, tool, command, .. } = grant;
+        let digest = digest(*conversation, author, [provider, tool, command]);
         let conversation = Cell::Text(conversation.map(|id| id.to_string()));
         self.with(
             Statement::Grant,
@@ -103,14 +107,23 @@ impl Store {
         .await
     }
 
-    /// The grants for exactly this command: its conversation's, and its author's.
+    /// The grants for exactly this command and author, whose givers could answer it now.
     pub async fn grants_for(&self, pending: &Pending) -> Result<Vec<Grant>, StoreError> {
         let Subject::Approval { tool, command: Some(command), .. } = &pending.ask.subject else {
             return Ok(Vec::new());
         };
         let digest = |conversation| digest(conversation, &pending.author, [&pending.provider, tool, command]);
         let query = sqlx::query_scalar("SELECT body FROM grants WHERE digest IN ($1, $2)");
-        self.records(query.bind(digest(Some(pending.conversation))).bind(digest(None))).await
+        let mut valid = Vec::new();
+        for grant in
+            self.records::<Grant>(query.bind(digest(Some(pending.conversation))).bind(digest(None))).await?
+        {
+            if self.access(pending.conversation, &pending.owner, &grant.user).await? >= Some(Access::Approver)
+            {
+                valid.push(grant);
+            }
+        }
+        Ok(valid)
     }
 
     pub async fn is_stamped(&self, key: &SessionKey) -> Result<bool, StoreError> {
@@ -124,7 +137,7 @@ impl Store {
     }
 }
 
-/// A grant holds in one conversation, whoever writes there, or else for one user.
-fn digest(conversation: Option<ConversationId>, user: &UserId, what: [&str; 3]) -> String {
-    hex::encode(Sha256::digest(json(&(conversation, conversation.is_none().then_some(user), what))))
+/// A grant covers one author's messages, in one conversation or in all.
+fn digest(conversation: Option<ConversationId>, author: &UserId, what: [&str; 3]) -> String {
+    hex::encode(Sha256::digest(json(&(conversation, author, what))))
 }

@@ -6,6 +6,7 @@
 mod agents;
 mod history;
 mod open;
+mod people;
 mod read;
 mod search;
 mod write;
@@ -17,7 +18,7 @@ use sqlx::AnyPool;
 use tokio::sync::{Notify, mpsc, oneshot};
 
 pub use agents::SessionKey;
-pub use open::{OpenError, lock_file};
+pub use open::{OpenError, back_up, lock_file};
 pub use read::{ListCursor, Loaded};
 pub use write::Write;
 

@@ -18,6 +18,7 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("agents", include_str!("migrations/2_agents.sql")),
     ("history", include_str!("migrations/3_history.sql")),
     ("search", include_str!("migrations/4_search.sqlite.sql")),
+    ("people", include_str!("migrations/5_people.sql")),
 ];
 const READERS: u32 = 4;
 
@@ -33,6 +34,8 @@ pub enum OpenError {
     Newer { path: PathBuf, found: i64 },
     #[error("cannot open {}. Check that this user may write there, or choose another --data-dir", .0.display())]
     File(PathBuf, #[source] io::Error),
+    #[error("cannot write {}. Name a new file in a folder that exists", .0.display())]
+    Copy(PathBuf, #[source] io::Error),
     #[error("cannot open the store {}: {}", .0.display(), .1)]
     Database(PathBuf, sqlx::Error),
 }
@@ -44,8 +47,7 @@ impl Store {
         let lock = lock_file(&path.with_added_extension("lock"), path)?;
         // SQLite gives its other files the permissions of this one.
         private_file(path).map_err(file_error)?;
-        let url = Url::from_file_path(path.canonicalize().map_err(file_error)?)
-            .map_err(|()| file_error(io::ErrorKind::InvalidFilename.into()))?;
+        let url = file_url(path)?;
 
         let database_error = |error| OpenError::Database(path.into(), error);
         let writing = pool(&url, 1).await.map_err(database_error)?;
@@ -66,6 +68,35 @@ impl Store {
         });
         Ok((store, task))
     }
+}
+
+/// Copies the store at `path`, as it is at one moment, into the new file `copy`. A server may be using it.
+pub async fn back_up(path: &Path, copy: &Path) -> Result<(), OpenError> {
+    use std::os::unix::fs::OpenOptionsExt;
+    let url = file_url(path)?;
+    let unwritable = |error| OpenError::Copy(copy.into(), error);
+    let file = File::options().write(true).create_new(true).mode(0o600).open(copy).map_err(unwritable)?;
+    let copying = async {
+        let pool = pool(&url, 1).await?;
+        let copied = sqlx::query("VACUUM INTO $1")
+            .bind(Path::new(".").join(copy).to_string_lossy().into_owned())
+            .execute(&pool)
+            .await;
+        pool.close().await;
+        copied
+    };
+    if let Err(error) = copying.await {
+        // Half a backup must not pass for a whole one.
+        let _ = std::fs::remove_file(copy);
+        return Err(OpenError::Database(path.into(), error));
+    }
+    file.sync_all().map_err(unwritable)
+}
+
+fn file_url(path: &Path) -> Result<Url, OpenError> {
+    let file_error = |error| OpenError::File(path.into(), error);
+    Url::from_file_path(path.canonicalize().map_err(file_error)?)
+        .map_err(|()| file_error(io::ErrorKind::InvalidFilename.into()))
 }
 
 /// Locks `path`, which stands for `guarded`, until the file is closed or the process dies.

@@ -82,7 +82,7 @@ impl Store {
         Ok(self.records(query.bind(owner.as_str()).bind(json(key))).await?.pop())
     }
 
-    /// The most recently active first, without threads.
+    /// A person's own and those shared with them, the most recently active first, without threads.
     pub async fn conversations(
         &self,
         owner: &UserId,
@@ -92,8 +92,15 @@ impl Store {
         let (time, id) =
             after.map_or((i64::MAX, String::new()), |at| (at.updated_at.cast_signed(), at.id.to_string()));
         let query = sqlx::query_scalar(
-            "SELECT body FROM conversations WHERE owner = $1 AND (updated_at, id) < ($2, $3) AND parent IS NULL
-             ORDER BY updated_at DESC, id DESC LIMIT $4",
+            "SELECT body FROM (
+                 SELECT * FROM (
+                     SELECT updated_at, id, body FROM conversations
+                     WHERE owner = $1 AND (updated_at, id) < ($2, $3) AND parent IS NULL
+                     ORDER BY updated_at DESC, id DESC LIMIT $4
+                 ) AS own UNION ALL
+                 SELECT updated_at, id, c.body FROM members m CROSS JOIN conversations c
+                 WHERE m.member = $1 AND c.id = m.conversation AND (updated_at, id) < ($2, $3)
+             ) AS seen ORDER BY updated_at DESC, id DESC LIMIT $4",
         );
         self.records(query.bind(owner.as_str()).bind(time).bind(id).bind(i64::from(limit))).await
     }

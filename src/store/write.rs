@@ -26,6 +26,7 @@ impl Cell {
 /// In the order in which a commit runs them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Statement {
+    SavePerson,
     Create,
     SaveConversation,
     SaveMessage,
@@ -43,6 +44,15 @@ pub(super) enum Statement {
     Grant,
     Revoke,
     Stamp,
+    SaveToken,
+    DeleteToken,
+    Share,
+    Unshare,
+    Audit,
+    DeleteTokensOf,
+    DeleteSharesWith,
+    DeleteGrantsBy,
+    DeleteShares,
     DeleteGrants,
     DeleteStamps,
     Delete,
@@ -89,6 +99,22 @@ impl Statement {
             Self::Grant => ("INSERT INTO grants (id, digest, grantor, conversation, body) VALUES ", IF_NEW),
             Self::Revoke => ("DELETE FROM grants WHERE id IN (", ")"),
             Self::Stamp => ("INSERT INTO titled_sessions (conversation, session) VALUES ", IF_NEW),
+            Self::SavePerson => (
+                "INSERT INTO users (id, body) VALUES ",
+                " ON CONFLICT (id) DO UPDATE SET body = excluded.body",
+            ),
+            Self::SaveToken => ("INSERT INTO tokens (id, holder, body) VALUES ", IF_NEW),
+            Self::DeleteToken => ("DELETE FROM tokens WHERE id IN (", ")"),
+            Self::Share => (
+                "INSERT INTO members (conversation, member, body) VALUES ",
+                " ON CONFLICT (conversation, member) DO UPDATE SET body = excluded.body",
+            ),
+            Self::Unshare => ("DELETE FROM members WHERE (conversation, member) IN (VALUES ", ")"),
+            Self::Audit => ("INSERT INTO audit (id, body) VALUES ", IF_NEW),
+            Self::DeleteTokensOf => ("DELETE FROM tokens WHERE holder IN (", ")"),
+            Self::DeleteSharesWith => ("DELETE FROM members WHERE member IN (", ")"),
+            Self::DeleteGrantsBy => ("DELETE FROM grants WHERE grantor IN (", ")"),
+            Self::DeleteShares => ("DELETE FROM members WHERE conversation IN (", ")"),
             Self::DeleteGrants => ("DELETE FROM grants WHERE conversation IN (", ")"),
             Self::DeleteStamps => ("DELETE FROM titled_sessions WHERE conversation IN (", ")"),
             Self::Delete => ("DELETE FROM conversations WHERE id IN (", ")"),
@@ -130,7 +156,8 @@ impl Write {
 
     /// Takes all that belongs to it, except the record of its decisions.
     pub fn delete(self, conversation: ConversationId) -> Self {
-        let statements = [Statement::DeleteGrants, Statement::DeleteStamps, Statement::Delete];
+        let statements =
+            [Statement::DeleteShares, Statement::DeleteGrants, Statement::DeleteStamps, Statement::Delete];
         statements.into_iter().fold(self, |write, statement| write.with(statement, vec![id(conversation)]))
     }
 

@@ -52,7 +52,14 @@ pub(super) fn backfill<'a>(turns: impl Iterator<Item = &'a Exchange>) -> String 
             .iter()
             .map(|item| if item.is_image() { "[image]".into() } else { context::render(item) });
         let text = context::paragraphs(attached.chain([message.text().to_owned()]));
-        if text.trim().is_empty() { String::new() } else { format!("{label}: {text}") }
+        if text.trim().is_empty() {
+            String::new()
+        } else {
+            format!(
+                "{label}{}: {text}",
+                message.author_name.iter().map(|name| format!(" ({name})")).collect::<String>()
+            )
+        }
     };
     let newest_first: Vec<_> =
         turns.flat_map(|[question, answer]| [said("Assistant", answer), said("User", question)]).collect();

@@ -206,7 +206,10 @@ impl Ladder {
     }
 
     fn entry(&self, turn: usize, question: &Message) -> Entry {
-        if let Some(words) = question.part(Channel::Text).filter(|_| question.attached.is_empty()) {
+        if let Some(words) = question
+            .part(Channel::Text)
+            .filter(|_| question.attached.is_empty() && question.author_name.is_none())
+        {
             return Entry::new(Role::User, words.clone());
         }
         let (attached, mut entry) =
@@ -308,5 +311,7 @@ fn was_refused(answer: &Message) -> bool {
 /// The user's words, then what was left out.
 fn words(question: &Message, attached: &Attached) -> impl Iterator<Item = String> {
     let words = if question.text().trim().is_empty() { NO_WORDS } else { question.text() };
-    [words.to_owned()].into_iter().chain(attached.explanations().into_iter().map(|why| format!("[{why}]")))
+    [question.author_name.as_ref().map_or_else(|| words.to_owned(), |name| format!("{name}: {words}"))]
+        .into_iter()
+        .chain(attached.explanations().into_iter().map(|why| format!("[{why}]")))
 }

@@ -3,7 +3,6 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::durability::database;
 use crate::support::*;
 
 /// Every operation in the OpenAPI document, aimed at the conversation `id`.
@@ -11,7 +10,11 @@ async fn operations(server: &Greenroom, id: &str) -> Vec<(Method, String)> {
     let document = server.get("/api/openapi.json").await;
     assert_eq!(document["openapi"], "3.1.0");
     let of_path = |(path, item): (&String, &Value)| -> Vec<_> {
-        let path = path.replace("{id}", id).replace("{provider}", "sim");
+        let path = path
+            .replace("{id}", id)
+            .replace("{provider}", "sim")
+            .replace("{user}", "guest")
+            .replace("{attachment}", &"0".repeat(26));
         item.as_object()
             .unwrap()
             .keys()
@@ -42,30 +45,78 @@ async fn every_route_but_health_and_the_page_needs_the_token() {
 }
 
 #[tokio::test]
-async fn another_persons_conversation_does_not_exist() {
-    let mut server = Greenroom::start("").await;
-    let conversation = server.create(json!({"key": "tab"})).await;
-    server.turn(&conversation, "secret tokens=1").await;
-    eventually(async || server.get("/api/conversations?q=secret").await["conversations"].get(0).cloned())
-        .await;
-    let give_away = "INSERT INTO users (id, name, role) VALUES ('other', 'other', 'member');
-        UPDATE conversations SET owner = 'other', body = json_set(body, '$.owner', 'other')";
-    sqlx::raw_sql(give_away).execute(&mut database(&server).await).await.unwrap();
-    server.restart().await;
-
-    let operations = operations(&server, conversation.rsplit('/').next().unwrap()).await;
-    let theirs: Vec<_> = operations.into_iter().filter(|(_, path)| path.starts_with(&conversation)).collect();
-    assert_eq!(theirs.len(), 16);
-    for (method, path) in theirs {
-        let body = match path.rsplit('/').next() {
-            Some("threads") => json!({"message": "0".repeat(26), "quote": "a"}),
-            _ => json!({}),
-        };
-        assert_eq!(reply(server.request(method.clone(), &path).json(&body)).await.0, 404, "{method} {path}");
+async fn each_route_of_a_conversation_is_hidden_from_strangers_and_admins_and_held_to_its_role() {
+    const ROLES: [&str; 4] = ["viewer", "writer", "approver", "owner"];
+    let server = Greenroom::start("").await;
+    let mut tokens = Vec::new();
+    for name in ["viewer", "writer", "approver", "author", "stranger", "guest"] {
+        tokens.push(server.add_user(name).await);
     }
-    assert_eq!(server.get("/api/conversations").await["conversations"], json!([]));
-    assert_eq!(server.get("/api/conversations?q=secret").await["conversations"], json!([]));
-    assert_ne!(server.create(json!({"key": "tab"})).await, conversation);
+    let id = server.call_as(&tokens[3], Method::POST, "/api/conversations", json!({})).await.1["id"].take();
+    let conversation = format!("/api/conversations/{}", id.as_str().unwrap());
+    for role in &ROLES[..3] {
+        server
+            .call_as(
+                &tokens[3],
+                Method::PUT,
+                &format!("{conversation}/members/{role}"),
+                json!({"role": role}),
+            )
+            .await;
+    }
+    let mut routes = operations(&server, id.as_str().unwrap()).await;
+    routes.retain(|(_, path)| path.starts_with(&conversation));
+    routes.sort_by_key(|(method, path)| *method == Method::DELETE && *path == conversation);
+    assert_eq!(routes.len(), 19);
+    for (method, path) in routes {
+        let (needed, body) = match (method.as_str(), path[conversation.len()..].split('/').nth(1)) {
+            ("GET", _) | (_, Some("fork")) => (0, json!({})),
+            (_, None) => (3, json!({"title": "t"})),
+            (_, Some("members")) => (3, json!({"role": "viewer"})),
+            (_, Some("threads")) => (1, json!({"message": "0".repeat(26), "quote": "a"})),
+            _ => (1, json!({})),
+        };
+        let status = async |token: &str| {
+            soon(server.request_as(token, method.clone(), &path).json(&body).send()).await.unwrap().status()
+        };
+        assert_eq!([status(TOKEN).await, status(&tokens[4]).await], [404, 404], "{method} {path}");
+        for (rank, role) in ROLES.iter().enumerate() {
+            let got = status(&tokens[rank]).await;
+            assert_eq!(got == 403, rank < needed, "{method} {path} as {role}: {got}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn every_other_route_is_for_admins_unless_it_is_known_to_be_for_all() {
+    let server = Greenroom::start("").await;
+    let member = server.add_user("member").await;
+    let for_all = [
+        "/api/conversations",
+        "/api/pending",
+        "/api/grants",
+        "/api/decisions",
+        "/api/me",
+        "/api/tokens",
+        "/api/ws",
+        "/api/openapi",
+        "/healthz",
+        "/v1/",
+        "/api/providers/default",
+        "/api/providers/sim/ping",
+        "/api/usage",
+        "/api/session",
+        "/auth/",
+    ];
+    for (method, path) in operations(&server, "none").await {
+        let is_list = method == Method::GET && ["/api/users", "/api/providers"].contains(&&*path);
+        let status = server.call_as(&member, method.clone(), &path, json!({})).await.0;
+        assert_eq!(
+            status != 403,
+            is_list || for_all.iter().any(|start| path.starts_with(start)),
+            "{method} {path}"
+        );
+    }
 }
 
 #[tokio::test]

@@ -18,6 +18,7 @@ mod handover;
 mod hermes;
 mod history;
 mod ladder;
+mod people;
 mod providers;
 mod relay;
 mod resume;

@@ -103,6 +103,14 @@ impl Greenroom {
         self.home.path().join(name)
     }
 
+    /// Neither in the data folder nor in the log.
+    pub fn assert_stored_nowhere(&self, secret: &str) {
+        let files = std::fs::read_dir(self.path("data")).unwrap().map(|entry| entry.unwrap().path());
+        for file in files.chain([self.path("log")]) {
+            assert!(!String::from_utf8_lossy(&std::fs::read(&file).unwrap()).contains(secret), "{file:?}");
+        }
+    }
+
     pub async fn exited(&mut self) -> ExitStatus {
         soon(self.child.wait()).await.unwrap()
     }
@@ -114,7 +122,7 @@ impl Greenroom {
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.http.request(method, format!("{}{path}", self.url)).bearer_auth(TOKEN)
+        self.request_as(TOKEN, method, path)
     }
 
     pub async fn get(&self, path: &str) -> Value {
@@ -131,6 +139,28 @@ impl Greenroom {
         let (status, body) = reply(self.request(Method::PATCH, path).json(&body)).await;
         assert_eq!(status, 200, "{body}");
         body
+    }
+
+    /// Adds a member, and returns their token.
+    pub async fn add_user(&self, name: &str) -> String {
+        let (status, added) = self.post("/api/users", json!({"name": name, "role": "member"})).await;
+        assert_eq!(status, 201, "{added}");
+        added["token"].as_str().unwrap().into()
+    }
+
+    pub fn request_as(&self, token: &str, method: Method, path: &str) -> RequestBuilder {
+        self.http.request(method, format!("{}{path}", self.url)).bearer_auth(token)
+    }
+
+    pub async fn call_as(&self, token: &str, method: Method, path: &str, body: Value) -> (u16, Value) {
+        reply(self.request_as(token, method, path).json(&body)).await
+    }
+
+    pub async fn share(&self, conversation: &str, user: &str, role: &str) {
+        let (status, body) = self
+            .call_as(TOKEN, Method::PUT, &format!("{conversation}/members/{user}"), json!({"role": role}))
+            .await;
+        assert_eq!(status, 200, "{body}");
     }
 
     pub async fn metrics(&self) -> String {

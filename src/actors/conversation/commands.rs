@@ -33,6 +33,8 @@ pub enum Refusal {
     TooMuchAttached,
     #[error("no such attachment waits for the next message")]
     NotWaiting,
+    #[error("you may not use the provider {0:?}. Ask an admin to add you to its `allow`")]
+    NotAllowed(Arc<str>),
     #[error("this idempotency key was used for a different message. Use a new key for each message")]
     KeyReused,
     #[error("too many messages are waiting in this conversation. Let some be answered, or cancel them")]
@@ -85,7 +87,7 @@ pub struct Preview(pub Submit);
 /// Replies with all that now waits for the next message.
 #[derive(Clone, Message)]
 #[rtype(result = "Result<Attached, Refusal>")]
-pub struct Attach(pub Attached);
+pub struct Attach(pub UserId, pub Attached);
 
 #[derive(Clone, Message)]
 #[rtype(result = "Result<(), Refusal>")]
@@ -114,13 +116,15 @@ pub struct Subscribe {
 }
 
 /// Changes what is given. A running turn is not affected.
-#[derive(Clone, Message)]
+#[derive(Clone, Default, Message)]
 #[rtype(result = "Result<(), Refusal>")]
 pub struct Edit {
     pub title: Option<Arc<str>>,
     pub choice: Option<ModelChoice>,
     pub instructions: Option<Arc<str>>,
     pub backfill: Option<bool>,
+    /// From now on each message names its author.
+    pub share: bool,
 }
 
 #[derive(Clone, Message)]
@@ -142,7 +146,10 @@ impl ConversationActor {
         elsewhere: &[Arc<model::Message>],
         ctx: &mut Context<Self>,
     ) -> ResponseActFuture<Self, Result<TurnId, Refusal>> {
-        let (turn, change) = match self.state.admit(&submit, elsewhere, &self.setting()) {
+        let (turn, change) = match self
+            .check_use(&submit.author)
+            .and_then(|()| self.state.admit(&submit, elsewhere, &self.setting()))
+        {
             Ok(Admission::New(turn, change)) => (turn, *change),
             Ok(Admission::Repeat(last)) => {
                 submit.viewer.iter().for_each(|viewer| self.state.rejoin(&last, viewer));
@@ -185,6 +192,10 @@ impl ConversationActor {
         })
     }
 
+    fn check_use(&self, author: &UserId) -> Result<(), Refusal> {
+        self.stage.services.check_use(author, &self.state.conversation().provider)
+    }
+
     fn try_commit(&mut self, change: Result<Change, Refusal>, ctx: &mut Context<Self>) -> Committed {
         change.map_or_else(
             |refusal| -> Committed { Box::pin(fut::err(refusal)) },
@@ -224,8 +235,8 @@ impl Handler<Preview> for ConversationActor {
 impl Handler<Attach> for ConversationActor {
     type Result = Reply<Attached>;
 
-    fn handle(&mut self, Attach(new): Attach, ctx: &mut Context<Self>) -> Self::Result {
-        let stored = self.try_commit(self.state.attach(new), ctx);
+    fn handle(&mut self, Attach(author, new): Attach, ctx: &mut Context<Self>) -> Self::Result {
+        let stored = self.try_commit(self.check_use(&author).and_then(|()| self.state.attach(new)), ctx);
         AtomicResponse::new(Box::pin(
             stored.map_ok(|(), actor, _| actor.state.conversation().attached.clone()),
         ))

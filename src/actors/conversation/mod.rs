@@ -33,7 +33,7 @@ use super::audience::Audience;
 use super::journal::Journal;
 use super::provider::{Call, CallGuard, CallId};
 use super::stage::Stage;
-use crate::model::{Failure, FailureKind, Outcome, Request};
+use crate::model::{Failure, FailureKind, Outcome, Request, UserId};
 use crate::protocols::Policy;
 use crate::store::{Loaded, StoreError};
 use crate::turn::Form;
@@ -69,6 +69,7 @@ pub struct ConversationActor {
 /// The running turn's hold on things outside the state.
 struct Turn {
     call: Option<CallGuard>,
+    author: UserId,
     span: Span,
     /// When it started, until its first output.
     awaiting_output: Option<Instant>,
@@ -107,7 +108,13 @@ impl ConversationActor {
         if let Step::Start { ladder, answer, .. } = &change.step {
             let span = tracing::info_span!("turn", conversation = %id, turn = %answer.turn);
             let _running = self.stage.services.turns.token();
-            self.turn = Some(Turn { call: None, span, awaiting_output: Some(self.last_used), _running });
+            self.turn = Some(Turn {
+                call: None,
+                author: answer.author.clone(),
+                span,
+                awaiting_output: Some(self.last_used),
+                _running,
+            });
             // An LLM's answer costs nothing to throw away. An agent's prompt must be on record first.
             asks_after_commit = ladder.traits.is_agent || !ladder.unloaded().is_empty();
             if !asks_after_commit {
@@ -153,7 +160,12 @@ impl ConversationActor {
     fn setting(&self) -> Setting<'_> {
         let services = &self.stage.services;
         let traits = self.traits(&self.state.conversation().provider);
-        Setting { prompt: &services.prompt, traits, may_start: !services.turns.is_closed() }
+        Setting {
+            prompt: &services.prompt,
+            roster: &services.roster,
+            traits,
+            may_start: !services.turns.is_closed(),
+        }
     }
 
     /// Stores the end of the running turn if it is over, and starts the next if there is one.
@@ -189,6 +201,15 @@ impl ConversationActor {
         let Some(turn) = &mut self.turn else { return };
         let id = CallId::generate();
         let caller = Box::new(Tap::new(id, ctx.address()));
+        // It may have waited in the queue since its author was last checked.
+        if let Err(refusal) = self.stage.services.check_use(&turn.author, provider) {
+            turn.call = Some(CallGuard::refuse(
+                id,
+                caller,
+                Failure::new(FailureKind::Auth, format!("Not sent: {refusal}.")),
+            ));
+            return;
+        }
         turn.call = Some(match self.stage.provider(provider) {
             Ok(provider) => CallGuard::start(
                 provider,

@@ -1,7 +1,6 @@
 //! The terminal client.
 
 mod cards;
-mod client;
 mod files;
 mod screen;
 
@@ -19,10 +18,10 @@ use serde_json::json;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use url::Url;
 
+use super::client::{Client, Follower};
 use super::printable;
 use crate::config::DataDir;
 use crate::model::{Card, ConversationId, ConversationView, Event, Role, Status, Summary, TurnId};
-use client::{Client, Follower};
 use screen::{Screen, aside};
 
 /// How many earlier messages a resumed conversation shows.
@@ -166,7 +165,8 @@ impl Chat<'_> {
         for message in &conversation.messages[conversation.messages.len().saturating_sub(RECAP)..] {
             match (message.role, message.status) {
                 (Role::User, status) => {
-                    say!("\n> {}", printable(&message.text));
+                    let author: String = message.author_name.iter().map(|name| format!("{name}: ")).collect();
+                    say!("\n> {}", printable(&(author + &message.text)));
                     editor.add_history_entry(&*message.text)?;
                     if status == Status::Queued {
                         self.watch(self.client.follow(self.id), message.turn).await?;

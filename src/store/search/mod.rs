@@ -48,7 +48,7 @@ impl Write {
 }
 
 impl Store {
-    /// Up to `limit` of the owner's conversations that hold `text`, the one with the latest match first.
+    /// Up to `limit` of the conversations open to `owner` that hold `text`, the one with the latest match first.
     pub async fn search(
         &self,
         owner: &UserId,
@@ -90,7 +90,8 @@ impl Store {
             "SELECT json_group_array(json_array(number, conversation)) FROM (
                  SELECT n.number, n.conversation FROM {source}
                  WHERE {number} < $1 AND n.conversation NOT IN (SELECT value FROM json_each($2))
-                   AND (SELECT owner FROM conversations WHERE id = n.conversation) = $3
+                   AND (SELECT owner = $3 OR COALESCE(parent, id) IN (SELECT conversation FROM members WHERE member = $3)
+                        FROM conversations WHERE id = n.conversation)
                  ORDER BY {number} DESC LIMIT $4
              )"
         );

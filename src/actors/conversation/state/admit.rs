@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::State;
+use crate::actors::Roster;
 use crate::actors::conversation::change::{Change, Step};
 use crate::actors::conversation::commands::{Refusal, Submit};
 use crate::model::{Attachment, Conversation, Message, MessageId, Role, Status, Traits, TurnId, WhenBusy};
@@ -14,6 +15,7 @@ const MOST_QUEUED_SIZE: usize = 32 << 20;
 /// What a turn needs from outside the conversation in order to start.
 pub struct Setting<'a> {
     pub prompt: &'a SystemPrompt,
+    pub roster: &'a Roster,
     /// Of the conversation's provider.
     pub traits: Traits,
     /// `false` once the server is stopping.
@@ -46,7 +48,7 @@ impl State {
         if !setting.may_start {
             return Err(Refusal::ShuttingDown);
         }
-        let (record, question, keep) = self.compose(submit)?;
+        let (record, question, keep) = self.compose(submit, setting)?;
         let turn = question.turn;
         let is_kept = |item: &&Attachment| question.attached.items.iter().any(|kept| kept.id == item.id);
         let attachments = submit.attached.items.iter().filter(is_kept).cloned().collect();
@@ -66,7 +68,7 @@ impl State {
         submit: &Submit,
         setting: &Setting,
     ) -> Result<(Conversation, Box<Ladder>), Refusal> {
-        let (record, question, keep) = self.compose(submit)?;
+        let (record, question, keep) = self.compose(submit, setting)?;
         match self.start(record, question, keep, setting) {
             Change { conversation, step: Step::Start { ladder, .. }, .. } => Ok((conversation, ladder)),
             _ => unreachable!("`start` makes a start"),
@@ -90,7 +92,11 @@ impl State {
 
     /// The user's message, with whatever was attached ahead of it, and the record without that. If it
     /// replaces an earlier one, also how many messages of the branch come before that one.
-    fn compose(&self, submit: &Submit) -> Result<(Conversation, Message, Option<usize>), Refusal> {
+    fn compose(
+        &self,
+        submit: &Submit,
+        setting: &Setting,
+    ) -> Result<(Conversation, Message, Option<usize>), Refusal> {
         let mut record = self.record();
         record.backfill |= submit.backfill;
         let keep = submit.replaces.map(|message| self.question_of(message)).transpose()?;
@@ -98,6 +104,16 @@ impl State {
         let text = submit.text.clone().or(replaced.map(|old| old.text().into())).unwrap_or_default();
         let mut question = Message::question(submit.author.clone(), text);
         question.idempotency_key = submit.idempotency_key.clone();
+        question.author_name = match replaced {
+            // The words are still those of whoever wrote them.
+            Some(old) if submit.text.is_none() && old.author != submit.author => setting
+                .roster
+                .person(&old.author)
+                .map(|person| person.name.clone())
+                .or(old.author_name.clone()),
+            _ if record.shared => setting.roster.person(&submit.author).map(|person| person.name.clone()),
+            _ => None,
+        };
         let earlier = match replaced {
             Some(old) => {
                 record.add_version(old.id, question.id);

@@ -13,7 +13,7 @@ const MOST_WAITING: usize = 64;
 const MOST_WAITING_SIZE: usize = 16 << 20;
 
 impl State {
-    pub fn edit(&self, Edit { title, choice, instructions, backfill }: Edit) -> Change {
+    pub fn edit(&self, Edit { title, choice, instructions, backfill, share }: Edit) -> Change {
         let mut change = self.change(Step::Edit { renamed: title.is_some() });
         let record = &mut change.conversation;
         record.title = title.or(record.title.take());
@@ -23,6 +23,7 @@ impl State {
             record.backfill &= provider == record.provider;
             (record.provider, record.model) = (provider, model);
         }
+        record.shared |= share;
         record.backfill = backfill.unwrap_or(record.backfill);
         change
     }

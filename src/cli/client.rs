@@ -79,6 +79,10 @@ impl Client {
         read_json(self.send(body.iter().fold(request, RequestBuilder::json)).await?).await
     }
 
+    pub async fn delete(&self, path: &str) -> anyhow::Result<()> {
+        self.send(self.request(Method::DELETE, path)?).await.map(drop)
+    }
+
     /// Safe to repeat, so it outlasts a restart of the server.
     pub async fn submit(&self, conversation: ConversationId, text: &str) -> anyhow::Result<TurnId> {
         let key = hex::encode(rand::random::<[u8; 16]>());

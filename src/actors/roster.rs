@@ -1,0 +1,214 @@
+//! Everyone who may use the server, and their tokens. It is in memory, since every request asks.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use sha2::{Digest, Sha256};
+use tokio_util::sync::CancellationToken;
+
+use crate::model::{Act, AuditEntry, Person, Rank, Token, TokenId, UserId, is_same_name};
+use crate::store::{Store, StoreError, Write};
+
+const MOST_TOKENS: usize = 100;
+
+pub struct Roster {
+    store: Store,
+    people: RwLock<HashMap<UserId, Arc<Person>>>,
+    /// By digest, so the time that a look-up takes says nothing of any token.
+    credentials: RwLock<HashMap<String, Arc<Credential>>>,
+    /// Held from a change's checks until it is stored and applied.
+    changing: tokio::sync::Mutex<()>,
+}
+
+pub struct Credential {
+    pub token: Token,
+    pub revoked: CancellationToken,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RosterError {
+    #[error("there is no such person")]
+    NoSuchPerson,
+    #[error("you have no such token")]
+    NoSuchToken,
+    #[error("someone is already called {0:?}. Choose another name")]
+    NameTaken(Arc<str>),
+    #[error("the owner is always an admin. To change the owner's token, set GREENROOM_ADMIN_TOKEN")]
+    Owner,
+    #[error("a person may have at most {MOST_TOKENS} tokens. Revoke one")]
+    TooManyTokens,
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+/// A change must be awaited to its end, or the store and the roster would disagree.
+impl Roster {
+    pub async fn load(store: Store, owner_token: &str) -> Result<Self, StoreError> {
+        let people =
+            store.people().await?.into_iter().map(|person| (person.id.clone(), person.into())).collect();
+        // Without a name it is neither listed nor revocable.
+        let owners = Token {
+            id: TokenId::generate(),
+            user: UserId::owner(),
+            name: String::new(),
+            digest: digest(owner_token),
+        };
+        let credentials = store.tokens().await?.into_iter().chain([owners]).map(entry).collect();
+        Ok(Self {
+            store,
+            people: RwLock::new(people),
+            credentials: RwLock::new(credentials),
+            changing: Default::default(),
+        })
+    }
+
+    pub fn identify(&self, token: &str) -> Option<Arc<Credential>> {
+        self.credentials.read().get(&digest(token)).cloned()
+    }
+
+    pub fn person(&self, user: &UserId) -> Option<Arc<Person>> {
+        self.people.read().get(user).cloned()
+    }
+
+    /// By id, or else by name.
+    pub fn find(&self, wanted: &str) -> Result<Arc<Person>, RosterError> {
+        let people = self.people.read();
+        let by_id = people.values().find(|person| person.id.as_str() == wanted);
+        by_id
+            .or_else(|| people.values().find(|person| is_same_name(&person.name, wanted)))
+            .cloned()
+            .ok_or(RosterError::NoSuchPerson)
+    }
+
+    pub fn people(&self) -> Vec<Arc<Person>> {
+        let mut people: Vec<_> = self.people.read().values().cloned().collect();
+        people.sort_by(|one, other| one.id.as_str().cmp(other.id.as_str()));
+        people
+    }
+
+    /// Oldest first.
+    pub fn tokens(&self, user: &UserId) -> Vec<Token> {
+        let credentials = self.credentials.read();
+        let own = credentials
+            .values()
+            .map(|held| &held.token)
+            .filter(|token| token.user == *user && !token.name.is_empty());
+        let mut tokens: Vec<_> = own.cloned().collect();
+        tokens.sort_by_key(|token| token.id.created_at());
+        tokens
+    }
+
+    /// Returns the person and their first token.
+    pub async fn add(
+        &self,
+        by: &UserId,
+        name: Arc<str>,
+        role: Rank,
+        groups: Vec<String>,
+    ) -> Result<(Person, String), RosterError> {
+        let _changing = self.changing.lock().await;
+        if self.find(&name).is_ok() {
+            return Err(RosterError::NameTaken(name));
+        }
+        let mut attempt = 1;
+        while self.store.is_taken(&UserId::from_name(&name, attempt)).await? {
+            attempt += 1;
+        }
+        let person = Person { id: UserId::from_name(&name, attempt), name, role, groups };
+        let (token, secret) = new_token(&person.id, "first".into());
+        self.save(Write::default().token(&token), by, Act::UserAdded, &person).await?;
+        self.credentials.write().extend([entry(token)]);
+        Ok((person, secret))
+    }
+
+    pub async fn change(
+        &self,
+        by: &UserId,
+        user: &str,
+        role: Option<Rank>,
+        groups: Option<Vec<String>>,
+    ) -> Result<Person, RosterError> {
+        let _changing = self.changing.lock().await;
+        let old = Person::clone(&*self.find(user)?);
+        if old.id == UserId::owner() && role == Some(Rank::Member) {
+            return Err(RosterError::Owner);
+        }
+        let person = Person { role: role.unwrap_or(old.role), groups: groups.unwrap_or(old.groups), ..old };
+        self.save(Write::default(), by, Act::UserChanged, &person).await?;
+        Ok(person)
+    }
+
+    pub async fn remove(&self, by: &UserId, user: &str) -> Result<(), RosterError> {
+        let _changing = self.changing.lock().await;
+        let person =
+            Some(self.find(user)?).filter(|person| person.id != UserId::owner()).ok_or(RosterError::Owner)?;
+        let entry = AuditEntry::new(by, Act::UserRemoved, &person.id, &*person.name);
+        self.store.write(Write::default().remove_person(&person.id).audit(&entry)).await?;
+        self.people.write().remove(&person.id);
+        self.forget(|token| token.user == person.id);
+        Ok(())
+    }
+
+    pub async fn issue(&self, user: &UserId, name: String) -> Result<(TokenId, String), RosterError> {
+        let _changing = self.changing.lock().await;
+        self.person(user).ok_or(RosterError::NoSuchPerson)?;
+        if self.tokens(user).len() >= MOST_TOKENS {
+            return Err(RosterError::TooManyTokens);
+        }
+        let (token, secret) = new_token(user, name);
+        self.store
+            .write(Write::default().token(&token).audit(&AuditEntry::new(
+                user,
+                Act::TokenMade,
+                user,
+                &token.name,
+            )))
+            .await?;
+        let id = token.id;
+        self.credentials.write().extend([entry(token)]);
+        Ok((id, secret))
+    }
+
+    pub async fn revoke(&self, user: &UserId, id: &str) -> Result<(), RosterError> {
+        let _changing = self.changing.lock().await;
+        let token = self
+            .tokens(user)
+            .into_iter()
+            .find(|token| id.parse() == Ok(token.id))
+            .ok_or(RosterError::NoSuchToken)?;
+        let entry = AuditEntry::new(user, Act::TokenRevoked, user, token.name);
+        self.store.write(Write::default().revoke_token(token.id).audit(&entry)).await?;
+        self.forget(|held| held.id == token.id);
+        Ok(())
+    }
+
+    async fn save(&self, write: Write, by: &UserId, act: Act, person: &Person) -> Result<(), StoreError> {
+        let detail = serde_json::json!({"name": person.name, "role": person.role, "groups": person.groups});
+        self.store
+            .write(write.person(person).audit(&AuditEntry::new(by, act, &person.id, detail.to_string())))
+            .await?;
+        self.people.write().insert(person.id.clone(), person.clone().into());
+        Ok(())
+    }
+
+    fn forget(&self, is_revoked: impl Fn(&Token) -> bool) {
+        self.credentials
+            .write()
+            .extract_if(|_, held| is_revoked(&held.token))
+            .for_each(|(_, held)| held.revoked.cancel());
+    }
+}
+
+fn new_token(user: &UserId, name: String) -> (Token, String) {
+    let secret = format!("gr_{}", hex::encode(rand::random::<[u8; 24]>()));
+    (Token { id: TokenId::generate(), user: user.clone(), name, digest: digest(&secret) }, secret)
+}
+
+fn entry(token: Token) -> (String, Arc<Credential>) {
+    (token.digest.clone(), Arc::new(Credential { token, revoked: CancellationToken::new() }))
+}
+
+fn digest(token: &str) -> String {
+    hex::encode(Sha256::digest(token))
+}

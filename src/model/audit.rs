@@ -1,0 +1,50 @@
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Decision, UserId, now};
+
+/// One line of the audit log.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct AuditEntry {
+    pub at: u64,
+    /// Null for a request that nobody answered.
+    pub by: Option<UserId>,
+    pub act: Act,
+    /// The id of the person or the conversation.
+    pub subject: String,
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Act {
+    UserAdded,
+    UserChanged,
+    UserRemoved,
+    TokenMade,
+    TokenRevoked,
+    Shared,
+    Unshared,
+    Decided,
+}
+
+impl AuditEntry {
+    pub fn new(by: &UserId, act: Act, subject: impl ToString, detail: impl Into<String>) -> Self {
+        Self { at: now(), by: Some(by.clone()), act, subject: subject.to_string(), detail: detail.into() }
+    }
+
+    /// `None` for a question, whose words belong to a private conversation and allow nothing.
+    pub fn of_decision(Decision { request, outcome, by, at, grant, .. }: &Decision) -> Option<Self> {
+        let how = if grant.is_some() { " by a grant" } else { "" };
+        let (author, provider) = (request.author.as_str(), &request.provider);
+        let detail = format!("{}{how}, for {author} on {provider}: {}", outcome.describe(), request.ask.text);
+        let entry = Self {
+            at: *at,
+            by: by.clone(),
+            act: Act::Decided,
+            subject: request.conversation.to_string(),
+            detail,
+        };
+        matches!(request.ask.subject, super::Subject::Approval { .. }).then_some(entry)
+    }
+}

@@ -1,0 +1,86 @@
+//! Who may use the server, and how far into someone else's conversation.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{TokenId, UserId};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Person {
+    pub id: UserId,
+    pub name: Arc<str>,
+    pub role: Rank,
+    pub groups: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Rank {
+    Admin,
+    #[default]
+    Member,
+}
+
+/// What a person may do in one conversation. Each includes the ones before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Access {
+    Viewer,
+    Writer,
+    Approver,
+    Owner,
+}
+
+impl Access {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Viewer => "viewer",
+            Self::Writer => "writer",
+            Self::Approver => "approver",
+            Self::Owner => "owner",
+        }
+    }
+}
+
+/// Someone that a conversation is shared with.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Member {
+    pub user: UserId,
+    pub role: Access,
+}
+
+/// What is kept of a token. The token itself is shown once.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Token {
+    pub id: TokenId,
+    pub user: UserId,
+    pub name: String,
+    pub digest: String,
+}
+
+/// Who besides the admins may use a provider.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Allow {
+    Everyone,
+    /// Names, and groups as `group:NAME`.
+    Only(Vec<String>),
+}
+
+impl Allow {
+    pub fn admits(&self, person: &Person) -> bool {
+        let names = |entry: &String| match entry.strip_prefix("group:") {
+            Some(group) => person.groups.iter().any(|own| is_same_name(own, group)),
+            None => is_same_name(entry, &person.name),
+        };
+        match self {
+            Self::Everyone => true,
+            Self::Only(entries) => person.role == Rank::Admin || entries.iter().any(names),
+        }
+    }
+}
+
+pub fn is_same_name(one: &str, other: &str) -> bool {
+    one.trim().to_lowercase() == other.trim().to_lowercase()
+}

@@ -1,0 +1,88 @@
+//! The audit log, as pages of JSON or as one CSV file.
+
+use actix_web::http::header::ContentDisposition;
+use actix_web::web::{Data, Query};
+use actix_web::{HttpResponse, get};
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use serde::{Deserialize, Serialize};
+use ulid::Ulid;
+use utoipa::{IntoParams, ToSchema};
+
+use super::Server;
+use super::access::Admin;
+use super::body::parameter;
+use super::error::ApiError;
+use crate::model::AuditEntry;
+use crate::store::{Store, StoreError};
+
+const PAGE: u32 = 200;
+
+#[derive(Clone, Copy, Default, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum AuditFormat {
+    #[default]
+    Json,
+    /// All of it, from the cursor on.
+    Csv,
+}
+
+#[derive(Deserialize, IntoParams)]
+pub struct AuditQuery {
+    /// The `next` of the page before.
+    cursor: Option<String>,
+    #[serde(default)]
+    #[param(inline)]
+    format: AuditFormat,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct AuditPage {
+    entries: Vec<AuditEntry>,
+    /// Null on the last page.
+    #[schema(value_type = Option<String>)]
+    next: Option<Ulid>,
+}
+
+/// Read the audit log, the latest entry first (admins only)
+#[utoipa::path(operation_id = "readAudit", params(AuditQuery), responses((status = 200, description = "One page, or the CSV", body = AuditPage)))]
+#[get("/api/audit")]
+pub async fn read(
+    server: Data<Server>,
+    _: Admin,
+    Query(query): Query<AuditQuery>,
+) -> Result<HttpResponse, ApiError> {
+    let store = server.directory.services.store.clone();
+    let from = parameter(query.cursor, "`cursor` must be the `next` of an earlier page")?;
+    if let AuditFormat::Json = query.format {
+        return Ok(HttpResponse::Ok().json(page(&store, from).await?));
+    }
+    let rows = stream::try_unfold((store, Some(from)), async |(store, from)| {
+        let Some(from) = from else { return Ok::<_, StoreError>(None) };
+        let AuditPage { entries, next } = page(&store, from).await?;
+        Ok(Some((csv(&entries), (store, next.map(Some)))))
+    });
+    Ok(HttpResponse::Ok()
+        .content_type("text/csv; charset=utf-8")
+        .insert_header(ContentDisposition::attachment("greenroom-audit.csv"))
+        .streaming(stream::iter([Ok(Bytes::from_static(b"at,by,act,subject,detail\n"))]).chain(rows)))
+}
+
+async fn page(store: &Store, from: Option<Ulid>) -> Result<AuditPage, StoreError> {
+    let rows = store.audit_log(from, PAGE + 1).await?;
+    let next = rows.get(PAGE as usize).and_then(|(place, _)| place.parse().ok());
+    Ok(AuditPage { entries: rows.into_iter().take(PAGE as usize).map(|(_, entry)| entry).collect(), next })
+}
+
+fn csv(entries: &[AuditEntry]) -> Bytes {
+    let mut file = csv::WriterBuilder::new().quote_style(csv::QuoteStyle::Always).from_writer(Vec::new());
+    for AuditEntry { at, by, act, subject, detail } in entries {
+        // A spreadsheet runs a cell that begins like a formula. Only `detail` holds text from outside.
+        let guard = if detail.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+        let at =
+            humantime::format_rfc3339_millis(std::time::UNIX_EPOCH + std::time::Duration::from_millis(*at));
+        file.serialize((at.to_string(), by, act, subject, format!("{guard}{detail}")))
+            .expect("memory takes any row");
+    }
+    file.into_inner().expect("memory takes any row").into()
+}

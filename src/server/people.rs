@@ -1,0 +1,196 @@
+//! People and their tokens.
+
+use std::sync::Arc;
+
+use actix_web::web::{Data, Json, Path, ReqData};
+use actix_web::{HttpResponse, delete, get, patch, post};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::access::{Admin, Caller};
+use super::body::{Body, at_most, not_blank};
+use super::error::ApiError;
+use super::{Server, to_the_end};
+use crate::actors::RosterError;
+use crate::model::{Person, Rank, Token, TokenId};
+
+const NAME_LIMIT: usize = 100;
+const MOST_GROUPS: usize = 100;
+
+/// Read who you are
+#[utoipa::path(operation_id = "readSelf", responses((status = 200, description = "You", body = Person)))]
+#[get("/api/me")]
+pub async fn me(server: Data<Server>, caller: ReqData<Caller>) -> Result<Json<Arc<Person>>, ApiError> {
+    Ok(Json(server.directory.services.roster.person(&caller.user).ok_or(RosterError::NoSuchPerson)?))
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct PersonList {
+    users: Vec<Arc<Person>>,
+}
+
+/// List everyone, so that you can share with them
+#[utoipa::path(operation_id = "listUsers", responses((status = 200, description = "Everyone", body = PersonList)))]
+#[get("/api/users")]
+pub async fn list(server: Data<Server>) -> Json<PersonList> {
+    Json(PersonList { users: server.directory.services.roster.people() })
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewPerson {
+    name: String,
+    #[serde(default)]
+    role: Rank,
+    #[serde(default)]
+    groups: Vec<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct AddedPerson {
+    #[serde(flatten)]
+    person: Person,
+    /// Shown only here.
+    token: String,
+}
+
+/// Add a person (admins only)
+#[utoipa::path(operation_id = "addUser", request_body = NewPerson, responses((status = 201, description = "The person", body = AddedPerson)))]
+#[post("/api/users")]
+pub async fn add(
+    server: Data<Server>,
+    Admin(by): Admin,
+    Body(new): Body<NewPerson>,
+) -> Result<HttpResponse, ApiError> {
+    let (name, groups) = (read_name("name", &new.name)?, read_groups(new.groups)?);
+    let adding =
+        async move { Ok(server.directory.services.roster.add(&by, name.into(), new.role, groups).await?) };
+    let (person, token) = to_the_end(adding).await?;
+    Ok(HttpResponse::Created().json(AddedPerson { person, token }))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PersonChange {
+    role: Option<Rank>,
+    /// In place of the present ones.
+    groups: Option<Vec<String>>,
+}
+
+/// Change a person's role or groups (admins only)
+#[utoipa::path(operation_id = "changeUser", params(("user" = String, Path)), request_body = PersonChange, responses(
+    (status = 200, description = "The person", body = Person),
+))]
+#[patch("/api/users/{user}")]
+pub async fn change(
+    server: Data<Server>,
+    Admin(by): Admin,
+    user: Path<String>,
+    Body(new): Body<PersonChange>,
+) -> Result<Json<Person>, ApiError> {
+    let groups = new.groups.map(read_groups).transpose()?;
+    to_the_end(async move {
+        Ok(Json(server.directory.services.roster.change(&by, &user, new.role, groups).await?))
+    })
+    .await
+}
+
+/// Remove a person, ending their streams. What they wrote stays (admins only)
+#[utoipa::path(operation_id = "removeUser", params(("user" = String, Path)), responses((status = 204, description = "Removed")))]
+#[delete("/api/users/{user}")]
+pub async fn remove(
+    server: Data<Server>,
+    Admin(by): Admin,
+    user: Path<String>,
+) -> Result<HttpResponse, ApiError> {
+    to_the_end(async move {
+        server.directory.services.roster.remove(&by, &user).await?;
+        server.directory.evict_revoked();
+        Ok(HttpResponse::NoContent().finish())
+    })
+    .await
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct TokenList {
+    tokens: Vec<TokenView>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct TokenView {
+    id: TokenId,
+    name: String,
+    created_at: u64,
+}
+
+/// List your tokens
+#[utoipa::path(operation_id = "listTokens", responses((status = 200, description = "Oldest first", body = TokenList)))]
+#[get("/api/tokens")]
+pub async fn tokens(server: Data<Server>, caller: ReqData<Caller>) -> Json<TokenList> {
+    let view = |Token { id, name, .. }| TokenView { id, name, created_at: id.created_at() };
+    Json(TokenList {
+        tokens: server.directory.services.roster.tokens(&caller.user).into_iter().map(view).collect(),
+    })
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewToken {
+    name: String,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct IssuedToken {
+    id: TokenId,
+    /// Shown only here.
+    token: String,
+}
+
+/// Make a token that acts as you
+#[utoipa::path(operation_id = "makeToken", request_body = NewToken, responses((status = 201, description = "The token", body = IssuedToken)))]
+#[post("/api/tokens")]
+pub async fn issue(
+    server: Data<Server>,
+    caller: ReqData<Caller>,
+    Body(new): Body<NewToken>,
+) -> Result<HttpResponse, ApiError> {
+    let name = read_name("name", &new.name)?;
+    let (id, token) =
+        to_the_end(async move { Ok(server.directory.services.roster.issue(&caller.user, name).await?) })
+            .await?;
+    Ok(HttpResponse::Created().json(IssuedToken { id, token }))
+}
+
+/// Revoke one of your tokens, ending its streams
+#[utoipa::path(operation_id = "revokeToken", params(("token" = TokenId, Path)), responses((status = 204, description = "Revoked")))]
+#[delete("/api/tokens/{token}")]
+pub async fn revoke(
+    server: Data<Server>,
+    caller: ReqData<Caller>,
+    id: Path<String>,
+) -> Result<HttpResponse, ApiError> {
+    to_the_end(async move {
+        server.directory.services.roster.revoke(&caller.user, &id).await?;
+        server.directory.evict_revoked();
+        Ok(HttpResponse::NoContent().finish())
+    })
+    .await
+}
+
+/// A name stands before its bearer's words in a prompt, so it must keep to one line.
+fn read_name(field: &str, given: &str) -> Result<String, ApiError> {
+    not_blank(field, Some(given))?;
+    at_most(NAME_LIMIT, field, Some(given))?;
+    let name = given.split_whitespace().collect::<Vec<_>>().join(" ");
+    match name.contains(char::is_control) {
+        true => Err(ApiError::invalid(format!("`{field}` holds a control character. Remove it"))),
+        false => Ok(name),
+    }
+}
+
+fn read_groups(groups: Vec<String>) -> Result<Vec<String>, ApiError> {
+    if groups.len() > MOST_GROUPS {
+        return Err(ApiError::invalid(format!("a person may be in at most {MOST_GROUPS} `groups`")));
+    }
+    groups.iter().map(|group| read_name("groups", group)).collect()
+}
