@@ -1,14 +1,18 @@
 //! The configured providers, with what all arbiters share about each: its limit, health and models.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::model::{Allow, Channel, Entry, Failure, FailureKind, Outcome, Remark, Request, Role, shorten};
+use super::slots::{Slot, Slots};
+use crate::model::{
+    Allow, ApprovalPolicy, Channel, Entry, Failure, FailureKind, Outcome, Price, Remark, Request, Role,
+    UserId, shorten,
+};
 use crate::protocols::{Backend, DEFAULT_MODEL, Policy, Sink};
 
 const LISTING_LIFE: Duration = Duration::from_secs(600);
@@ -47,13 +51,16 @@ pub struct Provider {
     pub id: Arc<str>,
     pub api: &'static str,
     pub allow: Allow,
-    pub(super) backend: Box<dyn Backend>,
+    pub approvals: Arc<ApprovalPolicy>,
+    /// By model.
+    pub prices: HashMap<String, Price>,
+    pub backend: Box<dyn Backend>,
     /// Empty if the provider is to be asked.
     configured: Arc<[Arc<str>]>,
     /// The default among listed models.
     preferred: Option<&'static str>,
     listing: tokio::sync::Mutex<Option<Listing>>,
-    slots: Option<Semaphore>,
+    slots: Option<Slots>,
     reachable: Mutex<Option<bool>>,
 }
 
@@ -67,8 +74,10 @@ impl Provider {
         Self {
             id: id.into(),
             api,
-            allow: if backend.agent().is_some() { Allow::Only(Vec::new()) } else { Allow::Everyone },
+            allow: if backend.agent().is_some() { Allow::Only(Default::default()) } else { Allow::Everyone },
             backend,
+            approvals: Arc::default(),
+            prices: HashMap::new(),
             configured: Arc::default(),
             preferred: None,
             listing: Default::default(),
@@ -82,7 +91,7 @@ impl Provider {
     }
 
     pub fn with_max_concurrency(self, most: Option<u32>) -> Self {
-        Self { slots: most.map(|most| Semaphore::new(most as usize)), ..self }
+        Self { slots: most.map(Slots::new), ..self }
     }
 
     /// How its latest use went; `None` before the first.
@@ -168,7 +177,7 @@ impl Provider {
         outcome.map_or(Ok(()), |outcome| outcome.end.map(drop)).map(|()| request.model)
     }
 
-    pub(super) fn client(&self) -> Result<reqwest::Client, Failure> {
+    pub fn client(&self) -> Result<reqwest::Client, Failure> {
         self.backend.client().map_err(|error| {
             let message =
                 format!("Cannot set up HTTPS ({error:?}). Install this system's root certificates.");
@@ -176,14 +185,15 @@ impl Provider {
         })
     }
 
-    /// Waits, first come first served, until the provider has room for one more call.
-    pub(super) async fn admit(&self, sink: &mut dyn Sink) -> Option<SemaphorePermit<'_>> {
-        let slots = self.slots.as_ref()?;
-        if let Ok(permit) = slots.try_acquire() {
-            return Some(permit);
-        }
-        sink.remark(Remark::Queued(format!("Waiting until {} has room for another answer.", self.id)));
-        slots.acquire().await.ok()
+    /// Waits until the provider has room for one more call.
+    pub async fn admit(&self, user: &UserId, queued: impl FnOnce(Remark)) -> Option<Slot> {
+        let remark = |place| {
+            Remark::Queued(format!(
+                "Waiting until {} has room for another answer. You are number {place} in line.",
+                self.id
+            ))
+        };
+        self.slots.as_ref()?.take(user, |place| queued(remark(place))).await
     }
 
     pub(super) fn observe(&self, outcome: &Outcome) {

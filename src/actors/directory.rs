@@ -18,8 +18,8 @@ use super::conversation::{Cause, ConversationActor, Exit, Hear, Interrupt, Refus
 use super::metrics::Census;
 use super::naming::Naming;
 use super::stage::Stage;
-use super::{Frame, Services};
-use crate::model::{Conversation, ConversationId, Pending, TurnId, UserId};
+use super::{Frame, Say, Services};
+use crate::model::{ApprovalPolicy, Conversation, ConversationId, Pending, TurnId, UserId};
 use crate::relay::{Conversations, News, Recover, Relay};
 use crate::store::{Loaded, StoreError, Write};
 
@@ -245,11 +245,32 @@ impl Conversations for Weak<Directory> {
     fn tell<'a>(&'a self, pending: &'a Pending, news: News) -> LocalBoxFuture<'a, Result<(), StoreError>> {
         Box::pin(async move {
             let Some(directory) = self.upgrade() else { return Ok(()) };
-            match directory.ask(pending.conversation, &pending.owner, Hear(news)).await {
-                Err(Refusal::Store(error)) => Err(error),
-                // A conversation that is gone need not know, and one that is rebuilt reads the store.
-                _ => Ok(()),
+            let is_new = matches!(news, News::Opened(_));
+            // A conversation that is gone need not know, and one that is rebuilt reads the store.
+            if let Err(Refusal::Store(error)) =
+                directory.ask(pending.conversation, &pending.owner, Hear(news)).await
+            {
+                return Err(error);
             }
+            directory.services.inbox.send_replace(());
+            if let Some(webhook) = directory.services.webhook.clone().filter(|_| is_new) {
+                actix::spawn(webhook.announce(pending.into()));
+            }
+            Ok(())
+        })
+    }
+
+    fn policy(&self, pending: &Pending) -> Arc<ApprovalPolicy> {
+        self.upgrade().map(|directory| directory.services.policy(pending)).unwrap_or_default()
+    }
+
+    fn may_allow<'a>(&'a self, pending: &'a Pending, user: &'a UserId) -> LocalBoxFuture<'a, bool> {
+        Box::pin(async move {
+            let Some(services) = self.upgrade().map(|directory| directory.services.clone()) else {
+                return false;
+            };
+            let access = services.store.access(pending.conversation, &pending.owner, user).await;
+            access.is_ok_and(|access| services.say(pending, user, access) == Say::Allow)
         })
     }
 

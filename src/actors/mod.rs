@@ -5,22 +5,26 @@
 //! once and puts the same bytes in each viewer's `outbox`. Up to the outbox, all of that happens
 //! on one `stage`.
 
+mod approvals;
 mod audience;
 mod catalog;
 mod conversation;
 mod directory;
 mod doorbell;
 mod journal;
+mod meter;
 mod metrics;
 mod naming;
 mod outbox;
 mod pace;
 mod provider;
 mod roster;
+mod slots;
 mod stage;
 
 use tokio_util::task::TaskTracker;
 
+pub use approvals::{Say, Webhook};
 pub use audience::Viewer;
 pub use catalog::{Catalog, ChoiceError, Provider};
 pub use conversation::{
@@ -28,9 +32,11 @@ pub use conversation::{
     Switch,
 };
 pub use directory::Directory;
+pub use meter::{Denied, Meter, Ticket, today};
 pub use metrics::Metrics;
 pub use outbox::{Frame, Outbox};
 pub use roster::{Credential, Roster, RosterError};
+pub use slots::Slot;
 
 use crate::model::UserId;
 use crate::store::Store;
@@ -41,6 +47,10 @@ pub struct Services {
     pub store: Store,
     pub catalog: Catalog,
     pub roster: Roster,
+    pub meter: std::sync::Arc<Meter>,
+    pub webhook: Option<Webhook>,
+    /// Rung when what waits, or who may see it, has changed.
+    pub inbox: tokio::sync::watch::Sender<()>,
     pub prompt: SystemPrompt,
     pub metrics: Metrics,
     /// How long a conversation stays loaded with nothing to do.
@@ -55,6 +65,19 @@ impl Services {
     /// Someone who has been removed may use nothing.
     pub fn may_use(&self, user: &UserId, provider: &Provider) -> bool {
         self.roster.person(user).is_some_and(|person| provider.allow.admits(&person))
+    }
+
+    /// The one way in for a turn or a call. `size` gives the bytes of its request.
+    pub fn admit(
+        &self,
+        user: &UserId,
+        provider: &str,
+        model: &str,
+        size: impl FnOnce() -> usize,
+    ) -> Result<Ticket, Refusal> {
+        self.check_use(user, provider)?;
+        let person = self.roster.person(user).ok_or_else(|| Refusal::NotAllowed(provider.into()))?;
+        Ok(self.meter.admit(&person, provider, model, size)?)
     }
 
     /// A provider that is no longer configured passes, and fails its call.

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span};
 
 use super::{Provider, Services};
-use crate::model::{Failure, Outcome, Request, Session, Stop};
+use crate::model::{Failure, Outcome, Request, Session, Stop, UserId};
 use crate::protocols::{Policy, Sink};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -38,6 +38,7 @@ pub trait Caller: Sink + Send {
 #[rtype(result = "()")]
 pub struct Call {
     pub id: CallId,
+    pub author: UserId,
     pub request: Arc<Request>,
     pub policy: Policy,
     pub caller: Box<dyn Caller>,
@@ -105,7 +106,11 @@ impl Actor for ProviderActor {
 impl Handler<Call> for ProviderActor {
     type Result = ();
 
-    fn handle(&mut self, Call { id, request, policy, mut caller, span }: Call, _: &mut Context<Self>) {
+    fn handle(
+        &mut self,
+        Call { id, author, request, policy, mut caller, span }: Call,
+        _: &mut Context<Self>,
+    ) {
         let http = match &self.http {
             Ok(http) => http.clone(),
             Err(failure) => return caller.finish(failure.clone().into()),
@@ -117,7 +122,9 @@ impl Handler<Call> for ProviderActor {
         let task = async move {
             let _errand = errand;
             let call = async {
-                let Some(_slot) = stop.run_until_cancelled(provider.admit(&mut *caller)).await else {
+                let Some(_slot) =
+                    stop.run_until_cancelled(provider.admit(&author, |remark| caller.remark(remark))).await
+                else {
                     return Ok(Stop::Aborted).into();
                 };
                 provider.backend.call(&http, &request, policy, &mut *caller).await

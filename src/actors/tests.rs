@@ -77,6 +77,9 @@ impl Rig {
             Catalog(vec![Arc::new(Provider::new("p", "sim", Box::new(Fragile(Simulator::open()))))]);
         let (prompt, metrics, turns, errands) = Default::default();
         let services = Services {
+            meter: super::Meter::load(store.clone(), Default::default()).await.unwrap(),
+            webhook: None,
+            inbox: Default::default(),
             roster: super::Roster::load(store.clone(), "token").await.unwrap(),
             store,
             catalog,

@@ -13,7 +13,7 @@ use tokio_util::task::TaskTracker;
 use url::Url;
 
 use super::Sources;
-use crate::actors::{Catalog, Directory, Metrics, Roster, Services};
+use crate::actors::{Catalog, Directory, Meter, Metrics, Roster, Services};
 use crate::config::{self, ADMIN_TOKEN_VARIABLE, CLIENT_TOKEN_VARIABLE, DataDir, Environment, Settings};
 use crate::server::{self, Server};
 use crate::store::Store;
@@ -56,6 +56,9 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
         store: store.clone(),
         catalog,
         roster: Roster::load(store.clone(), token.expose_secret()).await?,
+        meter: Meter::load(store.clone(), settings.limits).await?,
+        webhook: settings.webhook,
+        inbox: Default::default(),
         prompt: SystemPrompt { text: settings.system_prompt, reply_language: settings.reply_language },
         metrics: Metrics::default(),
         idle: Duration::from_secs(settings.idle_seconds.get().into()),

@@ -19,7 +19,8 @@ pub use data_dir::DataDir;
 pub use presets::names as preset_names;
 pub use provider::ProviderFault;
 
-use crate::actors::Provider;
+use crate::actors::{Provider, Webhook};
+use crate::model::Limits;
 use provider::ProviderSettings;
 
 pub const ADMIN_TOKEN_VARIABLE: &str = "GREENROOM_ADMIN_TOKEN";
@@ -46,6 +47,9 @@ pub struct Settings {
     pub reply_language: Option<String>,
     pub idle_seconds: NonZeroU32,
     pub shutdown_grace_seconds: u32,
+    #[serde(default)]
+    pub limits: Limits,
+    pub webhook: Option<Webhook>,
     store: StoreSettings,
     #[serde(default)]
     providers: IndexMap<String, ProviderSettings>,

@@ -1,5 +1,6 @@
 //! One `[providers.NAME]` table, and the checks that turn it into a provider.
 
+use std::collections::HashMap;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,7 +13,7 @@ use url::Url;
 
 use super::{DataDir, Environment, child};
 use crate::actors::Provider;
-use crate::model::Allow;
+use crate::model::{Allow, ApprovalPolicy, Circle, Price};
 use crate::protocols::{APIS, ApiKind, Endpoint, SetupError, Waits};
 
 const DEFAULT_SILENCE_SECONDS: u32 = 300;
@@ -27,6 +28,8 @@ pub struct ProviderSettings {
     pub models: Option<Names>,
     pub allow: Option<Names>,
     pub sandboxed: bool,
+    pub approvals: ApprovalPolicy,
+    pub prices: HashMap<String, Price>,
     pub headers: IndexMap<String, SecretString>,
     pub extra_body: Map<String, Value>,
     pub max_concurrency: Option<NonZeroU32>,
@@ -125,6 +128,7 @@ impl ProviderSettings {
         if let Some(allow) = self.allow(id, matches!(api.kind, ApiKind::Child(_))) {
             provider.allow = allow;
         }
+        (provider.approvals, provider.prices) = (self.approvals.clone().into(), self.prices.clone());
         Ok(provider.with_max_concurrency(self.max_concurrency.map(NonZeroU32::get)))
     }
 
@@ -165,7 +169,7 @@ impl ProviderSettings {
         Some(if names.iter().any(|name| name.eq_ignore_ascii_case("everyone")) {
             Allow::Everyone
         } else {
-            Allow::Only(names)
+            Allow::Only(Circle(names))
         })
     }
 }

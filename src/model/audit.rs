@@ -7,7 +7,7 @@ use super::{Decision, UserId, now};
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct AuditEntry {
     pub at: u64,
-    /// Null for a request that nobody answered.
+    /// Null for a request that a rule answered, or nobody did.
     pub by: Option<UserId>,
     pub act: Act,
     /// The id of the person or the conversation.
@@ -34,8 +34,12 @@ impl AuditEntry {
     }
 
     /// `None` for a question, whose words belong to a private conversation and allow nothing.
-    pub fn of_decision(Decision { request, outcome, by, at, grant, .. }: &Decision) -> Option<Self> {
-        let how = if grant.is_some() { " by a grant" } else { "" };
+    pub fn of_decision(Decision { request, outcome, by, at, grant, rule, .. }: &Decision) -> Option<Self> {
+        let how = rule
+            .as_ref()
+            .map(|rule| format!(" by the rule {rule:?}"))
+            .or(grant.map(|_| " by a grant".into()))
+            .unwrap_or_default();
         let (author, provider) = (request.author.as_str(), &request.provider);
         let detail = format!("{}{how}, for {author} on {provider}: {}", outcome.describe(), request.ask.text);
         let entry = Self {

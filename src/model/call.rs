@@ -18,6 +18,8 @@ pub struct Request {
     pub history: Vec<Entry>,
     /// Context that goes as a file, beside the last message.
     pub document: Option<Arc<str>>,
+    /// Fields of the request that a caller has set, such as `temperature`.
+    pub sampling: serde_json::Map<String, serde_json::Value>,
     /// The agent's session so far.
     pub session: Option<Session>,
 }
@@ -32,6 +34,13 @@ impl Request {
             Some(system) => format!("{words}\n\nInstructions for this whole conversation:\n{system}"),
             None => words.to_owned(),
         }
+    }
+
+    /// In bytes of text, with an allowance for each image.
+    pub fn size(&self) -> usize {
+        let history: usize =
+            self.history.iter().map(|entry| entry.text.len() + 4000 * entry.images.len()).sum();
+        history + self.system.as_ref().map_or(0, String::len) + self.document.as_deref().map_or(0, str::len)
     }
 
     pub fn briefing(&self) -> Option<String> {

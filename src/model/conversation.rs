@@ -31,6 +31,9 @@ pub struct Conversation {
     pub parent: Option<ConversationId>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub about: Option<MessageId>,
+    /// It came through the front door: it gets no prompt of ours, and nothing is asked again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub bare: bool,
     /// It has been shared, so each new message names its author.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub shared: bool,
@@ -89,6 +92,7 @@ impl Conversation {
             parent: None,
             about: None,
             shared: false,
+            bare: false,
             attached: Attached::default(),
             fit: None,
             backfill: false,

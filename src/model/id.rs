@@ -69,7 +69,7 @@ impl ConversationId {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[schema(value_type = String)]
-pub struct UserId(Arc<str>);
+pub struct UserId(pub Arc<str>);
 
 impl UserId {
     /// Whoever holds the server's own token.

@@ -14,7 +14,9 @@ mod id;
 mod message;
 mod pending;
 mod people;
+mod policy;
 mod preferences;
+mod spending;
 mod traits;
 mod view;
 
@@ -30,8 +32,10 @@ pub use failure::{Failure, FailureKind};
 pub use id::{AttachmentId, ConversationId, GrantId, MessageId, PendingId, TokenId, TurnId, UserId};
 pub use message::{Channel, Choices, Message, Part, Role, Status, Usage};
 pub use pending::{Card, CardKind, Decision, Grant, Pending, Settlement};
-pub use people::{Access, Allow, Member, Person, Rank, Token, is_same_name};
+pub use people::{Access, Allow, Circle, Member, Person, Rank, Token, is_same_name};
+pub use policy::{ApprovalPolicy, Rule};
 pub use preferences::{ModelChoice, Preferences};
+pub use spending::{Limits, Price, Spending};
 pub use traits::Traits;
 pub use view::{
     AttachedView, ConversationView, MessageView, PAGE_SIZE, Summary, THINKING_CLOSE, THINKING_OPEN,

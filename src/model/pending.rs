@@ -138,6 +138,9 @@ pub struct Decision {
     pub at: u64,
     /// The grant that answered in a person's place.
     pub grant: Option<GrantId>,
+    /// The operator's pattern that did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
     /// What a question was answered with.
     pub answer: Option<String>,
 }

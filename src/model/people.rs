@@ -64,20 +64,28 @@ pub struct Token {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Allow {
     Everyone,
-    /// Names, and groups as `group:NAME`.
-    Only(Vec<String>),
+    Only(Circle),
 }
 
 impl Allow {
     pub fn admits(&self, person: &Person) -> bool {
-        let names = |entry: &String| match entry.strip_prefix("group:") {
-            Some(group) => person.groups.iter().any(|own| is_same_name(own, group)),
-            None => is_same_name(entry, &person.name),
-        };
         match self {
             Self::Everyone => true,
-            Self::Only(entries) => person.role == Rank::Admin || entries.iter().any(names),
+            Self::Only(circle) => person.role == Rank::Admin || circle.holds(person),
         }
+    }
+}
+
+/// Names, and groups as `group:NAME`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub struct Circle(pub Vec<String>);
+
+impl Circle {
+    pub fn holds(&self, person: &Person) -> bool {
+        self.0.iter().any(|entry| match entry.trim().strip_prefix("group:") {
+            Some(group) => person.groups.iter().any(|own| is_same_name(own, group)),
+            None => is_same_name(entry, &person.name),
+        })
     }
 }
 

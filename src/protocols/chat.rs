@@ -171,11 +171,15 @@ impl ChatDecoder {
 
 fn count(usage: &Value, reply: &mut Reply) {
     if usage.is_object() {
-        let cached = usage["prompt_tokens_details"]["cached_tokens"].as_u64();
-        reply.count(Usage {
-            input_tokens: usage["prompt_tokens"].as_u64(),
-            output_tokens: usage["completion_tokens"].as_u64(),
-            cached_tokens: cached.or(usage["prompt_cache_hit_tokens"].as_u64()),
-        });
+        reply.count(read_usage(usage));
+    }
+}
+
+pub fn read_usage(usage: &Value) -> Usage {
+    let cached = usage["prompt_tokens_details"]["cached_tokens"].as_u64();
+    Usage {
+        input_tokens: usage["prompt_tokens"].as_u64(),
+        output_tokens: usage["completion_tokens"].as_u64(),
+        cached_tokens: cached.or(usage["prompt_cache_hit_tokens"].as_u64()),
     }
 }

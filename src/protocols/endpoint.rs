@@ -30,19 +30,7 @@ pub enum Versioned {
 
 impl Endpoint {
     pub(super) fn client(&self) -> reqwest::Result<reqwest::Client> {
-        let mut builder = reqwest::Client::builder()
-            .user_agent(concat!("greenroom/", env!("CARGO_PKG_VERSION")))
-            .connect_timeout(CONNECT_TIMEOUT)
-            // A redirect would carry the key to an address that nobody configured.
-            .redirect(reqwest::redirect::Policy::none());
-        if is_loopback(&self.base_url) {
-            builder = builder.no_proxy();
-        }
-        if self.base_url.scheme() == "http" {
-            // Plain HTTP must work on a machine without root certificates.
-            builder = builder.tls_certs_only([]);
-        }
-        builder.build()
+        client_for(&self.base_url)
     }
 
     /// The protocol's own headers, then the key, then the operator's headers, which win.
@@ -118,6 +106,23 @@ impl Endpoint {
         let long = headers.chain(query).filter(|value| value.len() >= 8);
         redact(text, key.filter(|key| key.len() >= 4).chain(long).collect())
     }
+}
+
+/// A client for one configured address.
+pub fn client_for(url: &Url) -> reqwest::Result<reqwest::Client> {
+    let mut builder = reqwest::Client::builder()
+        .user_agent(concat!("greenroom/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(CONNECT_TIMEOUT)
+        // A redirect would carry the key to an address that nobody configured.
+        .redirect(reqwest::redirect::Policy::none());
+    if is_loopback(url) {
+        builder = builder.no_proxy();
+    }
+    if url.scheme() == "http" {
+        // Plain HTTP must work on a machine without root certificates.
+        builder = builder.tls_certs_only([]);
+    }
+    builder.build()
 }
 
 /// Removes `secrets`, and anything else shaped like an API key.

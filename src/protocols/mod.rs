@@ -23,6 +23,7 @@ pub mod json;
 mod listing;
 mod negotiate;
 mod opencode;
+mod passage;
 mod reader;
 mod responses;
 pub mod sim;
@@ -36,7 +37,8 @@ use tokio_util::sync::CancellationToken;
 
 pub use acp::{Folder, Launch};
 pub use agent::{AgentBackend, Courier, DEFAULT_MODEL, Parcel, Titled, Undelivered, Waits};
-pub use endpoint::{Endpoint, is_loopback};
+pub use endpoint::{Endpoint, client_for, is_loopback};
+pub use passage::{Fields, Passage};
 
 use crate::model::{Ask, Channel, Failure, Outcome, Remark, Request, Session, ToolStep, Traits};
 use stream::Streaming;
@@ -84,6 +86,11 @@ pub trait Backend: Send + Sync {
 
     fn traits(&self) -> Traits {
         Traits::LLM
+    }
+
+    /// Set if the provider itself speaks chat completions.
+    fn passage(&self) -> Option<Passage<'_>> {
+        None
     }
 
     /// An agent acts on the world, so its calls may be neither repeated nor begun on a guess.

@@ -1,5 +1,6 @@
 //! The skeleton that the SSE protocols share: one request, read until it ends or goes silent.
 
+use std::borrow::Cow;
 use std::marker::PhantomData;
 use std::pin::pin;
 use std::time::Duration;
@@ -12,12 +13,13 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep_until, timeout};
 use url::Url;
 
+use super::chat::Chat;
 use super::endpoint::Versioned;
 use super::fault::{ERROR_BODY_LIMIT, Fault, Retry};
 use super::negotiate::{Attempt, Negotiator};
 use super::reader::{Decoder, Reader};
 use super::terms::Terms;
-use super::{Backend, Endpoint, Policy, SetupError, Sink, listing};
+use super::{Backend, Endpoint, Passage, Policy, SetupError, Sink, listing};
 use crate::model::{Failure, FailureKind, Outcome, Request};
 
 /// How long to wait for what trails an answer: its usage, or the end of the body.
@@ -88,6 +90,11 @@ impl<W: Wire> Streaming<W> {
             transcript: T,
         }
 
+        let mut terms = Cow::Borrowed(terms);
+        if !request.sampling.is_empty() {
+            terms.to_mut().options.extend(request.sampling.clone());
+        }
+        let terms = &*terms;
         let body =
             Body { model: &request.model, stream: true, terms, transcript: W::transcript(request, terms) };
         let sending = http.post(self.url.clone()).headers(self.headers.clone()).json(&body).send();
@@ -100,6 +107,14 @@ impl<W: Wire> Streaming<W> {
 impl<W: Wire> Backend for Streaming<W> {
     fn client(&self) -> reqwest::Result<Client> {
         self.endpoint.client()
+    }
+
+    fn passage(&self) -> Option<Passage<'_>> {
+        (W::ROUTE == Chat::ROUTE).then_some(Passage {
+            endpoint: &self.endpoint,
+            url: &self.url,
+            headers: &self.headers,
+        })
     }
 
     fn call<'a>(

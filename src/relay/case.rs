@@ -11,7 +11,9 @@ use tokio::time::{Instant, sleep};
 
 use super::rules::{self, Reply, Ruling};
 use super::{AnswerError, Desk, News};
-use crate::model::{Decision, Pending, Settlement, TurnId, UserId, Verdict, answers_as_text, now};
+use crate::model::{
+    Choice, Decision, Pending, Rule, Settlement, TurnId, UserId, Verdict, answers_as_text, now,
+};
 use crate::protocols::{Courier, Parcel, Undelivered};
 use crate::store::{StoreError, Write};
 
@@ -79,7 +81,7 @@ impl Case {
 
     pub async fn run(mut self) {
         if !self.shown {
-            if let Some(decision) = self.by_grant().await {
+            if let Some(decision) = self.unasked().await {
                 return self.close(decision).await;
             }
             self.show().await;
@@ -107,14 +109,36 @@ impl Case {
         self.close(rules::unanswered(&self.pending, outcome, now())).await;
     }
 
-    /// If this fails in any way short of settling the request, a person is asked after all.
-    async fn by_grant(&self) -> Option<Decision> {
-        let grants = self.desk.store.grants_for(&self.pending).await.ok()?;
-        match self.carry_out(rules::granted(&self.pending, &grants, now())?).await {
+    /// Settles it by a rule or a grant. If that fails, a person is asked after all.
+    async fn unasked(&self) -> Option<Decision> {
+        let ruling = match self.desk.conversations.policy(&self.pending).rule(&self.pending.ask) {
+            Some(Rule::Allow(pattern)) => rules::ruled(&self.pending, Choice::Once, pattern, now())?,
+            Some(Rule::Deny(pattern)) => rules::ruled(&self.pending, Choice::Deny, pattern, now())?,
+            Some(Rule::Ask) => return None,
+            None => {
+                let mut grants = Vec::new();
+                for grant in self.desk.store.grants_for(&self.pending).await.ok()? {
+                    // A grant is worth only what its giver's answer would be now.
+                    if self.desk.conversations.may_allow(&self.pending, &grant.user).await {
+                        grants.push(grant);
+                    }
+                }
+                rules::granted(&self.pending, &grants, now())?
+            }
+        };
+        match self.carry_out(ruling).await {
+            Err(_) if self.is_forbidden() => {
+                Some(rules::unanswered(&self.pending, Settlement::Withdrawn, now()))
+            }
             Ok((decision, _)) => Some(decision),
             Err(AnswerError::Settled(decision)) => Some(*decision),
             Err(_) => None,
         }
+    }
+
+    /// Such a request is never shown. Dropping its courier denies it.
+    fn is_forbidden(&self) -> bool {
+        matches!(self.desk.conversations.policy(&self.pending).rule(&self.pending.ask), Some(Rule::Deny(_)))
     }
 
     async fn show(&mut self) {

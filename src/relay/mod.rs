@@ -7,7 +7,7 @@
 mod case;
 mod rules;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ use tokio::sync::oneshot;
 
 pub use rules::Reply;
 
-use crate::model::{ConversationId, Decision, Pending, PendingId, Settlement, TurnId, UserId, now};
+use crate::model::{ApprovalPolicy, Decision, Pending, PendingId, Settlement, TurnId, UserId, now};
 use crate::protocols::Courier;
 use crate::store::{Store, StoreError, Write};
 use case::{Case, Handle, Order};
@@ -27,6 +27,10 @@ use case::{Case, Handle, Order};
 pub trait Conversations {
     /// Ready once the conversation has taken it in.
     fn tell<'a>(&'a self, pending: &'a Pending, news: News) -> LocalBoxFuture<'a, Result<(), StoreError>>;
+
+    fn policy(&self, pending: &Pending) -> Arc<ApprovalPolicy>;
+
+    fn may_allow<'a>(&'a self, pending: &'a Pending, user: &'a UserId) -> LocalBoxFuture<'a, bool>;
 
     /// Sends `text` as a new message, or says why not.
     fn send<'a>(
@@ -170,18 +174,16 @@ impl Handler<Find> for Relay {
     }
 }
 
-/// What waits in this user's conversations and in those others, oldest first.
+/// All that waits, oldest first.
 #[derive(Message)]
 #[rtype(result = "Vec<Arc<Pending>>")]
-pub struct List(pub UserId, pub HashSet<ConversationId>);
+pub struct List;
 
 impl Handler<List> for Relay {
     type Result = Vec<Arc<Pending>>;
 
-    fn handle(&mut self, List(user, others): List, _: &mut Context<Self>) -> Self::Result {
-        let open = self.cases.values().filter(|case| {
-            case.is_listed() && (case.pending.owner == user || others.contains(&case.pending.conversation))
-        });
+    fn handle(&mut self, _: List, _: &mut Context<Self>) -> Self::Result {
+        let open = self.cases.values().filter(|case| case.is_listed());
         let mut listed: Vec<_> = open.map(|case| (case.opened, case.pending.clone())).collect();
         listed.sort_by_key(|(opened, _)| *opened);
         listed.into_iter().map(|(_, pending)| pending).collect()

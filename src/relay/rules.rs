@@ -28,7 +28,7 @@ pub struct Ruling {
 }
 
 pub fn unanswered(pending: &Pending, outcome: Settlement, at: u64) -> Decision {
-    Decision { request: pending.clone(), outcome, by: None, at, grant: None, answer: None }
+    Decision { request: pending.clone(), outcome, by: None, at, grant: None, rule: None, answer: None }
 }
 
 /// The error says what a valid reply would be.
@@ -67,6 +67,13 @@ pub fn judge(pending: &Pending, by: UserId, reply: Reply, at: u64) -> Result<Rul
             Err("this is a question. Send an `answer`, or the `decision` deny".into())
         }
     }
+}
+
+/// `None` if the agent does not offer `choice`.
+pub fn ruled(pending: &Pending, choice: Choice, pattern: &str, at: u64) -> Option<Ruling> {
+    let decision = Decision { rule: Some(pattern.into()), ..unanswered(pending, choice.into(), at) };
+    let verdict = if choice == Choice::Deny { Verdict::Deny } else { Verdict::AllowOnce };
+    pending.offers(choice).then_some(Ruling { decision, verdict, grant: None })
 }
 
 /// A grant answers only where a person could have given it now.

@@ -74,8 +74,10 @@ pub async fn guard(
     next: Next<BoxBody>,
 ) -> actix_web::Result<ServiceResponse> {
     if !OPEN_PATHS.contains(&request.path()) {
-        let caller = identify(&server, request.headers())?;
-        request.extensions_mut().insert(caller);
+        match identify(&server, request.headers()) {
+            Ok(caller) => request.extensions_mut().insert(caller),
+            Err(error) => return Ok(request.error_response(error)),
+        };
     }
     next.call(request).await
 }
@@ -119,8 +121,7 @@ impl Permit {
         Self::check_owned(&server.directory, caller, conversation, owner).await
     }
 
-    /// For a conversation that may have been deleted.
-    pub async fn check_owned(
+    async fn check_owned(
         directory: &Arc<Directory>,
         caller: Caller,
         conversation: ConversationId,

@@ -1,6 +1,5 @@
 //! The audit log, as pages of JSON or as one CSV file.
 
-use actix_web::http::header::ContentDisposition;
 use actix_web::web::{Data, Query};
 use actix_web::{HttpResponse, get};
 use bytes::Bytes;
@@ -13,19 +12,11 @@ use super::Server;
 use super::access::Admin;
 use super::body::parameter;
 use super::error::ApiError;
+use super::sheet::{self, RecordFormat};
 use crate::model::AuditEntry;
 use crate::store::{Store, StoreError};
 
 const PAGE: u32 = 200;
-
-#[derive(Clone, Copy, Default, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum AuditFormat {
-    #[default]
-    Json,
-    /// All of it, from the cursor on.
-    Csv,
-}
 
 #[derive(Deserialize, IntoParams)]
 pub struct AuditQuery {
@@ -33,7 +24,7 @@ pub struct AuditQuery {
     cursor: Option<String>,
     #[serde(default)]
     #[param(inline)]
-    format: AuditFormat,
+    format: RecordFormat,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -54,7 +45,7 @@ pub async fn read(
 ) -> Result<HttpResponse, ApiError> {
     let store = server.directory.services.store.clone();
     let from = parameter(query.cursor, "`cursor` must be the `next` of an earlier page")?;
-    if let AuditFormat::Json = query.format {
+    if let RecordFormat::Json = query.format {
         return Ok(HttpResponse::Ok().json(page(&store, from).await?));
     }
     let rows = stream::try_unfold((store, Some(from)), async |(store, from)| {
@@ -62,9 +53,7 @@ pub async fn read(
         let AuditPage { entries, next } = page(&store, from).await?;
         Ok(Some((csv(&entries), (store, next.map(Some)))))
     });
-    Ok(HttpResponse::Ok()
-        .content_type("text/csv; charset=utf-8")
-        .insert_header(ContentDisposition::attachment("greenroom-audit.csv"))
+    Ok(sheet::download("greenroom-audit.csv")
         .streaming(stream::iter([Ok(Bytes::from_static(b"at,by,act,subject,detail\n"))]).chain(rows)))
 }
 
@@ -75,14 +64,10 @@ async fn page(store: &Store, from: Option<Ulid>) -> Result<AuditPage, StoreError
 }
 
 fn csv(entries: &[AuditEntry]) -> Bytes {
-    let mut file = csv::WriterBuilder::new().quote_style(csv::QuoteStyle::Always).from_writer(Vec::new());
-    for AuditEntry { at, by, act, subject, detail } in entries {
-        // A spreadsheet runs a cell that begins like a formula. Only `detail` holds text from outside.
-        let guard = if detail.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
-        let at =
-            humantime::format_rfc3339_millis(std::time::UNIX_EPOCH + std::time::Duration::from_millis(*at));
-        file.serialize((at.to_string(), by, act, subject, format!("{guard}{detail}")))
-            .expect("memory takes any row");
-    }
-    file.into_inner().expect("memory takes any row").into()
+    let time = |at: u64| jiff::Timestamp::from_millisecond(at.cast_signed()).ok();
+    sheet::rows(
+        entries
+            .iter()
+            .map(|entry| (time(entry.at), &entry.by, entry.act, &entry.subject, sheet::text(&entry.detail))),
+    )
 }

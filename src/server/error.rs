@@ -4,7 +4,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::actors::{ChoiceError, Refusal, RosterError};
-use crate::model::{Settlement, UserId};
+use crate::model::{Failure, FailureKind, Settlement, UserId};
 use crate::relay::AnswerError;
 use crate::store::StoreError;
 
@@ -12,7 +12,7 @@ use crate::store::StoreError;
 #[derive(Debug, Serialize, ToSchema, thiserror::Error)]
 #[error("{message}")]
 pub struct ApiError {
-    kind: ErrorKind,
+    pub kind: ErrorKind,
     /// The cause, and what to do about it.
     message: String,
     /// How a request was settled before this answer came.
@@ -21,6 +21,14 @@ pub struct ApiError {
     /// Who settled it.
     #[serde(skip_serializing_if = "Option::is_none")]
     by: Option<UserId>,
+    /// Seconds, for `Retry-After`.
+    #[serde(skip)]
+    wait: Option<u64>,
+    /// Its name in OpenAI's shape.
+    #[serde(skip)]
+    code: Option<&'static str>,
+    #[serde(skip)]
+    is_final: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, ToSchema)]
@@ -47,11 +55,38 @@ pub struct ErrorBody<'a> {
 
 impl ApiError {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), outcome: None, by: None }
+        Self {
+            kind,
+            message: message.into(),
+            outcome: None,
+            by: None,
+            wait: None,
+            code: None,
+            is_final: false,
+        }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::BadRequest, message)
+    }
+
+    pub fn in_openai_shape(&self) -> serde_json::Value {
+        let r#type = match self.kind {
+            ErrorKind::Auth => "authentication_error",
+            ErrorKind::Forbidden => "permission_error",
+            ErrorKind::RateLimit => "rate_limit_error",
+            _ if self.status_code().is_server_error() => "server_error",
+            _ => "invalid_request_error",
+        };
+        serde_json::json!({"error": {"message": self.message, "type": r#type, "code": self.code, "param": null, "kind": self.kind}})
+    }
+
+    pub fn not_to_repeat(self) -> Self {
+        Self { is_final: true, ..self }
+    }
+
+    pub fn coded(self, code: &'static str) -> Self {
+        Self { code: Some(code), ..self }
     }
 
     pub fn not_found(message: impl Into<String>) -> Self {
@@ -78,10 +113,13 @@ impl ResponseError for ApiError {
 
     fn error_response(&self) -> HttpResponse {
         let mut response = HttpResponse::build(self.status_code());
+        if self.is_final {
+            response.insert_header(("x-should-retry", "false"));
+        }
         match self.kind {
             ErrorKind::Auth => response.insert_header((header::WWW_AUTHENTICATE, "Bearer")),
             ErrorKind::RateLimit | ErrorKind::Unavailable => {
-                response.insert_header((header::RETRY_AFTER, "2"))
+                response.insert_header((header::RETRY_AFTER, self.wait.unwrap_or(2)))
             }
             _ => &mut response,
         }
@@ -94,6 +132,14 @@ impl From<Refusal> for ApiError {
         let kind = match refusal {
             Refusal::Store(error) => return error.into(),
             Refusal::Empty(_) | Refusal::NotOnBranch => return Self::invalid(refusal.to_string().trim_end()),
+            Refusal::Denied(denied) => {
+                let code = (denied.kind == FailureKind::Quota).then_some("insufficient_quota");
+                return Self {
+                    wait: Some(denied.wait.as_secs() + 1),
+                    code,
+                    ..Self::new(ErrorKind::RateLimit, denied.to_string())
+                };
+            }
             Refusal::TooMuchAttached => ErrorKind::TooLarge,
             Refusal::Gone | Refusal::NotWaiting => ErrorKind::NotFound,
             Refusal::Busy | Refusal::NotIdle => ErrorKind::Busy,
@@ -130,7 +176,7 @@ impl From<AnswerError> for ApiError {
             AnswerError::Invalid(_) => Self::invalid(message),
             AnswerError::Undelivered(_) => Self::new(ErrorKind::Upstream, message),
             AnswerError::Settled(first) => {
-                Self { kind: ErrorKind::Conflict, message, outcome: Some(first.outcome), by: first.by }
+                Self { outcome: Some(first.outcome), by: first.by, ..Self::new(ErrorKind::Conflict, message) }
             }
         }
     }
@@ -145,5 +191,20 @@ impl From<RosterError> for ApiError {
             RosterError::Owner => ErrorKind::Forbidden,
         };
         Self::new(kind, error.to_string())
+    }
+}
+
+/// A provider's refusal of our key is not the caller's 401.
+impl From<Failure> for ApiError {
+    fn from(Failure { kind, message }: Failure) -> Self {
+        match kind {
+            FailureKind::RateLimit => Self::new(ErrorKind::RateLimit, message),
+            FailureKind::Quota => Self::new(ErrorKind::RateLimit, message).coded("insufficient_quota"),
+            FailureKind::ContextOverflow => Self::invalid(message).coded("context_length_exceeded"),
+            FailureKind::ContentFilter => Self::invalid(message).coded("content_filter"),
+            FailureKind::BadRequest => Self::invalid(message),
+            FailureKind::NotFound => Self::not_found(message),
+            _ => Self::new(ErrorKind::Upstream, message),
+        }
     }
 }

@@ -73,6 +73,7 @@ pub async fn share(
         .store
         .write(Write::default().share(permit.conversation, &member).audit(&entry))
         .await?;
+    server.directory.services.inbox.send_replace(());
     Ok(Json(member))
 }
 
@@ -102,6 +103,7 @@ pub async fn unshare(
             .store
             .write(Write::default().unshare(permit.conversation, &user).audit(&entry))
             .await?;
+        server.directory.services.inbox.send_replace(());
         family.into_iter().for_each(|id| server.directory.evict(id, &user));
         Ok(HttpResponse::NoContent().finish())
     })

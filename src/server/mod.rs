@@ -9,16 +9,19 @@ mod conversations;
 mod defaults;
 mod error;
 mod export;
+mod front_door;
 mod members;
 mod openapi;
 pub mod pdf;
 mod pending;
 mod people;
 mod providers;
+mod sheet;
 mod socket;
 mod sse;
 mod status;
 mod turns;
+mod usage;
 
 use std::io;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
@@ -109,6 +112,9 @@ pub fn run(server: Server, listener: TcpListener, workers: usize) -> io::Result<
             .service(members::share)
             .service(members::unshare)
             .service(audit::read)
+            .service(usage::report)
+            .service(front_door::complete)
+            .service(front_door::models)
             .service(socket::connect)
             .service(status::health)
             .service(status::metrics)
@@ -123,6 +129,7 @@ pub fn run(server: Server, listener: TcpListener, workers: usize) -> io::Result<
                     .error_handler(|error, _| ApiError::invalid(error.to_string()).into()),
             )
             .wrap(from_fn(access::guard))
+            .wrap(from_fn(front_door::reshape_errors))
     });
     Ok(http
         .workers(workers)

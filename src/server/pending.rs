@@ -6,11 +6,13 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::Server;
-use super::access::{Caller, Permit};
+use super::access::Caller;
 use super::body::{Body, parameter};
-use super::error::ApiError;
-use crate::actors::Refusal;
-use crate::model::{Access, Card, Decision, Grant, GrantId, PendingId, Settlement, TurnId, UserId};
+use super::error::{ApiError, ErrorKind};
+use crate::actors::{Refusal, Say};
+use crate::model::{
+    Access, Card, Choice, Decision, Grant, GrantId, Pending, PendingId, Settlement, TurnId, UserId,
+};
 use crate::relay::{Answer, AnswerError, Find, List, Reply};
 use crate::store::Write;
 
@@ -25,16 +27,31 @@ pub struct PendingList {
 #[utoipa::path(operation_id = "listPending", responses((status = 200, description = "Every request", body = PendingList)))]
 #[get("/api/pending")]
 pub async fn list(server: Data<Server>, caller: ReqData<Caller>) -> Result<Json<PendingList>, ApiError> {
-    let shared = server.directory.services.store.shared_with(&caller.user).await?;
-    let approved =
-        shared.into_iter().filter(|(_, access)| *access >= Access::Approver).map(|(id, _)| id).collect();
-    let pending = server
+    Ok(Json(PendingList { pending: inbox(&server, &caller.user).await? }))
+}
+
+/// Each card offers only what `user` may decide.
+pub async fn inbox(server: &Server, user: &UserId) -> Result<Vec<Card>, ApiError> {
+    let services = &server.directory.services;
+    let shared = services.store.shared_with(user).await?;
+    let card = |pending: &Pending| {
+        let access =
+            (pending.owner == *user).then_some(Access::Owner).or(shared.get(&pending.conversation).copied());
+        match services.say(pending, user, access) {
+            Say::Allow => Some(Card::from(pending)),
+            Say::Deny => Some(Card { choices: vec![Choice::Deny.as_str().into()], ..pending.into() }),
+            Say::Watch | Say::None => None,
+        }
+    };
+    Ok(server
         .directory
         .relay
-        .send(List(caller.user.clone(), approved))
+        .send(List)
         .await
-        .map_err(|_| Refusal::Panicked)?;
-    Ok(Json(PendingList { pending: pending.iter().map(|pending| Card::from(&**pending)).collect() }))
+        .map_err(|_| Refusal::Panicked)?
+        .iter()
+        .filter_map(|pending| card(pending))
+        .collect())
 }
 
 #[derive(Serialize, ToSchema)]
@@ -52,9 +69,18 @@ pub async fn submit(
 ) -> Result<Accepted, ApiError> {
     let (by, request) =
         (caller.user.clone(), server.directory.relay.send(Find(id)).await.map_err(|_| Refusal::Panicked)??);
-    Permit::check_owned(&server.directory, caller, request.conversation, request.owner.clone())
-        .await?
-        .require(Access::Approver)?;
+    let access = server.directory.services.store.access(request.conversation, &request.owner, &by).await?;
+    let forbid = |message| Err(ApiError::new(ErrorKind::Forbidden, message));
+    match server.directory.services.say(&request, &by, access) {
+        Say::None => return Err(AnswerError::Unknown.into()),
+        Say::Watch => return forbid("answering takes this conversation's approver"),
+        Say::Deny if reply.decision != Some(Choice::Deny) => {
+            return forbid(
+                "this provider's policy lets you deny this request, but another approver must allow it",
+            );
+        }
+        Say::Deny | Say::Allow => {}
+    }
     let answered =
         server.directory.relay.send(Answer { id, by, reply }).await.map_err(|_| Refusal::Panicked)?;
     Ok(answered.map(|(outcome, turn)| Accepted { outcome, turn })?)
@@ -124,6 +150,8 @@ pub struct DecisionView {
     at: u64,
     /// The grant that answered in a person's place.
     grant: Option<GrantId>,
+    /// The operator's pattern that did.
+    rule: Option<String>,
     /// What a question was answered with.
     answer: Option<String>,
 }
@@ -140,12 +168,13 @@ pub async fn decisions(
     let mut page = server.directory.services.store.decisions(&caller.user, from, DECISIONS_PAGE + 1).await?;
     let next = page.get(DECISIONS_PAGE as usize).map(|decision| decision.request.id);
     page.truncate(DECISIONS_PAGE as usize);
-    let view = |Decision { request, outcome, by, at, grant, answer: given }| DecisionView {
+    let view = |Decision { request, outcome, by, at, grant, rule, answer: given }| DecisionView {
         request: Card::from(&request),
         outcome,
         by,
         at,
         grant,
+        rule,
         answer: given,
     };
     Ok(Json(DecisionList { decisions: page.into_iter().map(view).collect(), next }))

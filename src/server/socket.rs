@@ -16,7 +16,7 @@ use actix_ws::{
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Notify};
 use tokio::time::{Instant, timeout};
 use utoipa::ToSchema;
 
@@ -27,13 +27,14 @@ use super::error::{ApiError, ErrorKind};
 use super::turns::NewMessage;
 use super::{Server, pending, sse};
 use crate::actors::{Cancel, Frame, Outbox, Submit, Subscribe, Viewer};
-use crate::model::{Choice, ConversationId, EventId, MessageId, PendingId, TurnId, WhenBusy};
+use crate::model::{Card, Choice, ConversationId, EventId, MessageId, PendingId, TurnId, WhenBusy};
 use crate::relay::Reply;
 
 const SUBPROTOCOL: &str = "greenroom";
 const MOST_SUBSCRIPTIONS: usize = 100_000;
 /// How many commands may be in progress at once.
 const LANES: usize = 16;
+const INBOX_SPACING: Duration = Duration::from_millis(200);
 /// A client that has answered no ping for this long is gone.
 const SILENCE: Duration = Duration::from_secs(60);
 
@@ -67,6 +68,8 @@ pub enum SocketCommand {
         decision: Option<Choice>,
         answer: Option<Value>,
     },
+    /// From now on, an `inbox` comes whenever what waits for you changes.
+    Inbox {},
 }
 
 /// What the server sends besides the conversations' events.
@@ -76,6 +79,7 @@ pub enum SocketReply {
     Ok { r#ref: Value, turn: Option<TurnId> },
     Error { r#ref: Value, error: ApiError },
     Heartbeat,
+    Inbox { pending: Vec<Card> },
 }
 
 /// Open the WebSocket
@@ -101,6 +105,7 @@ pub async fn connect(
         subscriptions: RefCell::default(),
         lanes: Default::default(),
         heard: Cell::new(Instant::now()),
+        wants_inbox: Notify::new(),
     };
     actix_web::rt::spawn(connection.serve(session, incoming));
     Ok(response)
@@ -113,6 +118,7 @@ struct Connection {
     subscriptions: RefCell<HashMap<ConversationId, Arc<Viewer>>>,
     lanes: [Mutex<()>; LANES],
     heard: Cell<Instant>,
+    wants_inbox: Notify,
 }
 
 impl Connection {
@@ -121,7 +127,8 @@ impl Connection {
                     reason = self.write(session.clone()) => reason.ok(),
                     reason = self.read(incoming, &session) => Some(reason),
         () = self.caller.credential.revoked.cancelled() => Some((CloseCode::Policy, "the token was revoked").into()),
-                    () = self.beat(session.clone()) => None,
+        () = Box::pin(self.keep_inbox()) => None,
+            () = self.beat(session.clone()) => None,
                 };
         self.outbox.close();
         let _ = timeout(Duration::from_secs(1), session.close(reason)).await;
@@ -135,6 +142,19 @@ impl Connection {
             true => (CloseCode::Restart, "the server is stopping; resume from your cursors").into(),
             false => (CloseCode::Again, "you fell too far behind; resume from your cursors").into(),
         })
+    }
+
+    async fn keep_inbox(&self) {
+        self.wants_inbox.notified().await;
+        let (mut changes, mut shown) = (self.server.directory.services.inbox.subscribe(), None);
+        while let Ok(pending) = pending::inbox(&self.server, &self.caller.user).await {
+            let ids: Vec<_> = pending.iter().map(|card| card.id).collect();
+            if shown.replace(ids.clone()) != Some(ids) {
+                self.outbox.push(&Frame::plain(&SocketReply::Inbox { pending }));
+            }
+            tokio::time::sleep(INBOX_SPACING).await;
+            let _ = changes.changed().await;
+        }
     }
 
     /// Scripts cannot see pings, so each goes with a heartbeat that they can.
@@ -217,6 +237,10 @@ impl Connection {
             Command::Cancel { conversation_id: id, turn } => {
                 let _in_order = lane(id).await;
                 permit(id).await?.ask(Cancel(turn)).await
+            }
+            Command::Inbox {} => {
+                self.wants_inbox.notify_one();
+                Ok(None)
             }
             Command::Answer { id, decision, answer } => {
                 Ok(pending::submit(&self.server, self.caller.clone(), id, Reply { decision, answer })

@@ -8,6 +8,7 @@ use std::time::Duration;
 use actix_web::HttpResponse;
 use actix_web::http::header::{CACHE_CONTROL, HeaderName, HeaderValue};
 use bytes::Bytes;
+use futures_util::Stream;
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 
 use crate::actors::Viewer;
@@ -34,6 +35,10 @@ pub fn respond(viewer: Arc<Viewer>) -> HttpResponse {
         };
         Poll::Ready(bytes.map(Ok::<_, Infallible>))
     });
+    stream(frames)
+}
+
+pub fn stream(frames: impl Stream<Item = Result<Bytes, Infallible>> + 'static) -> HttpResponse {
     HttpResponse::Ok()
         .content_type(HeaderValue::from_static(CONTENT_TYPE))
         .insert_header((CACHE_CONTROL, HeaderValue::from_static("no-cache, no-transform")))

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use super::write::{Cell, Statement, id, json};
 use super::{Store, StoreError, Write};
 use crate::model::{
-    Access, AuditEntry, ConversationId, Decision, Grant, GrantId, Pending, PendingId, Subject, UserId,
+    AuditEntry, ConversationId, Decision, Grant, GrantId, Pending, PendingId, Subject, UserId,
 };
 
 /// One session of one provider, in one conversation.
@@ -107,23 +107,14 @@ impl Store {
         .await
     }
 
-    /// The grants for exactly this command and author, whose givers could answer it now.
+    /// The grants for exactly this command and author.
     pub async fn grants_for(&self, pending: &Pending) -> Result<Vec<Grant>, StoreError> {
         let Subject::Approval { tool, command: Some(command), .. } = &pending.ask.subject else {
             return Ok(Vec::new());
         };
         let digest = |conversation| digest(conversation, &pending.author, [&pending.provider, tool, command]);
         let query = sqlx::query_scalar("SELECT body FROM grants WHERE digest IN ($1, $2)");
-        let mut valid = Vec::new();
-        for grant in
-            self.records::<Grant>(query.bind(digest(Some(pending.conversation))).bind(digest(None))).await?
-        {
-            if self.access(pending.conversation, &pending.owner, &grant.user).await? >= Some(Access::Approver)
-            {
-                valid.push(grant);
-            }
-        }
-        Ok(valid)
+        self.records(query.bind(digest(Some(pending.conversation))).bind(digest(None))).await
     }
 
     pub async fn is_stamped(&self, key: &SessionKey) -> Result<bool, StoreError> {

@@ -9,6 +9,7 @@ mod open;
 mod people;
 mod read;
 mod search;
+mod usage;
 mod write;
 mod writer;
 

@@ -19,6 +19,7 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("history", include_str!("migrations/3_history.sql")),
     ("search", include_str!("migrations/4_search.sqlite.sql")),
     ("people", include_str!("migrations/5_people.sql")),
+    ("usage", include_str!("migrations/6_usage.sql")),
 ];
 const READERS: u32 = 4;
 

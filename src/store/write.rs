@@ -49,6 +49,7 @@ pub(super) enum Statement {
     Share,
     Unshare,
     Audit,
+    Usage,
     DeleteTokensOf,
     DeleteSharesWith,
     DeleteGrantsBy,
@@ -110,6 +111,9 @@ impl Statement {
                 " ON CONFLICT (conversation, member) DO UPDATE SET body = excluded.body",
             ),
             Self::Unshare => ("DELETE FROM members WHERE (conversation, member) IN (VALUES ", ")"),
+            Self::Usage => {
+                ("INSERT INTO usage (day, person, provider, model, input, output, estimated) VALUES ", "")
+            }
             Self::Audit => ("INSERT INTO audit (id, body) VALUES ", IF_NEW),
             Self::DeleteTokensOf => ("DELETE FROM tokens WHERE holder IN (", ")"),
             Self::DeleteSharesWith => ("DELETE FROM members WHERE member IN (", ")"),

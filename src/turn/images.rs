@@ -66,6 +66,6 @@ pub fn gather(earlier: Attached, now: Attached, now_first: bool) -> Attached {
     all
 }
 
-pub(super) fn is_taken(image: &Attachment, traits: &Traits) -> bool {
+pub fn is_taken(image: &Attachment, traits: &Traits) -> bool {
     image.url.as_ref().is_none_or(|link| traits.image_links.iter().any(|start| link.starts_with(start)))
 }

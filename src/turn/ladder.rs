@@ -33,7 +33,8 @@ pub struct Ladder {
     pub fit: Fit,
     pub(super) system: String,
     pub(super) question: Arc<Message>,
-    pub(super) is_thread: bool,
+    /// For a thread, or a call through the front door.
+    pub(super) asks_once: bool,
     /// How many times turns have been left out.
     pub(super) trims: usize,
     branch: Vec<Arc<Message>>,
@@ -71,10 +72,12 @@ impl Ladder {
             fit,
             system: prompt.assemble(conversation, &traits),
             question,
-            is_thread: parent.is_some(),
+            asks_once: parent.is_some() || conversation.bare,
             trims: 0,
             branch: branch.to_vec(),
-            reminder: prompt.language_line().filter(|_| traits.forgets_language && parent.is_none()),
+            reminder: prompt
+                .language_line()
+                .filter(|_| traits.forgets_language && parent.is_none() && !conversation.bare),
             session: conversation.sessions.get(provider).map(|session| session.id.clone()),
             backfill: conversation.backfill && traits.holds_transcript,
         }
@@ -108,10 +111,11 @@ impl Ladder {
         }
         Request {
             model: self.fit.model.clone(),
-            system: Some(self.system.clone()),
+            system: Some(self.system.clone()).filter(|text| !text.is_empty()),
             history,
             document,
             session,
+            ..Request::default()
         }
     }
 
@@ -156,11 +160,11 @@ impl Ladder {
 
     /// A thread only flags a cut answer, and has no choices.
     pub fn may_ask_again(&self) -> bool {
-        !self.is_thread
+        !self.asks_once
     }
 
     pub(super) fn wants_timestamps(&self, reply: &str) -> bool {
-        !self.is_thread && self.video().is_some() && timestamps::notes_lack_times(self.question.text(), reply)
+        !self.asks_once && self.video().is_some() && timestamps::notes_lack_times(self.question.text(), reply)
     }
 
     pub(super) fn turns(&self) -> &[Exchange] {

@@ -16,7 +16,7 @@ mod title;
 pub use choices::{split_choices, visible_end};
 pub use context::{mark_changed, quote, without_credentials};
 pub use handover::has_turn;
-pub use images::{gather, read_image};
+pub use images::{gather, is_taken, read_image};
 pub use ladder::{Form, Ladder, unsent_quote};
 pub use next::{Next, after_answer};
 pub use prompt::SystemPrompt;

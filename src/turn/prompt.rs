@@ -31,6 +31,9 @@ pub struct SystemPrompt {
 
 impl SystemPrompt {
     pub(super) fn assemble(&self, conversation: &Conversation, traits: &Traits) -> String {
+        if conversation.bare {
+            return conversation.instructions.as_deref().unwrap_or_default().into();
+        }
         if conversation.parent.is_some() {
             return RENDERING.into();
         }

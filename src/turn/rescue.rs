@@ -19,7 +19,7 @@ impl Ladder {
     pub fn rescue(&mut self, form: Form, failure: &Failure, overflow: Option<Overflow>) -> Option<String> {
         let told = match overflow {
             _ if self.traits.holds_transcript || form == Form::Rewrite => None,
-            Some(_) if self.is_thread => None,
+            Some(_) if self.asks_once => None,
             Some(Overflow { room }) => self.stub_attachments(form).or_else(|| self.skip_turns(room)),
             None => self.drop_images(failure),
         }?;

@@ -134,3 +134,45 @@ async fn a_stopping_server_tells_its_sockets_to_come_back() {
     let Some(Ok(Message::Close(Some(frame)))) = soon(socket.0.next()).await else { panic!("no close frame") };
     assert_eq!(u16::from(frame.code), 1012);
 }
+
+#[tokio::test]
+async fn every_command_keeps_to_its_role_and_the_inbox_and_revocation_are_live() {
+    let server = &crate::agents::Simulated::start("runs", "allow = \"everyone\"").await.server;
+    let (ana, conversation) = (server.add_user("ana").await, server.create(json!({})).await);
+    let (_events, card) = server.until_card(&conversation, "approve=1").await;
+    let mut socket = Socket::open(server, &ana).await.unwrap();
+    let (id, turn) = (conversation.rsplit('/').next(), "0".repeat(26));
+    let commands = [
+        json!({"type": "subscribe", "conversation_id": id}),
+        json!({"type": "cancel", "conversation_id": id, "turn": turn}),
+        json!({"type": "send", "conversation_id": id, "text": "hi", "when_busy": "reject"}),
+        json!({"type": "answer", "id": card["id"]}),
+    ];
+    for (role, expected) in [
+        ("", ["not_found"; 4]),
+        ("viewer", ["ok", "forbidden", "forbidden", "forbidden"]),
+        ("writer", ["ok", "ok", "busy", "forbidden"]),
+        ("approver", ["ok", "ok", "busy", "bad_request"]),
+    ] {
+        if !role.is_empty() {
+            server.share(&conversation, "ana", role).await;
+        }
+        for (command, expected) in commands.iter().zip(expected) {
+            socket.0.send(command.to_string().into()).await.unwrap();
+            let replies = socket.through(if expected == "ok" { "ok" } else { "error" }).await;
+            assert_eq!(
+                last(&replies)["error"]["kind"].as_str().unwrap_or("ok"),
+                expected,
+                "{role} {command}"
+            );
+        }
+    }
+
+    socket.0.send(json!({"type": "inbox"}).to_string().into()).await.unwrap();
+    assert_eq!(last(&socket.through("inbox").await)["pending"], json!([card]));
+    reply(server.request(reqwest::Method::DELETE, &format!("{conversation}/members/ana"))).await;
+    let frames = socket.through("inbox").await;
+    assert!(kinds(&frames).contains(&"unshared") && last(&frames)["pending"] == json!([]));
+    reply(server.request(reqwest::Method::DELETE, "/api/users/ana")).await;
+    assert!(matches!(soon(socket.0.next()).await, Some(Ok(Message::Close(_)))));
+}

@@ -62,6 +62,13 @@ impl Cards {
                         turn,
                         Event::Settled { id: *id, outcome: decision.outcome, by: decision.by.clone() },
                     );
+                } else if let Some(rule) = &decision.rule {
+                    let text = format!(
+                        "By the rule {rule:?}, {}: {}",
+                        decision.outcome.describe(),
+                        shorten(&ask.text, 200)
+                    );
+                    journal.emit(Some(*turn), Event::Notice { text: text.into() });
                 } else if let (Some(_), Subject::Approval { command: Some(command), .. }) =
                     (decision.grant, &ask.subject)
                 {

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::change::Change;
 use super::state::{Admission, Page};
 use super::{Committed, ConversationActor, Exit};
-use crate::actors::Viewer;
+use crate::actors::{Denied, Viewer};
 use crate::model::{
     self, Attached, AttachmentId, EventId, MessageId, ModelChoice, Request, Status, Traits, TurnId, UserId,
     WhenBusy,
@@ -43,6 +43,8 @@ pub enum Refusal {
     ShuttingDown,
     #[error("greenroom hit a bug. Read the conversation to see whether the request took effect")]
     Panicked,
+    #[error(transparent)]
+    Denied(#[from] Denied),
     #[error(transparent)]
     Store(#[from] StoreError),
 }
@@ -157,9 +159,14 @@ impl ConversationActor {
             }
             Err(refusal) => return Box::pin(fut::err(refusal)),
         };
+        // A turn that would start now is refused outright. One that waits is judged when it starts.
+        let ticket = match self.admit(&change).transpose() {
+            Ok(ticket) => ticket,
+            Err(refusal) => return Box::pin(fut::err(refusal)),
+        };
         let interrupts = submit.when_busy == WhenBusy::Interrupt && self.state.is_running();
         self.state.open(turn, &submit);
-        Box::pin(self.commit(change, ctx).map_ok(move |(), actor, ctx| {
+        Box::pin(self.commit_admitted(change, ticket.map(Ok), ctx).map_ok(move |(), actor, ctx| {
             if interrupts {
                 actor.state.stop(None, Status::Cancelled);
                 actor.advance_before_next_message(ctx);

@@ -29,6 +29,7 @@ pub use commands::{
 };
 pub use state::{Cause, Page};
 
+use super::Ticket;
 use super::audience::Audience;
 use super::journal::Journal;
 use super::provider::{Call, CallGuard, CallId};
@@ -70,6 +71,7 @@ pub struct ConversationActor {
 struct Turn {
     call: Option<CallGuard>,
     author: UserId,
+    ticket: Result<Ticket, Refusal>,
     span: Span,
     /// When it started, until its first output.
     awaiting_output: Option<Instant>,
@@ -103,14 +105,35 @@ impl ConversationActor {
 
     /// Stores `change`, then applies it. The caller must hold the mailbox until this is ready.
     fn commit(&mut self, change: Change, ctx: &mut Context<Self>) -> Committed {
+        let ticket = self.admit(&change);
+        self.commit_admitted(change, ticket, ctx)
+    }
+
+    /// `None` unless `change` starts a turn.
+    fn admit(&self, Change { conversation, step, .. }: &Change) -> Option<Result<Ticket, Refusal>> {
+        let Step::Start { ladder, answer, .. } = step else { return None };
+        let size = || {
+            ladder.request(Form::Initial, "", None).size()
+                + ladder.unloaded().iter().map(|item| item.size.min(1 << 20)).sum::<usize>()
+        };
+        Some(self.stage.services.admit(&answer.author, &conversation.provider, &conversation.model, size))
+    }
+
+    fn commit_admitted(
+        &mut self,
+        change: Change,
+        ticket: Option<Result<Ticket, Refusal>>,
+        ctx: &mut Context<Self>,
+    ) -> Committed {
         self.last_used = Instant::now();
         let (id, mut asks_after_commit) = (change.conversation.id, false);
-        if let Step::Start { ladder, answer, .. } = &change.step {
+        if let (Step::Start { ladder, answer, .. }, Some(ticket)) = (&change.step, ticket) {
             let span = tracing::info_span!("turn", conversation = %id, turn = %answer.turn);
             let _running = self.stage.services.turns.token();
             self.turn = Some(Turn {
                 call: None,
                 author: answer.author.clone(),
+                ticket,
                 span,
                 awaiting_output: Some(self.last_used),
                 _running,
@@ -121,7 +144,10 @@ impl ConversationActor {
                 self.call(&change.conversation.provider, ladder.request(Form::Initial, "", None), ctx);
             }
         }
-        let (store, write) = (self.stage.services.store.clone(), change.write(self.state.conversation()));
+        let (store, mut write) = (self.stage.services.store.clone(), change.write(self.state.conversation()));
+        if let (Step::End { .. }, Some(Turn { ticket: Ok(ticket), .. })) = (&change.step, &mut self.turn) {
+            write = ticket.settle(write);
+        }
         let storing = async move {
             if asks_after_commit && let Step::Start { ladder, .. } = &change.step {
                 Box::pin(store.fill(id, ladder.unloaded())).await?;
@@ -201,19 +227,27 @@ impl ConversationActor {
         let Some(turn) = &mut self.turn else { return };
         let id = CallId::generate();
         let caller = Box::new(Tap::new(id, ctx.address()));
-        // It may have waited in the queue since its author was last checked.
-        if let Err(refusal) = self.stage.services.check_use(&turn.author, provider) {
-            turn.call = Some(CallGuard::refuse(
-                id,
-                caller,
-                Failure::new(FailureKind::Auth, format!("Not sent: {refusal}.")),
-            ));
-            return;
+        match &mut turn.ticket {
+            Ok(ticket) => ticket.sending(request.size()),
+            Err(refusal) => {
+                let kind =
+                    if let Refusal::Denied(denied) = refusal { denied.kind } else { FailureKind::Auth };
+                turn.call =
+                    Some(CallGuard::refuse(id, caller, Failure::new(kind, format!("Not sent: {refusal}."))));
+                return;
+            }
         }
         turn.call = Some(match self.stage.provider(provider) {
             Ok(provider) => CallGuard::start(
                 provider,
-                Call { id, request: request.into(), policy: Policy::TURN, caller, span: turn.span.clone() },
+                Call {
+                    id,
+                    author: turn.author.clone(),
+                    request: request.into(),
+                    policy: Policy::TURN,
+                    caller,
+                    span: turn.span.clone(),
+                },
             ),
             Err(error) => {
                 let message = format!("This conversation's provider is no longer configured: {error}.");
@@ -306,6 +340,7 @@ impl Handler<Report> for ConversationActor {
                 if let Some(started) = turn.awaiting_output.take() {
                     self.stage.services.metrics.first_token(started.elapsed());
                 }
+                turn.ticket.iter_mut().for_each(|ticket| ticket.received(text.len()));
                 self.state.write(channel, &text);
                 self.checkpoint_soon(ctx);
             }
@@ -316,7 +351,12 @@ impl Handler<Report> for ConversationActor {
             }
             Output::Asked(ask, courier) => self.open_request(*ask, courier),
             Output::Session(session, kept) => self.keep_session(*session, kept, ctx),
-            Output::Finished(outcome) => self.finish_call(*outcome, ctx),
+            Output::Finished(outcome) => {
+                turn.ticket
+                    .iter_mut()
+                    .for_each(|ticket| ticket.request_ended(outcome.usage, outcome.end.is_err()));
+                self.finish_call(*outcome, ctx);
+            }
         }
     }
 }

@@ -1,0 +1,103 @@
+//! OpenAI's chat completions, for every backend. The caller owns the history and the parameters.
+//!
+//! A `chat` provider gets the request as it is. For the others it is translated, and whatever
+//! cannot be is refused by name. Dropping a response cancels its call.
+
+mod agent;
+mod direct;
+mod reply;
+mod request;
+
+use std::sync::Arc;
+
+use actix_web::body::BoxBody;
+use actix_web::dev::{ServiceRequest, ServiceResponse};
+use actix_web::middleware::Next;
+use actix_web::web::{Data, Json, ReqData};
+use actix_web::{HttpResponse, get, post};
+use futures_util::future::join_all;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::access::Caller;
+use super::body::Body;
+use super::error::{ApiError, ErrorKind};
+use super::{Server, defaults};
+use crate::actors::Provider;
+use crate::protocols::Fields;
+
+/// One call, once its provider is known.
+struct Call {
+    server: Data<Server>,
+    caller: Caller,
+    provider: Arc<Provider>,
+    model: Arc<str>,
+    streams: bool,
+}
+
+/// Ask any provider, in OpenAI's shape. `model` is `PROVIDER/MODEL`, or `PROVIDER` for its first
+#[utoipa::path(operation_id = "chatCompletion", request_body = Object, responses(
+    (status = 200, description = "A chat completion, or with `stream` its chunks", body = Object),
+))]
+#[post("/v1/chat/completions")]
+pub async fn complete(
+    server: Data<Server>,
+    caller: ReqData<Caller>,
+    Body(fields): Body<Fields>,
+) -> Result<HttpResponse, ApiError> {
+    let (services, caller) = (&server.directory.services, caller.into_inner());
+    let named: String = field(&fields, "model")?
+        .ok_or_else(|| ApiError::invalid("name a `model`. GET /v1/models lists them"))?;
+    let (provider, model) =
+        named.split_once('/').map_or((&*named, None), |(provider, model)| (provider, Some(model)));
+    let unknown = |error: ApiError| match error.kind {
+        ErrorKind::BadRequest => ApiError::not_found(error.to_string()).coded("model_not_found"),
+        _ => error,
+    };
+    let model = defaults::choose(services, &caller.user, provider, model).await.map_err(unknown)?.model;
+    let (provider, streams) =
+        (services.catalog.get(provider)?.clone(), field(&fields, "stream")?.unwrap_or(false));
+    let call = Call { server: server.clone(), caller, provider, model, streams };
+    if call.provider.backend.passage().is_some() {
+        return direct::pass(call, fields).await;
+    }
+    let asked = request::read(&fields, &call)?;
+    let reply = reply::Reply::new(named, streams, asked.wants_usage);
+    match call.provider.backend.agent() {
+        Some(_) => reply.send(agent::ask(call, asked.request).await?).await,
+        None => reply.send(direct::ask(call, asked.request, asked.ceiling).await?).await,
+    }
+}
+
+/// List the models that you may use, in OpenAI's shape
+#[utoipa::path(operation_id = "listModels", responses((status = 200, description = "Every model", body = Object)))]
+#[get("/v1/models")]
+pub async fn models(server: Data<Server>, caller: ReqData<Caller>) -> Json<Value> {
+    let services = &server.directory.services;
+    let list = async |provider: &Arc<Provider>| -> Vec<_> {
+        let entry = |model| json!({"id": format!("{}/{model}", provider.id), "object": "model", "created": 0, "owned_by": provider.id});
+        provider.models().await.unwrap_or_default().iter().map(entry).collect()
+    };
+    let usable = services.catalog.0.iter().filter(|provider| services.may_use(&caller.user, provider));
+    Json(json!({"object": "list", "data": join_all(usable.map(list)).await.concat()}))
+}
+
+pub async fn reshape_errors(
+    request: ServiceRequest,
+    next: Next<BoxBody>,
+) -> actix_web::Result<ServiceResponse> {
+    let response = next.call(request).await?;
+    let error = response.response().error().filter(|_| response.request().path().starts_with("/v1/"));
+    Ok(match error.and_then(|error| error.as_error()).map(ApiError::in_openai_shape) {
+        Some(body) => response.map_body(|_, _| BoxBody::new(body.to_string())),
+        None => response,
+    })
+}
+
+/// Null is the same as absent.
+fn field<T: DeserializeOwned>(fields: &Fields, name: &str) -> Result<Option<T>, ApiError> {
+    let parsed = fields.get(name).map_or(Ok(None), |raw| serde_json::from_str(raw.get()));
+    parsed.map_err(|error| {
+        ApiError::invalid(format!("`{name}`: {}", crate::model::shorten(&error.to_string(), 300)))
+    })
+}

@@ -1,0 +1,119 @@
+//! Budgets, limits, the queue for a provider, and the record of usage.
+
+use futures_util::future::join_all;
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+#[tokio::test]
+async fn fifty_parallel_turns_keep_to_one_budget_which_outlasts_a_restart() {
+    let mut server =
+        Greenroom::start("[limits]\ntokens = 30000\n[[limits.except]]\nwho = [\"ana\"]\ntokens = 90000")
+            .await;
+
+    let spent = async |server: &Greenroom| {
+        let usage = server.get("/api/usage").await["usage"][0].take();
+        usage["input_tokens"].as_u64().unwrap() + usage["output_tokens"].as_u64().unwrap()
+    };
+    let turn = async |conversation: &str| {
+        let request = server
+            .message(conversation, json!({"text": "tokens=4000 itl_ms=0"}))
+            .header("accept", "text/event-stream");
+        request.send().await.unwrap().bytes().await.unwrap()
+    };
+    for _ in 0..10 {
+        let conversations = join_all((0..50).map(|_| server.create(json!({})))).await;
+        join_all(conversations.iter().map(|conversation| turn(conversation))).await;
+    }
+    // The last turn to be admitted may finish, and each takes under 4,500.
+    assert!((30_000..34_500).contains(&spent(&server).await), "{}", spent(&server).await);
+
+    server.restart().await;
+    let refused =
+        server.message(&server.create(json!({})).await, json!({"text": "more"})).send().await.unwrap();
+    assert!(refused.status() == 429 && refused.headers().contains_key("retry-after"));
+    assert_mentions(&refused.text().await.unwrap(), &["30000 tokens", "renews on"]);
+    let (ana, call) = (
+        server.add_user("ana").await,
+        json!({"model": "sim", "messages": [{"role": "user", "content": "tokens=1"}]}),
+    );
+    for (token, status) in [(TOKEN, 429), (&ana, 200)] {
+        assert_eq!(server.call_as(token, Method::POST, "/v1/chat/completions", call.clone()).await.0, status);
+    }
+}
+
+#[tokio::test]
+async fn turns_at_once_and_turns_a_minute_are_limited_and_a_queued_turn_is_judged_when_it_starts() {
+    let (upstream, server, first) =
+        Upstream::behind_greenroom("limits = { concurrent_turns = 1, turns_per_minute = 2 }").await;
+    let mut events = server.follow(&first, None).await;
+    for text in ["one", "two", "three"] {
+        server.send(&first, text).await;
+    }
+    let (status, refused) =
+        reply(server.message(&server.create(json!({})).await, json!({"text": "aside"}))).await;
+    assert!(status == 429 && refused.to_string().contains("at once"));
+    upstream.answer("1").await;
+    upstream.answer("2").await;
+    assert_mentions(
+        &answer(&events.through("failed").await)["error"].to_string(),
+        &["rate_limit", "2 turns a minute"],
+    );
+}
+
+#[tokio::test]
+async fn people_take_turns_at_a_full_provider_and_see_their_place() {
+    let upstream = Upstream::start().await;
+    let server = Greenroom::start(&(provider("chat", &upstream.url) + "max_concurrency = 1")).await;
+    let ana = server.add_user("ana").await;
+    server.send(&server.create(json!({})).await, "running").await;
+    let mut running = upstream.begin("a").await;
+    for (token, text, place) in [(TOKEN, "a", 1), (TOKEN, "b", 2), (TOKEN, "c", 3), (&ana, "hers", 2)] {
+        let id = server.call_as(token, Method::POST, "/api/conversations", json!({})).await.1["id"].take();
+        let path = format!("/api/conversations/{}/messages", id.as_str().unwrap());
+        let mut events =
+            Events::open(server.request_as(token, Method::POST, &path).json(&json!({"text": text}))).await;
+        assert_mentions(
+            &joined(&events.through("queued").await, "queued"),
+            &[&format!("number {place} in line")],
+        );
+    }
+    running.finish("stop").await;
+    for text in ["a", "hers", "b", "c"] {
+        assert_eq!(upstream.answer("ok").await.history(), [text]);
+    }
+}
+
+#[tokio::test]
+async fn usage_is_priced_estimated_where_unreported_and_kept_after_a_delete() {
+    let upstream = Upstream::start().await;
+    let server = Greenroom::start(
+        &(provider("chat", &upstream.url) + "prices.m = { input = 1000000, output = 2000000 }"),
+    )
+    .await;
+    let conversation = server.create(json!({})).await;
+    upstream.serve(server.message(&conversation, json!({"text": "one"})), "1").await;
+    let row = server.get("/api/usage").await["usage"][0].take();
+    assert_eq!(
+        [&row["user"], &row["model"], &row["estimated_tokens"], &row["cost"]],
+        [&json!("owner"), &json!("m"), &json!(0), &json!(20.0)]
+    );
+
+    let mut events = server.stream(&conversation, "two").await;
+    let _unfinished = upstream.begin(&"x".repeat(400)).await;
+    events.through("delta").await;
+    reply(server.request(Method::DELETE, &conversation)).await;
+    let row = eventually(async || {
+        Some(server.get("/api/usage").await["usage"][0].take()).filter(|row| row["turns"] == 2)
+    })
+    .await;
+    assert!(row["output_tokens"] == 105 && row["estimated_tokens"].as_u64() > Some(100), "{row}");
+    let csv =
+        server.request(Method::GET, "/api/usage?format=csv").send().await.unwrap().text().await.unwrap();
+    assert_mentions(&csv, &["day,user,", r#""owner","p","m",2,"#]);
+    assert_eq!(
+        server.call_as(&server.add_user("ana").await, Method::GET, "/api/usage", Value::Null).await.1["usage"],
+        json!([])
+    );
+}

@@ -1,0 +1,68 @@
+//! An operator's rules for approvals, and the webhook.
+
+use hmac::{Hmac, KeyInit, Mac};
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use crate::agents::Simulated;
+use crate::support::*;
+
+#[tokio::test]
+async fn rules_allow_and_deny_unasked_and_an_ask_rule_outranks_a_grant() {
+    let rules = "approvals = { allow = [\"rm *\"], deny = [\"rm scratch-2\"], ask = [\"*-3\"] }";
+    let server = &Simulated::start("opencode", rules).await.server;
+    let conversation = server.create(json!({})).await;
+    for _ in 0..2 {
+        let (mut events, card) = server.until_card(&conversation, "approve=3 tokens=1").await;
+        assert_eq!(card["text"], "rm scratch-3");
+        server.decide(&card, "always").await;
+        assert_mentions(done_text(&events.rest().await), &["1 was allowed", "2 was denied", "3 was allowed"]);
+    }
+    assert_mentions(
+        &server.get("/api/audit").await.to_string(),
+        &["denied by the rule", "allowed once by the rule"],
+    );
+}
+
+#[tokio::test]
+async fn a_named_approver_sees_only_the_request_and_nobody_approves_their_own_even_by_grant() {
+    let policy = "allow = \"everyone\"\napprovals = { approvers = [\"ana\"], self_approval = false }";
+    let server = &Simulated::start("runs", policy).await.server;
+    let (ana, conversation) = (server.add_user("ana").await, server.create(json!({})).await);
+    let decide = async |token: &str, card: &Value, decision: &str| {
+        let path = format!("/api/pending/{}", card["id"].as_str().unwrap());
+        server.call_as(token, Method::POST, &path, json!({"decision": decision})).await.0
+    };
+    let (mut events, card) = server.until_card(&conversation, "approve=1 tokens=1").await;
+    assert_eq!(
+        server.call_as(&ana, Method::GET, "/api/pending", Value::Null).await.1["pending"],
+        json!([card])
+    );
+    assert_eq!(server.call_as(&ana, Method::GET, &conversation, Value::Null).await.0, 404);
+    assert_eq!([decide(TOKEN, &card, "once").await, decide(&ana, &card, "always").await], [403, 200]);
+    events.rest().await;
+
+    server.share(&conversation, "ana", "approver").await;
+    let hers = server
+        .request_as(&ana, Method::POST, &format!("{conversation}/messages"))
+        .json(&json!({"text": "approve=1"}));
+    let card = Events::open(hers).await.card().await;
+    assert_eq!([decide(&ana, &card, "once").await, decide(&ana, &card, "deny").await], [403, 200]);
+}
+
+#[tokio::test]
+async fn a_waiting_request_is_announced_with_a_signature() {
+    let receiver = Upstream::start().await;
+    let server =
+        &Simulated::start("runs", &format!("[webhook]\nurl = \"{}/hook\"\nsecret = \"shh\"", receiver.url))
+            .await
+            .server;
+    let (_events, card) = server.until_card(&server.create(json!({})).await, "approve=1").await;
+    let hook = receiver.next().await;
+    assert_eq!((&*hook.line, &hook.body["pending"]), ("POST /hook", &card));
+    let (time, signature) =
+        hook.headers["greenroom-signature"].strip_prefix("t=").unwrap().split_once(",v1=").unwrap();
+    let mac =
+        Hmac::<sha2::Sha256>::new_from_slice(b"shh").unwrap().chain_update(format!("{time}.{}", hook.body));
+    assert_eq!(hex::encode(mac.finalize().into_bytes()), signature);
+}
