@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -23,8 +23,8 @@ const PING_TIMEOUT: Duration = Duration::from_secs(15);
 const NOT_FOR_CHAT: [&str; 10] =
     ["embed", "rerank", "whisper", "tts", "audio", "realtime", "transcribe", "dall-e", "image", "moderation"];
 
-/// Never empty.
-pub struct Catalog(pub Vec<Arc<Provider>>);
+/// The configured providers and assistants, then those added through the API.
+pub struct Catalog(RwLock<Arc<[Arc<Provider>]>>);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ChoiceError {
@@ -39,11 +39,26 @@ pub enum ChoiceError {
 }
 
 impl Catalog {
-    pub fn get(&self, id: &str) -> Result<&Arc<Provider>, ChoiceError> {
-        self.0.iter().find(|provider| *provider.id == *id).ok_or_else(|| ChoiceError::UnknownProvider {
+    pub fn new(providers: Vec<Arc<Provider>>) -> Self {
+        Self(RwLock::new(providers.into()))
+    }
+
+    pub fn all(&self) -> Arc<[Arc<Provider>]> {
+        self.0.read().clone()
+    }
+
+    pub fn get(&self, id: &str) -> Result<Arc<Provider>, ChoiceError> {
+        let all = self.0.read();
+        all.iter().find(|provider| *provider.id == *id).cloned().ok_or_else(|| ChoiceError::UnknownProvider {
             wanted: shorten(id, 100),
-            known: some_of(self.0.iter().map(|provider| &provider.id)),
+            known: some_of(all.iter().map(|provider| &provider.id)),
         })
+    }
+
+    /// Calls in flight go on with the one that they have.
+    pub fn replace(&self, id: &str, new: Option<Provider>) {
+        let mut all = self.0.write();
+        *all = all.iter().filter(|other| *other.id != *id).cloned().chain(new.map(Arc::new)).collect();
     }
 }
 
@@ -52,9 +67,11 @@ pub struct Provider {
     pub api: &'static str,
     pub allow: Allow,
     pub approvals: Arc<ApprovalPolicy>,
+    /// Set for an assistant. It follows the operator's.
+    pub prompt: Option<String>,
     /// By model.
     pub prices: HashMap<String, Price>,
-    pub backend: Box<dyn Backend>,
+    pub backend: Arc<dyn Backend>,
     /// Empty if the provider is to be asked.
     configured: Arc<[Arc<str>]>,
     /// The default among listed models.
@@ -70,7 +87,7 @@ struct Listing {
 }
 
 impl Provider {
-    pub fn new(id: &str, api: &'static str, backend: Box<dyn Backend>) -> Self {
+    pub fn new(id: &str, api: &'static str, backend: Arc<dyn Backend>) -> Self {
         Self {
             id: id.into(),
             api,
@@ -78,11 +95,26 @@ impl Provider {
             backend,
             approvals: Arc::default(),
             prices: HashMap::new(),
+            prompt: None,
             configured: Arc::default(),
             preferred: None,
             listing: Default::default(),
             slots: None,
             reachable: Mutex::new(None),
+        }
+    }
+
+    /// The same provider, with the same places and rules, under another name and with a prompt.
+    pub fn assistant(&self, id: &str, model: Option<&str>, prompt: String) -> Self {
+        Self {
+            allow: self.allow.clone(),
+            approvals: self.approvals.clone(),
+            prices: self.prices.clone(),
+            slots: self.slots.clone(),
+            preferred: self.preferred,
+            prompt: Some(prompt),
+            configured: model.map_or_else(|| self.configured.clone(), |model| [model.into()].into()),
+            ..Self::new(id, self.api, self.backend.clone())
         }
     }
 

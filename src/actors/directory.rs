@@ -14,15 +14,16 @@ use tokio::sync::SetOnce;
 use tokio::time::{sleep, timeout};
 
 use super::audience::Audience;
-use super::conversation::{Cause, ConversationActor, Exit, Hear, Interrupt, Refusal, Submit};
+use super::conversation::{Cause, ConversationActor, Delete, Exit, Hear, Interrupt, Refusal, Submit};
 use super::metrics::Census;
 use super::naming::Naming;
 use super::stage::Stage;
 use super::{Frame, Say, Services};
-use crate::model::{ApprovalPolicy, Conversation, ConversationId, Pending, TurnId, UserId};
+use crate::model::{ApprovalPolicy, Conversation, ConversationId, Pending, TurnId, UserId, now};
 use crate::relay::{Conversations, News, Recover, Relay};
 use crate::store::{Loaded, StoreError, Write};
 
+const RETENTION_INTERVAL: Duration = Duration::from_hours(1);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
 /// Keeps a panic, or a failing store, from becoming a busy loop.
 const REBUILD_PAUSE: Duration = Duration::from_millis(200);
@@ -155,9 +156,37 @@ impl Directory {
         if timeout(LAST_WORK, quiet()).await.is_err() {
             tracing::warn!(turns = turns.len(), "stopping with work that the next start will finish");
         }
-        let agents = catalog.0.iter().filter_map(|provider| provider.backend.agent());
+        let providers = catalog.all();
+        let agents = providers.iter().filter_map(|provider| provider.backend.agent());
         let _ = timeout(LAST_WORK, join_all(agents.map(|agent| agent.close()))).await;
         self.entries.iter().for_each(|entry| entry.audience.dismiss());
+    }
+
+    /// With its threads.
+    pub async fn delete(self: &Arc<Self>, id: ConversationId, owner: &UserId) -> Result<(), Refusal> {
+        for thread in self.services.store.threads(id).await? {
+            match self.ask(thread.id, owner, Delete).await {
+                Err(Refusal::Gone) => {}
+                deleted => deleted?,
+            }
+        }
+        self.ask(id, owner, Delete).await
+    }
+
+    /// Deletes conversations, for as long as it runs, once nothing has happened in them for `age`.
+    pub async fn retain_for(self: Arc<Self>, age: Duration) {
+        loop {
+            let old = self
+                .services
+                .store
+                .untouched_since(now().saturating_sub(age.as_millis() as u64))
+                .await
+                .unwrap_or_default();
+            let deleted = join_all(old.iter().map(|old| self.delete(old.id, &old.owner))).await;
+            if !deleted.iter().any(Result::is_ok) {
+                sleep(RETENTION_INTERVAL).await;
+            }
+        }
     }
 
     /// Ends the subscriptions of `user` to one conversation.

@@ -35,7 +35,7 @@ pub use directory::Directory;
 pub use meter::{Denied, Meter, Ticket, today};
 pub use metrics::Metrics;
 pub use outbox::{Frame, Outbox};
-pub use roster::{Credential, Roster, RosterError};
+pub use roster::{Credential, Newcomer, Roster, RosterError};
 pub use slots::Slot;
 
 use crate::model::UserId;
@@ -83,7 +83,7 @@ impl Services {
     /// A provider that is no longer configured passes, and fails its call.
     pub fn check_use(&self, user: &UserId, provider: &str) -> Result<(), Refusal> {
         match self.catalog.get(provider) {
-            Ok(provider) if !self.may_use(user, provider) => Err(Refusal::NotAllowed(provider.id.clone())),
+            Ok(provider) if !self.may_use(user, &provider) => Err(Refusal::NotAllowed(provider.id.clone())),
             _ => Ok(()),
         }
     }

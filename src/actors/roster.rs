@@ -7,10 +7,11 @@ use parking_lot::RwLock;
 use sha2::{Digest, Sha256};
 use tokio_util::sync::CancellationToken;
 
-use crate::model::{Act, AuditEntry, Person, Rank, Token, TokenId, UserId, is_same_name};
+use crate::model::{Act, AuditEntry, Person, Rank, Token, TokenId, TokenKind, UserId, is_same_name};
 use crate::store::{Store, StoreError, Write};
 
 const MOST_TOKENS: usize = 100;
+const BROWSER: &str = "a browser";
 
 pub struct Roster {
     store: Store,
@@ -19,6 +20,12 @@ pub struct Roster {
     credentials: RwLock<HashMap<String, Arc<Credential>>>,
     /// Held from a change's checks until it is stored and applied.
     changing: tokio::sync::Mutex<()>,
+}
+
+pub struct Newcomer {
+    pub name: Arc<str>,
+    pub role: Rank,
+    pub groups: Vec<String>,
 }
 
 pub struct Credential {
@@ -32,6 +39,10 @@ pub enum RosterError {
     NoSuchPerson,
     #[error("you have no such token")]
     NoSuchToken,
+    #[error("this invitation has been used or has expired. Ask an admin for another")]
+    NoSuchInvitation,
+    #[error("an admin has removed you from this server")]
+    Removed,
     #[error("someone is already called {0:?}. Choose another name")]
     NameTaken(Arc<str>),
     #[error("the owner is always an admin. To change the owner's token, set GREENROOM_ADMIN_TOKEN")]
@@ -53,6 +64,7 @@ impl Roster {
             user: UserId::owner(),
             name: String::new(),
             digest: digest(owner_token),
+            kind: TokenKind::Program,
         };
         let credentials = store.tokens().await?.into_iter().chain([owners]).map(entry).collect();
         Ok(Self {
@@ -64,7 +76,11 @@ impl Roster {
     }
 
     pub fn identify(&self, token: &str) -> Option<Arc<Credential>> {
-        self.credentials.read().get(&digest(token)).cloned()
+        self.credential(token).filter(|held| held.token.kind != TokenKind::Invitation)
+    }
+
+    fn credential(&self, token: &str) -> Option<Arc<Credential>> {
+        self.credentials.read().get(&digest(token)).filter(|held| !held.token.has_expired()).cloned()
     }
 
     pub fn person(&self, user: &UserId) -> Option<Arc<Person>> {
@@ -99,15 +115,76 @@ impl Roster {
         tokens
     }
 
-    /// Returns the person and their first token.
+    /// Returns the person and their first token, which is of this `kind`.
     pub async fn add(
         &self,
         by: &UserId,
-        name: Arc<str>,
-        role: Rank,
-        groups: Vec<String>,
+        new: Newcomer,
+        kind: TokenKind,
     ) -> Result<(Person, String), RosterError> {
         let _changing = self.changing.lock().await;
+        let person = self.name(new).await?;
+        let (token, secret) = new_token(&person.id, "first".into(), kind);
+        self.save(Write::default().token(&token), by, Act::UserAdded, &person).await?;
+        self.credentials.write().extend([entry(token)]);
+        Ok((person, secret))
+    }
+
+    /// Exchanges an invitation for a browser's token.
+    pub async fn redeem(&self, code: &str) -> Result<String, RosterError> {
+        let _changing = self.changing.lock().await;
+        let held = self
+            .credential(code)
+            .filter(|held| held.token.kind == TokenKind::Invitation)
+            .ok_or(RosterError::NoSuchInvitation)?;
+        Ok(self.replace(Some(held.token.id), &held.token.user, BROWSER.into(), TokenKind::Browser).await?.1)
+    }
+
+    /// For someone whom the identity provider vouches for. Returns a browser's token.
+    pub async fn sign_in(
+        &self,
+        identity: &str,
+        name: Arc<str>,
+        groups: Option<Vec<String>>,
+    ) -> Result<String, RosterError> {
+        let changing = self.changing.lock().await;
+        let user = match self.store.identity(identity).await? {
+            Some(known) => {
+                let old = self.person(&known).ok_or(RosterError::Removed)?;
+                if let Some(groups) = groups.filter(|groups| *groups != old.groups) {
+                    self.save(
+                        Write::default(),
+                        &known,
+                        Act::UserChanged,
+                        &Person { groups, ..Person::clone(&old) },
+                    )
+                    .await?;
+                }
+                known
+            }
+            None => {
+                let person = self
+                    .name(Newcomer { name, role: Rank::Member, groups: groups.unwrap_or_default() })
+                    .await?;
+                self.save(
+                    Write::default().identity(identity, &person.id),
+                    &person.id,
+                    Act::UserAdded,
+                    &person,
+                )
+                .await?;
+                person.id
+            }
+        };
+        drop(changing);
+        self.open_session(&user).await
+    }
+
+    pub async fn open_session(&self, user: &UserId) -> Result<String, RosterError> {
+        Ok(self.issue(user, BROWSER.into(), TokenKind::Browser).await?.1)
+    }
+
+    async fn name(&self, Newcomer { name, role, groups }: Newcomer) -> Result<Person, RosterError> {
         if self.find(&name).is_ok() {
             return Err(RosterError::NameTaken(name));
         }
@@ -115,11 +192,7 @@ impl Roster {
         while self.store.is_taken(&UserId::from_name(&name, attempt)).await? {
             attempt += 1;
         }
-        let person = Person { id: UserId::from_name(&name, attempt), name, role, groups };
-        let (token, secret) = new_token(&person.id, "first".into());
-        self.save(Write::default().token(&token), by, Act::UserAdded, &person).await?;
-        self.credentials.write().extend([entry(token)]);
-        Ok((person, secret))
+        Ok(Person { id: UserId::from_name(&name, attempt), name, role, groups })
     }
 
     pub async fn change(
@@ -150,21 +223,37 @@ impl Roster {
         Ok(())
     }
 
-    pub async fn issue(&self, user: &UserId, name: String) -> Result<(TokenId, String), RosterError> {
+    /// At the limit, the oldest browser's token gives way.
+    pub async fn issue(
+        &self,
+        user: &UserId,
+        name: String,
+        kind: TokenKind,
+    ) -> Result<(TokenId, String), RosterError> {
         let _changing = self.changing.lock().await;
         self.person(user).ok_or(RosterError::NoSuchPerson)?;
-        if self.tokens(user).len() >= MOST_TOKENS {
-            return Err(RosterError::TooManyTokens);
-        }
-        let (token, secret) = new_token(user, name);
-        self.store
-            .write(Write::default().token(&token).audit(&AuditEntry::new(
-                user,
-                Act::TokenMade,
-                user,
-                &token.name,
-            )))
-            .await?;
+        let held = self.tokens(user);
+        let oldest = || {
+            held.iter()
+                .find(|token| token.kind == TokenKind::Browser)
+                .map(|token| token.id)
+                .ok_or(RosterError::TooManyTokens)
+        };
+        self.replace((held.len() >= MOST_TOKENS).then(oldest).transpose()?, user, name, kind).await
+    }
+
+    async fn replace(
+        &self,
+        old: Option<TokenId>,
+        user: &UserId,
+        name: String,
+        kind: TokenKind,
+    ) -> Result<(TokenId, String), RosterError> {
+        let (token, secret) = new_token(user, name, kind);
+        let write =
+            Write::default().token(&token).audit(&AuditEntry::new(user, Act::TokenMade, user, &token.name));
+        self.store.write(old.into_iter().fold(write, Write::revoke_token)).await?;
+        self.forget(|held| Some(held.id) == old);
         let id = token.id;
         self.credentials.write().extend([entry(token)]);
         Ok((id, secret))
@@ -200,9 +289,9 @@ impl Roster {
     }
 }
 
-fn new_token(user: &UserId, name: String) -> (Token, String) {
+fn new_token(user: &UserId, name: String, kind: TokenKind) -> (Token, String) {
     let secret = format!("gr_{}", hex::encode(rand::random::<[u8; 24]>()));
-    (Token { id: TokenId::generate(), user: user.clone(), name, digest: digest(&secret) }, secret)
+    (Token { id: TokenId::generate(), user: user.clone(), name, digest: digest(&secret), kind }, secret)
 }
 
 fn entry(token: Token) -> (String, Arc<Credential>) {

@@ -2,14 +2,15 @@
 //!
 //! A pooled connection is driven by the arbiter that opened it, so stages share none.
 
-use std::sync::{Arc, OnceLock};
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use actix::prelude::*;
-use indexmap::IndexMap;
+use parking_lot::Mutex;
 
 use super::naming::Naming;
 use super::provider::ProviderActor;
-use super::{ChoiceError, Services, pace};
+use super::{ChoiceError, Provider, Services, pace};
 use crate::relay::Relay;
 
 pub struct Stage {
@@ -17,8 +18,8 @@ pub struct Stage {
     pub services: Arc<Services>,
     pub relay: Addr<Relay>,
     pub naming: Addr<Naming>,
-    /// Each is started by its first call.
-    providers: IndexMap<Arc<str>, OnceLock<Addr<ProviderActor>>>,
+    /// Each is started by its first call, and again once its provider has been changed.
+    providers: Mutex<HashMap<Arc<str>, Served>>,
 }
 
 impl Stage {
@@ -35,15 +36,20 @@ impl Stage {
         relay: Addr<Relay>,
         naming: Addr<Naming>,
     ) -> Self {
-        let providers =
-            services.catalog.0.iter().map(|provider| (provider.id.clone(), OnceLock::new())).collect();
-        Self { arbiter, services, relay, naming, providers }
+        Self { arbiter, services, relay, naming, providers: Mutex::default() }
     }
 
     /// Must be called on this stage's arbiter.
     pub fn provider(&self, id: &str) -> Result<Addr<ProviderActor>, ChoiceError> {
         let provider = self.services.catalog.get(id)?;
-        let start = || ProviderActor::new(provider.clone(), self.services.clone()).start();
-        Ok(self.providers[id].get_or_init(start).clone())
+        let mut providers = self.providers.lock();
+        if let Some((_, actor)) = providers.get(id).filter(|(known, _)| Arc::ptr_eq(known, &provider)) {
+            return Ok(actor.clone());
+        }
+        let actor = ProviderActor::new(provider.clone(), self.services.clone()).start();
+        providers.insert(provider.id.clone(), (provider, actor.clone()));
+        Ok(actor)
     }
 }
+
+type Served = (Arc<Provider>, Addr<ProviderActor>);

@@ -74,7 +74,7 @@ impl Rig {
         let folder = tempfile::tempdir().unwrap();
         let (store, _) = Store::open(&folder.path().join("store.db")).await.unwrap();
         let catalog =
-            Catalog(vec![Arc::new(Provider::new("p", "sim", Box::new(Fragile(Simulator::open()))))]);
+            Catalog::new(vec![Arc::new(Provider::new("p", "sim", Arc::new(Fragile(Simulator::open()))))]);
         let (prompt, metrics, turns, errands) = Default::default();
         let services = Services {
             meter: super::Meter::load(store.clone(), Default::default()).await.unwrap(),

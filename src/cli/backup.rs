@@ -6,7 +6,9 @@ use anyhow::ensure;
 use crate::config::{self, DataDir, Settings};
 
 #[derive(clap::Args)]
-#[command(after_help = "To restore, put the copy in an empty data folder, named greenroom.db.")]
+#[command(
+    after_help = "To restore, put the copy in an empty data folder, named greenroom.db, with the old folder's secret.key."
+)]
 pub struct Options {
     /// The copy. It must not exist yet
     file: PathBuf,

@@ -15,7 +15,7 @@ use url::Url;
 use super::Sources;
 use crate::actors::{Catalog, Directory, Meter, Metrics, Roster, Services};
 use crate::config::{self, ADMIN_TOKEN_VARIABLE, CLIENT_TOKEN_VARIABLE, DataDir, Environment, Settings};
-use crate::server::{self, Server};
+use crate::server::{self, AddedProviders, Server, Site};
 use crate::store::Store;
 use crate::turn::SystemPrompt;
 
@@ -65,10 +65,25 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
         turns: TaskTracker::new(),
         errands: TaskTracker::new(),
     };
+    let secret_key = match settings.secret_key {
+        Some(given) => given,
+        None => data_dir
+            .secret_key()
+            .with_context(|| format!("cannot keep a secret key in {}", data_dir.0.display()))?,
+    };
+    let added = AddedProviders::load(&services, &secret_key).await?;
     let directory = Directory::start(services, workers)?;
     directory.recover().await?;
+    if let Some(days) = settings.retention_days {
+        actix::spawn(directory.clone().retain_for(Duration::from_hours(24 * u64::from(days.get()))));
+    }
     let closing = CancellationToken::new();
-    let server = Server { directory: directory.clone(), closing: closing.clone() };
+    let site = Site {
+        public_url: settings.public_url,
+        allowed_origins: settings.allowed_origins,
+        oidc: settings.oidc,
+    };
+    let server = Server { directory: directory.clone(), site, added, closing: closing.clone() };
     let mut http = actix::spawn(server::run(server, listener, workers)?);
     DataDir::announce(&claim, &url).with_context(|| format!("cannot write in {}", data_dir.0.display()))?;
     greet(&url, &data_dir, &directory.services.catalog, &token, origin);
@@ -101,7 +116,7 @@ fn catalog(settings: &Settings, env: &Environment, data_dir: &DataDir) -> anyhow
         }
     }
     ensure!(faults.is_empty(), faults.join("\nerror: "));
-    Ok(Catalog(providers))
+    Ok(Catalog::new(providers))
 }
 
 #[derive(Clone, Copy)]
@@ -141,7 +156,7 @@ fn greet(url: &Url, data_dir: &DataDir, catalog: &Catalog, token: &SecretString,
         TokenOrigin::File | TokenOrigin::Created => say!("  sign in    {sign_in}"),
     }
     say!("  data       {}", data_dir.0.display());
-    for provider in &catalog.0 {
+    for provider in &*catalog.all() {
         match provider.api {
             "sim" => say!(
                 "  provider   {} (a simulator, not a model; add a real one with --provider)",

@@ -28,6 +28,8 @@ pub struct Options {
 enum Job {
     /// Add a person, and print their token
     Add(Details),
+    /// Add a person, and print a link that signs their browser in, once
+    Invite(Details),
     /// Change a person's role or groups
     Change(Details),
     /// List everyone: id, role, name and groups
@@ -49,12 +51,8 @@ struct Details {
 pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let client = Client::new(options.url, DataDir::new(options.data_dir))?;
     match options.job {
-        Job::Add(Details { name, role, groups }) => {
-            let new = json!({"name": name, "role": role.as_deref().unwrap_or("member"), "groups": groups.unwrap_or_default()});
-            let added: Value = client.json(Method::POST, "users", Some(new)).await?;
-            eprintln!("Their token, for GREENROOM_TOKEN, is shown only now:");
-            say!("{}", printable(added["token"].as_str().unwrap_or_default()));
-        }
+        Job::Add(details) => add(&client, details, false).await?,
+        Job::Invite(details) => add(&client, details, true).await?,
         Job::Change(Details { name, role, groups }) => {
             let change = json!({"role": role, "groups": groups});
             show(&client.json(Method::PATCH, &path_of(&client, &name).await?, Some(change)).await?);
@@ -63,6 +61,15 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
         Job::Remove { name } => client.delete(&path_of(&client, &name).await?).await?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+async fn add(client: &Client, Details { name, role, groups }: Details, invite: bool) -> anyhow::Result<()> {
+    let new = json!({"name": name, "role": role.as_deref().unwrap_or("member"), "groups": groups.unwrap_or_default(), "invite": invite});
+    let (added, field): (Value, _) =
+        (client.json(Method::POST, "users", Some(new)).await?, if invite { "link" } else { "token" });
+    eprintln!("Their {field} is shown only now:");
+    say!("{}", printable(added[field].as_str().unwrap_or_default()));
+    Ok(())
 }
 
 async fn people(client: &Client) -> anyhow::Result<Vec<Person>> {

@@ -3,7 +3,7 @@
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use secrecy::SecretString;
 use url::Url;
@@ -52,19 +52,32 @@ impl DataDir {
     }
 
     pub fn token(&self) -> io::Result<Option<SecretString>> {
-        match fs::read_to_string(self.token_path()) {
-            Ok(text) => Ok(Some(text.trim()).filter(|token| !token.is_empty()).map(SecretString::from)),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(error),
-        }
+        read_secret(&self.token_path())
     }
 
     pub fn create_token(&self) -> io::Result<SecretString> {
-        let token = hex::encode(rand::random::<[u8; 32]>());
-        let mut file =
-            File::options().write(true).create(true).truncate(true).mode(0o600).open(self.token_path())?;
-        writeln!(file, "{token}")?;
-        file.sync_all()?;
-        Ok(token.into())
+        create_secret(&self.token_path())
     }
+
+    /// Made at its first use.
+    pub fn secret_key(&self) -> io::Result<SecretString> {
+        let path = self.0.join("secret.key");
+        read_secret(&path)?.map_or_else(|| create_secret(&path), Ok)
+    }
+}
+
+fn read_secret(path: &Path) -> io::Result<Option<SecretString>> {
+    match fs::read_to_string(path) {
+        Ok(text) => Ok(Some(text.trim()).filter(|secret| !secret.is_empty()).map(SecretString::from)),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+fn create_secret(path: &Path) -> io::Result<SecretString> {
+    let secret = hex::encode(rand::random::<[u8; 32]>());
+    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+    writeln!(file, "{secret}")?;
+    file.sync_all()?;
+    Ok(secret.into())
 }

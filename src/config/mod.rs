@@ -13,15 +13,17 @@ use config::builder::DefaultState;
 use config::{Config, ConfigBuilder, File, FileFormat, Value};
 use indexmap::IndexMap;
 use regex::Regex;
+use secrecy::SecretString;
 use serde::Deserialize;
+use url::Url;
 
 pub use data_dir::DataDir;
 pub use presets::names as preset_names;
-pub use provider::ProviderFault;
+pub use provider::{Names, ProviderFault, ProviderSettings};
 
 use crate::actors::{Provider, Webhook};
 use crate::model::Limits;
-use provider::ProviderSettings;
+use provider::Problem;
 
 pub const ADMIN_TOKEN_VARIABLE: &str = "GREENROOM_ADMIN_TOKEN";
 pub const CLIENT_TOKEN_VARIABLE: &str = "GREENROOM_TOKEN";
@@ -50,9 +52,42 @@ pub struct Settings {
     #[serde(default)]
     pub limits: Limits,
     pub webhook: Option<Webhook>,
+    pub retention_days: Option<NonZeroU16>,
+    pub secret_key: Option<SecretString>,
+    pub public_url: Option<Url>,
+    #[serde(default)]
+    pub allowed_origins: Vec<String>,
+    pub oidc: Option<Oidc>,
+    #[serde(default)]
+    assistants: IndexMap<String, Assistant>,
     store: StoreSettings,
     #[serde(default)]
     providers: IndexMap<String, ProviderSettings>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Oidc {
+    /// As the provider spells it, since it is compared as text.
+    pub issuer: String,
+    pub client_id: String,
+    pub client_secret: Option<SecretString>,
+    /// Besides `openid` and `email`.
+    #[serde(default)]
+    pub scopes: Vec<String>,
+    #[serde(default)]
+    pub domains: Vec<String>,
+    #[serde(default)]
+    pub groups: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Assistant {
+    provider: String,
+    model: Option<String>,
+    prompt: String,
+    allow: Option<Names>,
 }
 
 #[derive(Deserialize)]
@@ -73,6 +108,8 @@ pub enum ConfigError {
     Duplicate(String),
     #[error("`store.url` must be `sqlite://PATH`: this release keeps its store in SQLite")]
     StoreUrl,
+    #[error("`[oidc]` needs `public_url`, and `domains` or `groups` to say who gets in")]
+    Oidc,
 }
 
 impl Settings {
@@ -109,6 +146,11 @@ impl Settings {
         if settings.providers.is_empty() {
             settings.providers.extend([presets::resolve("sim", |_| false)?]);
         }
+        if settings.oidc.as_ref().is_some_and(|oidc| {
+            settings.public_url.is_none() || oidc.domains.is_empty() && oidc.groups.is_empty()
+        }) {
+            return Err(ConfigError::Oidc);
+        }
         settings.store_path()?;
         Ok(settings)
     }
@@ -123,7 +165,36 @@ impl Settings {
 
     /// Each provider, or what is wrong with it.
     pub fn providers(&self, env: &Environment, data_dir: &DataDir) -> Vec<Result<Provider, ProviderFault>> {
-        self.providers.iter().map(|(id, settings)| settings.build(id, env, data_dir)).collect()
+        let mut built: Vec<_> =
+            self.providers.iter().map(|(id, settings)| settings.build(id, env, data_dir)).collect();
+        for (id, assistant) in &self.assistants {
+            built.push(
+                self.assistant(id, assistant, &built)
+                    .map_err(|problem| ProviderFault { id: id.clone(), problem }),
+            );
+        }
+        built
+    }
+
+    fn assistant(
+        &self,
+        id: &str,
+        assistant: &Assistant,
+        built: &[Result<Provider, ProviderFault>],
+    ) -> Result<Provider, Problem> {
+        provider::check_name(id)?;
+        let (index, _, settings) = self
+            .providers
+            .get_full(&assistant.provider)
+            .filter(|_| !self.providers.contains_key(id))
+            .ok_or(Problem::Assistant)?;
+        let mut made = built[index].as_ref().map_err(|_| Problem::Assistant)?.assistant(
+            id,
+            assistant.model.as_deref(),
+            assistant.prompt.clone(),
+        );
+        made.allow = settings.allow(id, assistant.allow.as_ref()).unwrap_or(made.allow);
+        Ok(made)
     }
 }
 

@@ -46,7 +46,7 @@ pub struct ProviderSettings {
     pub preferred_model: Option<&'static str>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize, serde::Serialize, utoipa::ToSchema)]
 #[serde(untagged, expecting = "expected a list of names, or one string with commas between them")]
 pub enum Names {
     List(Vec<String>),
@@ -62,7 +62,7 @@ pub struct ProviderFault {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Problem {
-    #[error("a provider's name may hold only letters, digits, `-`, `_` and `.`. Rename it")]
+    #[error("a provider's name may hold only up to 100 letters, digits, `-`, `_` and `.`. Rename it")]
     Name,
     #[error("`api` is {:?}, but must be one of: {}", .0, APIS.iter().map(|api| api.name).collect::<Vec<_>>().join(", "))]
     Api(String),
@@ -86,6 +86,8 @@ pub enum Problem {
     WorksInData(PathBuf),
     #[error("greenroom's own token may not be passed to an agent, which could then approve its own commands")]
     PassesToken,
+    #[error("an assistant needs a name of its own, and a `provider` from this file")]
+    Assistant,
     #[error(transparent)]
     Setup(#[from] SetupError),
 }
@@ -96,9 +98,7 @@ impl ProviderSettings {
     }
 
     fn try_build(&self, id: &str, env: &Environment, data_dir: &DataDir) -> Result<Provider, Problem> {
-        if id.is_empty() || !id.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c)) {
-            return Err(Problem::Name);
-        }
+        check_name(id)?;
         let api = APIS.iter().find(|api| api.name.eq_ignore_ascii_case(self.api.trim()));
         let api = api.ok_or_else(|| Problem::Api(self.api.clone()))?;
         let backend = match api.kind {
@@ -124,8 +124,9 @@ impl ProviderSettings {
             ApiKind::InProcess(open) => open(),
         };
         let models = self.models.as_ref().map(Names::distinct).unwrap_or_default();
-        let mut provider = Provider::new(id, api.name, backend).with_models(&models, self.preferred_model);
-        if let Some(allow) = self.allow(id, matches!(api.kind, ApiKind::Child(_))) {
+        let mut provider =
+            Provider::new(id, api.name, backend.into()).with_models(&models, self.preferred_model);
+        if let Some(allow) = self.allow(id, self.allow.as_ref()) {
             provider.allow = allow;
         }
         (provider.approvals, provider.prices) = (self.approvals.clone().into(), self.prices.clone());
@@ -157,9 +158,9 @@ impl ProviderSettings {
     }
 
     /// A child process can read all that the server can, and so everyone's conversations.
-    fn allow(&self, id: &str, is_child: bool) -> Option<Allow> {
-        let names = self.allow.as_ref()?.distinct();
-        if is_child && !self.sandboxed {
+    pub(super) fn allow(&self, id: &str, given: Option<&Names>) -> Option<Allow> {
+        let names = given?.distinct();
+        if !self.command.is_empty() && !self.sandboxed {
             tracing::warn!(
                 provider = id,
                 "only admins may use this agent, whatever `allow` says, until `sandboxed = true` declares its command confined"
@@ -184,6 +185,12 @@ impl Names {
             names.into_iter().map(str::trim).filter(|name| !name.is_empty()).collect();
         distinct.into_iter().map(str::to_owned).collect()
     }
+}
+
+pub(super) fn check_name(id: &str) -> Result<(), Problem> {
+    let is_sound =
+        (1..=100).contains(&id.len()) && id.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
+    is_sound.then_some(()).ok_or(Problem::Name)
 }
 
 /// A WebSocket's address becomes the HTTP one of the same server.

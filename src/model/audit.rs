@@ -10,7 +10,7 @@ pub struct AuditEntry {
     /// Null for a request that a rule answered, or nobody did.
     pub by: Option<UserId>,
     pub act: Act,
-    /// The id of the person or the conversation.
+    /// The id of the person, conversation or provider.
     pub subject: String,
     pub detail: String,
 }
@@ -26,6 +26,8 @@ pub enum Act {
     Shared,
     Unshared,
     Decided,
+    ProviderSet,
+    ProviderRemoved,
 }
 
 impl AuditEntry {

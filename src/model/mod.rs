@@ -32,7 +32,7 @@ pub use failure::{Failure, FailureKind};
 pub use id::{AttachmentId, ConversationId, GrantId, MessageId, PendingId, TokenId, TurnId, UserId};
 pub use message::{Channel, Choices, Message, Part, Role, Status, Usage};
 pub use pending::{Card, CardKind, Decision, Grant, Pending, Settlement};
-pub use people::{Access, Allow, Circle, Member, Person, Rank, Token, is_same_name};
+pub use people::{Access, Allow, Circle, Member, Person, Rank, Token, TokenKind, is_same_name};
 pub use policy::{ApprovalPolicy, Rule};
 pub use preferences::{ModelChoice, Preferences};
 pub use spending::{Limits, Price, Spending};

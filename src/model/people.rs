@@ -1,6 +1,7 @@
 //! Who may use the server, and how far into someone else's conversation.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -58,6 +59,36 @@ pub struct Token {
     pub user: UserId,
     pub name: String,
     pub digest: String,
+    #[serde(default)]
+    pub kind: TokenKind,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum TokenKind {
+    #[default]
+    Program,
+    /// Held in a cookie.
+    Browser,
+    /// Good only for one exchange, for a browser's.
+    Invitation,
+}
+
+impl TokenKind {
+    pub fn lifetime(self) -> Option<Duration> {
+        match self {
+            Self::Program => None,
+            Self::Browser => Some(Duration::from_hours(30 * 24)),
+            Self::Invitation => Some(Duration::from_hours(7 * 24)),
+        }
+    }
+}
+
+impl Token {
+    pub fn has_expired(&self) -> bool {
+        let age = Duration::from_millis(super::now().saturating_sub(self.id.created_at()));
+        self.kind.lifetime().is_some_and(|lifetime| age > lifetime)
+    }
 }
 
 /// Who besides the admins may use a provider.

@@ -14,17 +14,29 @@ use actix_web::web::Data;
 use actix_web::{FromRequest, HttpMessage, HttpRequest};
 use futures_util::future::LocalBoxFuture;
 
-use super::Server;
 use super::error::{ApiError, ErrorKind};
+use super::{Server, oidc, session};
 use crate::actors::{self, ConversationActor, Credential, Directory, Refusal};
 use crate::model::{Access, ConversationId, Rank, UserId};
 
-pub const OPEN_PATHS: [&str; 2] = ["/", "/healthz"];
+pub const OPEN_PATHS: [&str; 5] = ["/", "/healthz", session::INVITATION, oidc::LOGIN, oidc::CALLBACK];
 
-fn identify(server: &Server, headers: &HeaderMap) -> Result<Caller, ApiError> {
+fn identify(server: &Server, request: &HttpRequest) -> Result<Caller, ApiError> {
     let refuse = |message| ApiError::new(ErrorKind::Auth, message);
-    let token =
-        presented_token(headers).ok_or_else(|| refuse("send a token as `Authorization: Bearer TOKEN`"))?;
+    let cookie;
+    let token = match presented_token(request.headers()) {
+        Some(token) => token,
+        None => {
+            cookie = request
+                .cookie(session::COOKIE)
+                .ok_or_else(|| refuse("sign in, or send a token as `Authorization: Bearer TOKEN`"))?;
+            // A browser adds the cookie to requests from other sites too.
+            if !request.method().is_safe() || request.headers().contains_key(header::UPGRADE) {
+                server.site.check_origin(request)?;
+            }
+            cookie.value()
+        }
+    };
     let wrong = "the token is wrong or revoked. The owner's is the server's GREENROOM_ADMIN_TOKEN, or the `token` \
                  file in its data folder";
     let credential = server.directory.services.roster.identify(token).ok_or_else(|| refuse(wrong))?;
@@ -74,7 +86,7 @@ pub async fn guard(
     next: Next<BoxBody>,
 ) -> actix_web::Result<ServiceResponse> {
     if !OPEN_PATHS.contains(&request.path()) {
-        match identify(&server, request.headers()) {
+        match identify(&server, request.request()) {
             Ok(caller) => request.extensions_mut().insert(caller),
             Err(error) => return Ok(request.error_response(error)),
         };

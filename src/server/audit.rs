@@ -65,9 +65,7 @@ async fn page(store: &Store, from: Option<Ulid>) -> Result<AuditPage, StoreError
 
 fn csv(entries: &[AuditEntry]) -> Bytes {
     let time = |at: u64| jiff::Timestamp::from_millisecond(at.cast_signed()).ok();
-    sheet::rows(
-        entries
-            .iter()
-            .map(|entry| (time(entry.at), &entry.by, entry.act, &entry.subject, sheet::text(&entry.detail))),
-    )
+    sheet::rows(entries.iter().map(|entry| {
+        (time(entry.at), &entry.by, entry.act, sheet::text(&entry.subject), sheet::text(&entry.detail))
+    }))
 }

@@ -11,7 +11,7 @@ use super::access::{Caller, Permit};
 use super::body::{Body, at_most, client_key, not_blank, parameter};
 use super::error::ApiError;
 use super::{Server, defaults};
-use crate::actors::{Delete, Edit, Page, Read, Refusal, Switch};
+use crate::actors::{Edit, Page, Read, Switch};
 use crate::model::{
     Access, Conversation, ConversationId, ConversationView, MessageId, ModelChoice, PAGE_SIZE, Summary,
     Thinking, UserId,
@@ -226,13 +226,7 @@ pub async fn edit(
 #[delete("/api/conversations/{id}")]
 pub async fn delete(server: Data<Server>, permit: Permit) -> Result<HttpResponse, ApiError> {
     permit.require(Access::Owner)?;
-    for thread in server.directory.services.store.threads(permit.conversation).await? {
-        match server.directory.ask(thread.id, &thread.owner, Delete).await {
-            Err(Refusal::Gone) => {}
-            deleted => deleted?,
-        }
-    }
-    permit.ask(Delete).await?;
+    server.directory.delete(permit.conversation, &permit.owner).await?;
     Ok(HttpResponse::NoContent().finish())
 }
 

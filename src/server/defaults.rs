@@ -78,14 +78,16 @@ pub async fn pinged(services: &Services, user: &UserId, provider: &str) -> Resul
     }
 }
 
-fn default_provider<'a>(
-    services: &'a Services,
+fn default_provider(
+    services: &Services,
     user: &UserId,
     preferences: &Preferences,
-) -> Result<&'a Arc<Provider>, ApiError> {
+) -> Result<Arc<Provider>, ApiError> {
     let stored = preferences.default.as_ref().and_then(|stored| services.catalog.get(&stored.provider).ok());
-    let usable =
-        stored.into_iter().chain(&services.catalog.0).find(|provider| services.may_use(user, provider));
+    let usable = stored
+        .into_iter()
+        .chain(services.catalog.all().to_vec())
+        .find(|provider| services.may_use(user, provider));
     usable.ok_or_else(|| {
         ApiError::new(
             ErrorKind::Forbidden,

@@ -186,9 +186,11 @@ impl From<RosterError> for ApiError {
     fn from(error: RosterError) -> Self {
         let kind = match error {
             RosterError::Store(error) => return error.into(),
-            RosterError::NoSuchPerson | RosterError::NoSuchToken => ErrorKind::NotFound,
+            RosterError::NoSuchPerson | RosterError::NoSuchInvitation | RosterError::NoSuchToken => {
+                ErrorKind::NotFound
+            }
             RosterError::NameTaken(_) | RosterError::TooManyTokens => ErrorKind::Conflict,
-            RosterError::Owner => ErrorKind::Forbidden,
+            RosterError::Owner | RosterError::Removed => ErrorKind::Forbidden,
         };
         Self::new(kind, error.to_string())
     }

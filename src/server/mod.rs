@@ -1,6 +1,7 @@
 //! HTTP, SSE and the WebSocket: thin translations between the wire and the directory's commands.
 
 mod access;
+mod added;
 mod attachments;
 mod audit;
 mod body;
@@ -11,12 +12,15 @@ mod error;
 mod export;
 mod front_door;
 mod members;
+mod oidc;
 mod openapi;
 pub mod pdf;
 mod pending;
 mod people;
 mod providers;
+mod session;
 mod sheet;
+mod site;
 mod socket;
 mod sse;
 mod status;
@@ -36,6 +40,9 @@ use tokio_util::sync::CancellationToken;
 use utoipa::OpenApi;
 use utoipa_actix_web::AppExt;
 
+pub use added::AddedProviders;
+pub use site::Site;
+
 use crate::actors::{Directory, Refusal};
 use error::ApiError;
 
@@ -47,6 +54,8 @@ const KEEP_ALIVE: Duration = Duration::from_secs(120);
 /// What every handler can reach.
 pub struct Server {
     pub directory: Arc<Directory>,
+    pub site: Site,
+    pub added: AddedProviders,
     /// Cancelled when the last turn has ended and connections should close.
     pub closing: CancellationToken,
 }
@@ -100,6 +109,10 @@ pub fn run(server: Server, listener: TcpListener, workers: usize) -> io::Result<
             .service(providers::list)
             .service(providers::ping)
             .service(providers::set_default)
+            .service(added::set)
+            .service(added::remove)
+            .service(session::open)
+            .service(session::close)
             .service(people::me)
             .service(people::list)
             .service(people::add)
@@ -121,6 +134,10 @@ pub fn run(server: Server, listener: TcpListener, workers: usize) -> io::Result<
             .service(openapi::serve)
             .split_for_parts();
         app.route("/", web::get().to(status::page))
+            .route(session::INVITATION, web::get().to(session::invitation))
+            .route(session::INVITATION, web::post().to(session::accept))
+            .route(oidc::LOGIN, web::get().to(oidc::login))
+            .route(oidc::CALLBACK, web::get().to(oidc::callback))
             .default_service(web::to(no_route))
             .app_data(server.clone())
             .app_data(Data::new(openapi::complete(document)))
@@ -130,6 +147,7 @@ pub fn run(server: Server, listener: TcpListener, workers: usize) -> io::Result<
             )
             .wrap(from_fn(access::guard))
             .wrap(from_fn(front_door::reshape_errors))
+            .wrap(from_fn(site::cross_origin))
     });
     Ok(http
         .workers(workers)

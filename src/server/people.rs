@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use actix_web::web::{Data, Json, Path, ReqData};
-use actix_web::{HttpResponse, delete, get, patch, post};
+use actix_web::{HttpRequest, HttpResponse, delete, get, patch, post};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::access::{Admin, Caller};
 use super::body::{Body, at_most, not_blank};
 use super::error::ApiError;
+use super::session::INVITATION;
 use super::{Server, to_the_end};
-use crate::actors::RosterError;
-use crate::model::{Person, Rank, Token, TokenId};
+use crate::actors::{Newcomer, RosterError};
+use crate::model::{Person, Rank, Token, TokenId, TokenKind};
 
 const NAME_LIMIT: usize = 100;
 const MOST_GROUPS: usize = 100;
@@ -44,14 +45,20 @@ pub struct NewPerson {
     role: Rank,
     #[serde(default)]
     groups: Vec<String>,
+    /// Gives a link that signs a browser in, once, in place of a token.
+    #[serde(default)]
+    invite: bool,
 }
 
 #[derive(Serialize, ToSchema)]
 pub struct AddedPerson {
     #[serde(flatten)]
     person: Person,
-    /// Shown only here.
-    token: String,
+    /// Shown only here, as is `link`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    token: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    link: Option<String>,
 }
 
 /// Add a person (admins only)
@@ -60,13 +67,25 @@ pub struct AddedPerson {
 pub async fn add(
     server: Data<Server>,
     Admin(by): Admin,
+    request: HttpRequest,
     Body(new): Body<NewPerson>,
 ) -> Result<HttpResponse, ApiError> {
-    let (name, groups) = (read_name("name", &new.name)?, read_groups(new.groups)?);
-    let adding =
-        async move { Ok(server.directory.services.roster.add(&by, name.into(), new.role, groups).await?) };
-    let (person, token) = to_the_end(adding).await?;
-    Ok(HttpResponse::Created().json(AddedPerson { person, token }))
+    let newcomer = Newcomer {
+        name: read_name("name", &new.name)?.into(),
+        role: new.role,
+        groups: read_groups(new.groups)?,
+    };
+    let (origin, kind) =
+        (server.site.origin(&request), if new.invite { TokenKind::Invitation } else { TokenKind::Program });
+    let (person, secret) =
+        to_the_end(async move { Ok(server.directory.services.roster.add(&by, newcomer, kind).await?) })
+            .await?;
+    let link = new.invite.then(|| format!("{origin}{INVITATION}?code={secret}"));
+    Ok(HttpResponse::Created().json(AddedPerson {
+        person,
+        token: Some(secret).filter(|_| !new.invite),
+        link,
+    }))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -120,6 +139,7 @@ pub struct TokenList {
 pub struct TokenView {
     id: TokenId,
     name: String,
+    kind: TokenKind,
     created_at: u64,
 }
 
@@ -127,7 +147,7 @@ pub struct TokenView {
 #[utoipa::path(operation_id = "listTokens", responses((status = 200, description = "Oldest first", body = TokenList)))]
 #[get("/api/tokens")]
 pub async fn tokens(server: Data<Server>, caller: ReqData<Caller>) -> Json<TokenList> {
-    let view = |Token { id, name, .. }| TokenView { id, name, created_at: id.created_at() };
+    let view = |Token { id, name, kind, .. }| TokenView { id, name, kind, created_at: id.created_at() };
     Json(TokenList {
         tokens: server.directory.services.roster.tokens(&caller.user).into_iter().map(view).collect(),
     })
@@ -155,9 +175,10 @@ pub async fn issue(
     Body(new): Body<NewToken>,
 ) -> Result<HttpResponse, ApiError> {
     let name = read_name("name", &new.name)?;
-    let (id, token) =
-        to_the_end(async move { Ok(server.directory.services.roster.issue(&caller.user, name).await?) })
-            .await?;
+    let (id, token) = to_the_end(async move {
+        Ok(server.directory.services.roster.issue(&caller.user, name, TokenKind::Program).await?)
+    })
+    .await?;
     Ok(HttpResponse::Created().json(IssuedToken { id, token }))
 }
 
@@ -178,7 +199,7 @@ pub async fn revoke(
 }
 
 /// A name stands before its bearer's words in a prompt, so it must keep to one line.
-fn read_name(field: &str, given: &str) -> Result<String, ApiError> {
+pub fn read_name(field: &str, given: &str) -> Result<String, ApiError> {
     not_blank(field, Some(given))?;
     at_most(NAME_LIMIT, field, Some(given))?;
     let name = given.split_whitespace().collect::<Vec<_>>().join(" ");

@@ -32,6 +32,9 @@ pub struct ProviderView {
     api: &'static str,
     /// The default comes first.
     models: Vec<Arc<str>>,
+    /// A provider and model under another name, with a prompt.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    assistant: bool,
     /// How its latest use went; null before the first.
     reachable: Option<bool>,
     /// Why listing its models, or the ping, failed.
@@ -44,6 +47,7 @@ async fn view(provider: &Arc<Provider>) -> ProviderView {
     ProviderView {
         id: provider.id.clone(),
         api: provider.api,
+        assistant: provider.prompt.is_some(),
         models: models.as_deref().unwrap_or_default().to_vec(),
         reachable: provider.reachable(),
         error: models.err(),
@@ -56,7 +60,7 @@ async fn view(provider: &Arc<Provider>) -> ProviderView {
 pub async fn list(server: Data<Server>, caller: ReqData<Caller>) -> Json<ProviderList> {
     let services = &server.directory.services;
     let mut providers = join_all(
-        services.catalog.0.iter().filter(|provider| services.may_use(&caller.user, provider)).map(view),
+        services.catalog.all().iter().filter(|provider| services.may_use(&caller.user, provider)).map(view),
     )
     .await;
     providers.sort_by_key(|provider| provider.reachable != Some(true));
@@ -115,5 +119,5 @@ pub async fn ping(
     if error.is_none() {
         defaults::pinged(&server.directory.services, &caller.user, &id).await?;
     }
-    Ok(Json(ProviderView { reachable: Some(error.is_none()), error, ..view(provider).await }))
+    Ok(Json(ProviderView { reachable: Some(error.is_none()), error, ..view(&provider).await }))
 }

@@ -7,6 +7,7 @@ mod agents;
 mod history;
 mod open;
 mod people;
+mod providers;
 mod read;
 mod search;
 mod usage;

@@ -20,6 +20,7 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("search", include_str!("migrations/4_search.sqlite.sql")),
     ("people", include_str!("migrations/5_people.sql")),
     ("usage", include_str!("migrations/6_usage.sql")),
+    ("sign-in and providers", include_str!("migrations/7_sign_in_and_providers.sql")),
 ];
 const READERS: u32 = 4;
 

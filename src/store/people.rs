@@ -21,6 +21,10 @@ impl Write {
         statements.into_iter().fold(write, |write, statement| write.with(statement, vec![id(user)]))
     }
 
+    pub fn identity(self, identity: &str, user: &UserId) -> Self {
+        self.with(Statement::Identity, vec![id(identity), id(user)])
+    }
+
     pub fn token(self, token: &Token) -> Self {
         self.with(Statement::SaveToken, vec![id(token.id), id(&token.user), Cell::json(token)])
     }
@@ -57,6 +61,11 @@ impl Store {
             .fetch_optional(&self.readers)
             .await?
             .is_some())
+    }
+
+    pub async fn identity(&self, identity: &str) -> Result<Option<UserId>, StoreError> {
+        let query = sqlx::query_scalar::<_, String>("SELECT person FROM identities WHERE identity = $1");
+        Ok(query.bind(identity).fetch_optional(&self.readers).await?.map(|id| UserId(id.into())))
     }
 
     pub async fn tokens(&self) -> Result<Vec<Token>, StoreError> {

@@ -150,6 +150,15 @@ impl Store {
         Ok(Some(Loaded { queued, ..loaded }))
     }
 
+    /// Some of the conversations in which nothing has happened since `time`, nor in their threads.
+    pub async fn untouched_since(&self, time: u64) -> Result<Vec<Conversation>, StoreError> {
+        let query = sqlx::query_scalar(
+            "SELECT body FROM conversations c WHERE updated_at < $1 AND parent IS NULL
+             AND NOT EXISTS (SELECT 1 FROM conversations t WHERE t.parent = c.id AND t.updated_at >= $1) LIMIT 100",
+        );
+        self.records(query.bind(time.cast_signed())).await
+    }
+
     /// The conversations with a turn that is queued or was running when the server stopped.
     pub async fn unfinished(&self) -> Result<Vec<Conversation>, StoreError> {
         let query = "SELECT body FROM conversations WHERE id IN (SELECT conversation FROM messages WHERE is_open = 1)";

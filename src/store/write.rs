@@ -50,6 +50,9 @@ pub(super) enum Statement {
     Unshare,
     Audit,
     Usage,
+    Identity,
+    SaveProvider,
+    DeleteProvider,
     DeleteTokensOf,
     DeleteSharesWith,
     DeleteGrantsBy,
@@ -114,6 +117,12 @@ impl Statement {
             Self::Usage => {
                 ("INSERT INTO usage (day, person, provider, model, input, output, estimated) VALUES ", "")
             }
+            Self::Identity => ("INSERT INTO identities (identity, person) VALUES ", IF_NEW),
+            Self::SaveProvider => (
+                "INSERT INTO providers (id, sealed) VALUES ",
+                " ON CONFLICT (id) DO UPDATE SET sealed = excluded.sealed",
+            ),
+            Self::DeleteProvider => ("DELETE FROM providers WHERE id IN (", ")"),
             Self::Audit => ("INSERT INTO audit (id, body) VALUES ", IF_NEW),
             Self::DeleteTokensOf => ("DELETE FROM tokens WHERE holder IN (", ")"),
             Self::DeleteSharesWith => ("DELETE FROM members WHERE member IN (", ")"),

@@ -1,5 +1,7 @@
 //! The system prompt. It is the same bytes on every turn, since providers cache from the first byte.
 
+use std::borrow::Cow;
+
 use crate::model::{Conversation, Traits};
 
 /// The contract with the renderer. A model follows a rule better when it knows the reason, so each
@@ -22,7 +24,7 @@ tests first\", \"Write the docs first\"]}. Each choice becomes a button that sen
 message, so make each a complete one. Do not use this for yes-or-no or open questions.";
 
 /// The operator's part of the system prompt.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct SystemPrompt {
     pub text: Option<String>,
     /// A language's name or tag, such as `es`.
@@ -30,6 +32,13 @@ pub struct SystemPrompt {
 }
 
 impl SystemPrompt {
+    /// With an assistant's prompt after the operator's.
+    pub fn followed_by(&self, assistant: Option<String>) -> Cow<'_, Self> {
+        let Some(assistant) = assistant else { return Cow::Borrowed(self) };
+        let text = super::context::paragraphs(self.text.iter().chain([&assistant]).map(|part| part.trim()));
+        Cow::Owned(Self { text: Some(text), ..self.clone() })
+    }
+
     pub(super) fn assemble(&self, conversation: &Conversation, traits: &Traits) -> String {
         if conversation.bare {
             return conversation.instructions.as_deref().unwrap_or_default().into();

@@ -6,3 +6,4 @@ mod support;
 mod agents;
 mod llama;
 mod real;
+mod team;

@@ -106,7 +106,6 @@ async fn every_other_route_is_for_admins_unless_it_is_known_to_be_for_all() {
         "/api/providers/sim/ping",
         "/api/usage",
         "/api/session",
-        "/auth/",
     ];
     for (method, path) in operations(&server, "none").await {
         let is_list = method == Method::GET && ["/api/users", "/api/providers"].contains(&&*path);

@@ -134,3 +134,23 @@ async fn markdown_holds_the_current_branch_and_json_all_of_them() {
     let json = server.get(&format!("{conversation}/export?format=json")).await;
     assert_mentions(&json.to_string(), &["old answer", "new answer", PNG]);
 }
+
+#[tokio::test]
+async fn retention_clears_an_old_conversation_with_its_index_and_attachments_and_spares_its_fork() {
+    let (upstream, mut server, conversation) = Upstream::behind_greenroom("retention_days = 30").await;
+    upstream.serve(server.message(&conversation, json!({"text": "needle", "images": [PNG]})), "a").await;
+    let fork = server.create_at(&format!("{conversation}/fork"), json!({})).await;
+    let (id, mut database) =
+        (conversation.rsplit('/').next().unwrap(), crate::durability::database(&server).await);
+    sqlx::query("UPDATE conversations SET updated_at = 1 WHERE id = $1")
+        .bind(id)
+        .execute(&mut database)
+        .await
+        .unwrap();
+    server.restart().await;
+    eventually(async || (reply(server.request(Method::GET, &conversation)).await.0 == 404).then_some(()))
+        .await;
+    let left = "SELECT conversation FROM attachments UNION SELECT conversation FROM search_entries UNION SELECT conversation FROM messages";
+    let left: Vec<String> = sqlx::query_scalar(left).fetch_all(&mut database).await.unwrap();
+    assert_eq!(left, [fork.rsplit('/').next().unwrap()]);
+}

@@ -25,6 +25,7 @@ mod policy;
 mod providers;
 mod relay;
 mod resume;
+mod sign_in;
 mod simulator;
 mod socket;
 mod startup;

@@ -193,3 +193,63 @@ async fn a_ping_is_sent_only_when_asked_for_and_wants_at_most_16_tokens() {
     let ((_, pinged), ()) = tokio::join!(server.post("/api/providers/p/ping", json!({})), pong);
     assert_eq!(pinged["reachable"], true);
 }
+
+#[tokio::test]
+async fn an_added_provider_works_at_once_and_its_key_is_sealed_and_never_follows_its_address() {
+    let (upstream, elsewhere, mut server) =
+        (Upstream::start().await, Upstream::start().await, Greenroom::start("").await);
+    let put = async |server: &Greenroom, id: &str, settings: Value| {
+        server.call_as(TOKEN, reqwest::Method::PUT, &format!("/api/providers/{id}"), settings).await.0
+    };
+    let at = |url: &str| json!({"api": "chat", "base_url": url, "models": ["m"]});
+    let with = |mut settings: Value, name: &str, value: Value| {
+        settings[name] = value;
+        settings
+    };
+    assert_eq!(put(&server, "new", with(at(&upstream.url), "api_key", KEY.into())).await, 204);
+    let conversation = server.create(json!({"provider": "new"})).await;
+    assert_eq!(
+        [put(&server, "new", at(&elsewhere.url)).await, put(&server, "sim", at(&upstream.url)).await],
+        [400, 409]
+    );
+    for (name, value) in
+        [("api_key_env", json!("OTHER_KEY")), ("command", json!(["sh"])), ("api", json!("acp"))]
+    {
+        assert_eq!(put(&server, "other", with(at(&upstream.url), name, value)).await, 400, "{name}");
+    }
+    assert_eq!(put(&server, "new", at(&upstream.url)).await, 204);
+    server.restart().await;
+    let (sent, _) = upstream.serve(server.message(&conversation, json!({"text": "hi"})), "ok").await;
+    assert_eq!(sent.headers["authorization"], format!("Bearer {KEY}"));
+    server.assert_stored_nowhere(KEY);
+    assert!(!server.get("/api/providers").await.to_string().contains(KEY));
+
+    assert_eq!(put(&server, "new", with(at(&elsewhere.url), "api_key", "".into())).await, 204);
+    let (sent, _) = elsewhere.serve(server.message(&conversation, json!({"text": "hi"})), "ok").await;
+    assert!(!sent.headers.contains_key("authorization"));
+}
+
+#[tokio::test]
+async fn an_assistant_is_a_provider_with_a_prompt_and_its_own_allow() {
+    let upstream = Upstream::start().await;
+    let assistant = "[assistants.helper]\nprovider = \"p\"\nprompt = \"Review.\"\nallow = [\"ana\"]";
+    let server = Greenroom::start(&format!(
+        "system_prompt = \"Be kind.\"\n{}{assistant}",
+        provider("chat", &upstream.url)
+    ))
+    .await;
+    let (sent, _) = upstream
+        .serve(
+            server.message(&server.create(json!({"provider": "helper"})).await, json!({"text": "hi"})),
+            "ok",
+        )
+        .await;
+    assert!(sent.system().starts_with("Be kind.\n\nReview.\n\n"));
+    for (name, status) in [("ana", 201), ("other", 403)] {
+        let (token, choice) = (server.add_user(name).await, json!({"provider": "helper"}));
+        assert_eq!(
+            server.call_as(&token, reqwest::Method::POST, "/api/conversations", choice).await.0,
+            status
+        );
+    }
+}

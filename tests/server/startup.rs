@@ -94,3 +94,9 @@ async fn check_names_each_fault_and_its_fix() {
         &["FAIL  provider p", "Bad credentials", "`api_key`", "ok    provider fine", "grpc", "anthropic"],
     );
 }
+
+#[tokio::test]
+async fn the_example_for_a_team_starts() {
+    let server = Greenroom::start(include_str!("../../config/team.toml")).await;
+    assert_eq!(server.get(&server.create(json!({"provider": "reviewer"})).await).await["model"], "qwen3.5");
+}

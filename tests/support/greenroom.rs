@@ -57,7 +57,12 @@ pub async fn listening(command: &mut Command, last: &str) -> (Child, String, Str
 }
 
 pub fn http() -> reqwest::Client {
-    reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap()
+    reqwest::Client::builder()
+        .redirect(reqwest::redirect::Policy::none())
+        .no_proxy()
+        .tls_certs_only([])
+        .build()
+        .unwrap()
 }
 
 /// The table of a provider named `p`, whose one model is `m`.

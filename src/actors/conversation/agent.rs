@@ -1,7 +1,5 @@
 //! The conversation actor's dealings on an agent's behalf: its session, its requests and its title.
 
-use std::sync::Arc;
-
 use actix::prelude::*;
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
@@ -79,7 +77,7 @@ impl ConversationActor {
         let session = conversation.sessions.get(&provider)?.id.clone();
         let unique = self.traits(&provider).unique_titles;
         let title = session_title(question.text(), unique.then_some(conversation.id));
-        let agent = Arc::clone(self.stage.services.catalog.get(&provider).ok()?);
+        let agent = self.stage.services.catalog.get(&provider).ok()?;
         let key = SessionKey { conversation: conversation.id, provider, session: session.clone() };
         let call = Box::new(move || {
             let call = async move {

@@ -185,9 +185,11 @@ impl ConversationActor {
 
     fn setting(&self) -> Setting<'_> {
         let services = &self.stage.services;
-        let traits = self.traits(&self.state.conversation().provider);
+        let provider = &self.state.conversation().provider;
+        let traits = self.traits(provider);
+        let assistant = services.catalog.get(provider).ok().and_then(|provider| provider.prompt.clone());
         Setting {
-            prompt: &services.prompt,
+            prompt: services.prompt.followed_by(assistant),
             roster: &services.roster,
             traits,
             may_start: !services.turns.is_closed(),

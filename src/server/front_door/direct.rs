@@ -1,8 +1,7 @@
 //! A call to an LLM, with no conversation. Only its usage is stored.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use actix_web::HttpResponse;
 use futures_util::{StreamExt, stream};
@@ -44,11 +43,14 @@ async fn admit(call: &Call, size: usize) -> Result<Admitted, ApiError> {
 }
 
 /// Each worker has connections of its own.
-fn client(provider: &Provider) -> Result<reqwest::Client, ApiError> {
-    thread_local!(static CLIENTS: RefCell<HashMap<Arc<str>, reqwest::Client>> = RefCell::default());
-    CLIENTS.with_borrow_mut(|clients| match clients.get(&provider.id) {
-        Some(client) => Ok(client.clone()),
-        None => Ok(clients.entry(provider.id.clone()).or_insert(provider.client()?).clone()),
+fn client(provider: &Arc<Provider>) -> Result<reqwest::Client, ApiError> {
+    thread_local!(static CLIENTS: RefCell<Vec<(Weak<Provider>, reqwest::Client)>> = RefCell::default());
+    CLIENTS.with_borrow_mut(|clients| {
+        clients.retain(|(known, _)| known.strong_count() > 0);
+        match clients.iter().find(|(known, _)| known.as_ptr() == Arc::as_ptr(provider)) {
+            Some((_, client)) => Ok(client.clone()),
+            None => Ok(clients.push_mut((Arc::downgrade(provider), provider.client()?)).1.clone()),
+        }
     })
 }
 

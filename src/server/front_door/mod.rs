@@ -55,8 +55,12 @@ pub async fn complete(
         _ => error,
     };
     let model = defaults::choose(services, &caller.user, provider, model).await.map_err(unknown)?.model;
-    let (provider, streams) =
-        (services.catalog.get(provider)?.clone(), field(&fields, "stream")?.unwrap_or(false));
+    let (provider, streams) = (services.catalog.get(provider)?, field(&fields, "stream")?.unwrap_or(false));
+    if provider.prompt.is_some() {
+        return Err(ApiError::invalid(
+            "this is an assistant, and here the caller owns the prompt. Name its provider",
+        ));
+    }
     let call = Call { server: server.clone(), caller, provider, model, streams };
     if call.provider.backend.passage().is_some() {
         return direct::pass(call, fields).await;
@@ -78,7 +82,9 @@ pub async fn models(server: Data<Server>, caller: ReqData<Caller>) -> Json<Value
         let entry = |model| json!({"id": format!("{}/{model}", provider.id), "object": "model", "created": 0, "owned_by": provider.id});
         provider.models().await.unwrap_or_default().iter().map(entry).collect()
     };
-    let usable = services.catalog.0.iter().filter(|provider| services.may_use(&caller.user, provider));
+    let all = services.catalog.all();
+    let usable =
+        all.iter().filter(|provider| provider.prompt.is_none() && services.may_use(&caller.user, provider));
     Json(json!({"object": "list", "data": join_all(usable.map(list)).await.concat()}))
 }
 

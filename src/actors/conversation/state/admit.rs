@@ -1,5 +1,6 @@
 //! From a message that is sent to a turn that waits or starts.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::State;
@@ -14,7 +15,7 @@ const MOST_QUEUED_SIZE: usize = 32 << 20;
 
 /// What a turn needs from outside the conversation in order to start.
 pub struct Setting<'a> {
-    pub prompt: &'a SystemPrompt,
+    pub prompt: Cow<'a, SystemPrompt>,
     pub roster: &'a Roster,
     /// Of the conversation's provider.
     pub traits: Traits,
@@ -180,7 +181,7 @@ impl State {
         }
         let (question, mut answer) = put_at_head(&mut conversation, question, Status::Done);
         let ladder =
-            Box::new(Ladder::new(&conversation, setting.prompt, setting.traits, branch, question.clone()));
+            Box::new(Ladder::new(&conversation, &setting.prompt, setting.traits, branch, question.clone()));
         answer.backfilled = ladder.carries_backfill();
         notices.extend(ladder.notices());
         Change {

@@ -1,0 +1,98 @@
+//! A browser's sign-in: a token of its own, in a cookie that scripts cannot read.
+
+use actix_web::http::header::{CONTENT_SECURITY_POLICY, ContentType, LOCATION, REFERRER_POLICY};
+use actix_web::web::{Data, Query, ReqData};
+use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder, delete, post};
+use serde::Deserialize;
+
+use super::access::Caller;
+use super::error::ApiError;
+use super::{Server, to_the_end};
+use crate::model::TokenKind;
+
+pub const COOKIE: &str = "greenroom";
+pub const INVITATION: &str = "/auth/invitation";
+
+/// Sign this browser in as the caller, with a cookie
+#[utoipa::path(operation_id = "openSession", responses((status = 204, description = "The cookie is set")))]
+#[post("/api/session")]
+pub async fn open(
+    server: Data<Server>,
+    caller: ReqData<Caller>,
+    request: HttpRequest,
+) -> Result<HttpResponse, ApiError> {
+    to_the_end(async move {
+        let token = server.directory.services.roster.open_session(&caller.user).await?;
+        Ok(signed_in(HttpResponse::NoContent(), &server, &request, token))
+    })
+    .await
+}
+
+/// Sign this browser out
+#[utoipa::path(operation_id = "closeSession", responses((status = 204, description = "The cookie is void")))]
+#[delete("/api/session")]
+pub async fn close(
+    server: Data<Server>,
+    caller: ReqData<Caller>,
+    request: HttpRequest,
+) -> Result<HttpResponse, ApiError> {
+    to_the_end(async move {
+        if caller.credential.token.kind == TokenKind::Browser {
+            server
+                .directory
+                .services
+                .roster
+                .revoke(&caller.user, &caller.credential.token.id.to_string())
+                .await?;
+            server.directory.evict_revoked();
+        }
+        Ok(HttpResponse::NoContent().cookie(server.site.cookie(&request, COOKIE, String::new(), 0)).finish())
+    })
+    .await
+}
+
+/// Only its button uses the invitation up, since chat and mail programs open links to preview them.
+pub async fn invitation() -> HttpResponse {
+    HttpResponse::Ok()
+        .content_type(ContentType::html())
+        .insert_header((
+            CONTENT_SECURITY_POLICY,
+            "default-src 'none'; frame-ancestors 'none'; form-action 'self'",
+        ))
+        .insert_header((REFERRER_POLICY, "same-origin"))
+        .body(include_str!("../../web/invitation.html"))
+}
+
+#[derive(Deserialize)]
+pub struct Invitation {
+    code: String,
+}
+
+pub async fn accept(
+    server: Data<Server>,
+    request: HttpRequest,
+    invited: Query<Invitation>,
+) -> Result<HttpResponse, ApiError> {
+    server.site.check_origin(&request)?;
+    to_the_end(async move {
+        let token = server.directory.services.roster.redeem(&invited.code).await?;
+        Ok(signed_in(to_the_page(), &server, &request, token))
+    })
+    .await
+}
+
+pub fn to_the_page() -> HttpResponseBuilder {
+    let mut response = HttpResponse::SeeOther();
+    response.insert_header((LOCATION, "/"));
+    response
+}
+
+pub fn signed_in(
+    mut response: HttpResponseBuilder,
+    server: &Server,
+    request: &HttpRequest,
+    token: String,
+) -> HttpResponse {
+    let seconds = TokenKind::Browser.lifetime().unwrap_or_default().as_secs();
+    response.cookie(server.site.cookie(request, COOKIE, token, seconds)).finish()
+}
