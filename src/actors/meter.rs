@@ -67,16 +67,19 @@ impl Meter {
         Ok(Arc::new(Self { store, limits, accounts: Mutex::new(accounts) }))
     }
 
-    /// `size` gives the bytes of the turn's request.
+    /// `size` gives the bytes of the turn's request, and the output tokens that it asks for, or 0.
     pub fn admit(
         self: &Arc<Self>,
         person: &Person,
         provider: &str,
         model: &str,
-        size: impl FnOnce() -> usize,
+        size: impl FnOnce() -> (usize, u64),
     ) -> Result<Ticket, Denied> {
         let (limits, day, now) = (self.limits.of(person), today(), Instant::now());
-        let reserved = limits.tokens.map_or(0, |_| tokens(size()) + RESERVED_OUTPUT);
+        let reserved = limits
+            .tokens
+            .map(|_| size())
+            .map_or(0, |(bytes, output)| tokens(bytes) + output.max(RESERVED_OUTPUT));
         let (since, renewal) = limits.period_of(day);
         let mut accounts = self.accounts.lock();
         let account = accounts.entry(person.id.clone()).or_default().within(since);

@@ -67,13 +67,13 @@ impl Services {
         self.roster.person(user).is_some_and(|person| provider.allow.admits(&person))
     }
 
-    /// The one way in for a turn or a call. `size` gives the bytes of its request.
+    /// The one way in for a turn or a call. `size` is as for [`Meter::admit`].
     pub fn admit(
         &self,
         user: &UserId,
         provider: &str,
         model: &str,
-        size: impl FnOnce() -> usize,
+        size: impl FnOnce() -> (usize, u64),
     ) -> Result<Ticket, Refusal> {
         self.check_use(user, provider)?;
         let person = self.roster.person(user).ok_or_else(|| Refusal::NotAllowed(provider.into()))?;

@@ -123,6 +123,16 @@ impl Roster {
         kind: TokenKind,
     ) -> Result<(Person, String), RosterError> {
         let _changing = self.changing.lock().await;
+        // Someone who has never signed in has nothing private yet, so they can be invited again.
+        if let (Ok(person), TokenKind::Invitation) = (self.find(&new.name), kind)
+            && let [unused] = &self.tokens(&person.id)[..]
+            && unused.kind == kind
+        {
+            return Ok((
+                Person::clone(&person),
+                self.replace(Some(unused.id), &person.id, unused.name.clone(), kind).await?.1,
+            ));
+        }
         let person = self.name(new).await?;
         let (token, secret) = new_token(&person.id, "first".into(), kind);
         self.save(Write::default().token(&token), by, Act::UserAdded, &person).await?;

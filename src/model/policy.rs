@@ -42,7 +42,7 @@ impl ApprovalPolicy {
     pub fn rule(&self, ask: &Ask) -> Option<Rule<'_>> {
         let Subject::Approval { command, .. } = &ask.subject else { return None };
         let text = command.as_deref().unwrap_or(&ask.text);
-        let spaced = |part: &str| part.split_whitespace().collect::<Vec<_>>().join(" ");
+        let spaced = |part: &str| unquoted(part).split_whitespace().collect::<Vec<_>>().join(" ");
         let parts: Vec<_> =
             text.split([';', '&', '|', '\n', '(', ')', '`', '{', '}']).chain([text]).map(spaced).collect();
         let in_any_part = |pattern: &&String| parts.iter().any(|part| matches(pattern, part));
@@ -59,8 +59,13 @@ impl ApprovalPolicy {
     }
 }
 
+/// A shell reads `git "push"` as `git push`.
+fn unquoted(text: &str) -> String {
+    text.replace(['"', '\'', '\\'], "")
+}
+
 fn matches(pattern: &str, text: &str) -> bool {
-    wildmatch::WildMatch::new(pattern.trim()).matches(text)
+    wildmatch::WildMatch::new(&unquoted(pattern.trim())).matches(text)
 }
 
 #[cfg(test)]
@@ -82,6 +87,7 @@ mod tests {
         };
         assert_eq!(rule("git  log -n 3"), Some(Rule::Allow("git *")));
         assert_eq!(rule("git push origin"), Some(Rule::Ask));
+        assert_eq!(rule("git 'pu'\"sh\" origin"), Some(Rule::Ask));
         assert_eq!(rule("git log && rm -r a"), Some(Rule::Deny("rm *")));
         for tail in [
             "; id", "& id", "| sh", "\nid", "$(id)", "`id`", "> a", "<(id)", "$HOME", "{a,b}", "*", "\\\nid",

@@ -8,7 +8,7 @@ use regex::Regex;
 use reqwest::header::HeaderMap;
 use reqwest::{Client, Response};
 use serde_json::value::{RawValue, to_raw_value};
-use serde_json::{Value, json};
+use serde_json::{Map, Value};
 use tokio::time::timeout;
 use url::Url;
 
@@ -19,6 +19,10 @@ use super::framer::{Framer, SIZE_LIMIT, Tail, oversized};
 use super::json::{is_error, items};
 use super::stream::{accepted, read_up_to, silent};
 use crate::model::{Failure, FailureKind, Usage};
+
+const LARGEST_ENVELOPE: usize = 400;
+/// Even the smallest frame holds a token.
+const LEAST_CONTENT: usize = 4;
 
 /// A request's fields, as the caller wrote them.
 pub type Fields = IndexMap<String, Box<RawValue>>;
@@ -36,6 +40,8 @@ pub struct Passed {
     /// Only we asked for usage, so the caller does not expect its chunk.
     hides_usage: bool,
     finished: bool,
+    /// The smallest frame so far, which is taken to be all envelope.
+    envelope: usize,
     pub usage: Usage,
 }
 
@@ -53,12 +59,19 @@ impl Passage<'_> {
         for (name, value) in self.endpoint.extra_body.iter().filter(|(name, _)| *name != "stream_options") {
             fields.entry(name.clone()).or_insert_with(|| raw(value));
         }
-        let mut hides_usage = streams && !fields.contains_key("stream_options");
-        fields.extend(hides_usage.then(|| ("stream_options".into(), raw(&json!({"include_usage": true})))));
+        let theirs = fields.shift_remove("stream_options");
+        let mut options: Map<_, _> =
+            theirs.as_ref().and_then(|options| serde_json::from_str(options.get()).ok()).unwrap_or_default();
+        let hides_usage = streams && options.insert("include_usage".into(), true.into()) != Some(true.into());
+        let ours = if streams { Some(raw(&options.into())) } else { theirs.clone() };
+        fields.extend(ours.map(|options| ("stream_options".into(), options)));
         let mut sent = self.send(http, &fields).await;
-        if hides_usage && sent.as_ref().is_err_and(|fault| fault.prose.contains("stream_options")) {
+        if streams
+            && theirs.is_none()
+            && sent.as_ref().is_err_and(|fault| fault.prose.contains("stream_options"))
+        {
             fields.pop();
-            (sent, hides_usage) = (self.send(http, &fields).await, false);
+            sent = self.send(http, &fields).await;
         }
         let response = sent.map_err(|fault| self.show(&fault))?;
         Ok(Passed {
@@ -66,6 +79,7 @@ impl Passage<'_> {
             framer: Framer::default(),
             hides_usage,
             finished: false,
+            envelope: LARGEST_ENVELOPE,
             usage: Usage::default(),
         })
     }
@@ -88,7 +102,7 @@ impl Passage<'_> {
         Ok(body)
     }
 
-    /// The frames that have arrived, and how many they are. `None` after the last.
+    /// The frames that have arrived, and about how many bytes of answer they hold. `None` after the last.
     pub async fn next(&self, passed: &mut Passed) -> Result<Option<(Bytes, usize)>, Failure> {
         let silence = self.endpoint.waits.silence;
         let reading = async {
@@ -106,13 +120,16 @@ impl Passage<'_> {
                         ));
                     }
                 }
-                return Ok(Some((frames.freeze(), 1)));
+                return Ok(Some((frames.freeze(), LEAST_CONTENT)));
             };
             frames.reserve(chunk.len());
             let mut rest = &chunk[..];
             while let Some(event) = passed.framer.next(&mut rest)? {
                 self.pass(passed, &event.data, &mut frames);
-                count += 1;
+                if event.data != "[DONE]" {
+                    passed.envelope = passed.envelope.min(event.data.len());
+                    count += (event.data.len() - passed.envelope).max(LEAST_CONTENT);
+                }
             }
             Ok(Some((frames.freeze(), count)))
         };

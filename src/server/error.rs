@@ -143,7 +143,7 @@ impl From<Refusal> for ApiError {
             Refusal::TooMuchAttached => ErrorKind::TooLarge,
             Refusal::Gone | Refusal::NotWaiting => ErrorKind::NotFound,
             Refusal::Busy | Refusal::NotIdle => ErrorKind::Busy,
-            Refusal::NotAllowed(_) => ErrorKind::Forbidden,
+            Refusal::NotAllowed(_) | Refusal::NotYours => ErrorKind::Forbidden,
             Refusal::KeyReused => ErrorKind::Conflict,
             Refusal::QueueFull => ErrorKind::RateLimit,
             Refusal::ShuttingDown => ErrorKind::Unavailable,

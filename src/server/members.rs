@@ -9,8 +9,8 @@ use super::access::Permit;
 use super::body::Body;
 use super::error::ApiError;
 use super::{Server, to_the_end};
-use crate::actors::{Edit, Read, Refusal};
-use crate::model::{Access, Act, AuditEntry, ConversationId, Member};
+use crate::actors::{Cancel, Edit, Read, Refusal};
+use crate::model::{Access, Act, AuditEntry, ConversationId, Member, Status, UserId};
 use crate::store::Write;
 
 #[derive(Serialize, ToSchema)]
@@ -55,7 +55,7 @@ pub async fn share(
             "a conversation keeps its owner. Share it with someone else, as viewer, writer or approver",
         ));
     }
-    for id in family {
+    for &id in &family {
         match server.directory.ask(id, &permit.owner, Edit { share: true, ..Edit::default() }).await {
             Err(Refusal::Gone) if id != permit.conversation => {}
             marked => marked?,
@@ -74,6 +74,9 @@ pub async fn share(
         .write(Write::default().share(permit.conversation, &member).audit(&entry))
         .await?;
     server.directory.services.inbox.send_replace(());
+    if member.role < Access::Writer {
+        withdraw_queued(&server, &permit, &family, &member.user).await?;
+    }
     Ok(Json(member))
 }
 
@@ -104,10 +107,30 @@ pub async fn unshare(
             .write(Write::default().unshare(permit.conversation, &user).audit(&entry))
             .await?;
         server.directory.services.inbox.send_replace(());
-        family.into_iter().for_each(|id| server.directory.evict(id, &user));
+        family.iter().for_each(|&id| server.directory.evict(id, &user));
+        withdraw_queued(&server, &permit, &family, &user).await?;
         Ok(HttpResponse::NoContent().finish())
     })
     .await
+}
+
+async fn withdraw_queued(
+    server: &Server,
+    permit: &Permit,
+    family: &[ConversationId],
+    author: &UserId,
+) -> Result<(), Refusal> {
+    for &id in family {
+        let Ok(page) = server.directory.ask(id, &permit.owner, Read).await else { continue };
+        for message in page
+            .messages
+            .iter()
+            .filter(|message| message.status == Status::Queued && message.author == *author)
+        {
+            server.directory.ask(id, &permit.owner, Cancel(Some(message.turn))).await?;
+        }
+    }
+    Ok(())
 }
 
 /// The conversation and its threads.

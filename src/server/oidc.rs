@@ -84,7 +84,7 @@ pub async fn callback(
 
     // Anyone may be able to claim an address that is not verified.
     let email = claims["email"].as_str().filter(|_| claims["email_verified"] == true);
-    let groups = claims.get("groups").map(strings);
+    let groups = claims.get("groups").map(strings).or((!settings.groups.is_empty()).then(Vec::new));
     let is_listed = |listed: &[String], own: &str| listed.iter().any(|other| is_same_name(other, own));
     let by_domain = email
         .and_then(|email| email.rsplit_once('@'))

@@ -15,6 +15,9 @@ use super::{Server, defaults};
 use crate::actors::Provider;
 use crate::model::{Failure, ModelChoice};
 
+/// About what a ping takes each way.
+const PING_BYTES: usize = 64;
+
 #[derive(Serialize, ToSchema)]
 pub struct ProviderList {
     /// The reachable ones first, and otherwise as configured.
@@ -114,8 +117,13 @@ pub async fn ping(
 ) -> Result<Json<ProviderView>, ApiError> {
     let provider =
         server.directory.services.catalog.get(&id).map_err(|e| ApiError::not_found(e.to_string()))?;
-    server.directory.services.check_use(&caller.user, &id)?;
+    let model = provider.choose_model(None).await.unwrap_or_default();
+    let mut ticket = server.directory.services.admit(&caller.user, &id, &model, || (0, 0))?;
     let error = provider.ping().await.err();
+    if error.is_none() && provider.backend.agent().is_none() {
+        ticket.sending(PING_BYTES);
+        ticket.received(PING_BYTES);
+    }
     if error.is_none() {
         defaults::pinged(&server.directory.services, &caller.user, &id).await?;
     }

@@ -34,6 +34,7 @@ async fn fifty_parallel_turns_keep_to_one_budget_which_outlasts_a_restart() {
         server.message(&server.create(json!({})).await, json!({"text": "more"})).send().await.unwrap();
     assert!(refused.status() == 429 && refused.headers().contains_key("retry-after"));
     assert_mentions(&refused.text().await.unwrap(), &["30000 tokens", "renews on"]);
+    assert_eq!(server.post("/api/providers/sim/ping", json!({})).await.0, 429);
     let (ana, call) = (
         server.add_user("ana").await,
         json!({"model": "sim", "messages": [{"role": "user", "content": "tokens=1"}]}),
@@ -116,4 +117,13 @@ async fn usage_is_priced_estimated_where_unreported_and_kept_after_a_delete() {
         server.call_as(&server.add_user("ana").await, Method::GET, "/api/usage", Value::Null).await.1["usage"],
         json!([])
     );
+}
+
+#[tokio::test]
+async fn a_call_holds_as_much_of_the_budget_as_it_asks_for() {
+    let (upstream, server, conversation) = Upstream::behind_greenroom("limits.tokens = 100000").await;
+    let call = json!({"model": "p", "max_tokens": 50000, "n": 2, "messages": []});
+    let _caller = tokio::spawn(server.request(Method::POST, "/v1/chat/completions").json(&call).send());
+    let _running = upstream.next().await;
+    assert_eq!(reply(server.message(&conversation, json!({"text": "more"}))).await.0, 429);
 }

@@ -25,7 +25,7 @@ async fn start(api: &str) -> (Upstream, Greenroom) {
 #[tokio::test]
 async fn a_chat_provider_gets_the_request_as_it_is_and_only_usage_is_stored() {
     let (upstream, server) = start("chat").await;
-    let mut body = json!({"model": "p/m", "stream": true, "seed": 7, "tools": [{"type": "function"}], "messages": [{"role": "tool", "content": "private words"}]});
+    let mut body = json!({"model": "p/m", "stream": true, "seed": 7, "stream_options": {"include_usage": false}, "tools": [{"type": "function"}], "messages": [{"role": "tool", "content": "private words"}]});
     let frame = json!({"choices": [{"delta": {"tool_calls": [{"id": "c"}]}, "finish_reason": "tool_calls"}], "extra": 1});
     let serve = async {
         let mut exchange = upstream.next().await;

@@ -180,3 +180,14 @@ async fn people_are_managed_from_a_terminal_and_a_live_backup_restores_into_an_e
     assert_eq!(server.transcript(&conversation).await, ["done: kept", "done: too"]);
     assert_eq!(server.call_as(ana.trim(), Method::GET, "/api/me", Value::Null).await.1["name"], "Ana");
 }
+
+#[tokio::test]
+async fn someone_who_may_no_longer_write_has_their_queued_message_withdrawn() {
+    let (_upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let ana = server.add_user("ana").await;
+    server.share(&conversation, "ana", "writer").await;
+    server.send(&conversation, "mine").await;
+    server.call_as(&ana, Method::POST, &format!("{conversation}/messages"), json!({"text": "hers"})).await;
+    server.share(&conversation, "ana", "viewer").await;
+    assert_eq!(server.transcript(&conversation).await[2], "cancelled: hers");
+}

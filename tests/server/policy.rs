@@ -48,6 +48,7 @@ async fn a_named_approver_sees_only_the_request_and_nobody_approves_their_own_ev
         .json(&json!({"text": "approve=1"}));
     let card = Events::open(hers).await.card().await;
     assert_eq!([decide(&ana, &card, "once").await, decide(&ana, &card, "deny").await], [403, 200]);
+    assert_eq!(server.post(&format!("{conversation}/regenerate"), json!({})).await.0, 403);
 }
 
 #[tokio::test]

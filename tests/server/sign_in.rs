@@ -7,7 +7,9 @@ use crate::support::*;
 #[tokio::test]
 async fn an_invitation_signs_one_browser_in_and_its_cookie_writes_only_from_known_origins() {
     let server = Greenroom::start("allowed_origins = [\"chrome-extension://ours\"]").await;
-    let (_, invited) = server.post("/api/users", json!({"name": "ana", "invite": true})).await;
+    let invite = async || server.post("/api/users", json!({"name": "ana", "invite": true})).await;
+    invite().await;
+    let (_, invited) = invite().await;
     let link = invited["link"].as_str().unwrap();
     let code = link.split_once("code=").unwrap().1;
     assert_eq!(reply(server.request_as(code, reqwest::Method::GET, "/api/me")).await.0, 401);
@@ -15,7 +17,7 @@ async fn an_invitation_signs_one_browser_in_and_its_cookie_writes_only_from_know
     let accept = async || http().post(link).header("origin", &server.url).send().await.unwrap();
     let set = accept().await.headers()["set-cookie"].to_str().unwrap().to_owned();
     assert_mentions(&set, &["HttpOnly", "SameSite=Lax"]);
-    assert_eq!(accept().await.status(), 404);
+    assert_eq!([accept().await.status().as_u16(), invite().await.0], [404, 409]);
 
     let (cookie, url) = (set.split(';').next().unwrap(), |path| format!("{}/api/{path}", server.url));
     let me = async || reply(http().get(url("me")).header("cookie", cookie)).await;

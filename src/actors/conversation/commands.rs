@@ -35,6 +35,8 @@ pub enum Refusal {
     NotWaiting,
     #[error("you may not use the provider {0:?}. Ask an admin to add you to its `allow`")]
     NotAllowed(Arc<str>),
+    #[error("under this provider's approval policy, only its author may regenerate or edit a message")]
+    NotYours,
     #[error("this idempotency key was used for a different message. Use a new key for each message")]
     KeyReused,
     #[error("too many messages are waiting in this conversation. Let some be answered, or cancel them")]

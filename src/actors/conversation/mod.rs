@@ -116,7 +116,11 @@ impl ConversationActor {
             ladder.request(Form::Initial, "", None).size()
                 + ladder.unloaded().iter().map(|item| item.size.min(1 << 20)).sum::<usize>()
         };
-        Some(self.stage.services.admit(&answer.author, &conversation.provider, &conversation.model, size))
+        Some(
+            self.stage
+                .services
+                .admit(&answer.author, &conversation.provider, &conversation.model, || (size(), 0)),
+        )
     }
 
     fn commit_admitted(
@@ -187,10 +191,12 @@ impl ConversationActor {
         let services = &self.stage.services;
         let provider = &self.state.conversation().provider;
         let traits = self.traits(provider);
-        let assistant = services.catalog.get(provider).ok().and_then(|provider| provider.prompt.clone());
+        let known = services.catalog.get(provider).ok();
+        let assistant = known.as_ref().and_then(|provider| provider.prompt.clone());
         Setting {
             prompt: services.prompt.followed_by(assistant),
             roster: &services.roster,
+            self_approval: known.is_none_or(|provider| provider.approvals.self_approval),
             traits,
             may_start: !services.turns.is_closed(),
         }

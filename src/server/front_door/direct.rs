@@ -17,9 +17,6 @@ use crate::protocols::{Fields, Policy, Sink};
 use crate::server::error::ApiError;
 use crate::server::sse;
 
-/// A frame is taken to hold one token, where the provider reports no usage.
-const BYTES_PER_FRAME: usize = 4;
-
 /// What a call holds while it runs.
 struct Admitted {
     ticket: Ticket,
@@ -34,7 +31,8 @@ async fn admit(call: &Call, size: usize) -> Result<Admitted, ApiError> {
         return Err(Refusal::ShuttingDown.into());
     }
     let (http, _running) = (client(&call.provider)?, services.turns.token());
-    let mut ticket = services.admit(&call.caller.user, &call.provider.id, &call.model, || size)?;
+    let mut ticket =
+        services.admit(&call.caller.user, &call.provider.id, &call.model, || (size, call.most_output))?;
     let waiting =
         call.caller.credential.revoked.run_until_cancelled(call.provider.admit(&call.caller.user, drop));
     let _slot = waiting.await.ok_or_else(stopped)?;
@@ -70,8 +68,8 @@ pub async fn pass(call: Call, fields: Fields) -> Result<HttpResponse, ApiError> 
         let mut state = state?;
         let (call, admitted, passed) = &mut *state;
         let last = match call.provider.backend.passage()?.next(passed).await {
-            Ok(Some((frames, count))) => {
-                admitted.ticket.received(count * BYTES_PER_FRAME);
+            Ok(Some((frames, bytes))) => {
+                admitted.ticket.received(bytes);
                 // Callers hang up at `[DONE]`, before the provider's stream has closed.
                 if frames.ends_with(b"data: [DONE]\n\n") {
                     admitted.ticket.request_ended(passed.usage, false);

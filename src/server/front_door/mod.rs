@@ -33,6 +33,8 @@ struct Call {
     provider: Arc<Provider>,
     model: Arc<str>,
     streams: bool,
+    /// The most tokens that the caller asks for, or 0.
+    most_output: u64,
 }
 
 /// Ask any provider, in OpenAI's shape. `model` is `PROVIDER/MODEL`, or `PROVIDER` for its first
@@ -61,7 +63,10 @@ pub async fn complete(
             "this is an assistant, and here the caller owns the prompt. Name its provider",
         ));
     }
-    let call = Call { server: server.clone(), caller, provider, model, streams };
+    let count =
+        |name| field::<f64>(&fields, name).map(|count| count.unwrap_or(0.0).min(u32::MAX.into()) as u64);
+    let most_output = count("max_tokens")?.max(count("max_completion_tokens")?) * count("n")?.clamp(1, 1024);
+    let call = Call { server: server.clone(), caller, provider, model, streams, most_output };
     if call.provider.backend.passage().is_some() {
         return direct::pass(call, fields).await;
     }

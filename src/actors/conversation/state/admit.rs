@@ -19,6 +19,8 @@ pub struct Setting<'a> {
     pub roster: &'a Roster,
     /// Of the conversation's provider.
     pub traits: Traits,
+    /// If not, nobody may ask again in their own name what someone else wrote, who could then approve it.
+    pub self_approval: bool,
     /// `false` once the server is stopping.
     pub may_start: bool,
 }
@@ -102,6 +104,9 @@ impl State {
         record.backfill |= submit.backfill;
         let keep = submit.replaces.map(|message| self.question_of(message)).transpose()?;
         let replaced = keep.map(|index| &self.branch[index]);
+        if !setting.self_approval && replaced.is_some_and(|old| old.author != submit.author) {
+            return Err(Refusal::NotYours);
+        }
         let text = submit.text.clone().or(replaced.map(|old| old.text().into())).unwrap_or_default();
         let mut question = Message::question(submit.author.clone(), text);
         question.idempotency_key = submit.idempotency_key.clone();
