@@ -41,34 +41,19 @@ pub struct Summary {
 
 impl From<&Conversation> for Summary {
     fn from(conversation: &Conversation) -> Self {
-        let Conversation {
-            id,
-            owner,
-            key,
-            title,
-            provider,
-            model,
-            thinking,
-            instructions,
-            parent,
-            about,
-            updated_at,
-            ..
-        } = conversation.clone();
-        let (title, created_at) = (title.unwrap_or_default(), id.created_at());
         Self {
-            id,
-            owner,
-            key,
-            title,
-            provider,
-            model,
-            thinking,
-            instructions,
-            parent,
-            about,
-            created_at,
-            updated_at,
+            id: conversation.id,
+            owner: conversation.owner.clone(),
+            key: conversation.key.clone(),
+            title: conversation.title.clone().unwrap_or_default(),
+            provider: conversation.provider.clone(),
+            model: conversation.model.clone(),
+            thinking: conversation.thinking,
+            instructions: conversation.instructions.clone(),
+            parent: conversation.parent,
+            about: conversation.about,
+            created_at: conversation.id.created_at(),
+            updated_at: conversation.updated_at,
         }
     }
 }
