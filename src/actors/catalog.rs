@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
+use serde::Serialize;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+use utoipa::ToSchema;
 
 use super::slots::{Slot, Slots};
 use crate::model::{
@@ -65,6 +67,8 @@ impl Catalog {
 pub struct Provider {
     pub id: Arc<str>,
     pub api: &'static str,
+    /// It came through the API, not the config file.
+    pub added: bool,
     pub allow: Allow,
     pub approvals: Arc<ApprovalPolicy>,
     /// Set for an assistant. It follows the operator's.
@@ -79,6 +83,24 @@ pub struct Provider {
     listing: tokio::sync::Mutex<Option<Listing>>,
     slots: Option<Slots>,
     reachable: Mutex<Option<bool>>,
+    /// Each call in flight holds a clone.
+    calls: Arc<()>,
+}
+
+/// A call's room at its provider, until this is dropped.
+pub struct Place {
+    _slot: Option<Slot>,
+    _counted: Arc<()>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct ProviderLoad {
+    id: Arc<str>,
+    reachable: Option<bool>,
+    running: usize,
+    /// Calls that wait for a place. An assistant shares its provider's line.
+    waiting: usize,
+    max_concurrency: Option<u32>,
 }
 
 struct Listing {
@@ -91,6 +113,7 @@ impl Provider {
         Self {
             id: id.into(),
             api,
+            added: false,
             allow: if backend.agent().is_some() { Allow::Only(Default::default()) } else { Allow::Everyone },
             backend,
             approvals: Arc::default(),
@@ -101,6 +124,7 @@ impl Provider {
             listing: Default::default(),
             slots: None,
             reachable: Mutex::new(None),
+            calls: Arc::default(),
         }
     }
 
@@ -218,14 +242,28 @@ impl Provider {
     }
 
     /// Waits until the provider has room for one more call.
-    pub async fn admit(&self, user: &UserId, queued: impl FnOnce(Remark)) -> Option<Slot> {
+    pub async fn admit(&self, user: &UserId, queued: impl FnOnce(Remark)) -> Place {
         let remark = |place| {
             Remark::Queued(format!(
                 "Waiting until {} has room for another answer. You are number {place} in line.",
                 self.id
             ))
         };
-        self.slots.as_ref()?.take(user, |place| queued(remark(place))).await
+        let slot = match &self.slots {
+            Some(slots) => slots.take(user, |place| queued(remark(place))).await,
+            None => None,
+        };
+        Place { _slot: slot, _counted: self.calls.clone() }
+    }
+
+    pub fn load(&self) -> ProviderLoad {
+        ProviderLoad {
+            id: self.id.clone(),
+            reachable: self.reachable(),
+            running: Arc::strong_count(&self.calls) - 1,
+            waiting: self.slots.as_ref().map_or(0, Slots::waiting),
+            max_concurrency: self.slots.as_ref().map(Slots::count),
+        }
     }
 
     pub(super) fn observe(&self, outcome: &Outcome) {

@@ -97,6 +97,7 @@ impl Directory {
         // Started before anyone can know the id, the actor has nothing to read from the store.
         self.find(new.id, &new.owner, || Source::New(Box::new(new.clone().into())));
         store.write(Write::default().create(new)).await?;
+        self.services.ring_about(new);
         match &new.key {
             Some(key) => {
                 Ok(store.conversation_by_key(&new.owner, key).await?.map_or(new.id, |found| found.id))
@@ -170,7 +171,10 @@ impl Directory {
                 deleted => deleted?,
             }
         }
-        self.ask(id, owner, Delete).await
+        let members = self.services.store.members(id).await?;
+        self.ask(id, owner, Delete).await?;
+        members.iter().for_each(|member| self.services.activity.ring(&member.user));
+        Ok(())
     }
 
     /// Deletes conversations, for as long as it runs, once nothing has happened in them for `age`.
@@ -207,7 +211,7 @@ impl Directory {
         self.services.metrics.render(&self.census())
     }
 
-    pub(super) fn census(&self) -> Census {
+    pub fn census(&self) -> Census {
         let mut census = Census { running: self.services.turns.len(), ..Census::default() };
         for entry in &self.entries {
             census.loaded += usize::from(entry.actor.is_some());

@@ -8,9 +8,11 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
 use parking_lot::Mutex;
+use serde::Serialize;
 use tokio::time::Instant;
+use utoipa::ToSchema;
 
-use crate::model::{FailureKind, Limits, Person, Spending, Usage, UserId};
+use crate::model::{Allowance, FailureKind, Limits, Person, Spending, Usage, UserId};
 use crate::store::{Store, StoreError, Write};
 
 const BYTES_PER_TOKEN: usize = 4;
@@ -53,6 +55,21 @@ pub struct Ticket {
     request: Option<(usize, usize)>,
 }
 
+/// Where one person stands in this period.
+#[derive(Serialize, ToSchema)]
+pub struct Budget {
+    user: UserId,
+    /// Those that hold, from the config file or an admin.
+    limits: Allowance,
+    /// Those that an admin has set.
+    own: Allowance,
+    spent: u64,
+    running: u32,
+    /// The first day of the next period, in UTC.
+    #[schema(value_type = String)]
+    renews: Date,
+}
+
 pub fn today() -> Date {
     Offset::UTC.to_datetime(Timestamp::now()).date()
 }
@@ -65,6 +82,20 @@ impl Meter {
                 spending.input_tokens + spending.output_tokens;
         }
         Ok(Arc::new(Self { store, limits, accounts: Mutex::new(accounts) }))
+    }
+
+    pub fn budget(&self, person: &Person) -> Budget {
+        let ((since, renews), mut accounts) = (self.limits.period_of(today()), self.accounts.lock());
+        let &mut Account { spent, running, .. } =
+            accounts.entry(person.id.clone()).or_default().within(since);
+        Budget {
+            user: person.id.clone(),
+            limits: self.limits.of(person),
+            own: person.limits,
+            spent,
+            running,
+            renews,
+        }
     }
 
     /// `size` gives the bytes of the turn's request, and the output tokens that it asks for, or 0.
@@ -80,7 +111,7 @@ impl Meter {
             .tokens
             .map(|_| size())
             .map_or(0, |(bytes, output)| tokens(bytes) + output.max(RESERVED_OUTPUT));
-        let (since, renewal) = limits.period_of(day);
+        let (since, renewal) = self.limits.period_of(day);
         let mut accounts = self.accounts.lock();
         let account = accounts.entry(person.id.clone()).or_default().within(since);
         while account.started.pop_front_if(|at| now - *at >= MINUTE).is_some() {}

@@ -35,10 +35,13 @@ struct TokenLabels {
 }
 
 /// How much is live at one moment.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, Default, PartialEq, serde::Serialize, utoipa::ToSchema)]
 pub struct Census {
+    /// Turns.
     pub running: usize,
+    /// Conversations in memory.
     pub loaded: usize,
+    /// Open subscriptions.
     pub viewers: usize,
 }
 

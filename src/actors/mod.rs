@@ -5,6 +5,7 @@
 //! once and puts the same bytes in each viewer's `outbox`. Up to the outbox, all of that happens
 //! on one `stage`.
 
+mod activity;
 mod approvals;
 mod audience;
 mod catalog;
@@ -24,19 +25,19 @@ mod stage;
 
 use tokio_util::task::TaskTracker;
 
+pub use activity::Activity;
 pub use approvals::{Say, Webhook};
 pub use audience::Viewer;
-pub use catalog::{Catalog, ChoiceError, Provider};
+pub use catalog::{Catalog, ChoiceError, Place, Provider, ProviderLoad};
 pub use conversation::{
     Attach, Cancel, ConversationActor, Delete, Detach, Edit, Page, Preview, Read, Refusal, Submit, Subscribe,
     Switch,
 };
 pub use directory::Directory;
-pub use meter::{Denied, Meter, Ticket, today};
-pub use metrics::Metrics;
+pub use meter::{Budget, Denied, Meter, Ticket, today};
+pub use metrics::{Census, Metrics};
 pub use outbox::{Frame, Outbox};
 pub use roster::{Credential, Newcomer, Roster, RosterError};
-pub use slots::Slot;
 
 use crate::model::UserId;
 use crate::store::Store;
@@ -51,6 +52,7 @@ pub struct Services {
     pub webhook: Option<Webhook>,
     /// Rung when what waits, or who may see it, has changed.
     pub inbox: tokio::sync::watch::Sender<()>,
+    pub activity: Activity,
     pub prompt: SystemPrompt,
     pub metrics: Metrics,
     /// How long a conversation stays loaded with nothing to do.

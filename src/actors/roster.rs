@@ -7,7 +7,9 @@ use parking_lot::RwLock;
 use sha2::{Digest, Sha256};
 use tokio_util::sync::CancellationToken;
 
-use crate::model::{Act, AuditEntry, Person, Rank, Token, TokenId, TokenKind, UserId, is_same_name};
+use crate::model::{
+    Act, AuditEntry, Person, Preferences, Rank, Token, TokenId, TokenKind, UserId, is_same_name,
+};
 use crate::store::{Store, StoreError, Write};
 
 const MOST_TOKENS: usize = 100;
@@ -16,6 +18,7 @@ const BROWSER: &str = "a browser";
 pub struct Roster {
     store: Store,
     people: RwLock<HashMap<UserId, Arc<Person>>>,
+    preferences: RwLock<HashMap<UserId, Arc<Preferences>>>,
     /// By digest, so the time that a look-up takes says nothing of any token.
     credentials: RwLock<HashMap<String, Arc<Credential>>>,
     /// Held from a change's checks until it is stored and applied.
@@ -68,6 +71,7 @@ impl Roster {
         };
         let credentials = store.tokens().await?.into_iter().chain([owners]).map(entry).collect();
         Ok(Self {
+            preferences: RwLock::new(store.preferences().await?),
             store,
             people: RwLock::new(people),
             credentials: RwLock::new(credentials),
@@ -85,6 +89,23 @@ impl Roster {
 
     pub fn person(&self, user: &UserId) -> Option<Arc<Person>> {
         self.people.read().get(user).cloned()
+    }
+
+    pub fn preferences(&self, user: &UserId) -> Arc<Preferences> {
+        self.preferences.read().get(user).cloned().unwrap_or_default()
+    }
+
+    pub async fn prefer(
+        &self,
+        user: &UserId,
+        change: impl FnOnce(&mut Preferences),
+    ) -> Result<(), StoreError> {
+        let _changing = self.changing.lock().await;
+        let mut preferences = self.preferences(user);
+        change(Arc::make_mut(&mut preferences));
+        self.store.write(Write::default().preferences(user, &preferences)).await?;
+        self.preferences.write().insert(user.clone(), preferences);
+        Ok(())
     }
 
     /// By id, or else by name.
@@ -202,22 +223,21 @@ impl Roster {
         while self.store.is_taken(&UserId::from_name(&name, attempt)).await? {
             attempt += 1;
         }
-        Ok(Person { id: UserId::from_name(&name, attempt), name, role, groups })
+        Ok(Person { id: UserId::from_name(&name, attempt), name, role, groups, limits: Default::default() })
     }
 
     pub async fn change(
         &self,
         by: &UserId,
         user: &str,
-        role: Option<Rank>,
-        groups: Option<Vec<String>>,
+        change: impl FnOnce(&mut Person),
     ) -> Result<Person, RosterError> {
         let _changing = self.changing.lock().await;
-        let old = Person::clone(&*self.find(user)?);
-        if old.id == UserId::owner() && role == Some(Rank::Member) {
+        let mut person = Person::clone(&*self.find(user)?);
+        change(&mut person);
+        if person.id == UserId::owner() && person.role == Rank::Member {
             return Err(RosterError::Owner);
         }
-        let person = Person { role: role.unwrap_or(old.role), groups: groups.unwrap_or(old.groups), ..old };
         self.save(Write::default(), by, Act::UserChanged, &person).await?;
         Ok(person)
     }
@@ -283,7 +303,7 @@ impl Roster {
     }
 
     async fn save(&self, write: Write, by: &UserId, act: Act, person: &Person) -> Result<(), StoreError> {
-        let detail = serde_json::json!({"name": person.name, "role": person.role, "groups": person.groups});
+        let detail = serde_json::json!(person);
         self.store
             .write(write.person(person).audit(&AuditEntry::new(by, act, &person.id, detail.to_string())))
             .await?;

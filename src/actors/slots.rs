@@ -13,6 +13,7 @@ use crate::model::UserId;
 pub struct Slots(Arc<Mutex<Line>>);
 
 struct Line {
+    count: u32,
     free: u32,
     /// Whose turn is next comes first.
     waiting: IndexMap<UserId, VecDeque<oneshot::Sender<Slot>>>,
@@ -23,7 +24,15 @@ pub struct Slot(Option<Slots>);
 
 impl Slots {
     pub fn new(count: u32) -> Self {
-        Self(Arc::new(Mutex::new(Line { free: count, waiting: IndexMap::new() })))
+        Self(Arc::new(Mutex::new(Line { count, free: count, waiting: IndexMap::new() })))
+    }
+
+    pub fn count(&self) -> u32 {
+        self.0.lock().count
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.0.lock().waiting.values().flatten().filter(|call| !call.is_closed()).count()
     }
 
     /// `queued` hears the place in the line, if there is a wait.

@@ -80,6 +80,7 @@ impl Rig {
             meter: super::Meter::load(store.clone(), Default::default()).await.unwrap(),
             webhook: None,
             inbox: Default::default(),
+            activity: Default::default(),
             roster: super::Roster::load(store.clone(), "token").await.unwrap(),
             store,
             catalog,

@@ -59,6 +59,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
         meter: Meter::load(store.clone(), settings.limits).await?,
         webhook: settings.webhook,
         inbox: Default::default(),
+        activity: Default::default(),
         prompt: SystemPrompt { text: settings.system_prompt, reply_language: settings.reply_language },
         metrics: Metrics::default(),
         idle: Duration::from_secs(settings.idle_seconds.get().into()),

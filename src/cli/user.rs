@@ -91,7 +91,7 @@ async fn path_of(client: &Client, name: &str) -> anyhow::Result<String> {
     ))
 }
 
-fn show(Person { id, name, role, groups }: &Person) {
+fn show(Person { id, name, role, groups, .. }: &Person) {
     let role = if *role == Rank::Admin { "admin" } else { "member" };
     say!("{}", printable(&format!("{id}\t{role}\t{name}\t{}", groups.join(","))));
 }

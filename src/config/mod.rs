@@ -18,7 +18,7 @@ use serde::Deserialize;
 use url::Url;
 
 pub use data_dir::DataDir;
-pub use presets::names as preset_names;
+pub use presets::{PRESETS, Preset, names as preset_names};
 pub use provider::{Names, ProviderFault, ProviderSettings};
 
 use crate::actors::{Provider, Webhook};

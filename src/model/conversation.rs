@@ -73,6 +73,7 @@ impl Fit {
 
 impl Conversation {
     pub const TITLE_LIMIT: usize = 200;
+    pub const INSTRUCTIONS_LIMIT: usize = 100_000;
 
     pub fn new(owner: UserId, provider: Arc<str>, model: Arc<str>) -> Self {
         let id = ConversationId::generate();

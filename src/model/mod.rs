@@ -34,8 +34,8 @@ pub use message::{Channel, Choices, Message, Part, Role, Status, Usage};
 pub use pending::{Card, CardKind, Decision, Grant, Pending, Settlement};
 pub use people::{Access, Allow, Circle, Member, Person, Rank, Token, TokenKind, is_same_name};
 pub use policy::{ApprovalPolicy, Rule};
-pub use preferences::{ModelChoice, Preferences};
-pub use spending::{Limits, Price, Spending};
+pub use preferences::{Manner, ModelChoice, Preferences};
+pub use spending::{Allowance, Limits, Price, Spending};
 pub use traits::Traits;
 pub use view::{
     AttachedView, ConversationView, MessageView, PAGE_SIZE, Summary, THINKING_CLOSE, THINKING_OPEN,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{TokenId, UserId};
+use super::{Allowance, TokenId, UserId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Person {
@@ -14,6 +14,9 @@ pub struct Person {
     pub name: Arc<str>,
     pub role: Rank,
     pub groups: Vec<String>,
+    /// What an admin has set in place of the config file's figures.
+    #[serde(default, skip_serializing_if = "Allowance::is_unset")]
+    pub limits: Allowance,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

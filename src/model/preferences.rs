@@ -10,6 +10,17 @@ pub struct Preferences {
     pub default: Option<ModelChoice>,
     /// The user has chosen a default, or a ping has. No later ping moves it.
     pub settled: bool,
+    pub manner: Manner,
+}
+
+/// How a person wants to be answered, in the conversations that they own.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Manner {
+    /// They follow the operator's system prompt.
+    pub instructions: String,
+    /// A language's name or tag. Empty means the server's.
+    pub reply_language: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

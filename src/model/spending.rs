@@ -13,10 +13,10 @@ use super::{Circle, Person, UserId};
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
-    pub tokens: Option<NonZeroU64>,
+    tokens: Option<NonZeroU64>,
     period: Period,
-    pub turns_per_minute: Option<NonZeroU32>,
-    pub concurrent_turns: Option<NonZeroU32>,
+    turns_per_minute: Option<NonZeroU32>,
+    concurrent_turns: Option<NonZeroU32>,
     except: Vec<Exception>,
 }
 
@@ -29,6 +29,25 @@ struct Exception {
     concurrent_turns: Option<NonZeroU32>,
 }
 
+/// One person's limits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Allowance {
+    /// In each period.
+    #[schema(value_type = Option<u64>, minimum = 1)]
+    pub tokens: Option<NonZeroU64>,
+    #[schema(value_type = Option<u32>, minimum = 1)]
+    pub turns_per_minute: Option<NonZeroU32>,
+    #[schema(value_type = Option<u32>, minimum = 1)]
+    pub concurrent_turns: Option<NonZeroU32>,
+}
+
+impl Allowance {
+    pub fn is_unset(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Period {
@@ -39,15 +58,19 @@ enum Period {
 }
 
 impl Limits {
-    /// The first exception that names `person` replaces what it sets.
-    pub fn of(&self, person: &Person) -> Self {
-        let own = self.except.iter().find(|exception| exception.who.holds(person));
-        Self {
-            tokens: own.and_then(|own| own.tokens).or(self.tokens),
-            period: self.period,
-            turns_per_minute: own.and_then(|own| own.turns_per_minute).or(self.turns_per_minute),
-            concurrent_turns: own.and_then(|own| own.concurrent_turns).or(self.concurrent_turns),
-            except: Vec::new(),
+    /// An admin's figure outranks that of the first exception that names `person`, which outranks everyone's.
+    pub fn of(&self, person: &Person) -> Allowance {
+        let (own, named) = (person.limits, self.except.iter().find(|exception| exception.who.holds(person)));
+        Allowance {
+            tokens: own.tokens.or(named.and_then(|named| named.tokens)).or(self.tokens),
+            turns_per_minute: own
+                .turns_per_minute
+                .or(named.and_then(|named| named.turns_per_minute))
+                .or(self.turns_per_minute),
+            concurrent_turns: own
+                .concurrent_turns
+                .or(named.and_then(|named| named.concurrent_turns))
+                .or(self.concurrent_turns),
         }
     }
 

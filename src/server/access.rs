@@ -15,13 +15,13 @@ use actix_web::{FromRequest, HttpMessage, HttpRequest};
 use futures_util::future::LocalBoxFuture;
 
 use super::error::{ApiError, ErrorKind};
-use super::{Server, oidc, session};
+use super::{Server, oidc, page, session};
 use crate::actors::{self, ConversationActor, Credential, Directory, Refusal};
 use crate::model::{Access, ConversationId, Rank, UserId};
 
-pub const OPEN_PATHS: [&str; 5] = ["/", "/healthz", session::INVITATION, oidc::LOGIN, oidc::CALLBACK];
+const OPEN_PATHS: [&str; 5] = ["/", "/healthz", session::INVITATION, oidc::LOGIN, oidc::CALLBACK];
 
-fn identify(server: &Server, request: &HttpRequest) -> Result<Caller, ApiError> {
+pub fn identify(server: &Server, request: &HttpRequest) -> Result<Caller, ApiError> {
     let refuse = |message| ApiError::new(ErrorKind::Auth, message);
     let cookie;
     let token = match presented_token(request.headers()) {
@@ -85,7 +85,7 @@ pub async fn guard(
     request: ServiceRequest,
     next: Next<BoxBody>,
 ) -> actix_web::Result<ServiceResponse> {
-    if !OPEN_PATHS.contains(&request.path()) {
+    if !OPEN_PATHS.contains(&request.path()) && !request.path().starts_with(page::ASSETS) {
         match identify(&server, request.request()) {
             Ok(caller) => request.extensions_mut().insert(caller),
             Err(error) => return Ok(request.error_response(error)),

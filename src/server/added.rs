@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::num::NonZeroU32;
 
-use actix_web::web::{Data, Path};
-use actix_web::{HttpResponse, delete, put};
+use actix_web::web::{Data, Json, Path};
+use actix_web::{HttpResponse, delete, get, put};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use chacha20poly1305::XChaCha20Poly1305;
 use chacha20poly1305::aead::{Aead, KeyInit, Payload};
@@ -20,7 +20,7 @@ use super::body::Body;
 use super::error::{ApiError, ErrorKind};
 use super::{Server, to_the_end};
 use crate::actors::{Provider, Services};
-use crate::config::{DataDir, Environment, Names, ProviderSettings};
+use crate::config::{self, DataDir, Environment, Names, ProviderSettings};
 use crate::model::{Act, AuditEntry};
 use crate::store::{StoreError, Write};
 
@@ -59,6 +59,10 @@ impl NewProvider {
         }
         let (base_url, api_key) = (Some(base_url), api_key.map(Into::into));
         let settings = ProviderSettings {
+            preferred_model: config::PRESETS
+                .iter()
+                .find(|preset| preset.base_url == self.base_url)
+                .and_then(|preset| preset.preferred_model),
             api,
             base_url,
             api_key,
@@ -68,9 +72,11 @@ impl NewProvider {
             max_concurrency,
             ..Default::default()
         };
-        settings
+        let mut provider = settings
             .build(id, &Environment::new(), &DataDir::new(None))
-            .map_err(|fault| ApiError::invalid(fault.to_string()))
+            .map_err(|fault| ApiError::invalid(fault.to_string()))?;
+        provider.added = true;
+        Ok(provider)
     }
 }
 
@@ -117,6 +123,18 @@ impl AddedProviders {
         )
         .ok()
     }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct PresetList {
+    presets: &'static [config::Preset],
+}
+
+/// List well-known providers, as starting points for adding one (admins only)
+#[utoipa::path(operation_id = "listPresets", responses((status = 200, description = "Every preset", body = PresetList)))]
+#[get("/api/presets")]
+pub async fn presets(_: Admin) -> Json<PresetList> {
+    Json(PresetList { presets: config::PRESETS })
 }
 
 /// Add a network provider, or replace an added one's settings (admins only)

@@ -140,6 +140,7 @@ fn like(source: &Conversation, permit: &Permit) -> Conversation {
 }
 
 async fn created(server: &Server, permit: &Permit, id: ConversationId) -> Result<HttpResponse, ApiError> {
+    server.directory.services.activity.ring(&permit.caller.user);
     let mut response = newest_page(&Permit::check(server, permit.caller.clone(), id).await?).await?;
     *response.status_mut() = actix_web::http::StatusCode::CREATED;
     Ok(response)

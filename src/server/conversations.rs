@@ -18,7 +18,6 @@ use crate::model::{
 };
 use crate::store::{ListCursor, Store};
 
-const INSTRUCTIONS_LIMIT: usize = 100_000;
 const QUERY_LIMIT: usize = 1000;
 const LIST_SIZE: u32 = 100;
 const WRONG_CURSOR: &str = "`cursor` must be the `next` of an earlier page";
@@ -49,7 +48,7 @@ pub async fn create(
     Body(new): Body<NewConversation>,
 ) -> Result<HttpResponse, ApiError> {
     client_key("key", new.key.as_deref())?;
-    at_most(INSTRUCTIONS_LIMIT, "instructions", new.instructions.as_deref())?;
+    at_most(Conversation::INSTRUCTIONS_LIMIT, "instructions", new.instructions.as_deref())?;
     let existing = async |id| newest_page(&Permit::check(&server, Caller::clone(&caller), id).await?).await;
     if let Some(key) = &new.key
         && let Some(found) = server.directory.services.store.conversation_by_key(&caller.user, key).await?
@@ -90,9 +89,25 @@ pub struct ListQuery {
 
 #[derive(Serialize, ToSchema)]
 pub struct ConversationList {
-    conversations: Vec<Summary>,
+    conversations: Vec<Listed>,
     /// Null on the last page.
     next: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Listed {
+    #[serde(flatten)]
+    summary: Summary,
+    /// A turn is running or queued.
+    running: bool,
+}
+
+impl ConversationList {
+    async fn new(store: &Store, page: &[Conversation], next: Option<String>) -> Result<Self, ApiError> {
+        let running = store.running(page).await?;
+        let listed = |one: &Conversation| Listed { summary: one.into(), running: running.contains(&one.id) };
+        Ok(Self { conversations: page.iter().map(listed).collect(), next })
+    }
 }
 
 /// List your conversations and those shared with you, the most recently active first
@@ -119,7 +134,7 @@ pub async fn list(
     let found = store.conversations(&caller.user, parameter(query.cursor, WRONG_CURSOR)?, limit + 1).await?;
     let (page, more) = found.split_at(found.len().min(limit as usize));
     let next = page.last().filter(|_| !more.is_empty()).map(|last| ListCursor::from(last).to_string());
-    Ok(Json(ConversationList { conversations: page.iter().map(Summary::from).collect(), next }))
+    ConversationList::new(store, page, next).await.map(Json)
 }
 
 async fn search(
@@ -132,12 +147,10 @@ async fn search(
     let found = store.search(owner, text, skip + limit + 1).await?;
     let mut conversations = Vec::new();
     for &id in found.iter().skip(skip).take(limit) {
-        conversations.extend(store.conversation(id).await?.as_ref().map(Summary::from));
+        conversations.extend(store.conversation(id).await?);
     }
-    Ok(ConversationList {
-        conversations,
-        next: (found.len() > skip + limit).then(|| (skip + limit).to_string()),
-    })
+    let next = (found.len() > skip + limit).then(|| (skip + limit).to_string());
+    ConversationList::new(store, &conversations, next).await
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -200,7 +213,7 @@ pub async fn edit(
     permit.require(if is_edit { Access::Owner } else { Access::Writer })?;
     not_blank("title", title.as_deref())?;
     at_most(Conversation::TITLE_LIMIT, "title", title.as_deref())?;
-    at_most(INSTRUCTIONS_LIMIT, "instructions", instructions.as_deref())?;
+    at_most(Conversation::INSTRUCTIONS_LIMIT, "instructions", instructions.as_deref())?;
     let current = permit.ask(Read).await?.conversation;
     let provider = provider.as_deref().unwrap_or(&current.provider);
     let choice = match provider != &*current.provider || model.is_some() {

@@ -6,7 +6,6 @@ use super::body::{at_most, not_blank};
 use super::error::{ApiError, ErrorKind};
 use crate::actors::{ChoiceError, Provider, Services};
 use crate::model::{ModelChoice, Preferences, UserId};
-use crate::store::Write;
 
 const MODEL_LIMIT: usize = 256;
 
@@ -37,7 +36,7 @@ pub async fn for_new(
             choose(
                 services,
                 user,
-                &default_provider(services, user, &services.store.preferences(user).await?)?.id,
+                &default_provider(services, user, &services.roster.preferences(user))?.id,
                 model,
             )
             .await
@@ -48,7 +47,7 @@ pub async fn for_new(
 
 /// The user's default. One that is no longer configured is repaired, and the repair stored.
 pub async fn of(services: &Services, user: &UserId) -> Result<ModelChoice, ApiError> {
-    let preferences = services.store.preferences(user).await?;
+    let preferences = services.roster.preferences(user);
     let provider = default_provider(services, user, &preferences)?;
     let stored = preferences.default.as_ref().filter(|stored| stored.provider == provider.id);
     let model = match provider.choose_model(stored.map(|stored| &*stored.model)).await {
@@ -57,22 +56,18 @@ pub async fn of(services: &Services, user: &UserId) -> Result<ModelChoice, ApiEr
     };
     let choice = ModelChoice { provider: provider.id.clone(), model };
     if preferences.default.as_ref().is_some_and(|stored| *stored != choice) {
-        let repaired = Preferences { default: Some(choice.clone()), ..preferences };
-        services.store.write(Write::default().preferences(user, &repaired)).await?;
+        services.roster.prefer(user, |own| own.default = Some(choice.clone())).await?;
     }
     Ok(choice)
 }
 
 pub async fn set(services: &Services, user: &UserId, choice: ModelChoice) -> Result<(), ApiError> {
-    Ok(services
-        .store
-        .write(Write::default().preferences(user, &Preferences { default: Some(choice), settled: true }))
-        .await?)
+    Ok(services.roster.prefer(user, |own| (own.default, own.settled) = (Some(choice), true)).await?)
 }
 
 /// The first provider that answers a user's ping becomes the default, unless one has been chosen.
 pub async fn pinged(services: &Services, user: &UserId, provider: &str) -> Result<(), ApiError> {
-    match services.store.preferences(user).await?.settled {
+    match services.roster.preferences(user).settled {
         true => Ok(()),
         false => set(services, user, choose(services, user, provider, None).await?).await,
     }

@@ -67,17 +67,17 @@ pub async fn share(
         permit.conversation,
         format!("{} as {}", member.user, member.role.as_str()),
     );
-    server
-        .directory
-        .services
-        .store
-        .write(Write::default().share(permit.conversation, &member).audit(&entry))
-        .await?;
-    server.directory.services.inbox.send_replace(());
-    if member.role < Access::Writer {
-        withdraw_queued(&server, &permit, &family, &member.user).await?;
-    }
-    Ok(Json(member))
+    to_the_end(async move {
+        let services = &server.directory.services;
+        services.store.write(Write::default().share(permit.conversation, &member).audit(&entry)).await?;
+        services.inbox.send_replace(());
+        services.activity.ring(&member.user);
+        if member.role < Access::Writer {
+            withdraw_queued(&server, &permit, &family, &member.user).await?;
+        }
+        Ok(Json(member))
+    })
+    .await
 }
 
 /// Take a member's access away, ending their streams. A member may also leave
@@ -108,6 +108,7 @@ pub async fn unshare(
             .await?;
         server.directory.services.inbox.send_replace(());
         family.iter().for_each(|&id| server.directory.evict(id, &user));
+        server.directory.services.activity.ring(&user);
         withdraw_queued(&server, &permit, &family, &user).await?;
         Ok(HttpResponse::NoContent().finish())
     })

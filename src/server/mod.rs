@@ -11,13 +11,16 @@ mod defaults;
 mod error;
 mod export;
 mod front_door;
+mod markdown;
 mod members;
 mod oidc;
 mod openapi;
+mod page;
 pub mod pdf;
 mod pending;
 mod people;
 mod providers;
+mod render;
 mod session;
 mod sheet;
 mod site;
@@ -109,11 +112,14 @@ pub fn run(server: Server, listener: TcpListener, workers: usize) -> io::Result<
             .service(providers::list)
             .service(providers::ping)
             .service(providers::set_default)
+            .service(added::presets)
             .service(added::set)
             .service(added::remove)
             .service(session::open)
             .service(session::close)
             .service(people::me)
+            .service(people::preferences)
+            .service(people::prefer)
             .service(people::list)
             .service(people::add)
             .service(people::change)
@@ -126,16 +132,23 @@ pub fn run(server: Server, listener: TcpListener, workers: usize) -> io::Result<
             .service(members::unshare)
             .service(audit::read)
             .service(usage::report)
+            .service(usage::budgets)
+            .service(render::render)
             .service(front_door::complete)
             .service(front_door::models)
             .service(socket::connect)
             .service(status::health)
+            .service(status::load)
             .service(status::metrics)
             .service(openapi::serve)
             .split_for_parts();
-        app.route("/", web::get().to(status::page))
-            .route(session::INVITATION, web::get().to(session::invitation))
-            .route(session::INVITATION, web::post().to(session::accept))
+        app.configure(page::routes)
+            .service(
+                web::resource(session::INVITATION)
+                    .get(session::invitation)
+                    .post(session::accept)
+                    .wrap(page::headers()),
+            )
             .route(oidc::LOGIN, web::get().to(oidc::login))
             .route(oidc::CALLBACK, web::get().to(oidc::callback))
             .default_service(web::to(no_route))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use actix_web::web::{Data, Json, Path, ReqData};
-use actix_web::{HttpRequest, HttpResponse, delete, get, patch, post};
+use actix_web::{HttpRequest, HttpResponse, delete, get, patch, post, put};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -13,7 +13,7 @@ use super::error::ApiError;
 use super::session::INVITATION;
 use super::{Server, to_the_end};
 use crate::actors::{Newcomer, RosterError};
-use crate::model::{Person, Rank, Token, TokenId, TokenKind};
+use crate::model::{Allowance, Conversation, Manner, Person, Rank, Token, TokenId, TokenKind};
 
 const NAME_LIMIT: usize = 100;
 const MOST_GROUPS: usize = 100;
@@ -25,16 +25,42 @@ pub async fn me(server: Data<Server>, caller: ReqData<Caller>) -> Result<Json<Ar
     Ok(Json(server.directory.services.roster.person(&caller.user).ok_or(RosterError::NoSuchPerson)?))
 }
 
+/// Read your instructions and reply language
+#[utoipa::path(operation_id = "readPreferences", responses((status = 200, description = "Yours", body = Manner)))]
+#[get("/api/me/preferences")]
+pub async fn preferences(server: Data<Server>, caller: ReqData<Caller>) -> Json<Manner> {
+    Json(server.directory.services.roster.preferences(&caller.user).manner.clone())
+}
+
+/// Set your instructions and reply language, for every later turn in the conversations that you own
+#[utoipa::path(operation_id = "setPreferences", request_body = Manner, responses((status = 204, description = "Stored")))]
+#[put("/api/me/preferences")]
+pub async fn prefer(
+    server: Data<Server>,
+    caller: ReqData<Caller>,
+    Body(manner): Body<Manner>,
+) -> Result<HttpResponse, ApiError> {
+    at_most(Conversation::INSTRUCTIONS_LIMIT, "instructions", Some(&manner.instructions))?;
+    at_most(NAME_LIMIT, "reply_language", Some(&manner.reply_language))?;
+    let manner = Manner { reply_language: manner.reply_language.trim().into(), ..manner };
+    to_the_end(async move {
+        server.directory.services.roster.prefer(&caller.user, |own| own.manner = manner).await?;
+        Ok(HttpResponse::NoContent().finish())
+    })
+    .await
+}
+
 #[derive(Serialize, ToSchema)]
 pub struct PersonList {
-    users: Vec<Arc<Person>>,
+    users: Vec<Person>,
 }
 
 /// List everyone, so that you can share with them
 #[utoipa::path(operation_id = "listUsers", responses((status = 200, description = "Everyone", body = PersonList)))]
 #[get("/api/users")]
 pub async fn list(server: Data<Server>) -> Json<PersonList> {
-    Json(PersonList { users: server.directory.services.roster.people() })
+    let public = |person: Arc<Person>| Person { limits: Allowance::default(), ..Person::clone(&person) };
+    Json(PersonList { users: server.directory.services.roster.people().into_iter().map(public).collect() })
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -94,9 +120,11 @@ pub struct PersonChange {
     role: Option<Rank>,
     /// In place of the present ones.
     groups: Option<Vec<String>>,
+    /// In place of the present ones. The config file decides what these leave unset.
+    limits: Option<Allowance>,
 }
 
-/// Change a person's role or groups (admins only)
+/// Change a person's role, groups or limits (admins only)
 #[utoipa::path(operation_id = "changeUser", params(("user" = String, Path)), request_body = PersonChange, responses(
     (status = 200, description = "The person", body = Person),
 ))]
@@ -108,10 +136,13 @@ pub async fn change(
     Body(new): Body<PersonChange>,
 ) -> Result<Json<Person>, ApiError> {
     let groups = new.groups.map(read_groups).transpose()?;
-    to_the_end(async move {
-        Ok(Json(server.directory.services.roster.change(&by, &user, new.role, groups).await?))
-    })
-    .await
+    let change = move |person: &mut Person| {
+        person.role = new.role.unwrap_or(person.role);
+        person.limits = new.limits.unwrap_or(person.limits);
+        groups.into_iter().for_each(|groups| person.groups = groups);
+    };
+    to_the_end(async move { Ok(Json(server.directory.services.roster.change(&by, &user, change).await?)) })
+        .await
 }
 
 /// Remove a person, ending their streams. What they wrote stays (admins only)

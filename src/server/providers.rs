@@ -33,6 +33,10 @@ pub struct ProviderView {
     id: Arc<str>,
     /// The protocol. `sim` is a simulator, not a model.
     api: &'static str,
+    /// It acts, and keeps a session.
+    agent: bool,
+    /// An admin added it through the API, and can remove it.
+    added: bool,
     /// The default comes first.
     models: Vec<Arc<str>>,
     /// A provider and model under another name, with a prompt.
@@ -50,6 +54,8 @@ async fn view(provider: &Arc<Provider>) -> ProviderView {
     ProviderView {
         id: provider.id.clone(),
         api: provider.api,
+        agent: provider.backend.agent().is_some(),
+        added: provider.added,
         assistant: provider.prompt.is_some(),
         models: models.as_deref().unwrap_or_default().to_vec(),
         reachable: provider.reachable(),

@@ -1,6 +1,6 @@
 //! A browser's sign-in: a token of its own, in a cookie that scripts cannot read.
 
-use actix_web::http::header::{CONTENT_SECURITY_POLICY, ContentType, LOCATION, REFERRER_POLICY};
+use actix_web::http::header::{ACCEPT, ContentType, LOCATION};
 use actix_web::web::{Data, Query, ReqData};
 use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder, delete, post};
 use serde::Deserialize;
@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::access::Caller;
 use super::error::ApiError;
 use super::{Server, to_the_end};
+use crate::actors::RosterError;
 use crate::model::TokenKind;
 
 pub const COOKIE: &str = "greenroom";
@@ -53,14 +54,7 @@ pub async fn close(
 
 /// Only its button uses the invitation up, since chat and mail programs open links to preview them.
 pub async fn invitation() -> HttpResponse {
-    HttpResponse::Ok()
-        .content_type(ContentType::html())
-        .insert_header((
-            CONTENT_SECURITY_POLICY,
-            "default-src 'none'; frame-ancestors 'none'; form-action 'self'",
-        ))
-        .insert_header((REFERRER_POLICY, "same-origin"))
-        .body(include_str!("../../web/invitation.html"))
+    HttpResponse::Ok().content_type(ContentType::html()).body(include_str!("../../web/invitation.html"))
 }
 
 #[derive(Deserialize)]
@@ -75,10 +69,18 @@ pub async fn accept(
 ) -> Result<HttpResponse, ApiError> {
     server.site.check_origin(&request)?;
     to_the_end(async move {
-        let token = server.directory.services.roster.redeem(&invited.code).await?;
-        Ok(signed_in(to_the_page(), &server, &request, token))
+        match server.directory.services.roster.redeem(&invited.code).await {
+            Err(RosterError::NoSuchInvitation) if is_from_a_form(&request) => {
+                Ok(HttpResponse::SeeOther().insert_header((LOCATION, "/#/expired")).finish())
+            }
+            token => Ok(signed_in(to_the_page(), &server, &request, token?)),
+        }
     })
     .await
+}
+
+fn is_from_a_form(request: &HttpRequest) -> bool {
+    request.headers().get(ACCEPT).is_some_and(|accepted| accepted.as_bytes().starts_with(b"text/html"))
 }
 
 pub fn to_the_page() -> HttpResponseBuilder {

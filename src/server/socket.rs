@@ -34,7 +34,7 @@ const SUBPROTOCOL: &str = "greenroom";
 const MOST_SUBSCRIPTIONS: usize = 100_000;
 /// How many commands may be in progress at once.
 const LANES: usize = 16;
-const INBOX_SPACING: Duration = Duration::from_millis(200);
+const FEED_SPACING: Duration = Duration::from_millis(200);
 /// A client that has answered no ping for this long is gone.
 const SILENCE: Duration = Duration::from_secs(60);
 
@@ -70,6 +70,8 @@ pub enum SocketCommand {
     },
     /// From now on, an `inbox` comes whenever what waits for you changes.
     Inbox {},
+    /// From now on, an `activity` comes whenever your list of conversations changes.
+    Activity {},
 }
 
 /// What the server sends besides the conversations' events.
@@ -80,6 +82,7 @@ pub enum SocketReply {
     Error { r#ref: Value, error: ApiError },
     Heartbeat,
     Inbox { pending: Vec<Card> },
+    Activity,
 }
 
 /// Open the WebSocket
@@ -106,6 +109,7 @@ pub async fn connect(
         lanes: Default::default(),
         heard: Cell::new(Instant::now()),
         wants_inbox: Notify::new(),
+        wants_activity: Notify::new(),
     };
     actix_web::rt::spawn(connection.serve(session, incoming));
     Ok(response)
@@ -119,17 +123,20 @@ struct Connection {
     lanes: [Mutex<()>; LANES],
     heard: Cell<Instant>,
     wants_inbox: Notify,
+    wants_activity: Notify,
 }
 
 impl Connection {
     async fn serve(self, session: Session, incoming: AggregatedMessageStream) {
+        let revoked = self.caller.credential.revoked.cancelled();
         let reason = tokio::select! {
-                    reason = self.write(session.clone()) => reason.ok(),
-                    reason = self.read(incoming, &session) => Some(reason),
-        () = self.caller.credential.revoked.cancelled() => Some((CloseCode::Policy, "the token was revoked").into()),
-        () = Box::pin(self.keep_inbox()) => None,
+            reason = self.write(session.clone()) => reason.ok(),
+            reason = self.read(incoming, &session) => Some(reason),
+            () = revoked => Some((CloseCode::Policy, "the token was revoked").into()),
+            () = Box::pin(self.keep_inbox()) => None,
+            () = self.report_activity() => None,
             () = self.beat(session.clone()) => None,
-                };
+        };
         self.outbox.close();
         let _ = timeout(Duration::from_secs(1), session.close(reason)).await;
     }
@@ -152,7 +159,17 @@ impl Connection {
             if shown.replace(ids.clone()) != Some(ids) {
                 self.outbox.push(&Frame::plain(&SocketReply::Inbox { pending }));
             }
-            tokio::time::sleep(INBOX_SPACING).await;
+            tokio::time::sleep(FEED_SPACING).await;
+            let _ = changes.changed().await;
+        }
+    }
+
+    async fn report_activity(&self) {
+        self.wants_activity.notified().await;
+        let mut changes = self.server.directory.services.activity.watch(&self.caller.user);
+        loop {
+            self.outbox.push(&Frame::plain(&SocketReply::Activity));
+            tokio::time::sleep(FEED_SPACING).await;
             let _ = changes.changed().await;
         }
     }
@@ -240,6 +257,10 @@ impl Connection {
             }
             Command::Inbox {} => {
                 self.wants_inbox.notify_one();
+                Ok(None)
+            }
+            Command::Activity {} => {
+                self.wants_activity.notify_one();
                 Ok(None)
             }
             Command::Answer { id, decision, answer } => {

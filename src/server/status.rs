@@ -1,11 +1,13 @@
 //! Signs of life.
 
-use actix_web::http::header::{CONTENT_SECURITY_POLICY, ContentType};
-use actix_web::web::Data;
+use actix_web::web::{Data, Json};
 use actix_web::{HttpResponse, get};
+use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::Server;
 use super::access::Admin;
+use crate::actors::{Census, ProviderLoad};
 
 /// Check that the server is alive
 #[utoipa::path(operation_id = "health", security(()), responses((status = 200, description = "It is", body = Object)))]
@@ -23,9 +25,17 @@ pub async fn metrics(server: Data<Server>, _: Admin) -> HttpResponse {
         .body(server.directory.metrics())
 }
 
-pub async fn page() -> HttpResponse {
-    HttpResponse::Ok()
-        .content_type(ContentType::html())
-        .insert_header((CONTENT_SECURITY_POLICY, "default-src 'none'; frame-ancestors 'none'"))
-        .body(include_str!("../../web/index.html"))
+#[derive(Serialize, ToSchema)]
+pub struct Load {
+    #[serde(flatten)]
+    census: Census,
+    providers: Vec<ProviderLoad>,
+}
+
+/// Read what the server and each provider are doing now (admins only)
+#[utoipa::path(operation_id = "readLoad", responses((status = 200, description = "The counts", body = Load)))]
+#[get("/api/load")]
+pub async fn load(server: Data<Server>, _: Admin) -> Json<Load> {
+    let providers = server.directory.services.catalog.all().iter().map(|provider| provider.load()).collect();
+    Json(Load { census: server.directory.census(), providers })
 }

@@ -77,8 +77,11 @@ async fn start(request: &HttpRequest, permit: &Permit, submit: Submit) -> Result
     let turn = permit
         .ask(Submit { idempotency_key: key.map(str::to_owned), viewer: viewer.clone(), ..submit })
         .await?;
+    let Some(viewer) = viewer else {
+        return Ok(HttpResponse::Accepted().json(WhichTurn { turn: Some(turn) }));
+    };
     permit.still_holds().await?;
-    Ok(viewer.map_or_else(|| HttpResponse::Accepted().json(WhichTurn { turn: Some(turn) }), sse::respond))
+    Ok(sse::respond(viewer))
 }
 
 /// Send a message, or a new version of an earlier one

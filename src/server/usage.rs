@@ -1,6 +1,6 @@
 //! Who spent what.
 
-use actix_web::web::{Data, Query, ReqData};
+use actix_web::web::{Data, Json, Query, ReqData};
 use actix_web::{HttpResponse, get};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -10,7 +10,7 @@ use super::access::{Admin, Caller};
 use super::body::parameter;
 use super::error::ApiError;
 use super::sheet::{self, RecordFormat};
-use crate::actors::today;
+use crate::actors::{Budget, today};
 use crate::model::Spending;
 
 const HEADER: &[u8] = b"day,user,provider,model,turns,input_tokens,output_tokens,estimated_tokens,cost\n";
@@ -65,4 +65,23 @@ pub async fn report(
         RecordFormat::Csv => sheet::download("greenroom-usage.csv")
             .body([HEADER, &sheet::rows(usage.into_iter().map(safe))].concat()),
     })
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct BudgetList {
+    budgets: Vec<Budget>,
+}
+
+/// Read limits and what has been spent against them: everyone's for an admin, else your own
+#[utoipa::path(operation_id = "readBudgets", responses((status = 200, description = "One for each person", body = BudgetList)))]
+#[get("/api/budgets")]
+pub async fn budgets(
+    server: Data<Server>,
+    caller: ReqData<Caller>,
+    admin: Option<Admin>,
+) -> Json<BudgetList> {
+    let services = &server.directory.services;
+    let people =
+        services.roster.people().into_iter().filter(|person| admin.is_some() || person.id == caller.user);
+    Json(BudgetList { budgets: people.map(|person| services.meter.budget(&person)).collect() })
 }

@@ -129,8 +129,10 @@ impl Store {
         .await
     }
 
-    pub async fn preferences(&self, user: &UserId) -> Result<Preferences, StoreError> {
-        let query = sqlx::query_scalar("SELECT preferences FROM users WHERE id = $1");
-        Ok(self.records(query.bind(user.as_str())).await?.pop().unwrap_or_default())
+    pub async fn preferences(&self) -> Result<HashMap<UserId, Arc<Preferences>>, StoreError> {
+        let query =
+            sqlx::query_as::<_, (String, String)>("SELECT id, preferences FROM users WHERE body IS NOT NULL");
+        let rows = query.fetch_all(&self.readers).await?;
+        rows.into_iter().map(|(id, body)| Ok((UserId(id.into()), parse(&body)?))).collect()
     }
 }

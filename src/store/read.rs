@@ -105,6 +105,17 @@ impl Store {
         self.records(query.bind(owner.as_str()).bind(time).bind(id).bind(i64::from(limit))).await
     }
 
+    /// Those of `conversations` in which a turn is running or queued.
+    pub async fn running(&self, conversations: &[Conversation]) -> Result<Vec<ConversationId>, StoreError> {
+        // An id has only letters and digits.
+        let ids: String =
+            conversations.iter().map(|conversation| format!(",'{}'", conversation.id)).collect();
+        let sql = format!(
+            r#"SELECT DISTINCT '"' || conversation || '"' FROM messages WHERE is_open = 1 AND conversation IN (''{ids})"#
+        );
+        self.records(sqlx::query_scalar(sqlx::AssertSqlSafe(sql)).persistent(false)).await
+    }
+
     /// The message `last` and up to `limit - 1` of its ancestors, oldest first.
     pub async fn branch(
         &self,

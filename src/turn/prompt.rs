@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::model::{Conversation, Traits};
+use crate::model::{Conversation, Manner, Traits};
 
 /// The contract with the renderer. A model follows a rule better when it knows the reason, so each
 /// keeps its own, and a format that models get wrong is mended here rather than in their output.
@@ -15,7 +15,7 @@ nothing else is typeset. Escape a dollar sign that means money, or it may open a
 - Give a table a header row and a blank line before it, or it appears as plain text.
 - Use real headings and lists rather than bold lines or typed bullets, because only those are laid out \
 and read aloud as such. Keep punctuation outside emphasis marks, or the asterisks may show.
-- Write no HTML and no images, because both are removed. Never invent a link.";
+- Write no HTML and no images, because the one appears as typed and the other only as a link. Never invent a link.";
 
 const CHOICES: &str = "\
 If you cannot go on until the user picks one of a few distinct paths, you may end your reply with \
@@ -32,11 +32,17 @@ pub struct SystemPrompt {
 }
 
 impl SystemPrompt {
-    /// With an assistant's prompt after the operator's.
-    pub fn followed_by(&self, assistant: Option<String>) -> Cow<'_, Self> {
-        let Some(assistant) = assistant else { return Cow::Borrowed(self) };
-        let text = super::context::paragraphs(self.text.iter().chain([&assistant]).map(|part| part.trim()));
-        Cow::Owned(Self { text: Some(text), ..self.clone() })
+    /// With an assistant's prompt and then a person's own instructions after the operator's.
+    pub fn adapted(&self, assistant: Option<String>, own: &Manner) -> Cow<'_, Self> {
+        if assistant.is_none() && *own == Manner::default() {
+            return Cow::Borrowed(self);
+        }
+        let parts = self.text.iter().chain(&assistant).chain([&own.instructions]);
+        let language = Some(own.reply_language.clone()).filter(|language| !language.is_empty());
+        Cow::Owned(Self {
+            text: Some(super::context::paragraphs(parts.map(|part| part.trim()))),
+            reply_language: language.or(self.reply_language.clone()),
+        })
     }
 
     pub(super) fn assemble(&self, conversation: &Conversation, traits: &Traits) -> String {

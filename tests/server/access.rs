@@ -105,6 +105,8 @@ async fn every_other_route_is_for_admins_unless_it_is_known_to_be_for_all() {
         "/api/providers/default",
         "/api/providers/sim/ping",
         "/api/usage",
+        "/api/budgets",
+        "/api/render",
         "/api/session",
     ];
     for (method, path) in operations(&server, "none").await {

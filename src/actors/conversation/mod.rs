@@ -173,6 +173,9 @@ impl ConversationActor {
 
     /// Tells the world outside of a change that is stored.
     fn note(&self, change: &Change) {
+        if !matches!(change.step, Step::Session | Step::Hear(_) | Step::Attach { .. }) {
+            self.stage.services.ring_about(&change.conversation);
+        }
         match &change.step {
             // The agent takes this message as the answer to any question that it left open.
             Step::Start { .. } => self.withdraw(self.state.cards().all()),
@@ -194,7 +197,9 @@ impl ConversationActor {
         let known = services.catalog.get(provider).ok();
         let assistant = known.as_ref().and_then(|provider| provider.prompt.clone());
         Setting {
-            prompt: services.prompt.followed_by(assistant),
+            prompt: services
+                .prompt
+                .adapted(assistant, &services.roster.preferences(&self.state.conversation().owner).manner),
             roster: &services.roster,
             self_approval: known.is_none_or(|provider| provider.approvals.self_approval),
             traits,

@@ -11,7 +11,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::Call;
 use super::reply::{Piece, Pieces, frame, stopped};
-use crate::actors::{Provider, Refusal, Slot, Ticket};
+use crate::actors::{Place, Provider, Refusal, Ticket};
 use crate::model::{Channel, Request, Stop, Usage};
 use crate::protocols::{Fields, Policy, Sink};
 use crate::server::error::ApiError;
@@ -21,7 +21,7 @@ use crate::server::sse;
 struct Admitted {
     ticket: Ticket,
     http: reqwest::Client,
-    _slot: Option<Slot>,
+    _place: Place,
     _running: TaskTrackerToken,
 }
 
@@ -35,9 +35,9 @@ async fn admit(call: &Call, size: usize) -> Result<Admitted, ApiError> {
         services.admit(&call.caller.user, &call.provider.id, &call.model, || (size, call.most_output))?;
     let waiting =
         call.caller.credential.revoked.run_until_cancelled(call.provider.admit(&call.caller.user, drop));
-    let _slot = waiting.await.ok_or_else(stopped)?;
+    let _place = waiting.await.ok_or_else(stopped)?;
     ticket.sending(size);
-    Ok(Admitted { ticket, http, _slot, _running })
+    Ok(Admitted { ticket, http, _place, _running })
 }
 
 /// Each worker has connections of its own.

@@ -1,0 +1,39 @@
+//! All that rendered HTML may hold. Nothing in the list runs, loads, or takes input.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::LazyLock;
+
+use ammonia::{Builder, UrlRelative};
+
+const TAGS: &str =
+    "a blockquote br code del em h1 h2 h3 h4 h5 h6 hr li ol p pre span strong table tbody td th thead tr ul";
+const MATH_TAGS: &str = "math mi mn mo mrow mspace mtext msub msup msubsup mover munder munderover mfrac msqrt mroot \
+                         mstyle mtable mtr mtd mpadded mphantom menclose mmultiscripts mprescripts";
+const MATH_ATTRIBUTES: &str = "display displaystyle scriptlevel mathvariant stretchy symmetric largeop movablelimits form \
+                               lspace rspace minsize maxsize width linethickness accent accentunder notation data-style";
+const CLASSES: &str = "lines comment function type string constant keyword added removed";
+
+pub fn clean(html: &str) -> String {
+    static CLEANER: LazyLock<Builder> = LazyLock::new(|| {
+        let words = |list: &'static str| list.split_whitespace().collect::<HashSet<_>>();
+        let plain =
+            [("a", "href"), ("ol", "start"), ("pre", "data-language"), ("td", "align"), ("th", "align")];
+        let math = MATH_TAGS.split_whitespace().map(|tag| (tag, MATH_ATTRIBUTES));
+        let mut cleaner = Builder::empty();
+        cleaner
+            .tags(&words(TAGS) | &words(MATH_TAGS))
+            .generic_attributes(HashSet::new())
+            .tag_attributes(plain.into_iter().chain(math).map(|(tag, list)| (tag, words(list))).collect())
+            .allowed_classes(HashMap::from([("span", words(CLASSES)), ("p", words("plain"))]))
+            .url_schemes(words("http https mailto"))
+            .url_relative(UrlRelative::Deny)
+            .link_rel(Some("noopener noreferrer nofollow"))
+            .set_tag_attribute_value("a", "target", "_blank");
+        cleaner
+    });
+    // Text cannot hold these tags unescaped, so they are a task list's.
+    let html = html
+        .replace("<input type=\"checkbox\" disabled=\"\" />", "☐")
+        .replace("<input type=\"checkbox\" checked=\"\" disabled=\"\" />", "☑");
+    CLEANER.clean(&html).to_string()
+}

@@ -1,0 +1,136 @@
+import { answers, button, clipboard, conversationId, expect, go, inspect, send, talk, test } from "./support.js";
+
+/** @import { Page } from "@playwright/test" */
+
+/** @param {Page} page */
+const approvals = (page) => page.getByRole("group", { name: "coder needs approval" });
+/** @param {Page} page */
+const pickAgent = (page) => page.getByLabel("Model").selectOption("coder (agent)");
+
+test("an approval shows its command and a countdown everywhere, and closes everywhere once answered", async ({
+  page,
+}) => {
+  await pickAgent(page);
+  await send(page, "Clean up the scratch files: tool=2 approve=1 tokens=2");
+  await expect(approvals(page).locator("pre")).toContainText("rm scratch-1");
+  const countdown = approvals(page).getByRole("timer");
+  await expect(countdown).toHaveText(/Denied in \d:\d\d/);
+  await expect(countdown).not.toHaveText(await countdown.textContent());
+  await expect(page.locator(".tool code")).toHaveText([/echo 1/, /echo 2/, /rm scratch-1/]);
+  await expect(page.getByRole("navigation").getByLabel("Waiting for you")).toBeVisible();
+  await expect(page).toHaveTitle(/^\(1\)/);
+  await inspect(page, "approval");
+
+  const other = await page.context().newPage();
+  await other.goto(new URL("/", page.url()).href);
+  await other.getByRole("link", { name: "Inbox 1" }).click();
+  await expect(button(other, "Allow once")).toBeEnabled();
+  await inspect(other, "inbox");
+  await button(other, "Always allow").click();
+  await expect(other.getByText("Nothing is waiting for you")).toBeVisible();
+  await inspect(other, "inbox-empty");
+  await other.close();
+  await expect(approvals(page)).toBeHidden();
+  await expect(answers(page)).toContainText("Command 1 was allowed");
+
+  await go(page, "#/settings/grants");
+  await expect(page.getByRole("cell", { name: /rm scratch-1/ })).toBeVisible();
+  await inspect(page, "grants");
+  await button(page, "Revoke").click();
+  await expect(page.getByText("You have given no lasting permission.")).toBeVisible();
+});
+
+test("a card that has just moved under the pointer takes no click", async ({ page, server }) => {
+  await page.clock.install();
+  await pickAgent(page);
+  await send(page, "approve=2 tokens=1");
+  await expect(approvals(page)).toHaveCount(2);
+  await expect(button(page, "Allow once").last()).toBeEnabled();
+  await page.clock.pauseAt(Date.now() + 2000);
+  await server.api("POST", `pending/${(await server.api("GET", "pending")).pending[0].id}`, { decision: "deny" });
+  await expect.poll(() => page.clock.runFor(16).then(() => approvals(page).count())).toBe(1);
+  await button(page, "Allow once").click({ force: true });
+  await page.clock.resume();
+  await button(page, "Deny").click();
+  await expect(answers(page)).toContainText("Command 1 was denied. Command 2 was denied.");
+});
+
+test("a question takes a suggestion or other words", async ({ page }) => {
+  await pickAgent(page);
+  await send(page, "ask=2 tokens=1");
+  await expect(button(page, "blue")).toBeVisible();
+  await inspect(page, "question");
+  const first = await page.locator(".card").elementHandle();
+  await button(page, "blue").click();
+  await first.waitForElementState("hidden");
+  await page.getByLabel("Your answer").fill("teal");
+  await page.keyboard.press("Enter");
+  await expect(answers(page)).toContainText("You chose blue. You chose teal.");
+});
+
+test("a card shows hidden characters, a whole diff and several fields, and can notify", async ({ page }) => {
+  const base = { conversation: "0".repeat(26), author: "owner", provider: "coder", deadline: Date.now() + 99_000 };
+  const approval = { ...base, kind: "approval", choices: ["once", "deny"] };
+  const diff =
+    "--- a/retry.rs\n+++ b/retry.rs\n@@ -1,2 +1,2 @@\n-let pause = 250;\n+let pause = jitter(250);\n sleep(pause);";
+  const fields = [
+    { name: "env", text: "Where to?", choices: ["staging", "production"], multiple: true, required: true },
+    { name: "why", text: "Why now?", choices: [], multiple: false, required: true },
+  ];
+  const pending = [
+    { ...approval, id: "a", tool: "bash", text: "echo safe\u202e\u200b\r\u00a0; rm -r ~" },
+    { ...approval, id: "b", tool: "edit", text: diff },
+    { ...base, id: "c", kind: "clarification", text: "", choices: [], fields },
+  ];
+  const connected = new Promise((resolve) => page.routeWebSocket(/ws$/, resolve));
+  await page.addInitScript(() => {
+    document.hasFocus = () => false;
+    window.notified = [];
+    window.Notification = class extends EventTarget {
+      static permission = "granted";
+      static requestPermission = async () => "granted";
+      constructor(title) {
+        super();
+        window.notified.push(title);
+      }
+    };
+  });
+  await go(page, "#/inbox");
+  await page.reload();
+  await page.getByLabel("Desktop notifications").check();
+  (await connected).send(JSON.stringify({ type: "inbox", pending }));
+  await expect(page.locator("pre").first()).toHaveText("echo safeU+202EU+200BU+000DU+00A0; rm -r ~");
+  await expect(page.locator("pre").last()).toHaveText(diff);
+  expect(await page.evaluate(() => window.notified)).toContain("coder has a question");
+  await page.getByLabel("staging").check();
+  await page.getByLabel("Why now?").fill("A fix");
+  await expect(button(page, "Deny").first()).toBeEnabled();
+  await inspect(page, "cards");
+  await page.route("**/pending/c", (route) => route.fulfill({ json: {} }));
+  const answered = page.waitForRequest("**/pending/c");
+  await button(page, "Answer").click();
+  expect((await answered).postDataJSON()).toEqual({ answer: { env: ["staging"], why: "A fix" } });
+});
+
+test("moving to an agent offers to carry the conversation, and its session can be copied", async ({ page, server }) => {
+  await talk(page, "The code word is heron");
+  await page.getByLabel("Model").selectOption("acme · small");
+  await expect.poll(async () => (await server.api("GET", `conversations/${conversationId(page)}`)).model).toBe("small");
+  await pickAgent(page);
+  await inspect(page, "carry");
+  await page.keyboard.press("Escape");
+  await expect(page.locator("option:checked")).toHaveText("acme · small");
+  await pickAgent(page);
+  await button(page, "Carry it over").click();
+  await expect(page.getByRole("dialog")).toBeHidden();
+  await talk(page, "Go on");
+  await expect(answers(page).last()).toContainText("heron");
+
+  await button(page, "Agent session").click();
+  await inspect(page, "session");
+  const { agent_session: session } = await server.api("GET", `conversations/${conversationId(page)}`);
+  await button(page, "Copy session id").click();
+  expect(await clipboard(page)).toBe(session.id);
+  await button(page, "Copy resume command").click();
+  expect(await clipboard(page)).toBe(session.resume);
+});

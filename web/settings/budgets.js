@@ -1,0 +1,51 @@
+// Each person's limits, and how much of them is used.
+
+/** @import { Section } from "./page.js" */
+
+import { button, field } from "../app/controls.js";
+import { h } from "../app/dom.js";
+import { ask } from "../app/overlays.js";
+import { client, loadPeople, nameOf } from "../app/state.js";
+import { compact, count } from "../app/text.js";
+import { gauge, heading, table } from "./parts.js";
+
+/** @typedef {Record<string, number | null>} Limits */
+/** @typedef {{ user: string, limits: Limits, own: Limits, spent: number, renews: string }} Budget */
+
+const LIMITS = { tokens: "Tokens in a period", turns_per_minute: "Turns a minute", concurrent_turns: "Turns at once" };
+
+/** @returns {Promise<Budget[]>} */
+export const loadBudgets = async () => (await client.request("GET", "budgets")).budgets;
+
+/** @type {Section} */
+export async function budgets(reload) {
+  const [all] = await Promise.all([loadBudgets(), loadPeople()]);
+  /** @param {Budget} budget */
+  const row = ({ user, limits, own, spent }) => {
+    const name = nameOf(user);
+    const edit = () => {
+      const inputs = Object.entries(LIMITS).map(([key, label]) => ({
+        key,
+        label,
+        input: h("input", { type: "number", min: 1, value: own[key] }),
+      }));
+      const read = () => Object.fromEntries(inputs.map(({ key, input }) => [key, input.valueAsNumber || null]));
+      const fields = [
+        h("p", "muted", "Where a box is empty, the config file decides."),
+        ...inputs.map(({ label, input }) => field(label, input)),
+      ];
+      ask(`Limits for ${name}`, fields, "Save", () =>
+        client.request("PATCH", `users/${user}`, { limits: read() }).then(reload),
+      );
+    };
+    const used = limits.tokens
+      ? [`${compact(spent)} of ${compact(limits.tokens)}`, gauge(`Budget used by ${name}`, spent, limits.tokens)]
+      : `${compact(spent)}, no limit`;
+    const others = [limits.turns_per_minute, limits.concurrent_turns].map((limit) => (limit ? count(limit) : "Any"));
+    return [name, used, ...others, button("Edit", edit, { class: "small", "aria-label": `Edit limits for ${name}` })];
+  };
+  return [
+    heading("Budgets", `Tokens count both ways. This period ends on ${all[0].renews} at 00:00 UTC.`),
+    table("Budgets", ["Name", "Tokens", "#Turns a minute", "#Turns at once", ""], all.map(row)),
+  ];
+}
