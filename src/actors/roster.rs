@@ -303,10 +303,8 @@ impl Roster {
     }
 
     async fn save(&self, write: Write, by: &UserId, act: Act, person: &Person) -> Result<(), StoreError> {
-        let detail = serde_json::json!(person);
-        self.store
-            .write(write.person(person).audit(&AuditEntry::new(by, act, &person.id, detail.to_string())))
-            .await?;
+        let detail = person.describe();
+        self.store.write(write.person(person).audit(&AuditEntry::new(by, act, &person.id, detail))).await?;
         self.people.write().insert(person.id.clone(), person.clone().into());
         Ok(())
     }

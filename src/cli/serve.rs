@@ -171,5 +171,5 @@ fn greet(url: &Url, data_dir: &DataDir, catalog: &Catalog, token: &SecretString,
         _ if data_dir.0 == DataDir::new(None).0 => "`".into(),
         _ => format!(" --data-dir {:?}`", std::path::absolute(&data_dir.0).unwrap_or_default()),
     };
-    say!("To talk, run `greenroom chat{finding_it} in another terminal.");
+    say!("To talk, open it in a browser, or run `greenroom chat{finding_it} in another terminal.");
 }

@@ -19,6 +19,17 @@ pub struct Person {
     pub limits: Allowance,
 }
 
+impl Person {
+    /// For the audit log.
+    pub fn describe(&self) -> String {
+        let role = if self.role == Rank::Admin { "admin" } else { "member" };
+        let groups = (!self.groups.is_empty()).then(|| format!(" in {:?}", self.groups));
+        let limits = (!self.limits.is_unset())
+            .then(|| format!(", with the limits {}", serde_json::json!(self.limits)));
+        format!("{}: {role}{}{}", self.name, groups.unwrap_or_default(), limits.unwrap_or_default())
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Rank {

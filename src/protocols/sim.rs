@@ -252,7 +252,7 @@ impl Script {
 fn greeting(prompt: &str) -> String {
     format!(
         "This is greenroom's simulator, not a model. You wrote: “{}”. Steer it with words such as \
-         `tokens=50`, `reasoning=5` or `fail=upstream`, or start the server with `--provider`.",
+         `tokens=50`, `reasoning=5` or `fail=upstream`, or add a real provider in Settings or with `--provider`.",
         shorten(prompt.trim(), 200)
     )
 }

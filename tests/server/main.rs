@@ -20,6 +20,7 @@ mod handover;
 mod hermes;
 mod history;
 mod ladder;
+mod page;
 mod people;
 mod policy;
 mod providers;

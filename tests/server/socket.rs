@@ -176,3 +176,22 @@ async fn every_command_keeps_to_its_role_and_the_inbox_and_revocation_are_live()
     reply(server.request(reqwest::Method::DELETE, "/api/users/ana")).await;
     assert!(matches!(soon(socket.0.next()).await, Some(Ok(Message::Close(_)))));
 }
+
+#[tokio::test]
+async fn activity_reaches_those_who_can_see_the_conversation_and_the_list_says_what_runs() {
+    let server = Greenroom::start("").await;
+    let (member, conversation) = (server.add_user("member").await, server.create(json!({})).await);
+    let mut socket = Socket::open(&server, &member).await.unwrap();
+    socket.0.send(json!({"type": "activity"}).to_string().into()).await.unwrap();
+    let mut listed_after_activity = async || {
+        socket.through("activity").await;
+        server.call_as(&member, reqwest::Method::GET, "/api/conversations", json!({})).await.1["conversations"].take()
+    };
+    assert_eq!(listed_after_activity().await, json!([]));
+    server.share(&conversation, "member", "viewer").await;
+    assert_eq!(listed_after_activity().await[0]["running"], false);
+    server.send(&conversation, "fail=stall").await;
+    assert_eq!(listed_after_activity().await[0]["running"], true);
+    server.call_as(TOKEN, reqwest::Method::DELETE, &conversation, json!({})).await;
+    assert_eq!(listed_after_activity().await, json!([]));
+}

@@ -14,7 +14,7 @@ test("an approval shows its command and a countdown everywhere, and closes every
   await send(page, "Clean up the scratch files: tool=2 approve=1 tokens=2");
   await expect(approvals(page).locator("pre")).toContainText("rm scratch-1");
   const countdown = approvals(page).getByRole("timer");
-  await expect(countdown).toHaveText(/Denied in \d:\d\d/);
+  await expect(countdown).toHaveText(/Expires in \d:\d\d/);
   await expect(countdown).not.toHaveText(await countdown.textContent());
   await expect(page.locator(".tool code")).toHaveText([/echo 1/, /echo 2/, /rm scratch-1/]);
   await expect(page.getByRole("navigation").getByLabel("Waiting for you")).toBeVisible();

@@ -7,7 +7,7 @@ import { fill, h } from "./dom.js";
 import { inboxPage, watchInbox } from "./inbox.js";
 import { notices, toast } from "./notices.js";
 import { sidebar } from "./sidebar.js";
-import { signIn } from "./sign-in.js";
+import { renewSession, signIn } from "./sign-in.js";
 import { connect, emit, on, state } from "./state.js";
 import { applyTheme } from "./theme.js";
 
@@ -56,3 +56,4 @@ watchInbox();
 addEventListener("hashchange", route);
 route();
 resumeOutbox();
+renewSession();

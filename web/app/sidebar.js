@@ -65,10 +65,12 @@ export function sidebar() {
       ]),
     ),
   );
-  on("inbox", () => {
+  const showBadge = () => {
     fill(badge, state.inbox.length && String(state.inbox.length));
     document.body.classList.toggle("awaited", state.inbox.length > 0);
-  });
+  };
+  on("inbox", showBadge);
+  showBadge();
   on("route", () => (inbox.ariaCurrent = location.hash === "#/inbox" ? "page" : null));
   element.addEventListener("click", ({ target }) => {
     if (target === element || (target instanceof Element && target.closest("a"))) setDrawer(false);

@@ -2,11 +2,12 @@
 
 import { field, form } from "./controls.js";
 import { fill, h } from "./dom.js";
-import { keysFrom, remember, withFiles } from "./saved.js";
+import { keysFrom, recall, remember, withFiles } from "./saved.js";
 import { client, state } from "./state.js";
 import { sentence } from "./text.js";
 
 const RETURN_TO = "return-to";
+const WEEK = 7 * 86_400_000;
 
 /** Resolves once this browser is signed in. */
 export async function signIn() {
@@ -61,6 +62,15 @@ async function openSession(token) {
     headers: { authorization: `Bearer ${token.trim()}` },
   });
   if (!response.ok) throw response.status === 401 ? wrong : new Error((await response.json()).error.message);
+}
+
+/** A sign-in lasts 30 days from its renewal, so someone who keeps coming is never locked out. */
+export async function renewSession() {
+  const key = `${state.me.id}:renewed`;
+  const last = recall(key);
+  if (last && Date.now() - last < WEEK) return;
+  remember(key, Date.now());
+  if (last) await client.request("POST", "session");
 }
 
 /** Drafts go too, since someone else may use this browser next. */

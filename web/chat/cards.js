@@ -70,7 +70,7 @@ function cardView(card, linked) {
 
   /** @param {boolean} settling */
   const update = (settling) => {
-    fill(countdown, `${isApproval ? "Denied" : "Expires"} in ${clock(card.deadline - now())}`);
+    fill(countdown, `Expires in ${clock(card.deadline - now())}`);
     // The inbox has only what this person may decide.
     const choices = state.inbox.find(({ id }) => id === card.id)?.choices;
     refill(controls, choices, () => {

@@ -18,8 +18,6 @@ export function threads(parent, changed, signal) {
   let all = [];
   /** @type {{ id: string, closing: AbortController } | undefined} */
   let open;
-  /** @type {Map<string, string>} */
-  const quotes = new Map();
   signal.addEventListener("abort", () => open?.closing.abort());
 
   async function load() {
@@ -35,7 +33,7 @@ export function threads(parent, changed, signal) {
       (within.contains(selection?.anchorNode ?? null) && selection?.toString().trim()) || answer.text.slice(0, OPENING);
     selection?.removeAllRanges();
     const { id } = await client.request("POST", `conversations/${parent()}/threads`, { message: answer.id, quote });
-    quotes.set(id, quote);
+
     location.hash = `#/c/${parent()}/${id}`;
   }
 
@@ -56,7 +54,7 @@ export function threads(parent, changed, signal) {
       /** @type {HTMLElement | null} */ (document.querySelector(".pane textarea"))?.focus();
       if (conversation && side.mayWrite() && runningTurn(conversation)) await side.stop();
     };
-    if (quotes.has(id)) side.column.prepend(h("blockquote", "quote plain", quotes.get(id)));
+
     fill(
       element,
       h("header", "top-bar", h("h1", {}, "Thread"), iconButton("close", "Close thread", close)),

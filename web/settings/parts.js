@@ -25,7 +25,9 @@ export function table(label, columns, rows, ifEmpty) {
     h(
       "tr",
       {},
-      cells.map((cell, index) => h("td", kind(index), cell)),
+      cells.map((cell, index) =>
+        h("td", { ...kind(index), "data-label": columns[index].replace("#", "") }, h("div", {}, cell)),
+      ),
     ),
   );
   const content = h("table", { "aria-label": label }, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body));

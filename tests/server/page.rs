@@ -1,0 +1,66 @@
+//! What the web app needs of the server. The app itself is tested in `tests/web`.
+
+use reqwest::Method;
+use serde_json::json;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn the_page_s_files_are_open_and_cached_and_open_nothing_else() {
+    let server = Greenroom::start("").await;
+    let get = |path: &str| http().get(format!("{}/assets/{path}", server.url));
+    let script = get("client.js").send().await.unwrap();
+    assert_eq!(script.headers()["content-type"], "text/javascript");
+    let again = get("client.js").header("if-none-match", &script.headers()["etag"]).send().await.unwrap();
+    assert_eq!(again.status(), 304);
+    for path in ["..%2FCargo.toml", "..%2Fapi%2Fme", "%2Fetc%2Fhostname"] {
+        assert_eq!(reply(get(path)).await.0, 404, "{path}");
+    }
+}
+
+#[tokio::test]
+async fn the_deepest_formula_is_rendered_without_harm() {
+    let texts = ["{".repeat(4096), r"\sqrt".repeat(800), "^".repeat(4096)].map(|latex| format!("${latex}$"));
+    let (status, rendered) = Greenroom::start("").await.post("/api/render", json!({"texts": texts})).await;
+    assert_eq!((status, rendered["renderings"].as_array().unwrap().len()), (200, 3));
+}
+
+#[tokio::test]
+async fn a_person_s_own_instructions_last_and_apply_to_their_conversations_alone() {
+    let mut server = Greenroom::start("system_prompt = 'Operator.'\nreply_language = 'fr'").await;
+    let (member, conversation) =
+        (server.add_user("member").await, server.create(json!({"instructions": "Here."})).await);
+    for (token, manner) in [
+        (TOKEN, json!({"instructions": "Mine.", "reply_language": "de"})),
+        (&member, json!({"instructions": "Theirs."})),
+    ] {
+        assert_eq!(server.call_as(token, Method::PUT, "/api/me/preferences", manner).await.0, 204);
+    }
+    server.call_as(TOKEN, Method::PUT, "/api/providers/default", json!({"provider": "sim"})).await;
+    server.restart().await;
+    let prompt = server.post(&format!("{conversation}/prompt"), json!({"text": "a"})).await.1;
+    assert!(
+        prompt["system"].as_str().unwrap().starts_with("Operator.\n\nMine.\n\nHere.\n\nReply in German"),
+        "{prompt}"
+    );
+}
+
+#[tokio::test]
+async fn limits_that_an_admin_sets_outrank_the_config_and_are_hidden_from_other_members() {
+    let mut server = Greenroom::start("[limits]\ntokens = 500\nconcurrent_turns = 3").await;
+    let (other, _) = (server.add_user("other").await, server.add_user("member").await);
+    server.patch("/api/users/member", json!({"limits": {"tokens": 7}})).await;
+    server.restart().await;
+    let limits = json!({"tokens": 7, "concurrent_turns": 3, "turns_per_minute": null});
+    assert_eq!(server.get("/api/budgets").await["budgets"][0]["limits"], limits);
+    for path in ["/api/budgets", "/api/users"] {
+        assert!(
+            !server
+                .call_as(&other, Method::GET, path, json!({}))
+                .await
+                .1
+                .to_string()
+                .contains(r#""tokens":7"#)
+        );
+    }
+}
