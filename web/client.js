@@ -87,13 +87,18 @@ export class Client {
     throw new ApiError(kind, json?.error?.message ?? `the server answered with status ${response.status}`);
   }
 
+  /** A `GET` that is repeated until the server answers. @param {string} path */
+  read(path) {
+    return this.#insist("GET", path);
+  }
+
   /**
    * Starts a conversation, or gets the one that has this `key`.
    * @param {{ key: string, provider?: string, model?: string, instructions?: string }} settings
    * @returns {Promise<Page>}
    */
   open(settings) {
-    return this.#insist("conversations", settings, {});
+    return this.#insist("POST", "conversations", settings);
   }
 
   /**
@@ -102,7 +107,7 @@ export class Client {
    * @returns {Promise<string>}
    */
   async send(id, message, key = newKey()) {
-    return (await this.#insist(`conversations/${id}/messages`, message, { "idempotency-key": key })).turn;
+    return (await this.#insist("POST", `conversations/${id}/messages`, message, { "idempotency-key": key })).turn;
   }
 
   /** @param {string} id @param {string} [turn] Default: the running one. */
@@ -156,11 +161,11 @@ export class Client {
     return new URL(`/api/${path}`, this.#options.url ?? location.origin);
   }
 
-  /** @param {string} path @param {object} body @param {Record<string, string>} headers */
-  async #insist(path, body, headers) {
+  /** @param {string} method @param {string} path @param {object} [body] @param {Record<string, string>} [headers] */
+  async #insist(method, path, body, headers) {
     for (let failures = 0; ; failures++) {
       try {
-        return await this.request("POST", path, body, { headers, signal: AbortSignal.timeout(SEND_TIMEOUT) });
+        return await this.request(method, path, body, { headers, signal: AbortSignal.timeout(SEND_TIMEOUT) });
       } catch (error) {
         if (this.#closed || !(error instanceof ApiError && error.passing)) throw error;
       }

@@ -64,6 +64,8 @@ export interface Field {
 export interface Card {
   id: string;
   conversation: string;
+  /** Set if that conversation is a thread. */
+  parent?: string;
   author: string;
   provider: string;
   kind: "approval" | "clarification";

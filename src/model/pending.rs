@@ -11,6 +11,9 @@ use super::{Ask, Choice, ConversationId, Field, GrantId, PendingId, Subject, Tur
 pub struct Pending {
     pub id: PendingId,
     pub conversation: ConversationId,
+    /// Set if that conversation is a thread.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<ConversationId>,
     /// The conversation's owner.
     pub owner: UserId,
     pub turn: TurnId,
@@ -45,6 +48,9 @@ impl Pending {
 pub struct Card {
     pub id: PendingId,
     pub conversation: ConversationId,
+    /// Set if that conversation is a thread.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<ConversationId>,
     pub turn: TurnId,
     pub author: UserId,
     pub provider: Arc<str>,
@@ -71,7 +77,7 @@ pub enum CardKind {
 
 impl From<&Pending> for Card {
     fn from(pending: &Pending) -> Self {
-        let Pending { id, conversation, turn, author, provider, ask, .. } = pending.clone();
+        let Pending { id, conversation, parent, turn, author, provider, ask, .. } = pending.clone();
         let (kind, tool, choices, fields) = match ask.subject {
             Subject::Approval { tool, .. } => {
                 let all = [Choice::Once, Choice::Session, Choice::Always, Choice::Deny].into_iter();
@@ -85,7 +91,7 @@ impl From<&Pending> for Card {
             },
         };
         let (text, deadline) = (ask.text, pending.deadline());
-        Self { id, conversation, turn, author, provider, kind, text, choices, fields, tool, deadline }
+        Self { id, conversation, parent, turn, author, provider, kind, text, choices, fields, tool, deadline }
     }
 }
 

@@ -142,6 +142,7 @@ mod tests {
         Pending {
             id: PendingId::generate(),
             conversation: ConversationId::generate(),
+            parent: None,
             owner: UserId::owner(),
             turn: TurnId::generate(),
             author: UserId::owner(),

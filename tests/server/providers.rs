@@ -162,8 +162,7 @@ async fn without_configured_models_the_provider_is_asked_page_by_page() {
         second.reply(200, json!([{"id": "models/big"}])).await;
     };
     let (providers, ()) = tokio::join!(server.get("/api/providers"), list);
-    let expected =
-        json!([{"id": "p", "api": "anthropic", "models": ["big", "text-embedding"], "reachable": true}]);
+    let expected = json!([{"id": "p", "api": "anthropic", "models": ["big", "text-embedding"], "reachable": true, "agent": false, "added": false}]);
     assert_eq!(providers["providers"], expected);
     assert_eq!(server.get(&server.create(json!({})).await).await["model"], "big");
 }

@@ -55,6 +55,20 @@ test("a card that has just moved under the pointer takes no click", async ({ pag
   await expect(answers(page)).toContainText("Command 1 was denied. Command 2 was denied.");
 });
 
+test("cards that a teammate's message pushes up take no click either", async ({ page, server }) => {
+  await pickAgent(page);
+  await send(page, "approve=3 tool=8");
+  await expect(approvals(page)).toHaveCount(3);
+  const allow = button(page, "Allow once").nth(1);
+  await expect(allow).toBeEnabled();
+  await allow.evaluate((own) =>
+    new MutationObserver(() => (window.held ||= own.ariaDisabled === "true")).observe(own, { attributes: true }),
+  );
+  await server.api("POST", `conversations/${conversationId(page)}/messages`, { text: "line\n".repeat(7) });
+  await expect.poll(() => page.evaluate(() => window.held)).toBe(true);
+  await expect(allow).toBeEnabled();
+});
+
 test("a question takes a suggestion or other words", async ({ page }) => {
   await pickAgent(page);
   await send(page, "ask=2 tokens=1");

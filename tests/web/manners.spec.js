@@ -73,15 +73,16 @@ test("a message that is sent while the server is down arrives once it is back", 
   await talk(page, "Before");
   const asked = model.next();
   await send(page, "During");
-  await asked;
-  await expect(button(page, "Stop")).toBeVisible();
-  await server.kill();
+  (await asked).write("one two");
+  await expect(answers(page).last()).toHaveText("one two");
+  await server.kill("SIGTERM");
   await send(page, "After");
   await expect(page.getByText("Reconnecting")).toBeVisible();
   await expect(page.getByText("Sending…")).toBeVisible();
   await inspect(page, "offline");
   await server.resume();
   await expect(page.locator(".bubble")).toHaveText(["Before", "During", "After"]);
+  await expect(answers(page)).toHaveText(["Noted.", "one two", "Noted."]);
   await expect(page.getByText("The server stopped during this answer.")).toBeVisible();
   await expect(page.getByText("Reconnecting")).toBeHidden();
 });
@@ -105,6 +106,56 @@ test("a first message whose acknowledgement is lost, across a reload, is stored 
   await talk(page, "Next");
   await expect(page.locator(".bubble")).toHaveText(["Only once", "Next"]);
   expect((await server.api("GET", "conversations")).conversations).toHaveLength(1);
+});
+
+test("messages that start two conversations while the server is down stay apart", async ({
+  page,
+  server,
+  expected,
+}) => {
+  expected.push(OUTAGE);
+  await server.kill();
+  for (const text of ["Topic A", "Topic B"]) {
+    await send(page, text);
+    await page.getByRole("link", { name: "Inbox" }).click();
+    await page.getByRole("link", { name: "New conversation" }).click();
+  }
+  await server.resume();
+  await expect(page.getByRole("link", { name: /^Topic/ })).toHaveCount(2);
+});
+
+test("tabs share a draft, an edit outlives a reload, and a request that fails at the start is repeated", async ({
+  page,
+  expected,
+}) => {
+  expected.push(OUTAGE);
+  await talk(page, "First");
+  await composer(page).fill("deploy it");
+  const other = await page.context().newPage();
+  await other.route("**/api/users", (route) => route.abort(), { times: 2 });
+  await other.goto(page.url());
+  await expect(composer(other)).toHaveValue("deploy it");
+  await talk(page, "deploy it");
+  await expect(composer(other)).toBeEmpty();
+  await button(page, "Edit").last().click();
+  await page.getByLabel("New wording").fill("hold it");
+  await page.reload();
+  await expect(page.getByLabel("New wording")).toHaveValue("hold it");
+  await button(page, "Regenerate").last().press("Enter");
+  await expect(page.getByRole("region", { name: "Conversation" })).toBeFocused();
+});
+
+test("a long table stays in view as it grows", async ({ page, model }) => {
+  const asked = model.next();
+  await send(page, "Rows");
+  const answer = await asked;
+  answer.write(`| a | b |\n|-|-|\n${"| a fairly long first cell | and a second |\n".repeat(200)}`);
+  for (const number of [1, 2, 3]) {
+    answer.write(`| row ${number} | end |\n`);
+    await expect(answers(page)).toContainText(`row ${number}`);
+    expect(await answers(page).locator("p").count()).toBe(0);
+    await expect(page.getByRole("cell", { name: `row ${number}` })).toBeInViewport();
+  }
 });
 
 test("scrolling up is not fought, and the end is followed again on request", async ({ page, model }) => {

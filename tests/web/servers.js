@@ -49,9 +49,9 @@ export class Greenroom {
     this.url = url;
   }
 
-  async kill() {
+  async kill(signal = "SIGKILL") {
     const child = this.#children.pop();
-    child.kill("SIGKILL");
+    child.kill(signal);
     await once(child, "exit");
   }
 

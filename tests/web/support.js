@@ -9,6 +9,7 @@ import { Greenroom, Model, TOKEN } from "./servers.js";
 export { expect };
 
 const PROVIDERS = `
+shutdown_grace_seconds = 0
 [providers.acme]
 api = "chat"
 base_url = "MODEL"

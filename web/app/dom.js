@@ -39,12 +39,21 @@ export function refill(parent, input, build) {
   fill(parent, build());
   const controls = focused ? [.../** @type {NodeListOf<HTMLElement>} */ (parent.querySelectorAll("a, button"))] : [];
   controls.find((control) => focused && name(control) === name(focused))?.focus({ preventScroll: true });
+  if (focused) keepFocusNear(parent);
+}
+
+/** When a control goes, the keyboard carries on from where it was. @param {Element} parent */
+function keepFocusNear(parent) {
+  const area = parent.closest(".scroller");
+  if (document.activeElement === document.body && area instanceof HTMLElement) area.focus({ preventScroll: true });
 }
 
 /** Moves nothing that is already in place, since a moved element loses focus. @param {Element} parent @param {Element[]} children */
 export function arrange(parent, children) {
   const wanted = new Set(children);
+  const hadFocus = parent.contains(document.activeElement);
   for (const child of [...parent.children]) if (!wanted.has(child)) child.remove();
+  if (hadFocus) keepFocusNear(parent);
   let next = parent.firstElementChild;
   for (const child of children) {
     if (child === next) next = next.nextElementSibling;

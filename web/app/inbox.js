@@ -54,7 +54,11 @@ export function inboxPage(signal) {
   };
   on("inbox", show, signal);
   show();
-  const body = h("div", "scroller", h("div", "column", cards.element, empty));
+  const body = h(
+    "div",
+    { class: "scroller", tabindex: 0, role: "region", "aria-label": "What waits for you" },
+    h("div", "column", cards.element, empty),
+  );
   return h("div", "screen", topBar(h("h1", {}, "Inbox"), notificationSwitch()), body);
 }
 

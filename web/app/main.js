@@ -48,9 +48,10 @@ addEventListener("unhandledrejection", (event) => {
 
 applyTheme();
 await signIn();
-await connect();
 const offline = h("p", { class: "offline", role: "status" });
 on("connection", () => fill(offline, state.connection === "offline" && "Reconnecting… Nothing that you type is lost."));
+fill(document.body, offline, notices);
+await connect();
 fill(document.body, h("div", "frame", sidebar(), main), offline, notices);
 watchInbox();
 addEventListener("hashchange", route);

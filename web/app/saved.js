@@ -16,10 +16,10 @@ export function recall(key) {
 export function remember(key, value) {
   unsaved.delete(key);
   try {
-    localStorage.removeItem(key);
-    if (value !== undefined) localStorage.setItem(key, JSON.stringify(value));
+    if (value === undefined) localStorage.removeItem(key);
+    else localStorage.setItem(key, JSON.stringify(value));
   } catch {
-    if (value !== undefined) unsaved.set(key, value);
+    unsaved.set(key, value);
   }
 }
 

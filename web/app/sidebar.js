@@ -112,7 +112,7 @@ function conversationList(search) {
     return load();
   };
   const show = () => {
-    const waiting = new Set(state.inbox.map((card) => card.conversation));
+    const waiting = new Set(state.inbox.map((card) => card.parent ?? card.conversation));
     const searching = search.value.trim() !== "";
     const [, , current] = location.hash.split("/");
     refill(element, [page, [...waiting], searching, current], () => {
@@ -155,7 +155,7 @@ function entry({ id, parent, owner, title, running }, isCurrent, isWaiting) {
     "a",
     { class: "row", href: parent ? `#/c/${parent}/${id}` : `#/c/${id}`, "aria-current": isCurrent && "page" },
     parent && icon("thread"),
-    h("span", { class: "clipped", dir: "auto" }, title || "New conversation"),
+    h("span", { class: "clipped", dir: "auto" }, title || "Untitled"),
     owner !== state.me.id &&
       h("span", { role: "img", "aria-label": "Shared with you", title: "Shared with you" }, icon("people")),
     status &&

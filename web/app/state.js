@@ -58,16 +58,16 @@ export async function connect() {
     emit("second");
   }, 1000);
   loadProviders();
-  [state.me] = await Promise.all([client.request("GET", "me"), loadPeople()]);
+  [state.me] = await Promise.all([client.read("me"), loadPeople()]);
 }
 
 export async function loadPeople() {
-  state.people = (await client.request("GET", "users")).users;
+  state.people = (await client.read("users")).users;
   emit("people");
 }
 
 export async function loadProviders() {
-  state.providers = await client.request("GET", "providers");
+  state.providers = await client.read("providers");
   emit("providers");
 }
 

@@ -2,14 +2,13 @@
 
 import { h } from "./dom.js";
 
-const UNSEEN = /([^\P{Cc}\n\t]|[^\P{Z} ]|[\p{Cf}\p{Default_Ignorable_Code_Point}\u2800])/u;
+/** Invisible and direction-changing characters, other than the one that makes a symbol an emoji. */
+export const UNSEEN =
+  /(?!(?<=\p{Extended_Pictographic})\ufe0f)([^\P{Cc}\n\t]|[^\P{Z} ]|[\p{Cf}\p{Default_Ignorable_Code_Point}\u2800])/u;
 
-/**
- * Shows each character that is invisible or changes the direction of text by its code.
- * @param {string} text @param {RegExp} [unseen] Captures one such character.
- */
-export function reveal(text, unseen = UNSEEN) {
-  return text.split(unseen).map((part, index) => {
+/** Shows each of those by its code. @param {string} text */
+export function reveal(text) {
+  return text.split(UNSEEN).map((part, index) => {
     if (index % 2 === 0) return part;
     const code = (part.codePointAt(0) ?? 0).toString(16).toUpperCase().padStart(4, "0");
     return h("mark", { class: "unseen", title: "A hidden character", "data-character": part }, `U+${code}`);

@@ -31,6 +31,26 @@ export function cardList(signal, { linked = false } = {}) {
   on("second", update, signal);
   on("inbox", update, signal);
 
+  const settle = () => {
+    shifted = performance.now();
+    update();
+    setTimeout(update, SETTLING + 10);
+  };
+  let place = { top: 0, room: "" };
+  let watching = false;
+  /** The reader's own scrolling moves cards too, but changes no size. */
+  const watch = () => {
+    const { scrollHeight, clientHeight } = element.closest(".scroller") ?? element;
+    const was = place;
+    place = {
+      top: element.getBoundingClientRect().top + element.offsetHeight,
+      room: `${scrollHeight} ${clientHeight} ${element.offsetTop}`,
+    };
+    if (place.room !== was.room && Math.abs(place.top - was.top) > 4) settle();
+    watching = views.size > 0 && !signal.aborted;
+    if (watching) requestAnimationFrame(() => setTimeout(watch));
+  };
+
   /** @param {Card[]} cards */
   const show = (cards) => {
     if (cards.length === views.size && cards.every(({ id }) => views.has(id))) return;
@@ -39,9 +59,8 @@ export function cardList(signal, { linked = false } = {}) {
       element,
       [...views.values()].map((view) => view.element),
     );
-    shifted = performance.now();
-    update();
-    setTimeout(update, SETTLING + 10);
+    settle();
+    if (!watching) watch();
   };
   return { element, show };
 }

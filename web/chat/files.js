@@ -31,7 +31,7 @@ export async function contents(held) {
   /** @type {(string | NewContext | undefined)[]} */
   const all = await Promise.all(held.map(({ id }) => withFiles((files) => files.get(id))));
   if (all.includes(undefined))
-    throw new ApiError("not_found", "this browser no longer has an attached file. Attach it again");
+    throw new ApiError("bad_request", "this browser no longer has an attached file. Attach it again");
   return {
     images: all.filter((one) => typeof one === "string"),
     context: all.filter((one) => typeof one === "object"),

@@ -2,10 +2,8 @@
 
 import { copy, iconButton } from "../app/controls.js";
 import { h } from "../app/dom.js";
-import { reveal } from "../app/text.js";
+import { reveal, UNSEEN } from "../app/text.js";
 
-/** Those that make code read other than it runs. Joiners stay, since emoji need them. */
-const MISLEADING = /([\p{Bidi_Control}\u200b\u2060\ufeff\u{e0000}-\u{e007f}])/u;
 /** After a name or a bracket it is an index, as in `a[0:23]`. */
 const TIMESTAMP = /((?<![\w$\])])\[(?:\d{1,2}:)?\d{1,3}:[0-5]\d\])/;
 
@@ -21,8 +19,7 @@ export function parse(html, video) {
   const root = template.content;
   if (video)
     replaceText(root, TIMESTAMP, (text, parent) => (parent.closest("a, code, math") ? [text] : seekLinks(text, video)));
-  if (MISLEADING.test(html))
-    replaceText(root, MISLEADING, (text, parent) => (parent.closest("code") ? reveal(text, MISLEADING) : [text]));
+  if (UNSEEN.test(html)) replaceText(root, UNSEEN, (text, parent) => (parent.closest("code") ? reveal(text) : [text]));
   for (const pre of root.querySelectorAll("pre")) {
     pre.tabIndex = 0;
     const copier = iconButton("copy", "Copy code", () => copy(codeBeside(copier), copier));

@@ -1,12 +1,13 @@
 // Drafts, and messages on their way. Both outlive a reload, and a message is sent under one key however often that takes.
 
 /** @import { ModelChoice } from "../types.js" */
+/** @import { ApiError } from "../client.js" */
 /** @import { Held } from "./files.js" */
 
 import { toast } from "../app/notices.js";
 import { keysFrom, recall, remember } from "../app/saved.js";
 import { client, emit, state } from "../app/state.js";
-import { ApiError, newKey } from "../client.js";
+import { newKey } from "../client.js";
 import { contents, release } from "./files.js";
 
 /** @typedef {{ text: string, files: Held[] }} Draft */
@@ -19,10 +20,15 @@ const lineOf = (/** @type {Destination} */ to) => (to.id === undefined ? to.key 
 
 /** The last send to each conversation, so that they arrive in order. @type {Map<string, Promise<unknown>>} */
 const lines = new Map();
-/** Drafts that came back, for the composer to take. @type {Map<string | undefined, () => void>} */
+/** Each open composer, to be told that its draft has changed. @type {Map<string | undefined, () => void>} */
 export const composers = new Map();
 /** Hears of each conversation that a letter has made. @type {Set<(key: string, id: string) => void>} */
 export const founders = new Set();
+
+// Tabs share a draft, so each follows what the others type and send.
+addEventListener("storage", ({ key }) => {
+  for (const [id, restore] of composers) if (key === draftKey(id)) restore();
+});
 
 /** @param {string | undefined} id @returns {Draft} */
 export const draftOf = (id) => recall(draftKey(id)) ?? { text: "", files: [] };
@@ -78,12 +84,12 @@ async function deliver({ key, to, text, files }) {
     const { kind, message } = /** @type {ApiError} */ (error);
     // After signing in again, it is sent. And another tab may have sent it meanwhile.
     if (kind === "auth" || !isStillOurs()) return;
-    const home = error instanceof ApiError && kind === "not_found" && !composers.has(id) ? undefined : id;
+    const home = kind === "not_found" ? undefined : id;
     const draft = draftOf(home);
     keepDraft(home, { text: [text, draft.text].filter(Boolean).join("\n\n"), files: [...files, ...draft.files] });
     remember(letterKey(key));
     composers.get(home)?.();
-    toast(`Not sent: ${message}`);
+    toast(`Not sent: ${message}${home === id ? "" : ". Your text is in the draft of a new conversation"}`);
   } finally {
     emit("outbox");
   }

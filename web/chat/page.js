@@ -16,7 +16,8 @@ import { conversationTools } from "./tools.js";
 /** @param {string | undefined} id @param {AbortSignal} signal */
 export function chatPage(id, signal) {
   // After a reload, the screen goes on to the conversation that an unsent message will make.
-  const key = unsent().flatMap(({ to }) => (to.id === undefined ? to.key : []))[0] ?? newKey();
+  const key = unsent().some(({ to }) => to.id === undefined && to.key === history.state) ? history.state : newKey();
+  if (!id) history.replaceState(key, "");
   /** @returns {Destination} */
   const destination = () => (id ? { id } : { key, choice: state.providers?.default ?? undefined });
   /** @type {Conversation | undefined} */

@@ -77,7 +77,8 @@ export class Prose {
     const inCode = (open.match(FENCE)?.length ?? 0) % 2 === 1;
     // Plain text carries on where a rendering ends, so that must not be where Markdown trims.
     const end = inCode ? text.lastIndexOf("\n") + 1 : open.length > LONG_BLOCK ? text.trimEnd().length : text.length;
-    if (inCode ? this.#tip().closest("pre") : open.length > LONG_BLOCK) this.#addPlain();
+    const isTable = this.element.lastElementChild?.matches(".wide");
+    if (inCode ? this.#tip().closest("pre") : open.length > LONG_BLOCK && !isTable) this.#addPlain();
     // Colours are costly, so a block of code must have grown by a share of its length.
     if (end - this.#rendered <= (inCode ? open.length / 5 : 0)) return;
     const wait = this.#askedAt + Math.max(SHORTEST_PAUSE, open.length / PACE) - performance.now();
@@ -121,7 +122,7 @@ export class Prose {
     this.#shown = this.#text.length;
     const tip = this.#tip();
     if (!rest) return;
-    if (tip === this.element) tip.append(h("p", "plain late", rest));
+    if (tip === this.element) tip.append(h("p", tip.hasChildNodes() ? "plain" : "plain late", rest));
     else if (tip.lastChild instanceof Text) tip.lastChild.appendData(rest);
     else tip.append(rest);
   }

@@ -6,6 +6,7 @@ import { button, iconButton } from "../app/controls.js";
 import { fill, h } from "../app/dom.js";
 import { icon } from "../app/icons.js";
 import { client } from "../app/state.js";
+import { draftOf } from "./outbox.js";
 import { pane } from "./pane.js";
 import { runningTurn } from "./transcript.js";
 
@@ -22,7 +23,7 @@ export function threads(parent, changed, signal) {
 
   async function load() {
     const found = await client.request("GET", `conversations/${parent()}/threads`).catch(() => ({ threads: all }));
-    all = found.threads.filter((/** @type {Summary} */ thread) => thread.title);
+    all = found.threads.filter((/** @type {Summary} */ thread) => thread.title || draftOf(thread.id).text);
     changed();
   }
 
@@ -52,7 +53,10 @@ export function threads(parent, changed, signal) {
       const conversation = side.conversation();
       location.hash = `#/c/${parent()}`;
       /** @type {HTMLElement | null} */ (document.querySelector(".pane textarea"))?.focus();
-      if (conversation && side.mayWrite() && runningTurn(conversation)) await side.stop();
+      load();
+      if (!conversation || !side.mayWrite()) return;
+      for (const queued of [...conversation.queued]) await client.cancel(id, queued.id);
+      if (runningTurn(conversation)) await side.stop();
     };
 
     fill(

@@ -5,6 +5,7 @@
 import { button, copyButton, form, iconButton, isPlainEnter } from "../app/controls.js";
 import { fill, h, refill } from "../app/dom.js";
 import { icon } from "../app/icons.js";
+import { recall, remember } from "../app/saved.js";
 import { client, isAdmin, nameOf, now, providerOf, state } from "../app/state.js";
 import { clock, compact, count, reveal, sentence, when } from "../app/text.js";
 import { newKey } from "../client.js";
@@ -54,6 +55,7 @@ export class TurnView {
   constructor(turn, stage) {
     this.#turn = turn;
     this.#stage = stage;
+    this.#editing = recall(this.#wordingKey()) !== undefined;
     this.element.dataset.turn = turn.id;
     this.element.append(this.#question, this.#answer);
   }
@@ -146,16 +148,27 @@ export class TurnView {
   /** @param {boolean} editing */
   #setEditing(editing) {
     this.#editing = editing;
+    if (!editing) remember(this.#wordingKey());
     this.#redraw();
     /** @type {HTMLElement | null} */ (this.#question.querySelector("textarea, [aria-label=Edit]"))?.focus();
   }
 
+  #wordingKey() {
+    return `${state.me.id}:wording:${this.#turn.id}`;
+  }
+
   #editor() {
     const { question } = this.#turn;
-    const text = h("textarea", { "aria-label": "New wording", dir: "auto" }, question.text);
+    const text = h(
+      "textarea",
+      { "aria-label": "New wording", dir: "auto" },
+      recall(this.#wordingKey()) ?? question.text,
+    );
+    text.addEventListener("input", () => remember(this.#wordingKey(), text.value));
     const [key, conversation] = [newKey(), this.#stage.conversation().id];
     const send = async () => {
       await client.send(conversation, { text: text.value, replaces: question.id, backfill: this.#backfill() }, key);
+      remember(this.#wordingKey());
       this.#stage.follow();
     };
     const element = form([text], "Save and send", send, [button("Cancel", () => this.#setEditing(false))]);
@@ -231,7 +244,12 @@ export class TurnView {
           choices.choices.map(offer),
         ),
       ...threads.map((thread) =>
-        h("a", { class: "chip", href: `#/c/${id}/${thread.id}` }, icon("thread"), h("span", "clipped", thread.title)),
+        h(
+          "a",
+          { class: "chip", href: `#/c/${id}/${thread.id}` },
+          icon("thread"),
+          h("span", "clipped", thread.title || "Unsent question"),
+        ),
       ),
     ];
   }

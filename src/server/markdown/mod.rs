@@ -30,7 +30,7 @@ pub struct Rendering {
 }
 
 pub fn render(text: &str, growing: bool) -> Rendering {
-    let (arena, options) = (Arena::new(), options());
+    let (arena, options) = (Arena::new(), options(growing));
     let root = (text.len() <= LONGEST).then(|| comrak::parse_document(&arena, text, &options));
     let Some(root) =
         root.filter(|&root| root.descendants().nth(MOST_NODES).is_none() && depth(root) <= DEEPEST)
@@ -52,7 +52,7 @@ pub fn render(text: &str, growing: bool) -> Rendering {
     }
 }
 
-fn options() -> Options<'static> {
+fn options(growing: bool) -> Options<'static> {
     let mut options = Options::default();
     let extension = &mut options.extension;
     (extension.table, extension.strikethrough, extension.autolink, extension.tasklist) =
@@ -60,6 +60,8 @@ fn options() -> Options<'static> {
     (extension.math_dollars, extension.math_dollars_block) = (true, true);
     (extension.math_latex, extension.math_latex_block) = (true, true);
     extension.cjk_friendly_emphasis = true;
+    // A note and its mark are in different blocks, so they can be paired only in the whole text.
+    extension.footnotes = !growing;
     (options.render.escape, options.render.hardbreaks) = (true, true);
     options
 }

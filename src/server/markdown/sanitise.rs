@@ -5,8 +5,7 @@ use std::sync::LazyLock;
 
 use ammonia::{Builder, UrlRelative};
 
-const TAGS: &str =
-    "a blockquote br code del em h1 h2 h3 h4 h5 h6 hr li ol p pre span strong table tbody td th thead tr ul";
+const TAGS: &str = "a blockquote br code del em h1 h2 h3 h4 h5 h6 hr li ol p pre section span strong sup table tbody td th thead tr ul";
 const MATH_TAGS: &str = "math mi mn mo mrow mspace mtext msub msup msubsup mover munder munderover mfrac msqrt mroot \
                          mstyle mtable mtr mtd mpadded mphantom menclose mmultiscripts mprescripts";
 const MATH_ATTRIBUTES: &str = "display displaystyle scriptlevel mathvariant stretchy symmetric largeop movablelimits form \

@@ -26,6 +26,7 @@ fn tables_code_and_math_are_rendered() {
 #[test]
 fn what_cannot_be_rendered_is_kept_as_text() {
     check("A Vec<T> costs $5 or $10.", &["Vec&lt;T&gt; costs $5 or $10."]);
+    check("So[^1].\n\n[^1]: Ibid.", &["<sup>", "Ibid."]);
     check("<div>\nboxed\n</div>", &["&lt;div&gt;\nboxed"]);
     check(r"$\nosuch{x}$", &[r"<code>\nosuch{x}</code>"]);
     check(r"$\operatorname{<i>}$", &[r"<code>\operatorname{&lt;i&gt;}</code>"]);

@@ -122,9 +122,14 @@ impl State {
     /// Makes the running turn's request, for the relay to open.
     pub fn expect_request(&mut self, ask: Ask) -> Option<Arc<Pending>> {
         let Message { turn, author, provider, .. } = self.running.as_ref()?.stored().clone();
-        let (id, conversation, owner) =
-            (PendingId::generate(), self.conversation.id, self.conversation.owner.clone());
-        let pending = Arc::new(Pending { id, conversation, owner, turn, author, provider: provider?, ask });
+        let (id, conversation, parent, owner) = (
+            PendingId::generate(),
+            self.conversation.id,
+            self.conversation.parent,
+            self.conversation.owner.clone(),
+        );
+        let pending =
+            Arc::new(Pending { id, conversation, parent, owner, turn, author, provider: provider?, ask });
         self.cards.expect(pending.clone());
         Some(pending)
     }
