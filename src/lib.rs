@@ -1,6 +1,7 @@
 //! greenroom hosts durable, resumable conversations with LLMs and agents. `docs/architecture.md` is the map.
 
 mod actors;
+mod bench;
 pub mod cli;
 mod config;
 mod model;

@@ -26,7 +26,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 pub struct Client {
     http: reqwest::Client,
-    base: Url,
+    pub base: Url,
     token: Token,
 }
 
@@ -122,7 +122,18 @@ impl Client {
 
     /// `path` follows `/api/`.
     fn request(&self, method: Method, path: &str) -> anyhow::Result<RequestBuilder> {
-        let root = self.base[..url::Position::AfterPath].trim_end_matches('/');
+        Ok(self
+            .http
+            .request(method, format!("{}/api/{path}", self.root()))
+            .bearer_auth(self.token()?.expose_secret()))
+    }
+
+    fn root(&self) -> &str {
+        self.base[..url::Position::AfterPath].trim_end_matches('/')
+    }
+
+    pub fn token(&self) -> anyhow::Result<SecretString> {
+        let root = self.root();
         let token = match &self.token {
             Token::Given(token) => Some(token.clone()),
             Token::InFolder(folder)
@@ -135,10 +146,9 @@ impl Client {
                 folder.0.display()
             ))),
         };
-        let token = token.with_context(|| {
+        token.with_context(|| {
             format!("the server keeps no token file. Set {CLIENT_TOKEN_VARIABLE} to its token")
-        })?;
-        Ok(self.http.request(method, format!("{root}/api/{path}")).bearer_auth(token.expose_secret()))
+        })
     }
 
     async fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {

@@ -9,6 +9,7 @@ macro_rules! say {
 }
 
 mod backup;
+mod bench;
 mod chat;
 mod check;
 mod client;
@@ -45,6 +46,8 @@ enum Command {
     Serve(serve::Options),
     /// Talk from the terminal, through a running server
     Chat(chat::Options),
+    /// Load-test a provider, an agent or a greenroom server
+    Bench(Box<bench::Options>),
     /// Validate the configuration and ping each provider
     Check(Sources),
     /// Add, list, change and remove people, through a running server
@@ -85,6 +88,7 @@ pub fn main() -> ExitCode {
         match cli.command.unwrap_or(Command::Serve(cli.serve)) {
             Command::Serve(options) => serve::run(options).await,
             Command::Chat(options) => chat::run(options).await,
+            Command::Bench(options) => Ok(bench::run(*options).await),
             Command::Check(sources) => check::run(sources).await,
             Command::User(options) => user::run(options).await,
             Command::Backup(options) => backup::run(options).await,
@@ -98,12 +102,16 @@ pub fn main() -> ExitCode {
     })
 }
 
-/// Binds `address`, and returns the URL at which this machine reaches it.
-fn listen(address: &str) -> anyhow::Result<(TcpListener, Url)> {
-    // Each conversation in progress takes two sockets, and the usual soft limit is 1,024.
+/// Each conversation in progress takes a socket or two, and the usual soft limit is 1,024.
+fn allow_many_sockets() {
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         tracing::warn!(%error, "cannot raise the limit on open files");
     }
+}
+
+/// Binds `address`, and returns the URL at which this machine reaches it.
+fn listen(address: &str) -> anyhow::Result<(TcpListener, Url)> {
+    allow_many_sockets();
     let listener = crate::server::bind(address).map_err(|error| match error.kind() {
         std::io::ErrorKind::AddrInUse => {
             anyhow!("{address} is already in use. Stop what is listening there, or choose another port with --listen")

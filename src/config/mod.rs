@@ -19,7 +19,7 @@ use url::Url;
 
 pub use data_dir::DataDir;
 pub use presets::{PRESETS, Preset, names as preset_names};
-pub use provider::{Names, ProviderFault, ProviderSettings};
+pub use provider::{Names, ProviderFault, ProviderSettings, http_url};
 
 use crate::actors::{Provider, Webhook};
 use crate::model::Limits;
@@ -161,6 +161,11 @@ impl Settings {
         let path =
             url.trim().strip_prefix("sqlite://").filter(|path| !path.is_empty() && !path.contains('?'));
         Ok(Some(Path::new(path.ok_or(ConfigError::StoreUrl)?)))
+    }
+
+    /// The provider of that name, or else the preset.
+    pub fn into_provider(mut self, name: &str) -> Result<(String, ProviderSettings), ConfigError> {
+        self.providers.swap_remove_entry(name.trim()).map_or_else(|| presets::resolve(name, |_| false), Ok)
     }
 
     /// Each provider, or what is wrong with it.

@@ -133,7 +133,7 @@ impl ProviderSettings {
         Ok(provider.with_max_concurrency(self.max_concurrency.map(NonZeroU32::get)))
     }
 
-    fn endpoint(&self, env: &Environment) -> Result<Endpoint, Problem> {
+    pub fn endpoint(&self, env: &Environment) -> Result<Endpoint, Problem> {
         Ok(Endpoint {
             base_url: self.base_url.as_deref().and_then(http_url).ok_or(Problem::BaseUrl)?,
             key: self.key(env)?,

@@ -194,6 +194,9 @@ pub struct Usage {
     pub output_tokens: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cached_tokens: Option<u64>,
+    /// Among the output tokens, whether or not they were streamed. Only the load tester needs it.
+    #[serde(skip)]
+    pub reasoning_tokens: Option<u64>,
 }
 
 impl Usage {
@@ -218,6 +221,7 @@ impl Usage {
             input_tokens: field(self.input_tokens, other.input_tokens),
             output_tokens: field(self.output_tokens, other.output_tokens),
             cached_tokens: field(self.cached_tokens, other.cached_tokens),
+            reasoning_tokens: field(self.reasoning_tokens, other.reasoning_tokens),
         }
     }
 }

@@ -8,9 +8,9 @@ use super::{Ask, Circle, Subject};
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ApprovalPolicy {
-    allow: Vec<String>,
-    ask: Vec<String>,
-    deny: Vec<String>,
+    pub allow: Vec<String>,
+    pub ask: Vec<String>,
+    pub deny: Vec<String>,
     /// If there are any, only they may allow a command.
     pub approvers: Circle,
     pub self_approval: bool,

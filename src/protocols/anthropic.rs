@@ -136,6 +136,7 @@ impl AnthropicDecoder {
             input_tokens: input.reduce(u64::saturating_add),
             output_tokens: usage["output_tokens"].as_u64(),
             cached_tokens: self.cache_read,
+            ..Usage::default()
         });
     }
 }

@@ -156,6 +156,10 @@ impl Agent for Bridge {
         Ok(())
     }
 
+    async fn forget(&self, _: &Client, _: &Session) -> Result<(), Fault> {
+        Err(Fault::new(FailureKind::NotFound, "The bridge cannot delete a session"))
+    }
+
     async fn title(&self, http: &Client, session: &str, title: &str) -> Result<(), Fault> {
         let request = self.0.request(http, Method::POST, &["threads", session, "title"]);
         Rest::json(request.body(ascii(&json!({"title": title})))).await.map(drop)
@@ -238,6 +242,7 @@ fn usage(usage: &Value) -> Usage {
         cached_tokens: usage["cached_tokens"]
             .as_u64()
             .or(usage["prompt_tokens_details"]["cached_tokens"].as_u64()),
+        ..Usage::default()
     }
 }
 

@@ -181,5 +181,6 @@ pub fn read_usage(usage: &Value) -> Usage {
         input_tokens: usage["prompt_tokens"].as_u64(),
         output_tokens: usage["completion_tokens"].as_u64(),
         cached_tokens: cached.or(usage["prompt_cache_hit_tokens"].as_u64()),
+        reasoning_tokens: usage["completion_tokens_details"]["reasoning_tokens"].as_u64(),
     }
 }

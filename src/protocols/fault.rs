@@ -138,7 +138,7 @@ impl Fault {
     pub fn shown(&self, redact: impl Fn(&str) -> String) -> Failure {
         let line = redact(&self.message).split_whitespace().collect::<Vec<_>>().join(" ");
         let sentence = shorten(line.trim_end_matches('.'), SHOWN_LIMIT);
-        Failure::new(self.kind, format!("{sentence}. {}", self.hint.unwrap_or(self.kind.hint())))
+        Failure::new(self.kind, format!("{sentence}. {}", self.hint.unwrap_or(self.kind.hint())).trim_end())
     }
 }
 

@@ -18,6 +18,7 @@ mod correction;
 mod endpoint;
 mod fault;
 mod framer;
+mod greenroom;
 mod hermes;
 pub mod json;
 mod listing;
@@ -38,6 +39,7 @@ use tokio_util::sync::CancellationToken;
 pub use acp::{Folder, Launch};
 pub use agent::{AgentBackend, Courier, DEFAULT_MODEL, Parcel, Titled, Undelivered, Waits};
 pub use endpoint::{Endpoint, client_for, is_loopback};
+pub use greenroom::Greenroom;
 pub use passage::{Fields, Passage};
 
 use crate::model::{Ask, Channel, Failure, Outcome, Remark, Request, Session, ToolStep, Traits};
@@ -143,9 +145,16 @@ pub struct Policy {
     pub retries: u32,
     /// Asks for no more output tokens than this.
     pub ceiling: Option<u32>,
+    /// A refused request is not corrected and made again, though later calls learn from it. And with no
+    /// `ceiling`, no budget is asked for that a provider could refuse.
+    pub asks_once: bool,
 }
 
 impl Policy {
-    pub const TURN: Self = Self { retries: 2, ceiling: None };
-    pub const PING: Self = Self { retries: 0, ceiling: Some(16) };
+    pub const TURN: Self = Self { retries: 2, ceiling: None, asks_once: false };
+    pub const PING: Self = Self { retries: 0, ceiling: Some(16), asks_once: false };
+
+    pub fn measuring(ceiling: Option<u32>) -> Self {
+        Self { retries: 0, ceiling, asks_once: true }
+    }
 }

@@ -56,8 +56,10 @@ impl Negotiator {
     ) -> Outcome {
         let mut lasting = self.learned.get(model).map_or_else(|| self.first.clone(), |terms| terms.clone());
         let mut terms = lasting.clone();
-        if let Some(ceiling) = policy.ceiling {
-            Arc::make_mut(&mut terms).limit_to(ceiling);
+        match policy.ceiling {
+            Some(ceiling) => Arc::make_mut(&mut terms).limit_to(ceiling),
+            None if policy.asks_once => Arc::make_mut(&mut terms).withhold_budget(),
+            None => {}
         }
         let (mut causes, mut retries, mut usage) = (Vec::new(), Retries::new(policy), Usage::default());
         loop {
@@ -78,7 +80,10 @@ impl Negotiator {
                 Some(correction) if is_new(&correction, &terms, &mut causes) => {
                     tracing::debug!(?correction, "the provider refused the request; correcting it");
                     apply(correction, Arc::make_mut(&mut terms), &mut lasting, sink);
-                    continue;
+                    if !policy.asks_once {
+                        continue;
+                    }
+                    self.learned.insert(model.to_owned(), lasting.clone());
                 }
                 _ => {}
             }

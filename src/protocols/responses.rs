@@ -189,6 +189,7 @@ impl ResponsesDecoder {
             input_tokens: usage["input_tokens"].as_u64(),
             output_tokens: usage["output_tokens"].as_u64(),
             cached_tokens: usage["input_tokens_details"]["cached_tokens"].as_u64(),
+            reasoning_tokens: usage["output_tokens_details"]["reasoning_tokens"].as_u64(),
         });
         // llama.cpp calls a cut answer `completed`, and only the count reveals it.
         let spent =

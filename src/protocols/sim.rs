@@ -201,7 +201,7 @@ impl Script {
             usage: Usage {
                 input_tokens: Some(input as u64),
                 output_tokens: Some(output),
-                cached_tokens: None,
+                ..Usage::default()
             },
         })
     }

@@ -7,6 +7,7 @@ use super::SetupError;
 
 /// The output budget of a first request. Refusals say what a model really allows.
 pub const FIRST_BUDGET: u32 = 32_768;
+const MODEST_BUDGET: u32 = 4096;
 /// Anthropic's cache mark. It is optional like a top-level option, but sits inside the history.
 pub const CACHE_CONTROL: &str = "cache_control";
 
@@ -53,10 +54,24 @@ impl Terms {
         Ok(self)
     }
 
-    /// Lowers the budget, and leaves out Anthropic's `thinking`, whose own budget would exceed it.
+    /// Lowers the budget, and leaves out Anthropic's `thinking` if its own budget would exceed that.
     pub fn limit_to(&mut self, ceiling: u32) {
         self.budget = self.budget.min(ceiling);
-        self.options.remove("thinking");
+        if self
+            .options
+            .get("thinking")
+            .is_some_and(|thinking| thinking["budget_tokens"].as_u64() >= Some(self.budget.into()))
+        {
+            self.options.remove("thinking");
+        }
+    }
+
+    /// Leaves out greenroom's own budget, or makes it modest where the protocol demands one.
+    pub fn withhold_budget(&mut self) {
+        if self.budget == FIRST_BUDGET {
+            self.budget = MODEST_BUDGET;
+            self.budget_field.take_if(|field| field.if_refused != IfRefused::Fail);
+        }
     }
 
     /// The budget, if the request states one.

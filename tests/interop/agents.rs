@@ -94,6 +94,24 @@ impl Rig {
         assert_mentions(done_text(&events.rest().await), &[cues.ran]);
     }
 
+    /// The load tester gets through the agent's approvals, and leaves none of its sessions in `listing`.
+    async fn bear_load(&self, cues: &Cues, listing: impl AsyncFn() -> usize) {
+        let (home, before) = (self.server.home.path(), listing().await);
+        let scenario = format!(
+            "prompt = {}\napprovals = [{{ decision = 'allow', delay = '1s' }}]",
+            json!(cues.approval)
+        );
+        std::fs::write(home.join("scenario.toml"), scenario).unwrap();
+        let (_, report) =
+            bench(home, "scenario.toml --config greenroom.toml --provider p --users 2 --turns 2").await;
+        assert_eq!(
+            (&report["turns"]["completed"], &report["sessions_left"]),
+            (&json!(4), &json!(0)),
+            "{report}"
+        );
+        assert_eq!((&report["requests"]["allowed_or_answered"], listing().await), (&json!(4), before));
+    }
+
     fn ask_agent(&self, path: &str) -> reqwest::RequestBuilder {
         http().get(format!("{}{path}", self.agent.url))
     }
@@ -126,6 +144,10 @@ async fn hermes() {
     let session = rig.play(&HERMES).await;
     let (_, stored) = reply(rig.ask_agent(&format!("/api/sessions/{session}")).bearer_auth(key)).await;
     assert!(stored["session"]["title"].as_str().unwrap().starts_with("greenroom: Hello there ("), "{stored}");
+    let listing = async || {
+        reply(rig.ask_agent("/api/sessions").bearer_auth(key)).await.1["data"].as_array().unwrap().len()
+    };
+    rig.bear_load(&HERMES, listing).await;
 }
 
 #[tokio::test]
@@ -136,6 +158,7 @@ async fn opencode() {
     assert_eq!(ask(&format!("/session/{session}")).await["title"], "greenroom: Hello there");
     assert_eq!(ask("/permission").await, json!([]));
     rig.approve_across_a_cut(&OPENCODE).await;
+    rig.bear_load(&OPENCODE, async || ask("/session").await.as_array().unwrap().len()).await;
 
     let in_child = r#"[[tool: task {"description":"Child","subagent_type":"general","prompt":"\u005b\u005btool: bash {\"command\":\"echo inner\"}\u005d\u005d"}]]"#;
     let edit = r#"[[tool: write {"filePath":"note.txt","content":"a line"}]]"#;
@@ -158,6 +181,7 @@ async fn opensquilla() {
     assert_mentions(&own.map(Value::to_string).unwrap(), &["greenroom: Hello there"]);
     assert_eq!(ask("/api/approvals").await["pending"], json!([]));
     rig.approve_across_a_cut(&SQUILLA).await;
+    rig.bear_load(&SQUILLA, async || ask("/api/sessions").await["sessions"].as_array().unwrap().len()).await;
 }
 
 #[tokio::test]

@@ -109,3 +109,19 @@ async fn a_chat_runs_on_well_past_the_window_and_few_turns_pay_for_it() {
     assert!((1..=TURNS / 3).contains(&rescued), "{rescued}");
     assert_eq!(server.transcript(&conversation).await.len(), 2 * TURNS);
 }
+
+#[tokio::test]
+async fn the_load_tester_counts_its_tokens_on_each_protocol() {
+    let (_llama, server) = start("test-key", "ignore_eos = true").await;
+    for api in APIS {
+        let flags = format!(
+            "--config greenroom.toml --provider {api} --users 2 --turns 2 --prompt-tokens 40 --output-tokens 6"
+        );
+        let (_, report) = bench(server.home.path(), &flags).await;
+        assert_eq!(
+            (&report["turns"]["completed"], &report["token_counts"]["from_provider"]),
+            (&json!(4), &json!(4)),
+            "{report}"
+        );
+    }
+}

@@ -7,6 +7,7 @@ mod access;
 mod agents;
 mod attachments;
 mod bad_input;
+mod bench;
 mod bridge;
 mod cases;
 mod chat;

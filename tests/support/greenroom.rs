@@ -41,6 +41,26 @@ pub async fn finished(child: Child) -> Ran {
     Ran { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
 }
 
+/// Runs `greenroom bench`, and checks that its exit status agrees with its report.
+pub async fn bench(home: &Path, flags: &str) -> (Ran, Value) {
+    let mut bench = command(home, &["bench", "--json", "report.json"]);
+    bench
+        .args(shlex::split(flags).unwrap())
+        .env("GREENROOM_TOKEN", TOKEN)
+        .env("PATH", std::env::var_os("PATH").unwrap());
+    let ran = run(&mut bench, "").await;
+    let report: Value = std::fs::read_to_string(home.join("report.json"))
+        .unwrap()
+        .parse()
+        .unwrap_or_else(|_| panic!("{ran:?}"));
+    assert_eq!(
+        ["pass", "miss", "invalid"][ran.code.unwrap() as usize],
+        report["verdict"]["outcome"],
+        "{ran:?}"
+    );
+    (ran, report)
+}
+
 pub fn signal(child: &Child, signal: Signal) {
     kill_process(Pid::from_raw(child.id().unwrap() as i32).unwrap(), signal).unwrap();
 }

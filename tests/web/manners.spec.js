@@ -150,6 +150,7 @@ test("a long table stays in view as it grows", async ({ page, model }) => {
   await send(page, "Rows");
   const answer = await asked;
   answer.write(`| a | b |\n|-|-|\n${"| a fairly long first cell | and a second |\n".repeat(200)}`);
+  await expect(page.getByRole("table")).toBeVisible();
   for (const number of [1, 2, 3]) {
     answer.write(`| row ${number} | end |\n`);
     await expect(answers(page)).toContainText(`row ${number}`);

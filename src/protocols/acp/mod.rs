@@ -168,6 +168,13 @@ impl Agent for Acp {
         Ok(())
     }
 
+    /// The protocol can only close a session, so the agent keeps its own record.
+    async fn forget(&self, _: &Client, session: &Session) -> Result<(), Fault> {
+        self.pool.end(&session.id);
+        self.launch.remove_folder(session);
+        Ok(())
+    }
+
     async fn title(&self, _: &Client, session: &str, title: &str) -> Result<(), Fault> {
         let process = self
             .pool
@@ -240,5 +247,6 @@ fn usage(result: &Value) -> Usage {
         input_tokens: input.reduce(u64::saturating_add).or(gemini["input_tokens"].as_u64()),
         output_tokens: usage["outputTokens"].as_u64().or(gemini["output_tokens"].as_u64()),
         cached_tokens: usage["cachedReadTokens"].as_u64(),
+        ..Usage::default()
     }
 }

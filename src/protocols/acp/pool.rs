@@ -84,6 +84,10 @@ impl Pool {
         }
     }
 
+    pub fn end(&self, session: &str) {
+        self.kept.lock().shift_remove(session);
+    }
+
     /// Ends every process, and waits for them.
     pub async fn close(&self) {
         self.kept.lock().clear();

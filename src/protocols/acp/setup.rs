@@ -83,6 +83,15 @@ impl Launch {
         }
     }
 
+    /// Only one that was made for this session.
+    pub(super) fn remove_folder(&self, session: &Session) {
+        if let (Folder::FreshUnder(root), Some(own)) = (&self.folder, &session.cwd)
+            && own.parent() == Some(root)
+        {
+            let _ = std::fs::remove_dir_all(own);
+        }
+    }
+
     /// Without the program's folder, whose name says nothing of the agent.
     fn command_line(&self) -> String {
         format!("{} {}", self.program.file_name().unwrap_or_default().display(), self.arguments.join(" "))

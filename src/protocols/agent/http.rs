@@ -50,6 +50,14 @@ impl Rest {
         Self::json(self.request(http, Method::POST, segments).json(&body)).await
     }
 
+    /// What is already gone counts as deleted.
+    pub async fn delete(&self, http: &Client, segments: &[&str]) -> Result<(), Fault> {
+        Self::json(self.request(http, Method::DELETE, segments))
+            .await
+            .map(drop)
+            .or_else(Fault::unless_missing)
+    }
+
     /// Null for an empty body.
     pub async fn json(request: RequestBuilder) -> Result<Value, Fault> {
         let response = request.timeout(REQUEST_TIMEOUT).send().await.map_err(Fault::transport)?;

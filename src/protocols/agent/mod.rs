@@ -82,6 +82,13 @@ pub trait AgentBackend {
     /// Stops the run that a crash left behind, and denies what it was asking.
     fn abandon<'a>(&'a self, http: &'a Client, session: &'a Session) -> LocalBoxFuture<'a, ()>;
 
+    /// Deletes a session, as far as the agent allows.
+    fn forget<'a>(
+        &'a self,
+        http: &'a Client,
+        session: &'a Session,
+    ) -> LocalBoxFuture<'a, Result<(), Failure>>;
+
     /// Ends any child processes.
     fn close(&self) -> LocalBoxFuture<'_, ()>;
 }
@@ -167,6 +174,8 @@ pub(super) trait Agent: Send + Sync + 'static {
 
     async fn title(&self, http: &Client, session: &str, title: &str) -> Result<(), Fault>;
 
+    async fn forget(&self, http: &Client, session: &Session) -> Result<(), Fault>;
+
     async fn close(&self) {}
 }
 
@@ -193,6 +202,9 @@ impl<A: Agent> Driven<A> {
                 Ok(stop) => return Ok(stop),
                 Err(Trouble::Reported(fault) | Trouble::Broken(fault)) => return Err(fault),
                 Err(Trouble::NotTaken(fault)) => fault,
+                Err(Trouble::SessionLost) if policy.asks_once => {
+                    return Err(Fault::new(FailureKind::Upstream, "The agent no longer has the session"));
+                }
                 Err(Trouble::SessionLost) if std::mem::replace(&mut replaced, true) => {
                     return Err(Fault::new(
                         FailureKind::Upstream,
@@ -354,6 +366,14 @@ impl<A: Agent> AgentBackend for Driven<A> {
                 tracing::warn!(error = %self.show(&fault), "a run left behind could not be stopped; the next turn stops it");
             }
         })
+    }
+
+    fn forget<'a>(
+        &'a self,
+        http: &'a Client,
+        session: &'a Session,
+    ) -> LocalBoxFuture<'a, Result<(), Failure>> {
+        self.agent.forget(http, session).map(|done| done.map_err(|fault| self.show(&fault))).boxed_local()
     }
 
     fn close(&self) -> LocalBoxFuture<'_, ()> {

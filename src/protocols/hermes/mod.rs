@@ -292,6 +292,10 @@ impl Agent for Hermes {
         stopping.await.or_else(Fault::unless_missing)
     }
 
+    async fn forget(&self, http: &Client, session: &Session) -> Result<(), Fault> {
+        self.0.delete(http, &["api", "sessions", &session.id]).await
+    }
+
     async fn title(&self, http: &Client, session: &str, title: &str) -> Result<(), Fault> {
         Rest::json(
             self.0.request(http, Method::PATCH, &["api", "sessions", session]).json(&json!({"title": title})),
@@ -368,7 +372,7 @@ fn ending(status: &str, run: &Value, turn: &Turn) -> Option<Result<Stop, Trouble
     turn.set_usage(Usage {
         input_tokens: count("input_tokens"),
         output_tokens: count("output_tokens"),
-        cached_tokens: None,
+        ..Usage::default()
     });
     Some(end)
 }

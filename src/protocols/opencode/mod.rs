@@ -346,6 +346,10 @@ impl Agent for OpenCode {
         self.clear_requests(http, &session.id).await
     }
 
+    async fn forget(&self, http: &Client, session: &Session) -> Result<(), Fault> {
+        self.rest.delete(http, &["session", &session.id]).await
+    }
+
     async fn title(&self, http: &Client, session: &str, title: &str) -> Result<(), Fault> {
         Rest::json(
             self.rest.request(http, Method::PATCH, &["session", session]).json(&json!({"title": title})),

@@ -89,5 +89,6 @@ fn usage(tokens: &Value) -> Usage {
         input_tokens: sum(&[&tokens["input"], &tokens["cache"]["read"], &tokens["cache"]["write"]]),
         output_tokens: sum(&[&tokens["output"], &tokens["reasoning"]]),
         cached_tokens: tokens["cache"]["read"].as_u64(),
+        ..Usage::default()
     }
 }

@@ -151,7 +151,8 @@ fn a_line_that_never_ends_is_refused_at_the_limit() {
 fn chat_usage_is_found_wherever_it_is_and_absent_is_unknown() {
     let usage = |event| decode("chat", &[sse(&[event]).as_bytes()]).1;
     let counts = json!({"prompt_tokens": 9, "completion_tokens": 2, "prompt_cache_hit_tokens": 4});
-    let expected = Usage { input_tokens: Some(9), output_tokens: Some(2), cached_tokens: Some(4) };
+    let expected =
+        Usage { input_tokens: Some(9), output_tokens: Some(2), cached_tokens: Some(4), ..Usage::default() };
     assert_eq!(usage(json!({"choices": [{"usage": counts}]})), expected);
     assert_eq!(usage(json!({"x_groq": {"usage": counts}})), expected);
     assert_eq!(usage(json!({"choices": [], "usage": null})).known(), None);

@@ -134,6 +134,7 @@ impl Task {
             input_tokens: count("input_tokens"),
             output_tokens: count("output_tokens"),
             cached_tokens: count("cached_tokens"),
+            ..Usage::default()
         });
     }
 

@@ -263,6 +263,10 @@ impl Agent for Squilla {
         Ok(())
     }
 
+    async fn forget(&self, _: &Client, session: &Session) -> Result<(), Fault> {
+        Gateway::connect(&self.0).await?.call("sessions.delete", json!({"key": session.id})).await.map(drop)
+    }
+
     async fn title(&self, _: &Client, session: &str, title: &str) -> Result<(), Fault> {
         let gateway = Gateway::connect(&self.0).await?;
         let method = if gateway.has_method("sessions.rename") { "sessions.rename" } else { "sessions.patch" };

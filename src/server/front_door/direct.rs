@@ -101,7 +101,7 @@ pub async fn ask(call: Call, request: Request, ceiling: Option<u32>) -> Result<P
     let (sender, mut pieces) = mpsc::unbounded_channel();
     let mut pipe = Pipe(admit(&call, request.size()).await?, sender);
     let task = AbortOnDropHandle::new(actix::spawn(async move {
-        let (http, policy) = (pipe.0.http.clone(), Policy { retries: 0, ceiling });
+        let (http, policy) = (pipe.0.http.clone(), Policy { retries: 0, ceiling, asks_once: false });
         let calling = call.provider.backend.call(&http, &request, policy, &mut pipe);
         let Some(outcome) = call.caller.credential.revoked.run_until_cancelled(calling).await else { return };
         pipe.0.ticket.request_ended(outcome.usage, outcome.end.is_err());

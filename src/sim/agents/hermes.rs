@@ -38,7 +38,12 @@ pub fn routes(config: &mut ServiceConfig) {
         .route("/v1/runs/{run}/approval", web::post().to(approval))
         .route("/v1/runs/{run}/clarifications/{id}/respond", web::post().to(clarify))
         .route("/v1/runs/{run}/stop", web::post().to(stop))
-        .route("/api/sessions/{session}", web::patch().to(title));
+        .route("/api/sessions/{session}", web::patch().to(title))
+        .route(
+            "/api/sessions/{session}",
+            web::delete()
+                .to(async |agent: Data<Agent>, id: Path<String>| Json(json!({"deleted": agent.forget(&id)}))),
+        );
 }
 
 async fn start(agent: Data<Agent>, runs: Data<Runs>, Json(body): Json<Value>) -> HttpResponse {

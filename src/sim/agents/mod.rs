@@ -94,6 +94,10 @@ impl Agent {
         session
     }
 
+    pub fn forget(&self, session: &str) -> bool {
+        self.0.lock().sessions.remove(session).is_some()
+    }
+
     pub fn knows(&self, session: &str) -> bool {
         self.0.lock().sessions.contains_key(session)
     }

@@ -46,6 +46,10 @@ pub fn routes(config: &mut ServiceConfig) {
         )
         .route("/session/status", web::get().to(status))
         .route("/session/{id}", web::patch().to(title))
+        .route(
+            "/session/{id}",
+            web::delete().to(async |agent: Data<Agent>, id: Path<String>| Json(agent.forget(&id))),
+        )
         .route("/session/{id}/message", web::get().to(async || Json(json!([]))))
         .route("/session/{id}/prompt_async", web::post().to(prompt))
         .route(

@@ -72,6 +72,7 @@ fn call(agent: &Arc<Agent>, method: &str, params: &Value, socket: &Session) -> R
         "sessions.create" => Ok(json!({"key": agent.create(new_id("agent:main:webchat:sim"))})),
         "sessions.messages.subscribe" => Ok(json!({"current_stream_seq": 0, "tasks": []})),
         "sessions.abort" => Ok(json!({"aborted": agent.stop(key)})),
+        "sessions.delete" => if_found(agent.forget(key)),
         "sessions.rename" => if_found(agent.set_title(key, &params["displayName"])),
         "exec.approval.resolve" => if_found(
             agent.reply(text(&params["id"]), (params["approved"] == true).then(String::new)).is_some(),

@@ -1,0 +1,319 @@
+//! On a paused clock, so that the simulator's timings are exact and no test takes its stated time.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::Parser;
+use futures_util::future::LocalBoxFuture;
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, mpsc};
+use tokio::task::LocalSet;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::report::Report;
+use super::*;
+use crate::model::{self, Ask, Channel, Choice, Failure, Request, Stop, Subject, Usage, Verdict};
+use crate::protocols::sim::Simulator;
+use crate::protocols::{Policy, Sink};
+
+/// A provider that a closure plays.
+struct Played<F>(F);
+
+impl<F: AsyncFn(&Request, &mut dyn Sink) -> Usage + Send + Sync> Backend for Played<F> {
+    fn client(&self) -> reqwest::Result<reqwest::Client> {
+        Simulator::open().client()
+    }
+
+    fn call<'a>(
+        &'a self,
+        _: &'a reqwest::Client,
+        request: &'a Request,
+        _: Policy,
+        sink: &'a mut dyn Sink,
+    ) -> LocalBoxFuture<'a, model::Outcome> {
+        Box::pin(
+            async move { model::Outcome { usage: self.0(request, sink).await, ..Ok(Stop::Done).into() } },
+        )
+    }
+
+    fn models<'a>(
+        &'a self,
+        _: &'a reqwest::Client,
+    ) -> LocalBoxFuture<'a, Result<Option<Vec<String>>, Failure>> {
+        Box::pin(async { Ok(None) })
+    }
+}
+
+fn played(play: impl AsyncFn(&Request, &mut dyn Sink) -> Usage + Send + Sync + 'static) -> Box<dyn Backend> {
+    Box::new(Played(play))
+}
+
+fn bench(backend: Box<dyn Backend>, flags: &str, script: &str) -> Bench {
+    #[derive(Parser)]
+    struct Flags {
+        #[command(flatten)]
+        scenario: Scenario,
+    }
+    let scenario = Flags::parse_from(shlex::split(&format!("bench {flags}")).unwrap()).scenario;
+    let target = Target {
+        name: "test".into(),
+        http: backend.client().unwrap(),
+        backend: backend.into(),
+        model: "m".into(),
+    };
+    Bench::new(target, scenario, toml::from_str(script).unwrap()).unwrap()
+}
+
+async fn run(backend: Box<dyn Backend>, flags: &str) -> Report {
+    bench(backend, flags, "").run().await
+}
+
+async fn pause(milliseconds: u64) {
+    sleep(Duration::from_millis(milliseconds)).await;
+}
+
+fn say(sink: &mut dyn Sink) -> Usage {
+    sink.write(Channel::Text, "Yes.");
+    Usage::default()
+}
+
+#[track_caller]
+fn assert_near<const N: usize>(measured: [Option<f64>; N], true_values: [f64; N]) {
+    let is_near = |(measured, truth): (&Option<f64>, f64)| (measured.unwrap() - truth).abs() <= truth * 0.005;
+    assert!(measured.iter().zip(true_values).all(is_near), "{measured:?} is not {true_values:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_simulator_s_timings_are_recovered() {
+    let flags = "--users 20 --turns 3 --think 1s --prompt 'reasoning=5 tokens=46 ttft_ms=200 itl_ms=20'";
+    let Report { figures: own, verdict, .. } = run(Simulator::open(), flags).await;
+    assert_eq!(
+        (verdict.outcome, own.turns.completed, own.output_tokens, own.by_turn.len()),
+        (Outcome::Pass, 60, 3060, 3)
+    );
+    assert_near(
+        [own.ttft_ms.p99, own.first_answer_ms.p50, own.itl_ms.p50, own.stall_ms.max, own.turn_ms.mean],
+        [200.0, 300.0, 20.0, 20.0, 1200.0],
+    );
+    assert_near([Some(own.seconds), Some(own.output_tokens_per_s)], [5.6, 3060.0 / 5.6]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stall_that_a_closed_loop_hides_shows_at_a_fixed_rate() {
+    let stalling = || {
+        let stall = Instant::now() + Duration::from_secs(10)..Instant::now() + Duration::from_secs(15);
+        played(async move |_, sink| {
+            pause(50).await;
+            if stall.contains(&Instant::now()) {
+                sleep_until(stall.end).await;
+            }
+            say(sink)
+        })
+    };
+    let closed = run(stalling(), "--users 2 --duration 50 --slo ttft_p99<1s").await;
+    let open = run(stalling(), "--rate 40 --duration 50 --slo ttft_p99<1s").await;
+    assert_eq!(
+        (closed.verdict.outcome, open.verdict.outcome, open.figures.turns.completed),
+        (Outcome::Pass, Outcome::Miss, 2000)
+    );
+    // Waiting for a place counts too, since a turn is timed from its schedule.
+    let capped = run(stalling(), "--rate 40 --users 4 --duration 50").await;
+    assert!(open.figures.ttft_ms.p99 > Some(4400.0) && capped.figures.ttft_ms.p99 > Some(4400.0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn gaps_are_by_token_however_chunks_and_counts_come() {
+    for (chunk, output_tokens, reasoning_tokens) in
+        [("abcd", Some(40), None), ("a b c d ", None, None), ("abcd", Some(940), Some(900))]
+    {
+        let backend = played(async move |_, sink| {
+            for _ in 0..10 {
+                pause(40).await;
+                sink.write(Channel::Text, chunk);
+            }
+            Usage { output_tokens, reasoning_tokens, ..Usage::default() }
+        });
+        let own = run(backend, "").await.figures;
+        assert_near([own.itl_ms.p50, own.itl_ms.max, own.stall_ms.max], [10.0, 10.0, 40.0]);
+        assert_eq!(
+            (own.output_tokens, own.token_counts.estimated),
+            (output_tokens.unwrap_or(40), output_tokens.is_none().into())
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn whatever_does_not_end_well_is_a_miss_with_its_cause_and_no_latency() {
+    for (prompt, cause) in [
+        ("fail=rate_limit", "rate_limit"),
+        ("fail=upstream after=2", "upstream"),
+        ("fail=cut after=2", "network"),
+        ("fail=stall after=2", "unfinished"),
+        ("truncate=1", "cut"),
+        ("tokens=0", "empty"),
+    ] {
+        let report =
+            run(Simulator::open(), &format!("--users 2 --prompt '{prompt}' --slo ttft_p99<1s")).await;
+        assert_eq!(
+            (report.verdict.outcome, report.figures.misses[cause].count, report.figures.ttft_ms.samples),
+            (Outcome::Miss, 2, 0)
+        );
+    }
+    let at_our_limit = run(Simulator::open(), "--prompt tokens=50 --output-tokens 5").await;
+    assert_eq!((at_our_limit.verdict.outcome, at_our_limit.figures.output_tokens), (Outcome::Pass, 5));
+    assert_eq!(
+        run(Simulator::open(), "--prompt fail=auth --allow-failed 100%").await.verdict.outcome,
+        Outcome::Pass
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn too_few_samples_a_lagging_generator_or_an_interruption_gives_no_verdict() {
+    let outcome = async |turns| {
+        run(Simulator::open(), &format!("--users {turns} --prompt tokens=1 --slo ttft_p99<1s"))
+            .await
+            .verdict
+            .outcome
+    };
+    assert_eq!((outcome(999).await, outcome(1000).await), (Outcome::Invalid, Outcome::Pass));
+
+    let frozen = played(async |_, sink| {
+        tokio::time::advance(Duration::from_secs(1)).await;
+        say(sink)
+    });
+    assert!(run(frozen, "--slo ttft_max<100ms").await.verdict.reasons[0].contains("lagged"));
+
+    let bench = bench(Simulator::open(), "--duration 1h --prompt 'tokens=1 ttft_ms=400'", "");
+    let (report, ()) = tokio::join!(bench.run(), async {
+        pause(1000).await;
+        bench.interrupted.cancel();
+    });
+    assert_eq!(
+        (report.verdict.outcome, report.figures.turns.completed, report.figures.misses["unfinished"].count),
+        (Outcome::Invalid, 2, 1)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn prompts_differ_but_for_the_prefix_a_seed_repeats_them_and_answers_are_their_history() {
+    let requests = async |flags: &str| {
+        let seen = Arc::new(Mutex::new(Vec::new()));
+        let noted = seen.clone();
+        let backend = played(async move |request, sink| {
+            noted.lock().push(request.history.iter().map(|entry| entry.text.to_string()).collect::<Vec<_>>());
+            say(sink)
+        });
+        run(backend, &format!("--users 2,2 --turns 2 --prefix-tokens 20 --prompt-tokens 30..60 {flags}"))
+            .await;
+        seen.lock().clone()
+    };
+    let first = requests("--seed 7").await;
+    assert!(first == requests("--seed 7").await && requests("").await != requests("").await);
+    assert_eq!((&first[1][0], &*first[1][1], first[1].len()), (&first[0][0], "Yes.", 3));
+    let shared = |one: usize, other: usize| {
+        first[one][0].split(' ').zip(first[other][0].split(' ')).take_while(|(a, b)| a == b).count()
+    };
+    assert_eq!((shared(0, 2), shared(0, 4)), (20, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_warm_up_is_left_out_a_ramp_builds_up_and_some_users_cancel() {
+    let warmed = run(Simulator::open(), "--rate 10 --warm-up 5 --duration 10 --ramp 4").await.figures;
+    let started: Vec<_> = warmed.over_time.iter().take(5).map(|slice| slice.turns.all()).collect();
+    assert_eq!((warmed.turns.completed, started), (100, vec![2, 3, 7, 8, 10]));
+    let poisson = run(
+        Simulator::open(),
+        "--rate 50 --arrivals poisson --duration 20 --seed 1 --cancel 25% --prompt tokens=30",
+    )
+    .await
+    .figures;
+    assert!(
+        (900..1100).contains(&poisson.turns.all())
+            && poisson.over_time.iter().take(20).any(|slice| slice.turns.all() > 55)
+    );
+    assert!((200..300).contains(&poisson.turns.cancelled) && poisson.turns.failed == 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_run_keeps_a_bounded_number_of_slices_and_loses_no_turn() {
+    let own = run(Simulator::open(), "--rate 0.5 --duration 10m --prompt tokens=1").await.figures;
+    assert_eq!(
+        (own.over_time.len(), own.over_time.iter().map(|slice| slice.turns.completed).sum()),
+        (75, 300)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_search_finds_the_capacity_confirms_it_and_names_the_limit() {
+    let places = Semaphore::new(11);
+    let backend = played(async move |_, sink| {
+        let _place = places.acquire().await;
+        let usage = say(sink);
+        pause(100).await;
+        usage
+    });
+    let report = run(backend, "--search 64 --slo ttft_max<50ms,turn_p90<1s").await;
+    let users: Vec<_> =
+        report.steps.iter().map(|step| step.figures.load.to_string().replace(" users", "")).collect();
+    assert_eq!(users, ["1 user", "2", "4", "8", "16", "12", "10", "11", "11"]);
+    assert!(
+        report.verdict.reasons[0].starts_with(
+            "the capacity is 11 users, confirmed by a repeat. At 12 users, ttft_max<50ms was 100"
+        )
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn requests_are_denied_unless_scripted_and_the_wait_is_not_latency() {
+    let verdicts = Arc::new(Mutex::new(Vec::new()));
+    let noted = verdicts.clone();
+    let backend = played(async move |_, sink| {
+        let asked = ["ls -l", "ls; rm x", "rm x"].map(|command| {
+            let (courier, parcels) = mpsc::channel(1);
+            let subject =
+                Subject::Approval { tool: "sh".into(), command: Some(command.into()), widest: Choice::Once };
+            sink.ask(Ask { text: command.into(), subject, patience: Duration::MAX }, courier);
+            parcels
+        });
+        for mut parcels in asked {
+            let verdict = parcels.recv().await.unwrap().verdict;
+            noted.lock().push(verdict);
+        }
+        pause(100).await;
+        say(sink)
+    });
+    let script = "approvals = [{ command = 'ls*', decision = 'allow', delay = '3s' }, { command = 'rm *', decision = 'deny', delay = 2 }]";
+    let (mut bench, record) = (bench(backend, "", script), Rc::new(RefCell::default()));
+    let kept = record.clone();
+    bench.on_turn = Box::new(move |own| drop(kept.replace(serde_json::json!(own))));
+    let own = LocalSet::new().run_until(bench.run()).await.figures;
+    assert_eq!(*verdicts.lock(), [Verdict::AllowOnce, Verdict::Deny, Verdict::Deny]);
+    assert_near(
+        [own.ttft_ms.max, own.turn_ms.max, record.borrow()["waited_ms"].as_f64()],
+        [100.0, 100.0, 3000.0],
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_figure_that_is_worse_than_the_baseline_s_by_more_than_the_tolerance_is_a_miss() {
+    let slow = |milliseconds| {
+        played(async move |_, sink| {
+            pause(milliseconds).await;
+            say(sink)
+        })
+    };
+    let file = tempfile::NamedTempFile::new().unwrap();
+    serde_json::to_writer(&file, &run(slow(100), "--users 20").await).unwrap();
+    for (milliseconds, flags, outcome) in [
+        (105, "--users 20", Outcome::Pass),
+        (120, "--users 20", Outcome::Miss),
+        (100, "--users 21", Outcome::Invalid),
+        (100, "--users 20 --prompt-tokens 9", Outcome::Invalid),
+    ] {
+        let mut report = run(slow(milliseconds), flags).await;
+        Baseline::read(file.path()).unwrap().compare(&mut report, 0.1);
+        assert_eq!(report.verdict.outcome, outcome, "{milliseconds} {flags}");
+    }
+}
