@@ -12,12 +12,14 @@ use tokio::time::{Instant, sleep_until};
 
 use super::figures::Figures;
 use super::scenario::Arrivals;
+use super::slo::Limit;
 use super::tally::{Tally, Turn};
 use super::user::converse;
 use super::{Bench, strain, workload};
 
 /// Keeps users from spinning on a provider that refuses at once.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
+const FEWEST_TURNS: u64 = 20;
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,26 +48,16 @@ pub struct Step<'a> {
     pub tally: RefCell<Tally>,
     load: Load,
     began: Instant,
-    /// A search goes on until it has this many samples.
-    wanted: u64,
     conversations: Cell<u64>,
 }
 
 impl<'a> Step<'a> {
-    pub async fn run(bench: &'a Bench, number: usize, load: Load, wanted: u64) -> Figures {
+    pub async fn run(bench: &'a Bench, number: usize, load: Load) -> Figures {
         let (began, prefix) =
             (Instant::now(), bench.workload.prefix(&mut workload::random(bench.seed, number, u64::MAX)));
         let tally = Tally::new(began, bench.scenario.warm_up.unwrap_or_default(), bench.scenario.slo.clone());
-        let step = Self {
-            bench,
-            number,
-            prefix,
-            tally: tally.into(),
-            load,
-            began,
-            wanted,
-            conversations: Cell::new(0),
-        };
+        let step =
+            Self { bench, number, prefix, tally: tally.into(), load, began, conversations: Cell::new(0) };
         let loading = async {
             match load {
                 Load::Users(count) => step.users(count).await,
@@ -104,11 +96,15 @@ impl<'a> Step<'a> {
         Some(self.began + self.bench.scenario.warm_up.unwrap_or_default() + self.bench.scenario.duration?)
     }
 
+    /// A step of a search goes on until it can be judged, or has failed, or clearly never gets such samples.
     fn lacks_samples(&self) -> bool {
-        let (turns, allowed) = (self.tally.borrow().turns, self.bench.scenario.allow_failed.unwrap_or(0.0));
-        turns.completed < self.wanted
-            && turns.failed as f64 <= allowed * self.wanted as f64
-            && turns.all() < 10 * self.wanted
+        let (scenario, tally) = (&self.bench.scenario, self.tally.borrow());
+        let most = scenario.slo.iter().map(Limit::samples_needed).fold(FEWEST_TURNS, u64::max);
+        let lacks = |limit: &Limit| tally.samples(limit) < limit.samples_needed();
+        scenario.search.is_some()
+            && (tally.turns.completed < FEWEST_TURNS || scenario.slo.iter().any(lacks))
+            && tally.turns.failed as f64 <= scenario.allow_failed.unwrap_or(0.0) * most as f64
+            && tally.turns.all() < 10 * most
     }
 
     fn next_conversation(&self) -> u64 {

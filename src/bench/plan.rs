@@ -7,7 +7,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::load::{Load, Step};
 use super::report::{Capacity, Judged, Report};
-use super::slo::Limit;
 use super::tally::{Progress, Record};
 use super::verdict::{Outcome, Verdict};
 use super::workload::Workload;
@@ -67,8 +66,8 @@ impl Bench {
         Report::new(&self.target, workload, self.seed, steps, verdict, capacity)
     }
 
-    async fn step<'a>(&self, load: Load, wanted: u64, steps: &'a mut Vec<Judged>) -> &'a Verdict {
-        let figures = Step::run(self, steps.len(), load, wanted).await;
+    async fn step<'a>(&self, load: Load, steps: &'a mut Vec<Judged>) -> &'a Verdict {
+        let figures = Step::run(self, steps.len(), load).await;
         let verdict = Verdict::of(&figures, &self.scenario, self.interrupted.is_cancelled());
         let judged = steps.push_mut(Judged { verdict, figures });
         (self.on_step)(judged);
@@ -83,7 +82,7 @@ impl Bench {
         };
         let mut overall = Verdict::default();
         for &load in &loads {
-            let Verdict { outcome, reasons } = self.step(load, 0, steps).await;
+            let Verdict { outcome, reasons } = self.step(load, steps).await;
             let at = if loads.len() > 1 { format!("at {load}, ") } else { String::new() };
             reasons.iter().for_each(|reason| overall.note(*outcome, format!("{at}{reason}")));
             if self.interrupted.is_cancelled() {
@@ -95,7 +94,6 @@ impl Bench {
 
     /// Doubles until a step misses, then halves the gap. The answer is a load that has passed twice.
     async fn search(&self, (low, high): (u32, u32), steps: &mut Vec<Judged>) -> (Verdict, Option<Capacity>) {
-        let wanted = self.scenario.slo.iter().map(Limit::samples_needed).max().unwrap_or(0);
         let (mut passes, mut broke) = (BTreeMap::<u32, u32>::new(), None::<(u32, Vec<String>)>);
         loop {
             let best = passes.last_key_value().map(|(&users, &times)| (users, times));
@@ -109,7 +107,7 @@ impl Bench {
                 (Some((users, 1)), _) => users,
                 (Some(_), _) => break,
             };
-            let verdict = self.step(Load::Users(next), wanted, steps).await.clone();
+            let verdict = self.step(Load::Users(next), steps).await.clone();
             match verdict.outcome {
                 Outcome::Pass => *passes.entry(next).or_default() += 1,
                 Outcome::Miss => {

@@ -282,6 +282,13 @@ impl Tally {
         &mut self.slices[index]
     }
 
+    pub fn samples(&self, limit: &Limit) -> u64 {
+        match limit.figure {
+            Figure::Latency(kind, _) => self.all.latencies[kind as usize].count(),
+            Figure::TokenRate | Figure::Goodput => self.turns.completed,
+        }
+    }
+
     pub fn progress(&self, load: Load) -> Progress {
         let first_token_ms =
             self.all.latencies[Latency::FirstToken as usize].milliseconds(Statistic::Percentile(50.0));
@@ -301,15 +308,12 @@ impl Tally {
         };
         let (output_tokens_per_s, goodput) = (rate(self.all.tokens, seconds), rate(self.turns.good, seconds));
         let measure = |limit: &Limit| {
-            let (value, samples) = match limit.figure {
-                Figure::Latency(kind, statistic) => {
-                    let samples = &self.all.latencies[kind as usize];
-                    (samples.milliseconds(statistic), samples.count())
-                }
-                Figure::TokenRate => (Some(output_tokens_per_s), self.turns.completed),
-                Figure::Goodput => (Some(goodput), self.turns.completed),
+            let value = match limit.figure {
+                Figure::Latency(kind, statistic) => self.all.latencies[kind as usize].milliseconds(statistic),
+                Figure::TokenRate => Some(output_tokens_per_s),
+                Figure::Goodput => Some(goodput),
             };
-            Measured { limit: limit.to_string(), value, samples }
+            Measured { limit: limit.to_string(), value, samples: self.samples(limit) }
         };
         let slice = |(index, group): (usize, &Group)| {
             let from = self.slice * index as u32;
