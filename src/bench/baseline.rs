@@ -61,7 +61,9 @@ impl Baseline {
                 let Some(before) =
                     earlier.steps.iter().map(|step| &step.figures).rfind(|old| old.load == now.load)
                 else {
-                    continue;
+                    return report
+                        .verdict
+                        .note(Outcome::Invalid, format!("the baseline has no step at {}", now.load));
                 };
                 report.changes.extend(latencies(before, now, tolerance));
                 if before.turns.completed.min(now.turns.completed) >= Statistic::Mean.samples_needed() {
@@ -74,10 +76,9 @@ impl Baseline {
             }
         }
         if report.changes.is_empty() && report.verdict.outcome == Outcome::Pass {
-            report.verdict.note(
-                Outcome::Invalid,
-                "the baseline has no step at the same load with enough samples to compare".into(),
-            );
+            report
+                .verdict
+                .note(Outcome::Invalid, "there are too few samples to compare with the baseline".into());
         }
         for Change { figure, before, now, .. } in report.changes.iter().filter(|change| change.regressed) {
             report.verdict.note(Outcome::Miss, format!("{figure} went from {before:.1} to {now:.1}"));

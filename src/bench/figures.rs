@@ -87,6 +87,8 @@ pub struct Measured {
     pub limit: String,
     pub value: Option<f64>,
     pub samples: u64,
+    /// How many of those are over the limit.
+    pub over: u64,
 }
 
 /// Turns belong to the slice in which they were due, and tokens to that in which they arrived.
@@ -155,6 +157,10 @@ impl Samples {
 
     pub fn count(&self) -> u64 {
         self.0.len()
+    }
+
+    pub fn count_over(&self, milliseconds: f64) -> u64 {
+        self.0.count_between(self.0.next_non_equivalent((milliseconds * 1000.0) as u64), u64::MAX)
     }
 
     pub fn milliseconds(&self, statistic: Statistic) -> Option<f64> {

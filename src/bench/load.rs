@@ -15,11 +15,12 @@ use super::scenario::Arrivals;
 use super::slo::Limit;
 use super::tally::{Tally, Turn};
 use super::user::converse;
+use super::verdict::{Outcome, early_outcome};
 use super::{Bench, strain, workload};
 
-/// Keeps users from spinning on a provider that refuses at once.
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
+/// Bounds on a step of a search.
 const FEWEST_TURNS: u64 = 20;
+const LONGEST_STEP: Duration = Duration::from_mins(30);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,23 +42,42 @@ impl fmt::Display for Load {
     }
 }
 
+/// What a step is for, which decides how long it goes on.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// It runs as it was told to.
+    Measure,
+    /// It may pass on few samples, if none is over its limit.
+    Scout,
+    Confirm,
+}
+
 pub struct Step<'a> {
     pub bench: &'a Bench,
     pub number: usize,
     pub prefix: String,
     pub tally: RefCell<Tally>,
     load: Load,
+    purpose: Purpose,
     began: Instant,
     conversations: Cell<u64>,
 }
 
 impl<'a> Step<'a> {
-    pub async fn run(bench: &'a Bench, number: usize, load: Load) -> Figures {
+    pub async fn run(bench: &'a Bench, number: usize, load: Load, purpose: Purpose) -> Figures {
         let (began, prefix) =
             (Instant::now(), bench.workload.prefix(&mut workload::random(bench.seed, number, u64::MAX)));
-        let tally = Tally::new(began, bench.scenario.warm_up.unwrap_or_default(), bench.scenario.slo.clone());
-        let step =
-            Self { bench, number, prefix, tally: tally.into(), load, began, conversations: Cell::new(0) };
+        let tally = Tally::new(began, &bench.scenario);
+        let step = Self {
+            bench,
+            number,
+            prefix,
+            tally: tally.into(),
+            load,
+            purpose,
+            began,
+            conversations: Cell::new(0),
+        };
         let loading = async {
             match load {
                 Load::Users(count) => step.users(count).await,
@@ -93,18 +113,23 @@ impl<'a> Step<'a> {
     }
 
     fn end(&self) -> Option<Instant> {
-        Some(self.began + self.bench.scenario.warm_up.unwrap_or_default() + self.bench.scenario.duration?)
+        Some(self.began + self.bench.scenario.lead_in() + self.bench.scenario.duration?)
     }
 
-    /// A step of a search goes on until it can be judged, or has failed, or clearly never gets such samples.
+    /// A step of a search goes on until it can be judged.
     fn lacks_samples(&self) -> bool {
         let (scenario, tally) = (&self.bench.scenario, self.tally.borrow());
         let most = scenario.slo.iter().map(Limit::samples_needed).fold(FEWEST_TURNS, u64::max);
-        let lacks = |limit: &Limit| tally.samples(limit) < limit.samples_needed();
-        scenario.search.is_some()
-            && (tally.turns.completed < FEWEST_TURNS || scenario.slo.iter().any(lacks))
+        let outcomes: Vec<_> = scenario
+            .slo
+            .iter()
+            .map(|limit| early_outcome(limit, tally.samples(limit), self.purpose))
+            .collect();
+        self.purpose != Purpose::Measure
+            && (tally.turns.completed < FEWEST_TURNS
+                || outcomes.contains(&Some(Outcome::Invalid)) && !outcomes.contains(&Some(Outcome::Miss)))
             && tally.turns.failed as f64 <= scenario.allow_failed.unwrap_or(0.0) * most as f64
-            && tally.turns.all() < 10 * most
+            && self.began.elapsed() < scenario.lead_in() + LONGEST_STEP
     }
 
     fn next_conversation(&self) -> u64 {
@@ -115,16 +140,10 @@ impl<'a> Step<'a> {
         let user = async |index: u32, mut due: Instant| {
             // A user's own conversations are numbered alike, whichever user is quicker.
             for number in (u64::from(index)..).step_by(count as usize) {
-                let failed = self.tally.borrow().failed_ever;
-                let ready = converse(self, number, due).await;
-                due = if self.tally.borrow().failed_ever > failed {
-                    ready.max(due + PAUSE_AFTER_FAILURE)
-                } else {
-                    ready
-                };
-                if self.bench.interrupted.is_cancelled()
-                    || !(self.end().is_some_and(|end| due < end) || self.lacks_samples())
-                {
+                let was_early = due < self.began + self.bench.scenario.lead_in();
+                due = converse(self, number, due).await;
+                let goes_on = self.end().map_or(was_early, |end| due < end) || self.lacks_samples();
+                if !goes_on || self.bench.interrupted.is_cancelled() {
                     break;
                 }
             }

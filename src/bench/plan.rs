@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use super::load::{Load, Step};
+use super::load::{Load, Purpose, Step};
 use super::report::{Capacity, Judged, Report};
+use super::scenario::Arrivals;
 use super::tally::{Progress, Record};
 use super::verdict::{Outcome, Verdict};
 use super::workload::Workload;
@@ -57,18 +58,22 @@ impl Bench {
         if let Some(agent) = self.target.backend.agent() {
             agent.close().await;
         }
-        let Scenario { think, cancel, .. } = &self.scenario;
+        let Scenario { think, cancel, arrivals, rate, users, search, slo, .. } = &self.scenario;
         let habits = [
             think.as_ref().map(|think| format!(", pauses of {think}")),
             cancel.map(|share| format!(", {}% cancelled", share * 100.0)),
+            (*arrivals == Some(Arrivals::Poisson)).then(|| ", Poisson arrivals".into()),
+            users.first().filter(|_| !rate.is_empty()).map(|most| format!(", at most {most} at once")),
+            search.map(|_| slo.iter().map(|limit| format!(", within {limit}")).collect()),
         ];
-        let workload = habits.into_iter().flatten().fold(self.workload.describe(), |all, habit| all + &habit);
+        let workload = self.workload.describe(self.target.backend.agent().is_none());
+        let workload = habits.into_iter().flatten().fold(workload, |all, habit| all + &habit);
         Report::new(&self.target, workload, self.seed, steps, verdict, capacity)
     }
 
-    async fn step<'a>(&self, load: Load, steps: &'a mut Vec<Judged>) -> &'a Verdict {
-        let figures = Step::run(self, steps.len(), load).await;
-        let verdict = Verdict::of(&figures, &self.scenario, self.interrupted.is_cancelled());
+    async fn step<'a>(&self, load: Load, purpose: Purpose, steps: &'a mut Vec<Judged>) -> &'a Verdict {
+        let figures = Step::run(self, steps.len(), load, purpose).await;
+        let verdict = Verdict::of(&figures, &self.scenario, purpose, self.interrupted.is_cancelled());
         let judged = steps.push_mut(Judged { verdict, figures });
         (self.on_step)(judged);
         &judged.verdict
@@ -82,12 +87,15 @@ impl Bench {
         };
         let mut overall = Verdict::default();
         for &load in &loads {
-            let Verdict { outcome, reasons } = self.step(load, steps).await;
+            let Verdict { outcome, reasons } = self.step(load, Purpose::Measure, steps).await;
             let at = if loads.len() > 1 { format!("at {load}, ") } else { String::new() };
             reasons.iter().for_each(|reason| overall.note(*outcome, format!("{at}{reason}")));
             if self.interrupted.is_cancelled() {
-                break;
+                return overall;
             }
+        }
+        if steps.iter().any(|step| step.verdict.outcome == Outcome::Miss) {
+            overall.outcome = Outcome::Miss;
         }
         overall
     }
@@ -107,7 +115,8 @@ impl Bench {
                 (Some((users, 1)), _) => users,
                 (Some(_), _) => break,
             };
-            let verdict = self.step(Load::Users(next), steps).await.clone();
+            let purpose = if passes.contains_key(&next) { Purpose::Confirm } else { Purpose::Scout };
+            let verdict = self.step(Load::Users(next), purpose, steps).await.clone();
             match verdict.outcome {
                 Outcome::Pass => *passes.entry(next).or_default() += 1,
                 Outcome::Miss => {

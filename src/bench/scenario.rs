@@ -27,10 +27,10 @@ pub struct Scenario {
     /// Start turns for this long after the warm-up, such as 30 or 2m [default: one conversation for each user]
     #[arg(long, value_name = "TIME", value_parser = positive, help_heading = "Load")]
     pub duration: Option<Duration>,
-    /// Build up to the full load over this time
+    /// Build up to the full load over this time, which is not measured
     #[arg(long, value_name = "TIME", value_parser = duration, help_heading = "Load")]
     pub ramp: Option<Duration>,
-    /// Leave out the turns that start in this first stretch
+    /// Run at full load for this long before measuring
     #[arg(long, value_name = "TIME", value_parser = duration, help_heading = "Load")]
     pub warm_up: Option<Duration>,
     /// A turn that has not ended by then is a miss [default: 5m]
@@ -84,10 +84,13 @@ impl Scenario {
         let sources = [self.prompt.is_some(), self.prompt_tokens.is_some(), self.dataset.is_some()];
         let faults = [
             (has_rate && !is_timed, "--rate needs --duration"),
-            (self.warm_up.is_some() && !is_timed, "--warm-up needs --duration"),
             (self.arrivals.is_some() && !has_rate, "--arrivals needs --rate"),
             (has_rate && self.users.len() > 1, "with --rate, --users is one number: the most at once"),
             (searches && self.slo.is_empty(), "--search needs --slo"),
+            (
+                searches && self.slo.iter().any(|limit| limit.latency().is_none()),
+                "--search takes only limits on latency",
+            ),
             (
                 searches && (has_rate || !self.users.is_empty()),
                 "--search chooses the load. Leave out --users and --rate",
@@ -102,6 +105,11 @@ impl Scenario {
             ),
         ];
         faults.into_iter().find(|(is_so, _)| *is_so).map_or(Ok(()), |(_, fault)| Err(anyhow::anyhow!(fault)))
+    }
+
+    /// The stretch at the start that is not measured.
+    pub fn lead_in(&self) -> Duration {
+        self.ramp.unwrap_or_default() + self.warm_up.unwrap_or_default()
     }
 
     pub fn most_users(&self) -> u32 {

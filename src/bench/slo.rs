@@ -5,6 +5,9 @@ use std::str::FromStr;
 
 use super::scenario::{duration, number};
 
+/// How many samples must lie beyond a percentile.
+pub const TAIL: u64 = 10;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Latency {
     FirstToken,
@@ -36,10 +39,10 @@ pub enum Statistic {
 }
 
 impl Statistic {
-    /// A percentile rests on the samples beyond it, and needs ten of them.
+    /// A percentile rests on the samples beyond it.
     pub fn samples_needed(self) -> u64 {
         match self {
-            Self::Percentile(percent) => (1000.0 / (100.0 - percent)).round() as u64,
+            Self::Percentile(percent) => (100.0 * TAIL as f64 / (100.0 - percent)).round() as u64,
             Self::Mean => 20,
             Self::Max => 1,
         }
@@ -63,10 +66,13 @@ pub struct Limit {
 }
 
 impl Limit {
+    pub fn latency(&self) -> Option<Latency> {
+        if let Figure::Latency(kind, _) = self.figure { Some(kind) } else { None }
+    }
+
     pub fn admits(&self, value: f64) -> bool {
-        let is_beyond =
-            if let Figure::Latency(..) = self.figure { value < self.bound } else { value > self.bound };
-        is_beyond || self.inclusive && value == self.bound
+        let is_within = if self.latency().is_some() { value < self.bound } else { value > self.bound };
+        is_within || self.inclusive && value == self.bound
     }
 
     pub fn samples_needed(&self) -> u64 {

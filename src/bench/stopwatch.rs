@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::LocalBoxFuture;
 use rand::rngs::StdRng;
 use tokio::sync::oneshot;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Script;
@@ -36,16 +36,23 @@ pub struct Stopwatch<'a> {
     pub text: String,
     pub session: Option<Session>,
     pub asked: u32,
-    pub allowed: u32,
     has_reasoning: bool,
-    has_tools: bool,
+    pub has_tools: bool,
 }
 
 struct Clock {
     due: Instant,
     waited: Cell<Duration>,
+    allowed: Cell<u32>,
     /// Since when, and for how many requests.
     waiting: Cell<Option<(Instant, u32)>>,
+}
+
+impl Clock {
+    fn elapsed(&self) -> Duration {
+        let now = self.waiting.get().map_or_else(Instant::now, |(since, _)| since);
+        (now - self.due).saturating_sub(self.waited.get())
+    }
 }
 
 impl<'a> Stopwatch<'a> {
@@ -53,7 +60,12 @@ impl<'a> Stopwatch<'a> {
         Self {
             script,
             random,
-            clock: Rc::new(Clock { due, waited: Cell::default(), waiting: Cell::new(None) }),
+            clock: Rc::new(Clock {
+                due,
+                waited: Cell::default(),
+                allowed: Cell::new(0),
+                waiting: Cell::new(None),
+            }),
             patience,
             stop: CancellationToken::new(),
             chunks: Vec::new(),
@@ -61,15 +73,31 @@ impl<'a> Stopwatch<'a> {
             text: String::new(),
             session: None,
             asked: 0,
-            allowed: 0,
             has_reasoning: false,
             has_tools: false,
         }
     }
 
     pub fn elapsed(&self) -> Duration {
-        let now = self.clock.waiting.get().map_or_else(Instant::now, |(since, _)| since);
-        (now - self.clock.due).saturating_sub(self.waited())
+        self.clock.elapsed()
+    }
+
+    /// Ready once the clock shows `time`.
+    pub fn after(&self, time: Duration) -> impl Future<Output = ()> + use<> {
+        let clock = self.clock.clone();
+        async move {
+            while let Some(left) = time.checked_sub(clock.elapsed()).filter(|left| !left.is_zero()) {
+                sleep(left).await;
+            }
+        }
+    }
+
+    pub fn allowed(&self) -> u32 {
+        self.clock.allowed.get()
+    }
+
+    pub fn tokens(&self) -> u64 {
+        self.chunks.iter().map(|chunk| u64::from(chunk.tokens)).sum()
     }
 
     pub fn waited(&self) -> Duration {
@@ -88,7 +116,7 @@ impl<'a> Stopwatch<'a> {
         else {
             return;
         };
-        let guessed: u64 = self.chunks.iter().map(|chunk| u64::from(chunk.tokens)).sum();
+        let guessed = self.tokens();
         let (mut weight, mut given) = (0, 0);
         for chunk in &mut self.chunks {
             weight += u64::from(chunk.tokens);
@@ -125,7 +153,6 @@ impl Sink for Stopwatch<'_> {
             return;
         }
         let ((verdict, delay), clock) = (self.script.reply(&ask, self.random), self.clock.clone());
-        self.allowed += u32::from(verdict != Verdict::Deny);
         let (since, open) = clock.waiting.get().unwrap_or((Instant::now(), 0));
         clock.waiting.set(Some((since, open + 1)));
         tokio::task::spawn_local(async move {
@@ -136,6 +163,7 @@ impl Sink for Stopwatch<'_> {
                     .waited
                     .update(|waited| waited + last.map_or(Duration::ZERO, |(since, _)| since.elapsed())),
             }
+            clock.allowed.update(|count| count + u32::from(verdict != Verdict::Deny && !courier.is_closed()));
             for _ in 0..DELIVERIES {
                 let (receipt, delivered) = oneshot::channel();
                 let _ = courier.send(Parcel { verdict: verdict.clone(), receipt }).await;

@@ -10,6 +10,7 @@ use super::figures::{
     Depth, Figures, Latencies, Measured, Misses, Requests, Samples, Slice, TokenCounts, Turns,
 };
 use super::load::Load;
+use super::scenario::Scenario;
 use super::slo::{Figure, Latency, Limit, Statistic};
 use super::stopwatch::Chunk;
 use super::strain::Strain;
@@ -46,6 +47,7 @@ pub enum End {
 pub enum Cause {
     Cut,
     Empty,
+    NoAnswer,
     Unfinished,
     #[serde(untagged)]
     Failed(FailureKind),
@@ -90,15 +92,24 @@ struct Group {
     tokens: u64,
 }
 
+/// What arrived while rates were measured, from turns of the warm-up too.
+#[derive(Default)]
+struct Flow {
+    tokens: f64,
+    completed: u64,
+    good: u64,
+}
+
 pub struct Tally {
     pub running: u64,
     pub sessions_left: u64,
-    /// With those of the warm-up.
-    pub failed_ever: u64,
     pub turns: Turns,
     began: Instant,
     warm_up: Duration,
     ended: Duration,
+    /// Set if the load is steady until then. If not, rates are over the whole run.
+    window_end: Option<Duration>,
+    flow: Flow,
     limits: Vec<Limit>,
     all: Group,
     slices: Vec<Group>,
@@ -119,7 +130,8 @@ impl Turn {
     fn latencies(&self) -> [Option<Duration>; 5] {
         let (time, tokens) =
             self.gaps().fold((Duration::ZERO, 0u32), |sum, gap| (sum.0 + gap.0, sum.1.saturating_add(gap.1)));
-        let stall = self.gaps().map(|(gap, _)| gap).max();
+        let tail = self.chunks.last().map(|last| self.whole.saturating_sub(last.at));
+        let stall = self.gaps().map(|(gap, _)| gap).chain(tail).max();
         [
             self.chunks.first().map(|chunk| chunk.at),
             self.first_answer,
@@ -176,11 +188,13 @@ impl Group {
 }
 
 impl Tally {
-    pub fn new(began: Instant, warm_up: Duration, limits: Vec<Limit>) -> Self {
+    pub fn new(began: Instant, scenario: &Scenario) -> Self {
+        let (warm_up, limits) = (scenario.lead_in(), scenario.slo.clone());
         Self {
             running: 0,
             sessions_left: 0,
-            failed_ever: 0,
+            flow: Flow::default(),
+            window_end: scenario.duration.filter(|_| !warm_up.is_zero()).map(|duration| warm_up + duration),
             turns: Turns::default(),
             began,
             warm_up,
@@ -201,7 +215,7 @@ impl Tally {
         let (due, latencies) = (turn.due - self.began, turn.latencies());
         let [ttft_ms, first_answer_ms, mean_itl_ms, stall_ms, turn_ms] =
             latencies.map(|time| time.map(milliseconds));
-        let streamed = turn.chunks.iter().map(|chunk| u64::from(chunk.tokens)).sum();
+        let streamed: u64 = turn.chunks.iter().map(|chunk| u64::from(chunk.tokens)).sum();
         // No provider's word may overflow a sum.
         let output_tokens = turn.usage.output_tokens.unwrap_or(streamed).min(u32::MAX.into());
         let (status, cause, error) = match &turn.end {
@@ -209,7 +223,7 @@ impl Tally {
             End::Cancelled => ("cancelled", None, None),
             End::Missed(cause, message) => ("failed", Some(*cause), Some(&**message)),
         };
-        (self.running, self.failed_ever) = (self.running - 1, self.failed_ever + u64::from(cause.is_some()));
+        self.running -= 1;
         let record = Record {
             step,
             conversation: turn.conversation,
@@ -231,16 +245,25 @@ impl Tally {
             estimated: turn.usage.output_tokens.is_none(),
         };
 
-        let is_within = |limit: &Limit| match limit.figure {
-            Figure::Latency(kind, _) => {
-                latencies[kind as usize].is_none_or(|time| limit.admits(milliseconds(time)))
-            }
-            Figure::TokenRate | Figure::Goodput => true,
+        let is_within = |limit: &Limit| {
+            limit
+                .latency()
+                .and_then(|kind| latencies[kind as usize])
+                .is_none_or(|time| limit.admits(milliseconds(time)))
         };
         let is_good = self.limits.iter().all(is_within);
         self.slice_at(due).add(turn, &latencies, is_good);
+        let window = self.warm_up..self.window_end.unwrap_or(Duration::MAX);
         for chunk in turn.chunks.iter().filter(|_| cause.is_none()) {
-            self.slice_at(due + chunk.at + turn.waited).tokens += u64::from(chunk.tokens);
+            let at = due + chunk.at + turn.waited;
+            self.slice_at(at).tokens += u64::from(chunk.tokens);
+            if window.contains(&at) {
+                self.flow.tokens += f64::from(chunk.tokens) * output_tokens as f64 / streamed as f64;
+            }
+        }
+        if matches!(turn.end, End::Completed) && window.contains(&self.began.elapsed()) {
+            (self.flow.completed, self.flow.good) =
+                (self.flow.completed + 1, self.flow.good + u64::from(is_good));
         }
         if !record.warm_up {
             self.count(turn, &record, &latencies, is_good);
@@ -282,11 +305,11 @@ impl Tally {
         &mut self.slices[index]
     }
 
-    pub fn samples(&self, limit: &Limit) -> u64 {
-        match limit.figure {
-            Figure::Latency(kind, _) => self.all.latencies[kind as usize].count(),
-            Figure::TokenRate | Figure::Goodput => self.turns.completed,
-        }
+    /// How many there are for `limit`, and how many of those are over it.
+    pub fn samples(&self, limit: &Limit) -> (u64, u64) {
+        let samples = limit.latency().map(|kind| &self.all.latencies[kind as usize]);
+        samples
+            .map_or((self.turns.completed, 0), |samples| (samples.count(), samples.count_over(limit.bound)))
     }
 
     pub fn progress(&self, load: Load) -> Progress {
@@ -306,14 +329,19 @@ impl Tally {
         let rate = |count: u64, seconds: f64| {
             if seconds > 0.0 { (count as f64 / seconds * 1000.0).round() / 1000.0 } else { 0.0 }
         };
-        let (output_tokens_per_s, goodput) = (rate(self.all.tokens, seconds), rate(self.turns.good, seconds));
+        let window = self.window_end.map_or(seconds, |end| {
+            (end.min(self.began.elapsed()).saturating_sub(self.warm_up)).as_secs_f64()
+        });
+        let (output_tokens_per_s, goodput) =
+            (rate(self.flow.tokens.round() as u64, window), rate(self.flow.good, window));
         let measure = |limit: &Limit| {
             let value = match limit.figure {
                 Figure::Latency(kind, statistic) => self.all.latencies[kind as usize].milliseconds(statistic),
                 Figure::TokenRate => Some(output_tokens_per_s),
                 Figure::Goodput => Some(goodput),
             };
-            Measured { limit: limit.to_string(), value, samples: self.samples(limit) }
+            let (samples, over) = self.samples(limit);
+            Measured { limit: limit.to_string(), value, samples, over }
         };
         let slice = |(index, group): (usize, &Group)| {
             let from = self.slice * index as u32;
@@ -344,7 +372,7 @@ impl Tally {
             cached_tokens: self.usage.cached_tokens.unwrap_or(0),
             output_tokens: self.all.tokens,
             output_tokens_per_s,
-            turns_per_s: rate(self.turns.completed, seconds),
+            turns_per_s: rate(self.flow.completed, window),
             goodput,
             token_counts: self.token_counts,
             requests: self.requests,

@@ -161,6 +161,9 @@ async fn whatever_does_not_end_well_is_a_miss_with_its_cause_and_no_latency() {
             (Outcome::Miss, 2, 0)
         );
     }
+    let thinker =
+        run(Simulator::open(), "--prompt reasoning=9 --output-tokens 5 --slo first_answer_max<1s").await;
+    assert_eq!(thinker.figures.misses["no_answer"].count, 1);
     let at_our_limit = run(Simulator::open(), "--prompt tokens=50 --output-tokens 5").await;
     assert_eq!((at_our_limit.verdict.outcome, at_our_limit.figures.output_tokens), (Outcome::Pass, 5));
     assert_eq!(
@@ -220,9 +223,10 @@ async fn prompts_differ_but_for_the_prefix_a_seed_repeats_them_and_answers_are_t
 
 #[tokio::test(start_paused = true)]
 async fn a_warm_up_is_left_out_a_ramp_builds_up_and_some_users_cancel() {
-    let warmed = run(Simulator::open(), "--rate 10 --warm-up 5 --duration 10 --ramp 4").await.figures;
+    let warmed = run(Simulator::open(), "--rate 10 --ramp 4 --warm-up 1 --duration 10").await.figures;
     let started: Vec<_> = warmed.over_time.iter().take(5).map(|slice| slice.turns.all()).collect();
     assert_eq!((warmed.turns.completed, started), (100, vec![2, 3, 7, 8, 10]));
+    assert_near([Some(warmed.turns_per_s), Some(warmed.goodput)], [10.0, 10.0]);
     let poisson = run(
         Simulator::open(),
         "--rate 50 --arrivals poisson --duration 20 --seed 1 --cancel 25% --prompt tokens=30",
@@ -254,15 +258,16 @@ async fn a_search_finds_the_capacity_confirms_it_and_names_the_limit() {
         pause(100).await;
         usage
     });
-    let report = run(backend, "--search 64 --slo ttft_max<50ms,turn_p90<1s").await;
+    let report = run(backend, "--search 64 --ramp 3s --slo ttft_max<5ms,turn_p99<1s").await;
     let users: Vec<_> =
         report.steps.iter().map(|step| step.figures.load.to_string().replace(" users", "")).collect();
     assert_eq!(users, ["1 user", "2", "4", "8", "16", "12", "10", "11", "11"]);
     assert!(
-        report.verdict.reasons[0].starts_with(
-            "the capacity is 11 users, confirmed by a repeat. At 12 users, ttft_max<50ms was 100"
-        )
+        report.verdict.reasons[0]
+            .starts_with("the capacity is 11 users, confirmed by a repeat. At 12 users, ttft_max<5ms was")
     );
+    // Only the repeat takes the samples that a p99 needs.
+    assert!(report.steps[0].figures.turns.completed < 30 && report.figures.turns.completed >= 1000);
 }
 
 #[tokio::test(start_paused = true)]
@@ -285,7 +290,7 @@ async fn requests_are_denied_unless_scripted_and_the_wait_is_not_latency() {
         say(sink)
     });
     let script = "approvals = [{ command = 'ls*', decision = 'allow', delay = '3s' }, { command = 'rm *', decision = 'deny', delay = 2 }]";
-    let (mut bench, record) = (bench(backend, "", script), Rc::new(RefCell::default()));
+    let (mut bench, record) = (bench(backend, "--timeout 1s", script), Rc::new(RefCell::default()));
     let kept = record.clone();
     bench.on_turn = Box::new(move |own| drop(kept.replace(serde_json::json!(own))));
     let own = LocalSet::new().run_until(bench.run()).await.figures;
@@ -316,4 +321,10 @@ async fn a_figure_that_is_worse_than_the_baseline_s_by_more_than_the_tolerance_i
         Baseline::read(file.path()).unwrap().compare(&mut report, 0.1);
         assert_eq!(report.verdict.outcome, outcome, "{milliseconds} {flags}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_warm_up_throughput_is_the_steady_rate_however_turns_straddle_it() {
+    let flags = "--users 10 --warm-up 2505ms --duration 3 --prompt 'tokens=100 ttft_ms=20 itl_ms=20'";
+    assert_near([Some(run(Simulator::open(), flags).await.figures.output_tokens_per_s)], [500.0]);
 }

@@ -5,15 +5,18 @@ use std::time::Duration;
 
 use rand::RngExt;
 use rand::rngs::StdRng;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, timeout};
 
 use super::load::Step;
+use super::slo::Latency;
 use super::stopwatch::Stopwatch;
 use super::tally::{Cause, End, Turn};
 use super::workload::{self, Prompt};
 use crate::model::{Channel, Entry, Outcome, Request, Role, Stop};
 use crate::protocols::{Policy, Sink};
 
+/// Keeps a user with time on its hands from hammering a provider that refuses at once.
+const PAUSE_AFTER_MISS: Duration = Duration::from_millis(100);
 const LATEST_CANCEL: usize = 20;
 /// How long an agent gets to stop its run, and then to delete its session.
 const TIDYING: Duration = Duration::from_secs(20);
@@ -43,8 +46,11 @@ pub async fn converse(step: &Step<'_>, number: u64, mut due: Instant) -> Instant
             Some(answer) => request.history.push(Entry::new(Role::Assistant, answer.into())),
             None => drop(request.history.pop()),
         }
+        let is_timed = bench.scenario.duration.is_some() || !bench.scenario.lead_in().is_zero();
+        let pause =
+            if is_timed && matches!(turn.end, End::Missed(..)) { PAUSE_AFTER_MISS } else { Duration::ZERO };
         step.record(Turn { conversation: number, number: index + 1, ..turn });
-        due = Instant::now() + think;
+        due = Instant::now() + think.max(pause);
     }
     if let Some((agent, session)) =
         target.backend.agent().zip(request.session).filter(|_| !bench.scenario.keep_sessions)
@@ -70,7 +76,8 @@ async fn take_turn(
     let cancels = random.random_bool(bench.scenario.cancel.unwrap_or(0.0));
     let patience = if cancels { random.random_range(1..=LATEST_CANCEL) } else { usize::MAX };
     let mut watch = Stopwatch::new(due, patience, &bench.script, random);
-    let (is_agent, stop) = (target.backend.agent().is_some(), watch.stop.clone());
+    let (is_agent, stop, overdue) =
+        (target.backend.agent().is_some(), watch.stop.clone(), watch.after(bench.timeout()));
 
     let (outcome, stopped_at) = {
         let mut call = target.backend.call(&target.http, request, Policy::measuring(ceiling), &mut watch);
@@ -78,7 +85,7 @@ async fn take_turn(
             tokio::select! {
                 () = stop.cancelled() => {}
                 () = bench.interrupted.cancelled() => {}
-                () = sleep_until(due + bench.timeout()) => {}
+                () = overdue => {}
             }
         });
         // In a set they are polled only when woken, and not with every token.
@@ -104,6 +111,9 @@ async fn take_turn(
         watch.write(Channel::Text, text);
     }
     let missed = |cause, message: &str| End::Missed(cause, message.into());
+    // A guess at the count can be several times too low.
+    let falls_short = |asked: u32| usage.output_tokens.unwrap_or(4 * watch.tokens()) < asked.into();
+    let wants_answer = bench.scenario.slo.iter().any(|limit| limit.latency() == Some(Latency::FirstAnswer));
     let end = match end {
         Err(failure) => End::Missed(Cause::Failed(failure.kind), failure.message),
         Ok(Stop::Aborted) if watch.gave_up() => End::Cancelled,
@@ -118,14 +128,15 @@ async fn take_turn(
             missed(Cause::Cut, "The model's context window filled up. Use fewer or shorter turns.")
         }
         // A stop at our own limit is the answer that was asked for.
-        Ok(Stop::Length)
-            if is_agent
-                || ceiling
-                    .is_none_or(|asked| usage.output_tokens.is_some_and(|used| used < asked.into())) =>
-        {
+        Ok(Stop::Length) if is_agent || ceiling.is_none_or(falls_short) => {
             missed(Cause::Cut, "The provider cut the answer at a limit of its own.")
         }
-        Ok(_) if watch.chunks.is_empty() && !is_agent => missed(Cause::Empty, "The answer had no text."),
+        Ok(_) if watch.chunks.is_empty() && !watch.has_tools && watch.asked == 0 => {
+            missed(Cause::Empty, "The answer had no text.")
+        }
+        Ok(_) if wants_answer && watch.first_answer.is_none() => {
+            missed(Cause::NoAnswer, "It ended before any answer. Raise --output-tokens.")
+        }
         Ok(_) => End::Completed,
     };
     watch.apportion(usage);
@@ -141,7 +152,7 @@ async fn take_turn(
         waited: watch.waited(),
         first_answer: watch.first_answer,
         asked: watch.asked,
-        allowed: watch.allowed,
+        allowed: watch.allowed(),
         chunks: watch.chunks,
         usage,
     };

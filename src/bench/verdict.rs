@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::figures::Figures;
+use super::figures::{Figures, Quantiles};
+use super::load::Purpose;
 use super::scenario::Scenario;
-use super::slo::Figure;
+use super::slo::{Figure, Latency, Limit, Statistic, TAIL};
 
 /// What the system says when this process, not the provider, has run out of sockets.
 const OWN_FAULTS: [&str; 2] = ["Too many open files", "assign requested address"];
@@ -31,7 +32,7 @@ impl Verdict {
         self.reasons.push(reason);
     }
 
-    pub fn of(figures: &Figures, scenario: &Scenario, interrupted: bool) -> Self {
+    pub fn of(figures: &Figures, scenario: &Scenario, purpose: Purpose, interrupted: bool) -> Self {
         let own_fault = figures
             .misses
             .values()
@@ -55,22 +56,22 @@ impl Verdict {
             missed.push(format!("{failed} of {all} turns failed: {}", causes.join(", ")));
         }
         for (limit, measured) in scenario.slo.iter().zip(&figures.slo) {
-            let (is_latency, lag) =
-                (matches!(limit.figure, Figure::Latency(..)), figures.generator.lag_ms.p90.unwrap_or(0.0));
-            match measured.value.filter(|_| measured.samples >= limit.samples_needed()) {
-                None => unsure.push(format!(
-                    "{limit} needs {} samples, and has {}. Run more turns",
-                    limit.samples_needed(),
-                    measured.samples
+            let (lag, unit) = (
+                lag_for(limit, &figures.generator.lag_ms),
+                if limit.latency().is_some() { " ms" } else { "" },
+            );
+            let (value, samples) = (measured.value.unwrap_or_default(), measured.samples);
+            match early_outcome(limit, (samples, measured.over), purpose) {
+                Some(Outcome::Invalid) => unsure.push(format!(
+                    "{limit} needs {} samples, and has {samples}. Run more turns",
+                    limit.samples_needed()
                 )),
-                Some(value) if limit.admits(value) => {}
-                Some(value) if is_latency && limit.admits(value - lag) && lag > limit.bound / 10.0 => unsure
-                    .push(format!(
-                        "{limit} was {value:.1} ms, which the generator's own lag of {lag:.1} ms may explain"
-                    )),
-                Some(value) => {
-                    missed.push(format!("{limit} was {value:.1}{}", if is_latency { " ms" } else { "" }))
-                }
+                Some(Outcome::Pass) => {}
+                None if limit.admits(value) => {}
+                _ if lag > limit.bound / 10.0 && limit.admits(value - lag) => unsure.push(format!(
+                    "{limit} was {value:.1} ms, which the generator's own lag of {lag:.1} ms may explain"
+                )),
+                _ => missed.push(format!("{limit} was {value:.1}{unit}")),
             }
         }
         // One sure miss settles it, whatever else is unknown.
@@ -80,4 +81,26 @@ impl Verdict {
             (true, true) => Self::default(),
         }
     }
+}
+
+/// What can be said of `limit` while it has too few samples. `None` once it has enough.
+pub fn early_outcome(limit: &Limit, (samples, over): (u64, u64), purpose: Purpose) -> Option<Outcome> {
+    let is_percentile = matches!(limit.figure, Figure::Latency(_, Statistic::Percentile(_)));
+    (samples < limit.samples_needed()).then_some(match purpose {
+        // However well the rest went, the percentile would be over.
+        Purpose::Scout | Purpose::Confirm if is_percentile && over > TAIL => Outcome::Miss,
+        Purpose::Scout if samples > 0 && over == 0 => Outcome::Pass,
+        _ => Outcome::Invalid,
+    })
+}
+
+/// One pause of the generator shows in a worst case, and in the worst stall of every turn then running.
+fn lag_for(limit: &Limit, lag: &Quantiles) -> f64 {
+    let lag = match limit.figure {
+        Figure::Latency(Latency::Stall, _) | Figure::Latency(_, Statistic::Max) => lag.max,
+        Figure::Latency(_, Statistic::Percentile(99.0..)) => lag.p99,
+        Figure::Latency(..) => lag.p90,
+        Figure::TokenRate | Figure::Goodput => None,
+    };
+    lag.unwrap_or(0.0)
 }

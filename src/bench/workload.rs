@@ -9,6 +9,7 @@ use rand::{RngExt, SeedableRng};
 use super::dataset::{self, Dialogue};
 use super::scenario::Scenario;
 use super::spread::Spread;
+use crate::model::{digest, shorten};
 
 const DEFAULT_TOKENS: f64 = 128.0;
 /// Common enough to be one token each in any vocabulary.
@@ -97,15 +98,22 @@ impl Workload {
     }
 
     /// Two runs that describe themselves alike can be compared.
-    pub fn describe(&self) -> String {
+    pub fn describe(&self, limits_output: bool) -> String {
         let source = match &self.source {
-            Source::Exact(text) => format!("the message {:?}", crate::model::shorten(text, 60)),
+            Source::Exact(text) => format!("the message {:?} ({})", shorten(text, 60), digest(text)),
             Source::MadeUp(size) => format!("messages of {size} tokens"),
-            Source::Dataset(dialogues) => format!("{} conversations from a data set", dialogues.len()),
+            Source::Dataset(dialogues) => {
+                let each: String =
+                    dialogues.iter().flat_map(|own| &own.messages).map(|message| digest(message)).collect();
+                format!("{} conversations from a data set ({})", dialogues.len(), digest(&each))
+            }
         };
         let parts = [
             Some(source),
-            self.output.as_ref().map(|output| format!("answers of up to {output} tokens")),
+            self.output
+                .as_ref()
+                .filter(|_| limits_output)
+                .map(|output| format!("answers of up to {output} tokens")),
             (self.prefix_tokens > 0).then(|| format!("a shared prefix of {} tokens", self.prefix_tokens)),
             self.turns.filter(|turns| *turns > 1).map(|turns| format!("{turns} turns")),
         ];

@@ -50,7 +50,7 @@ pub fn shorten(text: &str, limit: usize) -> String {
 }
 
 /// Tells texts apart without keeping them.
-fn digest(text: &str) -> String {
+pub fn digest(text: &str) -> String {
     use sha2::{Digest, Sha256};
     hex::encode(&Sha256::digest(text)[..8])
 }

@@ -39,7 +39,9 @@ fn parse(text: &str, folder: &Path) -> anyhow::Result<(Options, Tables)> {
         |keys: [&str; 2]| Table::from_iter(keys.into_iter().filter_map(|key| table.remove_entry(key)));
     let tables = Tables {
         script: take(["approvals", "questions"]).try_into()?,
-        request: take(["extra_body", "headers"]).try_into()?,
+        request: take(["extra_body", "headers"])
+            .try_into()
+            .map_err(|_| anyhow!("`extra_body` and `headers` must be tables, and a header text"))?,
     };
 
     let mut flags = vec![String::new()];
