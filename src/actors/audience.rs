@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::{Credential, Frame, Outbox};
+use super::{Credential, Frame, Outbox, pace};
 use crate::model::TurnId;
 
 /// One subscription. It lasts for as long as its connection keeps the `Arc`.
@@ -50,7 +50,10 @@ impl Audience {
     }
 
     pub fn show(&self, frame: &Frame, turn: Option<TurnId>, ends_turn: bool) {
-        self.0.lock().retain(|seat| {
+        let mut seats = self.0.lock();
+        // Each further viewer costs a write, as a token of another answer would.
+        pace::count_tokens(seats.len().saturating_sub(1) as u32);
+        seats.retain(|seat| {
             let Some(viewer) = seat.viewer.upgrade() else { return false };
             if seat.turn.is_some() && seat.turn != turn {
                 return true;

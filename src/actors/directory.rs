@@ -82,6 +82,10 @@ impl Directory {
         directory
     }
 
+    pub fn arbiters(&self) -> impl Iterator<Item = &ArbiterHandle> {
+        self.stages.iter().map(|stage| &stage.arbiter)
+    }
+
     /// Ends the turns that an earlier run left open, and starts the ones that it left queued.
     pub async fn recover(self: &Arc<Self>) -> Result<(), StoreError> {
         self.relay.send(Recover).await.unwrap_or(Err(StoreError::Closed))?;
@@ -217,7 +221,12 @@ impl Directory {
             census.loaded += usize::from(entry.actor.is_some());
             census.viewers += entry.audience.size();
         }
-        census
+        let Services { capacity, errands, .. } = &*self.services;
+        let for_providers: usize = self.stages.iter().map(|stage| stage.background_tasks()).sum();
+        Census {
+            tasks: for_providers + capacity.connections() + census.loaded + census.running + errands.len(),
+            ..census
+        }
     }
 
     fn find(

@@ -1,7 +1,7 @@
 //! Wakes tasks on another arbiter in batches.
 //!
 //! Waking a task from outside its thread costs a system call, and often a switch of threads. A busy
-//! stage has many viewers to wake at once, so it collects them and rings each HTTP worker once.
+//! stage has many viewers to wake at once, so it collects them and rings each other stage once.
 
 use std::sync::Arc;
 use std::task::Waker;
@@ -34,7 +34,12 @@ impl Sleeper {
     }
 
     pub fn wake(self) {
-        let Some(doorbell) = self.doorbell.filter(|_| pace::is_busy()) else { return self.waker.wake() };
+        let is_elsewhere = |doorbell: &Arc<Doorbell>| {
+            OWN.with(|own| own.as_ref().is_none_or(|own| !Arc::ptr_eq(own, doorbell)))
+        };
+        let Some(doorbell) = self.doorbell.filter(is_elsewhere).filter(|_| pace::is_busy()) else {
+            return self.waker.wake();
+        };
         let mut waiting = doorbell.waiting.lock();
         waiting.push(self.waker);
         if waiting.len() == 1 {

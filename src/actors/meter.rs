@@ -222,7 +222,7 @@ impl Drop for Ticket {
     fn drop(&mut self) {
         if self.spending.is_some() {
             let write = self.settle(Write::default());
-            drop(self.meter.store.write(write));
+            self.meter.store.defer(write);
         }
     }
 }

@@ -20,6 +20,7 @@ pub struct Metrics {
     running: Gauge,
     loaded: Gauge,
     viewers: Gauge,
+    tasks: Gauge,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
@@ -43,6 +44,8 @@ pub struct Census {
     pub loaded: usize,
     /// Open subscriptions.
     pub viewers: usize,
+    /// For connections on either side, conversations, turns and errands.
+    pub tasks: usize,
 }
 
 impl Default for Metrics {
@@ -56,6 +59,7 @@ impl Default for Metrics {
             running: Gauge::default(),
             loaded: Gauge::default(),
             viewers: Gauge::default(),
+            tasks: Gauge::default(),
         };
         m.registry.register("turns", "Turns that have ended", m.turns.clone());
         m.registry.register("tokens", "Tokens that providers reported", m.tokens.clone());
@@ -68,6 +72,11 @@ impl Default for Metrics {
         m.registry.register("turns_running", "Turns in progress", m.running.clone());
         m.registry.register("conversations_loaded", "Conversations in memory", m.loaded.clone());
         m.registry.register("viewers", "Open subscriptions", m.viewers.clone());
+        m.registry.register(
+            "tasks",
+            "Tasks for connections, conversations, turns and errands",
+            m.tasks.clone(),
+        );
         m
     }
 }
@@ -94,6 +103,7 @@ impl Metrics {
         self.running.set(census.running as i64);
         self.loaded.set(census.loaded as i64);
         self.viewers.set(census.viewers as i64);
+        self.tasks.set(census.tasks as i64);
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &self.registry)
             .expect("a string takes any text");

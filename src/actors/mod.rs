@@ -8,6 +8,7 @@
 mod activity;
 mod approvals;
 mod audience;
+mod capacity;
 mod catalog;
 mod conversation;
 mod directory;
@@ -28,6 +29,7 @@ use tokio_util::task::TaskTracker;
 pub use activity::Activity;
 pub use approvals::{Say, Webhook};
 pub use audience::Viewer;
+pub use capacity::{Berth, Capacity};
 pub use catalog::{Catalog, ChoiceError, Place, Provider, ProviderLoad};
 pub use conversation::{
     Attach, Cancel, ConversationActor, Delete, Detach, Edit, Page, Preview, Read, Refusal, Submit, Subscribe,
@@ -37,6 +39,7 @@ pub use directory::Directory;
 pub use meter::{Budget, Denied, Meter, Ticket, today};
 pub use metrics::{Census, Metrics};
 pub use outbox::{Frame, Outbox};
+pub use pace::{Pacer, count_tokens};
 pub use roster::{Credential, Newcomer, Roster, RosterError};
 
 use crate::model::UserId;
@@ -47,6 +50,7 @@ use crate::turn::SystemPrompt;
 pub struct Services {
     pub store: Store,
     pub catalog: Catalog,
+    pub capacity: Capacity,
     pub roster: Roster,
     pub meter: std::sync::Arc<Meter>,
     pub webhook: Option<Webhook>,

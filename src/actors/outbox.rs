@@ -2,6 +2,7 @@
 //!
 //! Pushing never blocks. A client that stops reading is dropped, and resumes from its cursor.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -35,13 +36,17 @@ impl Frame {
 
     fn encode(id_line: std::fmt::Arguments, json: &impl Serialize) -> Self {
         use std::io::Write;
-        let mut bytes = Vec::with_capacity(256);
-        let written = write!(bytes, "{id_line}data: ")
-            .and_then(|()| Ok(serde_json::to_writer(&mut bytes, json)?))
-            .and_then(|()| bytes.write_all(b"\n\n"));
-        written.expect("frames hold only what JSON can express");
-        bytes.shrink_to_fit();
-        Self(bytes.try_into().expect("JSON is UTF-8"))
+        // A frame may be kept for long, so it is copied out at its exact size.
+        thread_local!(static SCRATCH: RefCell<Vec<u8>> = RefCell::default());
+        SCRATCH.with_borrow_mut(|bytes| {
+            bytes.clear();
+            let written = write!(bytes, "{id_line}data: ")
+                .and_then(|()| Ok(serde_json::to_writer(&mut *bytes, json)?))
+                .and_then(|()| bytes.write_all(b"\n\n"));
+            written.expect("frames hold only what JSON can express");
+            let exact = if bytes.len() > STALL_BYTES { std::mem::take(bytes) } else { bytes.clone() };
+            Self(exact.try_into().expect("JSON is UTF-8"))
+        })
     }
 
     pub fn size(&self) -> usize {

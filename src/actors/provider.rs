@@ -15,6 +15,7 @@ use tokio::task::AbortHandle;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span};
 
+use super::pace::{self, Flush};
 use super::{Provider, Services};
 use crate::model::{Failure, Outcome, Request, Session, Stop, UserId};
 use crate::protocols::{Policy, Sink};
@@ -31,6 +32,8 @@ impl CallId {
 
 /// Whoever made a call: takes its output, then its outcome.
 pub trait Caller: Sink + Send {
+    fn output(&self) -> Arc<dyn Flush>;
+
     fn finish(self: Box<Self>, outcome: Outcome);
 }
 
@@ -127,7 +130,8 @@ impl Handler<Call> for ProviderActor {
                 else {
                     return Ok(Stop::Aborted).into();
                 };
-                provider.backend.call(&http, &request, policy, &mut *caller).await
+                let output = caller.output();
+                pace::paced(provider.backend.call(&http, &request, policy, &mut *caller), output).await
             };
             let outcome = AssertUnwindSafe(call).catch_unwind().await.unwrap_or_else(|_| {
                 panics.inc();

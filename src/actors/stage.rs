@@ -1,12 +1,13 @@
-//! An arbiter for conversations, with its own actor for each provider.
+//! A thread for conversations and HTTP, with its own actor for each provider.
 //!
 //! A pooled connection is driven by the arbiter that opened it, so stages share none.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use actix::prelude::*;
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 
 use super::naming::Naming;
 use super::provider::ProviderActor;
@@ -18,15 +19,20 @@ pub struct Stage {
     pub services: Arc<Services>,
     pub relay: Addr<Relay>,
     pub naming: Addr<Naming>,
+    runtime: Arc<OnceLock<Handle>>,
     /// Each is started by its first call, and again once its provider has been changed.
     providers: Mutex<HashMap<Arc<str>, Served>>,
 }
 
 impl Stage {
-    /// A thread for a stage. It is not an HTTP worker's, since those stop with the listener.
+    /// A thread for a stage. Its scheduler runs all that is ready before it looks for more, as `pace` expects.
     pub fn arbiter() -> std::io::Result<Arbiter> {
         Arbiter::try_with_tokio_rt(|| {
-            tokio::runtime::Builder::new_current_thread().enable_all().on_thread_park(pace::rest).build()
+            tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .event_interval(4096)
+                .on_thread_park(pace::rest)
+                .build()
         })
     }
 
@@ -36,7 +42,15 @@ impl Stage {
         relay: Addr<Relay>,
         naming: Addr<Naming>,
     ) -> Self {
-        Self { arbiter, services, relay, naming, providers: Mutex::default() }
+        let runtime = Arc::<OnceLock<_>>::default();
+        let own = runtime.clone();
+        arbiter.spawn_fn(move || drop(own.set(Handle::current())));
+        Self { arbiter, runtime, services, relay, naming, providers: Mutex::default() }
+    }
+
+    /// Those that are not actors' own: mostly one for each socket to a provider.
+    pub fn background_tasks(&self) -> usize {
+        self.runtime.get().map_or(0, |runtime| runtime.metrics().num_alive_tasks())
     }
 
     /// Must be called on this stage's arbiter.

@@ -81,6 +81,7 @@ impl Rig {
             webhook: None,
             inbox: Default::default(),
             activity: Default::default(),
+            capacity: Capacity::new(1024, 1, 1000),
             roster: super::Roster::load(store.clone(), "token").await.unwrap(),
             store,
             catalog,

@@ -13,7 +13,7 @@ use crate::protocols::json::{items, text};
 const LARGEST: u64 = 1 << 30;
 
 pub struct Dialogue {
-    pub system: Option<String>,
+    pub system: Option<Arc<str>>,
     /// At least one.
     pub messages: Vec<Arc<str>>,
 }
@@ -48,7 +48,7 @@ fn dialogue(line: &str) -> anyhow::Result<Dialogue> {
         let said = content(message.get("content").unwrap_or(&message["value"]));
         match &*text(message.get("role").unwrap_or(&message["from"])).trim().to_lowercase() {
             "user" | "human" => messages.push(said.into()),
-            "system" | "developer" => system = Some(said),
+            "system" | "developer" => system = Some(said.into()),
             "assistant" | "gpt" | "chatgpt" | "bard" | "bing" | "model" | "tool" | "function" => {}
             other => return Err(anyhow!("a message has the role {other:?}. Use user, assistant or system")),
         }

@@ -223,7 +223,9 @@ async fn prompts_differ_but_for_the_prefix_a_seed_repeats_them_and_answers_are_t
 
 #[tokio::test(start_paused = true)]
 async fn a_warm_up_is_left_out_a_ramp_builds_up_and_some_users_cancel() {
-    let warmed = run(Simulator::open(), "--rate 10 --ramp 4 --warm-up 1 --duration 10").await.figures;
+    let warmed = run(Simulator::open(), "--rate 10 --ramp 4 --warm-up 1 --duration 10 --prompt tokens=1")
+        .await
+        .figures;
     let started: Vec<_> = warmed.over_time.iter().take(5).map(|slice| slice.turns.all()).collect();
     assert_eq!((warmed.turns.completed, started), (100, vec![2, 3, 7, 8, 10]));
     assert_near([Some(warmed.turns_per_s), Some(warmed.goodput)], [10.0, 10.0]);

@@ -68,7 +68,7 @@ impl Workload {
         self.filler(self.prefix_tokens, random)
     }
 
-    pub fn system(&self, conversation: u64) -> Option<String> {
+    pub fn system(&self, conversation: u64) -> Option<Arc<str>> {
         self.dialogue(conversation)?.system.clone()
     }
 

@@ -13,7 +13,7 @@ use tokio_util::task::TaskTracker;
 use url::Url;
 
 use super::Sources;
-use crate::actors::{Catalog, Directory, Meter, Metrics, Roster, Services};
+use crate::actors::{Capacity, Catalog, Directory, Meter, Metrics, Roster, Services};
 use crate::config::{self, ADMIN_TOKEN_VARIABLE, CLIENT_TOKEN_VARIABLE, DataDir, Environment, Settings};
 use crate::server::{self, AddedProviders, Server, Site};
 use crate::store::Store;
@@ -31,7 +31,7 @@ pub struct Options {
     /// The folder for the store and the token [default: greenroom, in your user's data folder]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
-    /// Threads for conversations, and as many again for HTTP [default: one per core]
+    /// Threads for conversations and HTTP [default: one per core]
     #[arg(long, value_name = "N")]
     workers: Option<NonZeroU16>,
 }
@@ -52,6 +52,9 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let (token, origin) = owner_token(&env, &data_dir)?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
+    // Unless it is caught, a limit on file size ends the process rather than failing the write.
+    let _file_too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
+
     let services = Services {
         store: store.clone(),
         catalog,
@@ -60,6 +63,11 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
         webhook: settings.webhook,
         inbox: Default::default(),
         activity: Default::default(),
+        capacity: Capacity::new(
+            rlimit::Resource::NOFILE.get_soft()? as usize,
+            workers,
+            settings.max_turns.get(),
+        ),
         prompt: SystemPrompt { text: settings.system_prompt, reply_language: settings.reply_language },
         metrics: Metrics::default(),
         idle: Duration::from_secs(settings.idle_seconds.get().into()),
@@ -85,7 +93,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
         oidc: settings.oidc,
     };
     let server = Server { directory: directory.clone(), site, added, closing: closing.clone() };
-    let mut http = actix::spawn(server::run(server, listener, workers)?);
+    let mut http = actix::spawn(server::run(server, listener));
     DataDir::announce(&claim, &url).with_context(|| format!("cannot write in {}", data_dir.0.display()))?;
     greet(&url, &data_dir, &directory.services.catalog, &token, origin);
 

@@ -45,6 +45,7 @@ pub struct Settings {
     pub listen: String,
     pub data_dir: Option<PathBuf>,
     pub workers: Option<NonZeroU16>,
+    pub max_turns: NonZeroU32,
     pub system_prompt: Option<String>,
     pub reply_language: Option<String>,
     pub idle_seconds: NonZeroU32,

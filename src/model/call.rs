@@ -13,7 +13,7 @@ pub const DOCUMENT_NAME: &str = "page-context.md";
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Request {
     pub model: Arc<str>,
-    pub system: Option<String>,
+    pub system: Option<Arc<str>>,
     /// Alternates between the two roles, ends with the user's, and has no blank text.
     pub history: Vec<Entry>,
     /// Context that goes as a file, beside the last message.
@@ -40,7 +40,7 @@ impl Request {
     pub fn size(&self) -> usize {
         let history: usize =
             self.history.iter().map(|entry| entry.text.len() + 4000 * entry.images.len()).sum();
-        history + self.system.as_ref().map_or(0, String::len) + self.document.as_deref().map_or(0, str::len)
+        history + self.system.as_deref().map_or(0, str::len) + self.document.as_deref().map_or(0, str::len)
     }
 
     pub fn briefing(&self) -> Option<String> {

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::content::Content;
 use super::fault::Fault;
 use super::json::{is_error, items, text};
+use super::mould::Mould;
 use super::reader::{DecodeError, Decoder, Reply};
 use super::stream::Wire;
 use super::terms::{BudgetField, IfRefused, Terms};
@@ -81,14 +82,51 @@ struct Delta {
     reasoning_details: Value,
 }
 
+impl Chunk {
+    fn only_text(&self) -> Option<&str> {
+        let [
+            Some(Choice {
+                index: None | Some(0),
+                delta: Some(delta),
+                message: None,
+                finish_reason,
+                usage,
+                error,
+            }),
+        ] = self.choices.as_deref()?
+        else {
+            return None;
+        };
+        let Delta { content, refusal, reasoning_content, reasoning, reasoning_details } = delta;
+        let others = [
+            &self.usage,
+            &self.x_groq,
+            &self.error,
+            finish_reason,
+            usage,
+            error,
+            refusal,
+            reasoning_content,
+            reasoning,
+            reasoning_details,
+        ];
+        content.as_str().filter(|text| !text.is_empty() && others.into_iter().all(Value::is_null))
+    }
+}
+
 #[derive(Default)]
 pub struct ChatDecoder {
     think: ThinkSplitter,
     has_text: bool,
+    mould: Mould,
 }
 
 impl Decoder for ChatDecoder {
     fn event(&mut self, _: &str, data: &str, reply: &mut Reply) -> Result<bool, DecodeError> {
+        if let Some(text) = self.mould.fit(data) {
+            self.think.push(&text, &mut |channel, text| reply.write(channel, text));
+            return Ok(true);
+        }
         let chunk: Chunk = serde_json::from_str(data)?;
         let mut choices = chunk.choices.iter().flatten().flatten();
         // With `n` in `extra_body` there are several answers, which must not be mixed.
@@ -100,6 +138,9 @@ impl Decoder for ChatDecoder {
         count(&chunk.usage, reply);
         if is_error(&chunk.error) || choice.is_some_and(|choice| is_error(&choice.error)) {
             return Err(DecodeError::Reported);
+        }
+        if let Some(text) = chunk.only_text() {
+            self.mould.take_from(data, r#""content":"#, text);
         }
         Ok(choice.is_some())
     }

@@ -22,6 +22,7 @@ mod greenroom;
 mod hermes;
 pub mod json;
 mod listing;
+mod mould;
 mod negotiate;
 mod opencode;
 mod passage;

@@ -1,15 +1,20 @@
 //! A caller's own chat completion, passed to a provider that speaks them. Only usage and errors are read.
 
+use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::LazyLock;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::{BufMut, Bytes, BytesMut};
+use http_body::Body;
 use indexmap::IndexMap;
 use regex::Regex;
 use reqwest::header::HeaderMap;
 use reqwest::{Client, Response};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value};
-use tokio::time::timeout;
+use tokio::time::{Instant, Sleep, sleep, timeout};
 use url::Url;
 
 use super::Endpoint;
@@ -17,7 +22,7 @@ use super::chat::read_usage;
 use super::fault::{Fault, pattern};
 use super::framer::{Framer, SIZE_LIMIT, Tail, oversized};
 use super::json::{is_error, items};
-use super::stream::{accepted, read_up_to, silent};
+use super::stream::{accepted, silent};
 use crate::model::{Failure, FailureKind, Usage};
 
 const LARGEST_ENVELOPE: usize = 400;
@@ -35,7 +40,9 @@ pub struct Passage<'a> {
 
 /// A provider's answer on its way to the caller.
 pub struct Passed {
-    response: Response,
+    body: reqwest::Body,
+    heard: Instant,
+    alarm: Pin<Box<Sleep>>,
     framer: Framer,
     /// Only we asked for usage, so the caller does not expect its chunk.
     hides_usage: bool,
@@ -43,6 +50,24 @@ pub struct Passed {
     /// The smallest frame so far, which is taken to be all envelope.
     envelope: usize,
     pub usage: Usage,
+}
+
+impl Passed {
+    fn poll_chunk(&mut self, cx: &mut Context, silence: Duration) -> Poll<Result<Option<Bytes>, Fault>> {
+        if let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(cx) {
+            self.heard = Instant::now();
+            let chunk = frame.map(|frame| frame.map(|frame| frame.into_data().unwrap_or_default()));
+            return Poll::Ready(chunk.transpose().map_err(Fault::transport));
+        }
+        // Moving a timer for every token would cost more than the token, so it moves only when it fires.
+        loop {
+            ready!(self.alarm.as_mut().poll(cx));
+            if self.heard.elapsed() >= silence {
+                return Poll::Ready(Err(silent(silence)));
+            }
+            self.alarm.as_mut().reset(self.heard + silence);
+        }
+    }
 }
 
 impl Passage<'_> {
@@ -75,7 +100,9 @@ impl Passage<'_> {
         }
         let response = sent.map_err(|fault| self.show(&fault))?;
         Ok(Passed {
-            response,
+            body: response.into(),
+            heard: Instant::now(),
+            alarm: Box::pin(sleep(self.endpoint.waits.silence)),
             framer: Framer::default(),
             hides_usage,
             finished: false,
@@ -88,10 +115,11 @@ impl Passage<'_> {
     pub async fn whole(&self, passed: &mut Passed) -> Result<Vec<u8>, Failure> {
         let (mut body, silence) = (Vec::new(), self.endpoint.waits.silence);
         let reading = async {
-            timeout(silence, read_up_to(SIZE_LIMIT, &mut passed.response, &mut body))
-                .await
-                .map_err(|_| silent(silence))?
-                .map_err(Fault::transport)?;
+            while body.len() <= SIZE_LIMIT
+                && let Some(chunk) = poll_fn(|cx| passed.poll_chunk(cx, silence)).await?
+            {
+                body.extend_from_slice(&chunk);
+            }
             match serde_json::from_slice::<Value>(&body) {
                 _ if body.len() > SIZE_LIMIT => Err(oversized("an answer")),
                 Ok(answer) if !is_error(&answer["error"]) => Ok(read_usage(&answer["usage"])),
@@ -102,38 +130,46 @@ impl Passage<'_> {
         Ok(body)
     }
 
-    /// The frames that have arrived, and about how many bytes of answer they hold. `None` after the last.
-    pub async fn next(&self, passed: &mut Passed) -> Result<Option<(Bytes, usize)>, Failure> {
-        let silence = self.endpoint.waits.silence;
-        let reading = async {
-            let chunk = timeout(silence, passed.response.chunk()).await.map_err(|_| silent(silence))?;
-            let (mut frames, mut count) = (BytesMut::new(), 0);
-            let Some(chunk) = chunk.map_err(Fault::transport)? else {
-                match passed.framer.end() {
-                    Tail::Event(last) => self.pass(passed, &last.data, &mut frames),
-                    Tail::Json(body) => return Err(Fault::in_stream(&body)),
-                    Tail::Nothing if passed.finished => return Ok(None),
-                    Tail::Nothing => {
-                        return Err(Fault::new(
-                            FailureKind::Network,
-                            "The provider's stream ended before its answer did",
-                        ));
-                    }
-                }
-                return Ok(Some((frames.freeze(), LEAST_CONTENT)));
-            };
-            frames.reserve(chunk.len());
-            let mut rest = &chunk[..];
-            while let Some(event) = passed.framer.next(&mut rest)? {
-                self.pass(passed, &event.data, &mut frames);
-                if event.data != "[DONE]" {
-                    passed.envelope = passed.envelope.min(event.data.len());
-                    count += (event.data.len() - passed.envelope).max(LEAST_CONTENT);
-                }
+    /// Adds what has arrived to `frames`. Gives their number and about how many bytes of answer they hold,
+    /// or `None` after the last.
+    pub fn poll_frames(
+        &self,
+        passed: &mut Passed,
+        cx: &mut Context,
+        frames: &mut BytesMut,
+    ) -> Poll<Result<Option<(u32, usize)>, Failure>> {
+        let chunk = ready!(passed.poll_chunk(cx, self.endpoint.waits.silence));
+        Poll::Ready(
+            chunk.and_then(|chunk| self.read(passed, chunk, frames)).map_err(|fault| self.show(&fault)),
+        )
+    }
+
+    fn read(
+        &self,
+        passed: &mut Passed,
+        chunk: Option<Bytes>,
+        frames: &mut BytesMut,
+    ) -> Result<Option<(u32, usize)>, Fault> {
+        let Some(chunk) = chunk else {
+            match passed.framer.end() {
+                Tail::Event(last) => self.pass(passed, &last.data, frames),
+                Tail::Json(body) => return Err(Fault::in_stream(&body)),
+                Tail::Nothing => {}
             }
-            Ok(Some((frames.freeze(), count)))
+            let cut =
+                || Fault::new(FailureKind::Network, "The provider's stream ended before its answer did");
+            return passed.finished.then_some(None).ok_or_else(cut);
         };
-        reading.await.map_err(|fault| self.show(&fault))
+        let (mut rest, mut count, mut content) = (&chunk[..], 0, 0);
+        while let Some(event) = passed.framer.next(&mut rest)? {
+            self.pass(passed, &event.data, frames);
+            if event.data != "[DONE]" {
+                passed.envelope = passed.envelope.min(event.data.len());
+                (count, content) =
+                    (count + 1, content + (event.data.len() - passed.envelope).max(LEAST_CONTENT));
+            }
+        }
+        Ok(Some((count, content)))
     }
 
     fn pass(&self, passed: &mut Passed, data: &str, frames: &mut BytesMut) {

@@ -2,18 +2,24 @@
 
 use std::time::Duration;
 
-use actix_web::body::{BodyStream, to_bytes_limited};
 use actix_web::dev::Payload;
 use actix_web::http::header::CONTENT_LENGTH;
 use actix_web::{FromRequest, HttpRequest};
+use futures_util::StreamExt;
 use futures_util::future::LocalBoxFuture;
 use serde::de::DeserializeOwned;
+use tokio::sync::Semaphore;
 
 use super::error::{ApiError, ErrorKind};
+use crate::actors::Refusal;
 use crate::model::shorten;
 
 pub const BODY_LIMIT: usize = 16 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Bytes for all the bodies that are still arriving. Small ones do not count, so large ones cannot shut them out.
+static ROOM: Semaphore = Semaphore::const_new(192 << 20);
+const SMALL: usize = 128 << 10;
 
 /// A JSON object, whatever the content type says. No body is the empty object.
 pub struct Body<T>(pub T);
@@ -25,17 +31,31 @@ impl<T: DeserializeOwned> FromRequest for Body<T> {
     fn from_request(request: &HttpRequest, payload: &mut Payload) -> Self::Future {
         let declared =
             request.headers().get(CONTENT_LENGTH).and_then(|n| n.to_str().ok()?.parse::<u64>().ok());
-        let body = BodyStream::new(payload.take());
+        let mut payload = payload.take();
         Box::pin(async move {
             if declared.is_some_and(|length| length > BODY_LIMIT as u64) {
                 return Err(too_large());
             }
             let late = format!("the body did not arrive within {} s. Send it again", BODY_TIMEOUT.as_secs());
-            let bytes = tokio::time::timeout(BODY_TIMEOUT, to_bytes_limited(body, BODY_LIMIT))
+            let (mut bytes, mut share) = (Vec::new(), Vec::new());
+            let reading = async {
+                while let Some(chunk) = payload.next().await {
+                    let chunk = chunk
+                        .map_err(|error| ApiError::invalid(format!("the body could not be read: {error}")))?;
+                    match bytes.len() + chunk.len() {
+                        size if size > BODY_LIMIT => return Err(too_large()),
+                        size if size > SMALL => {
+                            share.push(ROOM.try_acquire_many(chunk.len() as u32).map_err(|_| Refusal::Full)?)
+                        }
+                        _ => {}
+                    }
+                    bytes.extend_from_slice(&chunk);
+                }
+                Ok(())
+            };
+            tokio::time::timeout(BODY_TIMEOUT, reading)
                 .await
-                .map_err(|_| ApiError::new(ErrorKind::Timeout, late))?
-                .map_err(|_| too_large())?
-                .map_err(|error| ApiError::invalid(format!("the body could not be read: {error}")))?;
+                .map_err(|_| ApiError::new(ErrorKind::Timeout, late))??;
             parse(&bytes).map(Self)
         })
     }

@@ -146,7 +146,7 @@ impl From<Refusal> for ApiError {
             Refusal::NotAllowed(_) | Refusal::NotYours => ErrorKind::Forbidden,
             Refusal::KeyReused => ErrorKind::Conflict,
             Refusal::QueueFull => ErrorKind::RateLimit,
-            Refusal::ShuttingDown => ErrorKind::Unavailable,
+            Refusal::ShuttingDown | Refusal::Full => ErrorKind::Unavailable,
             Refusal::Panicked => ErrorKind::Internal,
         };
         Self::new(kind, refusal.to_string())

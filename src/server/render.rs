@@ -17,7 +17,7 @@ use crate::actors::Refusal;
 
 const MOST_TEXTS: usize = 200;
 /// Enough for the deepest formula. Only what is touched takes memory.
-const STACK: usize = 256 << 20;
+const STACK: usize = 64 << 20;
 
 static THREADS: LazyLock<Result<ThreadPool, ThreadPoolBuildError>> =
     LazyLock::new(|| ThreadPoolBuilder::new().thread_name(|_| "render".into()).stack_size(STACK).build());

@@ -160,7 +160,7 @@ async fn last_answer(permit: &Permit) -> Result<Option<Arc<Message>>, ApiError> 
 pub struct PromptView {
     model: Arc<str>,
     /// Null where the provider has no place for one. It then follows the text of a session's first turn.
-    system: Option<String>,
+    system: Option<Arc<str>>,
     messages: Vec<Entry>,
     /// Uploaded beside the message, as `page-context.md`.
     document: Option<Arc<str>>,

@@ -16,6 +16,7 @@ mod writer;
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use sqlx::AnyPool;
 use tokio::sync::{Notify, mpsc, oneshot};
 
@@ -24,10 +25,14 @@ pub use open::{OpenError, back_up, lock_file};
 pub use read::{ListCursor, Loaded};
 pub use write::Write;
 
+const LONGEST_DEFERRAL: std::time::Duration = std::time::Duration::from_millis(250);
+
 #[derive(Clone)]
 pub struct Store {
     readers: AnyPool,
     writer: mpsc::UnboundedSender<writer::Job>,
+    /// Rows that go with the next commit.
+    deferred: Arc<Mutex<Write>>,
     /// Rung when there is more for the indexer to file.
     written: Arc<Notify>,
 }
@@ -52,11 +57,27 @@ impl Store {
     /// Queues `write` now; it happens whether or not the future is awaited.
     ///
     /// The queue is bounded by its callers: each waits for one write before it hands in the next.
-    pub fn write(&self, write: Write) -> impl Future<Output = Result<(), StoreError>> + use<> {
+    pub fn write(&self, mut write: Write) -> impl Future<Output = Result<(), StoreError>> + use<> {
+        write.rows.append(&mut self.deferred.lock().rows);
         let (done, result) = oneshot::channel();
         // If the writer is gone, `done` is dropped with the job, which the future reports.
         let _ = self.writer.send(writer::Job { write, done });
         async { result.await.unwrap_or(Err(StoreError::Closed)) }
+    }
+
+    /// For what nobody waits on. It is stored with the next commit, or soon in one of its own.
+    pub fn defer(&self, mut write: Write) {
+        let mut deferred = self.deferred.lock();
+        if deferred.rows.is_empty()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            let store = self.clone();
+            runtime.spawn(async move {
+                tokio::time::sleep(LONGEST_DEFERRAL).await;
+                store.settle().await;
+            });
+        }
+        deferred.rows.append(&mut write.rows);
     }
 
     /// Waits for every write that was handed in before.

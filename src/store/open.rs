@@ -61,7 +61,12 @@ impl Store {
         let connection = writing.acquire().await.map_err(database_error)?.detach();
 
         let (writer, jobs) = tokio::sync::mpsc::unbounded_channel();
-        let store = Self { readers: readers.clone(), writer, written: Default::default() };
+        let store = Self {
+            readers: readers.clone(),
+            writer,
+            deferred: Default::default(),
+            written: Default::default(),
+        };
         let written = store.written.clone();
         tokio::spawn(store.clone().keep_indexing());
         let task = tokio::spawn(async move {

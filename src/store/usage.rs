@@ -16,6 +16,7 @@ impl Write {
 impl Store {
     /// Summed by day, person, provider and model, in that order. Both days are included.
     pub async fn usage(&self, from: Date, to: Date) -> Result<Vec<Spending>, StoreError> {
+        self.settle().await;
         type Row = (String, String, String, String, i64, i64, i64, i64);
         let query = sqlx::query_as::<_, Row>(
             "SELECT day, person, provider, model, COUNT(*), CAST(SUM(input) AS BIGINT), CAST(SUM(output) AS BIGINT),

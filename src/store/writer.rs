@@ -12,10 +12,11 @@ use super::StoreError;
 use super::write::{Cell, Row, Statement, Write};
 
 const MOST_JOBS: usize = 1024;
-/// SQLite looks `$n` parameters up one by one, so longer statements get slower per row.
-const MOST_ROWS: usize = 16;
+/// Longer statements come in multiples of this many rows, so that few kinds are prepared.
+const ROW_STEP: usize = 16;
+const MOST_ROWS: usize = 64;
 /// A commit costs as much as dozens of rows. While writes come in crowds, commits keep this far apart.
-const CROWDED_SPACING: Duration = Duration::from_millis(4);
+const CROWDED_SPACING: Duration = Duration::from_millis(3);
 
 pub struct Job {
     pub write: Write,
@@ -68,7 +69,7 @@ struct Writer {
 
 impl Writer {
     async fn commit(&mut self, rows: BTreeMap<Statement, Vec<Row>>) -> sqlx::Result<()> {
-        let statements: usize = rows.values().map(|rows| rows.len().div_ceil(MOST_ROWS)).sum();
+        let statements: usize = rows.values().map(|rows| rows.len().div_ceil(ROW_STEP)).sum();
         // One statement is a transaction by itself, and saves two trips to the database's thread.
         if statements <= 1 {
             return execute(&mut self.connection, &mut self.sql, rows).await;
@@ -86,7 +87,11 @@ async fn execute(
 ) -> sqlx::Result<()> {
     for (statement, mut rows) in rows {
         while let Some(width) = rows.first().map(Vec::len) {
-            let count = rows.len().min(MOST_ROWS);
+            let count = if rows.len() < ROW_STEP {
+                rows.len()
+            } else {
+                rows.len().min(MOST_ROWS) / ROW_STEP * ROW_STEP
+            };
             let sql = cache.entry((statement, count)).or_insert_with(|| sql(statement, count, width));
             let mut query = sqlx::query(AssertSqlSafe(sql.clone()));
             for cell in rows.drain(..count).flatten() {
@@ -101,9 +106,8 @@ async fn execute(
     Ok(())
 }
 
+/// SQLite looks each `$n` up by name, which takes longer the more there are.
 fn sql(statement: Statement, rows: usize, width: usize) -> Arc<str> {
-    let row =
-        |row| (1..=width).map(|column| format!("${}", row * width + column)).collect::<Vec<_>>().join(",");
     let (before, after) = statement.sql();
-    format!("{before}({}){after}", (0..rows).map(row).collect::<Vec<_>>().join("),(")).into()
+    format!("{before}({}){after}", vec![vec!["?"; width].join(","); rows].join("),(")).into()
 }

@@ -31,7 +31,7 @@ pub struct Ladder {
     pub traits: Traits,
     /// What is left out so that the request fits.
     pub fit: Fit,
-    pub(super) system: String,
+    pub(super) system: Arc<str>,
     pub(super) question: Arc<Message>,
     /// For a thread, or a call through the front door.
     pub(super) asks_once: bool,

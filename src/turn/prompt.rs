@@ -1,6 +1,8 @@
 //! The system prompt. It is the same bytes on every turn, since providers cache from the first byte.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
+use std::sync::Arc;
 
 use crate::model::{Conversation, Manner, Traits};
 
@@ -45,7 +47,19 @@ impl SystemPrompt {
         })
     }
 
-    pub(super) fn assemble(&self, conversation: &Conversation, traits: &Traits) -> String {
+    /// Nearly every turn has the same as the one before, so they share one copy.
+    pub(super) fn assemble(&self, conversation: &Conversation, traits: &Traits) -> Arc<str> {
+        thread_local!(static LATEST: RefCell<Arc<str>> = RefCell::default());
+        let text = self.write(conversation, traits);
+        LATEST.with_borrow_mut(|latest| {
+            if **latest != text {
+                *latest = text.into();
+            }
+            latest.clone()
+        })
+    }
+
+    fn write(&self, conversation: &Conversation, traits: &Traits) -> String {
         if conversation.bare {
             return conversation.instructions.as_deref().unwrap_or_default().into();
         }

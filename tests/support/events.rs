@@ -13,16 +13,26 @@ pub struct Events {
     latest: Value,
 }
 
+impl From<Response> for Events {
+    fn from(response: Response) -> Self {
+        let decoder = SseDecoder::with_limit(std::num::NonZeroUsize::MAX);
+        Self { response, decoder, unread: Bytes::new(), latest: Value::Null }
+    }
+}
+
 impl Events {
     pub async fn open(request: RequestBuilder) -> Self {
         let response = soon(request.header("accept", "text/event-stream").send()).await.unwrap();
         assert_eq!(response.status(), 200, "{:?}", response.text().await);
-        let decoder = SseDecoder::with_limit(std::num::NonZeroUsize::MAX);
-        Self { response, decoder, unread: Bytes::new(), latest: Value::Null }
+        response.into()
     }
 
     /// `None` once the server has ended the stream.
     pub async fn try_next(&mut self) -> Option<Value> {
+        self.until_broken().await.unwrap()
+    }
+
+    pub async fn until_broken(&mut self) -> reqwest::Result<Option<Value>> {
         loop {
             if let Some(Ok(SseEvent::Message(message))) = self.decoder.next(&mut self.unread) {
                 let event: Value = serde_json::from_str(&message.data).unwrap();
@@ -34,9 +44,10 @@ impl Events {
                     "{event}"
                 );
                 self.latest = event.clone();
-                return Some(event);
+                return Ok(Some(event));
             }
-            self.unread = soon(self.response.chunk()).await.unwrap()?;
+            let Some(chunk) = soon(self.response.chunk()).await? else { return Ok(None) };
+            self.unread = chunk;
         }
     }
 

@@ -89,6 +89,12 @@ impl Exchange {
         self.raw(&[format!("{:x}\r\n", bytes.len()).as_bytes(), bytes, b"\r\n"].concat()).await;
     }
 
+    /// Until the server hangs up.
+    pub async fn flood(&mut self, text: &str) {
+        let chunk = format!("{:x}\r\n{text}\r\n", text.len());
+        while self.stream.write_all(chunk.as_bytes()).await.is_ok() {}
+    }
+
     pub async fn reply(&mut self, status: u64, body: Value) {
         self.head(status, []).await;
         self.write(body.to_string().as_bytes()).await;

@@ -41,6 +41,8 @@ pub enum Refusal {
     KeyReused,
     #[error("too many messages are waiting in this conversation. Let some be answered, or cancel them")]
     QueueFull,
+    #[error("the server is at its capacity. Try again shortly")]
+    Full,
     #[error("the server is shutting down. Send the message again once it is back")]
     ShuttingDown,
     #[error("greenroom hit a bug. Read the conversation to see whether the request took effect")]
@@ -161,6 +163,9 @@ impl ConversationActor {
             }
             Err(refusal) => return Box::pin(fut::err(refusal)),
         };
+        if self.state.is_idle() && !self.stage.services.capacity.has_room_for_turn() {
+            return Box::pin(fut::err(Refusal::Full));
+        }
         // A turn that would start now is refused outright. One that waits is judged when it starts.
         let ticket = match self.admit(&change).transpose() {
             Ok(ticket) => ticket,

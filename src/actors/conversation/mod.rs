@@ -29,11 +29,11 @@ pub use commands::{
 };
 pub use state::{Cause, Page};
 
-use super::Ticket;
 use super::audience::Audience;
 use super::journal::Journal;
 use super::provider::{Call, CallGuard, CallId};
 use super::stage::Stage;
+use super::{Berth, Ticket};
 use crate::model::{Failure, FailureKind, Outcome, Request, UserId};
 use crate::protocols::Policy;
 use crate::store::{Loaded, StoreError};
@@ -76,6 +76,7 @@ struct Turn {
     /// When it started, until its first output.
     awaiting_output: Option<Instant>,
     _running: TaskTrackerToken,
+    _berth: Berth,
 }
 
 type Committed = ResponseActFuture<ConversationActor, Result<(), Refusal>>;
@@ -132,7 +133,7 @@ impl ConversationActor {
         self.last_used = Instant::now();
         let (id, mut asks_after_commit) = (change.conversation.id, false);
         if let (Step::Start { ladder, answer, .. }, Some(ticket)) = (&change.step, ticket) {
-            let span = tracing::info_span!("turn", conversation = %id, turn = %answer.turn);
+            let span = tracing::debug_span!("turn", conversation = %id, turn = %answer.turn);
             let _running = self.stage.services.turns.token();
             self.turn = Some(Turn {
                 call: None,
@@ -141,6 +142,7 @@ impl ConversationActor {
                 span,
                 awaiting_output: Some(self.last_used),
                 _running,
+                _berth: self.stage.services.capacity.turn(),
             });
             // An LLM's answer costs nothing to throw away. An agent's prompt must be on record first.
             asks_after_commit = ladder.traits.is_agent || !ladder.unloaded().is_empty();
@@ -153,8 +155,17 @@ impl ConversationActor {
             write = ticket.settle(write);
         }
         let storing = async move {
-            if asks_after_commit && let Step::Start { ladder, .. } = &change.step {
-                Box::pin(store.fill(id, ladder.unloaded())).await?;
+            match &change.step {
+                Step::Start { ladder, .. } if asks_after_commit => {
+                    Box::pin(store.fill(id, ladder.unloaded())).await?
+                }
+                // The request leaves first, or the store's threads would take the core from it.
+                Step::Start { .. } => {
+                    for _ in 0..2 {
+                        tokio::task::yield_now().await
+                    }
+                }
+                _ => {}
             }
             store.write(write).await.map(|()| change)
         };

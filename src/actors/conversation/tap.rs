@@ -34,12 +34,10 @@ pub enum Output {
 
 pub struct Tap {
     line: Arc<Line>,
-    /// Whether the call has written text, and reasoning.
-    begun: (bool, bool),
     stop: std::cell::OnceCell<CancellationToken>,
 }
 
-/// Shared with the arbiter's tick. Both are on one thread, so the lock is never contended.
+/// Shared with the call's pacer. Both are on one thread, so the lock is never contended.
 struct Line {
     call: CallId,
     conversation: Addr<ConversationActor>,
@@ -48,15 +46,11 @@ struct Line {
 
 impl Tap {
     pub fn new(call: CallId, conversation: Addr<ConversationActor>) -> Self {
-        Self {
-            line: Arc::new(Line { call, conversation, held: Mutex::new(None) }),
-            begun: (false, false),
-            stop: Default::default(),
-        }
+        Self { line: Arc::new(Line { call, conversation, held: Mutex::new(None) }), stop: Default::default() }
     }
 
     fn after_text(&self, output: Output) {
-        self.line.flush();
+        self.line.flush_if(&|| true);
         self.line.report(output);
     }
 }
@@ -68,8 +62,8 @@ impl Line {
 }
 
 impl Flush for Line {
-    fn flush(&self) {
-        if let Some((channel, text)) = self.held.lock().take() {
+    fn flush_if(&self, may_write: &dyn Fn() -> bool) {
+        if let Some((channel, text)) = self.held.lock().take_if(|_| may_write()) {
             self.report(Output::Written(channel, text));
         }
     }
@@ -77,17 +71,12 @@ impl Flush for Line {
 
 impl Sink for Tap {
     fn write(&mut self, channel: Channel, text: &str) {
-        pace::count_token();
+        pace::count_tokens(1);
         if let Some((_, held)) = self.line.held.lock().as_mut().filter(|(held, _)| *held == channel) {
             return held.push_str(text);
         }
-        self.line.flush();
+        self.line.flush_if(&|| true);
         *self.line.held.lock() = Some((channel, text.to_owned()));
-        let begun = if channel == Channel::Text { &mut self.begun.0 } else { &mut self.begun.1 };
-        match std::mem::replace(begun, true) {
-            true => pace::flush_soon(&self.line),
-            false => self.line.flush(),
-        }
     }
 
     fn remark(&mut self, remark: Remark) {
@@ -114,6 +103,10 @@ impl Sink for Tap {
 }
 
 impl Caller for Tap {
+    fn output(&self) -> Arc<dyn Flush> {
+        self.line.clone()
+    }
+
     fn finish(self: Box<Self>, outcome: Outcome) {
         self.after_text(Output::Finished(outcome.into()));
     }

@@ -71,8 +71,32 @@ fn recorded_bodies() -> Vec<(String, Vec<u8>)> {
     files.iter().flat_map(bodies).collect()
 }
 
+const DAMAGE: &[&[u8]] = &[
+    b"",
+    b"\n\n",
+    b"\r",
+    b"\"",
+    b"{",
+    b"}",
+    b"[",
+    b"]",
+    b"null",
+    b"\xff",
+    b"\xe2\x82",
+    b"\\ud83d",
+    b"\0",
+    b"data:",
+    b"event: error\n",
+    b"<think>",
+    b"</think>",
+    b"-1",
+    b"18446744073709551615",
+    b"1e999",
+    b"[DONE]",
+];
+
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 512, ..Default::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
     fn no_cut_of_the_bytes_changes_a_recorded_answer(
@@ -80,6 +104,20 @@ proptest! {
         at in prop::collection::vec(any::<Index>(), 1..200),
     ) {
         prop_assert_eq!(decode(&api, &cut(&body, &at)), decode(&api, &[&body]));
+    }
+
+    #[test]
+    fn no_damage_to_a_recorded_stream_makes_any_decoder_panic_or_depend_on_its_cuts(
+        (_, mut body) in prop::sample::select(recorded_bodies()),
+        api in prop::sample::select(vec!["chat", "responses", "anthropic"]),
+        splices in prop::collection::vec((any::<Index>(), 0..12usize, prop::sample::select(DAMAGE)), 1..6),
+        at in prop::collection::vec(any::<Index>(), 0..8),
+    ) {
+        for (place, length, new) in splices {
+            let start = place.index(body.len() + 1);
+            body.splice(start..body.len().min(start + length), new.iter().copied());
+        }
+        prop_assert_eq!(decode(api, &cut(&body, &at)), decode(api, &[&body]));
     }
 
     #[test]

@@ -43,7 +43,7 @@ pub async fn ask(call: Call, mut request: Request) -> Result<Pieces, ApiError> {
         ));
     }
     let conversation = Conversation {
-        instructions: request.system.map(Into::into),
+        instructions: request.system,
         bare: true,
         ..Conversation::new(call.caller.user.clone(), call.provider.id.clone(), call.model)
     };

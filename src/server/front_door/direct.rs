@@ -2,26 +2,32 @@
 
 use std::cell::RefCell;
 use std::sync::{Arc, Weak};
+use std::task::{Context, Poll, ready};
 
 use actix_web::HttpResponse;
+use bytes::BytesMut;
 use futures_util::{StreamExt, stream};
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::Call;
 use super::reply::{Piece, Pieces, frame, stopped};
-use crate::actors::{Place, Provider, Refusal, Ticket};
+use crate::actors::{Berth, Pacer, Place, Provider, Refusal, Ticket, count_tokens};
 use crate::model::{Channel, Request, Stop, Usage};
 use crate::protocols::{Fields, Policy, Sink};
 use crate::server::error::ApiError;
 use crate::server::sse;
+
+const LARGEST_WRITE: usize = 32 << 10;
 
 /// What a call holds while it runs.
 struct Admitted {
     ticket: Ticket,
     http: reqwest::Client,
     _place: Place,
+    _berth: Berth,
     _running: TaskTrackerToken,
 }
 
@@ -30,6 +36,8 @@ async fn admit(call: &Call, size: usize) -> Result<Admitted, ApiError> {
     if services.turns.is_closed() {
         return Err(Refusal::ShuttingDown.into());
     }
+    let _berth =
+        services.capacity.has_room_for_turn().then(|| services.capacity.turn()).ok_or(Refusal::Full)?;
     let (http, _running) = (client(&call.provider)?, services.turns.token());
     let mut ticket =
         services.admit(&call.caller.user, &call.provider.id, &call.model, || (size, call.most_output))?;
@@ -37,7 +45,7 @@ async fn admit(call: &Call, size: usize) -> Result<Admitted, ApiError> {
         call.caller.credential.revoked.run_until_cancelled(call.provider.admit(&call.caller.user, drop));
     let _place = waiting.await.ok_or_else(stopped)?;
     ticket.sending(size);
-    Ok(Admitted { ticket, http, _place, _running })
+    Ok(Admitted { ticket, http, _place, _berth, _running })
 }
 
 /// Each worker has connections of its own.
@@ -55,36 +63,67 @@ fn client(provider: &Arc<Provider>) -> Result<reqwest::Client, ApiError> {
 pub async fn pass(call: Call, fields: Fields) -> Result<HttpResponse, ApiError> {
     let mut admitted = admit(&call, fields.values().map(|raw| raw.get().len()).sum()).await?;
     let passage = call.provider.backend.passage().ok_or(Refusal::Panicked)?;
-    let opened = passage.open(&admitted.http, fields, &call.model, call.streams).await;
+    let opening = Box::pin(passage.open(&admitted.http, fields, &call.model, call.streams));
+    let opened = call.caller.credential.revoked.run_until_cancelled(opening).await.ok_or_else(stopped)?;
     let mut passed = opened.inspect_err(|_| admitted.ticket.request_ended(Usage::default(), true))?;
     if !call.streams {
-        let body = passage.whole(&mut passed).await?;
+        let reading = call.caller.credential.revoked.run_until_cancelled(passage.whole(&mut passed));
+        let body = reading.await.ok_or_else(stopped)??;
         admitted.ticket.received(body.len());
         admitted.ticket.request_ended(passed.usage, false);
         return Ok(HttpResponse::Ok().content_type("application/json").body(body));
     }
-    let revoked = call.caller.credential.revoked.clone().cancelled_owned();
-    let frames = stream::unfold(Some(Box::new((call, admitted, passed))), async |state| {
-        let mut state = state?;
-        let (call, admitted, passed) = &mut *state;
-        let last = match call.provider.backend.passage()?.next(passed).await {
-            Ok(Some((frames, bytes))) => {
-                admitted.ticket.received(bytes);
-                // Callers hang up at `[DONE]`, before the provider's stream has closed.
-                if frames.ends_with(b"data: [DONE]\n\n") {
-                    admitted.ticket.request_ended(passed.usage, false);
+    let (revoked, mut passing) =
+        (call.caller.credential.revoked.clone(), Some(Box::new((call, admitted, passed))));
+    Ok(paced(
+        move |cx, out| {
+            let Some((call, admitted, passed)) = passing.as_deref_mut() else { return Poll::Ready(()) };
+            let Some(passage) = call.provider.backend.passage() else { return Poll::Ready(()) };
+            let ended = loop {
+                match ready!(passage.poll_frames(passed, cx, out)) {
+                    Ok(Some((count, bytes))) => {
+                        count_tokens(count);
+                        admitted.ticket.received(bytes);
+                        // Callers hang up at `[DONE]`, before the provider's stream has closed.
+                        if out.ends_with(b"data: [DONE]\n\n") {
+                            admitted.ticket.request_ended(passed.usage, false);
+                        }
+                        if out.len() > LARGEST_WRITE {
+                            cx.waker().wake_by_ref();
+                            return Poll::Pending;
+                        }
+                    }
+                    ended => break ended,
                 }
-                return Some((frames, Some(state)));
-            }
-            Ok(None) => None,
-            Err(failure) => Some((frame(&ApiError::from(failure).in_openai_shape()).into(), None)),
-        };
-        admitted.ticket.request_ended(passed.usage, last.is_some());
-        last
-    });
-    Ok(sse::stream(
-        frames.filter(|frames| std::future::ready(!frames.is_empty())).take_until(revoked).map(Ok),
+            };
+            admitted.ticket.request_ended(passed.usage, ended.is_err());
+            ended.err().into_iter().for_each(|failure| {
+                out.extend_from_slice(frame(&ApiError::from(failure).in_openai_shape()).as_bytes())
+            });
+            passing = None;
+            Poll::Ready(())
+        },
+        revoked,
     ))
+}
+
+/// Streams what `source` adds to its buffer, at the pace that the stage can afford, until it is ready.
+fn paced(
+    mut source: impl FnMut(&mut Context, &mut BytesMut) -> Poll<()> + 'static,
+    revoked: CancellationToken,
+) -> HttpResponse {
+    let (pacer, mut out, mut ended) = (Pacer::new(), BytesMut::new(), false);
+    let frames = stream::poll_fn(move |cx| {
+        ended = ended || pacer.poll(cx, |cx| source(cx, &mut out)).is_ready();
+        match out.is_empty() {
+            true if ended => Poll::Ready(None),
+            false if ended || out.len() > LARGEST_WRITE || pacer.may_write() => {
+                Poll::Ready(Some(Ok(std::mem::take(&mut out).freeze())))
+            }
+            _ => Poll::Pending,
+        }
+    });
+    sse::stream(frames.take_until(revoked.cancelled_owned()))
 }
 
 /// For a provider that speaks another protocol.

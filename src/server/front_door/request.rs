@@ -70,9 +70,9 @@ pub fn read(fields: &Fields, call: &Call) -> Result<Asked, ApiError> {
         let words = words.join("\n\n");
         let role = match text(&message["role"]) {
             "system" | "developer" if request.history.is_empty() => {
-                request.system =
-                    Some(request.system.into_iter().chain([words]).collect::<Vec<_>>().join("\n\n"))
-                        .filter(|text| !text.is_empty());
+                let all =
+                    request.system.as_deref().into_iter().chain([&*words]).collect::<Vec<_>>().join("\n\n");
+                request.system = (!all.is_empty()).then(|| all.into());
                 continue;
             }
             "user" => Role::User,

@@ -6,8 +6,9 @@ use math_core::{LatexToMathML, MathCoreConfig, MathDisplay};
 
 use super::escape;
 
-/// The converter recurses, so this bounds its stack.
 const LONGEST: usize = 4096;
+/// The converter may recurse at each group, command and script, so this bounds its stack.
+const MOST_PARTS: usize = 1000;
 
 /// A formula that cannot be typeset is shown as its source.
 pub fn typeset(latex: &str, display: bool) -> String {
@@ -20,7 +21,8 @@ pub fn typeset(latex: &str, display: bool) -> String {
     // It does not escape an operator's name. Every tag of MathML begins with `m`.
     let is_math =
         |markup: &str| markup.split('<').skip(1).all(|tag| tag.trim_start_matches('/').starts_with('m'));
-    match (latex.len() <= LONGEST).then(|| CONVERTER.convert_with_local_state(latex, display)) {
+    let is_modest = latex.len() <= LONGEST && latex.matches(['{', '\\', '^', '_']).count() <= MOST_PARTS;
+    match is_modest.then(|| CONVERTER.convert_with_local_state(latex, display)) {
         // The page allows no inline styles. Its sheet knows those that align a formula.
         Some(Ok(converted)) if is_math(&converted.mathml) => {
             converted.mathml.replace(" style=\"", " data-style=\"")

@@ -99,6 +99,11 @@ proptest! {
     }
 
     #[test]
+    fn no_text_makes_it_panic(text in r"(\PC|[\n\r\t\x00 $`*_|<>#\[\]()^{}&\\-]|\\(frac|sqrt|left|begin\{matrix\}|text)){0,120}", growing: bool) {
+        prop_assert!(render(&text, growing).settled <= text.encode_utf16().count());
+    }
+
+    #[test]
     fn a_text_rendered_as_it_grows_ends_as_it_would_whole(text in texts(BLOCKS.into())) {
         let (mut html, mut rest) = (String::new(), String::new());
         for next in text.chars() {

@@ -1,0 +1,30 @@
+//! The reply to a connection that there is no room for.
+
+use std::time::Duration;
+
+use tokio::io::{AsyncWriteExt, copy, sink};
+use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use super::error::ApiError;
+use crate::actors::{Capacity, Refusal};
+
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// Only a few are answered at a time, since each takes a descriptor. The rest wait to be accepted.
+pub async fn turn_away(mut stream: TcpStream) {
+    static ANSWERING: Semaphore = Semaphore::const_new(Capacity::SPARE / 2);
+    let place = ANSWERING.acquire().await;
+    let body = serde_json::json!({"error": ApiError::from(Refusal::Full)}).to_string();
+    let head = "HTTP/1.1 503 Service Unavailable\r\nretry-after: 2\r\nconnection: close\r\ncontent-type: application/json";
+    tokio::spawn(timeout(PATIENCE, async move {
+        let _place = place;
+        // A client may reject a reply that comes before its request, and loses one if its request goes unread.
+        stream.readable().await?;
+        stream
+            .write_all(format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes())
+            .await?;
+        copy(&mut stream, &mut sink()).await
+    }));
+}
