@@ -101,7 +101,8 @@ async def serving(workers: int = 1, home: str | None = None) -> AsyncIterator[Se
         home = home or scratch
         async with started("1", "sim", home=home) as (_, sim):
             tables = [f'providers.{api} = {{ api = "{api}", base_url = "{sim}" }}' for api in APIS]
-            acp = f'providers.acp = {{ api = "acp", max_concurrency = 500, command = ["taskset", "-c", "1", "{BINARY}", "sim", "--acp"] }}'
+            command = json.dumps(["taskset", "-c", "1", BINARY, "sim", "--acp"])
+            acp = f'providers.acp = {{ api = "acp", max_concurrency = 500, command = {command} }}'
             Path(home, "config.toml").write_text("\n".join(["idle_seconds = 5", *tables, acp]))
             serve = ["serve", "--config", f"{home}/config.toml", "--data-dir", f"{home}/data", f"--workers={workers}"]
             options = {"headers": {"authorization": "Bearer token"}, "timeout": aiohttp.ClientTimeout(600)}
@@ -166,7 +167,8 @@ async def rendering() -> None:
             await server.call("POST", "render", {"texts": [manual]})
             cpu, seconds = await server.cost(many(client, range(count), count))
             print(
-                f"{count} answers with rendering: {cpu / count / 300 * 1e6:.0f} µs a token, {cpu / seconds:.0%} of a core"
+                f"{count} answers with rendering: {cpu / count / 300 * 1e6:.0f} µs a token,",
+                f"{cpu / seconds:.0%} of a core",
             )
 
 
@@ -180,7 +182,8 @@ async def tabs() -> None:
             await many(lambda socket: socket.close(), sockets)
             await asyncio.sleep(35)
             print(
-                f"10,000 sockets, {len(ids)} subscriptions: {idle:.0f} MiB; {before:.0f} before, {server.mib():.0f} after"
+                f"10,000 sockets, {len(ids)} subscriptions: {idle:.0f} MiB;",
+                f"{before:.0f} before, {server.mib():.0f} after",
             )
 
 
@@ -221,9 +224,8 @@ async def attachments() -> None:
     async with serving() as server:
         for name, attached in (sizes | {"a 0.5 MB page": page(500_000), "a 5 MB page": page(5_000_000)}).items():
             turns = [server.turn(await server.create(), "tokens=1 ttft_ms=0", **attached) for _ in range(5)]
-            print(
-                f"{name}: {statistics.median([(await server.cost(turn))[0] for turn in turns]) * 1000:.0f} ms of CPU a turn"
-            )
+            costs = [(await server.cost(turn))[0] for turn in turns]
+            print(f"{name}: {statistics.median(costs) * 1000:.0f} ms of CPU a turn")
 
 
 async def approvals() -> None:
@@ -265,7 +267,8 @@ async def workers() -> None:
             cpu, _ = await server.cost(bench.wait())
             first = re.findall(r"First token\s+(\S+)\s+\S+\s+(\S+)", (await bench.stdout.read()).decode())[0]
             print(
-                f"{count} workers: {cpu / 240_000 * 1e6:.1f} µs a token, first token {first[0]} / {first[1]} ms of a true 50"
+                f"{count} workers: {cpu / 240_000 * 1e6:.1f} µs a token,",
+                f"first token {first[0]} / {first[1]} ms of a true 50",
             )
 
 

@@ -88,7 +88,7 @@ impl<'a> Step<'a> {
             strain = strain::during(loading) => strain,
             never = step.show_progress() => never,
         };
-        step.tally.into_inner().figures(load, strain)
+        step.tally.into_inner().figures(load, strain, bench.interrupted.is_cancelled())
     }
 
     /// Whether a conversation's turn, counted from 0, may start at `due`.

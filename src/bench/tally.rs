@@ -324,14 +324,14 @@ impl Tally {
         }
     }
 
-    pub fn figures(self, load: Load, generator: Strain) -> Figures {
+    pub fn figures(self, load: Load, generator: Strain, was_interrupted: bool) -> Figures {
         let seconds = (self.ended - self.warm_up).as_secs_f64();
         let rate = |count: u64, seconds: f64| {
             if seconds > 0.0 { (count as f64 / seconds * 1000.0).round() / 1000.0 } else { 0.0 }
         };
-        let window = self.window_end.map_or(seconds, |end| {
-            (end.min(self.began.elapsed()).saturating_sub(self.warm_up)).as_secs_f64()
-        });
+        let cut_at = if was_interrupted { self.began.elapsed() } else { Duration::MAX };
+        let window =
+            self.window_end.map_or(seconds, |end| end.min(cut_at).saturating_sub(self.warm_up).as_secs_f64());
         let (output_tokens_per_s, goodput) =
             (rate(self.flow.tokens.round() as u64, window), rate(self.flow.good, window));
         let measure = |limit: &Limit| {

@@ -21,7 +21,7 @@ pub async fn turn_away(mut stream: TcpStream) {
     tokio::spawn(timeout(PATIENCE, async move {
         let _place = place;
         // A client may reject a reply that comes before its request, and loses one if its request goes unread.
-        stream.readable().await?;
+        stream.peek(&mut [0]).await?;
         stream
             .write_all(format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes())
             .await?;
