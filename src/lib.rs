@@ -3,6 +3,7 @@
 mod actors;
 mod bench;
 pub mod cli;
+mod cluster;
 mod config;
 mod model;
 mod protocols;

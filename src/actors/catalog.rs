@@ -16,6 +16,7 @@ use crate::model::{
     UserId, shorten,
 };
 use crate::protocols::{Backend, DEFAULT_MODEL, Policy, Sink};
+use crate::store::Store;
 
 const LISTING_LIFE: Duration = Duration::from_secs(600);
 /// How soon to ask again after a listing failed or lacked a model.
@@ -147,7 +148,7 @@ impl Provider {
     }
 
     pub fn with_max_concurrency(self, most: Option<u32>) -> Self {
-        Self { slots: most.map(Slots::new), ..self }
+        Self { slots: most.map(|count| Slots::new(&self.id, count)), ..self }
     }
 
     /// How its latest use went; `None` before the first.
@@ -242,7 +243,7 @@ impl Provider {
     }
 
     /// Waits until the provider has room for one more call.
-    pub async fn admit(&self, user: &UserId, queued: impl FnOnce(Remark)) -> Place {
+    pub async fn admit(&self, store: &Store, user: &UserId, queued: impl FnOnce(Remark)) -> Place {
         let remark = |place| {
             Remark::Queued(format!(
                 "Waiting until {} has room for another answer. You are number {place} in line.",
@@ -250,7 +251,7 @@ impl Provider {
             ))
         };
         let slot = match &self.slots {
-            Some(slots) => slots.take(user, |place| queued(remark(place))).await,
+            Some(slots) => slots.take(store, user, |place| queued(remark(place))).await,
             None => None,
         };
         Place { _slot: slot, _counted: self.calls.clone() }

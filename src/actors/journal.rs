@@ -5,16 +5,15 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::audience::{Audience, Viewer};
+use super::audience::{Audience, Briefing, Cue, Shown};
 use super::outbox::Frame;
-use crate::model::{Channel, ConversationId, Envelope, Epoch, Event, EventId, TurnId};
+use crate::model::{Channel, Envelope, Epoch, Event, EventId, TurnId};
 
 const REPLAY_BYTES: usize = 512 << 10;
 const RUN_BYTES: usize = 16 << 10;
 
 pub struct Journal {
-    conversation: ConversationId,
-    audience: Arc<Audience>,
+    pub audience: Arc<Audience>,
     last: EventId,
     recent: VecDeque<Entry>,
     recent_bytes: usize,
@@ -51,9 +50,9 @@ impl Entry {
 
 impl Journal {
     /// Numbers events in the epoch after `stored`, which must be stored before the first is emitted.
-    pub fn new(conversation: ConversationId, stored: Epoch, audience: Arc<Audience>) -> Self {
+    pub fn new(stored: Epoch, audience: Arc<Audience>) -> Self {
         let start = stored.next().start();
-        Self { conversation, audience, last: start, recent: VecDeque::new(), recent_bytes: 0, horizon: start }
+        Self { audience, last: start, recent: VecDeque::new(), recent_bytes: 0, horizon: start }
     }
 
     pub fn last(&self) -> EventId {
@@ -64,7 +63,9 @@ impl Journal {
         self.last = self.last.next();
         let envelope = self.envelope(self.last, turn, event);
         let frame = Frame::event(&envelope);
-        self.audience.show(&frame, turn, envelope.event.ends_turn());
+        let shown =
+            Shown { frame: frame.clone(), id: self.last, turn, ends_turn: envelope.event.ends_turn() };
+        self.audience.cue(&Cue::Show(shown));
         match &envelope.event {
             Event::Delta { text } => self.keep_delta(turn, Channel::Text, text),
             Event::Reasoning { text } => self.keep_delta(turn, Channel::Reasoning, text),
@@ -94,19 +95,16 @@ impl Journal {
         self.recent.push_back(Entry { first: self.last, turn, held: Held::Deltas(run.into()) });
     }
 
-    /// Gives `viewer` the events after `cursor`, of one turn or of all. `false` if some are gone.
-    pub fn replay(&self, viewer: &Viewer, cursor: EventId, turn: Option<TurnId>) -> bool {
-        if !(self.horizon..=self.last).contains(&cursor) {
-            return false;
-        }
+    /// The events after `cursor`, of one turn or of all, unless some are gone.
+    pub fn replay(&self, cursor: Option<EventId>, turn: Option<TurnId>) -> Option<Briefing> {
+        let (cursor, mut frames) =
+            (cursor.filter(|cursor| (self.horizon..=self.last).contains(cursor))?, Vec::new());
         let missed =
             self.recent.range(self.recent.partition_point(|entry| entry.first <= cursor).saturating_sub(1)..);
         for Entry { first, turn, held } in missed.filter(|entry| turn.is_none() || entry.turn == turn) {
             let run = match held {
                 Held::Frame(frame) => {
-                    if *first > cursor {
-                        viewer.outbox.push(frame);
-                    }
+                    frames.extend((*first > cursor).then(|| frame.clone()));
                     continue;
                 }
                 Held::Deltas(run) => run,
@@ -119,22 +117,27 @@ impl Journal {
                 } else {
                     Event::Reasoning { text }
                 };
-                viewer.outbox.push(&Frame::event(&self.envelope(id, *turn, event)));
+                frames.push(Frame::event(&self.envelope(id, *turn, event)));
             }
         }
-        true
+        Some(Briefing { frames, ..self.nothing() })
     }
 
-    /// Gives `viewer` alone an event that sums up everything until now.
-    pub fn brief(&self, viewer: &Viewer, turn: Option<TurnId>, event: Event) {
-        viewer.outbox.push(&Frame::event(&self.envelope(self.last, turn, event)));
+    /// One event that sums up everything until now.
+    pub fn brief(&self, turn: Option<TurnId>, event: Event) -> Briefing {
+        Briefing { frames: vec![Frame::event(&self.envelope(self.last, turn, event))], ..self.nothing() }
     }
 
-    pub fn seat(&self, viewer: &Arc<Viewer>, turn: Option<TurnId>) {
-        self.audience.seat(viewer, turn);
+    /// For a viewer who has missed nothing.
+    pub fn nothing(&self) -> Briefing {
+        Briefing { frames: Vec::new(), last: self.last, is_over: false }
+    }
+
+    pub fn rest(&self, stored: Epoch) {
+        self.audience.cue(&Cue::Rest { last: self.last, next: stored.next().start() });
     }
 
     fn envelope<'a>(&self, cursor: EventId, turn: Option<TurnId>, event: Event<'a>) -> Envelope<'a> {
-        Envelope { event, turn, conversation_id: self.conversation, cursor }
+        Envelope { event, turn, conversation_id: self.audience.conversation, cursor }
     }
 }

@@ -4,22 +4,28 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::LocalBoxFuture;
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
 use parking_lot::Mutex;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use utoipa::ToSchema;
 
+use super::Refusal;
 use crate::model::{Allowance, FailureKind, Limits, Person, Spending, Usage, UserId};
-use crate::store::{Store, StoreError, Write};
+use crate::store::{Ahead, Hold, Store, StoreError, Write};
 
 const BYTES_PER_TOKEN: usize = 4;
 /// What a running turn is taken to write, until it ends.
 const RESERVED_OUTPUT: u64 = 8192;
 const MINUTE: Duration = Duration::from_secs(60);
 const SOON: Duration = Duration::from_secs(2);
+/// How long the end of a call on another node may take to reach the store.
+const IN_FLIGHT: Duration = Duration::from_millis(50);
+
+pub type Admitting = LocalBoxFuture<'static, Result<Ticket, Refusal>>;
 
 pub struct Meter {
     store: Store,
@@ -37,7 +43,7 @@ struct Account {
     started: VecDeque<Instant>,
 }
 
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Denied {
     pub kind: FailureKind,
@@ -53,6 +59,8 @@ pub struct Ticket {
     spending: Option<Spending>,
     /// The bytes sent and received by the request in flight.
     request: Option<(usize, usize)>,
+    /// Its place among the person's turns on all nodes.
+    hold: Option<Box<Hold>>,
 }
 
 /// Where one person stands in this period.
@@ -76,26 +84,30 @@ pub fn today() -> Date {
 
 impl Meter {
     pub async fn load(store: Store, limits: Limits) -> Result<Arc<Self>, StoreError> {
-        let (since, mut accounts) = (limits.period_of(today()).0, HashMap::<_, Account>::new());
-        for spending in store.usage(since, today()).await? {
-            accounts.entry(spending.user).or_default().within(since).spent +=
-                spending.input_tokens + spending.output_tokens;
-        }
+        let since = limits.period_of(today()).0;
+        let account = |(user, spent)| (user, Account { since, spent, ..Account::default() });
+        let accounts = spent(&store, since).await?.into_iter().map(account).collect();
         Ok(Arc::new(Self { store, limits, accounts: Mutex::new(accounts) }))
     }
 
-    pub fn budget(&self, person: &Person) -> Budget {
-        let ((since, renews), mut accounts) = (self.limits.period_of(today()), self.accounts.lock());
-        let &mut Account { spent, running, .. } =
-            accounts.entry(person.id.clone()).or_default().within(since);
-        Budget {
-            user: person.id.clone(),
-            limits: self.limits.of(person),
-            own: person.limits,
-            spent,
-            running,
-            renews,
-        }
+    pub async fn budgets(&self, people: Vec<Arc<Person>>) -> Result<Vec<Budget>, StoreError> {
+        let (since, renews) = self.limits.period_of(today());
+        let everywhere = match self.store.is_shared() {
+            true => Some((spent(&self.store, since).await?, self.store.open_holds().await?)),
+            false => None,
+        };
+        let mut accounts = self.accounts.lock();
+        let budget = |person: Arc<Person>| {
+            let user = person.id.clone();
+            let &mut Account { mut spent, mut running, .. } =
+                accounts.entry(user.clone()).or_default().within(since);
+            if let Some((all_spent, holds)) = &everywhere {
+                spent = all_spent.get(&user).copied().unwrap_or(0);
+                running = holds.get(&line(&user)).map_or(running, |&open| open as u32);
+            }
+            Budget { user, limits: self.limits.of(&person), own: person.limits, spent, running, renews }
+        };
+        Ok(people.into_iter().map(budget).collect())
     }
 
     /// `size` gives the bytes of the turn's request, and the output tokens that it asks for, or 0.
@@ -105,72 +117,114 @@ impl Meter {
         provider: &str,
         model: &str,
         size: impl FnOnce() -> (usize, u64),
-    ) -> Result<Ticket, Denied> {
-        let (limits, day, now) = (self.limits.of(person), today(), Instant::now());
+    ) -> Admitting {
+        let (meter, limits) = (self.clone(), self.limits.of(person));
         let reserved = limits
             .tokens
             .map(|_| size())
             .map_or(0, |(bytes, output)| tokens(bytes) + output.max(RESERVED_OUTPUT));
-        let (since, renewal) = self.limits.period_of(day);
-        let mut accounts = self.accounts.lock();
-        let account = accounts.entry(person.id.clone()).or_default().within(since);
-        while account.started.pop_front_if(|at| now - *at >= MINUTE).is_some() {}
-
-        let deny = |kind, message: String, wait| Err(Denied { kind, message, wait });
-        match (limits.tokens.map(u64::from), limits.concurrent_turns, limits.turns_per_minute) {
-            (Some(budget), ..) if account.spent >= budget => {
-                let wait =
-                    Offset::UTC.to_datetime(Timestamp::now()).duration_until(renewal.into()).unsigned_abs();
-                return deny(
-                    FailureKind::Quota,
-                    format!("your budget of {budget} tokens is used up. It renews on {renewal} at 00:00 UTC"),
-                    wait,
-                );
-            }
-            (Some(budget), ..) if account.spent + account.reserved >= budget => {
-                return deny(
-                    FailureKind::Quota,
-                    "the rest of your budget is held for your running turns. Try again once one has ended"
-                        .into(),
-                    SOON,
-                );
-            }
-            (_, Some(most), _) if account.running >= most.get() => {
-                return deny(
-                    FailureKind::RateLimit,
-                    format!("you may run {most} turns at once. Try again once one has ended"),
-                    SOON,
-                );
-            }
-            (.., Some(most)) if account.started.len() >= most.get() as usize => {
-                let wait = account.started[0] + MINUTE - now;
-                return deny(
-                    FailureKind::RateLimit,
-                    format!("you may start {most} turns a minute. Try again in {} s", wait.as_secs() + 1),
-                    wait,
-                );
-            }
-            _ => {}
-        }
-        account.started.extend(limits.turns_per_minute.map(|_| now));
-        (account.running, account.reserved) = (account.running + 1, account.reserved + reserved);
-        let (user, provider, model) = (person.id.clone(), provider.into(), model.into());
         let spending = Spending {
-            day,
-            user,
-            provider,
-            model,
+            day: today(),
+            user: person.id.clone(),
+            provider: provider.into(),
+            model: model.into(),
             turns: 1,
             input_tokens: 0,
             output_tokens: 0,
             estimated_tokens: 0,
             cost: None,
         };
-        Ok(Ticket { meter: self.clone(), reserved, spending: Some(spending), request: None })
+        let hold = self.store.hold(|| line(&person.id), reserved).filter(|_| !limits.is_unset());
+        Box::pin(async move {
+            let period = meter.limits.period_of(spending.day);
+            let hold = match hold {
+                Some(hold) => {
+                    Some(Box::pin(meter.judge_everywhere(hold.into(), &spending.user, limits, period)).await?)
+                }
+                None => None,
+            };
+            let (now, mut accounts) = (Instant::now(), meter.accounts.lock());
+            let account = accounts.entry(spending.user.clone()).or_default().within(period.0);
+            if hold.is_none() {
+                while account.started.pop_front_if(|at| now - *at >= MINUTE).is_some() {}
+                judge(limits, account.spent, &account.ahead(now), period.1)?;
+                account.started.extend(limits.turns_per_minute.map(|_| now));
+            }
+            (account.running, account.reserved) = (account.running + 1, account.reserved + reserved);
+            drop(accounts);
+            Ok(Ticket { meter, reserved, spending: Some(spending), request: None, hold })
+        })
+    }
+
+    async fn judge_everywhere(
+        &self,
+        mut hold: Box<Hold>,
+        user: &UserId,
+        limits: Allowance,
+        (since, renewal): (Date, Date),
+    ) -> Result<Box<Hold>, Refusal> {
+        let mut judged = async || -> Result<_, StoreError> {
+            // In this order, a turn that ends meanwhile is counted twice rather than never.
+            let ahead = hold.ahead().await?;
+            let spent = if limits.tokens.is_some() { self.store.spent(user, since).await? } else { 0 };
+            Ok(judge(limits, spent, &ahead, renewal))
+        };
+        if judged().await?.is_err() {
+            tokio::time::sleep(IN_FLIGHT).await;
+            judged().await??;
+        }
+        Ok(hold)
     }
 }
 
+/// For someone who has `spent` tokens in the period that ends at `renewal`.
+fn judge(limits: Allowance, spent: u64, ahead: &Ahead, renewal: Date) -> Result<(), Denied> {
+    let (kind, message, wait) =
+        match (limits.tokens.map(u64::from), limits.concurrent_turns, limits.turns_per_minute) {
+            (Some(budget), ..) if spent >= budget => (
+                FailureKind::Quota,
+                format!("your budget of {budget} tokens is used up. It renews on {renewal} at 00:00 UTC"),
+                Offset::UTC.to_datetime(Timestamp::now()).duration_until(renewal.into()).unsigned_abs(),
+            ),
+            (Some(budget), ..) if spent + ahead.weight >= budget => (
+                FailureKind::Quota,
+                "the rest of your budget is held for your running turns. Try again once one has ended".into(),
+                SOON,
+            ),
+            (_, Some(most), _) if ahead.open >= most.get() => (
+                FailureKind::RateLimit,
+                format!("you may run {most} turns at once. Try again once one has ended"),
+                SOON,
+            ),
+            (.., Some(most)) if ahead.recent >= most.get() => {
+                let wait = MINUTE.saturating_sub(ahead.age);
+                let message =
+                    format!("you may start {most} turns a minute. Try again in {} s", wait.as_secs() + 1);
+                (FailureKind::RateLimit, message, wait)
+            }
+            _ => return Ok(()),
+        };
+    Err(Denied { kind, message, wait })
+}
+
+async fn spent(store: &Store, since: Date) -> Result<HashMap<UserId, u64>, StoreError> {
+    let mut spent = HashMap::new();
+    for spending in store.usage(since, today()).await? {
+        *spent.entry(spending.user).or_default() += spending.input_tokens + spending.output_tokens;
+    }
+    Ok(spent)
+}
+
+fn line(user: &UserId) -> String {
+    format!("person {user}")
+}
+
 impl Account {
+    fn ahead(&self, now: Instant) -> Ahead {
+        let age = self.started.front().map_or(Duration::ZERO, |first| now - *first);
+        Ahead { open: self.running, weight: self.reserved, recent: self.started.len() as u32, age }
+    }
+
     fn within(&mut self, since: Date) -> &mut Self {
         if self.since < since {
             (self.since, self.spent) = (since, 0);
@@ -214,15 +268,16 @@ impl Ticket {
         account.spent += spending.input_tokens + spending.output_tokens;
         (account.running, account.reserved) = (account.running - 1, account.reserved - self.reserved);
         drop(accounts);
-        write.usage(&Spending { day, ..spending })
+        let write = write.usage(&Spending { day, ..spending });
+        self.hold.take().into_iter().fold(write, |write, hold| hold.end(write))
     }
 }
 
 impl Drop for Ticket {
     fn drop(&mut self) {
         if self.spending.is_some() {
-            let write = self.settle(Write::default());
-            self.meter.store.defer(write);
+            let (is_in_the_way, write) = (self.hold.is_some(), self.settle(Write::default()));
+            if is_in_the_way { drop(self.meter.store.write(write)) } else { self.meter.store.defer(write) }
         }
     }
 }

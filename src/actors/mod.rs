@@ -19,28 +19,31 @@ mod metrics;
 mod naming;
 mod outbox;
 mod pace;
+mod peers;
 mod provider;
 mod roster;
 mod slots;
 mod stage;
+mod viewer;
 
 use tokio_util::task::TaskTracker;
 
-pub use activity::Activity;
+pub use activity::{Activity, Bell};
 pub use approvals::{Say, Webhook};
-pub use audience::Viewer;
+pub use audience::{Audience, Cue, Guest, Mirror};
 pub use capacity::{Berth, Capacity};
 pub use catalog::{Catalog, ChoiceError, Place, Provider, ProviderLoad};
 pub use conversation::{
-    Attach, Cancel, ConversationActor, Delete, Detach, Edit, Page, Preview, Read, Refusal, Submit, Subscribe,
-    Switch,
+    Attach, Cancel, Decide, Delete, Detach, Edit, Follow, Page, Preview, Read, Refusal, Submit, Switch,
 };
 pub use directory::Directory;
-pub use meter::{Budget, Denied, Meter, Ticket, today};
+pub use meter::{Admitting, Budget, Denied, Meter, Ticket, today};
 pub use metrics::{Census, Metrics};
 pub use outbox::{Frame, Outbox};
 pub use pace::{Pacer, count_tokens};
+pub use peers::{Peers, Tidings};
 pub use roster::{Credential, Newcomer, Roster, RosterError};
+pub use viewer::Viewer;
 
 use crate::model::UserId;
 use crate::store::Store;
@@ -54,8 +57,7 @@ pub struct Services {
     pub roster: Roster,
     pub meter: std::sync::Arc<Meter>,
     pub webhook: Option<Webhook>,
-    /// Rung when what waits, or who may see it, has changed.
-    pub inbox: tokio::sync::watch::Sender<()>,
+    pub peers: Peers,
     pub activity: Activity,
     pub prompt: SystemPrompt,
     pub metrics: Metrics,
@@ -80,10 +82,14 @@ impl Services {
         provider: &str,
         model: &str,
         size: impl FnOnce() -> (usize, u64),
-    ) -> Result<Ticket, Refusal> {
-        self.check_use(user, provider)?;
-        let person = self.roster.person(user).ok_or_else(|| Refusal::NotAllowed(provider.into()))?;
-        Ok(self.meter.admit(&person, provider, model, size)?)
+    ) -> Admitting {
+        let person = self
+            .check_use(user, provider)
+            .and_then(|()| self.roster.person(user).ok_or_else(|| Refusal::NotAllowed(provider.into())));
+        match person {
+            Ok(person) => self.meter.admit(&person, provider, model, size),
+            Err(refusal) => Box::pin(std::future::ready(Err(refusal))),
+        }
     }
 
     /// A provider that is no longer configured passes, and fails its call.

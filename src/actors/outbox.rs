@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytestring::ByteString;
 use parking_lot::Mutex;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::doorbell::Sleeper;
@@ -21,7 +21,7 @@ const STALL_TIME: Duration = Duration::from_secs(5);
 const MOST_BYTES: usize = 32 << 20;
 
 /// JSON, encoded once for any number of clients, inside the framing that SSE needs.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Frame(ByteString);
 
 impl Frame {

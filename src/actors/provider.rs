@@ -1,7 +1,7 @@
 //! The provider actor: one per provider and arbiter, owning its connections and calls in flight.
 //!
 //! Each call is a task of its own, so no token passes through this actor. Unless it is aborted, a
-//! call reports its outcome exactly once, even if it panics. An agent's call is never aborted: it is
+//! call reports its outcome exactly once, even if it panics. An agent's call is instead
 //! told to stop, and winds down in its own time.
 
 use std::collections::HashMap;
@@ -56,7 +56,11 @@ pub struct Abandon(pub Session);
 /// Hangs up on the provider, if the call is still going.
 #[derive(Message)]
 #[rtype(result = "()")]
-struct Release(CallId);
+struct Release {
+    call: CallId,
+    /// Whether an agent is told to stop.
+    is_polite: bool,
+}
 
 /// A call in flight, which is aborted when this is dropped.
 pub struct CallGuard {
@@ -76,11 +80,23 @@ impl CallGuard {
         caller.finish(failure.into());
         Self { id, provider: None }
     }
+
+    /// Says no more to the provider, whose session may be another node's by now.
+    pub fn abort(mut self) {
+        self.release(false);
+    }
+
+    fn release(&mut self, is_polite: bool) {
+        self.provider
+            .take()
+            .iter()
+            .for_each(|provider| provider.do_send(Release { call: self.id, is_polite }));
+    }
 }
 
 impl Drop for CallGuard {
     fn drop(&mut self) {
-        self.provider.iter().for_each(|provider| provider.do_send(Release(self.id)));
+        self.release(true);
     }
 }
 
@@ -88,12 +104,8 @@ pub struct ProviderActor {
     provider: Arc<Provider>,
     services: Arc<Services>,
     http: Result<reqwest::Client, Failure>,
-    calls: HashMap<CallId, Halt>,
-}
-
-enum Halt {
-    Abort(AbortHandle),
-    Signal(CancellationToken),
+    /// An agent's call also has a signal to stop.
+    calls: HashMap<CallId, (AbortHandle, Option<CancellationToken>)>,
 }
 
 impl ProviderActor {
@@ -118,15 +130,18 @@ impl Handler<Call> for ProviderActor {
             Ok(http) => http.clone(),
             Err(failure) => return caller.finish(failure.clone().into()),
         };
-        let (provider, panics) = (self.provider.clone(), self.services.metrics.panics.clone());
+        let (provider, services) = (self.provider.clone(), self.services.clone());
         let signal = provider.backend.agent().map(|_| caller.stop_signal());
         let (stop, errand) =
             (signal.clone().unwrap_or_default(), signal.as_ref().map(|_| self.services.errands.token()));
         let task = async move {
             let _errand = errand;
             let call = async {
-                let Some(_slot) =
-                    stop.run_until_cancelled(provider.admit(&author, |remark| caller.remark(remark))).await
+                let Some(_slot) = stop
+                    .run_until_cancelled(
+                        provider.admit(&services.store, &author, |remark| caller.remark(remark)),
+                    )
+                    .await
                 else {
                     return Ok(Stop::Aborted).into();
                 };
@@ -134,14 +149,14 @@ impl Handler<Call> for ProviderActor {
                 pace::paced(provider.backend.call(&http, &request, policy, &mut *caller), output).await
             };
             let outcome = AssertUnwindSafe(call).catch_unwind().await.unwrap_or_else(|_| {
-                panics.inc();
+                services.metrics.panics.inc();
                 Failure::internal().into()
             });
             provider.observe(&outcome);
             caller.finish(outcome);
         };
         let task = actix::spawn(task.instrument(span));
-        self.calls.insert(id, signal.map_or_else(|| Halt::Abort(task.abort_handle()), Halt::Signal));
+        self.calls.insert(id, (task.abort_handle(), signal));
     }
 }
 
@@ -161,10 +176,10 @@ impl Handler<Abandon> for ProviderActor {
 impl Handler<Release> for ProviderActor {
     type Result = ();
 
-    fn handle(&mut self, Release(id): Release, _: &mut Context<Self>) {
-        match self.calls.remove(&id) {
-            Some(Halt::Abort(task)) => task.abort(),
-            Some(Halt::Signal(signal)) => signal.cancel(),
+    fn handle(&mut self, Release { call, is_polite }: Release, _: &mut Context<Self>) {
+        match self.calls.remove(&call) {
+            Some((_, Some(signal))) if is_polite => signal.cancel(),
+            Some((task, _)) => task.abort(),
             None => {}
         }
     }

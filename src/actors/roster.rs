@@ -7,8 +7,9 @@ use parking_lot::RwLock;
 use sha2::{Digest, Sha256};
 use tokio_util::sync::CancellationToken;
 
+use super::Peers;
 use crate::model::{
-    Act, AuditEntry, Person, Preferences, Rank, Token, TokenId, TokenKind, UserId, is_same_name,
+    Act, AuditEntry, Bulletin, Person, Preferences, Rank, Token, TokenId, TokenKind, UserId, is_same_name,
 };
 use crate::store::{Store, StoreError, Write};
 
@@ -17,6 +18,7 @@ const BROWSER: &str = "a browser";
 
 pub struct Roster {
     store: Store,
+    peers: Peers,
     people: RwLock<HashMap<UserId, Arc<Person>>>,
     preferences: RwLock<HashMap<UserId, Arc<Preferences>>>,
     /// By digest, so the time that a look-up takes says nothing of any token.
@@ -58,7 +60,7 @@ pub enum RosterError {
 
 /// A change must be awaited to its end, or the store and the roster would disagree.
 impl Roster {
-    pub async fn load(store: Store, owner_token: &str) -> Result<Self, StoreError> {
+    pub async fn load(store: Store, peers: Peers, owner_token: &str) -> Result<Self, StoreError> {
         let people =
             store.people().await?.into_iter().map(|person| (person.id.clone(), person.into())).collect();
         // Without a name it is neither listed nor revocable.
@@ -73,6 +75,7 @@ impl Roster {
         Ok(Self {
             preferences: RwLock::new(store.preferences().await?),
             store,
+            peers,
             people: RwLock::new(people),
             credentials: RwLock::new(credentials),
             changing: Default::default(),
@@ -100,10 +103,10 @@ impl Roster {
         user: &UserId,
         change: impl FnOnce(&mut Preferences),
     ) -> Result<(), StoreError> {
-        let _changing = self.changing.lock().await;
+        let _changing = self.begin().await?;
         let mut preferences = self.preferences(user);
         change(Arc::make_mut(&mut preferences));
-        self.store.write(Write::default().preferences(user, &preferences)).await?;
+        self.commit(user, Write::default().preferences(user, &preferences)).await?;
         self.preferences.write().insert(user.clone(), preferences);
         Ok(())
     }
@@ -143,7 +146,7 @@ impl Roster {
         new: Newcomer,
         kind: TokenKind,
     ) -> Result<(Person, String), RosterError> {
-        let _changing = self.changing.lock().await;
+        let _changing = self.begin().await?;
         // Someone who has never signed in has nothing private yet, so they can be invited again.
         if let (Ok(person), TokenKind::Invitation) = (self.find(&new.name), kind)
             && let [unused] = &self.tokens(&person.id)[..]
@@ -157,13 +160,13 @@ impl Roster {
         let person = self.name(new).await?;
         let (token, secret) = new_token(&person.id, "first".into(), kind);
         self.save(Write::default().token(&token), by, Act::UserAdded, &person).await?;
-        self.credentials.write().extend([entry(token)]);
+        self.remember([token]);
         Ok((person, secret))
     }
 
     /// Exchanges an invitation for a browser's token.
     pub async fn redeem(&self, code: &str) -> Result<String, RosterError> {
-        let _changing = self.changing.lock().await;
+        let _changing = self.begin().await?;
         let held = self
             .credential(code)
             .filter(|held| held.token.kind == TokenKind::Invitation)
@@ -178,7 +181,7 @@ impl Roster {
         name: Arc<str>,
         groups: Option<Vec<String>>,
     ) -> Result<String, RosterError> {
-        let changing = self.changing.lock().await;
+        let changing = self.begin().await?;
         let user = match self.store.identity(identity).await? {
             Some(known) => {
                 let old = self.person(&known).ok_or(RosterError::Removed)?;
@@ -232,7 +235,7 @@ impl Roster {
         user: &str,
         change: impl FnOnce(&mut Person),
     ) -> Result<Person, RosterError> {
-        let _changing = self.changing.lock().await;
+        let _changing = self.begin().await?;
         let mut person = Person::clone(&*self.find(user)?);
         change(&mut person);
         if person.id == UserId::owner() && person.role == Rank::Member {
@@ -243,11 +246,11 @@ impl Roster {
     }
 
     pub async fn remove(&self, by: &UserId, user: &str) -> Result<(), RosterError> {
-        let _changing = self.changing.lock().await;
+        let _changing = self.begin().await?;
         let person =
             Some(self.find(user)?).filter(|person| person.id != UserId::owner()).ok_or(RosterError::Owner)?;
         let entry = AuditEntry::new(by, Act::UserRemoved, &person.id, &*person.name);
-        self.store.write(Write::default().remove_person(&person.id).audit(&entry)).await?;
+        self.commit(&person.id, Write::default().remove_person(&person.id).audit(&entry)).await?;
         self.people.write().remove(&person.id);
         self.forget(|token| token.user == person.id);
         Ok(())
@@ -260,7 +263,7 @@ impl Roster {
         name: String,
         kind: TokenKind,
     ) -> Result<(TokenId, String), RosterError> {
-        let _changing = self.changing.lock().await;
+        let _changing = self.begin().await?;
         self.person(user).ok_or(RosterError::NoSuchPerson)?;
         let held = self.tokens(user);
         let oldest = || {
@@ -282,38 +285,75 @@ impl Roster {
         let (token, secret) = new_token(user, name, kind);
         let write =
             Write::default().token(&token).audit(&AuditEntry::new(user, Act::TokenMade, user, &token.name));
-        self.store.write(old.into_iter().fold(write, Write::revoke_token)).await?;
+        self.commit(user, old.into_iter().fold(write, Write::revoke_token)).await?;
         self.forget(|held| Some(held.id) == old);
         let id = token.id;
-        self.credentials.write().extend([entry(token)]);
+        self.remember([token]);
         Ok((id, secret))
     }
 
     pub async fn revoke(&self, user: &UserId, id: &str) -> Result<(), RosterError> {
-        let _changing = self.changing.lock().await;
+        let _changing = self.begin().await?;
         let token = self
             .tokens(user)
             .into_iter()
             .find(|token| id.parse() == Ok(token.id))
             .ok_or(RosterError::NoSuchToken)?;
         let entry = AuditEntry::new(user, Act::TokenRevoked, user, token.name);
-        self.store.write(Write::default().revoke_token(token.id).audit(&entry)).await?;
+        self.commit(user, Write::default().revoke_token(token.id).audit(&entry)).await?;
         self.forget(|held| held.id == token.id);
         Ok(())
     }
 
     async fn save(&self, write: Write, by: &UserId, act: Act, person: &Person) -> Result<(), StoreError> {
         let detail = person.describe();
-        self.store.write(write.person(person).audit(&AuditEntry::new(by, act, &person.id, detail))).await?;
+        self.commit(&person.id, write.person(person).audit(&AuditEntry::new(by, act, &person.id, detail)))
+            .await?;
         self.people.write().insert(person.id.clone(), person.clone().into());
         Ok(())
     }
 
-    fn forget(&self, is_revoked: impl Fn(&Token) -> bool) {
-        self.credentials
-            .write()
+    async fn begin(&self) -> Result<impl Sized, StoreError> {
+        Ok((self.changing.lock().await, self.peers.exclusive(&self.store).await?))
+    }
+
+    async fn commit(&self, user: &UserId, write: Write) -> Result<(), StoreError> {
+        self.peers.publish(&self.store, write, &Bulletin::Person(user.clone())).await
+    }
+
+    /// Takes in what any node has changed of one person. Returns whether that revoked a token.
+    pub async fn refresh(&self, user: &UserId) -> Result<bool, StoreError> {
+        let tokens = match self.store.person(user).await? {
+            Some((person, preferences, tokens)) => {
+                self.people.write().insert(user.clone(), person.into());
+                self.preferences.write().insert(user.clone(), preferences.into());
+                tokens
+            }
+            None => {
+                self.people.write().remove(user);
+                Vec::new()
+            }
+        };
+        let is_stored = |held: &Token| held.name.is_empty() || tokens.iter().any(|token| token.id == held.id);
+        let revoked = self.forget(|held| held.user == *user && !is_stored(held));
+        self.remember(tokens);
+        Ok(revoked > 0)
+    }
+
+    /// A credential that is in use stays, so that its revocation reaches those who hold it.
+    fn remember(&self, tokens: impl IntoIterator<Item = Token>) {
+        let mut credentials = self.credentials.write();
+        for (digest, credential) in tokens.into_iter().map(entry) {
+            credentials.entry(digest).or_insert(credential);
+        }
+    }
+
+    fn forget(&self, is_revoked: impl Fn(&Token) -> bool) -> usize {
+        let mut credentials = self.credentials.write();
+        credentials
             .extract_if(|_, held| is_revoked(&held.token))
-            .for_each(|(_, held)| held.revoked.cancel());
+            .map(|(_, held)| held.revoked.cancel())
+            .count()
     }
 }
 

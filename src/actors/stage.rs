@@ -4,6 +4,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use actix::prelude::*;
 use parking_lot::Mutex;
@@ -45,6 +46,7 @@ impl Stage {
         let runtime = Arc::<OnceLock<_>>::default();
         let own = runtime.clone();
         arbiter.spawn_fn(move || drop(own.set(Handle::current())));
+        arbiter.spawn(return_memory());
         Self { arbiter, runtime, services, relay, naming, providers: Mutex::default() }
     }
 
@@ -63,6 +65,14 @@ impl Stage {
         let actor = ProviderActor::new(provider.clone(), self.services.clone()).start();
         providers.insert(provider.id.clone(), (provider, actor.clone()));
         Ok(actor)
+    }
+}
+
+/// The allocator gives freed pages back only as a thread goes on allocating, which an idle one does not.
+async fn return_memory() {
+    loop {
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        mimalloc::collect(!pace::is_busy());
     }
 }
 

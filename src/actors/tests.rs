@@ -9,6 +9,7 @@ use futures_util::future::{LocalBoxFuture, join_all};
 use serde_json::Value;
 use tokio::time::Instant;
 
+use super::conversation::ConversationActor;
 use super::*;
 use crate::model::{Channel, Conversation, ConversationId, Failure, Outcome, Request, UserId};
 use crate::protocols::sim::Simulator;
@@ -72,17 +73,18 @@ struct Rig {
 impl Rig {
     async fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let (store, _) = Store::open(&folder.path().join("store.db")).await.unwrap();
+        let (store, _) =
+            Store::open(&crate::store::Location::File(folder.path().join("store.db")), false).await.unwrap();
         let catalog =
             Catalog::new(vec![Arc::new(Provider::new("p", "sim", Arc::new(Fragile(Simulator::open()))))]);
         let (prompt, metrics, turns, errands) = Default::default();
         let services = Services {
             meter: super::Meter::load(store.clone(), Default::default()).await.unwrap(),
             webhook: None,
-            inbox: Default::default(),
+            peers: Peers::default(),
             activity: Default::default(),
             capacity: Capacity::new(1024, 1, 1000),
-            roster: super::Roster::load(store.clone(), "token").await.unwrap(),
+            roster: super::Roster::load(store.clone(), Peers::default(), "token").await.unwrap(),
             store,
             catalog,
             prompt,

@@ -4,10 +4,12 @@ use std::process::ExitCode;
 use anyhow::ensure;
 
 use crate::config::{self, DataDir, Settings};
+use crate::store::{self, Location};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "To restore, put the copy in an empty data folder, named greenroom.db, with the old folder's secret.key."
+    after_help = "To restore, put the copy in an empty data folder, named greenroom.db, with the old folder's secret.key; \
+                  or `greenroom import` it into PostgreSQL."
 )]
 pub struct Options {
     /// The copy. It must not exist yet
@@ -23,13 +25,10 @@ pub struct Options {
 pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let settings = Settings::load(options.config.as_deref(), &config::environment(), &[])?;
     let data_dir = DataDir::new(options.data_dir.or(settings.data_dir.clone()));
-    let store = settings.store_path()?.map_or_else(|| data_dir.store_path(), PathBuf::from);
-    ensure!(
-        store.exists(),
-        "there is no store at {}. Give the server's --data-dir or --config",
-        store.display()
-    );
-    crate::store::back_up(&store, &options.file).await?;
-    say!("Copied {} to {}", store.display(), options.file.display());
+    let store = settings.store(&data_dir)?;
+    let is_missing = matches!(&store, Location::File(path) if !path.exists());
+    ensure!(!is_missing, "there is no store at {store}. Give the server's --data-dir or --config");
+    store::back_up(&store, &options.file).await?;
+    say!("Copied {store} to {}", options.file.display());
     Ok(ExitCode::SUCCESS)
 }

@@ -13,6 +13,7 @@ mod bench;
 mod chat;
 mod check;
 mod client;
+mod import;
 mod serve;
 mod sim;
 mod user;
@@ -54,6 +55,8 @@ enum Command {
     User(user::Options),
     /// Copy the store, even while the server runs
     Backup(backup::Options),
+    /// Copy a SQLite store, whole, into an empty PostgreSQL database
+    Import(import::Options),
     /// Run a simulated provider that speaks every protocol
     Sim(sim::Options),
     #[command(name = pdf::COMMAND, hide = true)]
@@ -92,6 +95,7 @@ pub fn main() -> ExitCode {
             Command::Check(sources) => check::run(sources).await,
             Command::User(options) => user::run(options).await,
             Command::Backup(options) => backup::run(options).await,
+            Command::Import(options) => import::run(options).await,
             Command::Sim(options) => sim::run(options).await,
             Command::ExtractPdf => pdf::serve_extraction().map(|()| ExitCode::SUCCESS),
         }

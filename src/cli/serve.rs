@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use futures_util::future::OptionFuture;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -14,9 +15,12 @@ use url::Url;
 
 use super::Sources;
 use crate::actors::{Capacity, Catalog, Directory, Meter, Metrics, Roster, Services};
-use crate::config::{self, ADMIN_TOKEN_VARIABLE, CLIENT_TOKEN_VARIABLE, DataDir, Environment, Settings};
-use crate::server::{self, AddedProviders, Server, Site};
-use crate::store::Store;
+use crate::cluster::{Bus, Candidate, Cluster};
+use crate::config::{
+    self, ADMIN_TOKEN_VARIABLE, AddedProviders, CLIENT_TOKEN_VARIABLE, DataDir, Environment, Settings,
+};
+use crate::server::{self, Server, Site};
+use crate::store::{Location, Store};
 use crate::turn::SystemPrompt;
 
 const MOST_WORKERS: usize = 256;
@@ -45,11 +49,15 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let workers = options.workers.or(settings.workers).map_or(cores, |workers| workers.get().into());
     ensure!(workers <= MOST_WORKERS, "`workers` may be at most {MOST_WORKERS}");
 
-    let claim = data_dir.claim()?;
+    // A node keeps nothing of its own on disk.
+    let (location, nats) = (settings.store(&data_dir)?, settings.nats()?);
+    let claim = nats.is_none().then(|| data_dir.claim()).transpose()?;
+    let own_folder = claim.as_ref().map(|_| &data_dir);
     let (listener, url) = super::listen(options.listen.as_ref().unwrap_or(&settings.listen))?;
-    let store_path = settings.store_path()?.map_or_else(|| data_dir.store_path(), PathBuf::from);
-    let (store, writer) = Store::open(&store_path).await?;
-    let (token, origin) = owner_token(&env, &data_dir)?;
+    let (token, origin) = owner_token(&env, own_folder)?;
+    let bus = OptionFuture::from(nats.as_ref().map(Bus::connect)).await.transpose()?;
+    let (store, writer) = Store::open(&location, bus.is_some()).await?;
+    let (candidate, peers) = Candidate::new(bus, &store).await?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
     // Unless it is caught, a limit on file size ends the process rather than failing the write.
@@ -58,10 +66,10 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let services = Services {
         store: store.clone(),
         catalog,
-        roster: Roster::load(store.clone(), token.expose_secret()).await?,
+        roster: Roster::load(store.clone(), peers.clone(), token.expose_secret()).await?,
         meter: Meter::load(store.clone(), settings.limits).await?,
         webhook: settings.webhook,
-        inbox: Default::default(),
+        peers,
         activity: Default::default(),
         capacity: Capacity::new(
             rlimit::Resource::NOFILE.get_soft()? as usize,
@@ -74,17 +82,18 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
         turns: TaskTracker::new(),
         errands: TaskTracker::new(),
     };
-    let secret_key = match settings.secret_key {
-        Some(given) => given,
-        None => data_dir
+    let secret_key = match (settings.secret_key, own_folder) {
+        (Some(given), _) => given,
+        (None, Some(folder)) => folder
             .secret_key()
-            .with_context(|| format!("cannot keep a secret key in {}", data_dir.0.display()))?,
+            .with_context(|| format!("cannot keep a secret key in {}", folder.0.display()))?,
+        (None, None) => token.clone(),
     };
-    let added = AddedProviders::load(&services, &secret_key).await?;
+    let added = Arc::new(AddedProviders::load(&services, &secret_key).await?);
     let directory = Directory::start(services, workers)?;
-    directory.recover().await?;
+    let cluster = Cluster::start(directory.clone(), added.clone(), candidate).await?;
     if let Some(days) = settings.retention_days {
-        actix::spawn(directory.clone().retain_for(Duration::from_hours(24 * u64::from(days.get()))));
+        actix::spawn(cluster.clone().retain_for(Duration::from_hours(24 * u64::from(days.get()))));
     }
     let closing = CancellationToken::new();
     let site = Site {
@@ -92,12 +101,22 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
         allowed_origins: settings.allowed_origins,
         oidc: settings.oidc,
     };
-    let server = Server { directory: directory.clone(), site, added, closing: closing.clone() };
+    let server = Server {
+        directory: directory.clone(),
+        cluster: cluster.clone(),
+        site,
+        added,
+        closing: closing.clone(),
+    };
     let mut http = actix::spawn(server::run(server, listener));
-    DataDir::announce(&claim, &url).with_context(|| format!("cannot write in {}", data_dir.0.display()))?;
-    greet(&url, &data_dir, &directory.services.catalog, &token, origin);
+    if let Some(claim) = &claim {
+        DataDir::announce(claim, &url)
+            .with_context(|| format!("cannot write in {}", data_dir.0.display()))?;
+    }
+    greet(&url, &data_dir, &location, &directory.services, &token, origin);
 
-    let mut stop_signal = async || tokio::select! { _ = terminate.recv() => {} _ = interrupt.recv() => {} };
+    let mut stop_signal =
+        async move || tokio::select! { _ = terminate.recv() => {} _ = interrupt.recv() => {} };
     tokio::select! {
         () = stop_signal() => {}
         ended = &mut http => bail!("the HTTP server stopped: {ended:?}"),
@@ -108,9 +127,13 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
         ?grace,
         "stopping once the running turns end; signal again to cut them short"
     );
-    directory.drain(async { tokio::time::timeout(grace, stop_signal()).await.unwrap_or(()) }).await;
+    let deadline = CancellationToken::new();
+    let until_deadline = deadline.clone().drop_guard();
+    actix::spawn(async move { drop((tokio::time::timeout(grace, stop_signal()).await, until_deadline)) });
+    cluster.drain(grace, &deadline).await;
     closing.cancel();
     http.await??;
+    cluster.leave().await;
     store.close().await;
     writer.await?;
     Ok(ExitCode::SUCCESS)
@@ -135,7 +158,7 @@ enum TokenOrigin {
     Created,
 }
 
-fn owner_token(env: &Environment, data_dir: &DataDir) -> anyhow::Result<(SecretString, TokenOrigin)> {
+fn owner_token(env: &Environment, data_dir: Option<&DataDir>) -> anyhow::Result<(SecretString, TokenOrigin)> {
     if let Some(token) =
         env.get(ADMIN_TOKEN_VARIABLE).map(|token| token.trim()).filter(|token| !token.is_empty())
     {
@@ -146,6 +169,9 @@ fn owner_token(env: &Environment, data_dir: &DataDir) -> anyhow::Result<(SecretS
         );
         return Ok((token.into(), TokenOrigin::Variable));
     }
+    let data_dir = data_dir.with_context(|| {
+        format!("a node of a cluster needs {ADMIN_TOKEN_VARIABLE}, the same on every node")
+    })?;
     let found_or_made = data_dir.token().and_then(|found| match found {
         Some(token) => Ok((token, TokenOrigin::File)),
         None => Ok((data_dir.create_token()?, TokenOrigin::Created)),
@@ -153,7 +179,14 @@ fn owner_token(env: &Environment, data_dir: &DataDir) -> anyhow::Result<(SecretS
     found_or_made.with_context(|| format!("cannot keep the token in {}", data_dir.token_path().display()))
 }
 
-fn greet(url: &Url, data_dir: &DataDir, catalog: &Catalog, token: &SecretString, origin: TokenOrigin) {
+fn greet(
+    url: &Url,
+    data_dir: &DataDir,
+    store: &Location,
+    services: &Services,
+    token: &SecretString,
+    origin: TokenOrigin,
+) {
     say!("greenroom is at {url}");
     let sign_in = format!("{url}#token={}", token.expose_secret());
     match origin {
@@ -164,8 +197,14 @@ fn greet(url: &Url, data_dir: &DataDir, catalog: &Catalog, token: &SecretString,
         }
         TokenOrigin::File | TokenOrigin::Created => say!("  sign in    {sign_in}"),
     }
-    say!("  data       {}", data_dir.0.display());
-    for provider in &*catalog.all() {
+    match services.store.node() {
+        Some(node) => say!("  node       {node}"),
+        None => say!("  data       {}", data_dir.0.display()),
+    }
+    if let Location::Postgres(_) = store {
+        say!("  store      {store}");
+    }
+    for provider in &*services.catalog.all() {
         match provider.api {
             "sim" => say!(
                 "  provider   {} (a simulator, not a model; add a real one with --provider)",

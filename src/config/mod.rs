@@ -1,9 +1,11 @@
 //! Settings, from the defaults, a TOML file, `GREENROOM_*` variables and flags, each over the last.
 
+mod added;
 mod child;
 mod data_dir;
 mod presets;
 mod provider;
+mod storage;
 
 use std::collections::BTreeMap;
 use std::num::{NonZeroU16, NonZeroU32};
@@ -17,9 +19,11 @@ use secrecy::SecretString;
 use serde::Deserialize;
 use url::Url;
 
+pub use added::{AddError, AddedProviders, NewProvider};
 pub use data_dir::DataDir;
 pub use presets::{PRESETS, Preset, names as preset_names};
 pub use provider::{Names, ProviderFault, ProviderSettings, http_url};
+pub use storage::Nats;
 
 use crate::actors::{Provider, Webhook};
 use crate::model::Limits;
@@ -27,6 +31,7 @@ use provider::Problem;
 
 pub const ADMIN_TOKEN_VARIABLE: &str = "GREENROOM_ADMIN_TOKEN";
 pub const CLIENT_TOKEN_VARIABLE: &str = "GREENROOM_TOKEN";
+const ESCAPING: &str = "with any punctuation in a password percent-encoded";
 const PREFIX: &str = "GREENROOM_";
 const DEFAULTS: &str = include_str!("../../config/defaults.toml");
 
@@ -61,7 +66,8 @@ pub struct Settings {
     pub oidc: Option<Oidc>,
     #[serde(default)]
     assistants: IndexMap<String, Assistant>,
-    store: StoreSettings,
+    store: storage::StoreSettings,
+    cluster: storage::ClusterSettings,
     #[serde(default)]
     providers: IndexMap<String, ProviderSettings>,
 }
@@ -91,12 +97,6 @@ struct Assistant {
     allow: Option<Names>,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct StoreSettings {
-    url: Option<String>,
-}
-
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
     #[error("cannot read {}: {}. Give --config the path of a TOML file saved as UTF-8", .0.display(), .1)]
@@ -107,8 +107,14 @@ pub enum ConfigError {
     UnknownPreset(String),
     #[error("--provider {0} clashes with the configured provider of that name. Keep one of them")]
     Duplicate(String),
-    #[error("`store.url` must be `sqlite://PATH`: this release keeps its store in SQLite")]
+    #[error("`store.url` must be `sqlite://PATH` or `postgres://USER:PASSWORD@HOST/DATABASE`, {ESCAPING}")]
     StoreUrl,
+    #[error("`cluster.nats_url` must be `nats://HOST` or `tls://HOST`, or several with commas, {ESCAPING}")]
+    NatsUrl,
+    #[error(
+        "`cluster.nats_url` needs a `store.url` that begins with `postgres://`, since nodes cannot share SQLite"
+    )]
+    ClusterStore,
     #[error("`[oidc]` needs `public_url`, and `domains` or `groups` to say who gets in")]
     Oidc,
 }
@@ -152,16 +158,9 @@ impl Settings {
         }) {
             return Err(ConfigError::Oidc);
         }
-        settings.store_path()?;
+        settings.store(&DataDir::new(None))?;
+        settings.nats()?;
         Ok(settings)
-    }
-
-    /// `None` for the default place in the data folder.
-    pub fn store_path(&self) -> Result<Option<&Path>, ConfigError> {
-        let Some(url) = &self.store.url else { return Ok(None) };
-        let path =
-            url.trim().strip_prefix("sqlite://").filter(|path| !path.is_empty() && !path.contains('?'));
-        Ok(Some(Path::new(path.ok_or(ConfigError::StoreUrl)?)))
     }
 
     /// The provider of that name, or else the preset.

@@ -126,3 +126,20 @@ impl LeftOut {
 pub fn embedded(url: &str) -> Option<(&str, &str)> {
     url.strip_prefix("data:")?.split_once(";base64,")
 }
+
+/// For `#[serde(with)]`, where attachments travel before their content is stored.
+pub mod with_content {
+    use serde::{Deserializer, Serializer};
+
+    use super::*;
+
+    pub fn serialize<S: Serializer>(attached: &Attached, serializer: S) -> Result<S::Ok, S::Error> {
+        (attached, attached.items.iter().map(Attachment::content).collect::<Vec<_>>()).serialize(serializer)
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>>(deserializer: D) -> Result<Attached, D::Error> {
+        let (mut attached, contents) = <(Attached, Vec<Arc<str>>)>::deserialize(deserializer)?;
+        attached.items.iter_mut().zip(contents).for_each(|(item, content)| item.content = content.into());
+        Ok(attached)
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Failure, Role, Session, Traits, Usage};
@@ -48,12 +48,33 @@ impl Request {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+/// A request as a person may see it.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(as = PromptView)]
+pub struct Prompt {
+    model: Arc<str>,
+    /// Null where the provider has no place for one. It then follows the text of a session's first turn.
+    system: Option<Arc<str>>,
+    messages: Vec<Entry>,
+    /// Uploaded beside the message, as `page-context.md`.
+    document: Option<Arc<str>>,
+}
+
+impl Prompt {
+    pub fn new(mut request: Request, traits: &Traits) -> Self {
+        let text = request.last_text(traits, request.session.as_ref());
+        request.history.last_mut().into_iter().for_each(|last| last.text = text.as_str().into());
+        let system = request.system.filter(|_| traits.takes_system_prompt);
+        Self { model: request.model, system, messages: request.history, document: request.document }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Entry {
     pub role: Role,
     pub text: Arc<str>,
     /// As URLs.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<Arc<str>>,
 }
 

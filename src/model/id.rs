@@ -43,6 +43,10 @@ ulid_id!(GrantId);
 ulid_id!(TokenId);
 ulid_id!(AttachmentId);
 ulid_id!(
+    /// One server, from when it joins the store until it stops or is given up for dead.
+    NodeId
+);
+ulid_id!(
     /// Names a user's message together with its answer.
     TurnId
 );

@@ -6,6 +6,7 @@
 mod agent;
 mod attachment;
 mod audit;
+mod bulletin;
 mod call;
 mod conversation;
 mod event;
@@ -23,13 +24,14 @@ mod view;
 pub use agent::{
     Answers, Ask, Choice, Field, Session, Subject, ToolStatus, ToolStep, Verdict, answers_as_text,
 };
-pub use attachment::{Attached, Attachment, AttachmentKind, LeftOut, embedded};
+pub use attachment::{Attached, Attachment, AttachmentKind, LeftOut, embedded, with_content};
 pub use audit::{Act, AuditEntry};
-pub use call::{DOCUMENT_NAME, Entry, Outcome, Overflow, Remark, Request, Stop};
+pub use bulletin::Bulletin;
+pub use call::{DOCUMENT_NAME, Entry, Outcome, Overflow, Prompt, Remark, Request, Stop};
 pub use conversation::{Conversation, Fit, Thinking, WhenBusy};
 pub use event::{Envelope, Epoch, Event, EventId};
 pub use failure::{Failure, FailureKind};
-pub use id::{AttachmentId, ConversationId, GrantId, MessageId, PendingId, TokenId, TurnId, UserId};
+pub use id::{AttachmentId, ConversationId, GrantId, MessageId, NodeId, PendingId, TokenId, TurnId, UserId};
 pub use message::{Channel, Choices, Message, Part, Role, Status, Usage};
 pub use pending::{Card, CardKind, Decision, Grant, Pending, Settlement};
 pub use people::{Access, Allow, Circle, Member, Person, Rank, Token, TokenKind, is_same_name};

@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
 use super::rules::{self, Reply, Ruling};
-use super::{AnswerError, Desk, News};
+use super::{AnswerError, Answered, Desk, News};
 use crate::model::{
     Choice, Decision, Pending, Rule, Settlement, TurnId, UserId, Verdict, answers_as_text, now,
 };
@@ -18,8 +18,6 @@ use crate::protocols::{Courier, Parcel, Undelivered};
 use crate::store::{StoreError, Write};
 
 const STORE_RETRY: Duration = Duration::from_secs(1);
-
-type Answered = Result<(Settlement, Option<TurnId>), AnswerError>;
 
 pub enum Order {
     Answer { by: UserId, reply: Reply, done: oneshot::Sender<Answered> },

@@ -13,8 +13,9 @@ use std::sync::Arc;
 
 use actix::prelude::*;
 use futures_util::future::LocalBoxFuture;
-
+use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
+use tokio::task::AbortHandle;
 
 pub use rules::Reply;
 
@@ -52,7 +53,9 @@ pub enum News {
     },
 }
 
-#[derive(Debug, thiserror::Error)]
+pub type Answered = Result<(Settlement, Option<TurnId>), AnswerError>;
+
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
 pub enum AnswerError {
     #[error("there is no such request")]
     Unknown,
@@ -68,7 +71,7 @@ pub enum AnswerError {
 
 pub struct Relay {
     desk: Rc<Desk>,
-    cases: HashMap<PendingId, Handle>,
+    cases: HashMap<PendingId, (Handle, AbortHandle)>,
 }
 
 /// What all cases share.
@@ -84,12 +87,12 @@ impl Relay {
 
     fn start_case(&mut self, case: Case, handle: Handle, ctx: &mut Context<Self>) {
         let (id, relay) = (handle.pending.id, ctx.address());
-        self.cases.insert(id, handle);
         // A task of its own, since a context polls all of its futures at every wake.
-        actix::spawn(async move {
+        let task = actix::spawn(async move {
             case.run().await;
-            relay.do_send(Closed(id));
+            relay.do_send(Forget(id));
         });
+        self.cases.insert(id, (handle, task.abort_handle()));
     }
 }
 
@@ -120,15 +123,15 @@ impl Handler<Withdraw> for Relay {
     type Result = ();
 
     fn handle(&mut self, Withdraw(id): Withdraw, _: &mut Context<Self>) {
-        self.cases.get(&id).into_iter().for_each(Handle::withdraw);
+        self.cases.get(&id).into_iter().for_each(|(case, _)| case.withdraw());
     }
 }
 
 /// The sender has checked that `by` may answer.
 ///
 /// The first answer wins; later ones learn who gave it. Replies with the turn that it started, if any.
-#[derive(Message)]
-#[rtype(result = "Result<(Settlement, Option<TurnId>), AnswerError>")]
+#[derive(Clone, Message, Serialize, Deserialize)]
+#[rtype(result = "Answered")]
 pub struct Answer {
     pub id: PendingId,
     pub by: UserId,
@@ -140,7 +143,7 @@ impl Handler<Answer> for Relay {
 
     fn handle(&mut self, Answer { id, by, reply }: Answer, _: &mut Context<Self>) -> Self::Result {
         let (done, result) = oneshot::channel();
-        if let Some(case) = self.cases.get(&id) {
+        if let Some((case, _)) = self.cases.get(&id) {
             case.order(Order::Answer { by, reply, done });
         }
         let desk = self.desk.clone();
@@ -149,8 +152,13 @@ impl Handler<Answer> for Relay {
             if let Ok(result) = result.await {
                 return result;
             }
-            let decision = desk.store.decision(id).await?;
-            Err(decision.map_or(AnswerError::Unknown, |decision| AnswerError::Settled(decision.into())))
+            let moved =
+                || AnswerError::Undelivered("Its conversation has just moved to another node.".into());
+            Err(desk
+                .store
+                .decision(id)
+                .await?
+                .map_or_else(moved, |decision| AnswerError::Settled(decision.into())))
         })
     }
 }
@@ -164,17 +172,17 @@ impl Handler<Find> for Relay {
     type Result = ResponseFuture<<Find as Message>::Result>;
 
     fn handle(&mut self, Find(id): Find, _: &mut Context<Self>) -> Self::Result {
-        let (waiting, desk) = (self.cases.get(&id).map(|case| case.pending.clone()), self.desk.clone());
+        let (waiting, desk) = (self.cases.get(&id).map(|(case, _)| case.pending.clone()), self.desk.clone());
         Box::pin(async move {
             match waiting {
                 Some(pending) => Ok(pending),
-                None => Ok(desk.store.decision(id).await?.ok_or(AnswerError::Unknown)?.request.into()),
+                None => Ok(desk.store.request(id).await?.ok_or(AnswerError::Unknown)?.into()),
             }
         })
     }
 }
 
-/// All that waits, oldest first.
+/// All that waits on this node, oldest first.
 #[derive(Message)]
 #[rtype(result = "Vec<Arc<Pending>>")]
 pub struct List;
@@ -183,55 +191,60 @@ impl Handler<List> for Relay {
     type Result = Vec<Arc<Pending>>;
 
     fn handle(&mut self, _: List, _: &mut Context<Self>) -> Self::Result {
-        let open = self.cases.values().filter(|case| case.is_listed());
+        let open = self.cases.values().map(|(case, _)| case).filter(|case| case.is_listed());
         let mut listed: Vec<_> = open.map(|case| (case.opened, case.pending.clone())).collect();
         listed.sort_by_key(|(opened, _)| *opened);
         listed.into_iter().map(|(_, pending)| pending).collect()
     }
 }
 
-/// Withdraws what an earlier run left pending, except the questions that need no turn.
+/// Takes the requests that a conversation finds stored as it loads. Of those that an earlier relay
+/// left, only the questions that need no turn survive. Replies with all that still wait.
 #[derive(Message)]
-#[rtype(result = "Result<(), StoreError>")]
-pub struct Recover;
+#[rtype(result = "Result<Vec<Arc<Pending>>, StoreError>")]
+pub struct Adopt(pub Vec<Arc<Pending>>);
 
-impl Handler<Recover> for Relay {
-    type Result = ResponseActFuture<Self, Result<(), StoreError>>;
+impl Handler<Adopt> for Relay {
+    type Result = ResponseActFuture<Self, <Adopt as Message>::Result>;
 
-    fn handle(&mut self, _: Recover, _: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, Adopt(stored): Adopt, _: &mut Context<Self>) -> Self::Result {
+        let (known, left): (Vec<_>, Vec<_>) =
+            stored.into_iter().partition(|one| self.cases.contains_key(&one.id));
         let store = self.desk.store.clone();
         let surviving = async move {
-            let (mut write, mut surviving) = (Write::default(), Vec::new());
-            for pending in store.pending(None).await? {
+            let mut surviving = Vec::new();
+            for pending in left {
+                let withdrawn = || rules::unanswered(&pending, Settlement::Withdrawn, now());
                 match store.decision(pending.id).await? {
                     None if pending.outlives_turn() => surviving.push(pending),
                     decided => {
-                        write = write.close_request(
-                            &decided
-                                .unwrap_or_else(|| rules::unanswered(&pending, Settlement::Withdrawn, now())),
-                        )
+                        store
+                            .write(Write::default().close_request(&decided.unwrap_or_else(withdrawn)))
+                            .await?
                     }
                 }
             }
-            store.write(write).await.map(|()| surviving)
+            Ok(surviving)
         };
-        Box::pin(surviving.into_actor(self).map_ok(|surviving, relay, ctx| {
-            for pending in surviving {
-                let (case, handle) = Case::new(relay.desk.clone(), pending, None);
+        Box::pin(surviving.into_actor(self).map_ok(|surviving: Vec<Arc<Pending>>, relay, ctx| {
+            for pending in &surviving {
+                let (case, handle) = Case::new(relay.desk.clone(), pending.clone(), None);
                 relay.start_case(case.already_shown(), handle, ctx);
             }
+            [known, surviving].concat()
         }))
     }
 }
 
+/// Drops a case as it stands. If it is not closed, the next host of its conversation adopts it.
 #[derive(Message)]
 #[rtype(result = "()")]
-struct Closed(PendingId);
+pub struct Forget(pub PendingId);
 
-impl Handler<Closed> for Relay {
+impl Handler<Forget> for Relay {
     type Result = ();
 
-    fn handle(&mut self, Closed(id): Closed, _: &mut Context<Self>) {
-        self.cases.remove(&id);
+    fn handle(&mut self, Forget(id): Forget, _: &mut Context<Self>) {
+        self.cases.remove(&id).into_iter().for_each(|(_, task)| task.abort());
     }
 }

@@ -1,7 +1,7 @@
 //! What a reply means for a request: what is recorded, what the agent is told, and what is granted.
 
 use indexmap::IndexMap;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
@@ -11,7 +11,7 @@ use crate::model::{
 };
 
 /// A person's reply: one of the two fields.
-#[derive(Debug, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Reply {
     /// For an approval. `deny` also declines a question.

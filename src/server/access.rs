@@ -5,7 +5,6 @@
 use std::future::{Ready, ready};
 use std::sync::Arc;
 
-use actix::{Handler, Message};
 use actix_web::body::BoxBody;
 use actix_web::dev::{Payload, ServiceRequest, ServiceResponse};
 use actix_web::http::header::{self, HeaderMap};
@@ -16,8 +15,9 @@ use futures_util::future::LocalBoxFuture;
 
 use super::error::{ApiError, ErrorKind};
 use super::{Server, oidc, page, session};
-use crate::actors::{self, ConversationActor, Credential, Directory, Refusal};
-use crate::model::{Access, ConversationId, Rank, UserId};
+use crate::actors::{self, Credential, Refusal, Submit, Viewer};
+use crate::cluster::{self, Cluster};
+use crate::model::{Access, ConversationId, EventId, Rank, TurnId, UserId};
 
 const OPEN_PATHS: [&str; 5] = ["/", "/healthz", session::INVITATION, oidc::LOGIN, oidc::CALLBACK];
 
@@ -86,7 +86,8 @@ pub async fn guard(
     next: Next<BoxBody>,
 ) -> actix_web::Result<ServiceResponse> {
     if !OPEN_PATHS.contains(&request.path()) && !request.path().starts_with(page::ASSETS) {
-        match identify(&server, request.request()) {
+        let current = server.cluster.check_current().await.map_err(ApiError::from);
+        match current.and_then(|()| identify(&server, request.request())) {
             Ok(caller) => request.extensions_mut().insert(caller),
             Err(error) => return Ok(request.error_response(error)),
         };
@@ -95,7 +96,7 @@ pub async fn guard(
 }
 
 /// A command to a conversation, and the least access that it takes.
-pub trait Command {
+pub trait Command: cluster::Command {
     const NEEDS: Access;
 }
 
@@ -108,8 +109,8 @@ macro_rules! needs {
 }
 
 needs! {
-    Viewer: Read, Subscribe;
-    Writer: Submit, Preview, Cancel, Attach, Detach, Switch;
+    Viewer: Read;
+    Writer: Preview, Cancel, Attach, Detach, Switch;
     Owner: Edit, Delete;
 }
 
@@ -119,7 +120,7 @@ pub struct Permit {
     pub conversation: ConversationId,
     pub owner: UserId,
     access: Access,
-    directory: Arc<Directory>,
+    cluster: Arc<Cluster>,
 }
 
 impl Permit {
@@ -130,18 +131,18 @@ impl Permit {
         conversation: ConversationId,
     ) -> Result<Self, ApiError> {
         let owner = server.directory.owner(conversation).await?.ok_or(Refusal::Gone)?;
-        Self::check_owned(&server.directory, caller, conversation, owner).await
+        Self::check_owned(&server.cluster, caller, conversation, owner).await
     }
 
     async fn check_owned(
-        directory: &Arc<Directory>,
+        cluster: &Arc<Cluster>,
         caller: Caller,
         conversation: ConversationId,
         owner: UserId,
     ) -> Result<Self, ApiError> {
-        let access = directory.services.store.access(conversation, &owner, &caller.user).await?;
+        let access = cluster.directory.services.store.access(conversation, &owner, &caller.user).await?;
         let access = access.filter(|_| !caller.credential.revoked.is_cancelled()).ok_or(Refusal::Gone)?;
-        Ok(Self { caller, conversation, owner, access, directory: directory.clone() })
+        Ok(Self { caller, conversation, owner, access, cluster: cluster.clone() })
     }
 
     pub fn require(&self, needed: Access) -> Result<(), ApiError> {
@@ -155,19 +156,26 @@ impl Permit {
         if self.access >= needed { Ok(()) } else { Err(ApiError::new(ErrorKind::Forbidden, message())) }
     }
 
-    pub async fn ask<M, T>(&self, command: M) -> Result<T, ApiError>
-    where
-        M: Command + Message<Result = Result<T, Refusal>> + Clone + Send + 'static,
-        T: Send,
-        ConversationActor: Handler<M>,
-    {
-        self.require(M::NEEDS)?;
-        Ok(self.directory.ask(self.conversation, &self.owner, command).await?)
+    pub async fn ask<C: Command>(&self, command: C) -> Result<C::Reply, ApiError> {
+        self.require(C::NEEDS)?;
+        Ok(self.cluster.ask(self.conversation, &self.owner, command).await?)
+    }
+
+    pub async fn submit(&self, submit: Submit) -> Result<TurnId, ApiError> {
+        self.require(Access::Writer)?;
+        let has_viewer = submit.viewer.is_some();
+        let turn = self.cluster.submit(self.conversation, &self.owner, submit).await?;
+        if has_viewer { self.still_holds().await.map(|()| turn) } else { Ok(turn) }
+    }
+
+    pub async fn subscribe(&self, viewer: &Arc<Viewer>, cursor: Option<EventId>) -> Result<(), ApiError> {
+        self.cluster.subscribe(self.conversation, &self.owner, viewer, cursor).await?;
+        self.still_holds().await
     }
 
     /// For after a viewer is seated, since an eviction may have passed between the check and the seat.
-    pub async fn still_holds(&self) -> Result<(), ApiError> {
-        Self::check_owned(&self.directory, self.caller.clone(), self.conversation, self.owner.clone())
+    async fn still_holds(&self) -> Result<(), ApiError> {
+        Self::check_owned(&self.cluster, self.caller.clone(), self.conversation, self.owner.clone())
             .await
             .map(drop)
     }

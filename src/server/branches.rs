@@ -12,7 +12,7 @@ use super::access::Permit;
 use super::body::{Body, not_blank};
 use super::conversations::newest_page;
 use super::error::ApiError;
-use crate::actors::{Read, Refusal};
+use crate::actors::{Bell, Read, Refusal};
 use crate::model::{
     Access, Attached, Conversation, ConversationId, ConversationView, Message, MessageId, Role, Summary,
 };
@@ -140,7 +140,7 @@ fn like(source: &Conversation, permit: &Permit) -> Conversation {
 }
 
 async fn created(server: &Server, permit: &Permit, id: ConversationId) -> Result<HttpResponse, ApiError> {
-    server.directory.services.activity.ring(&permit.caller.user);
+    server.directory.services.ring(Bell::List(permit.caller.user.clone()));
     let mut response = newest_page(&Permit::check(server, permit.caller.clone(), id).await?).await?;
     *response.status_mut() = actix_web::http::StatusCode::CREATED;
     Ok(response)

@@ -239,7 +239,7 @@ pub async fn edit(
 #[delete("/api/conversations/{id}")]
 pub async fn delete(server: Data<Server>, permit: Permit) -> Result<HttpResponse, ApiError> {
     permit.require(Access::Owner)?;
-    server.directory.delete(permit.conversation, &permit.owner).await?;
+    server.cluster.delete(permit.conversation, &permit.owner).await?;
     Ok(HttpResponse::NoContent().finish())
 }
 

@@ -4,6 +4,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::actors::{ChoiceError, Refusal, RosterError};
+use crate::config::AddError;
 use crate::model::{Failure, FailureKind, Settlement, UserId};
 use crate::relay::AnswerError;
 use crate::store::StoreError;
@@ -146,7 +147,9 @@ impl From<Refusal> for ApiError {
             Refusal::NotAllowed(_) | Refusal::NotYours => ErrorKind::Forbidden,
             Refusal::KeyReused => ErrorKind::Conflict,
             Refusal::QueueFull => ErrorKind::RateLimit,
-            Refusal::ShuttingDown | Refusal::Full => ErrorKind::Unavailable,
+            Refusal::ShuttingDown | Refusal::Full | Refusal::Elsewhere(_) | Refusal::Unreachable(_) => {
+                ErrorKind::Unavailable
+            }
             Refusal::Panicked => ErrorKind::Internal,
         };
         Self::new(kind, refusal.to_string())
@@ -155,7 +158,10 @@ impl From<Refusal> for ApiError {
 
 impl From<StoreError> for ApiError {
     fn from(error: StoreError) -> Self {
-        Self::new(ErrorKind::Unavailable, format!("{error}. Try again; if it lasts, check the server's disk"))
+        Self::new(
+            ErrorKind::Unavailable,
+            format!("{error}. Try again; if it lasts, check the server's disk or database"),
+        )
     }
 }
 
@@ -179,6 +185,18 @@ impl From<AnswerError> for ApiError {
                 Self { outcome: Some(first.outcome), by: first.by, ..Self::new(ErrorKind::Conflict, message) }
             }
         }
+    }
+}
+
+impl From<AddError> for ApiError {
+    fn from(error: AddError) -> Self {
+        let kind = match error {
+            AddError::Store(error) => return error.into(),
+            AddError::Invalid(_) => ErrorKind::BadRequest,
+            AddError::Unknown(_) => ErrorKind::NotFound,
+            AddError::Configured => ErrorKind::Conflict,
+        };
+        Self::new(kind, error.to_string())
     }
 }
 

@@ -9,8 +9,8 @@ use super::access::Permit;
 use super::body::Body;
 use super::error::ApiError;
 use super::{Server, to_the_end};
-use crate::actors::{Cancel, Edit, Read, Refusal};
-use crate::model::{Access, Act, AuditEntry, ConversationId, Member, Status, UserId};
+use crate::actors::{Bell, Cancel, Edit, Read, Refusal};
+use crate::model::{Access, Act, AuditEntry, Bulletin, ConversationId, Member, Status, UserId};
 use crate::store::Write;
 
 #[derive(Serialize, ToSchema)]
@@ -56,7 +56,7 @@ pub async fn share(
         ));
     }
     for &id in &family {
-        match server.directory.ask(id, &permit.owner, Edit { share: true, ..Edit::default() }).await {
+        match server.cluster.ask(id, &permit.owner, Edit { share: true, ..Edit::default() }).await {
             Err(Refusal::Gone) if id != permit.conversation => {}
             marked => marked?,
         }
@@ -70,8 +70,8 @@ pub async fn share(
     to_the_end(async move {
         let services = &server.directory.services;
         services.store.write(Write::default().share(permit.conversation, &member).audit(&entry)).await?;
-        services.inbox.send_replace(());
-        services.activity.ring(&member.user);
+        services.ring(Bell::Inbox);
+        services.ring(Bell::List(member.user.clone()));
         if member.role < Access::Writer {
             withdraw_queued(&server, &permit, &family, &member.user).await?;
         }
@@ -100,15 +100,13 @@ pub async fn unshare(
     let family = family(&server, &permit).await?;
     to_the_end(async move {
         let entry = AuditEntry::new(&permit.caller.user, Act::Unshared, permit.conversation, user.as_str());
-        server
-            .directory
-            .services
-            .store
-            .write(Write::default().unshare(permit.conversation, &user).audit(&entry))
-            .await?;
-        server.directory.services.inbox.send_replace(());
-        family.iter().for_each(|&id| server.directory.evict(id, &user));
-        server.directory.services.activity.ring(&user);
+        let (services, write) =
+            (&server.directory.services, Write::default().unshare(permit.conversation, &user));
+        let bulletin = Bulletin::Unshared { conversations: family.clone(), user: user.clone() };
+        services.peers.publish(&services.store, write.audit(&entry), &bulletin).await?;
+        server.directory.evict(&family, &user);
+        services.ring(Bell::Inbox);
+        services.ring(Bell::List(user.clone()));
         withdraw_queued(&server, &permit, &family, &user).await?;
         Ok(HttpResponse::NoContent().finish())
     })
@@ -122,13 +120,13 @@ async fn withdraw_queued(
     author: &UserId,
 ) -> Result<(), Refusal> {
     for &id in family {
-        let Ok(page) = server.directory.ask(id, &permit.owner, Read).await else { continue };
+        let Ok(page) = server.cluster.ask(id, &permit.owner, Read).await else { continue };
         for message in page
             .messages
             .iter()
             .filter(|message| message.status == Status::Queued && message.author == *author)
         {
-            server.directory.ask(id, &permit.owner, Cancel(Some(message.turn))).await?;
+            server.cluster.ask(id, &permit.owner, Cancel(Some(message.turn))).await?;
         }
     }
     Ok(())

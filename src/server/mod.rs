@@ -42,18 +42,20 @@ use tokio_util::sync::CancellationToken;
 use utoipa::OpenApi;
 use utoipa_actix_web::AppExt;
 
-pub use added::AddedProviders;
 pub use listener::{bind, run};
 pub use site::Site;
 
 use crate::actors::{Directory, Refusal};
+use crate::cluster::Cluster;
+use crate::config::AddedProviders;
 use error::ApiError;
 
 /// What every handler can reach.
 pub struct Server {
     pub directory: Arc<Directory>,
+    pub cluster: Arc<Cluster>,
     pub site: Site,
-    pub added: AddedProviders,
+    pub added: Arc<AddedProviders>,
     /// Cancelled when the last turn has ended and connections should close.
     pub closing: CancellationToken,
 }

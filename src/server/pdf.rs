@@ -62,6 +62,8 @@ async fn extract(pdf: &[u8]) -> io::Result<(bool, String)> {
         .map_or_else(std::env::current_exe, Ok)?;
     let mut command = tokio::process::Command::new(own);
     command.arg(COMMAND).env_clear().stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+    // The allocator would otherwise reserve the whole of the memory limit at once.
+    command.env("MIMALLOC_ARENA_RESERVE", "32MiB");
     let mut child = command.kill_on_drop(true).spawn()?;
     let (mut stdin, stdout) = child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
     let (mut text, mut stdout) = (Vec::new(), stdout.take(TEXT_LIMIT + 1));

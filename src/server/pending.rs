@@ -13,7 +13,7 @@ use crate::actors::{Refusal, Say};
 use crate::model::{
     Access, Card, Choice, Decision, Grant, GrantId, Pending, PendingId, Settlement, TurnId, UserId,
 };
-use crate::relay::{Answer, AnswerError, Find, List, Reply};
+use crate::relay::{Answer, AnswerError, Find, Reply};
 use crate::store::Write;
 
 const DECISIONS_PAGE: u32 = 100;
@@ -43,15 +43,7 @@ pub async fn inbox(server: &Server, user: &UserId) -> Result<Vec<Card>, ApiError
             Say::Watch | Say::None => None,
         }
     };
-    Ok(server
-        .directory
-        .relay
-        .send(List)
-        .await
-        .map_err(|_| Refusal::Panicked)?
-        .iter()
-        .filter_map(|pending| card(pending))
-        .collect())
+    Ok(server.cluster.pending().await?.iter().filter_map(|pending| card(pending)).collect())
 }
 
 #[derive(Serialize, ToSchema)]
@@ -81,8 +73,7 @@ pub async fn submit(
         }
         Say::Deny | Say::Allow => {}
     }
-    let answered =
-        server.directory.relay.send(Answer { id, by, reply }).await.map_err(|_| Refusal::Panicked)?;
+    let answered = server.cluster.answer(&request, Answer { id, by, reply }).await?;
     Ok(answered.map(|(outcome, turn)| Accepted { outcome, turn })?)
 }
 

@@ -124,7 +124,7 @@ pub async fn ping(
     let provider =
         server.directory.services.catalog.get(&id).map_err(|e| ApiError::not_found(e.to_string()))?;
     let model = provider.choose_model(None).await.unwrap_or_default();
-    let mut ticket = server.directory.services.admit(&caller.user, &id, &model, || (0, 0))?;
+    let mut ticket = server.directory.services.admit(&caller.user, &id, &model, || (0, 0)).await?;
     let error = provider.ping().await.err();
     if error.is_none() && provider.backend.agent().is_none() {
         ticket.sending(PING_BYTES);

@@ -26,7 +26,7 @@ use super::body::{self, BODY_LIMIT, client_key};
 use super::error::{ApiError, ErrorKind};
 use super::turns::NewMessage;
 use super::{Server, pending, sse};
-use crate::actors::{Cancel, Frame, Outbox, Submit, Subscribe, Viewer};
+use crate::actors::{Bell, Cancel, Frame, Outbox, Submit, Viewer};
 use crate::model::{Card, Choice, ConversationId, EventId, MessageId, PendingId, TurnId, WhenBusy};
 use crate::relay::Reply;
 
@@ -133,7 +133,7 @@ impl Connection {
             reason = self.write(session.clone()) => reason.ok(),
             reason = self.read(incoming, &session) => Some(reason),
             () = revoked => Some((CloseCode::Policy, "the token was revoked").into()),
-            () = Box::pin(self.keep_inbox()) => None,
+            () = self.keep_inbox() => None,
             () = self.report_activity() => None,
             () = self.beat(session.clone()) => None,
         };
@@ -153,8 +153,8 @@ impl Connection {
 
     async fn keep_inbox(&self) {
         self.wants_inbox.notified().await;
-        let (mut changes, mut shown) = (self.server.directory.services.inbox.subscribe(), None);
-        while let Ok(pending) = pending::inbox(&self.server, &self.caller.user).await {
+        let (mut changes, mut shown) = (self.server.directory.services.activity.watch(Bell::Inbox), None);
+        while let Ok(pending) = Box::pin(pending::inbox(&self.server, &self.caller.user)).await {
             let ids: Vec<_> = pending.iter().map(|card| card.id).collect();
             if shown.replace(ids.clone()) != Some(ids) {
                 self.outbox.push(&Frame::plain(&SocketReply::Inbox { pending }));
@@ -166,7 +166,7 @@ impl Connection {
 
     async fn report_activity(&self) {
         self.wants_activity.notified().await;
-        let mut changes = self.server.directory.services.activity.watch(&self.caller.user);
+        let mut changes = self.server.directory.services.activity.watch(Bell::List(self.caller.user.clone()));
         loop {
             self.outbox.push(&Frame::plain(&SocketReply::Activity));
             tokio::time::sleep(FEED_SPACING).await;
@@ -198,8 +198,9 @@ impl Connection {
         let reading = messages.try_for_each_concurrent(LANES, async |message| {
             self.heard.set(Instant::now());
             match message {
-                AggregatedMessage::Text(text) => self.answer(text.as_bytes()).await,
-                AggregatedMessage::Binary(bytes) => self.answer(&bytes).await,
+                // An idle socket would otherwise keep room for a command.
+                AggregatedMessage::Text(text) => Box::pin(self.answer(text.as_bytes())).await,
+                AggregatedMessage::Binary(bytes) => Box::pin(self.answer(&bytes)).await,
                 AggregatedMessage::Ping(bytes) => session.clone().pong(&bytes).await.unwrap_or(()),
                 AggregatedMessage::Pong(_) => {}
                 AggregatedMessage::Close(_) => return Err(CloseCode::Normal.into()),
@@ -249,7 +250,7 @@ impl Connection {
                 let permit = permit(id).await?;
                 let submit =
                     NewMessage { text, context, images, when_busy, replaces, backfill }.read(&permit).await?;
-                permit.ask(Submit { idempotency_key, ..submit }).await.map(Some)
+                permit.submit(Submit { idempotency_key, ..submit }).await.map(Some)
             }
             Command::Cancel { conversation_id: id, turn } => {
                 let _in_order = lane(id).await;
@@ -280,8 +281,7 @@ impl Connection {
             return Err(ApiError::new(ErrorKind::RateLimit, message));
         }
         let viewer = Viewer::sharing(self.outbox.clone(), self.caller.credential.clone());
-        permit.ask(Subscribe { viewer: viewer.clone(), cursor }).await?;
-        permit.still_holds().await?;
+        permit.subscribe(&viewer, cursor).await?;
         self.subscriptions.borrow_mut().insert(permit.conversation, viewer);
         Ok(())
     }

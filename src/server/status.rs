@@ -1,19 +1,38 @@
 //! Signs of life.
 
-use actix_web::web::{Data, Json};
+use actix_web::web::{Data, Json, Query};
 use actix_web::{HttpResponse, get};
-use serde::Serialize;
-use utoipa::ToSchema;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 
 use super::Server;
 use super::access::Admin;
-use crate::actors::{Census, ProviderLoad};
+use super::error::ApiError;
+use crate::actors::{Census, ProviderLoad, Refusal};
 
-/// Check that the server is alive
-#[utoipa::path(operation_id = "health", security(()), responses((status = 200, description = "It is", body = Object)))]
+#[derive(Deserialize, IntoParams)]
+pub struct HealthQuery {
+    /// If present, a 503 says that the server is stopping, or cannot reach its store or NATS.
+    ready: Option<String>,
+}
+
+/// Check that the server is alive, or that it is ready for requests
+#[utoipa::path(operation_id = "health", security(()), params(HealthQuery), responses((status = 200, description = "It is", body = Object)))]
 #[get("/healthz")]
-pub async fn health() -> HttpResponse {
-    HttpResponse::Ok().json(serde_json::json!({"status": "ok"}))
+pub async fn health(
+    server: Data<Server>,
+    Query(query): Query<HealthQuery>,
+) -> Result<HttpResponse, ApiError> {
+    if query.ready.is_some() {
+        // Anyone may ask, and the database's own words can name its hosts and roles.
+        server.cluster.check_ready().await.map_err(|refusal| match refusal {
+            Refusal::Store(_) => {
+                Refusal::Unreachable("the store is failing. The server's log says why".into())
+            }
+            other => other,
+        })?;
+    }
+    Ok(HttpResponse::Ok().json(serde_json::json!({"status": "ok"})))
 }
 
 /// Read the metrics

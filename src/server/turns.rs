@@ -13,9 +13,9 @@ use super::attachments::{NewAttachments, NewContext};
 use super::body::{Body, client_key};
 use super::error::{ApiError, ErrorKind};
 use super::sse;
-use crate::actors::{Cancel, Preview, Read, Submit, Subscribe, Viewer};
+use crate::actors::{Cancel, Preview, Read, Submit, Viewer};
 use crate::model::{
-    Access, ConversationId, Entry, Envelope, EventId, Message, MessageId, Role, Status, TurnId, WhenBusy,
+    Access, ConversationId, Envelope, EventId, Message, MessageId, Prompt, Role, Status, TurnId, WhenBusy,
 };
 
 const CONTINUE: &str = "Continue from exactly where you stopped.";
@@ -74,14 +74,9 @@ async fn start(request: &HttpRequest, permit: &Permit, submit: Submit) -> Result
         header(request, "idempotency-key")?,
     );
     client_key("Idempotency-Key", key)?;
-    let turn = permit
-        .ask(Submit { idempotency_key: key.map(str::to_owned), viewer: viewer.clone(), ..submit })
-        .await?;
-    let Some(viewer) = viewer else {
-        return Ok(HttpResponse::Accepted().json(WhichTurn { turn: Some(turn) }));
-    };
-    permit.still_holds().await?;
-    Ok(sse::respond(viewer))
+    let submit = Submit { idempotency_key: key.map(str::to_owned), viewer: viewer.clone(), ..submit };
+    let turn = Some(permit.submit(submit).await?);
+    Ok(viewer.map_or_else(|| HttpResponse::Accepted().json(WhichTurn { turn }), sse::respond))
 }
 
 /// Send a message, or a new version of an earlier one
@@ -156,32 +151,13 @@ async fn last_answer(permit: &Permit) -> Result<Option<Arc<Message>>, ApiError> 
     Ok(messages.array_windows().rfind(is_asked).map(|[_, answer]| answer.clone()))
 }
 
-#[derive(Serialize, ToSchema)]
-pub struct PromptView {
-    model: Arc<str>,
-    /// Null where the provider has no place for one. It then follows the text of a session's first turn.
-    system: Option<Arc<str>>,
-    messages: Vec<Entry>,
-    /// Uploaded beside the message, as `page-context.md`.
-    document: Option<Arc<str>>,
-}
-
 /// See what a message would send to the provider, without sending it
 #[utoipa::path(operation_id = "previewPrompt", params(("id" = ConversationId, Path)), request_body = NewMessage, responses(
-    (status = 200, description = "The first request, before it is put in the protocol's spelling", body = PromptView),
+    (status = 200, description = "The first request, before it is put in the protocol's spelling", body = Prompt),
 ))]
 #[post("/api/conversations/{id}/prompt")]
-pub async fn preview(permit: Permit, Body(message): Body<NewMessage>) -> Result<Json<PromptView>, ApiError> {
-    let (mut request, traits) = permit.ask(Preview(message.read(&permit).await?)).await?;
-    let text = request.last_text(&traits, request.session.as_ref());
-    request.history.last_mut().into_iter().for_each(|last| last.text = text.as_str().into());
-    let system = request.system.filter(|_| traits.takes_system_prompt);
-    Ok(Json(PromptView {
-        model: request.model,
-        system,
-        messages: request.history,
-        document: request.document,
-    }))
+pub async fn preview(permit: Permit, Body(message): Body<NewMessage>) -> Result<Json<Prompt>, ApiError> {
+    permit.ask(Preview(message.read(&permit).await?)).await.map(Json)
 }
 
 /// Follow a conversation
@@ -199,8 +175,7 @@ pub async fn events(request: HttpRequest, permit: Permit) -> Result<HttpResponse
     let cursor =
         header(&request, "last-event-id").ok().flatten().and_then(|id| id.trim().parse().ok()).map(EventId);
     let viewer = Viewer::alone(permit.caller.credential.clone());
-    permit.ask(Subscribe { viewer: viewer.clone(), cursor }).await?;
-    permit.still_holds().await?;
+    permit.subscribe(&viewer, cursor).await?;
     Ok(sse::respond(viewer))
 }
 

@@ -79,9 +79,9 @@ pub async fn budgets(
     server: Data<Server>,
     caller: ReqData<Caller>,
     admin: Option<Admin>,
-) -> Json<BudgetList> {
+) -> Result<Json<BudgetList>, ApiError> {
     let services = &server.directory.services;
     let people =
         services.roster.people().into_iter().filter(|person| admin.is_some() || person.id == caller.user);
-    Json(BudgetList { budgets: people.map(|person| services.meter.budget(&person)).collect() })
+    Ok(Json(BudgetList { budgets: services.meter.budgets(people.collect()).await? }))
 }

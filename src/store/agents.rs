@@ -75,9 +75,20 @@ impl Store {
         self.records(match conversation {
             Some(id) => sqlx::query_scalar("SELECT body FROM pending WHERE conversation = $1 ORDER BY id")
                 .bind(id.to_string()),
-            None => sqlx::query_scalar("SELECT body FROM pending ORDER BY id"),
+            None => sqlx::query_scalar(
+                "SELECT p.body FROM pending p JOIN conversations c ON c.id = p.conversation ORDER BY p.id",
+            ),
         })
         .await
+    }
+
+    /// Whether it waits or has been settled.
+    pub async fn request(&self, request: PendingId) -> Result<Option<Pending>, StoreError> {
+        let query = sqlx::query_scalar("SELECT body FROM pending WHERE id = $1");
+        match self.records(query.bind(request.to_string())).await?.pop() {
+            Some(waiting) => Ok(Some(waiting)),
+            None => Ok(self.decision(request).await?.map(|decision| decision.request)),
+        }
     }
 
     pub async fn decision(&self, request: PendingId) -> Result<Option<Decision>, StoreError> {

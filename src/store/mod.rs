@@ -1,15 +1,21 @@
-//! Conversations on disk. A write has been committed and synced when its future is ready.
+//! Conversations in SQLite or PostgreSQL. A write has been committed and synced when its future is ready.
 //!
-//! All writes pass through one writer, in the order in which they were handed in. Only `open` and
-//! `search` know that the database is SQLite: the other SQL also runs on PostgreSQL.
+//! All writes pass through one writer, in the order in which they were handed in. The same SQL serves both
+//! databases, except in `search`, and in `nodes` and `holds`, which only a cluster uses.
 
 mod agents;
+mod batch;
+mod copy;
 mod history;
+mod holds;
+mod nodes;
 mod open;
 mod people;
+mod postgres;
 mod providers;
 mod read;
 mod search;
+mod sqlite;
 mod usage;
 mod write;
 mod writer;
@@ -17,12 +23,17 @@ mod writer;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use sqlx::AnyPool;
 use tokio::sync::{Notify, mpsc, oneshot};
 
 pub use agents::SessionKey;
-pub use open::{OpenError, back_up, lock_file};
+pub use copy::{back_up, import};
+pub use holds::{Ahead, Hold};
+pub use nodes::{Exclusive, Host};
+pub use open::{Location, OpenError};
 pub use read::{ListCursor, Loaded};
+pub use sqlite::lock_file;
 pub use write::Write;
 
 const LONGEST_DEFERRAL: std::time::Duration = std::time::Duration::from_millis(250);
@@ -35,12 +46,22 @@ pub struct Store {
     deferred: Arc<Mutex<Write>>,
     /// Rung when there is more for the indexer to file.
     written: Arc<Notify>,
+    /// Only in PostgreSQL.
+    tenancy: Option<postgres::Tenancy>,
 }
 
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Copy, PartialEq)]
+enum Dialect {
+    Sqlite,
+    Postgres,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 pub enum StoreError {
     #[error("the store failed: {0}")]
-    Database(Arc<sqlx::Error>),
+    Database(String),
+    #[error("another server has taken over this one's work in the store")]
+    Fenced,
     #[error("a stored record cannot be read: {0}")]
     Corrupt(String),
     #[error("the store is closed")]
@@ -49,7 +70,10 @@ pub enum StoreError {
 
 impl From<sqlx::Error> for StoreError {
     fn from(error: sqlx::Error) -> Self {
-        Self::Database(Arc::new(error))
+        match error {
+            sqlx::Error::PoolTimedOut => Self::Database("it is unreachable or overloaded".into()),
+            other => Self::Database(other.to_string()),
+        }
     }
 }
 
@@ -58,6 +82,9 @@ impl Store {
     ///
     /// The queue is bounded by its callers: each waits for one write before it hands in the next.
     pub fn write(&self, mut write: Write) -> impl Future<Output = Result<(), StoreError>> + use<> {
+        if !self.is_shared() {
+            write.rows.retain(|(statement, _)| !statement.is_for_other_nodes());
+        }
         write.rows.append(&mut self.deferred.lock().rows);
         let (done, result) = oneshot::channel();
         // If the writer is gone, `done` is dropped with the job, which the future reports.

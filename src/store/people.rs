@@ -7,7 +7,7 @@ use ulid::{Generator, Ulid};
 
 use super::write::{Cell, Statement, id};
 use super::{Store, StoreError, Write, parse};
-use crate::model::{Access, AuditEntry, ConversationId, Member, Person, Token, TokenId, UserId};
+use crate::model::{Access, AuditEntry, ConversationId, Member, Person, Preferences, Token, TokenId, UserId};
 
 impl Write {
     pub fn person(self, person: &Person) -> Self {
@@ -52,6 +52,19 @@ impl Write {
 impl Store {
     pub async fn people(&self) -> Result<Vec<Person>, StoreError> {
         self.records(sqlx::query_scalar("SELECT body FROM users WHERE body IS NOT NULL")).await
+    }
+
+    /// `None` for someone who has been removed.
+    pub async fn person(
+        &self,
+        user: &UserId,
+    ) -> Result<Option<(Person, Preferences, Vec<Token>)>, StoreError> {
+        let query = sqlx::query_scalar(
+            "SELECT '[' || body || ',' || preferences || ',['
+                 || COALESCE((SELECT string_agg(body, ',') FROM tokens WHERE holder = $1), '') || ']]'
+             FROM users WHERE id = $1 AND body IS NOT NULL",
+        );
+        Ok(self.records(query.bind(user.as_str())).await?.pop())
     }
 
     /// Whether anyone has ever had this id.

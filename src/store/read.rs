@@ -153,7 +153,7 @@ impl Store {
                 sqlx::query_scalar("SELECT body FROM checkpoints WHERE conversation = $1 ORDER BY number");
             loaded.checkpoints = self.records::<Vec<Part>>(query.bind(id.to_string())).await?.concat();
         }
-        if !loaded.conversation.sessions.is_empty() {
+        if !loaded.conversation.sessions.is_empty() || !queued.is_empty() {
             loaded.pending = self.pending(Some(id)).await?;
         }
         queued.retain(|message| message.status == Status::Queued);
@@ -168,12 +168,6 @@ impl Store {
              AND NOT EXISTS (SELECT 1 FROM conversations t WHERE t.parent = c.id AND t.updated_at >= $1) LIMIT 100",
         );
         self.records(query.bind(time.cast_signed())).await
-    }
-
-    /// The conversations with a turn that is queued or was running when the server stopped.
-    pub async fn unfinished(&self) -> Result<Vec<Conversation>, StoreError> {
-        let query = "SELECT body FROM conversations WHERE id IN (SELECT conversation FROM messages WHERE is_open = 1)";
-        self.records(sqlx::query_scalar(query)).await
     }
 
     pub(super) async fn records<T: DeserializeOwned>(

@@ -14,6 +14,14 @@ impl Write {
 }
 
 impl Store {
+    /// One person's tokens, from the start of a day.
+    pub async fn spent(&self, user: &UserId, since: Date) -> Result<u64, StoreError> {
+        let query = sqlx::query_scalar::<_, i64>(
+            "SELECT CAST(COALESCE(SUM(input + output), 0) AS BIGINT) FROM usage WHERE person = $1 AND day >= $2",
+        );
+        Ok(query.bind(user.as_str()).bind(since.to_string()).fetch_one(&self.readers).await?.cast_unsigned())
+    }
+
     /// Summed by day, person, provider and model, in that order. Both days are included.
     pub async fn usage(&self, from: Date, to: Date) -> Result<Vec<Spending>, StoreError> {
         self.settle().await;

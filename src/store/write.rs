@@ -12,6 +12,7 @@ pub struct Write {
 
 pub(super) type Row = Vec<Cell>;
 
+#[derive(Clone)]
 pub(super) enum Cell {
     Text(Option<String>),
     Number(i64),
@@ -60,14 +61,32 @@ pub(super) enum Statement {
     DeleteGrants,
     DeleteStamps,
     Delete,
+    Lease,
+    Release,
+    // These come last, because two of them take a lock that other nodes wait for.
+    Hold,
+    EndHold,
+    DeleteHold,
+    Bulletin,
 }
 
 impl Statement {
+    /// Nobody tries these again, and they are right however late they come.
+    pub(super) fn is_owed(self) -> bool {
+        matches!(self, Self::Usage | Self::EndHold | Self::DeleteHold)
+    }
+
+    pub(super) fn is_for_other_nodes(self) -> bool {
+        self >= Self::Lease
+    }
+
     /// The SQL before and after the list of rows.
     pub(super) fn sql(self) -> (&'static str, &'static str) {
         const CONVERSATIONS: &str =
             "INSERT INTO conversations (id, owner, client_key, parent, updated_at, body) VALUES ";
         const IF_NEW: &str = " ON CONFLICT DO NOTHING";
+        // With the lock, rows become visible in the order of their numbers.
+        const IN_ORDER: &str = ") AS new, pg_advisory_xact_lock(hashtext('greenroom numbers'))";
         match self {
             Self::Create => (CONVERSATIONS, IF_NEW),
             Self::SaveConversation => (
@@ -131,6 +150,15 @@ impl Statement {
             Self::DeleteGrants => ("DELETE FROM grants WHERE conversation IN (", ")"),
             Self::DeleteStamps => ("DELETE FROM titled_sessions WHERE conversation IN (", ")"),
             Self::Delete => ("DELETE FROM conversations WHERE id IN (", ")"),
+            Self::Lease => ("INSERT INTO leases (conversation) VALUES ", IF_NEW),
+            Self::Release => (
+                "DELETE FROM leases WHERE node = current_setting('greenroom.node') AND conversation IN (",
+                ")",
+            ),
+            Self::Hold => ("INSERT INTO holds (id, line, weight) SELECT new.* FROM (VALUES ", IN_ORDER),
+            Self::EndHold => ("UPDATE holds SET is_open = false WHERE id IN (", ")"),
+            Self::DeleteHold => ("DELETE FROM holds WHERE id IN (", ")"),
+            Self::Bulletin => ("INSERT INTO bulletins (body) SELECT new.* FROM (VALUES ", IN_ORDER),
         }
     }
 }

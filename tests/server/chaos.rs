@@ -343,7 +343,7 @@ async fn the_promises_hold_through_random_use_evictions_and_kills() {
     join_all(clients.iter_mut().map(|client| client.finish(&server))).await;
     join_all(clients.iter().map(|client| client.check(&server))).await;
     assert_eq!(server.get("/api/pending").await["pending"], json!([]));
-    server.assert_stored_nowhere(KEY);
+    assert!(!server.everything_kept().await.contains(KEY));
     let heard = String::from_utf8_lossy(&heard.lock()).into_owned();
     // A title repeats the start of a prompt.
     let prompts = |key: &String| heard.matches(&format!("\"{key} ")).count();

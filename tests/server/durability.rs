@@ -2,29 +2,17 @@
 
 use rustix::process::Signal;
 use serde_json::json;
-use sqlx::{Connection, SqliteConnection};
 
 use crate::support::*;
-
-pub async fn database(server: &Greenroom) -> SqliteConnection {
-    SqliteConnection::connect(&format!("sqlite://{}", server.path("data/greenroom.db").display()))
-        .await
-        .unwrap()
-}
-
-async fn checkpoints(database: &mut SqliteConnection) -> i64 {
-    sqlx::query_scalar("SELECT COUNT(*) FROM checkpoints").fetch_one(database).await.unwrap()
-}
 
 #[tokio::test]
 async fn after_kill_9_the_answer_so_far_is_interrupted_and_queued_messages_run_in_order() {
     let (upstream, mut server, conversation) = Upstream::behind_greenroom("").await;
-    let mut database = database(&server).await;
     let mut events = server.stream(&conversation, "one").await;
     let mut exchange = upstream.begin("saved").await;
-    eventually(async || (checkpoints(&mut database).await == 1).then_some(())).await;
+    server.until_checkpoints(1).await;
     exchange.say(" twice\0").await;
-    eventually(async || (checkpoints(&mut database).await == 2).then_some(())).await;
+    server.until_checkpoints(2).await;
     server.send(&conversation, "two").await;
     server.send(&conversation, "three").await;
     let before = last(&events.through("delta").await)["cursor"].clone();
@@ -41,7 +29,7 @@ async fn after_kill_9_the_answer_so_far_is_interrupted_and_queued_messages_run_i
     let expected =
         ["done: one", "interrupted: saved twice\0", "done: two", "done: 2", "done: three", "done: 3"];
     assert_eq!(server.transcript(&conversation).await, expected);
-    assert_eq!(checkpoints(&mut database).await, 0);
+    server.until_checkpoints(0).await;
 }
 
 #[tokio::test]
@@ -103,8 +91,17 @@ async fn a_failing_store_acknowledges_nothing_and_the_turn_ends_once_it_is_back(
     let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
     let mut events = server.stream(&conversation, "one").await;
     let mut exchange = upstream.begin("kept").await;
-    let mut database = database(&server).await;
-    let fail = "CREATE TRIGGER full BEFORE INSERT ON messages BEGIN SELECT RAISE(ABORT, 'disk is full'); END";
+    let mut database = server.database().await;
+    let [fail, mend] = match database.backend_name() {
+        "SQLite" => [
+            "CREATE TRIGGER full BEFORE INSERT ON messages BEGIN SELECT RAISE(ABORT, 'disk is full'); END",
+            "DROP TRIGGER full",
+        ],
+        _ => [
+            r#"ALTER TABLE messages ADD CONSTRAINT "disk is full" CHECK (false) NOT VALID"#,
+            r#"ALTER TABLE messages DROP CONSTRAINT "disk is full""#,
+        ],
+    };
     sqlx::raw_sql(fail).execute(&mut database).await.unwrap();
 
     exchange.finish("stop").await;
@@ -113,7 +110,7 @@ async fn a_failing_store_acknowledges_nothing_and_the_turn_ends_once_it_is_back(
     assert_eq!(status, 503);
     assert_mentions(&refusal.to_string(), &["disk is full"]);
 
-    sqlx::raw_sql("DROP TRIGGER full").execute(&mut database).await.unwrap();
+    sqlx::raw_sql(mend).execute(&mut database).await.unwrap();
     assert_eq!(kinds(&events.rest().await), ["done"]);
     assert_eq!(server.transcript(&conversation).await, ["done: one", "done: kept"]);
 }

@@ -42,7 +42,7 @@ async fn a_chat_provider_gets_the_request_as_it_is_and_only_usage_is_stored() {
     assert_eq!((sent, got), (body, format!("data: {frame}\n\ndata: [DONE]\n\n")));
     let usage = eventually(async || server.get("/api/usage").await["usage"].get(0).cloned()).await;
     assert_eq!([&usage["input_tokens"], &usage["output_tokens"], &usage["estimated_tokens"]], [7, 3, 0]);
-    server.assert_stored_nowhere("private words");
+    assert!(!server.everything_kept().await.contains("private words"));
 }
 
 #[tokio::test]
@@ -67,7 +67,7 @@ async fn errors_have_openais_shape_and_never_the_providers_key() {
     for shown in [error.to_string(), streamed, json!(events).to_string(), export.to_string()] {
         assert!(shown.contains("Bad key [redacted]") && !shown.contains(KEY), "{shown}");
     }
-    server.assert_stored_nowhere(KEY);
+    assert!(!server.everything_kept().await.contains(KEY));
 
     assert_eq!(
         reply(call(&server, &json!({"model": "p/other"}))).await.1["error"]["code"],

@@ -89,7 +89,7 @@ async fn a_token_is_stored_hashed_and_revoking_it_ends_only_its_own_streams() {
     server.send(&conversation, "tokens=1").await;
     kept.through("done").await;
     assert_eq!(kinds(&revoked.rest().await), ["snapshot"]);
-    server.assert_stored_nowhere(token);
+    assert!(!server.everything_kept().await.contains(token));
     let csv =
         server.request(Method::GET, "/api/audit?format=csv").send().await.unwrap().text().await.unwrap();
     assert_mentions(&csv, &["at,by,act", r#""owner","token_revoked","owner","'=script""#]);

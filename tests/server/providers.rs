@@ -100,10 +100,8 @@ async fn a_key_that_the_provider_echoes_reaches_no_event_log_or_stored_file() {
     let events = events.rest().await;
     assert_eq!(kinds(&events), ["started", "retrying", "failed"]);
 
-    let mut seen = json!([events, server.get("/api/providers").await]).to_string();
-    for file in ["log", "data/greenroom.db", "data/greenroom.db-wal"] {
-        seen += &String::from_utf8_lossy(&std::fs::read(server.path(file)).unwrap());
-    }
+    let seen =
+        json!([events, server.get("/api/providers").await]).to_string() + &server.everything_kept().await;
     assert!(seen.contains("[redacted]") && !seen.contains(&KEY[..7]));
 }
 
@@ -220,7 +218,7 @@ async fn an_added_provider_works_at_once_and_its_key_is_sealed_and_never_follows
     server.restart().await;
     let (sent, _) = upstream.serve(server.message(&conversation, json!({"text": "hi"})), "ok").await;
     assert_eq!(sent.headers["authorization"], format!("Bearer {KEY}"));
-    server.assert_stored_nowhere(KEY);
+    assert!(!server.everything_kept().await.contains(KEY));
     assert!(!server.get("/api/providers").await.to_string().contains(KEY));
 
     assert_eq!(put(&server, "new", with(at(&elsewhere.url), "api_key", "".into())).await, 204);

@@ -4,7 +4,6 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
 
-use crate::durability::database;
 use crate::support::*;
 
 async fn refusal(command: &mut tokio::process::Command) -> String {
@@ -49,7 +48,7 @@ async fn a_store_from_a_newer_release_is_refused() {
     server.child.kill().await.unwrap();
     let upgrade = "INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time)
         VALUES (999, 'later', TRUE, x'00', 0)";
-    sqlx::raw_sql(upgrade).execute(&mut database(&server).await).await.unwrap();
+    sqlx::raw_sql(upgrade).execute(&mut server.database().await).await.unwrap();
     let message = refusal(&mut Greenroom::serve_command(server.home.path(), "127.0.0.1:0")).await;
     assert_mentions(&message, &["newer greenroom", "Upgrade"]);
 }

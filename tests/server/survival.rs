@@ -8,7 +8,6 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::durability::database;
 use crate::support::*;
 
 const MOST_MIB: u64 = 400;
@@ -158,7 +157,7 @@ async fn a_full_disk_or_a_locked_store_acknowledges_nothing_and_service_returns_
     for is_full in [true, false] {
         let (upstream, mut server, conversation) = start("").await;
         let (other, mut database) =
-            (server.create(json!({"provider": "sim"})).await, database(&server).await);
+            (server.create(json!({"provider": "sim"})).await, server.database().await);
         let mut events = server.stream(&conversation, "one").await;
         let mut exchange = upstream.begin("kept").await;
         match is_full {

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
 
-use super::{Events, soon};
+use super::{Events, NATS_URL, Variables, chosen_store, soon};
 
 pub const TOKEN: &str = "test-owner-token";
 
@@ -94,21 +94,42 @@ pub struct Greenroom {
     pub child: Child,
     pub url: String,
     pub home: Arc<TempDir>,
+    pub variables: Variables,
+    /// In a cluster, the node on which this one's conversations are created.
+    afar: Option<Box<Greenroom>>,
     http: reqwest::Client,
 }
 
 impl Greenroom {
     pub async fn start(config: &str) -> Self {
-        let home = TempDir::new().unwrap();
-        std::fs::write(home.path().join("greenroom.toml"), config).unwrap();
-        Self::start_in(Arc::new(home), "127.0.0.1:0").await
+        let mut server = Self::start_with(config, chosen_store(true).await).await;
+        if server.variables.contains_key(NATS_URL) {
+            let afar = Self::start_in(server.home.clone(), server.variables.clone()).await;
+            server.afar = Some(afar.into());
+        }
+        server
     }
 
-    async fn start_in(home: Arc<TempDir>, listen: &str) -> Self {
+    /// For a test of one process.
+    pub async fn start_alone(config: &str) -> Self {
+        Self::start_with(config, chosen_store(false).await).await
+    }
+
+    pub async fn start_on_sqlite(config: &str) -> Self {
+        Self::start_with(config, Variables::new()).await
+    }
+
+    pub async fn start_with(config: &str, variables: Variables) -> Self {
+        let home = TempDir::new().unwrap();
+        std::fs::write(home.path().join("greenroom.toml"), config).unwrap();
+        Self::start_in(Arc::new(home), variables).await
+    }
+
+    async fn start_in(home: Arc<TempDir>, variables: Variables) -> Self {
         let log = std::fs::File::options().create(true).append(true).open(home.path().join("log")).unwrap();
-        let mut serve = Self::serve_command(home.path(), listen);
-        let (child, url, _) = listening(serve.stderr(log), "greenroom chat").await;
-        Self { child, url, home, http: http() }
+        let mut serve = Self::serve_command(home.path(), "127.0.0.1:0");
+        let (child, url, _) = listening(serve.envs(&variables).stderr(log), "greenroom chat").await;
+        Self { child, url, home, variables, afar: None, http: http() }
     }
 
     pub fn serve_command(home: &Path, listen: &str) -> Command {
@@ -128,14 +149,6 @@ impl Greenroom {
         self.home.path().join(name)
     }
 
-    /// Neither in the data folder nor in the log.
-    pub fn assert_stored_nowhere(&self, secret: &str) {
-        let files = std::fs::read_dir(self.path("data")).unwrap().map(|entry| entry.unwrap().path());
-        for file in files.chain([self.path("log")]) {
-            assert!(!String::from_utf8_lossy(&std::fs::read(&file).unwrap()).contains(secret), "{file:?}");
-        }
-    }
-
     pub async fn exited(&mut self) -> ExitStatus {
         soon(self.child.wait()).await.unwrap()
     }
@@ -143,7 +156,16 @@ impl Greenroom {
     /// `kill -9` if it is still running, then a new server on the same data.
     pub async fn restart(&mut self) {
         let _ = self.child.kill().await;
-        *self = Self::start_in(self.home.clone(), "127.0.0.1:0").await;
+        if let Some(afar) = &mut self.afar {
+            afar.child.kill().await.unwrap();
+            // This is what the next node would do some seconds later.
+            sqlx::query("DELETE FROM nodes").execute(&mut afar.database().await).await.unwrap();
+            Box::pin(afar.restart()).await;
+        }
+        *self = Self {
+            afar: self.afar.take(),
+            ..Self::start_in(self.home.clone(), self.variables.clone()).await
+        };
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
@@ -198,7 +220,7 @@ impl Greenroom {
     }
 
     pub async fn create_at(&self, path: &str, settings: Value) -> String {
-        let (status, body) = self.post(path, settings).await;
+        let (status, body) = self.afar.as_deref().unwrap_or(self).post(path, settings).await;
         assert_eq!(status, 201, "{body}");
         format!("/api/conversations/{}", body["id"].as_str().unwrap())
     }

@@ -6,6 +6,7 @@
 mod events;
 mod greenroom;
 mod scenario;
+mod store;
 mod upstream;
 
 use std::time::Duration;
@@ -13,6 +14,7 @@ use std::time::Duration;
 pub use events::*;
 pub use greenroom::*;
 pub use scenario::*;
+pub use store::*;
 pub use upstream::*;
 
 /// Turns a hang into a failure. No test depends on how long anything takes.

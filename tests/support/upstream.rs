@@ -37,19 +37,23 @@ impl Upstream {
     }
 
     pub async fn next(&self) -> Exchange {
+        self.try_next().await.expect("the request was cut short")
+    }
+
+    pub async fn try_next(&self) -> Option<Exchange> {
         let (stream, _) = soon(self.listener.accept()).await.unwrap();
         stream.set_nodelay(true).unwrap();
         let (mut stream, mut head) = (BufReader::new(stream), String::new());
         while !head.ends_with("\r\n\r\n") {
-            assert_ne!(stream.read_line(&mut head).await.unwrap(), 0);
+            stream.read_line(&mut head).await.ok().filter(|&size| size > 0)?;
         }
         let fields = head.lines().filter_map(|line| line.split_once(": "));
         let headers: HashMap<_, _> =
             fields.map(|(name, value)| (name.to_lowercase(), value.to_owned())).collect();
         let mut body = vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
-        stream.read_exact(&mut body).await.unwrap();
+        stream.read_exact(&mut body).await.ok()?;
         let line = head.split(" HTTP/").next().unwrap().to_owned();
-        Exchange { line, headers, body: serde_json::from_slice(&body).unwrap_or_default(), stream }
+        Some(Exchange { line, headers, body: serde_json::from_slice(&body).unwrap_or_default(), stream })
     }
 
     /// Answers the next request with `text`.

@@ -1,22 +1,21 @@
-//! What can be asked of a conversation, and how its actor answers.
+//! What can be asked of a conversation. Each command, with its reply, can travel between nodes.
 
 use std::sync::Arc;
 
 use actix::prelude::*;
-use tokio::time::Instant;
+use serde::{Deserialize, Serialize};
 
-use super::change::Change;
-use super::state::{Admission, Page};
-use super::{Committed, ConversationActor, Exit};
+use super::state::Page;
+use crate::actors::audience::{Mirror, Pass};
 use crate::actors::{Denied, Viewer};
 use crate::model::{
-    self, Attached, AttachmentId, EventId, MessageId, ModelChoice, Request, Status, Traits, TurnId, UserId,
-    WhenBusy,
+    Attached, AttachmentId, EventId, MessageId, ModelChoice, NodeId, Prompt, TurnId, UserId, WhenBusy,
+    with_content,
 };
+use crate::relay::{Answer, Answered};
 use crate::store::StoreError;
-use crate::turn::Form;
 
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 pub enum Refusal {
     #[error("there is no such conversation")]
     Gone,
@@ -47,6 +46,11 @@ pub enum Refusal {
     ShuttingDown,
     #[error("greenroom hit a bug. Read the conversation to see whether the request took effect")]
     Panicked,
+    /// With its host, if it has one.
+    #[error("this conversation is moving to another node. Try again shortly")]
+    Elsewhere(Option<NodeId>),
+    #[error("{0}")]
+    Unreachable(String),
     #[error(transparent)]
     Denied(#[from] Denied),
     #[error(transparent)]
@@ -54,19 +58,23 @@ pub enum Refusal {
 }
 
 /// Sends a user's message. It is stored by the time of the reply.
-#[derive(Clone, Message)]
+#[derive(Clone, Message, Serialize, Deserialize)]
 #[rtype(result = "Result<TurnId, Refusal>")]
 pub struct Submit {
     pub author: UserId,
     /// `None` repeats the text of the message that it replaces.
     pub text: Option<Arc<str>>,
+    #[serde(with = "with_content")]
     pub attached: Attached,
     /// Either message of the turn that this one is a new version of.
     pub replaces: Option<MessageId>,
     pub backfill: bool,
     pub when_busy: WhenBusy,
     pub idempotency_key: Option<String>,
+    /// The id that the turn is to have, so that this command can be repeated, and the turn followed later.
+    pub turn: Option<TurnId>,
     /// Gets the turn's events, up to its last.
+    #[serde(skip)]
     pub viewer: Option<Arc<Viewer>>,
 }
 
@@ -80,49 +88,61 @@ impl Submit {
             backfill: false,
             when_busy: WhenBusy::Queue,
             idempotency_key: None,
+            turn: None,
             viewer: None,
         }
     }
 }
 
 /// The first request that a message would make.
-#[derive(Clone, Message)]
-#[rtype(result = "Result<(Request, Traits), Refusal>")]
+#[derive(Clone, Message, Serialize, Deserialize)]
+#[rtype(result = "Result<Prompt, Refusal>")]
 pub struct Preview(pub Submit);
 
 /// Replies with all that now waits for the next message.
-#[derive(Clone, Message)]
+#[derive(Clone, Message, Serialize, Deserialize)]
 #[rtype(result = "Result<Attached, Refusal>")]
-pub struct Attach(pub UserId, pub Attached);
+pub struct Attach(pub UserId, #[serde(with = "with_content")] pub Attached);
 
-#[derive(Clone, Message)]
+#[derive(Clone, Message, Serialize, Deserialize)]
 #[rtype(result = "Result<(), Refusal>")]
 pub struct Detach(pub AttachmentId);
 
 /// Makes the latest branch through this message the current one.
-#[derive(Clone, Message)]
+#[derive(Clone, Message, Serialize, Deserialize)]
 #[rtype(result = "Result<(), Refusal>")]
 pub struct Switch(pub MessageId);
 
 /// Stops that turn, else the running one. Replies with the turn that it stopped, if any.
-#[derive(Clone, Message)]
+#[derive(Clone, Message, Serialize, Deserialize)]
 #[rtype(result = "Result<Option<TurnId>, Refusal>")]
 pub struct Cancel(pub Option<TurnId>);
 
 /// The record, its newest messages and what is pending.
-#[derive(Clone, Message)]
+#[derive(Clone, Message, Serialize, Deserialize)]
 #[rtype(result = "Result<Page, Refusal>")]
 pub struct Read;
 
-#[derive(Clone, Message)]
+/// Seats a guest, after what it missed since `cursor` or else a snapshot.
+#[derive(Clone, Message, Serialize, Deserialize)]
 #[rtype(result = "Result<(), Refusal>")]
-pub struct Subscribe {
-    pub viewer: Arc<Viewer>,
+pub struct Follow {
+    pub pass: Pass,
+    /// Set if it follows only this turn.
+    pub turn: Option<TurnId>,
     pub cursor: Option<EventId>,
+    /// Set if it is on another node.
+    #[serde(skip)]
+    pub mirror: Option<Arc<dyn Mirror>>,
 }
 
+/// For the relay, which has a request on the node that hosts its conversation.
+#[derive(Clone, Message, Serialize, Deserialize)]
+#[rtype(result = "Result<Answered, Refusal>")]
+pub struct Decide(pub Answer);
+
 /// Changes what is given. A running turn is not affected.
-#[derive(Clone, Default, Message)]
+#[derive(Clone, Default, Message, Serialize, Deserialize)]
 #[rtype(result = "Result<(), Refusal>")]
 pub struct Edit {
     pub title: Option<Arc<str>>,
@@ -133,206 +153,18 @@ pub struct Edit {
     pub share: bool,
 }
 
-#[derive(Clone, Message)]
+#[derive(Clone, Message, Serialize, Deserialize)]
 #[rtype(result = "Result<(), Refusal>")]
 pub struct Delete;
 
-/// Ends the running turn, because the server is stopping.
-#[derive(Message)]
+/// Why this node will not host the conversation for much longer.
+#[derive(Clone, Copy, Message)]
 #[rtype(result = "()")]
-pub struct Interrupt;
-
-/// A reply that holds the mailbox until it is ready.
-type Reply<T> = AtomicResponse<ConversationActor, Result<T, Refusal>>;
-
-impl ConversationActor {
-    fn submit(
-        &mut self,
-        submit: Submit,
-        elsewhere: &[Arc<model::Message>],
-        ctx: &mut Context<Self>,
-    ) -> ResponseActFuture<Self, Result<TurnId, Refusal>> {
-        let (turn, change) = match self
-            .check_use(&submit.author)
-            .and_then(|()| self.state.admit(&submit, elsewhere, &self.setting()))
-        {
-            Ok(Admission::New(turn, change)) => (turn, *change),
-            Ok(Admission::Repeat(last)) => {
-                submit.viewer.iter().for_each(|viewer| self.state.rejoin(&last, viewer));
-                return Box::pin(fut::ok(last.turn));
-            }
-            Err(refusal) => return Box::pin(fut::err(refusal)),
-        };
-        if self.state.is_idle() && !self.stage.services.capacity.has_room_for_turn() {
-            return Box::pin(fut::err(Refusal::Full));
-        }
-        // A turn that would start now is refused outright. One that waits is judged when it starts.
-        let ticket = match self.admit(&change).transpose() {
-            Ok(ticket) => ticket,
-            Err(refusal) => return Box::pin(fut::err(refusal)),
-        };
-        let interrupts = submit.when_busy == WhenBusy::Interrupt && self.state.is_running();
-        self.state.open(turn, &submit);
-        Box::pin(self.commit_admitted(change, ticket.map(Ok), ctx).map_ok(move |(), actor, ctx| {
-            if interrupts {
-                actor.state.stop(None, Status::Cancelled);
-                actor.advance_before_next_message(ctx);
-            }
-            turn
-        }))
-    }
-
-    /// Loads the rest of the current branch, and yields the turn with this `key` if another may hold it.
-    fn load_history(
-        &self,
-        key: Option<String>,
-    ) -> impl ActorFuture<Self, Output = Result<Vec<Arc<model::Message>>, Refusal>> + use<> {
-        let (store, conversation, missing) =
-            (self.stage.services.store.clone(), self.state.conversation(), self.state.missing());
-        let (id, key) = (conversation.id, key.filter(|_| !conversation.versions.is_empty()));
-        let loading = async move {
-            let earlier = match missing {
-                Some(_) => Box::pin(store.tree(id)).await?.branch(missing),
-                None => Vec::new(),
-            };
-            match key {
-                Some(key) => Ok((earlier, Box::pin(store.turn_by_key(id, &key)).await?)),
-                None => Ok((earlier, Vec::new())),
-            }
-        };
-        fut::wrap_future(loading).map_ok(|(earlier, elsewhere), actor: &mut Self, _| {
-            actor.state.prepend(earlier);
-            elsewhere
-        })
-    }
-
-    fn check_use(&self, author: &UserId) -> Result<(), Refusal> {
-        self.stage.services.check_use(author, &self.state.conversation().provider)
-    }
-
-    fn try_commit(&mut self, change: Result<Change, Refusal>, ctx: &mut Context<Self>) -> Committed {
-        change.map_or_else(
-            |refusal| -> Committed { Box::pin(fut::err(refusal)) },
-            |change| self.commit(change, ctx),
-        )
-    }
-}
-
-impl Handler<Submit> for ConversationActor {
-    type Result = Reply<TurnId>;
-
-    fn handle(&mut self, submit: Submit, _: &mut Context<Self>) -> Self::Result {
-        let loading = self.load_history(submit.idempotency_key.clone());
-        AtomicResponse::new(Box::pin(
-            loading.and_then(|elsewhere, actor, ctx| actor.submit(submit, &elsewhere, ctx)),
-        ))
-    }
-}
-
-impl Handler<Preview> for ConversationActor {
-    type Result = Reply<(Request, Traits)>;
-
-    fn handle(&mut self, Preview(submit): Preview, _: &mut Context<Self>) -> Self::Result {
-        AtomicResponse::new(Box::pin(self.load_history(None).and_then(move |_, actor, _| {
-            let (store, preview) =
-                (actor.stage.services.store.clone(), actor.state.preview(&submit, &actor.setting()));
-            fut::wrap_future(async move {
-                let (conversation, ladder) = preview?;
-                store.fill(conversation.id, ladder.unloaded()).await?;
-                let session = conversation.sessions.get(&conversation.provider).cloned();
-                Ok((ladder.request(Form::Initial, "", session), ladder.traits))
-            })
-        })))
-    }
-}
-
-impl Handler<Attach> for ConversationActor {
-    type Result = Reply<Attached>;
-
-    fn handle(&mut self, Attach(author, new): Attach, ctx: &mut Context<Self>) -> Self::Result {
-        let stored = self.try_commit(self.check_use(&author).and_then(|()| self.state.attach(new)), ctx);
-        AtomicResponse::new(Box::pin(
-            stored.map_ok(|(), actor, _| actor.state.conversation().attached.clone()),
-        ))
-    }
-}
-
-impl Handler<Detach> for ConversationActor {
-    type Result = Reply<()>;
-
-    fn handle(&mut self, Detach(item): Detach, ctx: &mut Context<Self>) -> Self::Result {
-        AtomicResponse::new(self.try_commit(self.state.detach(item), ctx))
-    }
-}
-
-impl Handler<Switch> for ConversationActor {
-    type Result = Reply<()>;
-
-    fn handle(&mut self, Switch(message): Switch, _: &mut Context<Self>) -> Self::Result {
-        let (store, id) = (self.stage.services.store.clone(), self.state.conversation().id);
-        let branch = async move { Ok(store.tree(id).await.map(|tree| tree.branch(tree.tip(message)))?) };
-        AtomicResponse::new(Box::pin(
-            branch
-                .into_actor(self)
-                .and_then(|branch, actor, ctx| actor.try_commit(actor.state.switch(branch), ctx)),
-        ))
-    }
-}
-
-impl Handler<Cancel> for ConversationActor {
-    type Result = Reply<Option<TurnId>>;
-
-    fn handle(&mut self, Cancel(turn): Cancel, ctx: &mut Context<Self>) -> Self::Result {
-        if let Some(change) = turn.and_then(|turn| self.state.withdraw(turn)) {
-            return AtomicResponse::new(Box::pin(self.commit(change, ctx).map_ok(move |(), _, _| turn)));
-        }
-        let stopped = self.state.stop(turn, Status::Cancelled);
-        AtomicResponse::new(Box::pin(self.advance(ctx).map_ok(move |(), _, _| stopped)))
-    }
-}
-
-impl Handler<Read> for ConversationActor {
-    type Result = <Read as Message>::Result;
-
-    fn handle(&mut self, _: Read, _: &mut Context<Self>) -> Self::Result {
-        self.last_used = Instant::now();
-        Ok(self.state.page())
-    }
-}
-
-impl Handler<Subscribe> for ConversationActor {
-    type Result = Result<(), Refusal>;
-
-    fn handle(&mut self, Subscribe { viewer, cursor }: Subscribe, _: &mut Context<Self>) -> Self::Result {
-        self.state.subscribe(&viewer, cursor);
-        Ok(())
-    }
-}
-
-impl Handler<Edit> for ConversationActor {
-    type Result = Reply<()>;
-
-    fn handle(&mut self, edit: Edit, ctx: &mut Context<Self>) -> Self::Result {
-        AtomicResponse::new(self.commit(self.state.edit(edit), ctx))
-    }
-}
-
-impl Handler<Delete> for ConversationActor {
-    type Result = Reply<()>;
-
-    fn handle(&mut self, _: Delete, ctx: &mut Context<Self>) -> Self::Result {
-        AtomicResponse::new(Box::pin(self.commit(self.state.delete(), ctx).map_ok(|(), actor, ctx| {
-            actor.withdraw(actor.state.cards().all());
-            actor.leave(Exit::Gone, ctx);
-        })))
-    }
-}
-
-impl Handler<Interrupt> for ConversationActor {
-    type Result = ();
-
-    fn handle(&mut self, _: Interrupt, ctx: &mut Context<Self>) {
-        self.state.stop(None, Status::Interrupted);
-        self.advance_before_next_message(ctx);
-    }
+pub enum Quit {
+    /// The node is stopping. Unless a turn is running, another can take over now.
+    HandOver,
+    /// The running turn has had its time.
+    Interrupt,
+    /// The lease is lost, so nothing more may be done in its name.
+    Depose,
 }

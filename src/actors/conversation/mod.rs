@@ -8,6 +8,7 @@ mod cards;
 mod change;
 mod commands;
 mod draft;
+mod handlers;
 mod running;
 mod state;
 mod tap;
@@ -19,13 +20,14 @@ use std::time::Duration;
 
 use actix::dev::channel::AddressReceiver;
 use actix::prelude::*;
+use futures_util::future::OptionFuture;
 use tokio::time::Instant;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Span;
 
 pub use agent::Hear;
 pub use commands::{
-    Attach, Cancel, Delete, Detach, Edit, Interrupt, Preview, Read, Refusal, Submit, Subscribe, Switch,
+    Attach, Cancel, Decide, Delete, Detach, Edit, Follow, Preview, Quit, Read, Refusal, Submit, Switch,
 };
 pub use state::{Cause, Page};
 
@@ -34,8 +36,9 @@ use super::journal::Journal;
 use super::provider::{Call, CallGuard, CallId};
 use super::stage::Stage;
 use super::{Berth, Ticket};
-use crate::model::{Failure, FailureKind, Outcome, Request, UserId};
+use crate::model::{Failure, FailureKind, NodeId, Outcome, Request, UserId};
 use crate::protocols::Policy;
+use crate::relay::Forget;
 use crate::store::{Loaded, StoreError};
 use crate::turn::Form;
 use change::{Change, Step};
@@ -53,6 +56,9 @@ pub enum Exit {
     Gone,
     Unreadable(StoreError),
     Panicked,
+    /// It never started, because this other node is the host, or because this one is stopping.
+    Elsewhere(Option<NodeId>),
+    Deposed,
 }
 
 pub struct ConversationActor {
@@ -90,7 +96,7 @@ impl ConversationActor {
         audience: Arc<Audience>,
     ) -> Exit {
         let exit = Rc::new(Cell::new(Exit::Idle));
-        let journal = Journal::new(loaded.conversation.id, loaded.conversation.epoch, audience);
+        let journal = Journal::new(loaded.conversation.epoch, audience);
         let actor = Self {
             state: State::new(loaded, cause, journal),
             stage,
@@ -106,22 +112,30 @@ impl ConversationActor {
 
     /// Stores `change`, then applies it. The caller must hold the mailbox until this is ready.
     fn commit(&mut self, change: Change, ctx: &mut Context<Self>) -> Committed {
-        let ticket = self.admit(&change);
-        self.commit_admitted(change, ticket, ctx)
+        if !matches!(change.step, Step::Start { .. }) {
+            return self.commit_admitted(change, None, ctx);
+        }
+        Box::pin(self.admit(&change).then(|ticket, actor, ctx| match ticket {
+            Some(Err(failed @ Refusal::Store(_))) => Box::pin(fut::err(failed)),
+            judged => actor.commit_admitted(change, judged, ctx),
+        }))
     }
 
-    /// `None` unless `change` starts a turn.
-    fn admit(&self, Change { conversation, step, .. }: &Change) -> Option<Result<Ticket, Refusal>> {
-        let Step::Start { ladder, answer, .. } = step else { return None };
-        let size = || {
-            ladder.request(Form::Initial, "", None).size()
-                + ladder.unloaded().iter().map(|item| item.size.min(1 << 20)).sum::<usize>()
+    /// Yields `None` unless `change` starts a turn.
+    fn admit(
+        &self,
+        Change { conversation, step, .. }: &Change,
+    ) -> impl ActorFuture<Self, Output = Option<Result<Ticket, Refusal>>> + use<> {
+        let Step::Start { ladder, answer, .. } = step else {
+            return fut::wrap_future(OptionFuture::from(None));
         };
-        Some(
-            self.stage
-                .services
-                .admit(&answer.author, &conversation.provider, &conversation.model, || (size(), 0)),
-        )
+        let size = || {
+            let unloaded: usize = ladder.unloaded().iter().map(|item| item.size.min(1 << 20)).sum();
+            (ladder.request(Form::Initial, "", None).size() + unloaded, 0)
+        };
+        let admitting =
+            self.stage.services.admit(&answer.author, &conversation.provider, &conversation.model, size);
+        fut::wrap_future(OptionFuture::from(Some(admitting)))
     }
 
     fn commit_admitted(
@@ -144,8 +158,11 @@ impl ConversationActor {
                 _running,
                 _berth: self.stage.services.capacity.turn(),
             });
-            // An LLM's answer costs nothing to throw away. An agent's prompt must be on record first.
-            asks_after_commit = ladder.traits.is_agent || !ladder.unloaded().is_empty();
+            // An LLM's answer costs nothing to throw away. An agent's prompt must be on record first, and
+            // so must any that another node may have taken over.
+            asks_after_commit = ladder.traits.is_agent
+                || !ladder.unloaded().is_empty()
+                || self.stage.services.store.is_shared();
             if !asks_after_commit {
                 self.call(&change.conversation.provider, ladder.request(Form::Initial, "", None), ctx);
             }
@@ -215,6 +232,7 @@ impl ConversationActor {
             self_approval: known.is_none_or(|provider| provider.approvals.self_approval),
             traits,
             may_start: !services.turns.is_closed(),
+            has_heirs: services.store.is_shared(),
         }
     }
 
@@ -224,7 +242,11 @@ impl ConversationActor {
             turn.call = None;
             self.withdraw(self.state.cards().of_turn());
         }
-        let Some(change) = self.state.due(&self.setting()) else {
+        let setting = self.setting();
+        let Some(change) = self.state.due(&setting) else {
+            if !setting.may_start && setting.has_heirs {
+                ctx.notify(Quit::HandOver);
+            }
             return Box::pin(fut::ok(()));
         };
         Box::pin(self.commit(change, ctx).then(|committed, actor, ctx| {
@@ -315,6 +337,12 @@ impl ConversationActor {
 
     /// Commands that are still in the mailbox go back to the directory unanswered.
     fn leave(&mut self, exit: Exit, ctx: &mut Context<Self>) {
+        if let Exit::Idle = exit {
+            self.state.rest();
+        }
+        if self.stage.services.store.is_shared() && !matches!(exit, Exit::Gone) {
+            self.state.cards().all().for_each(|request| self.stage.relay.do_send(Forget(request)));
+        }
         self.exit.set(exit);
         ctx.stop();
     }
@@ -323,9 +351,14 @@ impl ConversationActor {
     fn watch_idleness(&mut self, wait: Duration, ctx: &mut Context<Self>) {
         ctx.run_later(wait, |actor, ctx| {
             let idle = actor.stage.services.idle;
+            // A request waits on the node that has the lease.
+            let is_asking =
+                actor.stage.services.store.is_shared() && actor.state.cards().all().next().is_some();
             match idle.checked_sub(actor.last_used.elapsed()).filter(|left| !left.is_zero()) {
                 Some(left) => actor.watch_idleness(left, ctx),
-                None if actor.state.is_idle() && !actor.checkpointing => actor.leave(Exit::Idle, ctx),
+                None if actor.state.is_idle() && !actor.checkpointing && !is_asking => {
+                    actor.leave(Exit::Idle, ctx)
+                }
                 None => actor.watch_idleness(idle, ctx),
             }
         });

@@ -53,7 +53,7 @@ pub async fn ask(call: Call, mut request: Request) -> Result<Pieces, ApiError> {
         Submit { attached, viewer: Some(viewer.clone()), ..Submit::new(call.caller.user.clone(), text) };
     let mut line = Line(Some(Permit::check(&call.server, call.caller, id).await?));
     if let Some(permit) = &line.0
-        && let Err(refusal) = permit.ask(submit).await
+        && let Err(refusal) = permit.submit(submit).await
     {
         permit.ask(Delete).await?;
         return Err(refusal);

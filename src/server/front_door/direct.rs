@@ -39,10 +39,14 @@ async fn admit(call: &Call, size: usize) -> Result<Admitted, ApiError> {
     let _berth =
         services.capacity.has_room_for_turn().then(|| services.capacity.turn()).ok_or(Refusal::Full)?;
     let (http, _running) = (client(&call.provider)?, services.turns.token());
-    let mut ticket =
-        services.admit(&call.caller.user, &call.provider.id, &call.model, || (size, call.most_output))?;
-    let waiting =
-        call.caller.credential.revoked.run_until_cancelled(call.provider.admit(&call.caller.user, drop));
+    let mut ticket = services
+        .admit(&call.caller.user, &call.provider.id, &call.model, || (size, call.most_output))
+        .await?;
+    let waiting = call.caller.credential.revoked.run_until_cancelled(call.provider.admit(
+        &services.store,
+        &call.caller.user,
+        drop,
+    ));
     let _place = waiting.await.ok_or_else(stopped)?;
     ticket.sending(size);
     Ok(Admitted { ticket, http, _place, _berth, _running })

@@ -1,8 +1,10 @@
-//! Finds any part of a conversation's text. This is the one place that speaks SQLite's dialect.
+//! Finds any part of a conversation's text.
 //!
 //! A turn's commit adds an entry. The indexer then files entries, in batches, under their runs of
 //! three characters. That narrows a search to a few entries, whose stored text has the last word.
 
+mod postgres;
+mod sqlite;
 mod terms;
 
 use std::cmp::Reverse;
@@ -10,11 +12,13 @@ use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
+use futures_util::stream::BoxStream;
 use indexmap::IndexSet;
 use sqlx::AssertSqlSafe;
+use tokio::time::{sleep, timeout};
 
 use super::write::{Cell, Statement, id, json};
-use super::{Store, StoreError, Write, parse};
+use super::{Dialect, Store, StoreError, Write, parse};
 use crate::model::{Conversation, ConversationId, Message, MessageId, UserId};
 
 const INDEX_INTERVAL: Duration = Duration::from_millis(500);
@@ -61,9 +65,8 @@ impl Store {
         while found.len() < limit && !wanted.is_empty() {
             // One or two characters match many terms, which is slow if they are common. If they are, the
             // newest entries hold them, so those are read first.
-            let terms = (!is_short || before != i64::MAX).then(|| terms::query(&wanted));
-
-            let candidates = self.candidates(owner, terms, before, &found).await?;
+            let narrowed = (!is_short || before != i64::MAX).then_some(&*wanted);
+            let candidates = self.candidates(owner, narrowed, before, &found).await?;
             found.extend(self.confirm(&candidates, &wanted).await?);
             match candidates.last() {
                 Some((oldest, _)) if candidates.len() == WINDOW => before = *oldest,
@@ -74,31 +77,22 @@ impl Store {
         Ok(found)
     }
 
-    /// The newest entries `before` that one which have the `terms`, outside the conversations `found`.
+    /// The newest entries `before` that one which may hold `wanted`, outside the conversations `found`.
     async fn candidates(
         &self,
         owner: &UserId,
-        terms: Option<String>,
+        wanted: Option<&str>,
         before: i64,
         found: &[ConversationId],
     ) -> Result<Vec<(i64, ConversationId)>, StoreError> {
-        let (source, number) = match terms {
-            Some(_) => ("search_terms($5) t CROSS JOIN search_entries n ON n.number = t.rowid", "t.rowid"),
-            None => ("search_entries n", "n.number"),
+        let (sql, terms) = match self.dialect() {
+            Dialect::Sqlite => sqlite::candidates(wanted),
+            Dialect::Postgres => postgres::candidates(wanted),
         };
-        let sql = format!(
-            "SELECT json_group_array(json_array(number, conversation)) FROM (
-                 SELECT n.number, n.conversation FROM {source}
-                 WHERE {number} < $1 AND n.conversation NOT IN (SELECT value FROM json_each($2))
-                   AND (SELECT owner = $3 OR COALESCE(parent, id) IN (SELECT conversation FROM members WHERE member = $3)
-                        FROM conversations WHERE id = n.conversation)
-                 ORDER BY {number} DESC LIMIT $4
-             )"
-        );
-        let query =
-            sqlx::query_scalar(AssertSqlSafe(sql)).bind(before).bind(json(found)).bind(owner.as_str());
-        let mut candidates: Vec<(i64, _)> =
-            self.records(query.bind(WINDOW as i64).bind(terms)).await?.pop().unwrap_or_default();
+        // PostgreSQL plans a statement that it does not keep by how common these very terms are.
+        let query = sqlx::query_scalar(AssertSqlSafe(sql)).persistent(self.dialect() == Dialect::Sqlite);
+        let query = query.bind(before).bind(json(found)).bind(owner.as_str()).bind(WINDOW as i64).bind(terms);
+        let mut candidates: Vec<(i64, _)> = self.records(query).await?.pop().unwrap_or_default();
         candidates.sort_by_key(|(number, _)| Reverse(*number));
         Ok(candidates)
     }
@@ -119,7 +113,8 @@ impl Store {
             let numbers: Vec<_> =
                 unread.values_mut().flat_map(|numbers| numbers.drain(..each.min(numbers.len()))).collect();
 
-            let sql = format!("{TEXTS} WHERE e.number IN (SELECT value FROM json_each($1))");
+            let listed = if self.dialect() == Dialect::Sqlite { sqlite::LISTED } else { postgres::LISTED };
+            let sql = format!("{TEXTS} WHERE e.number {listed}");
             let mut entries =
                 sqlx::query_as::<_, Entry>(AssertSqlSafe(sql)).bind(json(&numbers)).fetch(&self.readers);
             while let Some(entry) = entries.try_next().await? {
@@ -144,54 +139,57 @@ impl Store {
 
     /// Runs until the store is closed. What it has not reached by then, it reaches after the next start.
     pub(super) async fn keep_indexing(self) {
-        let mut indexed = None;
+        let mut last_filed = None;
         while !self.readers.is_closed() {
-            match self.index_batch(indexed).await {
-                Ok((last, more)) => {
-                    indexed = Some(last);
-                    if !more {
-                        self.written.notified().await;
-                        tokio::time::sleep(INDEX_INTERVAL).await;
-                    }
+            let filed = match self.dialect() {
+                Dialect::Sqlite => sqlite::file_next(&self, &mut last_filed).await,
+                Dialect::Postgres => postgres::file_next(&self).await,
+            };
+            match filed {
+                Ok(More::Waiting) => {}
+                Ok(More::None) => {
+                    // Another node may have died with entries unfiled.
+                    let _ = timeout(INDEX_INTERVAL * 20, self.written.notified()).await;
+                    sleep(INDEX_INTERVAL).await;
                 }
                 Err(error) => {
                     tracing::debug!(%error, "indexing failed, and will be tried again");
-                    tokio::time::sleep(INDEX_INTERVAL * 4).await;
+                    sleep(INDEX_INTERVAL * 4).await;
                 }
             }
         }
     }
 
-    /// Returns the last entry that is now indexed, and whether more are waiting.
-    async fn index_batch(&self, indexed: Option<i64>) -> Result<(i64, bool), StoreError> {
-        let last_filed = sqlx::query_scalar("SELECT rowid FROM search_terms ORDER BY rowid DESC LIMIT 1");
-        let indexed = match indexed {
-            Some(indexed) => indexed,
-            None => last_filed.fetch_optional(&self.readers).await?.unwrap_or(0),
-        };
-        let mut rows = sqlx::query_as::<_, Entry>(AssertSqlSafe(format!(
-            "{TEXTS} WHERE e.number > $1 ORDER BY e.number LIMIT $2"
-        )))
-        .bind(indexed)
-        .bind(INDEX_BATCH)
-        .fetch(&self.readers);
-        let (mut entries, mut bytes) = (Vec::<Entry>::new(), 0);
-        while bytes < INDEX_BATCH_BYTES
-            && let Some(entry) = rows.try_next().await?
-        {
-            bytes += entry.2.len() + entry.3.as_ref().map_or(0, String::len);
-            entries.push(entry);
-        }
-        drop(rows);
-        let Some(&(last, ..)) = entries.last() else { return Ok((indexed, false)) };
-        let more = entries.len() as i64 == INDEX_BATCH || bytes >= INDEX_BATCH_BYTES;
-        let file = |write: Write, entry: &Entry| {
-            // A record that cannot be read must not hold up all that follow it.
-            let terms = terms::of_text(&folded_text(entry).unwrap_or_default());
-            write.with(Statement::SearchTerms, vec![Cell::Number(entry.0), Cell::Text(Some(terms))])
-        };
-        let write = tokio::task::spawn_blocking(move || entries.iter().fold(Write::default(), file)).await;
-        self.write(write.map_err(|_| StoreError::Closed)?).await?;
-        Ok((last, more))
+    fn dialect(&self) -> Dialect {
+        if self.tenancy.is_some() { Dialect::Postgres } else { Dialect::Sqlite }
     }
+}
+
+enum More {
+    Waiting,
+    None,
+}
+
+/// Reads a batch of `entries`, and gives each one's number with the `terms` of its text.
+async fn read_batch(
+    mut entries: BoxStream<'_, sqlx::Result<Entry>>,
+    terms: fn(&str) -> String,
+) -> Result<(Vec<(i64, String)>, More), StoreError> {
+    let (mut batch, mut bytes) = (Vec::new(), 0);
+    while bytes < INDEX_BATCH_BYTES
+        && let Some(entry) = entries.try_next().await?
+    {
+        bytes += entry.2.len() + entry.3.as_ref().map_or(0, String::len);
+        batch.push(entry);
+    }
+    drop(entries);
+    let is_full = batch.len() as i64 == INDEX_BATCH || bytes >= INDEX_BATCH_BYTES;
+    if batch.is_empty() {
+        return Ok((Vec::new(), More::None));
+    }
+    // A record that cannot be read must not hold up all that follow it.
+    let read =
+        move || batch.iter().map(|entry| (entry.0, terms(&folded_text(entry).unwrap_or_default()))).collect();
+    let filed = tokio::task::spawn_blocking(read).await.map_err(|_| StoreError::Closed)?;
+    Ok((filed, if is_full { More::Waiting } else { More::None }))
 }

@@ -44,23 +44,19 @@ fn joints(folded: &str) -> impl Iterator<Item = [char; 6]> {
     })
 }
 
-/// An FTS5 query for the entries that may hold `folded`. Nothing of it can be read as syntax.
-pub fn query(folded: &str) -> String {
+/// The terms of every entry that holds `folded`. A short text gives just the start of one.
+pub fn wanted(folded: &str) -> Vec<String> {
     let letters: Vec<char> = folded.chars().map(letter).collect();
     if letters.len() < 3 {
-        return format!("\"{}\"*", String::from_iter(letters));
+        return vec![String::from_iter(letters)];
     }
     let runs = letters.windows(3).rev();
     let step = runs.len().div_ceil(MOST_QUERY_TERMS);
     let joints = joints(folded).take(MOST_QUERY_TERMS).map(|joint| String::from_iter(&joint[..5]));
-    joints
-        .chain(runs.step_by(step).map(String::from_iter))
-        .map(|term| format!("\"{term}\""))
-        .collect::<Vec<_>>()
-        .join(" ")
+    joints.chain(runs.step_by(step).map(String::from_iter)).collect()
 }
 
-/// The tokenizer splits at ASCII punctuation, so that is moved beyond ASCII.
+/// SQLite's tokenizer splits at ASCII punctuation, so that is moved beyond ASCII.
 fn letter(c: char) -> char {
     match u8::try_from(c) {
         Ok(byte) if byte.is_ascii() && !byte.is_ascii_alphanumeric() => char::from(byte + 0x80),

@@ -23,6 +23,8 @@ pub struct Setting<'a> {
     pub self_approval: bool,
     /// `false` once the server is stopping.
     pub may_start: bool,
+    /// Another node would start what this one leaves queued.
+    pub has_heirs: bool,
 }
 
 pub enum Admission {
@@ -48,7 +50,10 @@ impl State {
             let last = known().rfind(|message| message.turn == first.turn).unwrap_or(first);
             return if same { Ok(Admission::Repeat(last.clone())) } else { Err(Refusal::KeyReused) };
         }
-        if !setting.may_start {
+        if let Some(last) = submit.turn.and_then(|turn| self.last_of(turn)) {
+            return Ok(Admission::Repeat(last));
+        }
+        if !setting.may_start && (self.is_idle() || !setting.has_heirs) {
             return Err(Refusal::ShuttingDown);
         }
         let (record, question, keep) = self.compose(submit, setting)?;
@@ -109,6 +114,7 @@ impl State {
         }
         let text = submit.text.clone().or(replaced.map(|old| old.text().into())).unwrap_or_default();
         let mut question = Message::question(submit.author.clone(), text);
+        question.turn = submit.turn.unwrap_or(question.turn);
         question.idempotency_key = submit.idempotency_key.clone();
         question.author_name = match replaced {
             // The words are still those of whoever wrote them.

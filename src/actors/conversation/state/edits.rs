@@ -29,9 +29,11 @@ impl State {
     }
 
     /// Keeps `new` for the next message.
-    pub fn attach(&self, new: Attached) -> Result<Change, Refusal> {
+    pub fn attach(&self, mut new: Attached) -> Result<Change, Refusal> {
         let mut change = self.change(Step::Attach { removed: None });
         let before = std::mem::take(&mut change.conversation.attached);
+        // A command from another node may come twice.
+        new.items.retain(|item| before.items.iter().all(|old| old.id != item.id));
         let all = turn::gather(before.clone(), new, false);
         if all.items.len() > MOST_WAITING || all.size() > MOST_WAITING_SIZE {
             return Err(Refusal::TooMuchAttached);

@@ -37,7 +37,7 @@ pub struct State {
     queue: VecDeque<Arc<Message>>,
     running: Option<Running>,
     cards: Cards,
-    /// For each turn sent with an idempotency key since loading, the last event before its first.
+    /// For each turn that a viewer may join late, the last event before its first since loading.
     openings: HashMap<TurnId, EventId>,
     journal: Journal,
 }
@@ -54,10 +54,10 @@ impl State {
         Self {
             conversation,
             branch,
+            openings: queued.iter().map(|message| (message.turn, journal.last())).collect(),
             queue: queued.into(),
             running,
             cards: Cards::new(pending),
-            openings: HashMap::new(),
             journal,
         }
     }

@@ -2,14 +2,18 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::State;
 use crate::actors::Viewer;
-use crate::actors::conversation::commands::Submit;
+use crate::actors::audience::Briefing;
+use crate::actors::conversation::commands::{Follow, Submit};
 use crate::model::{
     Conversation, ConversationView, Event, EventId, Message, MessageView, PAGE_SIZE, Pending, Status, TurnId,
 };
 
 /// A conversation as a reader gets it.
+#[derive(Serialize, Deserialize)]
 pub struct Page {
     pub conversation: Conversation,
     pub messages: Vec<Arc<Message>>,
@@ -34,37 +38,54 @@ impl State {
         Page { conversation: self.conversation.clone(), messages, pending: self.cards.shown().to_vec() }
     }
 
-    /// Gives `viewer` what it missed since `cursor`, or else a snapshot, and then every event.
-    pub fn subscribe(&self, viewer: &Arc<Viewer>, cursor: Option<EventId>) {
-        if !cursor.is_some_and(|cursor| self.journal.replay(viewer, cursor, None)) {
-            self.snapshot(viewer);
-        }
-        self.journal.seat(viewer, None);
+    /// The last message of `turn`, if that is loaded.
+    pub fn last_of(&self, turn: TurnId) -> Option<Arc<Message>> {
+        self.messages().rfind(|message| message.turn == turn).cloned()
+    }
+
+    /// `last` is the last message of the turn that it follows.
+    pub fn follow(&self, Follow { pass, turn, cursor, mirror }: Follow, last: Option<&Message>) {
+        let briefing = match (turn, last) {
+            (None, _) => self.journal.replay(cursor, None).unwrap_or_else(|| self.snapshot()),
+            (Some(_), Some(last)) => self.briefing_on(last, cursor),
+            (Some(_), None) => Briefing { is_over: true, ..self.journal.nothing() },
+        };
+        self.journal.audience.admit(pass, briefing, mirror);
     }
 
     /// Notes that `turn` is about to have its first event, and lets `viewer` follow it.
     pub fn open(&mut self, turn: TurnId, submit: &Submit) {
-        if submit.idempotency_key.is_some() {
+        if submit.idempotency_key.is_some() || submit.turn.is_some() {
             self.openings.insert(turn, self.journal.last());
         }
-        submit.viewer.iter().for_each(|viewer| self.journal.seat(viewer, Some(turn)));
+        submit
+            .viewer
+            .iter()
+            .for_each(|viewer| self.journal.audience.seat(viewer, turn, &self.journal.nothing()));
     }
 
-    /// Lets `viewer` follow the turn whose last message is `last`: from its first event, if that is held.
+    /// Lets `viewer` follow the turn whose last message is `last`.
     pub fn rejoin(&self, last: &Message, viewer: &Arc<Viewer>) {
-        let turn = Some(last.turn);
-        let replayed = self.openings.get(&last.turn).is_some_and(|&at| self.journal.replay(viewer, at, turn));
-        match (replayed, last.status.is_open()) {
-            (false, false) => {
-                self.journal.brief(viewer, turn, Event::ending(MessageView::new(last, &self.conversation)))
-            }
-            (false, true) => self.snapshot(viewer),
-            (true, _) => {}
-        }
-        if last.status.is_open() { self.journal.seat(viewer, turn) } else { viewer.dismiss() }
+        self.journal.audience.seat(viewer, last.turn, &self.briefing_on(last, None));
     }
 
-    fn snapshot(&self, viewer: &Viewer) {
-        self.journal.brief(viewer, None, Event::Snapshot { conversation: self.page().view() });
+    /// Tells viewers that nothing more happens until the conversation is loaded again.
+    pub fn rest(&self) {
+        self.journal.rest(self.conversation.epoch);
+    }
+
+    /// A turn's events after `cursor`, or else from its first, if those are held.
+    fn briefing_on(&self, last: &Message, cursor: Option<EventId>) -> Briefing {
+        let (turn, is_over) = (Some(last.turn), !last.status.is_open());
+        let replayed = self.journal.replay(cursor.max(self.openings.get(&last.turn).copied()), turn);
+        let summed_up = || match is_over {
+            true => self.journal.brief(turn, Event::ending(MessageView::new(last, &self.conversation))),
+            false => self.snapshot(),
+        };
+        Briefing { is_over, ..replayed.unwrap_or_else(summed_up) }
+    }
+
+    fn snapshot(&self) -> Briefing {
+        self.journal.brief(None, Event::Snapshot { conversation: self.page().view() })
     }
 }

@@ -3,30 +3,29 @@
 //! At most one actor serves a conversation at a time. One that panics is rebuilt from the store,
 //! and its viewers stay connected.
 
+mod host;
+
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use actix::dev::channel::{AddressReceiver, channel};
 use actix::prelude::*;
 use dashmap::DashMap;
-use futures_util::future::{LocalBoxFuture, join_all};
+use dashmap::mapref::one::RefMut;
+use futures_util::future::{LocalBoxFuture, join, join_all};
 use tokio::sync::SetOnce;
 use tokio::time::{sleep, timeout};
 
-use super::audience::Audience;
-use super::conversation::{Cause, ConversationActor, Delete, Exit, Hear, Interrupt, Refusal, Submit};
+use super::conversation::{Cause, ConversationActor, Exit, Hear, Quit, Read, Refusal, Submit};
 use super::metrics::Census;
 use super::naming::Naming;
 use super::stage::Stage;
-use super::{Frame, Say, Services};
-use crate::model::{ApprovalPolicy, Conversation, ConversationId, Pending, TurnId, UserId, now};
-use crate::relay::{Conversations, News, Recover, Relay};
-use crate::store::{Loaded, StoreError, Write};
+use super::{Audience, Bell, Guest, Say, Services, Viewer};
+use crate::model::{ApprovalPolicy, Conversation, ConversationId, EventId, Pending, TurnId, UserId};
+use crate::relay::{Conversations, News, Relay};
+use crate::store::{StoreError, Write};
+use host::Source;
 
-const RETENTION_INTERVAL: Duration = Duration::from_hours(1);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
-/// Keeps a panic, or a failing store, from becoming a busy loop.
-const REBUILD_PAUSE: Duration = Duration::from_millis(200);
 /// At shutdown, how long interrupted turns get to reach the store and stop their agents.
 const LAST_WORK: Duration = Duration::from_secs(8);
 
@@ -48,12 +47,6 @@ struct Hosted {
     address: Addr<ConversationActor>,
     /// Set once the directory no longer points to this actor.
     exit: SetOnce<Exit>,
-}
-
-/// Where a new actor gets its state.
-enum Source {
-    New(Box<Loaded>),
-    Store(Cause),
 }
 
 impl Directory {
@@ -88,19 +81,25 @@ impl Directory {
 
     /// Ends the turns that an earlier run left open, and starts the ones that it left queued.
     pub async fn recover(self: &Arc<Self>) -> Result<(), StoreError> {
-        self.relay.send(Recover).await.unwrap_or(Err(StoreError::Closed))?;
         for conversation in self.services.store.unfinished().await? {
             self.find(conversation.id, &conversation.owner, || Source::Store(Cause::Restart));
         }
+        // The inbox is right once these have loaded.
+        let waiting = self.services.store.pending(None).await?;
+        join_all(waiting.iter().map(|pending| self.ask(pending.conversation, &pending.owner, Read))).await;
         Ok(())
     }
 
     /// Stores `new`, unless its key is taken. Returns the id of the conversation that has the key.
     pub async fn create(self: &Arc<Self>, new: &Conversation) -> Result<ConversationId, StoreError> {
         let store = &self.services.store;
-        // Started before anyone can know the id, the actor has nothing to read from the store.
-        self.find(new.id, &new.owner, || Source::New(Box::new(new.clone().into())));
-        store.write(Write::default().create(new)).await?;
+        let mut write = Write::default().create(new);
+        if !self.services.turns.is_closed() {
+            // Started before anyone can know the id, the actor has nothing to read from the store.
+            self.find(new.id, &new.owner, || Source::New(Box::new(new.clone().into())));
+            write = write.lease(new.id);
+        }
+        store.write(write).await?;
         self.services.ring_about(new);
         match &new.key {
             Some(key) => {
@@ -141,74 +140,82 @@ impl Directory {
                 Exit::Gone => return Err(Refusal::Gone),
                 Exit::Panicked => return Err(Refusal::Panicked),
                 Exit::Unreadable(error) => return Err(error.clone().into()),
+                Exit::Elsewhere(host) => return Err(Refusal::Elsewhere(*host)),
+                Exit::Deposed => return Err(StoreError::Fenced.into()),
             }
         }
     }
 
-    /// Starts no more turns, lets the running ones go on until `deadline`, and dismisses all viewers.
+    /// Starts no more turns, and lets the running ones go on until `deadline`.
     pub async fn drain(&self, deadline: impl Future<Output = ()>) {
-        let Services { turns, errands, catalog, .. } = &*self.services;
+        let Services { turns, errands, catalog, store, .. } = &*self.services;
         turns.close();
         errands.close();
+        if store.is_shared() {
+            self.tell_all(Quit::HandOver);
+        }
         let quiet = async || (turns.wait().await, errands.wait().await);
         tokio::select! {
             _ = quiet() => {}
             () = deadline => {}
         }
-        for entry in &self.entries {
-            entry.actor.iter().for_each(|hosted| hosted.address.do_send(Interrupt));
-        }
-        if timeout(LAST_WORK, quiet()).await.is_err() {
+        let hosted = self.tell_all(Quit::Interrupt);
+        let handed_over = join_all(hosted.iter().filter(|_| store.is_shared()).map(|one| one.exit.wait()));
+        if timeout(LAST_WORK, join(quiet(), handed_over)).await.is_err() {
             tracing::warn!(turns = turns.len(), "stopping with work that the next start will finish");
         }
         let providers = catalog.all();
         let agents = providers.iter().filter_map(|provider| provider.backend.agent());
         let _ = timeout(LAST_WORK, join_all(agents.map(|agent| agent.close()))).await;
+    }
+
+    /// Stops every actor, after the store has fenced this node.
+    pub async fn depose(&self) {
+        join_all(self.tell_all(Quit::Depose).iter().map(|hosted| hosted.exit.wait())).await;
+    }
+
+    fn tell_all(&self, quit: Quit) -> Vec<Arc<Hosted>> {
+        let hosted = self.entries.iter().filter_map(|entry| entry.actor.clone());
+        hosted.inspect(|hosted| hosted.address.do_send(quit)).collect()
+    }
+
+    /// Puts `viewer` in the lobby, to follow one turn or else all that comes after `cursor`.
+    pub fn expect(
+        &self,
+        id: ConversationId,
+        owner: &UserId,
+        viewer: &Arc<Viewer>,
+        turn: Option<TurnId>,
+        cursor: Option<EventId>,
+    ) -> (Arc<Audience>, Guest) {
+        let entry = self.entry(id, owner);
+        (entry.audience.clone(), entry.audience.expect(viewer, turn, cursor))
+    }
+
+    /// With its conversation's owner.
+    pub fn audience(&self, id: ConversationId) -> Option<(Arc<Audience>, UserId)> {
+        self.entries.get(&id).map(|entry| (entry.audience.clone(), entry.owner.clone()))
+    }
+
+    /// Those that are watched here, and hosted elsewhere or nowhere.
+    pub fn watched_from_afar(&self) -> Vec<ConversationId> {
+        self.entries.iter().filter(|entry| entry.actor.is_none()).map(|entry| *entry.key()).collect()
+    }
+
+    pub fn dismiss_viewers(&self) {
         self.entries.iter().for_each(|entry| entry.audience.dismiss());
     }
 
-    /// With its threads.
-    pub async fn delete(self: &Arc<Self>, id: ConversationId, owner: &UserId) -> Result<(), Refusal> {
-        for thread in self.services.store.threads(id).await? {
-            match self.ask(thread.id, owner, Delete).await {
-                Err(Refusal::Gone) => {}
-                deleted => deleted?,
-            }
-        }
-        let members = self.services.store.members(id).await?;
-        self.ask(id, owner, Delete).await?;
-        members.iter().for_each(|member| self.services.activity.ring(&member.user));
-        Ok(())
-    }
-
-    /// Deletes conversations, for as long as it runs, once nothing has happened in them for `age`.
-    pub async fn retain_for(self: Arc<Self>, age: Duration) {
-        loop {
-            let old = self
-                .services
-                .store
-                .untouched_since(now().saturating_sub(age.as_millis() as u64))
-                .await
-                .unwrap_or_default();
-            let deleted = join_all(old.iter().map(|old| self.delete(old.id, &old.owner))).await;
-            if !deleted.iter().any(Result::is_ok) {
-                sleep(RETENTION_INTERVAL).await;
-            }
-        }
-    }
-
-    /// Ends the subscriptions of `user` to one conversation.
-    pub fn evict(&self, id: ConversationId, user: &UserId) {
-        if let Some(entry) = self.entries.get(&id) {
-            entry.audience.evict(|held| held.token.user == *user, || farewell(id));
+    /// Ends the subscriptions of `user` to these conversations.
+    pub fn evict(&self, conversations: &[ConversationId], user: &UserId) {
+        for entry in conversations.iter().filter_map(|id| self.entries.get(id)) {
+            entry.audience.evict(|held| held.token.user == *user);
         }
     }
 
     /// Ends the subscriptions that were made with a token that is now revoked.
     pub fn evict_revoked(&self) {
-        for entry in &self.entries {
-            entry.audience.evict(|held| held.revoked.is_cancelled(), || farewell(*entry.key()));
-        }
+        self.entries.iter().for_each(|entry| entry.audience.evict(|held| held.revoked.is_cancelled()));
     }
 
     pub fn metrics(&self) -> String {
@@ -235,51 +242,13 @@ impl Directory {
         owner: &UserId,
         source: impl FnOnce() -> Source,
     ) -> Arc<Hosted> {
-        let vacant = || Entry { owner: owner.clone(), audience: Arc::default(), actor: None };
-        let Entry { audience, actor, .. } = &mut *self.entries.entry(id).or_insert_with(vacant);
-        actor.get_or_insert_with(|| self.launch(id, audience.clone(), source())).clone()
+        let Entry { audience, actor, .. } = &mut *self.entry(id, owner);
+        actor.get_or_insert_with(|| self.launch(audience.clone(), source())).clone()
     }
 
-    /// The address works at once: commands wait in the mailbox while the conversation loads.
-    fn launch(self: &Arc<Self>, id: ConversationId, audience: Arc<Audience>, source: Source) -> Arc<Hosted> {
-        let (sender, mailbox) = channel(0);
-        let hosted = Arc::new(Hosted { address: Addr::new(sender), exit: SetOnce::new() });
-        let stage = self.stages[id.shard(self.stages.len())].clone();
-        let (directory, watched) = (self.clone(), hosted.clone());
-        stage.arbiter.clone().spawn_fn(move || {
-            actix::spawn(async move {
-                let cause = if let Source::Store(cause) = source { cause } else { Cause::Restart };
-                let exit = actix::spawn(host(id, source, mailbox, stage, audience)).await;
-                let exit = exit.unwrap_or(Exit::Panicked);
-                Box::pin(directory.retire(id, &exit, cause)).await;
-                let _ = watched.exit.set(exit);
-            });
-        });
-        hosted
-    }
-
-    async fn retire(self: &Arc<Self>, id: ConversationId, exit: &Exit, cause: Cause) {
-        let rebuild = match exit {
-            Exit::Panicked => {
-                self.services.metrics.panics.inc();
-                Some(Cause::Panic)
-            }
-            // It may have a turn to end, which must not wait for the next request.
-            Exit::Unreadable(StoreError::Database(_)) => Some(cause),
-            Exit::Idle | Exit::Gone | Exit::Unreadable(_) => None,
-        };
-        if rebuild.is_some() {
-            sleep(REBUILD_PAUSE).await;
-            // The next actor must not read the store while a write of the last is still queued.
-            self.services.store.settle().await;
-        }
-        if let Some(mut entry) = self.entries.get_mut(&id) {
-            if let Exit::Gone = exit {
-                entry.audience.dismiss();
-            }
-            entry.actor = rebuild.map(|cause| self.launch(id, entry.audience.clone(), Source::Store(cause)));
-        }
-        self.entries.remove_if(&id, |_, entry| entry.is_unused());
+    fn entry(&self, id: ConversationId, owner: &UserId) -> RefMut<'_, ConversationId, Entry> {
+        let vacant = || Entry { owner: owner.clone(), audience: Audience::new(id), actor: None };
+        self.entries.entry(id).or_insert_with(vacant)
     }
 }
 
@@ -294,7 +263,7 @@ impl Conversations for Weak<Directory> {
             {
                 return Err(error);
             }
-            directory.services.inbox.send_replace(());
+            directory.services.ring(Bell::Inbox);
             if let Some(webhook) = directory.services.webhook.clone().filter(|_| is_new) {
                 actix::spawn(webhook.announce(pending.into()));
             }
@@ -336,30 +305,8 @@ impl Conversations for Weak<Directory> {
 
 impl Entry {
     fn is_unused(&self) -> bool {
-        self.actor.is_none() && self.audience.size() == 0
+        self.actor.is_none() && self.audience.is_empty()
     }
-}
-
-fn farewell(id: ConversationId) -> Frame {
-    Frame::plain(&serde_json::json!({"type": "unshared", "conversation_id": id}))
-}
-
-async fn host(
-    id: ConversationId,
-    source: Source,
-    mailbox: AddressReceiver<ConversationActor>,
-    stage: Arc<Stage>,
-    audience: Arc<Audience>,
-) -> Exit {
-    let (loaded, cause) = match source {
-        Source::New(loaded) => (*loaded, Cause::Restart),
-        Source::Store(cause) => match Box::pin(stage.services.store.load(id)).await {
-            Ok(Some(loaded)) => (loaded, cause),
-            Ok(None) => return Exit::Gone,
-            Err(error) => return Exit::Unreadable(error),
-        },
-    };
-    ConversationActor::run(loaded, cause, mailbox, stage, audience).await
 }
 
 /// Forgets the unloaded conversations whose last viewer has left.

@@ -1,0 +1,240 @@
+//! How a conversation's actor answers each command.
+
+use std::sync::Arc;
+
+use actix::prelude::*;
+use tokio::time::Instant;
+
+use super::change::Change;
+use super::commands::*;
+use super::state::Admission;
+use super::{Committed, ConversationActor, Exit};
+use crate::actors::provider::CallGuard;
+use crate::model::{self, Attached, Prompt, Status, TurnId, UserId, WhenBusy};
+use crate::turn::Form;
+
+/// A reply that holds the mailbox until it is ready.
+type Reply<T> = AtomicResponse<ConversationActor, Result<T, Refusal>>;
+
+impl ConversationActor {
+    fn submit(
+        &mut self,
+        submit: Submit,
+        elsewhere: &[Arc<model::Message>],
+    ) -> ResponseActFuture<Self, Result<TurnId, Refusal>> {
+        let (turn, change) = match self
+            .check_use(&submit.author)
+            .and_then(|()| self.state.admit(&submit, elsewhere, &self.setting()))
+        {
+            Ok(Admission::New(turn, change)) => (turn, *change),
+            Ok(Admission::Repeat(last)) => {
+                submit.viewer.iter().for_each(|viewer| self.state.rejoin(&last, viewer));
+                return Box::pin(fut::ok(last.turn));
+            }
+            Err(refusal) => return Box::pin(fut::err(refusal)),
+        };
+        if self.state.is_idle() && !self.stage.services.capacity.has_room_for_turn() {
+            return Box::pin(fut::err(Refusal::Full));
+        }
+        // A turn that would start now is refused outright. One that waits is judged when it starts.
+        Box::pin(self.admit(&change).then(move |ticket, actor, ctx| -> ResponseActFuture<Self, _> {
+            if let Some(Err(refusal)) = ticket {
+                return Box::pin(fut::err(refusal));
+            }
+            let interrupts = submit.when_busy == WhenBusy::Interrupt && actor.state.is_running();
+            actor.state.open(turn, &submit);
+            Box::pin(actor.commit_admitted(change, ticket, ctx).map_ok(move |(), actor, ctx| {
+                if interrupts {
+                    actor.state.stop(None, Status::Cancelled);
+                    actor.advance_before_next_message(ctx);
+                }
+                turn
+            }))
+        }))
+    }
+
+    /// Loads the rest of the current branch, and yields the turn with this `key` if another may hold it.
+    fn load_history(
+        &self,
+        key: Option<String>,
+    ) -> impl ActorFuture<Self, Output = Result<Vec<Arc<model::Message>>, Refusal>> + use<> {
+        let (store, conversation, missing) =
+            (self.stage.services.store.clone(), self.state.conversation(), self.state.missing());
+        let (id, key) = (conversation.id, key.filter(|_| !conversation.versions.is_empty()));
+        let loading = async move {
+            let earlier = match missing {
+                Some(_) => Box::pin(store.tree(id)).await?.branch(missing),
+                None => Vec::new(),
+            };
+            match key {
+                Some(key) => Ok((earlier, Box::pin(store.turn_by_key(id, &key)).await?)),
+                None => Ok((earlier, Vec::new())),
+            }
+        };
+        fut::wrap_future(loading).map_ok(|(earlier, elsewhere), actor: &mut Self, _| {
+            actor.state.prepend(earlier);
+            elsewhere
+        })
+    }
+
+    fn check_use(&self, author: &UserId) -> Result<(), Refusal> {
+        self.stage.services.check_use(author, &self.state.conversation().provider)
+    }
+
+    fn try_commit(&mut self, change: Result<Change, Refusal>, ctx: &mut Context<Self>) -> Committed {
+        change.map_or_else(
+            |refusal| -> Committed { Box::pin(fut::err(refusal)) },
+            |change| self.commit(change, ctx),
+        )
+    }
+}
+
+impl Handler<Submit> for ConversationActor {
+    type Result = Reply<TurnId>;
+
+    fn handle(&mut self, submit: Submit, _: &mut Context<Self>) -> Self::Result {
+        let loading = self.load_history(submit.idempotency_key.clone());
+        AtomicResponse::new(Box::pin(
+            loading.and_then(|elsewhere, actor, _| actor.submit(submit, &elsewhere)),
+        ))
+    }
+}
+
+impl Handler<Preview> for ConversationActor {
+    type Result = Reply<Prompt>;
+
+    fn handle(&mut self, Preview(submit): Preview, _: &mut Context<Self>) -> Self::Result {
+        AtomicResponse::new(Box::pin(self.load_history(None).and_then(move |_, actor, _| {
+            let (store, preview) =
+                (actor.stage.services.store.clone(), actor.state.preview(&submit, &actor.setting()));
+            fut::wrap_future(async move {
+                let (conversation, ladder) = preview?;
+                store.fill(conversation.id, ladder.unloaded()).await?;
+                let session = conversation.sessions.get(&conversation.provider).cloned();
+                Ok(Prompt::new(ladder.request(Form::Initial, "", session), &ladder.traits))
+            })
+        })))
+    }
+}
+
+impl Handler<Attach> for ConversationActor {
+    type Result = Reply<Attached>;
+
+    fn handle(&mut self, Attach(author, new): Attach, ctx: &mut Context<Self>) -> Self::Result {
+        let stored = self.try_commit(self.check_use(&author).and_then(|()| self.state.attach(new)), ctx);
+        AtomicResponse::new(Box::pin(
+            stored.map_ok(|(), actor, _| actor.state.conversation().attached.clone()),
+        ))
+    }
+}
+
+impl Handler<Detach> for ConversationActor {
+    type Result = Reply<()>;
+
+    fn handle(&mut self, Detach(item): Detach, ctx: &mut Context<Self>) -> Self::Result {
+        AtomicResponse::new(self.try_commit(self.state.detach(item), ctx))
+    }
+}
+
+impl Handler<Switch> for ConversationActor {
+    type Result = Reply<()>;
+
+    fn handle(&mut self, Switch(message): Switch, _: &mut Context<Self>) -> Self::Result {
+        let (store, id) = (self.stage.services.store.clone(), self.state.conversation().id);
+        let branch = async move { Ok(store.tree(id).await.map(|tree| tree.branch(tree.tip(message)))?) };
+        AtomicResponse::new(Box::pin(
+            branch
+                .into_actor(self)
+                .and_then(|branch, actor, ctx| actor.try_commit(actor.state.switch(branch), ctx)),
+        ))
+    }
+}
+
+impl Handler<Cancel> for ConversationActor {
+    type Result = Reply<Option<TurnId>>;
+
+    fn handle(&mut self, Cancel(turn): Cancel, ctx: &mut Context<Self>) -> Self::Result {
+        if let Some(change) = turn.and_then(|turn| self.state.withdraw(turn)) {
+            return AtomicResponse::new(Box::pin(self.commit(change, ctx).map_ok(move |(), _, _| turn)));
+        }
+        let stopped = self.state.stop(turn, Status::Cancelled);
+        AtomicResponse::new(Box::pin(self.advance(ctx).map_ok(move |(), _, _| stopped)))
+    }
+}
+
+impl Handler<Read> for ConversationActor {
+    type Result = <Read as Message>::Result;
+
+    fn handle(&mut self, _: Read, _: &mut Context<Self>) -> Self::Result {
+        self.last_used = Instant::now();
+        Ok(self.state.page())
+    }
+}
+
+impl Handler<Follow> for ConversationActor {
+    type Result = Reply<()>;
+
+    fn handle(&mut self, follow: Follow, _: &mut Context<Self>) -> Self::Result {
+        let (store, id) = (self.stage.services.store.clone(), self.state.conversation().id);
+        let (turn, loaded) = (follow.turn, follow.turn.and_then(|turn| self.state.last_of(turn)));
+        let last = async move {
+            match (turn, loaded) {
+                (Some(turn), None) => {
+                    let all = Box::pin(store.tree(id)).await?.into_messages();
+                    Ok(all.into_iter().rfind(|message| message.turn == turn))
+                }
+                (_, loaded) => Ok(loaded),
+            }
+        };
+        AtomicResponse::new(Box::pin(
+            last.into_actor(self).map_ok(|last, actor, _| actor.state.follow(follow, last.as_deref())),
+        ))
+    }
+}
+
+impl Handler<Decide> for ConversationActor {
+    type Result = ResponseFuture<<Decide as Message>::Result>;
+
+    fn handle(&mut self, Decide(answer): Decide, _: &mut Context<Self>) -> Self::Result {
+        let answered = self.stage.relay.send(answer);
+        Box::pin(async { answered.await.map_err(|_| Refusal::Panicked) })
+    }
+}
+
+impl Handler<Edit> for ConversationActor {
+    type Result = Reply<()>;
+
+    fn handle(&mut self, edit: Edit, ctx: &mut Context<Self>) -> Self::Result {
+        AtomicResponse::new(self.commit(self.state.edit(edit), ctx))
+    }
+}
+
+impl Handler<Delete> for ConversationActor {
+    type Result = Reply<()>;
+
+    fn handle(&mut self, _: Delete, ctx: &mut Context<Self>) -> Self::Result {
+        AtomicResponse::new(Box::pin(self.commit(self.state.delete(), ctx).map_ok(|(), actor, ctx| {
+            actor.withdraw(actor.state.cards().all());
+            actor.leave(Exit::Gone, ctx);
+        })))
+    }
+}
+
+impl Handler<Quit> for ConversationActor {
+    type Result = ();
+
+    fn handle(&mut self, quit: Quit, ctx: &mut Context<Self>) {
+        match quit {
+            Quit::HandOver if self.state.is_running() => {}
+            Quit::HandOver => self.leave(Exit::Idle, ctx),
+            Quit::Interrupt => {
+                self.state.stop(None, Status::Interrupted);
+                self.advance_before_next_message(ctx);
+            }
+            Quit::Depose => {
+                self.turn.take().and_then(|turn| turn.call).into_iter().for_each(CallGuard::abort);
+                self.leave(Exit::Deposed, ctx);
+            }
+        }
+    }
+}

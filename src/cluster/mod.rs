@@ -1,0 +1,165 @@
+//! The way to a conversation, on whichever node hosts it. On a single node it adds nothing.
+//!
+//! The store decides who is alive and who hosts what. The bus only carries notes, and may lose them:
+//! every order can be repeated, and a viewer that may have missed an event is briefed again.
+
+mod bus;
+mod inbound;
+mod link;
+mod node;
+mod note;
+mod route;
+mod upkeep;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+pub use bus::Bus;
+pub use node::Candidate;
+pub use note::Command;
+
+use crate::actors::{Bell, Decide, Delete, Directory, Refusal, Submit, Viewer};
+use crate::config::AddedProviders;
+use crate::model::{ConversationId, EventId, Pending, TurnId, UserId, now};
+use crate::relay::{Answer, Answered, List};
+use crate::store::{StoreError, Write};
+use node::Node;
+
+const RETENTION_INTERVAL: Duration = Duration::from_hours(1);
+
+pub struct Cluster {
+    pub directory: Arc<Directory>,
+    /// `None` for a server on its own.
+    node: Option<Arc<Node>>,
+}
+
+impl Cluster {
+    pub async fn start(
+        directory: Arc<Directory>,
+        added: Arc<AddedProviders>,
+        candidate: Option<Candidate>,
+    ) -> Result<Arc<Self>, StoreError> {
+        let node = match candidate {
+            Some(candidate) => Some(candidate.join(directory.clone(), added).await?),
+            None => directory.recover().await.map(|()| None)?,
+        };
+        Ok(Arc::new(Self { directory, node }))
+    }
+
+    /// Fails while this node may not know of a change to people, tokens or providers.
+    pub async fn check_current(&self) -> Result<(), Refusal> {
+        match &self.node {
+            Some(node) => node.check_current().await,
+            None => Ok(()),
+        }
+    }
+
+    /// Whether a load balancer should send requests here.
+    pub async fn check_ready(&self) -> Result<(), Refusal> {
+        match &self.node {
+            _ if self.directory.services.turns.is_closed() => Err(Refusal::ShuttingDown),
+            Some(node) => node.check_current().await.and(node.bus.check_connected()),
+            None => Ok(self.directory.services.store.write(Write::default()).await?),
+        }
+    }
+
+    /// Delivers `command` to the conversation, which belongs to `owner`.
+    pub async fn ask<C: Command>(
+        &self,
+        id: ConversationId,
+        owner: &UserId,
+        command: C,
+    ) -> Result<C::Reply, Refusal> {
+        match &self.node {
+            Some(node) => Box::pin(node.route(id, owner, command)).await,
+            None => command.run(&self.directory, id, owner).await,
+        }
+    }
+
+    pub async fn submit(
+        &self,
+        id: ConversationId,
+        owner: &UserId,
+        submit: Submit,
+    ) -> Result<TurnId, Refusal> {
+        match &self.node {
+            Some(node) => Box::pin(node.submit(id, owner, submit)).await,
+            None => self.directory.ask(id, owner, submit).await,
+        }
+    }
+
+    /// Gives `viewer` what it missed since `cursor`, or else a snapshot, and then every event.
+    pub async fn subscribe(
+        &self,
+        id: ConversationId,
+        owner: &UserId,
+        viewer: &Arc<Viewer>,
+        cursor: Option<EventId>,
+    ) -> Result<(), Refusal> {
+        let (audience, guest) = self.directory.expect(id, owner, viewer, None, cursor);
+        audience.usher(guest, async |follow| self.ask(id, owner, follow).await).await
+    }
+
+    /// All that waits, oldest first.
+    pub async fn pending(&self) -> Result<Vec<Arc<Pending>>, Refusal> {
+        match &self.node {
+            Some(_) => Ok(self.directory.services.store.pending(None).await?),
+            None => self.directory.relay.send(List).await.map_err(|_| Refusal::Panicked),
+        }
+    }
+
+    pub async fn answer(&self, request: &Pending, answer: Answer) -> Result<Answered, Refusal> {
+        match self.ask(request.conversation, &request.owner, Decide(answer.clone())).await {
+            // A decision outlives its conversation.
+            Err(Refusal::Gone) => self.directory.relay.send(answer).await.map_err(|_| Refusal::Panicked),
+            answered => answered,
+        }
+    }
+
+    /// With its threads.
+    pub async fn delete(&self, id: ConversationId, owner: &UserId) -> Result<(), Refusal> {
+        let services = &self.directory.services;
+        for thread in services.store.threads(id).await? {
+            match self.ask(thread.id, owner, Delete).await {
+                Err(Refusal::Gone) => {}
+                deleted => deleted?,
+            }
+        }
+        let members = services.store.members(id).await?;
+        self.ask(id, owner, Delete).await?;
+        members.into_iter().for_each(|member| services.ring(Bell::List(member.user)));
+        Ok(())
+    }
+
+    /// Deletes conversations, for as long as it runs, once nothing has happened in them for `age`.
+    pub async fn retain_for(self: Arc<Self>, age: Duration) {
+        loop {
+            let since = now().saturating_sub(age.as_millis() as u64);
+            let old = self.directory.services.store.untouched_since(since).await.unwrap_or_default();
+            let deleted = join_all(old.iter().map(|old| self.delete(old.id, &old.owner))).await;
+            if !deleted.iter().any(Result::is_ok) {
+                sleep(RETENTION_INTERVAL).await;
+            }
+        }
+    }
+
+    /// Waits for the turns that run or stream here, until `deadline`, and then dismisses all viewers.
+    pub async fn drain(&self, grace: Duration, deadline: &CancellationToken) {
+        let hosted = self.directory.drain(deadline.cancelled());
+        match &self.node {
+            Some(node) => node.drain(hosted, grace, deadline).await,
+            None => hosted.await,
+        }
+        self.directory.dismiss_viewers();
+    }
+
+    pub async fn leave(&self) {
+        if let Some(node) = &self.node {
+            node.leave().await;
+        }
+    }
+}

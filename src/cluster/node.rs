@@ -1,0 +1,117 @@
+//! One node of a cluster, from its joining to its leaving.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Mutex, Semaphore, mpsc, watch};
+use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::Bus;
+use super::note::Note;
+use crate::actors::{Directory, Peers, Refusal, Tidings};
+use crate::config::AddedProviders;
+use crate::store::{Store, StoreError};
+
+/// How many viewers are briefed again at once.
+const USHERS: usize = 64;
+/// How long a request waits for a late beat.
+const LATE_BEAT: Duration = Duration::from_millis(1500);
+
+pub struct Node {
+    pub directory: Arc<Directory>,
+    pub added: Arc<AddedProviders>,
+    pub bus: Bus,
+    /// Until then, this node has its leases and knows of every change that has been acknowledged.
+    pub current_until: watch::Sender<Instant>,
+    /// The number of the last bulletin that has been applied.
+    pub bulletins: Mutex<i64>,
+    /// Has a token for each turn that is streamed to a client of this node.
+    pub streams: TaskTracker,
+    pub ushers: Semaphore,
+    pub leaving: CancellationToken,
+}
+
+/// A node that has yet to load what it keeps in memory.
+pub struct Candidate {
+    bus: Bus,
+    bulletins: i64,
+    tidings: mpsc::UnboundedReceiver<Tidings>,
+}
+
+impl Candidate {
+    pub async fn new(bus: Option<Bus>, store: &Store) -> Result<(Option<Self>, Peers), StoreError> {
+        let Some(bus) = bus else { return Ok((None, Peers::default())) };
+        let (sender, tidings) = mpsc::unbounded_channel();
+        Ok((Some(Self { bus, bulletins: store.last_bulletin().await?, tidings }), Peers(Some(sender))))
+    }
+
+    pub(super) async fn join(
+        self,
+        directory: Arc<Directory>,
+        added: Arc<AddedProviders>,
+    ) -> Result<Arc<Node>, StoreError> {
+        let node = Arc::new(Node {
+            directory,
+            added,
+            bus: self.bus,
+            current_until: watch::Sender::new(Instant::now()),
+            bulletins: Mutex::new(self.bulletins),
+            streams: TaskTracker::new(),
+            ushers: Semaphore::new(USHERS),
+            leaving: CancellationToken::new(),
+        });
+        node.listen().await;
+        node.spawn(node.clone().spread(self.tidings));
+        node.spawn(node.clone().watch_connection());
+        node.spawn(node.clone().keep_alive());
+        node.spawn(node.clone().adopt_orphans());
+        Ok(node)
+    }
+}
+
+impl Node {
+    pub fn store(&self) -> &Store {
+        &self.directory.services.store
+    }
+
+    /// For as long as this node is in the cluster.
+    pub fn spawn(&self, task: impl Future + 'static) {
+        actix::spawn(self.leaving.clone().run_until_cancelled_owned(task));
+    }
+
+    pub async fn check_current(&self) -> Result<(), Refusal> {
+        let is_current = |until: &Instant| Instant::now() < *until;
+        if is_current(&self.current_until.borrow()) {
+            return Ok(());
+        }
+        let mut beats = self.current_until.subscribe();
+        let stale = |_| Refusal::Unreachable("this node cannot reach PostgreSQL. Try again shortly".into());
+        Box::pin(timeout(LATE_BEAT, beats.wait_for(is_current))).await.map(drop).map_err(stale)
+    }
+
+    /// It goes on passing turns to other nodes while its own end, but only those that can end in time.
+    pub async fn drain(
+        &self,
+        hosted: impl Future<Output = ()>,
+        grace: Duration,
+        deadline: &CancellationToken,
+    ) {
+        let mut hosted = std::pin::pin!(hosted);
+        let is_busy = timeout(grace / 2, &mut hosted).await.is_err();
+        self.streams.close();
+        if is_busy {
+            hosted.await;
+        }
+        // Even at the deadline, the end of a turn that was cut short gets to its viewer.
+        let _ = timeout(LATE_BEAT, self.streams.wait()).await;
+        deadline.run_until_cancelled(self.streams.wait()).await;
+    }
+
+    pub async fn leave(&self) {
+        self.bus.broadcast(&Note::Bye);
+        self.leaving.cancel();
+        self.bus.close().await;
+    }
+}

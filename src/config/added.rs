@@ -1,0 +1,180 @@
+//! Network providers that admins add while the server runs. Their settings are encrypted, and never read back.
+
+use std::collections::HashMap;
+use std::num::NonZeroU32;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use chacha20poly1305::XChaCha20Poly1305;
+use chacha20poly1305::aead::{Aead, KeyInit, Payload};
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use sha2::{Digest, Sha256};
+use tokio::sync::Mutex;
+use utoipa::ToSchema;
+
+use super::{DataDir, Environment, Names, PRESETS, ProviderSettings};
+use crate::actors::{Provider, Services};
+use crate::model::{Act, AuditEntry, Bulletin, UserId};
+use crate::store::{StoreError, Write};
+
+const NONCE_SIZE: usize = 24;
+
+pub struct AddedProviders {
+    cipher: XChaCha20Poly1305,
+    /// As the store has them, sealed. Held while they are read and applied.
+    known: Mutex<HashMap<String, String>>,
+    /// Held from a change's checks until it is applied.
+    changing: Mutex<()>,
+}
+
+/// What could run a program or read the server's variables comes only from the config file.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewProvider {
+    api: String,
+    base_url: String,
+    /// If left out, the present one stays, but only at the same `base_url`. Empty means none.
+    api_key: Option<String>,
+    models: Option<Names>,
+    allow: Option<Names>,
+    #[serde(default)]
+    #[schema(value_type = Object)]
+    extra_body: Map<String, Value>,
+    #[schema(value_type = Option<u32>)]
+    max_concurrency: Option<NonZeroU32>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum AddError {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    Unknown(String),
+    #[error("this provider comes from the config file. Change it there, or choose another name")]
+    Configured,
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl NewProvider {
+    fn build(&self, id: &str) -> Result<Provider, AddError> {
+        let Self { api, base_url, api_key, models, allow, extra_body, max_concurrency } = self.clone();
+        if api.trim().eq_ignore_ascii_case("acp") {
+            let why = "an `acp` provider runs a program, so it comes only from the config file";
+            return Err(AddError::Invalid(why.into()));
+        }
+        let preset = PRESETS.iter().find(|preset| preset.base_url == base_url);
+        let settings = ProviderSettings {
+            preferred_model: preset.and_then(|preset| preset.preferred_model),
+            api,
+            base_url: Some(base_url),
+            api_key: api_key.map(Into::into),
+            models,
+            allow,
+            extra_body,
+            max_concurrency,
+            ..Default::default()
+        };
+        let built = settings.build(id, &Environment::new(), &DataDir::new(None));
+        let mut provider = built.map_err(|fault| AddError::Invalid(fault.to_string()))?;
+        provider.added = true;
+        Ok(provider)
+    }
+}
+
+/// A change must be awaited to its end, or the store and the catalog would disagree.
+impl AddedProviders {
+    pub async fn load(services: &Services, secret_key: &SecretString) -> Result<Self, StoreError> {
+        let cipher = XChaCha20Poly1305::new(&Sha256::digest(secret_key.expose_secret().trim()));
+        let added = Self { cipher, known: Mutex::default(), changing: Mutex::default() };
+        added.refresh(services).await.map(|()| added)
+    }
+
+    pub async fn set(
+        &self,
+        services: &Services,
+        by: &UserId,
+        id: &str,
+        mut new: NewProvider,
+    ) -> Result<(), AddError> {
+        let _changing = (self.changing.lock().await, services.peers.exclusive(&services.store).await?);
+        let old = self.known.lock().await.get(id).and_then(|sealed| self.open(id, sealed));
+        match old.filter(|_| new.api_key.is_none()) {
+            _ if is_configured(services, id) => return Err(AddError::Configured),
+            Some(old) if old.base_url == new.base_url => new.api_key = old.api_key,
+            Some(old) if old.api_key.as_ref().is_some_and(|key| !key.is_empty()) => {
+                let why = "a key never follows a changed `base_url`. Send `api_key` again, or an empty one";
+                return Err(AddError::Invalid(why.into()));
+            }
+            _ => {}
+        }
+        let address =
+            url::Url::parse(&new.base_url).map(|url| url.origin().ascii_serialization()).unwrap_or_default();
+        let entry = AuditEntry::new(by, Act::ProviderSet, id, format!("{} at {address}", new.build(id)?.api));
+        self.commit(services, Write::default().provider(id, &self.seal(id, &new)).audit(&entry)).await
+    }
+
+    pub async fn remove(&self, services: &Services, by: &UserId, id: &str) -> Result<(), AddError> {
+        let _changing = (self.changing.lock().await, services.peers.exclusive(&services.store).await?);
+        if !services.catalog.get(id).map_err(|error| AddError::Unknown(error.to_string()))?.added {
+            return Err(AddError::Configured);
+        }
+        let entry = AuditEntry::new(by, Act::ProviderRemoved, id, "");
+        self.commit(services, Write::default().delete_provider(id).audit(&entry)).await
+    }
+
+    async fn commit(&self, services: &Services, write: Write) -> Result<(), AddError> {
+        services.peers.publish(&services.store, write, &Bulletin::Providers).await?;
+        Ok(self.refresh(services).await?)
+    }
+
+    /// Brings the catalog in line with the store.
+    pub async fn refresh(&self, services: &Services) -> Result<(), StoreError> {
+        let (mut known, stored) = (self.known.lock().await, services.store.providers().await?);
+        for (id, _) in known.extract_if(|id, _| stored.iter().all(|(other, _)| other != id)) {
+            if !is_configured(services, &id) {
+                services.catalog.replace(&id, None);
+            }
+        }
+        for (id, sealed) in stored {
+            if known.insert(id.clone(), sealed.clone()).is_some_and(|old| old == sealed) {
+                continue;
+            }
+            if is_configured(services, &id) {
+                tracing::warn!(provider = id, "the config file's provider hides an added one");
+                continue;
+            }
+            let provider = self.open(&id, &sealed).and_then(|settings| settings.build(&id).ok());
+            if provider.is_none() {
+                let fix = "Give the server the secret key that it was stored under";
+                tracing::error!(provider = id, "an added provider cannot be read. {fix}");
+            }
+            services.catalog.replace(&id, provider);
+        }
+        Ok(())
+    }
+
+    fn seal(&self, id: &str, settings: &NewProvider) -> String {
+        let (nonce, plain) = (
+            rand::random::<[u8; NONCE_SIZE]>(),
+            serde_json::to_vec(settings).expect("settings came as JSON"),
+        );
+        let sealed = self.cipher.encrypt(&nonce.into(), Payload { msg: &plain, aad: id.as_bytes() });
+        BASE64_STANDARD
+            .encode([&nonce[..], &sealed.expect("a request is far below the cipher's limit")].concat())
+    }
+
+    fn open(&self, id: &str, sealed: &str) -> Option<NewProvider> {
+        let bytes = BASE64_STANDARD.decode(sealed).ok()?;
+        let (nonce, msg) = bytes.split_first_chunk::<NONCE_SIZE>()?;
+        serde_json::from_slice(
+            &self.cipher.decrypt(&(*nonce).into(), Payload { msg, aad: id.as_bytes() }).ok()?,
+        )
+        .ok()
+    }
+}
+
+fn is_configured(services: &Services, id: &str) -> bool {
+    services.catalog.get(id).is_ok_and(|provider| !provider.added)
+}

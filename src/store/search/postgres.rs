@@ -1,0 +1,54 @@
+//! The index as an array of hashes on each entry. It needs no extension, and no locale plays a part.
+
+use std::collections::BTreeSet;
+
+use sqlx::AssertSqlSafe;
+
+use super::{INDEX_BATCH, More, TEXTS, read_batch, terms};
+use crate::store::write::json;
+use crate::store::{Store, StoreError};
+
+pub const LISTED: &str = "= ANY (translate($1, '[]', '{}')::bigint[])";
+
+/// The SQL, and its fifth argument.
+pub fn candidates(wanted: Option<&str>) -> (String, Option<String>) {
+    let sql = "SELECT COALESCE(json_agg(json_build_array(number, conversation)), '[]')::text FROM (
+            SELECT n.number, n.conversation FROM search_entries n JOIN conversations c ON c.id = n.conversation
+            WHERE n.number < $1 AND NOT $2::jsonb ? n.conversation AND ($5 IS NULL OR n.terms @> $5::integer[])
+              AND (c.owner = $3 OR COALESCE(c.parent, c.id) IN (SELECT conversation FROM members WHERE member = $3))
+            ORDER BY n.number DESC LIMIT $4
+        ) AS newest";
+    (sql.into(), wanted.map(|wanted| hashes(terms::wanted(wanted).iter().map(String::as_str))))
+}
+
+/// Apart from the writer, so that no turn waits for it. Any node files any entry.
+pub async fn file_next(store: &Store) -> Result<More, StoreError> {
+    let mut transaction = store.readers.begin().await?;
+    let sql = format!("{TEXTS} WHERE e.terms IS NULL ORDER BY e.number LIMIT $1 FOR UPDATE OF e SKIP LOCKED");
+    let entries = sqlx::query_as(AssertSqlSafe(sql)).bind(INDEX_BATCH).fetch(&mut *transaction);
+    let (filed, more) = read_batch(entries, of_text).await?;
+    let update = "UPDATE search_entries SET terms = (filed ->> 1)::integer[]
+                  FROM jsonb_array_elements($1::jsonb) AS filed WHERE number = (filed ->> 0)::bigint";
+    if !filed.is_empty() {
+        sqlx::query(update).bind(json(&filed)).execute(&mut *transaction).await?;
+    }
+    transaction.commit().await?;
+    Ok(more)
+}
+
+/// A hash cannot be matched by its start, so each term's first one and two characters are terms too.
+fn of_text(folded: &str) -> String {
+    let terms = terms::of_text(folded);
+    hashes(
+        terms
+            .split_terminator(' ')
+            .flat_map(|term| term.char_indices().skip(1).take(2).map(|(end, _)| &term[..end]).chain([term])),
+    )
+}
+
+/// As an array's text. The hash is FNV-1a, and is part of the store's format.
+fn hashes<'a>(terms: impl Iterator<Item = &'a str>) -> String {
+    let step = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+    let hashes: BTreeSet<_> = terms.map(|term| term.bytes().fold(0x811c_9dc5, step).cast_signed()).collect();
+    format!("{{{}}}", hashes.iter().map(i32::to_string).collect::<Vec<_>>().join(","))
+}
