@@ -2,13 +2,17 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use ulid::Ulid;
+use ulid::{Generator, Ulid};
 use utoipa::ToSchema;
 
 /// ULIDs are safe in a URL and sort by time, which keeps new rows together in the store's indexes.
 macro_rules! ulid_id {
     ($(#[$doc:meta])* $name:ident) => {
+        ulid_id!($(#[$doc])* $name, Ulid::generate);
+    };
+    ($(#[$doc:meta])* $name:ident, $generate:expr) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
         #[schema(value_type = String, pattern = "^[0-9A-HJKMNP-TV-Z]{26}$")]
@@ -16,7 +20,7 @@ macro_rules! ulid_id {
 
         impl $name {
             pub fn generate() -> Self {
-                Self(Ulid::generate())
+                Self($generate())
             }
         }
 
@@ -38,7 +42,7 @@ macro_rules! ulid_id {
 
 ulid_id!(ConversationId);
 ulid_id!(MessageId);
-ulid_id!(PendingId);
+ulid_id!(PendingId, in_order);
 ulid_id!(GrantId);
 ulid_id!(TokenId);
 ulid_id!(AttachmentId);
@@ -63,6 +67,12 @@ macro_rules! dated {
 }
 
 dated!(TokenId, ConversationId, MessageId, PendingId);
+
+/// Plain ids of the same millisecond would sort at random.
+pub fn in_order() -> Ulid {
+    static IDS: Mutex<Generator> = Mutex::new(Generator::new());
+    IDS.lock().generate().unwrap_or_else(|_| Ulid::generate())
+}
 
 impl ConversationId {
     /// Spreads conversations evenly, and always the same way, over `count` places.

@@ -31,7 +31,9 @@ pub use call::{DOCUMENT_NAME, Entry, Outcome, Overflow, Prompt, Remark, Request,
 pub use conversation::{Conversation, Fit, Thinking, WhenBusy};
 pub use event::{Envelope, Epoch, Event, EventId};
 pub use failure::{Failure, FailureKind};
-pub use id::{AttachmentId, ConversationId, GrantId, MessageId, NodeId, PendingId, TokenId, TurnId, UserId};
+pub use id::{
+    AttachmentId, ConversationId, GrantId, MessageId, NodeId, PendingId, TokenId, TurnId, UserId, in_order,
+};
 pub use message::{Channel, Choices, Message, Part, Role, Status, Usage};
 pub use pending::{Card, CardKind, Decision, Grant, Pending, Settlement};
 pub use people::{Access, Allow, Circle, Member, Person, Rank, Token, TokenKind, is_same_name};

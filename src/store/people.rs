@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
-use parking_lot::Mutex;
-use ulid::{Generator, Ulid};
+use ulid::Ulid;
 
 use super::write::{Cell, Statement, id};
 use super::{Store, StoreError, Write, parse};
-use crate::model::{Access, AuditEntry, ConversationId, Member, Person, Preferences, Token, TokenId, UserId};
+use crate::model::{
+    Access, AuditEntry, ConversationId, Member, Person, Preferences, Token, TokenId, UserId, in_order,
+};
 
 impl Write {
     pub fn person(self, person: &Person) -> Self {
@@ -42,10 +43,7 @@ impl Write {
     }
 
     pub fn audit(self, entry: &AuditEntry) -> Self {
-        // Plain ids of the same millisecond would sort at random.
-        static IDS: Mutex<Generator> = Mutex::new(Generator::new());
-        let next = IDS.lock().generate().unwrap_or_else(|_| Ulid::generate());
-        self.with(Statement::Audit, vec![id(next), Cell::json(entry)])
+        self.with(Statement::Audit, vec![id(in_order()), Cell::json(entry)])
     }
 }
 

@@ -66,7 +66,7 @@ async fn a_dead_nodes_approval_is_withdrawn_and_its_agent_session_goes_on_with_i
     third.turn(&conversation, "tokens=1").await;
     assert_mentions(
         done_text(&second.turn(&conversation, "hello").await),
-        &["turn 4", "greenroom: the first line"],
+        &["Turn 4", "greenroom: the first line"],
     );
 }
 

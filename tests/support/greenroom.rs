@@ -102,21 +102,12 @@ pub struct Greenroom {
 
 impl Greenroom {
     pub async fn start(config: &str) -> Self {
-        let mut server = Self::start_with(config, chosen_store(true).await).await;
+        let mut server = Self::start_with(config, chosen_store().await).await;
         if server.variables.contains_key(NATS_URL) {
             let afar = Self::start_in(server.home.clone(), server.variables.clone()).await;
             server.afar = Some(afar.into());
         }
         server
-    }
-
-    /// For a test of one process.
-    pub async fn start_alone(config: &str) -> Self {
-        Self::start_with(config, chosen_store(false).await).await
-    }
-
-    pub async fn start_on_sqlite(config: &str) -> Self {
-        Self::start_with(config, Variables::new()).await
     }
 
     pub async fn start_with(config: &str, variables: Variables) -> Self {

@@ -28,9 +28,9 @@ pub async fn new_database(url: &str) -> String {
 }
 
 /// `TEST_POSTGRES` gives each test a database there. With `TEST_NATS`, its server is also a node.
-pub async fn chosen_store(may_be_a_node: bool) -> Variables {
+pub async fn chosen_store() -> Variables {
     let Ok(postgres) = std::env::var("TEST_POSTGRES") else { return Variables::new() };
-    let bus = [(NATS_URL, "TEST_NATS"), (NATS_CA_FILE, "TEST_NATS_CA")].into_iter().filter(|_| may_be_a_node);
+    let bus = [(NATS_URL, "TEST_NATS"), (NATS_CA_FILE, "TEST_NATS_CA")].into_iter();
     let bus = bus.filter_map(|(name, source)| Some((name, std::env::var(source).ok()?)));
     bus.chain([(STORE_URL, new_database(&postgres).await)]).collect()
 }
