@@ -45,6 +45,10 @@ class Server:
         async with self.http.request(method, f"{self.url}api/{path}", json=body, raise_for_status=True) as reply:
             return json.loads(await reply.read() or "null")
 
+    async def metrics(self) -> str:
+        async with self.http.get(f"{self.url}metrics") as reply:
+            return await reply.text()
+
     async def create(self, provider: str = "chat") -> str:
         return (await self.call("POST", "conversations", {"provider": provider}))["id"]
 
@@ -91,7 +95,8 @@ async def started(cores: str, *arguments: str, home: str) -> AsyncIterator[tuple
     try:
         yield child.pid, re.findall(r"http://[\d.:]+", (await child.stdout.readline()).decode())[0] + "/"
     finally:
-        child.kill()
+        with suppress(ProcessLookupError):
+            child.kill()
         await child.wait()
 
 
@@ -304,8 +309,7 @@ async def soak() -> None:
         while not users.done():
             with suppress(TimeoutError):
                 await asyncio.wait_for(asyncio.shield(users), 120)
-            async with server.http.get(f"{server.url}metrics") as reply:
-                tasks = re.findall(r"greenroom_tasks (\d+)", await reply.text())[0]
+            tasks = re.findall(r"greenroom_tasks (\d+)", await server.metrics())[0]
             files = len(os.listdir(f"/proc/{server.pid}/fd"))
             print(f"{turns} turns: {server.mib():.0f} MiB, {tasks} tasks, {files} descriptors", flush=True)
 

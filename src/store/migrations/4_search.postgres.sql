@@ -4,8 +4,8 @@ CREATE TABLE search_entries (
     conversation TEXT NOT NULL REFERENCES conversations (id) ON DELETE CASCADE,
     answer       TEXT,
     -- A hash of each run of up to three characters. Null until the entry is filed.
-    terms        INTEGER[]
-);
+    terms        SMALLINT[]
+) WITH (toast_tuple_target = 8160);
 
 CREATE INDEX search_entries_by_conversation ON search_entries (conversation);
 CREATE INDEX search_entries_unfiled ON search_entries (number) WHERE terms IS NULL;

@@ -66,35 +66,17 @@ impl Store {
             // One or two characters match many terms, which is slow if they are common. If they are, the
             // newest entries hold them, so those are read first.
             let narrowed = (!is_short || before != i64::MAX).then_some(&*wanted);
-            let candidates = self.candidates(owner, narrowed, before, &found).await?;
+            let sieve = Sieve { owner, wanted: narrowed, before, found: &found };
+            let (candidates, next) = match self.dialect() {
+                Dialect::Sqlite => sqlite::candidates(self, &sieve).await?,
+                Dialect::Postgres => postgres::candidates(self, &sieve).await?,
+            };
             found.extend(self.confirm(&candidates, &wanted).await?);
-            match candidates.last() {
-                Some((oldest, _)) if candidates.len() == WINDOW => before = *oldest,
-                _ => break,
-            }
+            let Some(next) = next else { break };
+            before = next;
         }
         found.truncate(limit);
         Ok(found)
-    }
-
-    /// The newest entries `before` that one which may hold `wanted`, outside the conversations `found`.
-    async fn candidates(
-        &self,
-        owner: &UserId,
-        wanted: Option<&str>,
-        before: i64,
-        found: &[ConversationId],
-    ) -> Result<Vec<(i64, ConversationId)>, StoreError> {
-        let (sql, terms) = match self.dialect() {
-            Dialect::Sqlite => sqlite::candidates(wanted),
-            Dialect::Postgres => postgres::candidates(wanted),
-        };
-        // PostgreSQL plans a statement that it does not keep by how common these very terms are.
-        let query = sqlx::query_scalar(AssertSqlSafe(sql)).persistent(self.dialect() == Dialect::Sqlite);
-        let query = query.bind(before).bind(json(found)).bind(owner.as_str()).bind(WINDOW as i64).bind(terms);
-        let mut candidates: Vec<(i64, _)> = self.records(query).await?.pop().unwrap_or_default();
-        candidates.sort_by_key(|(number, _)| Reverse(*number));
-        Ok(candidates)
     }
 
     /// The conversations in which a candidate really holds `wanted`, the latest match first.
@@ -162,6 +144,29 @@ impl Store {
 
     fn dialect(&self) -> Dialect {
         if self.tenancy.is_some() { Dialect::Postgres } else { Dialect::Sqlite }
+    }
+}
+
+/// Asks for the newest entries `before` that one which may hold `wanted`, outside the conversations `found`.
+struct Sieve<'a> {
+    owner: &'a UserId,
+    wanted: Option<&'a str>,
+    before: i64,
+    found: &'a [ConversationId],
+}
+
+/// Newest first, with the next `before` if there may be more.
+type Candidates = (Vec<(i64, ConversationId)>, Option<i64>);
+
+impl Sieve<'_> {
+    /// `sql` takes `before`, `found`, `owner`, the most rows, and `terms`.
+    async fn run(&self, store: &Store, sql: String, terms: Option<String>) -> Result<Candidates, StoreError> {
+        let query = sqlx::query_scalar(AssertSqlSafe(sql)).bind(self.before).bind(json(self.found));
+        let query = query.bind(self.owner.as_str()).bind(WINDOW as i64).bind(terms);
+        let mut candidates: Vec<(i64, _)> = store.records(query).await?.pop().unwrap_or_default();
+        candidates.sort_by_key(|(number, _)| Reverse(*number));
+        let next = candidates.get(WINDOW - 1).map(|(oldest, _)| *oldest);
+        Ok((candidates, next))
     }
 }
 

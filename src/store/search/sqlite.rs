@@ -2,15 +2,14 @@
 
 use sqlx::AssertSqlSafe;
 
-use super::{INDEX_BATCH, More, TEXTS, read_batch, terms};
+use super::{Candidates, INDEX_BATCH, More, Sieve, TEXTS, read_batch, terms};
 use crate::store::write::{Cell, Statement};
 use crate::store::{Store, StoreError, Write};
 
 pub const LISTED: &str = "IN (SELECT value FROM json_each($1))";
 
-/// The SQL, and its fifth argument. Nothing of a term can be read as syntax.
-pub fn candidates(wanted: Option<&str>) -> (String, Option<String>) {
-    let (source, number) = match wanted {
+pub async fn candidates(store: &Store, sieve: &Sieve<'_>) -> Result<Candidates, StoreError> {
+    let (source, number) = match sieve.wanted {
         Some(_) => ("search_terms($5) t CROSS JOIN search_entries n ON n.number = t.rowid", "t.rowid"),
         None => ("search_entries n", "n.number"),
     };
@@ -23,8 +22,11 @@ pub fn candidates(wanted: Option<&str>) -> (String, Option<String>) {
              ORDER BY {number} DESC LIMIT $4
          )"
     );
+    // Nothing of a term can be read as syntax.
     let quoted = |term: String| format!("\"{term}\"{} ", if term.chars().count() < 3 { "*" } else { "" });
-    (sql, wanted.map(|wanted| terms::wanted(wanted).into_iter().map(quoted).collect()))
+    sieve
+        .run(store, sql, sieve.wanted.map(|wanted| terms::wanted(wanted).into_iter().map(quoted).collect()))
+        .await
 }
 
 pub async fn file_next(store: &Store, last_filed: &mut Option<i64>) -> Result<More, StoreError> {
