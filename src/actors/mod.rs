@@ -6,44 +6,39 @@
 //! on one `stage`.
 
 mod activity;
-mod approvals;
-mod audience;
 mod capacity;
-mod catalog;
 mod conversation;
 mod directory;
-mod doorbell;
-mod journal;
-mod meter;
 mod metrics;
 mod naming;
-mod outbox;
 mod pace;
 mod peers;
 mod provider;
-mod roster;
-mod slots;
 mod stage;
-mod viewer;
+mod team;
+mod viewers;
 
 use tokio_util::task::TaskTracker;
 
 pub use activity::{Activity, Bell};
-pub use approvals::{Say, Webhook};
-pub use audience::{Audience, Cue, Guest, Mirror};
 pub use capacity::{Berth, Capacity};
-pub use catalog::{Catalog, ChoiceError, Place, Provider, ProviderLoad};
 pub use conversation::{
     Attach, Cancel, Decide, Delete, Detach, Edit, Follow, Page, Preview, Read, Refusal, Submit, Switch,
 };
 pub use directory::Directory;
-pub use meter::{Admitting, Budget, Denied, Meter, Ticket, today};
 pub use metrics::{Census, Metrics};
-pub use outbox::{Frame, Outbox};
 pub use pace::{Pacer, count_tokens};
 pub use peers::{Peers, Tidings};
-pub use roster::{Credential, Newcomer, Roster, RosterError};
-pub use viewer::Viewer;
+pub use provider::catalog::{Catalog, ChoiceError};
+pub use provider::configured::{Place, Provider, ProviderLoad};
+pub use team::approvals::Say;
+pub use team::meter::{Admitting, Budget, Denied, Meter, today};
+pub use team::roster::{Credential, Newcomer, Roster, RosterError};
+pub use team::ticket::Ticket;
+pub use team::webhook::Webhook;
+pub use viewers::audience::{Audience, Cue, Guest, Mirror};
+pub use viewers::outbox::{Frame, Outbox};
+pub use viewers::viewer::Viewer;
 
 use crate::model::UserId;
 use crate::store::Store;

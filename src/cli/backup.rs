@@ -3,7 +3,7 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 
-use crate::config::{self, DataDir, Settings};
+use super::StorePlace;
 use crate::store::{self, Location};
 
 #[derive(clap::Args)]
@@ -14,18 +14,12 @@ use crate::store::{self, Location};
 pub struct Options {
     /// The copy. It must not exist yet
     file: PathBuf,
-    /// The server's TOML file of settings
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// The server's data folder
-    #[arg(long, value_name = "DIR")]
-    data_dir: Option<PathBuf>,
+    #[command(flatten)]
+    place: StorePlace,
 }
 
 pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
-    let settings = Settings::load(options.config.as_deref(), &config::environment(), &[])?;
-    let data_dir = DataDir::new(options.data_dir.or(settings.data_dir.clone()));
-    let store = settings.store(&data_dir)?;
+    let (store, _) = options.place.find()?;
     let is_missing = matches!(&store, Location::File(path) if !path.exists());
     ensure!(!is_missing, "there is no store at {store}. Give the server's --data-dir or --config");
     store::back_up(&store, &options.file).await?;

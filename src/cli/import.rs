@@ -3,7 +3,7 @@ use std::process::ExitCode;
 
 use anyhow::{bail, ensure};
 
-use crate::config::{self, DataDir, Settings};
+use super::StorePlace;
 use crate::store::{self, Location};
 
 #[derive(clap::Args)]
@@ -13,18 +13,13 @@ use crate::store::{self, Location};
 pub struct Options {
     /// The SQLite store [default: greenroom.db in the data folder]
     file: Option<PathBuf>,
-    /// The TOML file of settings
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// The server's data folder
-    #[arg(long, value_name = "DIR")]
-    data_dir: Option<PathBuf>,
+    #[command(flatten)]
+    place: StorePlace,
 }
 
 pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
-    let settings = Settings::load(options.config.as_deref(), &config::environment(), &[])?;
-    let data_dir = DataDir::new(options.data_dir.or(settings.data_dir.clone()));
-    let (file, target) = (options.file.unwrap_or_else(|| data_dir.store_path()), settings.store(&data_dir)?);
+    let (target, data_dir) = options.place.find()?;
+    let file = options.file.unwrap_or_else(|| data_dir.store_path());
     let Location::Postgres(url) = &target else {
         bail!("name the database, as `store.url` in --config or as GREENROOM_STORE__URL=postgres://...")
     };

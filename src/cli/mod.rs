@@ -28,8 +28,9 @@ use clap::{Args, Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 use url::Url;
 
-use crate::config::{self, ConfigError, Environment, Settings};
+use crate::config::{self, ConfigError, DataDir, Environment, Settings};
 use crate::server::pdf;
+use crate::store::Location;
 
 /// Hosts durable, resumable conversations with LLMs and agents. With no command, runs `serve`.
 #[derive(Parser)]
@@ -78,6 +79,25 @@ struct Sources {
 impl Sources {
     fn load(&self, env: &Environment) -> Result<Settings, ConfigError> {
         Settings::load(self.config.as_deref(), env, &self.provider)
+    }
+}
+
+/// Where a server keeps its store.
+#[derive(Args)]
+struct StorePlace {
+    /// The server's TOML file of settings
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The server's data folder
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+}
+
+impl StorePlace {
+    fn find(self) -> Result<(Location, DataDir), ConfigError> {
+        let settings = Settings::load(self.config.as_deref(), &config::environment(), &[])?;
+        let data_dir = DataDir::new(self.data_dir.or(settings.data_dir.clone()));
+        Ok((settings.store(&data_dir)?, data_dir))
     }
 }
 

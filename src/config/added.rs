@@ -15,7 +15,8 @@ use utoipa::ToSchema;
 
 use super::{DataDir, Environment, Names, PRESETS, ProviderSettings};
 use crate::actors::{Provider, Services};
-use crate::model::{Act, AuditEntry, Bulletin, UserId};
+use crate::model::{Act, AuditEntry, Bulletin, UserId, is_same_name};
+use crate::protocols::{APIS, Api, ApiKind};
 use crate::store::{StoreError, Write};
 
 const NONCE_SIZE: usize = 24;
@@ -60,9 +61,12 @@ pub enum AddError {
 impl NewProvider {
     fn build(&self, id: &str) -> Result<Provider, AddError> {
         let Self { api, base_url, api_key, models, allow, extra_body, max_concurrency } = self.clone();
-        if api.trim().eq_ignore_ascii_case("acp") {
-            let why = "an `acp` provider runs a program, so it comes only from the config file";
-            return Err(AddError::Invalid(why.into()));
+        let is_child = |known: &&Api| matches!(known.kind, ApiKind::Child(_));
+        if let Some(Api { name, .. }) =
+            APIS.iter().filter(is_child).find(|known| is_same_name(known.name, &api))
+        {
+            let why = format!("an `{name}` provider runs a program, so it comes only from the config file");
+            return Err(AddError::Invalid(why));
         }
         let preset = PRESETS.iter().find(|preset| preset.base_url == base_url);
         let settings = ProviderSettings {

@@ -7,9 +7,9 @@ use super::content::Content;
 use super::endpoint::Versioned;
 use super::fault::Fault;
 use super::json::{is_error, items, text};
-use super::reader::{DecodeError, Decoder, Reply};
-use super::stream::Wire;
-use super::terms::{BudgetField, IfRefused, Terms};
+use super::llm::reader::{DecodeError, Decoder, Reply};
+use super::llm::stream::Wire;
+use super::llm::terms::{BudgetField, IfRefused, Terms};
 use crate::model::{Channel, Request, Role, Stop, Usage, embedded};
 
 pub struct Anthropic;

@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 use super::content::Content;
 use super::fault::Fault;
 use super::json::{is_error, items, text};
-use super::mould::Mould;
-use super::reader::{DecodeError, Decoder, Reply};
-use super::stream::Wire;
-use super::terms::{BudgetField, IfRefused, Terms};
-use super::think::ThinkSplitter;
+use super::llm::mould::Mould;
+use super::llm::reader::{DecodeError, Decoder, Reply};
+use super::llm::stream::Wire;
+use super::llm::terms::{BudgetField, IfRefused, Terms};
+use super::llm::think::ThinkSplitter;
 use crate::model::{Channel, FailureKind, Request, Role, Stop, Usage};
 
 pub struct Chat;

@@ -69,7 +69,7 @@ impl Endpoint {
     }
 
     pub(super) fn with_extra_body(&self, mut body: Value) -> Value {
-        body.as_object_mut().into_iter().for_each(|body| super::terms::merge(body, &self.extra_body));
+        body.as_object_mut().into_iter().for_each(|body| super::json::merge(body, &self.extra_body));
         body
     }
 

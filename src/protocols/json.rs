@@ -1,6 +1,6 @@
 //! Lenient reading of JSON from outside, where any field may be missing, null or of another type.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 /// A string field, with anything else as empty.
 pub fn text(value: &Value) -> &str {
@@ -31,5 +31,14 @@ pub fn is_error(error: &Value) -> bool {
         Value::Number(code) => code.as_u64() != Some(0),
         Value::Bool(flag) => *flag,
         Value::Null => false,
+    }
+}
+
+pub fn merge(base: &mut Map<String, Value>, extra: &Map<String, Value>) {
+    for (name, value) in extra {
+        match (base.entry(name).or_insert(Value::Null), value) {
+            (Value::Object(base), Value::Object(extra)) => merge(base, extra),
+            (slot, value) => *slot = value.clone(),
+        }
     }
 }

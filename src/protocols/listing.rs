@@ -10,7 +10,7 @@ use url::Url;
 use super::fault::Fault;
 use super::framer::SIZE_LIMIT;
 use super::json::{is_error, items, text};
-use super::stream::{accepted, read_up_to};
+use super::llm::stream::{accepted, read_up_to};
 use crate::model::FailureKind;
 
 const TIMEOUT: Duration = Duration::from_secs(8);

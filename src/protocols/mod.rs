@@ -3,10 +3,8 @@
 //! A call knows nothing of conversations and never paces its output. Dropping an LLM's call hangs
 //! up on it; an agent's is stopped through its sink. No failure leaves this module with a secret in it.
 //!
-//! The LLM protocols share one skeleton: `stream` sends and reads, `framer` cuts bytes into
-//! events, `fault` classifies errors, and `negotiate` retries and corrects. A protocol adds a
-//! [`stream::Wire`]: a request builder and a pure decoder. The agents share `agent`, on the same
-//! framing and error classes.
+//! Each protocol is one module on one of two skeletons, `llm` and `agent`. Both use `framer`, which cuts
+//! bytes into events, and `fault`, which classifies errors.
 
 mod acp;
 mod agent;
@@ -14,7 +12,6 @@ mod anthropic;
 mod bridge;
 mod chat;
 mod content;
-mod correction;
 mod endpoint;
 mod fault;
 mod framer;
@@ -22,17 +19,11 @@ mod greenroom;
 mod hermes;
 pub mod json;
 mod listing;
-mod mould;
-mod negotiate;
+mod llm;
 mod opencode;
-mod passage;
-mod reader;
 mod responses;
 pub mod sim;
 mod squilla;
-mod stream;
-mod terms;
-mod think;
 
 use futures_util::future::LocalBoxFuture;
 use tokio_util::sync::CancellationToken;
@@ -41,10 +32,10 @@ pub use acp::{Folder, Launch};
 pub use agent::{AgentBackend, Courier, DEFAULT_MODEL, Parcel, Titled, Undelivered, Waits};
 pub use endpoint::{Endpoint, client_for, is_loopback};
 pub use greenroom::Greenroom;
-pub use passage::{Fields, Passage};
+pub use llm::passage::{Fields, Passage};
 
 use crate::model::{Ask, Channel, Failure, Outcome, Remark, Request, Session, ToolStep, Traits};
-use stream::Streaming;
+use llm::stream::Streaming;
 
 /// Every protocol, under the name that the config's `api` key gives it.
 pub const APIS: &[Api] = &[

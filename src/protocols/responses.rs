@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 use super::content::Content;
 use super::fault::Fault;
 use super::json::{is_error, items, text};
-use super::reader::{DecodeError, Decoder, Reply};
-use super::stream::Wire;
-use super::terms::{BudgetField, IfRefused, Terms};
+use super::llm::reader::{DecodeError, Decoder, Reply};
+use super::llm::stream::Wire;
+use super::llm::terms::{BudgetField, IfRefused, Terms};
 use crate::model::{Channel, Request, Role, Stop, Usage};
 
 pub struct Responses;

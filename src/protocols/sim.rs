@@ -10,8 +10,8 @@ use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 
 use super::fault::Fault;
-use super::negotiate::{Attempt, Negotiator};
-use super::terms::{BudgetField, IfRefused, Terms};
+use super::llm::negotiate::{Attempt, Negotiator};
+use super::llm::terms::{BudgetField, IfRefused, Terms};
 use super::{Backend, Policy, Sink};
 use crate::model::{Channel, Failure, FailureKind, Outcome, Request, Role, Stop, Usage, shorten};
 

@@ -14,7 +14,8 @@ use actix_web::{FromRequest, HttpMessage, HttpRequest};
 use futures_util::future::LocalBoxFuture;
 
 use super::error::{ApiError, ErrorKind};
-use super::{Server, oidc, page, session};
+use super::sign_in::{oidc, session};
+use super::{Server, page};
 use crate::actors::{self, Credential, Refusal, Submit, Viewer};
 use crate::cluster::{self, Cluster};
 use crate::model::{Access, ConversationId, EventId, Rank, TurnId, UserId};

@@ -1,36 +1,19 @@
 //! HTTP, SSE and the WebSocket: thin translations between the wire and the directory's commands.
 
 mod access;
-mod added;
-mod attachments;
-mod audit;
 mod body;
-mod branches;
-mod conversations;
-mod defaults;
 mod error;
-mod export;
 mod front_door;
 mod listener;
 mod markdown;
-mod members;
-mod oidc;
 mod openapi;
 mod overload;
 mod page;
 pub mod pdf;
-mod pending;
-mod people;
-mod providers;
-mod render;
-mod session;
-mod sheet;
-mod site;
+mod routes;
+mod sign_in;
 mod socket;
 mod sse;
-mod status;
-mod turns;
-mod usage;
 
 use std::sync::Arc;
 
@@ -43,12 +26,13 @@ use utoipa::OpenApi;
 use utoipa_actix_web::AppExt;
 
 pub use listener::{bind, run};
-pub use site::Site;
+pub use sign_in::site::Site;
 
 use crate::actors::{Directory, Refusal};
 use crate::cluster::Cluster;
 use crate::config::AddedProviders;
 use error::ApiError;
+use sign_in::{oidc, session, site};
 
 /// What every handler can reach.
 pub struct Server {
@@ -74,60 +58,12 @@ fn app(
     let (app, document) = App::new()
         .into_utoipa_app()
         .openapi(openapi::Document::openapi())
-        .service(turns::send)
-        .service(turns::events)
-        .service(turns::cancel)
-        .service(turns::regenerate)
-        .service(turns::continue_answer)
-        .service(turns::preview)
-        .service(conversations::create)
-        .service(conversations::list)
-        .service(conversations::read)
-        .service(conversations::edit)
-        .service(conversations::delete)
-        .service(attachments::attach)
-        .service(attachments::read)
-        .service(attachments::detach)
-        .service(branches::fork)
-        .service(branches::create_thread)
-        .service(branches::threads)
-        .service(export::export)
-        .service(pending::list)
-        .service(pending::answer)
-        .service(pending::grants)
-        .service(pending::revoke)
-        .service(pending::decisions)
-        .service(providers::list)
-        .service(providers::ping)
-        .service(providers::set_default)
-        .service(added::presets)
-        .service(added::set)
-        .service(added::remove)
+        .configure(routes::register)
         .service(session::open)
         .service(session::close)
-        .service(people::me)
-        .service(people::preferences)
-        .service(people::prefer)
-        .service(people::list)
-        .service(people::add)
-        .service(people::change)
-        .service(people::remove)
-        .service(people::tokens)
-        .service(people::issue)
-        .service(people::revoke)
-        .service(members::list)
-        .service(members::share)
-        .service(members::unshare)
-        .service(audit::read)
-        .service(usage::report)
-        .service(usage::budgets)
-        .service(render::render)
         .service(front_door::complete)
         .service(front_door::models)
         .service(socket::connect)
-        .service(status::health)
-        .service(status::load)
-        .service(status::metrics)
         .service(openapi::serve)
         .split_for_parts();
     app.configure(page::routes)

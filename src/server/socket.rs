@@ -21,11 +21,12 @@ use tokio::time::{Instant, timeout};
 use utoipa::ToSchema;
 
 use super::access::{Caller, Permit};
-use super::attachments::NewContext;
 use super::body::{self, BODY_LIMIT, client_key};
 use super::error::{ApiError, ErrorKind};
-use super::turns::NewMessage;
-use super::{Server, pending, sse};
+use super::routes::attachments::NewContext;
+use super::routes::pending;
+use super::routes::turns::NewMessage;
+use super::{Server, sse};
 use crate::actors::{Bell, Cancel, Frame, Outbox, Submit, Viewer};
 use crate::model::{Card, Choice, ConversationId, EventId, MessageId, PendingId, TurnId, WhenBusy};
 use crate::relay::Reply;

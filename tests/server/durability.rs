@@ -30,6 +30,8 @@ async fn after_kill_9_the_answer_so_far_is_interrupted_and_queued_messages_run_i
         ["done: one", "interrupted: saved twice\0", "done: two", "done: 2", "done: three", "done: 3"];
     assert_eq!(server.transcript(&conversation).await, expected);
     server.until_checkpoints(0).await;
+    let usage = &server.get("/api/usage").await["usage"][0];
+    assert_eq!([&usage["turns"], &usage["estimated_tokens"]], [3, 4]);
 }
 
 #[tokio::test]

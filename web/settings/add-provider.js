@@ -22,16 +22,16 @@ export const PROTOCOLS = {
 
 /** @param {() => Promise<void>} reload */
 export async function addProvider(reload) {
-  /** @type {{ name: string, api: string, base_url: string }[]} */
-  const presets = (await client.request("GET", "presets")).presets.filter(
-    (/** @type {{ api: string }} */ { api }) => api in PROTOCOLS,
-  );
+  /** @type {{ presets: { name: string, api: string, base_url: string }[], apis: string[] }} */
+  const known = await client.request("GET", "presets");
+  const presets = known.presets.filter(({ api }) => known.apis.includes(api));
+  const protocols = Object.fromEntries(known.apis.map((api) => [api, PROTOCOLS[api] ?? api]));
   const isFirst = state.providers?.providers.every(({ api }) => api === "sim");
   const preset = select({
     ...Object.fromEntries(presets.map(({ name }) => [name, name])),
     "": "Another server, or an agent",
   });
-  const [name, api] = [h("input", { required: true }), select(PROTOCOLS)];
+  const [name, api] = [h("input", { required: true }), select(protocols)];
   const url = h("input", { required: true, type: "url", placeholder: "https://" });
   const key = h("input", { type: "password", autocomplete: "off" });
   const [models, allow] = [h("input"), h("input")];

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::actors::journal::Journal;
+use crate::actors::viewers::journal::Journal;
 use crate::model::{Card, Event, Pending, PendingId, Subject, TurnId, shorten};
 use crate::relay::News;
 

@@ -6,7 +6,7 @@ use actix::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::state::Page;
-use crate::actors::audience::{Mirror, Pass};
+use crate::actors::viewers::audience::{Mirror, Pass};
 use crate::actors::{Denied, Viewer};
 use crate::model::{
     Attached, AttachmentId, EventId, MessageId, ModelChoice, NodeId, Prompt, TurnId, UserId, WhenBusy,

@@ -8,7 +8,8 @@ use tokio::time::Instant;
 use super::change::Change;
 use super::commands::*;
 use super::state::Admission;
-use super::{Committed, ConversationActor, Exit};
+use super::{Committed, ConversationActor, Exit, Turn};
+use crate::actors::Ticket;
 use crate::actors::provider::CallGuard;
 use crate::model::{self, Attached, Prompt, Status, TurnId, UserId, WhenBusy};
 use crate::turn::Form;
@@ -232,7 +233,10 @@ impl Handler<Quit> for ConversationActor {
                 self.advance_before_next_message(ctx);
             }
             Quit::Depose => {
-                self.turn.take().and_then(|turn| turn.call).into_iter().for_each(CallGuard::abort);
+                if let Some(Turn { call, ticket, .. }) = self.turn.take() {
+                    call.into_iter().for_each(CallGuard::abort);
+                    ticket.into_iter().for_each(Ticket::void);
+                }
                 self.leave(Exit::Deposed, ctx);
             }
         }

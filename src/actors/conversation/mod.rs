@@ -4,6 +4,7 @@
 //! So whatever a client has been told is in the store, and output queues behind its `started`.
 
 mod agent;
+mod calls;
 mod cards;
 mod change;
 mod commands;
@@ -31,19 +32,17 @@ pub use commands::{
 };
 pub use state::{Cause, Page};
 
-use super::audience::Audience;
-use super::journal::Journal;
-use super::provider::{Call, CallGuard, CallId};
+use super::provider::CallGuard;
 use super::stage::Stage;
-use super::{Berth, Ticket};
-use crate::model::{Failure, FailureKind, NodeId, Outcome, Request, UserId};
-use crate::protocols::Policy;
+use super::viewers::audience::Audience;
+use super::viewers::journal::Journal;
+use super::{Berth, Services, Ticket};
+use crate::model::{ConversationId, Failure, Message, NodeId, Part, Usage, UserId};
 use crate::relay::Forget;
 use crate::store::{Loaded, StoreError};
 use crate::turn::Form;
 use change::{Change, Step};
 use state::{Setting, State};
-use tap::{Output, Report, Tap};
 
 const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(800);
 const STORE_RETRY: Duration = Duration::from_secs(1);
@@ -85,6 +84,36 @@ struct Turn {
     _berth: Berth,
 }
 
+impl Turn {
+    fn new(
+        id: ConversationId,
+        answer: &Message,
+        ticket: Result<Ticket, Refusal>,
+        services: &Services,
+    ) -> Self {
+        Self {
+            call: None,
+            author: answer.author.clone(),
+            ticket,
+            span: tracing::debug_span!("turn", conversation = %id, turn = %answer.turn),
+            awaiting_output: Some(Instant::now()),
+            _running: services.turns.token(),
+            _berth: services.capacity.turn(),
+        }
+    }
+
+    /// One that a crash left open. What it used is estimated from what was saved.
+    fn cut_short(state: &State, services: &Services) -> Option<Self> {
+        let (answer, history) = state.recovered()?;
+        let mut ticket =
+            services.meter.readmit(&answer.author, answer.provider.as_ref()?, answer.model.as_ref()?);
+        ticket.sending(history);
+        ticket.received(answer.parts.iter().filter_map(Part::content).map(|(_, text)| text.len()).sum());
+        ticket.request_ended(Usage::default(), true);
+        Some(Self::new(state.conversation().id, answer, Ok(ticket), services))
+    }
+}
+
 type Committed = ResponseActFuture<ConversationActor, Result<(), Refusal>>;
 
 impl ConversationActor {
@@ -97,10 +126,12 @@ impl ConversationActor {
     ) -> Exit {
         let exit = Rc::new(Cell::new(Exit::Idle));
         let journal = Journal::new(loaded.conversation.epoch, audience);
+        let state = State::new(loaded, cause, journal);
         let actor = Self {
-            state: State::new(loaded, cause, journal),
+            // After a panic, the lost turn's own ticket has recorded it.
+            turn: Turn::cut_short(&state, &stage.services).filter(|_| matches!(cause, Cause::Restart)),
+            state,
             stage,
-            turn: None,
             last_used: Instant::now(),
             checkpointing: false,
             retrying: false,
@@ -147,17 +178,7 @@ impl ConversationActor {
         self.last_used = Instant::now();
         let (id, mut asks_after_commit) = (change.conversation.id, false);
         if let (Step::Start { ladder, answer, .. }, Some(ticket)) = (&change.step, ticket) {
-            let span = tracing::debug_span!("turn", conversation = %id, turn = %answer.turn);
-            let _running = self.stage.services.turns.token();
-            self.turn = Some(Turn {
-                call: None,
-                author: answer.author.clone(),
-                ticket,
-                span,
-                awaiting_output: Some(self.last_used),
-                _running,
-                _berth: self.stage.services.capacity.turn(),
-            });
+            self.turn = Some(Turn::new(id, answer, ticket, &self.stage.services));
             // An LLM's answer costs nothing to throw away. An agent's prompt must be on record first, and
             // so must any that another node may have taken over.
             asks_after_commit = ladder.traits.is_agent
@@ -269,52 +290,6 @@ impl ConversationActor {
         ctx.wait(advancing.map(|_, _, _| ()));
     }
 
-    fn call(&mut self, provider: &str, request: Request, ctx: &mut Context<Self>) {
-        let Some(turn) = &mut self.turn else { return };
-        let id = CallId::generate();
-        let caller = Box::new(Tap::new(id, ctx.address()));
-        match &mut turn.ticket {
-            Ok(ticket) => ticket.sending(request.size()),
-            Err(refusal) => {
-                let kind =
-                    if let Refusal::Denied(denied) = refusal { denied.kind } else { FailureKind::Auth };
-                turn.call =
-                    Some(CallGuard::refuse(id, caller, Failure::new(kind, format!("Not sent: {refusal}."))));
-                return;
-            }
-        }
-        turn.call = Some(match self.stage.provider(provider) {
-            Ok(provider) => CallGuard::start(
-                provider,
-                Call {
-                    id,
-                    author: turn.author.clone(),
-                    request: request.into(),
-                    policy: Policy::TURN,
-                    caller,
-                    span: turn.span.clone(),
-                },
-            ),
-            Err(error) => {
-                let message = format!("This conversation's provider is no longer configured: {error}.");
-                CallGuard::refuse(id, caller, Failure::new(FailureKind::NotFound, message))
-            }
-        });
-    }
-
-    /// Returns `false` if the running turn has nothing more to ask.
-    fn ask_provider(&mut self, ctx: &mut Context<Self>) -> bool {
-        self.state.request().map(|(provider, request)| self.call(&provider, request, ctx)).is_some()
-    }
-
-    fn finish_call(&mut self, outcome: Outcome, ctx: &mut Context<Self>) {
-        self.state.call_ended(outcome);
-        if !self.ask_provider(ctx) {
-            self.name_session(ctx);
-            self.advance_before_next_message(ctx);
-        }
-    }
-
     /// All conversations checkpoint on one beat, so that one commit takes them all.
     fn checkpoint_soon(&mut self, ctx: &mut Context<Self>) {
         static FIRST_BEAT: LazyLock<Instant> = LazyLock::new(Instant::now);
@@ -374,46 +349,5 @@ impl Actor for ConversationActor {
             self.abandon_runs();
         }
         self.advance_before_next_message(ctx);
-    }
-}
-
-impl Handler<Report> for ConversationActor {
-    type Result = ();
-
-    fn handle(&mut self, Report { call, output }: Report, ctx: &mut Context<Self>) {
-        // A call that was aborted may have left reports behind. Only an agent's stop still matters.
-        let is_current = |turn: &&mut Turn| turn.call.as_ref().is_some_and(|current| current.id == call);
-        let Some(turn) = self.turn.as_mut().filter(is_current) else {
-            if let Output::Session(session, _) = output
-                && let Some(change) = self.state.note_stopped(&session)
-            {
-                let stored = self.commit(change, ctx);
-                ctx.wait(stored.map(|_, _, _| ()));
-            }
-            return;
-        };
-        match output {
-            Output::Written(channel, text) => {
-                if let Some(started) = turn.awaiting_output.take() {
-                    self.stage.services.metrics.first_token(started.elapsed());
-                }
-                turn.ticket.iter_mut().for_each(|ticket| ticket.received(text.len()));
-                self.state.write(channel, &text);
-                self.checkpoint_soon(ctx);
-            }
-            Output::Remarked(remark) => self.state.remark(remark),
-            Output::Tool(step) => {
-                self.state.tool(*step);
-                self.checkpoint_soon(ctx);
-            }
-            Output::Asked(ask, courier) => self.open_request(*ask, courier),
-            Output::Session(session, kept) => self.keep_session(*session, kept, ctx),
-            Output::Finished(outcome) => {
-                turn.ticket
-                    .iter_mut()
-                    .for_each(|ticket| ticket.request_ended(outcome.usage, outcome.end.is_err()));
-                self.finish_call(*outcome, ctx);
-            }
-        }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::draft::Draft;
 use super::state::Cause;
-use crate::actors::journal::Journal;
+use crate::actors::viewers::journal::Journal;
 use crate::model::{
     Channel, Choices, Event, Failure, Fit, Message, Outcome, Part, Remark, Request, Session, Status, Stop,
     Thinking, ToolStep, TurnId, Usage,

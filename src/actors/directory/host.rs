@@ -9,9 +9,9 @@ use tokio::sync::SetOnce;
 use tokio::time::sleep;
 
 use super::{Directory, Hosted};
-use crate::actors::audience::{Audience, Cue};
 use crate::actors::conversation::{Cause, ConversationActor, Exit};
 use crate::actors::stage::Stage;
+use crate::actors::viewers::audience::{Audience, Cue};
 use crate::actors::{Bell, Tidings};
 use crate::relay::Adopt;
 use crate::store::{Host, Loaded, StoreError, Write};

@@ -3,6 +3,7 @@
 //! At most one actor serves a conversation at a time. One that panics is rebuilt from the store,
 //! and its viewers stay connected.
 
+mod for_relay;
 mod host;
 
 use std::sync::{Arc, Weak};
@@ -11,17 +12,17 @@ use std::time::Duration;
 use actix::prelude::*;
 use dashmap::DashMap;
 use dashmap::mapref::one::RefMut;
-use futures_util::future::{LocalBoxFuture, join, join_all};
+use futures_util::future::{join, join_all};
 use tokio::sync::SetOnce;
 use tokio::time::{sleep, timeout};
 
-use super::conversation::{Cause, ConversationActor, Exit, Hear, Quit, Read, Refusal, Submit};
+use super::conversation::{Cause, ConversationActor, Exit, Quit, Read, Refusal};
 use super::metrics::Census;
 use super::naming::Naming;
 use super::stage::Stage;
-use super::{Audience, Bell, Guest, Say, Services, Viewer};
-use crate::model::{ApprovalPolicy, Conversation, ConversationId, EventId, Pending, TurnId, UserId};
-use crate::relay::{Conversations, News, Relay};
+use super::{Audience, Guest, Services, Viewer};
+use crate::model::{Conversation, ConversationId, EventId, TurnId, UserId};
+use crate::relay::Relay;
 use crate::store::{StoreError, Write};
 use host::Source;
 
@@ -249,57 +250,6 @@ impl Directory {
     fn entry(&self, id: ConversationId, owner: &UserId) -> RefMut<'_, ConversationId, Entry> {
         let vacant = || Entry { owner: owner.clone(), audience: Audience::new(id), actor: None };
         self.entries.entry(id).or_insert_with(vacant)
-    }
-}
-
-impl Conversations for Weak<Directory> {
-    fn tell<'a>(&'a self, pending: &'a Pending, news: News) -> LocalBoxFuture<'a, Result<(), StoreError>> {
-        Box::pin(async move {
-            let Some(directory) = self.upgrade() else { return Ok(()) };
-            let is_new = matches!(news, News::Opened(_));
-            // A conversation that is gone need not know, and one that is rebuilt reads the store.
-            if let Err(Refusal::Store(error)) =
-                directory.ask(pending.conversation, &pending.owner, Hear(news)).await
-            {
-                return Err(error);
-            }
-            directory.services.ring(Bell::Inbox);
-            if let Some(webhook) = directory.services.webhook.clone().filter(|_| is_new) {
-                actix::spawn(webhook.announce(pending.into()));
-            }
-            Ok(())
-        })
-    }
-
-    fn policy(&self, pending: &Pending) -> Arc<ApprovalPolicy> {
-        self.upgrade().map(|directory| directory.services.policy(pending)).unwrap_or_default()
-    }
-
-    fn may_allow<'a>(&'a self, pending: &'a Pending, user: &'a UserId) -> LocalBoxFuture<'a, bool> {
-        Box::pin(async move {
-            let Some(services) = self.upgrade().map(|directory| directory.services.clone()) else {
-                return false;
-            };
-            let access = services.store.access(pending.conversation, &pending.owner, user).await;
-            access.is_ok_and(|access| services.say(pending, user, access) == Say::Allow)
-        })
-    }
-
-    fn send<'a>(
-        &'a self,
-        pending: &'a Pending,
-        author: UserId,
-        text: String,
-    ) -> LocalBoxFuture<'a, Result<TurnId, String>> {
-        Box::pin(async move {
-            let directory = self.upgrade().ok_or_else(|| Refusal::ShuttingDown.to_string())?;
-            let idempotency_key = Some(format!("answer to {}", pending.id));
-            let submit = Submit { idempotency_key, ..Submit::new(author, text.into()) };
-            directory
-                .ask(pending.conversation, &pending.owner, submit)
-                .await
-                .map_err(|refusal| refusal.to_string())
-        })
     }
 }
 

@@ -11,7 +11,7 @@ use crate::model::FailureKind;
 use crate::protocols::Endpoint;
 use crate::protocols::fault::Fault;
 use crate::protocols::framer::{Framer, SIZE_LIMIT, Tail, is_filler, unreadable};
-use crate::protocols::stream::{accepted, read_up_to};
+use crate::protocols::llm::stream::{accepted, read_up_to};
 
 pub struct Rest {
     pub endpoint: Endpoint,

@@ -26,7 +26,7 @@ pub use rpc::Calls;
 pub use turn::{Turn, preview};
 
 use super::fault::{Fault, Retry};
-use super::negotiate::Retries;
+use super::llm::negotiate::Retries;
 use super::{Backend, Policy, Sink};
 use crate::model::{Failure, FailureKind, Outcome, Remark, Request, Session, Stop, Traits, Verdict};
 use lanes::Lanes;
@@ -37,7 +37,7 @@ pub const DEFAULT_MODEL: &str = "default";
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const STOP_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a turn keeps trying to find an agent that it has lost touch with.
-pub const RECONNECT_PATIENCE: Duration = Duration::from_secs(30);
+const RECONNECT_PATIENCE: Duration = Duration::from_secs(30);
 pub const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
 
 /// Takes a verdict to the agent. It closes when the agent no longer waits for one.
@@ -327,7 +327,7 @@ impl<A: Agent> Backend for Driven<A> {
             let stop = sink.stop_signal();
             let turn = Turn::new(http, request, sink, A::TRAITS, self.waits);
             let end = self.run(&turn, policy, &stop).await;
-            let overflow = end.as_ref().err().and_then(super::correction::overflow);
+            let overflow = end.as_ref().err().and_then(super::llm::correction::overflow);
             Outcome { overflow, ..turn.into_outcome(end.map_err(|fault| self.show(&fault))) }
         })
     }

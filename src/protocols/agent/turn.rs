@@ -21,7 +21,7 @@ use crate::model::{
 use crate::protocols::Sink;
 use crate::protocols::fault::Fault;
 use crate::protocols::framer::{SIZE_LIMIT, oversized};
-use crate::protocols::stream::{KEEP_ALIVE_SILENCES, silent};
+use crate::protocols::llm::stream::{KEEP_ALIVE_SILENCES, silent};
 
 const PREVIEW_LIMIT: usize = 500;
 const MOST_OPEN_REQUESTS: usize = 256;

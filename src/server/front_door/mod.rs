@@ -19,10 +19,11 @@ use futures_util::future::join_all;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::Server;
 use super::access::Caller;
 use super::body::Body;
 use super::error::{ApiError, ErrorKind};
-use super::{Server, defaults};
+use super::routes::defaults;
 use crate::actors::Provider;
 use crate::protocols::Fields;
 

@@ -17,7 +17,7 @@ pub use viewers::Page;
 use super::cards::Cards;
 use super::change::{Change, Step};
 use super::running::Running;
-use crate::actors::journal::Journal;
+use crate::actors::viewers::journal::Journal;
 use crate::model::{
     AttachedView, Conversation, Event, EventId, Message, MessageId, MessageView, Status, TurnId,
 };

@@ -18,6 +18,11 @@ impl State {
         self.running.is_some()
     }
 
+    /// Just after loading: the answer that was left open, and the size of the text before it.
+    pub fn recovered(&self) -> Option<(&Message, usize)> {
+        Some((self.running.as_ref()?.ending()?, self.branch.iter().map(|message| message.text().len()).sum()))
+    }
+
     /// The running turn is over, but not yet stored as such.
     pub fn is_ending(&self) -> bool {
         self.running.as_ref().is_some_and(|running| running.ending().is_some())

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::State;
 use crate::actors::Viewer;
-use crate::actors::audience::Briefing;
 use crate::actors::conversation::commands::{Follow, Submit};
+use crate::actors::viewers::audience::Briefing;
 use crate::model::{
     Conversation, ConversationView, Event, EventId, Message, MessageView, PAGE_SIZE, Pending, Status, TurnId,
 };

@@ -1,0 +1,7 @@
+//! Who may use the server, how much, and who may answer an agent.
+
+pub mod approvals;
+pub mod meter;
+pub mod roster;
+pub mod ticket;
+pub mod webhook;

@@ -1,0 +1,214 @@
+//! A caller's own chat completion, passed to a provider that speaks them. Only usage and errors are read.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::LazyLock;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{BufMut, Bytes, BytesMut};
+use http_body::Body;
+use indexmap::IndexMap;
+use regex::Regex;
+use reqwest::header::HeaderMap;
+use reqwest::{Client, Response};
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Map, Value};
+use tokio::time::{Instant, Sleep, sleep, timeout};
+use url::Url;
+
+use super::stream::{accepted, silent};
+use crate::model::{Failure, FailureKind, Usage};
+use crate::protocols::Endpoint;
+use crate::protocols::chat::read_usage;
+use crate::protocols::fault::{Fault, pattern};
+use crate::protocols::framer::{Framer, SIZE_LIMIT, Tail, oversized};
+use crate::protocols::json::{is_error, items};
+
+const LARGEST_ENVELOPE: usize = 400;
+/// Even the smallest frame holds a token.
+const LEAST_CONTENT: usize = 4;
+
+/// A request's fields, as the caller wrote them.
+pub type Fields = IndexMap<String, Box<RawValue>>;
+
+pub struct Passage<'a> {
+    pub(super) endpoint: &'a Endpoint,
+    pub(super) url: &'a Url,
+    pub(super) headers: &'a HeaderMap,
+}
+
+/// A provider's answer on its way to the caller.
+pub struct Passed {
+    body: reqwest::Body,
+    heard: Instant,
+    alarm: Pin<Box<Sleep>>,
+    framer: Framer,
+    /// Only we asked for usage, so the caller does not expect its chunk.
+    hides_usage: bool,
+    finished: bool,
+    /// The smallest frame so far, which is taken to be all envelope.
+    envelope: usize,
+    pub usage: Usage,
+}
+
+impl Passed {
+    fn poll_chunk(&mut self, cx: &mut Context, silence: Duration) -> Poll<Result<Option<Bytes>, Fault>> {
+        if let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(cx) {
+            self.heard = Instant::now();
+            let chunk = frame.map(|frame| frame.map(|frame| frame.into_data().unwrap_or_default()));
+            return Poll::Ready(chunk.transpose().map_err(Fault::transport));
+        }
+        // Moving a timer for every token would cost more than the token, so it moves only when it fires.
+        loop {
+            ready!(self.alarm.as_mut().poll(cx));
+            if self.heard.elapsed() >= silence {
+                return Poll::Ready(Err(silent(silence)));
+            }
+            self.alarm.as_mut().reset(self.heard + silence);
+        }
+    }
+}
+
+impl Passage<'_> {
+    /// The operator's `extra_body` fills only what the caller left out.
+    pub async fn open(
+        &self,
+        http: &Client,
+        mut fields: Fields,
+        model: &str,
+        streams: bool,
+    ) -> Result<Passed, Failure> {
+        let raw = |value: &Value| to_raw_value(value).expect("a JSON value is JSON");
+        fields.insert("model".into(), raw(&model.into()));
+        for (name, value) in self.endpoint.extra_body.iter().filter(|(name, _)| *name != "stream_options") {
+            fields.entry(name.clone()).or_insert_with(|| raw(value));
+        }
+        let theirs = fields.shift_remove("stream_options");
+        let mut options: Map<_, _> =
+            theirs.as_ref().and_then(|options| serde_json::from_str(options.get()).ok()).unwrap_or_default();
+        let hides_usage = streams && options.insert("include_usage".into(), true.into()) != Some(true.into());
+        let ours = if streams { Some(raw(&options.into())) } else { theirs.clone() };
+        fields.extend(ours.map(|options| ("stream_options".into(), options)));
+        let mut sent = self.send(http, &fields).await;
+        if streams
+            && theirs.is_none()
+            && sent.as_ref().is_err_and(|fault| fault.prose.contains("stream_options"))
+        {
+            fields.pop();
+            sent = self.send(http, &fields).await;
+        }
+        let response = sent.map_err(|fault| self.show(&fault))?;
+        Ok(Passed {
+            body: response.into(),
+            heard: Instant::now(),
+            alarm: Box::pin(sleep(self.endpoint.waits.silence)),
+            framer: Framer::default(),
+            hides_usage,
+            finished: false,
+            envelope: LARGEST_ENVELOPE,
+            usage: Usage::default(),
+        })
+    }
+
+    /// The body of an answer that is not streamed.
+    pub async fn whole(&self, passed: &mut Passed) -> Result<Vec<u8>, Failure> {
+        let (mut body, silence) = (Vec::new(), self.endpoint.waits.silence);
+        let reading = async {
+            while body.len() <= SIZE_LIMIT
+                && let Some(chunk) = poll_fn(|cx| passed.poll_chunk(cx, silence)).await?
+            {
+                body.extend_from_slice(&chunk);
+            }
+            match serde_json::from_slice::<Value>(&body) {
+                _ if body.len() > SIZE_LIMIT => Err(oversized("an answer")),
+                Ok(answer) if !is_error(&answer["error"]) => Ok(read_usage(&answer["usage"])),
+                _ => Err(Fault::in_stream(&String::from_utf8_lossy(&body))),
+            }
+        };
+        passed.usage = reading.await.map_err(|fault| self.show(&fault))?;
+        Ok(body)
+    }
+
+    /// Adds what has arrived to `frames`. Gives their number and about how many bytes of answer they hold,
+    /// or `None` after the last.
+    pub fn poll_frames(
+        &self,
+        passed: &mut Passed,
+        cx: &mut Context,
+        frames: &mut BytesMut,
+    ) -> Poll<Result<Option<(u32, usize)>, Failure>> {
+        let chunk = ready!(passed.poll_chunk(cx, self.endpoint.waits.silence));
+        Poll::Ready(
+            chunk.and_then(|chunk| self.read(passed, chunk, frames)).map_err(|fault| self.show(&fault)),
+        )
+    }
+
+    fn read(
+        &self,
+        passed: &mut Passed,
+        chunk: Option<Bytes>,
+        frames: &mut BytesMut,
+    ) -> Result<Option<(u32, usize)>, Fault> {
+        let Some(chunk) = chunk else {
+            match passed.framer.end() {
+                Tail::Event(last) => self.pass(passed, &last.data, frames),
+                Tail::Json(body) => return Err(Fault::in_stream(&body)),
+                Tail::Nothing => {}
+            }
+            let cut =
+                || Fault::new(FailureKind::Network, "The provider's stream ended before its answer did");
+            return passed.finished.then_some(None).ok_or_else(cut);
+        };
+        let (mut rest, mut count, mut content) = (&chunk[..], 0, 0);
+        while let Some(event) = passed.framer.next(&mut rest)? {
+            self.pass(passed, &event.data, frames);
+            if event.data != "[DONE]" {
+                passed.envelope = passed.envelope.min(event.data.len());
+                (count, content) =
+                    (count + 1, content + (event.data.len() - passed.envelope).max(LEAST_CONTENT));
+            }
+        }
+        Ok(Some((count, content)))
+    }
+
+    fn pass(&self, passed: &mut Passed, data: &str, frames: &mut BytesMut) {
+        // Nearly every frame is a plain delta, which is not worth parsing.
+        static NOTABLE: LazyLock<Regex> =
+            LazyLock::new(|| pattern(r#""(usage|error|finish_reason)" *: *[{"]"#));
+        let mut data = std::borrow::Cow::Borrowed(data);
+        passed.finished |= data == "[DONE]";
+        if NOTABLE.is_match(&data)
+            && let Ok(chunk) = serde_json::from_str::<Value>(&data)
+        {
+            let (choices, failed) = (items(&chunk["choices"]), is_error(&chunk["error"]));
+            passed.usage = passed.usage.updated(read_usage(&chunk["usage"]));
+            passed.finished |= failed
+                || choices
+                    .iter()
+                    .any(|choice| choice["finish_reason"].as_str().is_some_and(|why| !why.is_empty()));
+            if failed || choices.iter().any(|choice| is_error(&choice["error"])) {
+                data = self.endpoint.redact(&data).into();
+            } else if passed.hides_usage && choices.is_empty() {
+                return;
+            }
+        }
+        for line in data.split('\n') {
+            ["data: ", line, "\n"].iter().for_each(|part| frames.put_slice(part.as_bytes()));
+        }
+        frames.put_u8(b'\n');
+    }
+
+    async fn send(&self, http: &Client, fields: &Fields) -> Result<Response, Fault> {
+        let (sending, silence) = (
+            http.post(self.url.clone()).headers(self.headers.clone()).json(fields).send(),
+            self.endpoint.waits.silence,
+        );
+        accepted(timeout(silence, sending).await.map_err(|_| silent(silence))?.map_err(Fault::transport)?)
+            .await
+    }
+
+    fn show(&self, fault: &Fault) -> Failure {
+        fault.shown(|text| self.endpoint.redact(text))
+    }
+}

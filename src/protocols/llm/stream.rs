@@ -1,0 +1,250 @@
+//! The skeleton that the SSE protocols share: one request, read until it ends or goes silent.
+
+use std::borrow::Cow;
+use std::marker::PhantomData;
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use reqwest::header::HeaderMap;
+use reqwest::{Client, Response};
+use serde::Serialize;
+use tokio::time::{Instant, sleep_until, timeout};
+use url::Url;
+
+use super::negotiate::{Attempt, Negotiator};
+use super::reader::{Decoder, Reader};
+use super::terms::Terms;
+use crate::model::{Failure, FailureKind, Outcome, Request};
+use crate::protocols::chat::Chat;
+use crate::protocols::endpoint::Versioned;
+use crate::protocols::fault::{ERROR_BODY_LIMIT, Fault, Retry};
+use crate::protocols::{Backend, Endpoint, Passage, Policy, SetupError, Sink, listing};
+
+/// How long to wait for what trails an answer: its usage, or the end of the body.
+const TRAILER_WAIT: Duration = Duration::from_secs(2);
+/// Keep-alives vouch for a model that is queued or thinking, but only for this many silences.
+pub const KEEP_ALIVE_SILENCES: u32 = 6;
+
+/// All that is particular to one protocol.
+pub trait Wire: Send + Sync + 'static {
+    type Decoder: Decoder;
+
+    const ROUTE: &'static str;
+    const VERSIONED: Versioned = Versioned::AnySegment;
+    const HEADERS: &'static [(&'static str, &'static str)] = &[];
+    /// A header that carries the key beside `Authorization`.
+    const KEY_HEADER: Option<&'static str> = None;
+
+    /// The terms of a first request.
+    fn terms() -> Terms;
+
+    /// The fields of the request that carry the system prompt and the history.
+    fn transcript(request: &Request, terms: &Terms) -> impl Serialize;
+}
+
+pub struct Streaming<W> {
+    endpoint: Endpoint,
+    url: Url,
+    headers: HeaderMap,
+    negotiator: Negotiator,
+    wire: PhantomData<W>,
+}
+
+impl<W: Wire> Streaming<W> {
+    pub fn open(endpoint: Endpoint) -> Result<Box<dyn Backend>, SetupError> {
+        endpoint.reserve(&["model", "stream", "messages", "input", "system", "instructions"])?;
+        Ok(Box::new(Self {
+            url: endpoint.url(W::ROUTE, W::ROUTE, W::VERSIONED),
+            headers: endpoint.header_map(W::HEADERS, W::KEY_HEADER)?,
+            negotiator: Negotiator::new(W::terms().with_extra_body(&endpoint.extra_body)?),
+            endpoint,
+            wire: PhantomData,
+        }))
+    }
+
+    fn show(&self, fault: &Fault) -> Failure {
+        fault.shown(|text| self.endpoint.redact(text))
+    }
+
+    async fn attempt(&self, http: &Client, request: &Request, terms: &Terms, sink: &mut dyn Sink) -> Attempt {
+        // Boxed, so that a long answer does not hold the memory that sending needed.
+        match Box::pin(self.send(http, request, terms)).await {
+            Ok(response) => {
+                let reader = Reader::<W::Decoder>::new(sink, terms.sent_budget());
+                read(response.into(), reader, self.endpoint.waits.silence).await
+            }
+            Err(fault) => fault.into(),
+        }
+    }
+
+    async fn send(&self, http: &Client, request: &Request, terms: &Terms) -> Result<Response, Fault> {
+        #[derive(Serialize)]
+        struct Body<'a, T> {
+            model: &'a str,
+            stream: bool,
+            #[serde(flatten)]
+            terms: &'a Terms,
+            #[serde(flatten)]
+            transcript: T,
+        }
+
+        let mut terms = Cow::Borrowed(terms);
+        if !request.sampling.is_empty() {
+            terms.to_mut().options.extend(request.sampling.clone());
+        }
+        let terms = &*terms;
+        let body =
+            Body { model: &request.model, stream: true, terms, transcript: W::transcript(request, terms) };
+        let sending = http.post(self.url.clone()).headers(self.headers.clone()).json(&body).send();
+        let silence = self.endpoint.waits.silence;
+        let response = timeout(silence, sending).await.map_err(|_| silent(silence))?;
+        accepted(response.map_err(Fault::transport)?).await
+    }
+}
+
+impl<W: Wire> Backend for Streaming<W> {
+    fn client(&self) -> reqwest::Result<Client> {
+        self.endpoint.client()
+    }
+
+    fn passage(&self) -> Option<Passage<'_>> {
+        (W::ROUTE == Chat::ROUTE).then_some(Passage {
+            endpoint: &self.endpoint,
+            url: &self.url,
+            headers: &self.headers,
+        })
+    }
+
+    fn call<'a>(
+        &'a self,
+        http: &'a Client,
+        request: &'a Request,
+        policy: Policy,
+        sink: &'a mut dyn Sink,
+    ) -> LocalBoxFuture<'a, Outcome> {
+        let attempt =
+            async move |terms: &Terms, sink: &mut dyn Sink| self.attempt(http, request, terms, sink).await;
+        self.negotiator.call(&request.model, policy, sink, |fault| self.show(fault), attempt).boxed_local()
+    }
+
+    fn models<'a>(&'a self, http: &'a Client) -> LocalBoxFuture<'a, Result<Option<Vec<String>>, Failure>> {
+        let url = self.endpoint.url(W::ROUTE, "/models", W::VERSIONED);
+        listing::list(http, url, &self.headers).map(|listed| listed.map_err(|f| self.show(&f))).boxed_local()
+    }
+}
+
+/// Passes a success on, and turns any other status into a fault.
+pub async fn accepted(mut response: Response) -> Result<Response, Fault> {
+    if response.status().is_success() {
+        return Ok(response);
+    }
+    let mut body = Vec::new();
+    // The status says enough if the body never ends.
+    let _ = timeout(TRAILER_WAIT, read_up_to(ERROR_BODY_LIMIT, &mut response, &mut body)).await;
+    Err(Fault::refusal(response.status().as_u16(), response.headers(), &String::from_utf8_lossy(&body)))
+}
+
+/// Stops reading once `body` has passed `limit`.
+pub async fn read_up_to(limit: usize, response: &mut Response, body: &mut Vec<u8>) -> reqwest::Result<()> {
+    while body.len() <= limit
+        && let Some(chunk) = response.chunk().await?
+    {
+        body.extend_from_slice(&chunk);
+    }
+    Ok(())
+}
+
+async fn read<D: Decoder>(mut body: reqwest::Body, mut reader: Reader<'_, D>, silence: Duration) -> Attempt {
+    use http_body_util::BodyExt;
+
+    let began = Instant::now();
+    let (mut heard, mut advanced) = (began, began);
+    // Moving a timer for every token would cost more than the token, so it moves only when it fires.
+    let mut alarm = pin!(sleep_until(began + silence));
+    while !reader.is_terminated() {
+        tokio::select! {
+            biased;
+            frame = body.frame() => match frame {
+                Some(Ok(frame)) => {
+                    let before = (reader.progress(), reader.has_finish_signal());
+                    reader.feed(&frame.into_data().unwrap_or_default());
+                    heard = Instant::now();
+                    if reader.progress() > before.0 {
+                        advanced = heard;
+                    } else if heard > advanced + silence * KEEP_ALIVE_SILENCES {
+                        return reader.finish(Some(silent(heard - advanced)));
+                    }
+                    if reader.has_finish_signal() && !before.1 {
+                        alarm.as_mut().reset(heard + TRAILER_WAIT);
+                    }
+                }
+                Some(Err(error)) => return reader.finish(Some(Fault::transport(error))),
+                None => return reader.finish(None),
+            },
+            () = &mut alarm => match reader.has_finish_signal() {
+                true if advanced.elapsed() < TRAILER_WAIT => alarm.as_mut().reset(advanced + TRAILER_WAIT),
+                false if heard.elapsed() < silence => alarm.as_mut().reset(heard + silence),
+                _ => return reader.finish(Some(silent(silence))),
+            },
+        }
+    }
+    let attempt = reader.finish(None);
+    if attempt.end.is_ok() {
+        // A connection is reused only if its body is read to the end.
+        tokio::spawn(timeout(TRAILER_WAIT, async move { while let Some(Ok(_)) = body.frame().await {} }));
+    }
+    attempt
+}
+
+/// Not retried: the person has waited long enough.
+pub fn silent(length: Duration) -> Fault {
+    let message = format!("The provider sent no more of its answer for {} s", length.as_secs());
+    Fault { retry: Retry::Never, ..Fault::new(FailureKind::Network, message) }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::{StreamExt, stream};
+
+    use super::*;
+    use crate::model::Stop;
+    use crate::protocols::chat::ChatDecoder;
+    use crate::protocols::llm::reader::tests::Heard;
+
+    const WORD: &str = "data: {\"choices\":[{\"delta\":{\"content\":\"a\"}}]}\n\n";
+    const FINISH: &str = "data: {\"choices\":[{\"finish_reason\":\"stop\"}]}\n\n";
+
+    /// Sends each write after its pause in seconds, then stays open. The silence limit is 300 s.
+    async fn check(writes: Vec<(u64, &'static str)>, text: &str, end: Result<Stop, FailureKind>, took: u64) {
+        let writes = stream::iter(writes).then(async |(pause, write)| {
+            tokio::time::sleep(Duration::from_secs(pause)).await;
+            Ok::<_, std::io::Error>(write)
+        });
+        let body = reqwest::Body::wrap_stream(writes.chain(stream::pending()));
+        let (mut heard, began) = (Heard::default(), Instant::now());
+        let attempt =
+            read(body, Reader::<ChatDecoder>::new(&mut heard, None), Duration::from_secs(300)).await;
+        assert_eq!(
+            (&*heard.text, attempt.end.map_err(|f| f.kind), began.elapsed().as_secs()),
+            (text, end, took)
+        );
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_timeout_is_on_silence_and_not_on_total_time() {
+        check(vec![(299, WORD); 10], "aaaaaaaaaa", Err(FailureKind::Network), 2990 + 300).await;
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn keep_alives_alone_do_not_hold_a_turn_open_for_ever() {
+        check(vec![(100, ": alive\n\n"); 50], "", Err(FailureKind::Network), 1900).await;
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_finished_answer_does_not_wait_for_a_connection_that_stays_open() {
+        check(vec![(1, WORD), (0, FINISH)], "a", Ok(Stop::Done), 3).await;
+        check(vec![(1, WORD), (0, "data: [DONE]\n\n")], "a", Ok(Stop::Done), 1).await;
+    }
+}

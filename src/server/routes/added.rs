@@ -1,0 +1,61 @@
+//! Adding and removing network providers while the server runs.
+
+use actix_web::web::{Data, Json, Path};
+use actix_web::{HttpResponse, delete, get, put};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::config::{self, NewProvider};
+use crate::protocols::{APIS, ApiKind};
+use crate::server::access::Admin;
+use crate::server::body::Body;
+use crate::server::error::ApiError;
+use crate::server::{Server, to_the_end};
+
+#[derive(Serialize, ToSchema)]
+pub struct PresetList {
+    presets: &'static [config::Preset],
+    /// The protocols that an added provider may speak.
+    apis: Vec<&'static str>,
+}
+
+/// List well-known providers, as starting points for adding one (admins only)
+#[utoipa::path(operation_id = "listPresets", responses((status = 200, description = "Every preset", body = PresetList)))]
+#[get("/api/presets")]
+pub async fn presets(_: Admin) -> Json<PresetList> {
+    let apis = APIS.iter().filter(|api| matches!(api.kind, ApiKind::Network(_))).map(|api| api.name);
+    Json(PresetList { presets: config::PRESETS, apis: apis.collect() })
+}
+
+/// Add a network provider, or replace an added one's settings (admins only)
+#[utoipa::path(operation_id = "setProvider", params(("provider" = String, Path)), request_body = NewProvider, responses(
+    (status = 204, description = "New turns can use it"),
+))]
+#[put("/api/providers/{provider}")]
+pub async fn set(
+    server: Data<Server>,
+    Admin(by): Admin,
+    id: Path<String>,
+    Body(new): Body<NewProvider>,
+) -> Result<HttpResponse, ApiError> {
+    to_the_end(async move {
+        server.added.set(&server.directory.services, &by, &id, new).await?;
+        Ok(HttpResponse::NoContent().finish())
+    })
+    .await
+}
+
+/// Remove a provider that was added through the API (admins only)
+#[utoipa::path(operation_id = "removeProvider", params(("provider" = String, Path)), responses((status = 204, description = "Removed")))]
+#[delete("/api/providers/{provider}")]
+pub async fn remove(
+    server: Data<Server>,
+    Admin(by): Admin,
+    id: Path<String>,
+) -> Result<HttpResponse, ApiError> {
+    to_the_end(async move {
+        server.added.remove(&server.directory.services, &by, &id).await?;
+        Ok(HttpResponse::NoContent().finish())
+    })
+    .await
+}

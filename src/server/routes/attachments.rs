@@ -1,0 +1,178 @@
+//! Attaching pages, PDFs and images, and reading them back. No URL is ever fetched.
+
+use std::sync::Arc;
+
+use actix_web::http::header::{CONTENT_SECURITY_POLICY, X_CONTENT_TYPE_OPTIONS};
+use actix_web::web::{self, Data, Json, Path};
+use actix_web::{HttpResponse, delete, get, post};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::Deserialize;
+use utoipa::ToSchema;
+
+use crate::actors::{Attach, Detach, Refusal};
+use crate::model::{
+    Access, Attached, AttachedView, Attachment, AttachmentId, AttachmentKind, ConversationId, embedded,
+    shorten,
+};
+use crate::server::access::Permit;
+use crate::server::body::{Body, at_most};
+use crate::server::error::ApiError;
+use crate::server::{Server, pdf};
+use crate::turn::{read_image, without_credentials};
+
+const MOST_CONTEXT: usize = 64;
+const TITLE_LIMIT: usize = 500;
+const URL_LIMIT: usize = 8192;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewContext {
+    #[serde(default)]
+    title: String,
+    url: Option<String>,
+    /// The content. Give this or `pdf`.
+    text: Option<Arc<str>>,
+    /// A PDF in base64, which is attached as its text.
+    pdf: Option<String>,
+    kind: Option<ContextKind>,
+}
+
+#[derive(Clone, Copy, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+enum ContextKind {
+    Page,
+    /// A transcript.
+    Video,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewAttachments {
+    pub context: Option<Vec<NewContext>>,
+    /// Each an http(s) URL or a base64 `data:` URL.
+    pub images: Option<Vec<String>>,
+}
+
+impl NewAttachments {
+    pub async fn read(self) -> Result<Attached, ApiError> {
+        let (context, images) = (self.context.unwrap_or_default(), self.images.unwrap_or_default());
+        if context.is_empty() && images.is_empty() {
+            return Ok(Attached::default());
+        }
+        if context.len() > MOST_CONTEXT {
+            return Err(ApiError::invalid(format!(
+                "`context` has more than {MOST_CONTEXT} items. Join some of them"
+            )));
+        }
+        let mut texts = Vec::new();
+        for item in context {
+            texts.push(item.read().await?);
+        }
+        // Hashing and decoding megabytes would hold up this worker's streams.
+        let describe = move || {
+            let items = texts
+                .into_iter()
+                .map(|(kind, title, url, text)| Attachment::new(kind, title, url, text))
+                .collect();
+            let mut attached = Attached { items, ..Attached::default() };
+            for image in images {
+                match read_image(&image) {
+                    Ok(image) => attached.items.push(image),
+                    Err(why) => attached.leave_out(why),
+                }
+            }
+            attached
+        };
+        Ok(web::block(describe).await.map_err(|_| Refusal::Panicked)?)
+    }
+}
+
+impl NewContext {
+    async fn read(self) -> Result<(AttachmentKind, String, Option<String>, Arc<str>), ApiError> {
+        at_most(URL_LIMIT, "context.url", self.url.as_deref())?;
+        // Each stands on a line of its own in the prompt.
+        let one_line = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+        let title = shorten(&one_line(&self.title), TITLE_LIMIT);
+        let url = self.url.map(|url| one_line(&without_credentials(&url))).filter(|url| !url.is_empty());
+        let (kind, text) = match (self.text, self.pdf, self.kind) {
+            (Some(text), None, _) if text.trim().is_empty() => {
+                return Err(ApiError::invalid(format!(
+                    "the context {title:?} has no text. Send its content: a URL is never fetched"
+                )));
+            }
+            (Some(text), None, Some(ContextKind::Video)) => (AttachmentKind::Video, text),
+            (Some(text), None, _) => (AttachmentKind::Page, text),
+            (None, Some(pdf), _) => {
+                let base64: String =
+                    embedded(&pdf).map_or(&*pdf, |(_, data)| data).split_ascii_whitespace().collect();
+                let bytes = BASE64_STANDARD
+                    .decode(base64)
+                    .map_err(|e| ApiError::invalid(format!("`pdf` must be base64: {e}")))?;
+                (AttachmentKind::Pdf, pdf::text(&bytes, &title).await?.into())
+            }
+            _ => {
+                return Err(ApiError::invalid(
+                    "each item of `context` needs either `text` or `pdf`. A URL is never fetched",
+                ));
+            }
+        };
+        Ok((kind, title, url, text))
+    }
+}
+
+/// Attach things for the next message, without starting a turn
+#[utoipa::path(operation_id = "attach", params(("id" = ConversationId, Path)), request_body = NewAttachments, responses(
+    (status = 200, description = "All that now waits for the next message", body = AttachedView),
+))]
+#[post("/api/conversations/{id}/attachments")]
+pub async fn attach(permit: Permit, Body(new): Body<NewAttachments>) -> Result<Json<AttachedView>, ApiError> {
+    permit.require(Access::Writer)?;
+    let attached = new.read().await?;
+    if attached.is_empty() {
+        return Err(ApiError::invalid("there is nothing to attach. Send `context` or `images`"));
+    }
+    Ok(Json(AttachedView::from(&permit.ask(Attach(permit.caller.user.clone(), attached)).await?)))
+}
+
+/// Read an attachment: its text, its image, or the link to an image that is not embedded
+#[utoipa::path(operation_id = "readAttachment", params(("id" = ConversationId, Path), ("attachment" = AttachmentId, Path)), responses(
+    (status = 200, description = "The content", body = String),
+))]
+#[get("/api/conversations/{id}/attachments/{attachment}")]
+pub async fn read(
+    server: Data<Server>,
+    permit: Permit,
+    path: Path<(String, String)>,
+) -> Result<HttpResponse, ApiError> {
+    let content = server
+        .directory
+        .services
+        .store
+        .attachment(permit.conversation, path.1.parse().map_err(|_| missing())?)
+        .await?;
+    let content = content.ok_or_else(missing)?;
+    let image = read_image(&content).ok().filter(|image| image.url.is_none());
+    let bytes = image.as_ref().and_then(|_| BASE64_STANDARD.decode(embedded(&content)?.1).ok());
+    let mut response = HttpResponse::Ok();
+    response
+        .insert_header((X_CONTENT_TYPE_OPTIONS, "nosniff"))
+        .insert_header((CONTENT_SECURITY_POLICY, "sandbox"));
+    Ok(match image.zip(bytes) {
+        Some((image, bytes)) => response.content_type(image.title).body(bytes),
+        None => response.content_type("text/plain; charset=utf-8").body(content.to_string()),
+    })
+}
+
+/// Take back an attachment that waits for the next message
+#[utoipa::path(operation_id = "detach", params(("id" = ConversationId, Path), ("attachment" = AttachmentId, Path)), responses(
+    (status = 204, description = "Removed"),
+))]
+#[delete("/api/conversations/{id}/attachments/{attachment}")]
+pub async fn detach(permit: Permit, path: Path<(String, String)>) -> Result<HttpResponse, ApiError> {
+    permit.ask(Detach(path.1.parse().map_err(|_| missing())?)).await?;
+    Ok(HttpResponse::NoContent().finish())
+}
+
+fn missing() -> ApiError {
+    ApiError::not_found("there is no such attachment")
+}

@@ -1,0 +1,147 @@
+//! New conversations out of old ones: forks and detail threads.
+
+use std::sync::Arc;
+
+use actix_web::web::{Data, Json};
+use actix_web::{HttpResponse, get, post};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::conversations::newest_page;
+use crate::actors::{Bell, Read, Refusal};
+use crate::model::{
+    Access, Attached, Conversation, ConversationId, ConversationView, Message, MessageId, Role, Summary,
+};
+use crate::server::Server;
+use crate::server::access::Permit;
+use crate::server::body::{Body, not_blank};
+use crate::server::error::ApiError;
+use crate::store::Write;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewFork {
+    /// The copy ends with this message's turn. Default: the last finished one.
+    message: Option<MessageId>,
+    /// Gives an agent's new session a transcript of the copied turns.
+    #[serde(default)]
+    backfill: bool,
+}
+
+/// Copy a conversation, up to a message, into a new one
+#[utoipa::path(operation_id = "forkConversation", params(("id" = ConversationId, Path)), request_body = NewFork, responses(
+    (status = 201, description = "The copy. No turn starts, and it shares no agent session", body = ConversationView),
+))]
+#[post("/api/conversations/{id}/fork")]
+pub async fn fork(
+    server: Data<Server>,
+    permit: Permit,
+    Body(new): Body<NewFork>,
+) -> Result<HttpResponse, ApiError> {
+    let (store, source) = (&server.directory.services.store, permit.ask(Read).await?.conversation);
+    let tree = store.tree(source.id).await?;
+    let mut branch = tree.branch(
+        new.message.map_or(Ok(source.head), |id| tree.tip(id).map(Some).ok_or(Refusal::NotOnBranch))?,
+    );
+    let chosen =
+        branch.iter().position(|message| Some(message.id) == new.message).map(|index| index / 2 * 2 + 2);
+    let unfinished = branch.iter().position(|message| message.status.is_open()).map(|index| index / 2 * 2);
+    branch.truncate(chosen.into_iter().chain(unfinished).min().unwrap_or(usize::MAX));
+    let attachments = || branch.iter().flat_map(|message| &message.attached.items);
+    store.fill(source.id, attachments()).await?;
+
+    let copy = Conversation {
+        title: source.title.clone(),
+        instructions: source.instructions.clone(),
+        fit: source.fit.clone(),
+        head: branch.last().map(|message| message.id),
+        backfill: new.backfill,
+        ..like(&source, &permit)
+    };
+    let mut write =
+        attachments().fold(Write::default().create(&copy), |write, item| write.attachment(copy.id, item));
+    for message in &branch {
+        write = write
+            .message(copy.id, &Message { idempotency_key: None, session: None, ..Message::clone(message) });
+        if message.role == Role::Assistant {
+            write = write.searchable(copy.id, Some(message.id));
+        }
+    }
+    store.write(write.searchable(copy.id, None)).await?;
+    created(&server, &permit, copy.id).await
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewThread {
+    /// The answer that the thread is about.
+    message: MessageId,
+    /// The part of it that was selected.
+    quote: String,
+}
+
+/// Open a side conversation about part of an answer
+#[utoipa::path(operation_id = "createThread", params(("id" = ConversationId, Path)), request_body = NewThread, responses(
+    (status = 201, description = "A conversation with `parent`. Its first message carries the answer and the quote", body = ConversationView),
+))]
+#[post("/api/conversations/{id}/threads")]
+pub async fn create_thread(
+    server: Data<Server>,
+    permit: Permit,
+    Body(new): Body<NewThread>,
+) -> Result<HttpResponse, ApiError> {
+    permit.require(Access::Writer)?;
+    not_blank("quote", Some(&new.quote))?;
+    let (store, page) = (&server.directory.services.store, permit.ask(Read).await?);
+    if page.conversation.parent.is_some() {
+        return Err(ApiError::invalid("a thread has no threads of its own. Ask in this one"));
+    }
+    // The page has an answer that is still being written.
+    let reply: Option<Arc<Message>> = match page.messages.iter().find(|message| message.id == new.message) {
+        Some(reply) => Some(reply.clone()),
+        None => store.message(permit.conversation, new.message).await?,
+    };
+    let reply = reply.filter(|reply| reply.role == Role::Assistant);
+    let reply = reply
+        .ok_or_else(|| ApiError::invalid("`message` must be the id of an answer in this conversation"))?;
+
+    let quote = crate::turn::quote(reply.text(), &new.quote);
+    let thread = Conversation {
+        parent: Some(permit.conversation),
+        about: Some(reply.id),
+        owner: permit.owner.clone(),
+        shared: page.conversation.shared,
+        attached: Attached { items: vec![quote.clone()], ..Attached::default() },
+        ..like(&page.conversation, &permit)
+    };
+    store.write(Write::default().create(&thread).attachment(thread.id, &quote)).await?;
+    created(&server, &permit, thread.id).await
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct ThreadList {
+    threads: Vec<Summary>,
+}
+
+/// List a conversation's threads, oldest first
+#[utoipa::path(operation_id = "listThreads", params(("id" = ConversationId, Path)), responses(
+    (status = 200, description = "Every thread", body = ThreadList),
+))]
+#[get("/api/conversations/{id}/threads")]
+pub async fn threads(server: Data<Server>, permit: Permit) -> Result<Json<ThreadList>, ApiError> {
+    let threads = server.directory.services.store.threads(permit.conversation).await?;
+    Ok(Json(ThreadList { threads: threads.iter().map(Summary::from).collect() }))
+}
+
+/// An empty conversation of the caller's, with the same provider.
+fn like(source: &Conversation, permit: &Permit) -> Conversation {
+    let new = Conversation::new(permit.caller.user.clone(), source.provider.clone(), source.model.clone());
+    Conversation { thinking: source.thinking, ..new }
+}
+
+async fn created(server: &Server, permit: &Permit, id: ConversationId) -> Result<HttpResponse, ApiError> {
+    server.directory.services.ring(Bell::List(permit.caller.user.clone()));
+    let mut response = newest_page(&Permit::check(server, permit.caller.clone(), id).await?).await?;
+    *response.status_mut() = actix_web::http::StatusCode::CREATED;
+    Ok(response)
+}

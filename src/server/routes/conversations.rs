@@ -1,0 +1,249 @@
+//! Creating, listing, reading, changing and deleting conversations.
+
+use std::sync::Arc;
+
+use actix_web::web::{Data, Json, Query, ReqData};
+use actix_web::{HttpResponse, delete, get, patch, post};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::defaults;
+use crate::actors::{Edit, Page, Read, Switch};
+use crate::model::{
+    Access, Conversation, ConversationId, ConversationView, MessageId, ModelChoice, PAGE_SIZE, Summary,
+    Thinking, UserId,
+};
+use crate::server::Server;
+use crate::server::access::{Caller, Permit};
+use crate::server::body::{Body, at_most, client_key, not_blank, parameter};
+use crate::server::error::ApiError;
+use crate::store::{ListCursor, Store};
+
+const QUERY_LIMIT: usize = 1000;
+const LIST_SIZE: u32 = 100;
+const WRONG_CURSOR: &str = "`cursor` must be the `next` of an earlier page";
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewConversation {
+    /// Default: your default, which is at first the first provider.
+    provider: Option<String>,
+    /// Default: the provider's first model.
+    model: Option<String>,
+    thinking: Option<Thinking>,
+    /// Follows the operator's system prompt.
+    instructions: Option<Arc<str>>,
+    /// Your own name for it, such as a tab's id. Using one again gives the same conversation.
+    key: Option<Arc<str>>,
+}
+
+/// Start a conversation, or get the one that has this key
+#[utoipa::path(operation_id = "createConversation", request_body = NewConversation, responses(
+    (status = 201, description = "A new conversation", body = ConversationView),
+    (status = 200, description = "The conversation that already had this key", body = ConversationView),
+))]
+#[post("/api/conversations")]
+pub async fn create(
+    server: Data<Server>,
+    caller: ReqData<Caller>,
+    Body(new): Body<NewConversation>,
+) -> Result<HttpResponse, ApiError> {
+    client_key("key", new.key.as_deref())?;
+    at_most(Conversation::INSTRUCTIONS_LIMIT, "instructions", new.instructions.as_deref())?;
+    let existing = async |id| newest_page(&Permit::check(&server, Caller::clone(&caller), id).await?).await;
+    if let Some(key) = &new.key
+        && let Some(found) = server.directory.services.store.conversation_by_key(&caller.user, key).await?
+    {
+        return existing(found.id).await;
+    }
+
+    let ModelChoice { provider, model } = defaults::for_new(
+        &server.directory.services,
+        &caller.user,
+        new.provider.as_deref(),
+        new.model.as_deref(),
+    )
+    .await?;
+    let conversation = Conversation {
+        key: new.key,
+        thinking: new.thinking.unwrap_or_default(),
+        instructions: new.instructions,
+        ..Conversation::new(caller.user.clone(), provider, model)
+    };
+    match server.directory.create(&conversation).await? {
+        id if id == conversation.id => {
+            Ok(HttpResponse::Created().json(ConversationView::new(&conversation, &[], &[])))
+        }
+        winner => existing(winner).await,
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+pub struct ListQuery {
+    /// The `next` of the page before.
+    cursor: Option<String>,
+    #[param(minimum = 1, maximum = 1000, default = 100, value_type = Option<u32>)]
+    limit: Option<String>,
+    /// Only the conversations that hold this text, the one with the latest match first.
+    q: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct ConversationList {
+    conversations: Vec<Listed>,
+    /// Null on the last page.
+    next: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Listed {
+    #[serde(flatten)]
+    summary: Summary,
+    /// A turn is running or queued.
+    running: bool,
+}
+
+impl ConversationList {
+    async fn new(store: &Store, page: &[Conversation], next: Option<String>) -> Result<Self, ApiError> {
+        let running = store.running(page).await?;
+        let listed = |one: &Conversation| Listed { summary: one.into(), running: running.contains(&one.id) };
+        Ok(Self { conversations: page.iter().map(listed).collect(), next })
+    }
+}
+
+/// List your conversations and those shared with you, the most recently active first
+#[utoipa::path(operation_id = "listConversations", params(ListQuery), responses(
+    (status = 200, description = "One page", body = ConversationList),
+))]
+#[get("/api/conversations")]
+pub async fn list(
+    server: Data<Server>,
+    caller: ReqData<Caller>,
+    Query(query): Query<ListQuery>,
+) -> Result<Json<ConversationList>, ApiError> {
+    const WRONG_LIMIT: &str = "`limit` must be a number from 1 to 1000";
+    let limit = parameter(query.limit, WRONG_LIMIT)?.unwrap_or(LIST_SIZE);
+    if !(1..=1000).contains(&limit) {
+        return Err(ApiError::invalid(WRONG_LIMIT));
+    }
+    let store = &server.directory.services.store;
+    if let Some(text) = query.q.as_deref().map(str::trim).filter(|text| !text.is_empty()) {
+        at_most(QUERY_LIMIT, "q", Some(text))?;
+        let skip: Option<u32> = parameter(query.cursor, WRONG_CURSOR)?;
+        return search(store, &caller.user, text, skip.unwrap_or(0) as usize, limit as usize).await.map(Json);
+    }
+    let found = store.conversations(&caller.user, parameter(query.cursor, WRONG_CURSOR)?, limit + 1).await?;
+    let (page, more) = found.split_at(found.len().min(limit as usize));
+    let next = page.last().filter(|_| !more.is_empty()).map(|last| ListCursor::from(last).to_string());
+    ConversationList::new(store, page, next).await.map(Json)
+}
+
+async fn search(
+    store: &Store,
+    owner: &UserId,
+    text: &str,
+    skip: usize,
+    limit: usize,
+) -> Result<ConversationList, ApiError> {
+    let found = store.search(owner, text, skip + limit + 1).await?;
+    let mut conversations = Vec::new();
+    for &id in found.iter().skip(skip).take(limit) {
+        conversations.extend(store.conversation(id).await?);
+    }
+    let next = (found.len() > skip + limit).then(|| (skip + limit).to_string());
+    ConversationList::new(store, &conversations, next).await
+}
+
+#[derive(Deserialize, IntoParams)]
+pub struct ReadQuery {
+    /// A message's id: gives the page that ends just before it.
+    before: Option<String>,
+}
+
+/// Read a conversation, with its newest 200 messages
+#[utoipa::path(operation_id = "readConversation", params(("id" = ConversationId, Path), ReadQuery), responses(
+    (status = 200, description = "The conversation", body = ConversationView),
+))]
+#[get("/api/conversations/{id}")]
+pub async fn read(
+    server: Data<Server>,
+    permit: Permit,
+    Query(query): Query<ReadQuery>,
+) -> Result<HttpResponse, ApiError> {
+    const WRONG: &str = "`before` must be the id of a message in this conversation";
+    let Some(before) = parameter::<MessageId>(query.before, WRONG)? else {
+        return newest_page(&permit).await;
+    };
+    let mut messages =
+        server.directory.services.store.branch(permit.conversation, before, PAGE_SIZE + 1).await?;
+    messages.pop().ok_or_else(|| ApiError::invalid(WRONG))?;
+    Ok(HttpResponse::Ok().json(Page { messages, ..permit.ask(Read).await? }.view()))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ConversationChange {
+    title: Option<Arc<str>>,
+    provider: Option<String>,
+    /// Default, if the provider changes: its first model.
+    model: Option<String>,
+    /// Empty removes them.
+    instructions: Option<Arc<str>>,
+    /// Gives an agent, with the next message, a transcript of the turns that its session lacks.
+    backfill: Option<bool>,
+    /// Any finished message, such as one of `versions`. The latest branch through it becomes the current one.
+    head: Option<MessageId>,
+}
+
+/// Rename a conversation, or change what its later turns use
+#[utoipa::path(operation_id = "changeConversation", params(("id" = ConversationId, Path)), request_body = ConversationChange, responses(
+    (status = 200, description = "The conversation as it now is", body = ConversationView),
+))]
+#[patch("/api/conversations/{id}")]
+pub async fn edit(
+    server: Data<Server>,
+    permit: Permit,
+    Body(change): Body<ConversationChange>,
+) -> Result<HttpResponse, ApiError> {
+    let ConversationChange { title, provider, model, instructions, backfill, head } = change;
+    let is_edit = title.is_some()
+        || provider.is_some()
+        || model.is_some()
+        || instructions.is_some()
+        || backfill.is_some();
+    permit.require(if is_edit { Access::Owner } else { Access::Writer })?;
+    not_blank("title", title.as_deref())?;
+    at_most(Conversation::TITLE_LIMIT, "title", title.as_deref())?;
+    at_most(Conversation::INSTRUCTIONS_LIMIT, "instructions", instructions.as_deref())?;
+    let current = permit.ask(Read).await?.conversation;
+    let provider = provider.as_deref().unwrap_or(&current.provider);
+    let choice = match provider != &*current.provider || model.is_some() {
+        true => Some(
+            defaults::choose(&server.directory.services, &permit.caller.user, provider, model.as_deref())
+                .await?,
+        ),
+        false => None,
+    };
+    if let Some(head) = head {
+        permit.ask(Switch(head)).await?;
+    }
+    if is_edit {
+        permit.ask(Edit { title, choice, instructions, backfill, share: false }).await?;
+    }
+    newest_page(&permit).await
+}
+
+/// Delete a conversation and its threads, cancelling their turns
+#[utoipa::path(operation_id = "deleteConversation", params(("id" = ConversationId, Path)), responses(
+    (status = 204, description = "Deleted"),
+))]
+#[delete("/api/conversations/{id}")]
+pub async fn delete(server: Data<Server>, permit: Permit) -> Result<HttpResponse, ApiError> {
+    permit.require(Access::Owner)?;
+    server.cluster.delete(permit.conversation, &permit.owner).await?;
+    Ok(HttpResponse::NoContent().finish())
+}
+
+pub async fn newest_page(permit: &Permit) -> Result<HttpResponse, ApiError> {
+    Ok(HttpResponse::Ok().json(permit.ask(Read).await?.view()))
+}

@@ -1,0 +1,142 @@
+//! Sharing a conversation. Its threads follow it.
+
+use actix_web::web::{Data, Json, Path};
+use actix_web::{HttpResponse, delete, get, put};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::actors::{Bell, Cancel, Edit, Read, Refusal};
+use crate::model::{Access, Act, AuditEntry, Bulletin, ConversationId, Member, Status, UserId};
+use crate::server::access::Permit;
+use crate::server::body::Body;
+use crate::server::error::ApiError;
+use crate::server::{Server, to_the_end};
+use crate::store::Write;
+
+#[derive(Serialize, ToSchema)]
+pub struct MemberList {
+    members: Vec<Member>,
+}
+
+/// List who can see a conversation, its owner first
+#[utoipa::path(operation_id = "listMembers", params(("id" = ConversationId, Path)), responses(
+    (status = 200, description = "Everyone with access", body = MemberList),
+))]
+#[get("/api/conversations/{id}/members")]
+pub async fn list(server: Data<Server>, permit: Permit) -> Result<Json<MemberList>, ApiError> {
+    let mut members = server.directory.services.store.members(permit.conversation).await?;
+    members.insert(0, Member { user: permit.owner, role: Access::Owner });
+    Ok(Json(MemberList { members }))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewShare {
+    /// Any but `owner`.
+    role: Access,
+}
+
+/// Share a conversation of yours, or change a member's role
+#[utoipa::path(operation_id = "share", params(("id" = ConversationId, Path), ("user" = String, Path)), request_body = NewShare, responses(
+    (status = 200, description = "The member", body = Member),
+))]
+#[put("/api/conversations/{id}/members/{user}")]
+pub async fn share(
+    server: Data<Server>,
+    permit: Permit,
+    path: Path<(String, String)>,
+    Body(new): Body<NewShare>,
+) -> Result<Json<Member>, ApiError> {
+    permit.require(Access::Owner)?;
+    let family = family(&server, &permit).await?;
+    let member = Member { user: server.directory.services.roster.find(&path.1)?.id.clone(), role: new.role };
+    if member.role == Access::Owner || member.user == permit.owner {
+        return Err(ApiError::invalid(
+            "a conversation keeps its owner. Share it with someone else, as viewer, writer or approver",
+        ));
+    }
+    for &id in &family {
+        match server.cluster.ask(id, &permit.owner, Edit { share: true, ..Edit::default() }).await {
+            Err(Refusal::Gone) if id != permit.conversation => {}
+            marked => marked?,
+        }
+    }
+    let entry = AuditEntry::new(
+        &permit.owner,
+        Act::Shared,
+        permit.conversation,
+        format!("{} as {}", member.user, member.role.as_str()),
+    );
+    to_the_end(async move {
+        let services = &server.directory.services;
+        services.store.write(Write::default().share(permit.conversation, &member).audit(&entry)).await?;
+        services.ring(Bell::Inbox);
+        services.ring(Bell::List(member.user.clone()));
+        if member.role < Access::Writer {
+            withdraw_queued(&server, &permit, &family, &member.user).await?;
+        }
+        Ok(Json(member))
+    })
+    .await
+}
+
+/// Take a member's access away, ending their streams. A member may also leave
+#[utoipa::path(operation_id = "unshare", params(("id" = ConversationId, Path), ("user" = String, Path)), responses(
+    (status = 204, description = "They have no access"),
+))]
+#[delete("/api/conversations/{id}/members/{user}")]
+pub async fn unshare(
+    server: Data<Server>,
+    permit: Permit,
+    path: Path<(String, String)>,
+) -> Result<HttpResponse, ApiError> {
+    let user = server.directory.services.roster.find(&path.1)?.id.clone();
+    if user != permit.caller.user {
+        permit.require(Access::Owner)?;
+    }
+    if user == permit.owner {
+        return Err(ApiError::invalid("a conversation keeps its owner. Delete it instead"));
+    }
+    let family = family(&server, &permit).await?;
+    to_the_end(async move {
+        let entry = AuditEntry::new(&permit.caller.user, Act::Unshared, permit.conversation, user.as_str());
+        let (services, write) =
+            (&server.directory.services, Write::default().unshare(permit.conversation, &user));
+        let bulletin = Bulletin::Unshared { conversations: family.clone(), user: user.clone() };
+        services.peers.publish(&services.store, write.audit(&entry), &bulletin).await?;
+        server.directory.evict(&family, &user);
+        services.ring(Bell::Inbox);
+        services.ring(Bell::List(user.clone()));
+        withdraw_queued(&server, &permit, &family, &user).await?;
+        Ok(HttpResponse::NoContent().finish())
+    })
+    .await
+}
+
+async fn withdraw_queued(
+    server: &Server,
+    permit: &Permit,
+    family: &[ConversationId],
+    author: &UserId,
+) -> Result<(), Refusal> {
+    for &id in family {
+        let Ok(page) = server.cluster.ask(id, &permit.owner, Read).await else { continue };
+        for message in page
+            .messages
+            .iter()
+            .filter(|message| message.status == Status::Queued && message.author == *author)
+        {
+            server.cluster.ask(id, &permit.owner, Cancel(Some(message.turn))).await?;
+        }
+    }
+    Ok(())
+}
+
+/// The conversation and its threads.
+async fn family(server: &Server, permit: &Permit) -> Result<Vec<ConversationId>, ApiError> {
+    if permit.ask(Read).await?.conversation.parent.is_some() {
+        return Err(ApiError::invalid("a thread has its parent's members. Change those"));
+    }
+    let threads = server.directory.services.store.threads(permit.conversation).await?;
+    Ok(threads.iter().map(|thread| thread.id).chain([permit.conversation]).collect())
+}

@@ -1,0 +1,73 @@
+//! The JSON API, with a file for each kind of thing.
+
+mod added;
+pub mod attachments;
+mod audit;
+mod branches;
+mod conversations;
+pub mod defaults;
+mod export;
+mod members;
+pub mod pending;
+pub mod people;
+mod providers;
+mod render;
+mod sheet;
+mod status;
+pub mod turns;
+mod usage;
+
+use utoipa_actix_web::service_config::ServiceConfig;
+
+pub fn register(routes: &mut ServiceConfig) {
+    routes
+        .service(turns::send)
+        .service(turns::events)
+        .service(turns::cancel)
+        .service(turns::regenerate)
+        .service(turns::continue_answer)
+        .service(turns::preview)
+        .service(conversations::create)
+        .service(conversations::list)
+        .service(conversations::read)
+        .service(conversations::edit)
+        .service(conversations::delete)
+        .service(attachments::attach)
+        .service(attachments::read)
+        .service(attachments::detach)
+        .service(branches::fork)
+        .service(branches::create_thread)
+        .service(branches::threads)
+        .service(export::export)
+        .service(pending::list)
+        .service(pending::answer)
+        .service(pending::grants)
+        .service(pending::revoke)
+        .service(pending::decisions)
+        .service(providers::list)
+        .service(providers::ping)
+        .service(providers::set_default)
+        .service(added::presets)
+        .service(added::set)
+        .service(added::remove)
+        .service(people::me)
+        .service(people::preferences)
+        .service(people::prefer)
+        .service(people::list)
+        .service(people::add)
+        .service(people::change)
+        .service(people::remove)
+        .service(people::tokens)
+        .service(people::issue)
+        .service(people::revoke)
+        .service(members::list)
+        .service(members::share)
+        .service(members::unshare)
+        .service(audit::read)
+        .service(usage::report)
+        .service(usage::budgets)
+        .service(render::render)
+        .service(status::health)
+        .service(status::load)
+        .service(status::metrics);
+}

@@ -1,0 +1,172 @@
+//! Approvals and questions, the grants that answer some of them, and the record of decisions.
+
+use actix_web::web::{Data, Json, Path, Query, ReqData};
+use actix_web::{HttpResponse, delete, get, post};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::actors::{Refusal, Say};
+use crate::model::{
+    Access, Card, Choice, Decision, Grant, GrantId, Pending, PendingId, Settlement, TurnId, UserId,
+};
+use crate::relay::{Answer, AnswerError, Find, Reply};
+use crate::server::Server;
+use crate::server::access::Caller;
+use crate::server::body::{Body, parameter};
+use crate::server::error::{ApiError, ErrorKind};
+use crate::store::Write;
+
+const DECISIONS_PAGE: u32 = 100;
+
+#[derive(Serialize, ToSchema)]
+pub struct PendingList {
+    pending: Vec<Card>,
+}
+
+/// List what waits for you, oldest first
+#[utoipa::path(operation_id = "listPending", responses((status = 200, description = "Every request", body = PendingList)))]
+#[get("/api/pending")]
+pub async fn list(server: Data<Server>, caller: ReqData<Caller>) -> Result<Json<PendingList>, ApiError> {
+    Ok(Json(PendingList { pending: inbox(&server, &caller.user).await? }))
+}
+
+/// Each card offers only what `user` may decide.
+pub async fn inbox(server: &Server, user: &UserId) -> Result<Vec<Card>, ApiError> {
+    let services = &server.directory.services;
+    let shared = services.store.shared_with(user).await?;
+    let card = |pending: &Pending| {
+        let access =
+            (pending.owner == *user).then_some(Access::Owner).or(shared.get(&pending.conversation).copied());
+        match services.say(pending, user, access) {
+            Say::Allow => Some(Card::from(pending)),
+            Say::Deny => Some(Card { choices: vec![Choice::Deny.as_str().into()], ..pending.into() }),
+            Say::Watch | Say::None => None,
+        }
+    };
+    Ok(server.cluster.pending().await?.iter().filter_map(|pending| card(pending)).collect())
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Accepted {
+    outcome: Settlement,
+    /// The turn that the answer started, if the question had outlived its own.
+    pub turn: Option<TurnId>,
+}
+
+pub async fn submit(
+    server: &Server,
+    caller: Caller,
+    id: PendingId,
+    reply: Reply,
+) -> Result<Accepted, ApiError> {
+    let (by, request) =
+        (caller.user.clone(), server.directory.relay.send(Find(id)).await.map_err(|_| Refusal::Panicked)??);
+    let access = server.directory.services.store.access(request.conversation, &request.owner, &by).await?;
+    let forbid = |message| Err(ApiError::new(ErrorKind::Forbidden, message));
+    match server.directory.services.say(&request, &by, access) {
+        Say::None => return Err(AnswerError::Unknown.into()),
+        Say::Watch => return forbid("answering takes this conversation's approver"),
+        Say::Deny if reply.decision != Some(Choice::Deny) => {
+            return forbid(
+                "this provider's policy lets you deny this request, but another approver must allow it",
+            );
+        }
+        Say::Deny | Say::Allow => {}
+    }
+    let answered = server.cluster.answer(&request, Answer { id, by, reply }).await?;
+    Ok(answered.map(|(outcome, turn)| Accepted { outcome, turn })?)
+}
+
+/// Answer an approval or a question
+#[utoipa::path(operation_id = "answerPending", params(("request" = PendingId, Path)), request_body = Reply, responses(
+    (status = 200, description = "It is stored, and the agent has it", body = Accepted),
+))]
+#[post("/api/pending/{request}")]
+pub async fn answer(
+    server: Data<Server>,
+    caller: ReqData<Caller>,
+    id: Path<String>,
+    Body(reply): Body<Reply>,
+) -> Result<Json<Accepted>, ApiError> {
+    let id = id.parse().map_err(|_| AnswerError::Unknown)?;
+    submit(&server, caller.into_inner(), id, reply).await.map(Json)
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct GrantList {
+    grants: Vec<Grant>,
+}
+
+/// List the grants that you have given
+#[utoipa::path(operation_id = "listGrants", responses((status = 200, description = "Every grant", body = GrantList)))]
+#[get("/api/grants")]
+pub async fn grants(server: Data<Server>, caller: ReqData<Caller>) -> Result<Json<GrantList>, ApiError> {
+    Ok(Json(GrantList { grants: server.directory.services.store.grants(&caller.user).await? }))
+}
+
+/// Revoke a grant
+#[utoipa::path(operation_id = "revokeGrant", params(("grant" = GrantId, Path)), responses((status = 204, description = "Revoked")))]
+#[delete("/api/grants/{grant}")]
+pub async fn revoke(
+    server: Data<Server>,
+    caller: ReqData<Caller>,
+    id: Path<String>,
+) -> Result<HttpResponse, ApiError> {
+    let (store, id) = (&server.directory.services.store, id.parse().ok());
+    let own = store.grants(&caller.user).await?.into_iter().find(|grant| Some(grant.id) == id);
+    let grant = own.ok_or_else(|| ApiError::not_found("there is no such grant"))?;
+    store.write(Write::default().revoke(grant.id)).await?;
+    Ok(HttpResponse::NoContent().finish())
+}
+
+#[derive(Deserialize, IntoParams)]
+pub struct DecisionQuery {
+    /// The `next` of the page before.
+    cursor: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct DecisionList {
+    decisions: Vec<DecisionView>,
+    /// Null on the last page.
+    next: Option<PendingId>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct DecisionView {
+    request: Card,
+    outcome: Settlement,
+    /// Who answered, or whose grant did. Null if nobody did.
+    by: Option<UserId>,
+    at: u64,
+    /// The grant that answered in a person's place.
+    grant: Option<GrantId>,
+    /// The operator's pattern that did.
+    rule: Option<String>,
+    /// What a question was answered with.
+    answer: Option<String>,
+}
+
+/// Read the record of decisions, the latest request first
+#[utoipa::path(operation_id = "listDecisions", params(DecisionQuery), responses((status = 200, description = "One page", body = DecisionList)))]
+#[get("/api/decisions")]
+pub async fn decisions(
+    server: Data<Server>,
+    caller: ReqData<Caller>,
+    Query(query): Query<DecisionQuery>,
+) -> Result<Json<DecisionList>, ApiError> {
+    let from = parameter(query.cursor, "`cursor` must be the `next` of an earlier page")?;
+    let mut page = server.directory.services.store.decisions(&caller.user, from, DECISIONS_PAGE + 1).await?;
+    let next = page.get(DECISIONS_PAGE as usize).map(|decision| decision.request.id);
+    page.truncate(DECISIONS_PAGE as usize);
+    let view = |Decision { request, outcome, by, at, grant, rule, answer: given }| DecisionView {
+        request: Card::from(&request),
+        outcome,
+        by,
+        at,
+        grant,
+        rule,
+        answer: given,
+    };
+    Ok(Json(DecisionList { decisions: page.into_iter().map(view).collect(), next }))
+}

@@ -1,0 +1,248 @@
+//! People and their tokens.
+
+use std::sync::Arc;
+
+use actix_web::web::{Data, Json, Path, ReqData};
+use actix_web::{HttpRequest, HttpResponse, delete, get, patch, post, put};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::actors::{Newcomer, RosterError};
+use crate::model::{Allowance, Conversation, Manner, Person, Rank, Token, TokenId, TokenKind};
+use crate::server::access::{Admin, Caller};
+use crate::server::body::{Body, at_most, not_blank};
+use crate::server::error::ApiError;
+use crate::server::sign_in::session::INVITATION;
+use crate::server::{Server, to_the_end};
+
+const NAME_LIMIT: usize = 100;
+const MOST_GROUPS: usize = 100;
+
+/// Read who you are
+#[utoipa::path(operation_id = "readSelf", responses((status = 200, description = "You", body = Person)))]
+#[get("/api/me")]
+pub async fn me(server: Data<Server>, caller: ReqData<Caller>) -> Result<Json<Arc<Person>>, ApiError> {
+    Ok(Json(server.directory.services.roster.person(&caller.user).ok_or(RosterError::NoSuchPerson)?))
+}
+
+/// Read your instructions and reply language
+#[utoipa::path(operation_id = "readPreferences", responses((status = 200, description = "Yours", body = Manner)))]
+#[get("/api/me/preferences")]
+pub async fn preferences(server: Data<Server>, caller: ReqData<Caller>) -> Json<Manner> {
+    Json(server.directory.services.roster.preferences(&caller.user).manner.clone())
+}
+
+/// Set your instructions and reply language, for every later turn in the conversations that you own
+#[utoipa::path(operation_id = "setPreferences", request_body = Manner, responses((status = 204, description = "Stored")))]
+#[put("/api/me/preferences")]
+pub async fn prefer(
+    server: Data<Server>,
+    caller: ReqData<Caller>,
+    Body(manner): Body<Manner>,
+) -> Result<HttpResponse, ApiError> {
+    at_most(Conversation::INSTRUCTIONS_LIMIT, "instructions", Some(&manner.instructions))?;
+    at_most(NAME_LIMIT, "reply_language", Some(&manner.reply_language))?;
+    let manner = Manner { reply_language: manner.reply_language.trim().into(), ..manner };
+    to_the_end(async move {
+        server.directory.services.roster.prefer(&caller.user, |own| own.manner = manner).await?;
+        Ok(HttpResponse::NoContent().finish())
+    })
+    .await
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct PersonList {
+    users: Vec<Person>,
+}
+
+/// List everyone, so that you can share with them
+#[utoipa::path(operation_id = "listUsers", responses((status = 200, description = "Everyone", body = PersonList)))]
+#[get("/api/users")]
+pub async fn list(server: Data<Server>) -> Json<PersonList> {
+    let public = |person: Arc<Person>| Person { limits: Allowance::default(), ..Person::clone(&person) };
+    Json(PersonList { users: server.directory.services.roster.people().into_iter().map(public).collect() })
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewPerson {
+    name: String,
+    #[serde(default)]
+    role: Rank,
+    #[serde(default)]
+    groups: Vec<String>,
+    /// Gives a link that signs a browser in, once, in place of a token.
+    #[serde(default)]
+    invite: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct AddedPerson {
+    #[serde(flatten)]
+    person: Person,
+    /// Shown only here, as is `link`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    token: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    link: Option<String>,
+}
+
+/// Add a person (admins only)
+#[utoipa::path(operation_id = "addUser", request_body = NewPerson, responses((status = 201, description = "The person", body = AddedPerson)))]
+#[post("/api/users")]
+pub async fn add(
+    server: Data<Server>,
+    Admin(by): Admin,
+    request: HttpRequest,
+    Body(new): Body<NewPerson>,
+) -> Result<HttpResponse, ApiError> {
+    let newcomer = Newcomer {
+        name: read_name("name", &new.name)?.into(),
+        role: new.role,
+        groups: read_groups(new.groups)?,
+    };
+    let (origin, kind) =
+        (server.site.origin(&request), if new.invite { TokenKind::Invitation } else { TokenKind::Program });
+    let (person, secret) =
+        to_the_end(async move { Ok(server.directory.services.roster.add(&by, newcomer, kind).await?) })
+            .await?;
+    let link = new.invite.then(|| format!("{origin}{INVITATION}?code={secret}"));
+    Ok(HttpResponse::Created().json(AddedPerson {
+        person,
+        token: Some(secret).filter(|_| !new.invite),
+        link,
+    }))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PersonChange {
+    role: Option<Rank>,
+    /// In place of the present ones.
+    groups: Option<Vec<String>>,
+    /// In place of the present ones. The config file decides what these leave unset.
+    limits: Option<Allowance>,
+}
+
+/// Change a person's role, groups or limits (admins only)
+#[utoipa::path(operation_id = "changeUser", params(("user" = String, Path)), request_body = PersonChange, responses(
+    (status = 200, description = "The person", body = Person),
+))]
+#[patch("/api/users/{user}")]
+pub async fn change(
+    server: Data<Server>,
+    Admin(by): Admin,
+    user: Path<String>,
+    Body(new): Body<PersonChange>,
+) -> Result<Json<Person>, ApiError> {
+    let groups = new.groups.map(read_groups).transpose()?;
+    let change = move |person: &mut Person| {
+        person.role = new.role.unwrap_or(person.role);
+        person.limits = new.limits.unwrap_or(person.limits);
+        groups.into_iter().for_each(|groups| person.groups = groups);
+    };
+    to_the_end(async move { Ok(Json(server.directory.services.roster.change(&by, &user, change).await?)) })
+        .await
+}
+
+/// Remove a person, ending their streams. What they wrote stays (admins only)
+#[utoipa::path(operation_id = "removeUser", params(("user" = String, Path)), responses((status = 204, description = "Removed")))]
+#[delete("/api/users/{user}")]
+pub async fn remove(
+    server: Data<Server>,
+    Admin(by): Admin,
+    user: Path<String>,
+) -> Result<HttpResponse, ApiError> {
+    to_the_end(async move {
+        server.directory.services.roster.remove(&by, &user).await?;
+        server.directory.evict_revoked();
+        Ok(HttpResponse::NoContent().finish())
+    })
+    .await
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct TokenList {
+    tokens: Vec<TokenView>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct TokenView {
+    id: TokenId,
+    name: String,
+    kind: TokenKind,
+    created_at: u64,
+}
+
+/// List your tokens
+#[utoipa::path(operation_id = "listTokens", responses((status = 200, description = "Oldest first", body = TokenList)))]
+#[get("/api/tokens")]
+pub async fn tokens(server: Data<Server>, caller: ReqData<Caller>) -> Json<TokenList> {
+    let view = |Token { id, name, kind, .. }| TokenView { id, name, kind, created_at: id.created_at() };
+    Json(TokenList {
+        tokens: server.directory.services.roster.tokens(&caller.user).into_iter().map(view).collect(),
+    })
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewToken {
+    name: String,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct IssuedToken {
+    id: TokenId,
+    /// Shown only here.
+    token: String,
+}
+
+/// Make a token that acts as you
+#[utoipa::path(operation_id = "makeToken", request_body = NewToken, responses((status = 201, description = "The token", body = IssuedToken)))]
+#[post("/api/tokens")]
+pub async fn issue(
+    server: Data<Server>,
+    caller: ReqData<Caller>,
+    Body(new): Body<NewToken>,
+) -> Result<HttpResponse, ApiError> {
+    let name = read_name("name", &new.name)?;
+    let (id, token) = to_the_end(async move {
+        Ok(server.directory.services.roster.issue(&caller.user, name, TokenKind::Program).await?)
+    })
+    .await?;
+    Ok(HttpResponse::Created().json(IssuedToken { id, token }))
+}
+
+/// Revoke one of your tokens, ending its streams
+#[utoipa::path(operation_id = "revokeToken", params(("token" = TokenId, Path)), responses((status = 204, description = "Revoked")))]
+#[delete("/api/tokens/{token}")]
+pub async fn revoke(
+    server: Data<Server>,
+    caller: ReqData<Caller>,
+    id: Path<String>,
+) -> Result<HttpResponse, ApiError> {
+    to_the_end(async move {
+        server.directory.services.roster.revoke(&caller.user, &id).await?;
+        server.directory.evict_revoked();
+        Ok(HttpResponse::NoContent().finish())
+    })
+    .await
+}
+
+/// A name stands before its bearer's words in a prompt, so it must keep to one line.
+pub fn read_name(field: &str, given: &str) -> Result<String, ApiError> {
+    not_blank(field, Some(given))?;
+    at_most(NAME_LIMIT, field, Some(given))?;
+    let name = given.split_whitespace().collect::<Vec<_>>().join(" ");
+    match name.contains(char::is_control) {
+        true => Err(ApiError::invalid(format!("`{field}` holds a control character. Remove it"))),
+        false => Ok(name),
+    }
+}
+
+fn read_groups(groups: Vec<String>) -> Result<Vec<String>, ApiError> {
+    if groups.len() > MOST_GROUPS {
+        return Err(ApiError::invalid(format!("a person may be in at most {MOST_GROUPS} `groups`")));
+    }
+    groups.iter().map(|group| read_name("groups", group)).collect()
+}

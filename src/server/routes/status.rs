@@ -1,0 +1,60 @@
+//! Signs of life.
+
+use actix_web::web::{Data, Json, Query};
+use actix_web::{HttpResponse, get};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::actors::{Census, ProviderLoad, Refusal};
+use crate::server::Server;
+use crate::server::access::Admin;
+use crate::server::error::ApiError;
+
+#[derive(Deserialize, IntoParams)]
+pub struct HealthQuery {
+    /// If present, a 503 says that the server is stopping, or cannot reach its store or NATS.
+    ready: Option<String>,
+}
+
+/// Check that the server is alive, or that it is ready for requests
+#[utoipa::path(operation_id = "health", security(()), params(HealthQuery), responses((status = 200, description = "It is", body = Object)))]
+#[get("/healthz")]
+pub async fn health(
+    server: Data<Server>,
+    Query(query): Query<HealthQuery>,
+) -> Result<HttpResponse, ApiError> {
+    if query.ready.is_some() {
+        // Anyone may ask, and the database's own words can name its hosts and roles.
+        server.cluster.check_ready().await.map_err(|refusal| match refusal {
+            Refusal::Store(_) => {
+                Refusal::Unreachable("the store is failing. The server's log says why".into())
+            }
+            other => other,
+        })?;
+    }
+    Ok(HttpResponse::Ok().json(serde_json::json!({"status": "ok"})))
+}
+
+/// Read the metrics
+#[utoipa::path(operation_id = "metrics", responses((status = 200, description = "Prometheus text", body = String)))]
+#[get("/metrics")]
+pub async fn metrics(server: Data<Server>, _: Admin) -> HttpResponse {
+    HttpResponse::Ok()
+        .content_type("text/plain; version=0.0.4; charset=utf-8")
+        .body(server.directory.metrics())
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Load {
+    #[serde(flatten)]
+    census: Census,
+    providers: Vec<ProviderLoad>,
+}
+
+/// Read what the server and each provider are doing now (admins only)
+#[utoipa::path(operation_id = "readLoad", responses((status = 200, description = "The counts", body = Load)))]
+#[get("/api/load")]
+pub async fn load(server: Data<Server>, _: Admin) -> Json<Load> {
+    let providers = server.directory.services.catalog.all().iter().map(|provider| provider.load()).collect();
+    Json(Load { census: server.directory.census(), providers })
+}

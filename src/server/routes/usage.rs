@@ -1,0 +1,87 @@
+//! Who spent what.
+
+use actix_web::web::{Data, Json, Query, ReqData};
+use actix_web::{HttpResponse, get};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::sheet::{self, RecordFormat};
+use crate::actors::{Budget, today};
+use crate::model::Spending;
+use crate::server::Server;
+use crate::server::access::{Admin, Caller};
+use crate::server::body::parameter;
+use crate::server::error::ApiError;
+
+const HEADER: &[u8] = b"day,user,provider,model,turns,input_tokens,output_tokens,estimated_tokens,cost\n";
+
+#[derive(Deserialize, IntoParams)]
+pub struct UsageQuery {
+    /// The first day, as YYYY-MM-DD in UTC. Default: the first of `to`'s month.
+    from: Option<String>,
+    /// The last. Default: today.
+    to: Option<String>,
+    #[serde(default)]
+    #[param(inline)]
+    format: RecordFormat,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct UsageList {
+    usage: Vec<Spending>,
+}
+
+/// Read usage by day, person and model: everyone's for an admin, else your own
+#[utoipa::path(operation_id = "readUsage", params(UsageQuery), responses((status = 200, description = "The sums", body = UsageList)))]
+#[get("/api/usage")]
+pub async fn report(
+    server: Data<Server>,
+    caller: ReqData<Caller>,
+    admin: Option<Admin>,
+    Query(query): Query<UsageQuery>,
+) -> Result<HttpResponse, ApiError> {
+    const WRONG: &str = "`from` and `to` must be days, such as 2027-01-31";
+    let (services, to) = (&server.directory.services, parameter(query.to, WRONG)?.unwrap_or_else(today));
+    let mut usage =
+        services.store.usage(parameter(query.from, WRONG)?.unwrap_or(to.first_of_month()), to).await?;
+    usage.retain(|row| admin.is_some() || row.user == caller.user);
+    for row in &mut usage {
+        let price = services
+            .catalog
+            .get(&row.provider)
+            .ok()
+            .and_then(|provider| provider.prices.get(&row.model).copied());
+        row.cost = price.map(|price| {
+            (price.input * row.input_tokens as f64 + price.output * row.output_tokens as f64) / 1e6
+        });
+    }
+    let safe = |row: Spending| Spending {
+        provider: sheet::text(&row.provider),
+        model: sheet::text(&row.model),
+        ..row
+    };
+    Ok(match query.format {
+        RecordFormat::Json => HttpResponse::Ok().json(UsageList { usage }),
+        RecordFormat::Csv => sheet::download("greenroom-usage.csv")
+            .body([HEADER, &sheet::rows(usage.into_iter().map(safe))].concat()),
+    })
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct BudgetList {
+    budgets: Vec<Budget>,
+}
+
+/// Read limits and what has been spent against them: everyone's for an admin, else your own
+#[utoipa::path(operation_id = "readBudgets", responses((status = 200, description = "One for each person", body = BudgetList)))]
+#[get("/api/budgets")]
+pub async fn budgets(
+    server: Data<Server>,
+    caller: ReqData<Caller>,
+    admin: Option<Admin>,
+) -> Result<Json<BudgetList>, ApiError> {
+    let services = &server.directory.services;
+    let people =
+        services.roster.people().into_iter().filter(|person| admin.is_some() || person.id == caller.user);
+    Ok(Json(BudgetList { budgets: services.meter.budgets(people.collect()).await? }))
+}
