@@ -2,6 +2,7 @@
 //!
 //! A client's connection takes one, and so does a running turn, for its provider.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,13 +18,18 @@ struct Counts {
     descriptors: usize,
     most_turns: usize,
     connections: usize,
+    /// By provider, since one's idle sockets are of no use to another.
+    pools: HashMap<Arc<str>, Pool>,
+}
+
+struct Pool {
     turns: usize,
     /// The most turns that have lately run together, and when. Their sockets are still open.
     peak: (usize, Instant),
 }
 
-/// Room for one connection or turn, until this is dropped.
-pub struct Berth(Arc<Mutex<Counts>>, fn(&mut Counts) -> &mut usize);
+/// Room for one connection, or for one turn with this provider, until it is dropped.
+pub struct Berth(Arc<Mutex<Counts>>, Option<Arc<str>>);
 
 impl Capacity {
     /// For the store, agents' commands and pipes, and connections that are being turned away.
@@ -31,62 +37,82 @@ impl Capacity {
 
     pub fn new(descriptors: usize, workers: usize, most_turns: u32) -> Self {
         let descriptors = descriptors.saturating_sub(Self::SPARE + 4 * workers).max(16);
-        let counts = Counts {
-            descriptors,
-            most_turns: most_turns as usize,
-            connections: 0,
-            turns: 0,
-            peak: (0, Instant::now()),
-        };
+        let counts =
+            Counts { descriptors, most_turns: most_turns as usize, connections: 0, pools: HashMap::new() };
         Self(Arc::new(Mutex::new(counts)))
     }
 
     /// Some are kept back, so that those who are connected can still start turns.
     pub fn connection(&self) -> Option<Berth> {
-        let has_room = {
-            let mut counts = self.0.lock();
-            counts.free() > counts.descriptors / 16
-        };
-        has_room.then(|| self.take(|counts| &mut counts.connections))
+        let mut counts = self.0.lock();
+        (counts.free() > counts.descriptors / 16).then(|| {
+            counts.connections += 1;
+            Berth(self.0.clone(), None)
+        })
     }
 
     pub fn connections(&self) -> usize {
         self.0.lock().connections
     }
 
-    pub fn has_room_for_turn(&self) -> bool {
+    pub fn has_room_for_turn(&self, provider: &str) -> bool {
         let mut counts = self.0.lock();
-        counts.turns < counts.most_turns && (counts.free() > 0 || counts.turns < counts.peak.0)
+        let has_socket =
+            counts.free() > 0 || counts.pools.get(provider).is_some_and(|pool| pool.turns < pool.peak.0);
+        has_socket && counts.pools.values().map(|pool| pool.turns).sum::<usize>() < counts.most_turns
     }
 
     /// It cannot fail, since a turn that was queued has been accepted.
-    pub fn turn(&self) -> Berth {
-        self.take(|counts| &mut counts.turns)
-    }
-
-    fn take(&self, count: fn(&mut Counts) -> &mut usize) -> Berth {
-        *count(&mut self.0.lock()) += 1;
-        Berth(self.0.clone(), count)
+    pub fn turn(&self, provider: &Arc<str>) -> Berth {
+        let empty = || Pool { turns: 0, peak: (0, Instant::now()) };
+        self.0.lock().pools.entry(provider.clone()).or_insert_with(empty).turns += 1;
+        Berth(self.0.clone(), Some(provider.clone()))
     }
 }
 
 impl Counts {
-    fn note_peak(&mut self) {
-        if self.turns >= self.peak.0 || self.peak.1.elapsed() > POOLED {
-            self.peak = (self.turns, Instant::now());
-        }
-    }
-
     fn free(&mut self) -> usize {
-        self.note_peak();
-        self.descriptors.saturating_sub(self.connections + self.peak.0)
+        let now = Instant::now();
+        let sockets: usize = self.pools.values_mut().map(|pool| pool.sockets(now)).sum();
+        self.descriptors.saturating_sub(self.connections + sockets)
+    }
+}
+
+impl Pool {
+    fn sockets(&mut self, now: Instant) -> usize {
+        if self.turns >= self.peak.0 || now - self.peak.1 > POOLED {
+            self.peak = (self.turns, now);
+        }
+        self.peak.0
     }
 }
 
 impl Drop for Berth {
     fn drop(&mut self) {
         let mut counts = self.0.lock();
-        counts.note_peak();
-        *self.1(&mut counts) -= 1;
+        let Some(provider) = &self.1 else { return counts.connections -= 1 };
+        if let Some(pool) = counts.pools.get_mut(provider) {
+            pool.sockets(Instant::now());
+            pool.turns -= 1;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn idle_sockets_serve_their_own_provider_and_count_against_others_until_they_close() {
+        let capacity = Capacity::new(Capacity::SPARE + 20, 0, 1000);
+        let fill = |provider: &str| {
+            let berths = std::iter::from_fn(|| {
+                capacity.has_room_for_turn(provider).then(|| capacity.turn(&provider.into()))
+            });
+            berths.collect::<Vec<_>>().len()
+        };
+        assert_eq!([fill("a"), fill("b"), fill("a")], [20, 0, 20]);
+        tokio::time::advance(POOLED * 2).await;
+        assert_eq!(fill("b"), 20);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -12,7 +13,7 @@ use super::bus::read_piece;
 use super::link::{Link, Received};
 use super::node::Node;
 use super::note::{Note, Order, Request, encode};
-use crate::actors::{Cue, Mirror, Refusal, Tidings};
+use crate::actors::{Audience, Cue, Mirror, Refusal, Tidings};
 use crate::model::ConversationId;
 
 /// Bells that ring within this time cross the bus once.
@@ -66,7 +67,8 @@ impl Node {
     fn hear(self: &Arc<Self>, id: ConversationId, cue: &Cue) -> bool {
         let watched = self.directory.audience(id).filter(|(audience, _)| !audience.is_empty());
         let Some((audience, owner)) = watched else { return false };
-        audience.hear(cue);
+        // A viewer may have lost its access without this node knowing yet.
+        audience.hear(if self.is_current() { cue } else { &Cue::Recall });
         self.usher_recalled(&audience, &owner);
         true
     }
@@ -91,20 +93,12 @@ impl Node {
     /// For when any note may have been missed.
     pub fn resynchronise(self: &Arc<Self>) {
         self.directory.services.activity.ring_all_here();
-        for id in self.directory.watched_from_afar() {
-            self.hear(id, &Cue::Recall);
-        }
+        self.recall(|audience| !audience.is_at_home.load(Ordering::SeqCst));
     }
 
-    pub async fn watch_connection(self: Arc<Self>) {
-        let (mut connected, mut was_up) = (self.bus.connected.clone(), true);
-        while connected.changed().await.is_ok() {
-            match (std::mem::replace(&mut was_up, *connected.borrow()), was_up) {
-                (true, false) => tracing::error!("the connection to NATS is lost"),
-                (false, true) => tracing::info!("the connection to NATS is back"),
-                _ => {}
-            }
-            self.bus.links().iter().for_each(|link| link.abandon_requests());
+    pub fn recall(self: &Arc<Self>, is_affected: impl Fn(&Audience) -> bool) {
+        for audience in self.directory.audiences().iter().filter(|audience| is_affected(audience)) {
+            self.hear(audience.conversation, &Cue::Recall);
         }
     }
 

@@ -8,6 +8,7 @@ mod inbound;
 mod link;
 mod node;
 mod note;
+mod outage;
 mod route;
 mod upkeep;
 
@@ -123,14 +124,14 @@ impl Cluster {
     /// With its threads.
     pub async fn delete(&self, id: ConversationId, owner: &UserId) -> Result<(), Refusal> {
         let services = &self.directory.services;
-        for thread in services.store.threads(id).await? {
-            match self.ask(thread.id, owner, Delete).await {
+        let (threads, members) = (services.store.threads(id).await?, services.store.members(id).await?);
+        for id in threads.iter().map(|thread| thread.id).chain([id]) {
+            match self.ask(id, owner, Delete).await {
+                // This very order may have deleted it, before its reply was lost.
                 Err(Refusal::Gone) => {}
                 deleted => deleted?,
             }
         }
-        let members = services.store.members(id).await?;
-        self.ask(id, owner, Delete).await?;
         members.into_iter().for_each(|member| services.ring(Bell::List(member.user)));
         Ok(())
     }
@@ -154,7 +155,7 @@ impl Cluster {
             Some(node) => node.drain(hosted, grace, deadline).await,
             None => hosted.await,
         }
-        self.directory.dismiss_viewers();
+        self.directory.audiences().iter().for_each(|audience| audience.dismiss());
     }
 
     pub async fn leave(&self) {

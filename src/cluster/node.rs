@@ -30,7 +30,7 @@ pub struct Node {
     /// Has a token for each turn that is streamed to a client of this node.
     pub streams: TaskTracker,
     pub ushers: Semaphore,
-    pub leaving: CancellationToken,
+    leaving: CancellationToken,
 }
 
 /// A node that has yet to load what it keeps in memory.
@@ -64,7 +64,8 @@ impl Candidate {
         });
         node.listen().await;
         node.spawn(node.clone().spread(self.tidings));
-        node.spawn(node.clone().watch_connection());
+        node.spawn(node.clone().watch_bus());
+        node.spawn(node.clone().watch_store());
         node.spawn(node.clone().keep_alive());
         node.spawn(node.clone().adopt_orphans());
         Ok(node)
@@ -81,14 +82,20 @@ impl Node {
         actix::spawn(self.leaving.clone().run_until_cancelled_owned(task));
     }
 
+    pub fn is_current(&self) -> bool {
+        Instant::now() < *self.current_until.borrow()
+    }
+
     pub async fn check_current(&self) -> Result<(), Refusal> {
-        let is_current = |until: &Instant| Instant::now() < *until;
-        if is_current(&self.current_until.borrow()) {
+        if self.is_current() {
             return Ok(());
         }
         let mut beats = self.current_until.subscribe();
         let stale = |_| Refusal::Unreachable("this node cannot reach PostgreSQL. Try again shortly".into());
-        Box::pin(timeout(LATE_BEAT, beats.wait_for(is_current))).await.map(drop).map_err(stale)
+        Box::pin(timeout(LATE_BEAT, beats.wait_for(|until| Instant::now() < *until)))
+            .await
+            .map(drop)
+            .map_err(stale)
     }
 
     /// It goes on passing turns to other nodes while its own end, but only those that can end in time.

@@ -12,6 +12,7 @@ use super::node::Node;
 use super::note::Request;
 use crate::actors::{Audience, Guest, Refusal, Submit};
 use crate::model::{ConversationId, TurnId, UserId};
+use crate::store::StoreError;
 
 /// Longer than it takes to replace a dead host.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -36,7 +37,13 @@ impl Node {
                     Err(Refusal::Elsewhere(None)) => Some(
                         self.bus.links().choose(&mut rand::rng()).cloned().ok_or(Refusal::ShuttingDown)?,
                     ),
-                    Err(Refusal::ShuttingDown) => None,
+                    Err(Refusal::ShuttingDown | Refusal::Store(StoreError::Fenced)) => None,
+                    Err(Refusal::Store(StoreError::Unconfirmed))
+                        if command.clone().into().is_repeatable() =>
+                    {
+                        is_in_doubt = true;
+                        None
+                    }
                     here => return here,
                 };
                 if let Some(link) = link {
@@ -50,9 +57,12 @@ impl Node {
                         (order.is_repeatable(), std::mem::replace(&mut is_in_doubt, true));
                     let reply = link.request(&Request::Order { id, owner: owner.clone(), order }).await;
                     match reply.and_then(|reply| serde_json::from_str(reply.get()).ok()) {
-                        Some(Err(Refusal::Elsewhere(_) | Refusal::ShuttingDown)) => {
-                            is_in_doubt = was_in_doubt
-                        }
+                        Some(Err(Refusal::Store(StoreError::Unconfirmed))) if is_repeatable => {}
+                        Some(Err(
+                            Refusal::Elsewhere(_)
+                            | Refusal::ShuttingDown
+                            | Refusal::Store(StoreError::Fenced),
+                        )) => is_in_doubt = was_in_doubt,
                         Some(reply) => return reply,
                         None if is_repeatable => {}
                         None => return Err(silent()),
@@ -61,12 +71,16 @@ impl Node {
                 sleep(RETRY_PAUSE).await;
             }
         };
-        match timeout_at(deadline, attempts).await.unwrap_or_else(|_| Err(silent())) {
-            Err(Refusal::Unreachable(why)) if is_in_doubt => {
-                Err(Refusal::Unreachable(format!("{why}. The request may have taken effect")))
+        let (result, is_late) = match timeout_at(deadline, attempts).await {
+            Ok(result) => (result, false),
+            Err(_) => (Err(silent()), true),
+        };
+        result.map_err(|refusal| match refusal {
+            Refusal::Unreachable(why) if is_in_doubt || is_late => {
+                Refusal::Unreachable(format!("{why}. The request may have taken effect"))
             }
-            result => result,
-        }
+            other => other,
+        })
     }
 
     /// Its viewer follows the turn apart, and so can follow it to another host.

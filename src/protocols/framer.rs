@@ -3,16 +3,30 @@
 use std::num::NonZeroUsize;
 
 use sse_core::{MessageEvent, SseDecoder, SseEvent};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::fault::Fault;
+use super::json::{MOST_VALUES, has_too_many_values};
 use crate::model::FailureKind;
 
 /// The limit on one event, on a JSON body, and on an answer with its reasoning.
 pub const SIZE_LIMIT: usize = 16 << 20;
 
+/// Bytes for all the large events that are still arriving.
+static ROOM: Semaphore = Semaphore::const_new(64 << 20);
+const SMALL: usize = 256 << 10;
+
+#[derive(Default)]
+pub struct Framer {
+    shape: Shape,
+    /// Bytes since the last event.
+    unfinished: usize,
+    share: Option<SemaphorePermit<'static>>,
+}
+
 /// Content types are wrong in both directions, so the first byte that is not blank decides.
 #[derive(Default)]
-pub enum Framer {
+enum Shape {
     #[default]
     Undecided,
     Json(Vec<u8>),
@@ -31,6 +45,51 @@ pub enum Tail {
 impl Framer {
     /// Takes bytes up to the end of the next event. `None` once it has taken them all.
     pub fn next(&mut self, bytes: &mut &[u8]) -> Result<Option<MessageEvent>, Fault> {
+        let size = bytes.len();
+        match self.shape.next(bytes)? {
+            Some(event) if has_too_many_values(event.data.as_bytes()) => {
+                let message = format!("The provider sent an event with more than {MOST_VALUES} JSON values");
+                Err(Fault::new(FailureKind::Protocol, message))
+            }
+            Some(event) => {
+                (self.unfinished, self.share) = (0, None);
+                Ok(Some(event))
+            }
+            None => self.hold(size).map(|()| None),
+        }
+    }
+
+    fn hold(&mut self, size: usize) -> Result<(), Fault> {
+        self.unfinished += size;
+        if self.unfinished > SIZE_LIMIT {
+            return Err(oversized(if let Shape::Json(_) = self.shape { "a reply" } else { "an event" }));
+        }
+        if self.unfinished > SMALL {
+            let crowded =
+                |_| Fault::new(FailureKind::Protocol, "Providers are sending too many large events at once");
+            let mut share = ROOM.try_acquire_many(size as u32).map_err(crowded)?;
+            self.share.take().into_iter().for_each(|earlier| share.merge(earlier));
+            self.share = Some(share);
+        }
+        Ok(())
+    }
+
+    pub fn end(&mut self) -> Tail {
+        match std::mem::take(self).shape {
+            Shape::Json(body) if !has_too_many_values(&body) => {
+                Tail::Json(String::from_utf8_lossy(&body).into_owned())
+            }
+            shape @ Shape::Events(_) => {
+                let last = Self { shape, ..Self::default() }.next(&mut &b"\n\n"[..]);
+                last.ok().flatten().map_or(Tail::Nothing, Tail::Event)
+            }
+            _ => Tail::Nothing,
+        }
+    }
+}
+
+impl Shape {
+    fn next(&mut self, bytes: &mut &[u8]) -> Result<Option<MessageEvent>, Fault> {
         while let Some(first) = bytes.first() {
             match self {
                 Self::Undecided => match first {
@@ -48,9 +107,6 @@ impl Framer {
                         ))
                     }
                 },
-                Self::Json(body) if body.len() + bytes.len() > SIZE_LIMIT => {
-                    return Err(oversized("a reply"));
-                }
                 Self::Json(body) => body.extend_from_slice(std::mem::take(bytes)),
                 Self::Events(events) => match events.next(bytes) {
                     Some(Ok(SseEvent::Message(event))) => return Ok(Some(event)),
@@ -60,14 +116,6 @@ impl Framer {
             }
         }
         Ok(None)
-    }
-
-    pub fn end(&mut self) -> Tail {
-        match std::mem::take(self) {
-            Self::Undecided => Tail::Nothing,
-            Self::Json(body) => Tail::Json(String::from_utf8_lossy(&body).into_owned()),
-            mut events => events.next(&mut &b"\n\n"[..]).ok().flatten().map_or(Tail::Nothing, Tail::Event),
-        }
     }
 }
 

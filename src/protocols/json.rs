@@ -1,6 +1,25 @@
 //! Lenient reading of JSON from outside, where any field may be missing, null or of another type.
 
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
 use serde_json::{Map, Value};
+
+pub const MOST_VALUES: usize = 250_000;
+
+/// Parsed, a small value takes forty times its text, so a limit in bytes is not enough.
+pub fn has_too_many_values(json: &[u8]) -> bool {
+    static STRING_OR_VALUE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"(?s-u)"(?:[^"\\]|\\.)*"?|[,\[{]"#).expect("the pattern is a literal"));
+    let is_start = |byte: &u8| b",[{".contains(byte);
+    json.len() > MOST_VALUES
+        && json.iter().filter(|byte| is_start(byte)).count() > MOST_VALUES
+        && STRING_OR_VALUE
+            .find_iter(json)
+            .filter(|found| is_start(&json[found.start()]))
+            .nth(MOST_VALUES)
+            .is_some()
+}
 
 /// A string field, with anything else as empty.
 pub fn text(value: &Value) -> &str {

@@ -174,6 +174,17 @@ mod tests {
     }
 
     #[test]
+    fn always_covers_only_the_approvers_own_messages_and_session_the_askers() {
+        let request = Pending { author: UserId("ana".into()), ..approval(Some("ls"), Choice::Always) };
+        for (decision, author) in [("session", "ana"), ("always", "owner")] {
+            assert_eq!(
+                rule(&request, json!({"decision": decision})).unwrap().grant.unwrap().author.as_str(),
+                author
+            );
+        }
+    }
+
+    #[test]
     fn no_grant_is_given_or_used_beyond_what_the_request_offers() {
         let always = rule(&approval(Some("ls"), Choice::Always), json!({"decision": "always"}))
             .unwrap()

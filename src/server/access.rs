@@ -142,11 +142,21 @@ impl Permit {
         owner: UserId,
     ) -> Result<Self, ApiError> {
         let access = cluster.directory.services.store.access(conversation, &owner, &caller.user).await?;
-        let access = access.filter(|_| !caller.credential.revoked.is_cancelled()).ok_or(Refusal::Gone)?;
-        Ok(Self { caller, conversation, owner, access, cluster: cluster.clone() })
+        let permit = Self {
+            caller,
+            conversation,
+            owner,
+            access: access.ok_or(Refusal::Gone)?,
+            cluster: cluster.clone(),
+        };
+        permit.require(Access::Viewer).map(|()| permit)
     }
 
     pub fn require(&self, needed: Access) -> Result<(), ApiError> {
+        // A body can arrive long after its token was checked.
+        if self.caller.credential.revoked.is_cancelled() {
+            return Err(ApiError::new(ErrorKind::Auth, "the token has been revoked"));
+        }
         let message = || {
             format!(
                 "you are this conversation's {}, and this takes its {}",

@@ -5,21 +5,16 @@ use std::time::Duration;
 use actix_web::dev::Payload;
 use actix_web::http::header::CONTENT_LENGTH;
 use actix_web::{FromRequest, HttpRequest};
-use futures_util::StreamExt;
 use futures_util::future::LocalBoxFuture;
 use serde::de::DeserializeOwned;
-use tokio::sync::Semaphore;
 
 use super::error::{ApiError, ErrorKind};
-use crate::actors::Refusal;
+use super::intake::Intake;
 use crate::model::shorten;
+use crate::protocols::json::{MOST_VALUES, has_too_many_values};
 
 pub const BODY_LIMIT: usize = 16 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// Bytes for all the bodies that are still arriving. Small ones do not count, so large ones cannot shut them out.
-static ROOM: Semaphore = Semaphore::const_new(192 << 20);
-const SMALL: usize = 128 << 10;
 
 /// A JSON object, whatever the content type says. No body is the empty object.
 pub struct Body<T>(pub T);
@@ -37,17 +32,11 @@ impl<T: DeserializeOwned> FromRequest for Body<T> {
                 return Err(too_large());
             }
             let late = format!("the body did not arrive within {} s. Send it again", BODY_TIMEOUT.as_secs());
-            let (mut bytes, mut share) = (Vec::new(), Vec::new());
+            let (mut bytes, intake) = (Vec::new(), Intake::default());
             let reading = async {
-                while let Some(chunk) = payload.next().await {
-                    let chunk = chunk
-                        .map_err(|error| ApiError::invalid(format!("the body could not be read: {error}")))?;
-                    match bytes.len() + chunk.len() {
-                        size if size > BODY_LIMIT => return Err(too_large()),
-                        size if size > SMALL => {
-                            share.push(ROOM.try_acquire_many(chunk.len() as u32).map_err(|_| Refusal::Full)?)
-                        }
-                        _ => {}
+                while let Some(chunk) = intake.next(&mut payload).await? {
+                    if bytes.len() + chunk.len() > BODY_LIMIT {
+                        return Err(too_large());
                     }
                     bytes.extend_from_slice(&chunk);
                 }
@@ -70,6 +59,10 @@ pub fn too_large() -> ApiError {
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
     let json = match bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii() {
         [] => b"{}",
+        json if has_too_many_values(json) => {
+            let message = format!("the request has more than {MOST_VALUES} JSON values. Send less at once");
+            return Err(ApiError::new(ErrorKind::TooLarge, message));
+        }
         json @ [b'{', ..] => json,
         _ => return Err(ApiError::invalid("the body must be a JSON object, starting with `{`")),
     };

@@ -4,6 +4,7 @@ mod access;
 mod body;
 mod error;
 mod front_door;
+mod intake;
 mod listener;
 mod markdown;
 mod openapi;
@@ -14,6 +15,7 @@ mod routes;
 mod sign_in;
 mod socket;
 mod sse;
+mod unread;
 
 use std::sync::Arc;
 
@@ -84,6 +86,7 @@ fn app(
         .wrap(from_fn(access::guard))
         .wrap(from_fn(front_door::reshape_errors))
         .wrap(from_fn(site::cross_origin))
+        .wrap(from_fn(unread::hold_body))
 }
 
 async fn no_route(request: HttpRequest) -> Result<&'static str, ApiError> {

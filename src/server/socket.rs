@@ -5,15 +5,17 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::future::poll_fn;
+use std::io;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use actix_web::web::{Data, Payload, ReqData};
-use actix_web::{HttpRequest, HttpResponse, get};
+use actix_web::{FromRequest, HttpRequest, HttpResponse, dev, get};
 use actix_ws::{
-    AggregatedMessage, AggregatedMessageStream, CloseCode, CloseReason, Closed, ProtocolError, Session,
+    AggregatedMessage, AggregatedMessageStream, CloseCode, CloseReason, Closed, Item, ProtocolError, Session,
 };
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::{Mutex, Notify};
@@ -23,11 +25,12 @@ use utoipa::ToSchema;
 use super::access::{Caller, Permit};
 use super::body::{self, BODY_LIMIT, client_key};
 use super::error::{ApiError, ErrorKind};
+use super::intake::Intake;
 use super::routes::attachments::NewContext;
 use super::routes::pending;
 use super::routes::turns::NewMessage;
 use super::{Server, sse};
-use crate::actors::{Bell, Cancel, Frame, Outbox, Submit, Viewer};
+use crate::actors::{Bell, Cancel, Frame, Outbox, Refusal, Submit, Viewer};
 use crate::model::{Card, Choice, ConversationId, EventId, MessageId, PendingId, TurnId, WhenBusy};
 use crate::relay::Reply;
 
@@ -98,6 +101,14 @@ pub async fn connect(
     request: HttpRequest,
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {
+    let intake = Rc::<Intake>::default();
+    let chunks = stream::try_unfold((payload.into_inner(), intake.clone()), async |(mut payload, intake)| {
+        let chunk = intake.next(&mut payload).await.map_err(|error| io::Error::other(error.to_string()))?;
+        Ok(chunk.map(|chunk| (chunk, (payload, intake))))
+    });
+    let metered =
+        Payload::from_request(&request, &mut dev::Payload::from(chunks.fuse().boxed_local())).into_inner();
+    let payload = metered.map_err(|_| Refusal::Panicked)?;
     let (response, session, incoming) = actix_ws::handle_with_protocols(&request, payload, &[SUBPROTOCOL])
         .map_err(|error| ApiError::invalid(format!("{error}. Open this route with a WebSocket client")))?;
     let incoming =
@@ -105,6 +116,7 @@ pub async fn connect(
     let connection = Connection {
         server,
         caller: caller.into_inner(),
+        intake,
         outbox: Arc::default(),
         subscriptions: RefCell::default(),
         lanes: Default::default(),
@@ -119,6 +131,7 @@ pub async fn connect(
 struct Connection {
     server: Data<Server>,
     caller: Caller,
+    intake: Rc<Intake>,
     outbox: Arc<Outbox>,
     subscriptions: RefCell<HashMap<ConversationId, Arc<Viewer>>>,
     lanes: [Mutex<()>; LANES],
@@ -144,11 +157,21 @@ impl Connection {
 
     async fn write(&self, mut session: Session) -> Result<CloseReason, Closed> {
         while let Some(frame) = poll_fn(|cx| self.outbox.poll_next(cx)).await {
-            session.text(frame.json()).await?;
+            let json = frame.json();
+            if json.len() <= sse::PIECE {
+                session.text(json).await?;
+                continue;
+            }
+            let mut rest = json.into_bytes();
+            session.continuation(Item::FirstText(rest.split_to(sse::PIECE))).await?;
+            while rest.len() > sse::PIECE {
+                session.continuation(Item::Continue(rest.split_to(sse::PIECE))).await?;
+            }
+            session.continuation(Item::Last(rest)).await?;
         }
         Ok(match self.server.closing.is_cancelled() {
             true => (CloseCode::Restart, "the server is stopping; resume from your cursors").into(),
-            false => (CloseCode::Again, "you fell too far behind; resume from your cursors").into(),
+            false => (CloseCode::Again, "events could not be delivered; resume from your cursors").into(),
         })
     }
 
@@ -198,6 +221,12 @@ impl Connection {
         });
         let reading = messages.try_for_each_concurrent(LANES, async |message| {
             self.heard.set(Instant::now());
+            match &message {
+                AggregatedMessage::Ping(bytes) | AggregatedMessage::Pong(bytes) => {
+                    self.intake.discount(bytes.len())
+                }
+                _ => self.intake.clear(),
+            }
             match message {
                 // An idle socket would otherwise keep room for a command.
                 AggregatedMessage::Text(text) => Box::pin(self.answer(text.as_bytes())).await,

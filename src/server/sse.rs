@@ -16,6 +16,8 @@ use crate::actors::Viewer;
 pub const CONTENT_TYPE: &str = "text/event-stream";
 /// Keeps proxies from closing a quiet stream, and a browser from stopping an extension's worker.
 const HEARTBEAT: Duration = Duration::from_secs(15);
+/// A connection copies what it is about to write, so a frame that others share goes in pieces.
+pub const PIECE: usize = 16 << 10;
 
 pub fn heartbeat() -> Interval {
     let mut interval = tokio::time::interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
@@ -24,16 +26,19 @@ pub fn heartbeat() -> Interval {
 }
 
 pub fn respond(viewer: Arc<Viewer>) -> HttpResponse {
-    let mut heartbeat = heartbeat();
+    let (mut heartbeat, mut unwritten) = (heartbeat(), Bytes::new());
     let frames = futures_util::stream::poll_fn(move |cx| {
-        let bytes = match viewer.outbox.poll_next(cx) {
-            Poll::Ready(frame) => frame.map(|frame| frame.into_sse()),
-            Poll::Pending => {
-                ready!(heartbeat.poll_tick(cx));
-                Some(Bytes::from_static(b": heartbeat\n\n"))
-            }
-        };
-        Poll::Ready(bytes.map(Ok::<_, Infallible>))
+        if unwritten.is_empty() {
+            unwritten = match viewer.outbox.poll_next(cx) {
+                Poll::Ready(Some(frame)) => frame.into_sse(),
+                Poll::Ready(None) => return Poll::Ready(None),
+                Poll::Pending => {
+                    ready!(heartbeat.poll_tick(cx));
+                    Bytes::from_static(b": heartbeat\n\n")
+                }
+            };
+        }
+        Poll::Ready(Some(Ok(unwritten.split_to(unwritten.len().min(PIECE)))))
     });
     stream(frames)
 }

@@ -48,6 +48,9 @@ impl Statements {
 
     pub async fn run(&mut self, connection: &mut AnyConnection, batch: Batch) -> sqlx::Result<()> {
         for (statement, mut rows) in batch.0 {
+            if let Some(key) = statement.contested_key() {
+                rows.sort_by(|one, other| one[key.clone()].cmp(&other[key.clone()]));
+            }
             while let Some(width) = rows.first().map(Vec::len) {
                 let count = match rows.len() {
                     // PostgreSQL lets no statement update a row twice, and nothing keeps two of these apart.

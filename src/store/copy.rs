@@ -62,7 +62,8 @@ async fn download(url: &Url, copy: &Path) -> Result<(), OpenError> {
     let (mut source, mut target) = (postgres::connect_to(url).await?, sqlite::connect(copy).await?);
     file.migrate(&mut target).await?;
     let begin =
-        "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL idle_in_transaction_session_timeout = 0";
+        "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL idle_in_transaction_session_timeout = 0;
+                 SET LOCAL tcp_user_timeout = 0";
     let mut snapshot = source.begin_with(begin).await.map_err(|error| store.failed(error))?;
     // Tables that a newer release has added would be left out.
     store.check_format(&mut snapshot).await?;

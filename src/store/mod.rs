@@ -14,6 +14,7 @@ mod people;
 mod postgres;
 mod providers;
 mod read;
+mod readers;
 mod search;
 mod sqlite;
 mod usage;
@@ -24,7 +25,6 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use sqlx::AnyPool;
 use tokio::sync::{Notify, mpsc, oneshot};
 
 pub use agents::SessionKey;
@@ -40,7 +40,7 @@ const LONGEST_DEFERRAL: std::time::Duration = std::time::Duration::from_millis(2
 
 #[derive(Clone)]
 pub struct Store {
-    readers: AnyPool,
+    readers: readers::Readers,
     writer: mpsc::UnboundedSender<writer::Job>,
     /// Rows that go with the next commit.
     deferred: Arc<Mutex<Write>>,
@@ -62,6 +62,8 @@ pub enum StoreError {
     Database(String),
     #[error("another server has taken over this one's work in the store")]
     Fenced,
+    #[error("the store was lost during a commit, so the request may have taken effect")]
+    Unconfirmed,
     #[error("a stored record cannot be read: {0}")]
     Corrupt(String),
     #[error("the store is closed")]

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use sqlx::{Any, Transaction};
 
+use super::readers::within;
 use super::write::{Cell, Statement, id};
 use super::{Store, StoreError, Write, parse, postgres};
 use crate::model::{Bulletin, Conversation, ConversationId, NodeId};
@@ -119,6 +120,6 @@ impl Store {
         // A node that is paused with the lock has been fenced by the time it loses it.
         let begin = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '15s';
                      SELECT pg_advisory_xact_lock(hashtext('greenroom settings'))";
-        Ok(Exclusive(Some(self.readers.begin_with(begin).await?)))
+        Ok(Exclusive(Some(within(2 * self.readers.patience, self.readers.pool.begin_with(begin)).await?)))
     }
 }

@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 use std::{fmt, io};
 
+use sqlx::SqlStr;
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
-use sqlx::{AnyPool, SqlStr};
 use tokio::task::JoinHandle;
 use url::Url;
 
 use super::postgres::{self, Tenancy};
+use super::readers::Readers;
 use super::writer::{self, Committer};
 use super::{Dialect, Store, StoreError, sqlite};
 
@@ -134,7 +135,7 @@ impl Store {
 
     fn start(
         committer: impl Committer,
-        readers: AnyPool,
+        readers: Readers,
         tenancy: Option<Tenancy>,
     ) -> (Self, JoinHandle<()>) {
         let (writer, jobs) = tokio::sync::mpsc::unbounded_channel();

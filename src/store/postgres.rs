@@ -8,26 +8,30 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
-use sqlx::{AnyConnection, AnyPool, ConnectOptions, Connection};
-use tokio::time::{Instant, sleep, timeout};
+use sqlx::{AnyConnection, ConnectOptions, Connection};
+use tokio::time::{Instant, sleep};
 use url::Url;
 
 use super::batch::{Batch, Statements};
+use super::readers::{Readers, within};
 use super::writer::{Committer, Failed};
 use super::{Dialect, Location, OpenError, StoreError};
 use crate::model::NodeId;
 
 const READERS: u32 = 8;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-const COMMIT_TIMEOUT: Duration = Duration::from_secs(20);
+const PING_TIMEOUT: Duration = Duration::from_secs(1);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
+/// For all the statements of a commit, which may be large.
+const BATCH_TIMEOUT: Duration = Duration::from_secs(30);
 /// A reader that has been idle for this long may have outlived a restart.
 const DOUBTFUL_AGE: Duration = Duration::from_millis(200);
 /// PostgreSQL takes a moment to notice that a server was killed.
 const LOCK_PATIENCE: Duration = Duration::from_secs(3);
 
-/// The timeout frees the locks of a paused node, and the keep-alives those of one that has vanished. Every
+/// The timeouts free the locks of a paused node, and the keep-alives those of one that has vanished. Every
 /// query has an index, which a plan that is made while its table is small would otherwise pass over.
-const SETTINGS: &str = "SET idle_in_transaction_session_timeout = '3s';
+const SETTINGS: &str = "SET idle_in_transaction_session_timeout = '3s'; SET tcp_user_timeout = 4000;
     SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 3;
     SET enable_seqscan = off; SET jit = off; SET client_min_messages = error;
     SET default_transaction_isolation = 'read committed'";
@@ -81,8 +85,12 @@ impl Writer {
         const FENCE: &str = "UPDATE nodes SET seen = clock_timestamp(), commits = $2 WHERE id = $1
                              RETURNING set_config('greenroom.node', id, true)";
         let (mut connection, node) = (self.take_connection().await?, self.tenancy.node.lock().to_string());
-        sqlx::raw_sql("BEGIN").execute(&mut connection).await?;
-        let own = sqlx::query(FENCE).bind(node).bind(self.commits).fetch_all(&mut connection).await?;
+        within(CONNECT_TIMEOUT, sqlx::raw_sql("BEGIN").execute(&mut connection)).await?;
+        let own = within(
+            QUERY_TIMEOUT,
+            sqlx::query(FENCE).bind(node).bind(self.commits).fetch_all(&mut connection),
+        )
+        .await?;
         if own.is_empty() { Err(StoreError::Fenced) } else { Ok(connection) }
     }
 
@@ -92,7 +100,7 @@ impl Writer {
             Err(StoreError::Database(_)) if may_be_stale => self.begin().await?,
             begun => begun?,
         };
-        self.statements.run(&mut connection, batch).await?;
+        within(BATCH_TIMEOUT, self.statements.run(&mut connection, batch)).await?;
         Ok(connection)
     }
 }
@@ -101,10 +109,9 @@ impl Committer for Writer {
     /// A failure drops the connection, and that rolls the transaction back.
     async fn commit(&mut self, batch: Batch) -> Result<(), Failed> {
         self.commits += 1;
-        let mut connection = within(COMMIT_TIMEOUT, self.prepare(batch)).await?;
-        within(COMMIT_TIMEOUT, sqlx::raw_sql("COMMIT").execute(&mut connection))
-            .await
-            .map_err(Failed::Perhaps)?;
+        let mut connection = self.prepare(batch).await?;
+        let committed = within(QUERY_TIMEOUT, sqlx::raw_sql("COMMIT").execute(&mut connection)).await;
+        committed.map_err(|error| Failed::Perhaps(error.into()))?;
         self.connection = Some(connection);
         Ok(())
     }
@@ -113,9 +120,9 @@ impl Committer for Writer {
         let (mut connection, node) = (self.take_connection().await?, self.tenancy.node.lock().to_string());
         // The lock waits for that transaction to end.
         let query = sqlx::query_scalar("SELECT commits FROM nodes WHERE id = $1 FOR SHARE").bind(node);
-        let last: Option<i64> = within(COMMIT_TIMEOUT, query.fetch_optional(&mut connection)).await?;
+        let last: Option<i64> = within(QUERY_TIMEOUT, query.fetch_optional(&mut connection)).await?;
         self.connection = Some(connection);
-        Ok(last == Some(self.commits))
+        last.map(|last| last == self.commits).ok_or(StoreError::Fenced)
     }
 
     async fn close(self) -> sqlx::Result<()> {
@@ -127,18 +134,26 @@ impl Committer for Writer {
     }
 }
 
-pub fn readers(url: &Url) -> Result<AnyPool, OpenError> {
-    Ok(AnyPoolOptions::new()
+pub fn readers(url: &Url) -> Result<Readers, OpenError> {
+    let pool = AnyPoolOptions::new()
         .max_connections(READERS)
         .acquire_timeout(CONNECT_TIMEOUT)
         .test_before_acquire(false)
-        .before_acquire(|connection, age| {
-            Box::pin(async move { Ok(age.idle_for < DOUBTFUL_AGE || connection.ping().await.is_ok()) })
+        .before_acquire(|connection, age| match age.idle_for < DOUBTFUL_AGE {
+            true => Box::pin(async { Ok(true) }),
+            false => Box::pin(check(connection)),
         })
+        // The pool's own check would wait for ever on a connection that has gone silent.
+        .after_release(|connection, _| Box::pin(check(connection)))
         .after_connect(|connection, _| {
             Box::pin(async { sqlx::raw_sql(SETTINGS).execute(connection).await.map(drop) })
         })
-        .connect_lazy_with(options(url)?))
+        .connect_lazy_with(options(url)?);
+    Ok(Readers { pool, patience: QUERY_TIMEOUT })
+}
+
+async fn check(connection: &mut AnyConnection) -> sqlx::Result<bool> {
+    within(PING_TIMEOUT, connection.ping()).await.map(|()| true)
 }
 
 /// A connection that holds the store's lock, with the schema up to date.
@@ -184,6 +199,7 @@ async fn connect(options: &AnyConnectOptions) -> Result<AnyConnection, StoreErro
         sqlx::raw_sql(SETTINGS).execute(&mut connection).await.map(|_| connection)
     })
     .await
+    .map_err(Into::into)
 }
 
 fn options(url: &Url) -> Result<AnyConnectOptions, OpenError> {
@@ -193,12 +209,4 @@ fn options(url: &Url) -> Result<AnyConnectOptions, OpenError> {
     tuned.query_pairs_mut().append_pair("statement-cache-capacity", "512");
     let options = AnyConnectOptions::from_url(&tuned);
     Ok(options.map_err(|error| Location::Postgres(url.clone()).failed(error))?.disable_statement_logging())
-}
-
-async fn within<T, E: Into<StoreError>>(
-    limit: Duration,
-    work: impl Future<Output = Result<T, E>>,
-) -> Result<T, StoreError> {
-    let late = |_| StoreError::Database(format!("PostgreSQL did not answer in {} s", limit.as_secs()));
-    timeout(limit, work).await.map_err(late)?.map_err(Into::into)
 }

@@ -4,12 +4,14 @@ use std::fs::{File, TryLockError};
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::time::Duration;
 
 use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
-use sqlx::{AnyConnection, AnyPool, ConnectOptions, Connection};
+use sqlx::{AnyConnection, ConnectOptions, Connection};
 use url::Url;
 
 use super::batch::{Batch, Statements};
+use super::readers::Readers;
 use super::writer::{Committer, Failed};
 use super::{Dialect, Location, OpenError};
 
@@ -18,6 +20,7 @@ const READERS: u32 = 4;
 pub struct Writer {
     pub connection: AnyConnection,
     statements: Statements,
+    is_failing: bool,
     _lock: File,
 }
 
@@ -28,19 +31,30 @@ impl Writer {
         private_file(path).map_err(|error| OpenError::File(path.into(), error))?;
         let mut connection = connect(path).await?;
         Location::File(path.into()).migrate(&mut connection).await?;
-        Ok(Self { connection, statements: Statements::new(Dialect::Sqlite), _lock })
+        Ok(Self { connection, statements: Statements::new(Dialect::Sqlite), is_failing: false, _lock })
+    }
+
+    async fn try_commit(&mut self, batch: Batch) -> sqlx::Result<()> {
+        // One statement is a transaction by itself, and saves two trips to the database's thread.
+        if batch.is_one_statement() && !self.is_failing {
+            return self.statements.run(&mut self.connection, batch).await;
+        }
+        let mut transaction = self.connection.begin_with("BEGIN IMMEDIATE").await?;
+        self.statements.run(&mut transaction, batch).await?;
+        transaction.commit().await
     }
 }
 
 impl Committer for Writer {
     async fn commit(&mut self, batch: Batch) -> Result<(), Failed> {
-        // One statement is a transaction by itself, and saves two trips to the database's thread.
-        if batch.is_one_statement() {
-            return Ok(self.statements.run(&mut self.connection, batch).await?);
+        let result = self.try_commit(batch).await;
+        // Once one commit has waited in vain for a lock, those behind it need not.
+        if std::mem::replace(&mut self.is_failing, result.is_err()) != self.is_failing {
+            let patience =
+                if self.is_failing { "PRAGMA busy_timeout = 50" } else { "PRAGMA busy_timeout = 5000" };
+            let _ = sqlx::raw_sql(patience).execute(&mut self.connection).await;
         }
-        let mut transaction = self.connection.begin().await?;
-        self.statements.run(&mut transaction, batch).await?;
-        Ok(transaction.commit().await?)
+        Ok(result?)
     }
 
     /// The last connection to close folds the log into the database file.
@@ -49,14 +63,17 @@ impl Committer for Writer {
     }
 }
 
-pub async fn readers(path: &Path) -> Result<AnyPool, OpenError> {
+pub async fn readers(path: &Path) -> Result<Readers, OpenError> {
     let pool = AnyPoolOptions::new()
         .max_connections(READERS)
         .test_before_acquire(false)
         .idle_timeout(None)
         .max_lifetime(None)
         .after_connect(|connection, _| Box::pin(set_up(connection)));
-    pool.connect_with(options(path)?).await.map_err(|error| Location::File(path.into()).failed(error))
+    let pool =
+        pool.connect_with(options(path)?).await.map_err(|error| Location::File(path.into()).failed(error))?;
+    // A file is never lost on the way, so a slow query is only slow.
+    Ok(Readers { pool, patience: Duration::from_hours(1) })
 }
 
 /// Takes no lock.

@@ -12,7 +12,7 @@ pub struct Write {
 
 pub(super) type Row = Vec<Cell>;
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Cell {
     Text(Option<String>),
     Number(i64),
@@ -74,6 +74,16 @@ impl Statement {
     /// Nobody tries these again, and they are right however late they come.
     pub(super) fn is_owed(self) -> bool {
         matches!(self, Self::Usage | Self::EndHold | Self::DeleteHold)
+    }
+
+    /// The columns of a key that two nodes may insert at once. In different orders they would deadlock.
+    pub(super) fn contested_key(self) -> Option<std::ops::Range<usize>> {
+        match self {
+            Self::Create => Some(1..3),
+            Self::Grant => Some(1..2),
+            Self::Share => Some(0..2),
+            _ => None,
+        }
     }
 
     pub(super) fn is_for_other_nodes(self) -> bool {
@@ -156,7 +166,7 @@ impl Statement {
                 ")",
             ),
             Self::Hold => ("INSERT INTO holds (id, line, weight) SELECT new.* FROM (VALUES ", IN_ORDER),
-            Self::EndHold => ("UPDATE holds SET is_open = false WHERE id IN (", ")"),
+            Self::EndHold => ("UPDATE holds SET is_open = false, node = NULL WHERE id IN (", ")"),
             Self::DeleteHold => ("DELETE FROM holds WHERE id IN (", ")"),
             Self::Bulletin => ("INSERT INTO bulletins (body) SELECT new.* FROM (VALUES ", IN_ORDER),
         }

@@ -3,18 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::AnyPool;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::StoreError;
 use super::batch::Batch;
+use super::readers::{Readers, within};
 use super::write::{Statement, Write};
 
 const MOST_JOBS: usize = 1024;
 /// A commit costs as much as dozens of rows. While writes come in crowds, commits keep this far apart.
 const CROWDED_SPACING: Duration = Duration::from_millis(3);
 const PAUSE_IN_DOUBT: Duration = Duration::from_millis(200);
+const CLOSING: Duration = Duration::from_secs(10);
 
 pub struct Job {
     pub write: Write,
@@ -47,11 +48,11 @@ impl<E: Into<StoreError>> From<E> for Failed {
 pub async fn run(
     mut committer: impl Committer,
     mut queue: mpsc::UnboundedReceiver<Job>,
-    readers: AnyPool,
+    readers: Readers,
     written: Arc<Notify>,
 ) {
     let (mut jobs, mut owed, mut was_failing) = (Vec::new(), Batch::default(), false);
-    let mut closing = readers.close_event();
+    let mut closing = readers.pool.close_event();
     while let Ok(1..) = closing.do_until(queue.recv_many(&mut jobs, MOST_JOBS)).await {
         let (began, mut batch) = (Instant::now(), owed);
         batch.extend(jobs.iter_mut().flat_map(|job| job.write.rows.drain(..)));
@@ -65,7 +66,8 @@ pub async fn run(
             Err(Failed::Perhaps(error)) => loop {
                 match committer.was_committed().await {
                     Ok(true) => break Ok(()),
-                    Err(error) if !readers.is_closed() => {
+                    Ok(false) => break Err(error),
+                    Err(error @ StoreError::Database(_)) if !readers.pool.is_closed() => {
                         while let Ok(Job { write, done }) = queue.try_recv() {
                             refused
                                 .extend(write.rows.into_iter().filter(|(statement, _)| statement.is_owed()));
@@ -73,7 +75,7 @@ pub async fn run(
                         }
                         sleep(PAUSE_IN_DOUBT).await;
                     }
-                    _ => break Err(error),
+                    Err(_) => break Err(StoreError::Unconfirmed),
                 }
             },
         };
@@ -98,7 +100,7 @@ pub async fn run(
         }
     }
     readers.close().await;
-    if let Err(error) = committer.close().await {
+    if let Err(error) = within(CLOSING, committer.close()).await {
         tracing::warn!(%error, "the store did not close cleanly");
     }
 }

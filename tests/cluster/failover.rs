@@ -1,9 +1,11 @@
 //! One fault at a time, with the provider played by hand.
 
+use futures_util::future::join_all;
+use reqwest::Method;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::services::Services;
+use crate::services::{Cable, Services};
 use crate::support::*;
 
 #[tokio::test]
@@ -126,4 +128,62 @@ async fn an_outage_of_either_service_gives_503s_that_name_it_and_a_turn_survives
     }
     assert_eq!(second.transcript(&conversation).await, ["done: hi", "done: before during"].repeat(2));
     assert_eq!(second.get("/api/usage").await["usage"][0]["turns"], 2);
+}
+
+/// A node that reaches one service through a cable, and hosts the conversation; and an ordinary node.
+async fn with_cable(
+    services: &Services,
+    variable: &'static str,
+) -> (Cable, [Greenroom; 2], Upstream, String) {
+    let service = if variable == STORE_URL { &services.postgres } else { &services.nats };
+    let (cable, upstream, mut variables) =
+        (Cable::to(service).await, Upstream::start().await, services.variables());
+    variables
+        .insert(variable, service.url().replace(&format!(":{}", service.port), &format!(":{}", cable.port)));
+    let config = provider("chat", &upstream.url);
+    let nodes = [
+        Greenroom::start_with(&config, variables).await,
+        Greenroom::start_with(&config, services.variables()).await,
+    ];
+    let conversation = nodes[0].create(json!({})).await;
+    (cable, nodes, upstream, conversation)
+}
+
+#[tokio::test]
+async fn a_node_that_is_cut_off_from_the_store_shows_nothing_sends_its_viewers_away_and_heals() {
+    let services = Services::start().await;
+    let (cable, [host, other], upstream, conversation) = with_cable(&services, STORE_URL).await;
+    let ana = other.add_user("ana").await;
+    other.share(&conversation, "ana", "viewer").await;
+    let mut viewer =
+        Events::open(host.request_as(&ana, Method::GET, &format!("{conversation}/events"))).await;
+    host.send(&conversation, "one").await;
+    let mut exchange = upstream.begin("public").await;
+    viewer.through("delta").await;
+
+    cable.set_whole(false);
+    let stuck = join_all((0..12).map(|_| reply(host.request(Method::GET, "/api/conversations"))));
+    let (refusals, removed) =
+        tokio::join!(stuck, other.call_as(TOKEN, Method::DELETE, "/api/users/ana", json!({})));
+    assert!(removed.0 == 204 && refusals.iter().all(|(status, _)| *status == 503));
+    exchange.say(" private").await;
+    assert_eq!(viewer.rest().await.len(), 0);
+
+    cable.set_whole(true);
+    exchange.hung_up().await;
+    host.until_ready(true).await;
+    let (_, events) = upstream.serve(host.message(&conversation, json!({"text": "two"})), "2").await;
+    assert_eq!(done_text(&events), "2");
+}
+
+#[tokio::test]
+async fn a_node_that_is_cut_off_from_the_bus_lets_others_host_its_conversations() {
+    let services = Services::start().await;
+    let (cable, [host, other], upstream, conversation) = with_cable(&services, NATS_URL).await;
+    let mut viewer = host.follow(&conversation, None).await;
+    cable.set_whole(false);
+    host.until_hosting(0).await;
+    upstream.serve(other.message(&conversation, json!({"text": "one"})), "1").await;
+    cable.set_whole(true);
+    assert_eq!(done_text(&viewer.through("done").await), "1");
 }

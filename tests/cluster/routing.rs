@@ -79,12 +79,13 @@ async fn events_cross_the_bus_once_for_each_node_that_has_viewers() {
 async fn bodies_far_above_the_payload_limit_of_nats_arrive_whole() {
     let (_services, [_host, second, third], upstream, conversation) = Services::with_upstream("").await;
     let (page, text) = ("é\"\n\0".repeat(400_000), "答".repeat(1_000_000));
-    let message = json!({"text": "read", "images": [PNG], "context": [{"title": "Page", "text": page}]});
+    let message = json!({"text": "read ".repeat(200_000), "images": [PNG], "context": [{"title": "Page", "text": page}]});
     let mut events = Events::open(second.message(&conversation, message)).await;
     let exchange = upstream.answer(&text).await;
     let sent = exchange.body.to_string();
     assert!(sent.contains(PNG) && sent.matches('é').count() == 400_000);
-    assert!(done_text(&events.rest().await) == text);
+    let events = events.rest().await;
+    assert!(kinds(&events) == ["started", "delta", "done"] && done_text(&events) == text);
     assert!(third.get(&conversation).await["messages"][1]["text"] == text);
 }
 

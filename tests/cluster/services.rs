@@ -8,6 +8,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::process::{Child, Command};
+use tokio::sync::watch;
 
 use crate::support::*;
 
@@ -129,5 +130,37 @@ impl Greenroom {
 
     pub async fn until_hosting(&self, count: u64) {
         eventually(async || (self.get("/api/load").await["loaded"] == count).then_some(())).await
+    }
+}
+
+/// One node's way to a service. Cutting it silences the connections so far, and new ones until it is mended.
+pub struct Cable {
+    pub port: u16,
+    is_whole: watch::Sender<bool>,
+}
+
+impl Cable {
+    pub async fn to(service: &Service) -> Self {
+        let (listener, target) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), service.port);
+        let (port, (is_whole, state)) = (listener.local_addr().unwrap().port(), watch::channel(true));
+        tokio::spawn(async move {
+            while let Ok((mut near, _)) = listener.accept().await {
+                let (mut far, mut state) =
+                    (TcpStream::connect(("127.0.0.1", target)).await.unwrap(), state.clone());
+                tokio::spawn(async move {
+                    tokio::select! {
+                        biased;
+                        _ = state.wait_for(|is_whole| !is_whole) => {}
+                        _ = tokio::io::copy_bidirectional(&mut near, &mut far) => return,
+                    }
+                    std::future::pending().await
+                });
+            }
+        });
+        Self { port, is_whole }
+    }
+
+    pub fn set_whole(&self, is_whole: bool) {
+        self.is_whole.send_replace(is_whole);
     }
 }

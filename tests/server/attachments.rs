@@ -137,3 +137,12 @@ async fn a_file_that_gives_no_text_is_refused_with_the_reason() {
         assert_mentions(&ran.stderr, &["file", why]);
     }
 }
+
+#[tokio::test]
+async fn the_password_in_an_images_link_is_neither_sent_nor_kept() {
+    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let message = json!({"text": "See", "images": ["https://me:hunter2@example.test/a.png"]});
+    let (sent, _) = upstream.serve(server.message(&conversation, message), "ok").await;
+    assert_eq!(sent.body["messages"][1]["content"][0]["image_url"]["url"], "https://example.test/a.png");
+    assert!(!server.everything_kept().await.contains("hunter2"));
+}

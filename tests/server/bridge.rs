@@ -58,3 +58,12 @@ async fn where_the_bridge_would_turn_a_choice_into_its_opposite_the_turn_is_ende
     stream.hung_up().await;
     assert_eq!(kinds(&events.rest().await), ["settled", "cancelled"]);
 }
+
+#[tokio::test]
+async fn an_answer_that_never_reached_the_agent_leaves_no_grant() {
+    let (bridge, server, _events, _stream, card) =
+        asking(json!({"type": "approval", "requestId": 1, "command": "ls"})).await;
+    let refuse = async { bridge.next().await.reply(500, json!({})).await };
+    assert_eq!(tokio::join!(server.settle(&card, json!({"decision": "always"})), refuse).0.0, 502);
+    assert_eq!(server.get("/api/grants").await["grants"], json!([]));
+}

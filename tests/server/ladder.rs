@@ -245,3 +245,39 @@ async fn a_withdrawn_message_is_never_sent_by_a_rewrite_or_a_regeneration() {
         upstream.serve(server.request(Method::POST, &format!("{conversation}/regenerate")), "b").await;
     assert_eq!(again.history(), ["first"]);
 }
+
+#[tokio::test]
+async fn what_one_model_had_no_room_for_is_sent_to_another() {
+    let upstream = Upstream::start().await;
+    let server =
+        Greenroom::start(&provider("chat", &upstream.url).replace(r#"["m"]"#, r#"["m", "larger"]"#)).await;
+    let conversation = server.create(json!({})).await;
+    upstream.serve(server.message(&conversation, json!({"text": "old"})), "a").await;
+    let mut events = server.stream(&conversation, "new").await;
+    refuse(&upstream).await;
+    assert_eq!(upstream.answer("b").await.history(), ["new"]);
+    events.rest().await;
+    server.patch(&conversation, json!({"model": "larger"})).await;
+    let (sent, _) = upstream.serve(server.message(&conversation, json!({"text": "more"})), "c").await;
+    assert_eq!(sent.history(), ["old", "a", "new", "b", "more"]);
+}
+
+#[tokio::test]
+async fn an_answer_that_spent_its_whole_budget_before_a_word_is_not_continued() {
+    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let mut events = server.stream(&conversation, "think").await;
+    upstream.begin("").await.finish("length").await;
+    assert_mentions(&joined(&events.through("notice").await, "notice"), &["before it began to answer"]);
+    assert_eq!(answer(&events.rest().await)["truncated"], true);
+}
+
+#[tokio::test]
+async fn an_agent_is_not_prompted_again_when_its_context_overflows() {
+    let server = &crate::agents::Simulated::start("opencode", "").await.server;
+    let message = json!({"text": "fail=context_overflow", "context": [{"text": "p".repeat(9000)}]});
+    let events = Events::open(server.message(&server.create(json!({})).await, message)).await.rest().await;
+    assert_eq!(
+        (kinds(&events), &answer(&events)["error"]["kind"]),
+        (vec!["started", "failed"], &json!("context_overflow"))
+    );
+}

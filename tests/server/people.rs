@@ -191,3 +191,41 @@ async fn someone_who_may_no_longer_write_has_their_queued_message_withdrawn() {
     server.share(&conversation, "ana", "viewer").await;
     assert_eq!(server.transcript(&conversation).await[2], "cancelled: hers");
 }
+
+#[tokio::test]
+async fn a_token_that_is_revoked_while_a_body_arrives_sends_nothing() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    let server = Greenroom::start("").await;
+    let (ana, conversation) = (server.add_user("ana").await, server.create(json!({})).await);
+    let (_, made) = server.call_as(&ana, Method::POST, "/api/tokens", json!({"name": "script"})).await;
+    server.share(&conversation, "ana", "writer").await;
+    let mut stream = tokio::net::TcpStream::connect(server.url.trim_start_matches("http://")).await.unwrap();
+    let (token, body) = (made["token"].as_str().unwrap(), r#"{"text":"late"}"#);
+    let head = format!(
+        "POST {conversation}/messages HTTP/1.1\r\nhost: test\r\nauthorization: Bearer {token}\r\n\
+         content-length: {}\r\nconnection: close\r\n\r\n",
+        body.len()
+    );
+    stream.write_all(head.as_bytes()).await.unwrap();
+    server
+        .call_as(&ana, Method::DELETE, &format!("/api/tokens/{}", made["id"].as_str().unwrap()), Value::Null)
+        .await;
+    stream.write_all(body.as_bytes()).await.unwrap();
+    let mut status = [0; 12];
+    soon(stream.read_exact(&mut status)).await.unwrap();
+    assert_eq!((&status, server.transcript(&conversation).await), (b"HTTP/1.1 401", vec![]));
+}
+
+#[tokio::test]
+async fn nobody_takes_over_a_turn_by_repeating_its_authors_key() {
+    let server = Greenroom::start("").await;
+    let (ana, conversation) = (server.add_user("ana").await, server.create(json!({})).await);
+    server.share(&conversation, "ana", "writer").await;
+    for (token, status) in [(TOKEN, 202), (&ana, 409)] {
+        let request = server.request_as(token, Method::POST, &format!("{conversation}/messages"));
+        assert_eq!(
+            reply(request.header("idempotency-key", "k").json(&json!({"text": "hi"}))).await.0,
+            status
+        );
+    }
+}

@@ -52,3 +52,28 @@ async fn behind_tls_the_cookie_is_secure_and_links_use_the_public_address() {
     let session = server.request(reqwest::Method::POST, "/api/session").send().await.unwrap();
     assert_mentions(session.headers()["set-cookie"].to_str().unwrap(), &["Secure"]);
 }
+
+#[tokio::test]
+async fn invitations_and_browsers_tokens_expire_and_a_programs_does_not() {
+    let mut server = Greenroom::start("").await;
+    let (program, invited) = (
+        server.add_user("ana").await,
+        server.post("/api/users", json!({"name": "ben", "invite": true})).await.1,
+    );
+    let session = server.request(reqwest::Method::POST, "/api/session").send().await.unwrap();
+    let cookie = session.headers()["set-cookie"].to_str().unwrap().split(';').next().unwrap();
+    // An id begins with its time.
+    let age = "UPDATE tokens SET body = replace(body, id, '00' || substr(id, 3))";
+    sqlx::query(age).execute(&mut server.database().await).await.unwrap();
+    server.restart().await;
+
+    let code = invited["link"].as_str().unwrap().split_once("code=").unwrap().1;
+    let accept =
+        http().post(format!("{}/auth/invitation?code={code}", server.url)).header("origin", &server.url);
+    let me = || http().get(format!("{}/api/me", server.url));
+    for (request, status) in
+        [(accept, 404), (me().header("cookie", cookie), 401), (me().bearer_auth(program), 200)]
+    {
+        assert_eq!(reply(request).await.0, status);
+    }
+}

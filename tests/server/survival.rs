@@ -91,6 +91,100 @@ async fn viewers_that_stop_reading_are_dropped_and_hold_nobody_up() {
     assert_well(&server).await;
 }
 
+const UPGRADE: &str = "upgrade: websocket\r\nconnection: upgrade\r\nsec-websocket-version: 13\r\nsec-websocket-key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n";
+
+/// A socket on which a text message of `size` bytes has been announced.
+async fn socket_message(server: &Greenroom, size: usize) -> TcpStream {
+    let mut stream = request_head(server, "GET /api/ws", UPGRADE).await;
+    assert_eq!(status_line(&mut stream).await, "HTTP/1.1 101");
+    stream.write_all(&[&[0x81, 0xff][..], &(size as u64).to_be_bytes(), &[0; 4]].concat()).await.unwrap();
+    stream
+}
+
+#[tokio::test]
+async fn viewers_that_join_a_large_conversation_and_never_read_share_one_snapshot() {
+    let (upstream, server, conversation) = start("").await;
+    upstream.serve(server.message(&conversation, json!({"text": "hi"})), &"x".repeat(8 << 20)).await;
+    let subscribe =
+        json!({"type": "subscribe", "conversation_id": conversation.rsplit('/').next()}).to_string();
+    let mut stalled = Vec::new();
+    for _ in 0..50 {
+        stalled.push(request_head(&server, &format!("GET {conversation}/events"), "\r\n").await);
+        stalled
+            .push_mut(socket_message(&server, subscribe.len()).await)
+            .write_all(subscribe.as_bytes())
+            .await
+            .unwrap();
+    }
+    eventually(async || (server.get("/api/load").await["viewers"] == 100).then_some(())).await;
+    assert_well(&server).await;
+}
+
+#[tokio::test]
+async fn sockets_that_never_finish_a_message_give_way_to_a_large_request() {
+    let (_upstream, server, conversation) = start("").await;
+    let mut unfinished = Vec::new();
+    for _ in 0..32 {
+        let _ = unfinished
+            .push_mut(socket_message(&server, 16_000_000).await)
+            .write_all(&vec![b' '; 15_000_000])
+            .await;
+    }
+    server.send(&conversation, &"x".repeat(10 << 20)).await;
+    assert_well(&server).await;
+}
+
+#[tokio::test]
+async fn a_chunked_body_that_nobody_reads_does_not_keep_its_connection() {
+    let server = Greenroom::start("").await;
+    let mut stream = request_head(&server, "POST /nowhere", "transfer-encoding: chunked\r\n\r\n").await;
+    let mut reply = String::new();
+    soon(stream.read_to_string(&mut reply)).await.unwrap();
+    assert_mentions(&reply, &["404", "connection: close"]);
+}
+
+#[tokio::test]
+async fn many_lines_that_never_end_share_one_bound() {
+    let (upstream, server, _) = start("").await;
+    let mut calls = Vec::new();
+    for _ in 0..40 {
+        let events = server.stream(&server.create(json!({})).await, "one").await;
+        calls.push_mut((events, upstream.begin("a").await)).1.write(b"data: ").await;
+    }
+    let line = "x".repeat(60_000);
+    let fail = async |(mut events, mut exchange): (Events, Exchange)| {
+        tokio::join!(events.rest(), exchange.flood(&line)).0
+    };
+    assert!(
+        join_all(calls.into_iter().map(fail)).await.iter().all(|events| answer(events)["status"] == "failed")
+    );
+    assert_well(&server).await;
+}
+
+#[tokio::test]
+async fn a_front_door_stream_ends_at_done_or_after_endless_keep_alives() {
+    let upstream = Upstream::start().await;
+    let server = Greenroom::start(&(provider("chat", &upstream.url) + "silence_seconds = 1")).await;
+    for (last, ending) in [("data: [DONE]\n\n", "[DONE]"), (":\n\n", "server_error")] {
+        let call = json!({"model": "p", "messages": [], "stream": true});
+        let reading = async {
+            let response = server.request(Method::POST, "/v1/chat/completions").json(&call).send().await;
+            response.unwrap().text().await.unwrap()
+        };
+        let lingering = async {
+            let mut exchange = upstream.begin("a").await;
+            exchange.write(last.as_bytes()).await;
+            let mut beat = tokio::time::interval(std::time::Duration::from_millis(100));
+            loop {
+                beat.tick().await;
+                exchange.write(b":\n\n").await;
+            }
+        };
+        let text = tokio::select! { text = soon(reading) => text, never = lingering => never };
+        assert_mentions(text.trim().lines().last().unwrap(), &[ending]);
+    }
+}
+
 #[tokio::test]
 async fn clients_that_trickle_a_request_are_cut_off_or_refused() {
     let (_upstream, server, conversation) = start("").await;
@@ -120,6 +214,9 @@ async fn each_limit_is_refused() {
     check(Method::GET, &format!("/api/conversations?q={}", long(1000)), json!({}), 400).await;
     check(Method::POST, "/api/render", json!({"texts": vec![""; 201]}), 400).await;
     check(Method::POST, &messages, pages(65, 1), 400).await;
+    check(Method::POST, &messages, json!({"images": vec![0; 250_001]}), 413).await;
+    check(Method::POST, &format!("{conversation}/prompt"), json!({"text": "\",[{".repeat(100_000)}), 200)
+        .await;
     for status in [200, 413] {
         check(
             Method::POST,

@@ -161,7 +161,7 @@ pub struct Delete;
 #[derive(Clone, Copy, Message)]
 #[rtype(result = "()")]
 pub enum Quit {
-    /// The node is stopping. Unless a turn is running, another can take over now.
+    /// The node is stopping or cut off. Unless a turn is running, another can take over now.
     HandOver,
     /// The running turn has had its time.
     Interrupt,

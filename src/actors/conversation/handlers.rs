@@ -34,7 +34,9 @@ impl ConversationActor {
             }
             Err(refusal) => return Box::pin(fut::err(refusal)),
         };
-        if self.state.is_idle() && !self.stage.services.capacity.has_room_for_turn() {
+        if self.state.is_idle()
+            && !self.stage.services.capacity.has_room_for_turn(&change.conversation.provider)
+        {
             return Box::pin(fut::err(Refusal::Full));
         }
         // A turn that would start now is refused outright. One that waits is judged when it starts.

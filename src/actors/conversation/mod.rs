@@ -37,7 +37,7 @@ use super::stage::Stage;
 use super::viewers::audience::Audience;
 use super::viewers::journal::Journal;
 use super::{Berth, Services, Ticket};
-use crate::model::{ConversationId, Failure, Message, NodeId, Part, Usage, UserId};
+use crate::model::{Conversation, Failure, Message, NodeId, Part, Usage, UserId};
 use crate::relay::Forget;
 use crate::store::{Loaded, StoreError};
 use crate::turn::Form;
@@ -86,7 +86,7 @@ struct Turn {
 
 impl Turn {
     fn new(
-        id: ConversationId,
+        conversation: &Conversation,
         answer: &Message,
         ticket: Result<Ticket, Refusal>,
         services: &Services,
@@ -95,10 +95,10 @@ impl Turn {
             call: None,
             author: answer.author.clone(),
             ticket,
-            span: tracing::debug_span!("turn", conversation = %id, turn = %answer.turn),
+            span: tracing::debug_span!("turn", conversation = %conversation.id, turn = %answer.turn),
             awaiting_output: Some(Instant::now()),
             _running: services.turns.token(),
-            _berth: services.capacity.turn(),
+            _berth: services.capacity.turn(&conversation.provider),
         }
     }
 
@@ -110,7 +110,7 @@ impl Turn {
         ticket.sending(history);
         ticket.received(answer.parts.iter().filter_map(Part::content).map(|(_, text)| text.len()).sum());
         ticket.request_ended(Usage::default(), true);
-        Some(Self::new(state.conversation().id, answer, Ok(ticket), services))
+        Some(Self::new(state.conversation(), answer, Ok(ticket), services))
     }
 }
 
@@ -178,7 +178,7 @@ impl ConversationActor {
         self.last_used = Instant::now();
         let (id, mut asks_after_commit) = (change.conversation.id, false);
         if let (Step::Start { ladder, answer, .. }, Some(ticket)) = (&change.step, ticket) {
-            self.turn = Some(Turn::new(id, answer, ticket, &self.stage.services));
+            self.turn = Some(Turn::new(&change.conversation, answer, ticket, &self.stage.services));
             // An LLM's answer costs nothing to throw away. An agent's prompt must be on record first, and
             // so must any that another node may have taken over.
             asks_after_commit = ladder.traits.is_agent

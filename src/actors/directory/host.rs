@@ -1,6 +1,7 @@
 //! The life of one conversation's actor: its lease, its loading, and what follows its exit.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use actix::dev::channel::{AddressReceiver, channel};
@@ -47,6 +48,7 @@ impl Directory {
     /// No other actor of the conversation starts on this node until this is over.
     async fn retire(self: &Arc<Self>, audience: Arc<Audience>, exit: &Exit, cause: Cause) {
         let (id, services) = (audience.conversation, &self.services);
+        audience.is_at_home.store(false, Ordering::SeqCst);
         let rebuild = match exit {
             Exit::Panicked => {
                 services.metrics.panics.inc();
@@ -90,6 +92,7 @@ async fn host(
             Err(exit) => return exit,
         },
     };
+    audience.is_at_home.store(true, Ordering::SeqCst);
     ConversationActor::run(loaded, cause, mailbox, stage, audience).await
 }
 

@@ -153,7 +153,7 @@ impl Directory {
         turns.close();
         errands.close();
         if store.is_shared() {
-            self.tell_all(Quit::HandOver);
+            self.hand_over();
         }
         let quiet = async || (turns.wait().await, errands.wait().await);
         tokio::select! {
@@ -168,6 +168,11 @@ impl Directory {
         let providers = catalog.all();
         let agents = providers.iter().filter_map(|provider| provider.backend.agent());
         let _ = timeout(LAST_WORK, join_all(agents.map(|agent| agent.close()))).await;
+    }
+
+    /// Frees the conversations in which no turn is running, for other nodes to host.
+    pub fn hand_over(&self) {
+        self.tell_all(Quit::HandOver);
     }
 
     /// Stops every actor, after the store has fenced this node.
@@ -198,13 +203,8 @@ impl Directory {
         self.entries.get(&id).map(|entry| (entry.audience.clone(), entry.owner.clone()))
     }
 
-    /// Those that are watched here, and hosted elsewhere or nowhere.
-    pub fn watched_from_afar(&self) -> Vec<ConversationId> {
-        self.entries.iter().filter(|entry| entry.actor.is_none()).map(|entry| *entry.key()).collect()
-    }
-
-    pub fn dismiss_viewers(&self) {
-        self.entries.iter().for_each(|entry| entry.audience.dismiss());
+    pub fn audiences(&self) -> Vec<Arc<Audience>> {
+        self.entries.iter().map(|entry| entry.audience.clone()).collect()
     }
 
     /// Ends the subscriptions of `user` to these conversations.

@@ -9,8 +9,9 @@ use crate::protocols::{Backend, DEFAULT_MODEL, Policy, Sink};
 use crate::store::Store;
 use parking_lot::Mutex;
 use serde::Serialize;
+use std::cell::RefCell;
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -200,6 +201,18 @@ impl Provider {
             let message =
                 format!("Cannot set up HTTPS ({error:?}). Install this system's root certificates.");
             Failure::new(FailureKind::Network, message)
+        })
+    }
+
+    /// The one whose connections this thread drives.
+    pub fn client_here(self: &Arc<Self>) -> Result<reqwest::Client, Failure> {
+        thread_local!(static CLIENTS: RefCell<Vec<(Weak<Provider>, reqwest::Client)>> = RefCell::default());
+        CLIENTS.with_borrow_mut(|clients| {
+            clients.retain(|(known, _)| known.strong_count() > 0);
+            match clients.iter().find(|(known, _)| known.as_ptr() == Arc::as_ptr(self)) {
+                Some((_, client)) => Ok(client.clone()),
+                None => Ok(clients.push_mut((Arc::downgrade(self), self.client()?)).1.clone()),
+            }
         })
     }
 

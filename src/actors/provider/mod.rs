@@ -114,7 +114,7 @@ pub struct ProviderActor {
 
 impl ProviderActor {
     pub fn new(provider: Arc<Provider>, services: Arc<Services>) -> Self {
-        Self { http: provider.client(), provider, services, calls: HashMap::new() }
+        Self { http: provider.client_here(), provider, services, calls: HashMap::new() }
     }
 }
 

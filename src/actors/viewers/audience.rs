@@ -5,6 +5,7 @@
 //! back to the lobby.
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -62,6 +63,8 @@ pub trait Mirror: Send + Sync {
 
 pub struct Audience {
     pub conversation: ConversationId,
+    /// Its actor is on this node, and has the lease.
+    pub is_at_home: AtomicBool,
     hall: Mutex<Hall>,
 }
 
@@ -90,7 +93,7 @@ struct Waiting {
 
 impl Audience {
     pub fn new(conversation: ConversationId) -> Arc<Self> {
-        Arc::new(Self { conversation, hall: Mutex::default() })
+        Arc::new(Self { conversation, is_at_home: false.into(), hall: Mutex::default() })
     }
 
     pub fn expect(&self, viewer: &Arc<Viewer>, turn: Option<TurnId>, cursor: Option<EventId>) -> Guest {
@@ -170,6 +173,13 @@ impl Audience {
         self.hall
             .lock()
             .remove(|_| true, |seat| seat.viewer.upgrade().iter().for_each(|viewer| viewer.dismiss()));
+    }
+
+    /// Closes their connections, whatever else those carry.
+    pub fn disconnect(&self) {
+        self.hall
+            .lock()
+            .remove(|_| true, |seat| seat.viewer.upgrade().iter().for_each(|viewer| viewer.outbox.close()));
     }
 
     /// Viewers that share their connection are told, and the rest are closed.

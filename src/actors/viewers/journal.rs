@@ -2,6 +2,7 @@
 //!
 //! Replay and live events come from this one place, so a viewer sees each once and in order.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -19,6 +20,8 @@ pub struct Journal {
     recent_bytes: usize,
     /// Every event after this one is in `recent`.
     horizon: EventId,
+    /// A large one, so that viewers who join together share it.
+    snapshot: RefCell<Option<Frame>>,
 }
 
 struct Entry {
@@ -42,7 +45,8 @@ struct Deltas {
 impl Entry {
     fn size(&self) -> usize {
         match &self.held {
-            Held::Frame(frame) => frame.size(),
+            // One large event does not push out all others, since a turn's viewer may come just after it.
+            Held::Frame(frame) => frame.size().min(REPLAY_BYTES / 2),
             Held::Deltas(run) => run.text.len() + run.ends.len() * size_of::<u32>(),
         }
     }
@@ -52,7 +56,14 @@ impl Journal {
     /// Numbers events in the epoch after `stored`, which must be stored before the first is emitted.
     pub fn new(stored: Epoch, audience: Arc<Audience>) -> Self {
         let start = stored.next().start();
-        Self { audience, last: start, recent: VecDeque::new(), recent_bytes: 0, horizon: start }
+        Self {
+            audience,
+            last: start,
+            recent: VecDeque::new(),
+            recent_bytes: 0,
+            horizon: start,
+            snapshot: RefCell::default(),
+        }
     }
 
     pub fn last(&self) -> EventId {
@@ -61,6 +72,7 @@ impl Journal {
 
     pub fn emit(&mut self, turn: Option<TurnId>, event: Event) {
         self.last = self.last.next();
+        self.forget_snapshot();
         let envelope = self.envelope(self.last, turn, event);
         let frame = Frame::event(&envelope);
         let shown =
@@ -70,8 +82,9 @@ impl Journal {
             Event::Delta { text } => self.keep_delta(turn, Channel::Text, text),
             Event::Reasoning { text } => self.keep_delta(turn, Channel::Reasoning, text),
             _ => {
-                self.recent_bytes += frame.size();
-                self.recent.push_back(Entry { first: self.last, turn, held: Held::Frame(frame) });
+                let entry = Entry { first: self.last, turn, held: Held::Frame(frame) };
+                self.recent_bytes += entry.size();
+                self.recent.push_back(entry);
             }
         }
         while self.recent_bytes > REPLAY_BYTES
@@ -126,6 +139,17 @@ impl Journal {
     /// One event that sums up everything until now.
     pub fn brief(&self, turn: Option<TurnId>, event: Event) -> Briefing {
         Briefing { frames: vec![Frame::event(&self.envelope(self.last, turn, event))], ..self.nothing() }
+    }
+
+    pub fn snapshot<'a>(&self, event: impl FnOnce() -> Event<'a>) -> Briefing {
+        let frame =
+            self.snapshot.take().unwrap_or_else(|| Frame::event(&self.envelope(self.last, None, event())));
+        self.snapshot.replace(Some(frame.clone()).filter(|frame| frame.size() > RUN_BYTES));
+        Briefing { frames: vec![frame], ..self.nothing() }
+    }
+
+    pub fn forget_snapshot(&mut self) {
+        *self.snapshot.get_mut() = None;
     }
 
     /// For a viewer who has missed nothing.

@@ -1,5 +1,6 @@
 //! A caller's own chat completion, passed to a provider that speaks them. Only usage and errors are read.
 
+use std::collections::HashMap;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::LazyLock;
@@ -17,13 +18,13 @@ use serde_json::{Map, Value};
 use tokio::time::{Instant, Sleep, sleep, timeout};
 use url::Url;
 
-use super::stream::{accepted, silent};
+use super::stream::{KEEP_ALIVE_SILENCES, accepted, drain, silent};
 use crate::model::{Failure, FailureKind, Usage};
 use crate::protocols::Endpoint;
 use crate::protocols::chat::read_usage;
-use crate::protocols::fault::{Fault, pattern};
+use crate::protocols::fault::{ERROR_BODY_LIMIT, Fault, pattern};
 use crate::protocols::framer::{Framer, SIZE_LIMIT, Tail, oversized};
-use crate::protocols::json::{is_error, items};
+use crate::protocols::json::{has_too_many_values, is_error, items};
 
 const LARGEST_ENVELOPE: usize = 400;
 /// Even the smallest frame holds a token.
@@ -42,11 +43,14 @@ pub struct Passage<'a> {
 pub struct Passed {
     body: reqwest::Body,
     heard: Instant,
+    /// When it last sent more than a keep-alive.
+    advanced: Instant,
     alarm: Pin<Box<Sleep>>,
     framer: Framer,
     /// Only we asked for usage, so the caller does not expect its chunk.
     hides_usage: bool,
     finished: bool,
+    terminated: bool,
     /// The smallest frame so far, which is taken to be all envelope.
     envelope: usize,
     pub usage: Usage,
@@ -55,7 +59,11 @@ pub struct Passed {
 impl Passed {
     fn poll_chunk(&mut self, cx: &mut Context, silence: Duration) -> Poll<Result<Option<Bytes>, Fault>> {
         if let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(cx) {
-            self.heard = Instant::now();
+            // A caller who is slow to read leaves a pause that is not the provider's.
+            let waited = std::mem::replace(&mut self.heard, Instant::now()) - self.advanced;
+            if waited > silence * KEEP_ALIVE_SILENCES {
+                return Poll::Ready(Err(silent(waited)));
+            }
             let chunk = frame.map(|frame| frame.map(|frame| frame.into_data().unwrap_or_default()));
             return Poll::Ready(chunk.transpose().map_err(Fault::transport));
         }
@@ -102,10 +110,12 @@ impl Passage<'_> {
         Ok(Passed {
             body: response.into(),
             heard: Instant::now(),
+            advanced: Instant::now(),
             alarm: Box::pin(sleep(self.endpoint.waits.silence)),
             framer: Framer::default(),
             hides_usage,
             finished: false,
+            terminated: false,
             envelope: LARGEST_ENVELOPE,
             usage: Usage::default(),
         })
@@ -120,10 +130,19 @@ impl Passage<'_> {
             {
                 body.extend_from_slice(&chunk);
             }
-            match serde_json::from_slice::<Value>(&body) {
+            // The rest may be large, as with log probabilities, and is not ours to read.
+            let read = |field: Option<&&RawValue>| {
+                let text = field.map(|raw| raw.get()).filter(|text| !has_too_many_values(text.as_bytes()));
+                text.and_then(|text| text.parse::<Value>().ok()).unwrap_or_default()
+            };
+            match serde_json::from_slice::<HashMap<String, &RawValue>>(&body) {
                 _ if body.len() > SIZE_LIMIT => Err(oversized("an answer")),
-                Ok(answer) if !is_error(&answer["error"]) => Ok(read_usage(&answer["usage"])),
-                _ => Err(Fault::in_stream(&String::from_utf8_lossy(&body))),
+                Ok(answer) if !is_error(&read(answer.get("error"))) => {
+                    Ok(read_usage(&read(answer.get("usage"))))
+                }
+                _ => {
+                    Err(Fault::in_stream(&String::from_utf8_lossy(&body[..body.len().min(ERROR_BODY_LIMIT)])))
+                }
             }
         };
         passed.usage = reading.await.map_err(|fault| self.show(&fault))?;
@@ -138,6 +157,10 @@ impl Passage<'_> {
         cx: &mut Context,
         frames: &mut BytesMut,
     ) -> Poll<Result<Option<(u32, usize)>, Failure>> {
+        if passed.terminated {
+            drain(std::mem::take(&mut passed.body));
+            return Poll::Ready(Ok(None));
+        }
         let chunk = ready!(passed.poll_chunk(cx, self.endpoint.waits.silence));
         Poll::Ready(
             chunk.and_then(|chunk| self.read(passed, chunk, frames)).map_err(|fault| self.show(&fault)),
@@ -161,9 +184,12 @@ impl Passage<'_> {
             return passed.finished.then_some(None).ok_or_else(cut);
         };
         let (mut rest, mut count, mut content) = (&chunk[..], 0, 0);
-        while let Some(event) = passed.framer.next(&mut rest)? {
+        while !passed.terminated
+            && let Some(event) = passed.framer.next(&mut rest)?
+        {
             self.pass(passed, &event.data, frames);
-            if event.data != "[DONE]" {
+            (passed.advanced, passed.terminated) = (passed.heard, event.data == "[DONE]");
+            if !passed.terminated {
                 passed.envelope = passed.envelope.min(event.data.len());
                 (count, content) =
                     (count + 1, content + (event.data.len() - passed.envelope).max(LEAST_CONTENT));

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
+use http_body_util::BodyExt;
 use reqwest::header::HeaderMap;
 use reqwest::{Client, Response};
 use serde::Serialize;
@@ -156,9 +157,12 @@ pub async fn read_up_to(limit: usize, response: &mut Response, body: &mut Vec<u8
     Ok(())
 }
 
-async fn read<D: Decoder>(mut body: reqwest::Body, mut reader: Reader<'_, D>, silence: Duration) -> Attempt {
-    use http_body_util::BodyExt;
+/// A connection is reused only if its body is read to the end.
+pub fn drain(mut body: reqwest::Body) {
+    tokio::spawn(timeout(TRAILER_WAIT, async move { while let Some(Ok(_)) = body.frame().await {} }));
+}
 
+async fn read<D: Decoder>(mut body: reqwest::Body, mut reader: Reader<'_, D>, silence: Duration) -> Attempt {
     let began = Instant::now();
     let (mut heard, mut advanced) = (began, began);
     // Moving a timer for every token would cost more than the token, so it moves only when it fires.
@@ -192,8 +196,7 @@ async fn read<D: Decoder>(mut body: reqwest::Body, mut reader: Reader<'_, D>, si
     }
     let attempt = reader.finish(None);
     if attempt.end.is_ok() {
-        // A connection is reused only if its body is read to the end.
-        tokio::spawn(timeout(TRAILER_WAIT, async move { while let Some(Ok(_)) = body.frame().await {} }));
+        drain(body);
     }
     attempt
 }

@@ -17,7 +17,8 @@ CREATE INDEX leases_by_node ON leases (node);
 CREATE TABLE holds (
     id      TEXT PRIMARY KEY,
     number  BIGINT GENERATED ALWAYS AS IDENTITY,
-    node    TEXT NOT NULL DEFAULT current_setting('greenroom.node') REFERENCES nodes (id) ON DELETE CASCADE,
+    -- Null once it has ended, so that it outlives the node.
+    node    TEXT DEFAULT current_setting('greenroom.node') REFERENCES nodes (id) ON DELETE CASCADE,
     line    TEXT NOT NULL,
     weight  BIGINT NOT NULL,
     taken   TIMESTAMPTZ NOT NULL DEFAULT clock_timestamp(),

@@ -122,7 +122,7 @@ impl Store {
     /// Runs until the store is closed. What it has not reached by then, it reaches after the next start.
     pub(super) async fn keep_indexing(self) {
         let mut last_filed = None;
-        while !self.readers.is_closed() {
+        while !self.readers.pool.is_closed() {
             let filed = match self.dialect() {
                 Dialect::Sqlite => sqlite::file_next(&self, &mut last_filed).await,
                 Dialect::Postgres => postgres::file_next(&self).await,

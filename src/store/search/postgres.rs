@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use sqlx::AssertSqlSafe;
 
 use super::{Candidates, INDEX_BATCH, More, Sieve, TEXTS, WINDOW, read_batch, terms};
+use crate::store::readers::within;
 use crate::store::write::json;
 use crate::store::{Store, StoreError};
 
@@ -41,7 +42,11 @@ pub async fn candidates(store: &Store, sieve: &Sieve<'_>) -> Result<Candidates, 
 
 /// Apart from the writer, so that no turn waits for it. Any node files any entry.
 pub async fn file_next(store: &Store) -> Result<More, StoreError> {
-    let mut transaction = store.readers.begin().await?;
+    within(4 * store.readers.patience, async { Ok(file(store).await) }).await?
+}
+
+async fn file(store: &Store) -> Result<More, StoreError> {
+    let mut transaction = store.readers.pool.begin().await?;
     let sql = format!("{TEXTS} WHERE e.terms IS NULL ORDER BY e.number LIMIT $1 FOR UPDATE OF e SKIP LOCKED");
     let entries = sqlx::query_as(AssertSqlSafe(sql)).bind(INDEX_BATCH).fetch(&mut *transaction);
     let (filed, more) = read_batch(entries, of_text).await?;

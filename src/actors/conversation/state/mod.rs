@@ -130,7 +130,7 @@ impl State {
             Step::Attach { .. } => self
                 .journal
                 .emit(None, Event::Attached { attached: AttachedView::from(&self.conversation.attached) }),
-            Step::Session => {}
+            Step::Session => self.journal.forget_snapshot(),
             Step::Hear(news) => self.cards.hear(news, &mut self.journal),
             Step::Delete => {
                 let Conversation { provider, model, .. } = self.conversation.clone();

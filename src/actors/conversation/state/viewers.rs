@@ -86,6 +86,7 @@ impl State {
     }
 
     fn snapshot(&self) -> Briefing {
-        self.journal.brief(None, Event::Snapshot { conversation: self.page().view() })
+        let page = self.page();
+        self.journal.snapshot(|| Event::Snapshot { conversation: page.view() })
     }
 }
