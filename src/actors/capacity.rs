@@ -4,13 +4,11 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-/// How long the HTTP client keeps a provider's socket after its turn.
-const POOLED: Duration = Duration::from_secs(90);
+use crate::protocols::POOLED;
 
 pub struct Capacity(Arc<Mutex<Counts>>);
 

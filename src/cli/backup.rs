@@ -8,7 +8,7 @@ use crate::store::{self, Location};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "To restore, put the copy in an empty data folder, named greenroom.db, with the old folder's secret.key; \
+    after_help = "To restore, put the copy in an empty data folder, named greenroom.db, with the old folder's secret.key and token; \
                   or `greenroom import` it into PostgreSQL."
 )]
 pub struct Options {

@@ -214,9 +214,9 @@ fn greet(
         }
     }
     let finding_it = match origin {
-        TokenOrigin::Variable => format!(" --url {url}` with {CLIENT_TOKEN_VARIABLE} set"),
+        TokenOrigin::Variable => format!(" --url {url}` with that token as {CLIENT_TOKEN_VARIABLE}"),
         _ if data_dir.0 == DataDir::new(None).0 => "`".into(),
         _ => format!(" --data-dir {:?}`", std::path::absolute(&data_dir.0).unwrap_or_default()),
     };
-    say!("To talk, open it in a browser, or run `greenroom chat{finding_it} in another terminal.");
+    say!("To talk, open it in a browser, or in another terminal run `greenroom chat{finding_it}.");
 }

@@ -79,6 +79,9 @@ impl Node {
             Refusal::Unreachable(why) if is_in_doubt || is_late => {
                 Refusal::Unreachable(format!("{why}. The request may have taken effect"))
             }
+            Refusal::Full | Refusal::ShuttingDown | Refusal::Store(_) if is_in_doubt => {
+                Refusal::Unreachable(format!("{refusal}. The request may have taken effect"))
+            }
             other => other,
         })
     }

@@ -117,6 +117,14 @@ pub enum ConfigError {
     ClusterStore,
     #[error("`[oidc]` needs `public_url`, and `domains` or `groups` to say who gets in")]
     Oidc,
+    #[error(
+        "`public_url` must be an http(s) address with no path: greenroom needs a host name or a port of its own"
+    )]
+    SubPath,
+    #[error(
+        "`allowed_origins` has {0:?}. Write it as a browser does, such as \"http://localhost:3000\", with no path"
+    )]
+    Origin(String),
 }
 
 impl Settings {
@@ -157,6 +165,12 @@ impl Settings {
             settings.public_url.is_none() || oidc.domains.is_empty() && oidc.groups.is_empty()
         }) {
             return Err(ConfigError::Oidc);
+        }
+        if settings.public_url.as_ref().is_some_and(|url| url.path() != "/") {
+            return Err(ConfigError::SubPath);
+        }
+        if let Some(origin) = settings.allowed_origins.iter().find(|origin| !is_origin(origin)) {
+            return Err(ConfigError::Origin(origin.clone()));
         }
         settings.store(&DataDir::new(None))?;
         settings.nats()?;
@@ -203,6 +217,10 @@ impl Settings {
     }
 }
 
+fn is_origin(text: &str) -> bool {
+    Url::parse(text).is_ok_and(|url| url.has_host() && matches!(url.path(), "" | "/"))
+}
+
 /// The variables that stand for keys: not the tokens, and not one that holds a provider's key.
 fn setting_variables(env: &Environment, file: &Config) -> Environment {
     let providers = file.get_table("providers").unwrap_or_default().into_values();
@@ -247,12 +265,12 @@ fn is_at_fault(name: &str, error: &config::ConfigError) -> bool {
 /// The library quotes the offending line or value, which may be an API key.
 fn invalid(origin: String, error: &config::ConfigError) -> ConfigError {
     let quotes = Regex::new(r#"(?m)^ *\d* \|.*$| "(?:[^"\\\n]|\\.)*""#).expect("the pattern is a literal");
-    let fault = quotes
-        .replace_all(&error.to_string(), "")
-        .lines()
-        .filter(|l| !l.is_empty())
-        .collect::<Vec<_>>()
-        .join(": ");
+    let text = match error {
+        config::ConfigError::NotFound(key) => format!("`{key}` is missing"),
+        other => other.to_string(),
+    };
+    let fault =
+        quotes.replace_all(&text, "").lines().filter(|l| !l.is_empty()).collect::<Vec<_>>().join(": ");
     ConfigError::Invalid { origin, fault }
 }
 

@@ -98,6 +98,13 @@ fn a_mistake_is_named_and_no_secret_is_repeated() {
             &[],
             &["`store.url`", "sqlite://", "postgres://"],
         ),
+        ("webhook.url = \"http://host.test\"".into(), &[], &["`webhook.secret` is missing"]),
+        ("public_url = \"https://host.test/greenroom\"".into(), &[], &["`public_url`", "no path"]),
+        (
+            "allowed_origins = [\"localhost:3000\"]".into(),
+            &[],
+            &["`allowed_origins`", "http://localhost:3000"],
+        ),
         ("cluster.nats_url = \"http://me:SECRET@host.test\"".into(), &[], &["`cluster.nats_url`", "tls://"]),
         ("cluster.nats_url = \"nats://me:SECRET@host.test\"".into(), &[], &["`store.url`", "SQLite"]),
         (table("command = [\"x\"]"), &[], &["`command`", "does not apply"]),

@@ -11,6 +11,8 @@ use url::{Host, Url};
 
 use super::{SetupError, Waits};
 
+/// How long a provider's socket is kept after its call.
+pub const POOLED: Duration = Duration::from_secs(90);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Endpoint {
@@ -113,6 +115,7 @@ pub fn client_for(url: &Url) -> reqwest::Result<reqwest::Client> {
     let mut builder = reqwest::Client::builder()
         .user_agent(concat!("greenroom/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(CONNECT_TIMEOUT)
+        .pool_idle_timeout(POOLED)
         // A redirect would carry the key to an address that nobody configured.
         .redirect(reqwest::redirect::Policy::none());
     if is_loopback(url) {

@@ -47,10 +47,7 @@ impl Framer {
     pub fn next(&mut self, bytes: &mut &[u8]) -> Result<Option<MessageEvent>, Fault> {
         let size = bytes.len();
         match self.shape.next(bytes)? {
-            Some(event) if has_too_many_values(event.data.as_bytes()) => {
-                let message = format!("The provider sent an event with more than {MOST_VALUES} JSON values");
-                Err(Fault::new(FailureKind::Protocol, message))
-            }
+            Some(event) if has_too_many_values(event.data.as_bytes()) => Err(intricate()),
             Some(event) => {
                 (self.unfinished, self.share) = (0, None);
                 Ok(Some(event))
@@ -66,7 +63,7 @@ impl Framer {
         }
         if self.unfinished > SMALL {
             let crowded =
-                |_| Fault::new(FailureKind::Protocol, "Providers are sending too many large events at once");
+                |_| Fault::new(FailureKind::Upstream, "Providers are sending too many large events at once");
             let mut share = ROOM.try_acquire_many(size as u32).map_err(crowded)?;
             self.share.take().into_iter().for_each(|earlier| share.merge(earlier));
             self.share = Some(share);
@@ -74,17 +71,15 @@ impl Framer {
         Ok(())
     }
 
-    pub fn end(&mut self) -> Tail {
-        match std::mem::take(self).shape {
-            Shape::Json(body) if !has_too_many_values(&body) => {
-                Tail::Json(String::from_utf8_lossy(&body).into_owned())
+    pub fn end(&mut self) -> Result<Tail, Fault> {
+        Ok(match std::mem::take(self).shape {
+            Shape::Undecided => Tail::Nothing,
+            Shape::Json(body) if has_too_many_values(&body) => return Err(intricate()),
+            Shape::Json(body) => Tail::Json(String::from_utf8_lossy(&body).into_owned()),
+            shape => {
+                Self { shape, ..Self::default() }.next(&mut &b"\n\n"[..])?.map_or(Tail::Nothing, Tail::Event)
             }
-            shape @ Shape::Events(_) => {
-                let last = Self { shape, ..Self::default() }.next(&mut &b"\n\n"[..]);
-                last.ok().flatten().map_or(Tail::Nothing, Tail::Event)
-            }
-            _ => Tail::Nothing,
-        }
+        })
     }
 }
 
@@ -133,4 +128,8 @@ pub fn oversized(what: &str) -> Fault {
         FailureKind::Protocol,
         format!("The provider sent {what} larger than {} MiB", SIZE_LIMIT >> 20),
     )
+}
+
+fn intricate() -> Fault {
+    Fault::new(FailureKind::Protocol, format!("The provider sent JSON with more than {MOST_VALUES} values"))
 }

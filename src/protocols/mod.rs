@@ -30,7 +30,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use acp::{Folder, Launch};
 pub use agent::{AgentBackend, Courier, DEFAULT_MODEL, Parcel, Titled, Undelivered, Waits};
-pub use endpoint::{Endpoint, client_for, is_loopback};
+pub use endpoint::{Endpoint, POOLED, client_for, is_loopback};
 pub use greenroom::Greenroom;
 pub use llm::passage::{Fields, Passage};
 

@@ -101,6 +101,7 @@ impl Steering {
     fn read(prompt: &str) -> Result<Self, Refusal> {
         let mut steering = Self::default();
         for (name, value) in prompt.split_whitespace().filter_map(|word| word.split_once('=')) {
+            let value = value.trim_end_matches(|c: char| c.is_ascii_punctuation());
             let slot = match name {
                 "tokens" => &mut steering.tokens,
                 "reasoning" => &mut steering.reasoning,

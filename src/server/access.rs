@@ -64,7 +64,27 @@ pub struct Caller {
     pub credential: Arc<Credential>,
 }
 
+impl Caller {
+    fn check_token(&self) -> Result<(), ApiError> {
+        match self.credential.revoked.is_cancelled() {
+            true => Err(ApiError::new(ErrorKind::Auth, "the token has been revoked")),
+            false => Ok(()),
+        }
+    }
+}
+
+/// Checks again what has been checked of `request`, since its body can arrive long after its head.
+pub async fn confirm(request: &HttpRequest) -> Result<(), ApiError> {
+    request.extensions().get::<Caller>().map_or(Ok(()), Caller::check_token)?;
+    if request.extensions().contains::<Admin>() {
+        Admin::extract(request).await?;
+    }
+    let Some(earlier) = request.extensions_mut().remove::<Permit>() else { return Ok(()) };
+    Box::pin(earlier.renewed()).await?.require(earlier.access)
+}
+
 /// A caller who is an admin. That opens nobody's conversations.
+#[derive(Clone)]
 pub struct Admin(pub UserId);
 
 impl FromRequest for Admin {
@@ -72,11 +92,12 @@ impl FromRequest for Admin {
     type Future = Ready<Result<Self, ApiError>>;
 
     fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
-        let (server, extensions) = (request.app_data::<Data<Server>>(), request.extensions());
+        let (server, mut extensions) = (request.app_data::<Data<Server>>(), request.extensions_mut());
         let person = server
             .zip(extensions.get::<Caller>())
             .and_then(|(server, caller)| server.directory.services.roster.person(&caller.user));
         let admin = person.filter(|person| person.role == Rank::Admin).map(|admin| Self(admin.id.clone()));
+        admin.clone().map(|admin| extensions.insert(admin));
         ready(admin.ok_or_else(|| ApiError::new(ErrorKind::Forbidden, "only an admin may do this")))
     }
 }
@@ -116,6 +137,7 @@ needs! {
 }
 
 /// Proof of how far the caller may use one conversation.
+#[derive(Clone)]
 pub struct Permit {
     pub caller: Caller,
     pub conversation: ConversationId,
@@ -142,21 +164,17 @@ impl Permit {
         owner: UserId,
     ) -> Result<Self, ApiError> {
         let access = cluster.directory.services.store.access(conversation, &owner, &caller.user).await?;
-        let permit = Self {
+        caller.check_token()?;
+        Ok(Self {
             caller,
             conversation,
             owner,
             access: access.ok_or(Refusal::Gone)?,
             cluster: cluster.clone(),
-        };
-        permit.require(Access::Viewer).map(|()| permit)
+        })
     }
 
     pub fn require(&self, needed: Access) -> Result<(), ApiError> {
-        // A body can arrive long after its token was checked.
-        if self.caller.credential.revoked.is_cancelled() {
-            return Err(ApiError::new(ErrorKind::Auth, "the token has been revoked"));
-        }
         let message = || {
             format!(
                 "you are this conversation's {}, and this takes its {}",
@@ -176,19 +194,17 @@ impl Permit {
         self.require(Access::Writer)?;
         let has_viewer = submit.viewer.is_some();
         let turn = self.cluster.submit(self.conversation, &self.owner, submit).await?;
-        if has_viewer { self.still_holds().await.map(|()| turn) } else { Ok(turn) }
+        if has_viewer { self.renewed().await.map(|_| turn) } else { Ok(turn) }
     }
 
     pub async fn subscribe(&self, viewer: &Arc<Viewer>, cursor: Option<EventId>) -> Result<(), ApiError> {
         self.cluster.subscribe(self.conversation, &self.owner, viewer, cursor).await?;
-        self.still_holds().await
+        self.renewed().await.map(drop)
     }
 
-    /// For after a viewer is seated, since an eviction may have passed between the check and the seat.
-    async fn still_holds(&self) -> Result<(), ApiError> {
-        Self::check_owned(&self.cluster, self.caller.clone(), self.conversation, self.owner.clone())
-            .await
-            .map(drop)
+    /// Also for after a viewer is seated, since an eviction may have passed between the check and the seat.
+    async fn renewed(&self) -> Result<Self, ApiError> {
+        Self::check_owned(&self.cluster, self.caller.clone(), self.conversation, self.owner.clone()).await
     }
 }
 
@@ -201,9 +217,12 @@ impl FromRequest for Permit {
         let server = request.app_data::<Data<Server>>().cloned();
         let caller = request.extensions().get::<Caller>().cloned();
         let id = request.match_info().get("id").and_then(|id| id.parse().ok());
+        let request = request.clone();
         Box::pin(async move {
             let ((server, caller), id) = server.zip(caller).zip(id).ok_or(Refusal::Gone)?;
-            Self::check(&server, caller, id).await
+            let permit = Self::check(&server, caller, id).await?;
+            request.extensions_mut().insert(permit.clone());
+            Ok(permit)
         })
     }
 }

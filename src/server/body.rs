@@ -8,6 +8,7 @@ use actix_web::{FromRequest, HttpRequest};
 use futures_util::future::LocalBoxFuture;
 use serde::de::DeserializeOwned;
 
+use super::access;
 use super::error::{ApiError, ErrorKind};
 use super::intake::Intake;
 use crate::model::shorten;
@@ -26,7 +27,7 @@ impl<T: DeserializeOwned> FromRequest for Body<T> {
     fn from_request(request: &HttpRequest, payload: &mut Payload) -> Self::Future {
         let declared =
             request.headers().get(CONTENT_LENGTH).and_then(|n| n.to_str().ok()?.parse::<u64>().ok());
-        let mut payload = payload.take();
+        let (mut payload, request) = (payload.take(), request.clone());
         Box::pin(async move {
             if declared.is_some_and(|length| length > BODY_LIMIT as u64) {
                 return Err(too_large());
@@ -45,6 +46,7 @@ impl<T: DeserializeOwned> FromRequest for Body<T> {
             tokio::time::timeout(BODY_TIMEOUT, reading)
                 .await
                 .map_err(|_| ApiError::new(ErrorKind::Timeout, late))??;
+            access::confirm(&request).await?;
             parse(&bytes).map(Self)
         })
     }

@@ -23,7 +23,10 @@ const STRIDE: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct Intake {
     bytes: Cell<usize>,
+    /// The size at which it gets more time, and when that is due.
+    goal: Cell<usize>,
     due: Cell<Option<Instant>>,
+    pub was_refused: Cell<bool>,
     share: RefCell<Option<SemaphorePermit<'static>>>,
 }
 
@@ -43,13 +46,14 @@ impl Intake {
         let Some(chunk) = chunk else { return Ok(None) };
         let chunk =
             chunk.map_err(|error| ApiError::invalid(format!("the body could not be read: {error}")))?;
-        let before = self.bytes.replace(self.bytes.get() + chunk.len());
+        self.bytes.update(|bytes| bytes + chunk.len());
         if self.bytes.get() >= SMALL {
             let room = Box::pin(timeout(2 * STRIDE, ROOM.acquire_many(chunk.len() as u32))).await;
             let mut share = room.ok().and_then(Result::ok).ok_or(Refusal::Full)?;
             self.share.take().into_iter().for_each(|earlier| share.merge(earlier));
             self.share.replace(Some(share));
-            if self.bytes.get() / SMALL > before / SMALL {
+            if self.bytes.get() >= self.goal.get() {
+                self.goal.set(self.bytes.get() + SMALL);
                 self.due.set(Some(Instant::now() + STRIDE));
             }
         }
@@ -58,12 +62,13 @@ impl Intake {
 
     /// For a message that has arrived whole.
     pub fn clear(&self) {
-        let _ = (self.bytes.take(), self.due.take(), self.share.take());
+        let _ = (self.bytes.take(), self.goal.take(), self.due.take(), self.share.take());
     }
 
     /// For a ping or a pong, which can come in the middle of a message.
     pub fn discount(&self, size: usize) {
         const HEADER: usize = 6;
         self.bytes.update(|bytes| bytes.saturating_sub(HEADER + size));
+        self.share.borrow_mut().iter_mut().for_each(|share| drop(share.split(HEADER + size)));
     }
 }

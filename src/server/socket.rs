@@ -103,7 +103,9 @@ pub async fn connect(
 ) -> Result<HttpResponse, ApiError> {
     let intake = Rc::<Intake>::default();
     let chunks = stream::try_unfold((payload.into_inner(), intake.clone()), async |(mut payload, intake)| {
-        let chunk = intake.next(&mut payload).await.map_err(|error| io::Error::other(error.to_string()))?;
+        let chunk = intake.next(&mut payload).await;
+        intake.was_refused.set(chunk.as_ref().is_err_and(|error| error.kind != ErrorKind::BadRequest));
+        let chunk = chunk.map_err(|error| io::Error::other(error.to_string()))?;
         Ok(chunk.map(|chunk| (chunk, (payload, intake))))
     });
     let metered =
@@ -217,6 +219,9 @@ impl Connection {
     async fn read(&self, incoming: AggregatedMessageStream, session: &Session) -> CloseReason {
         let messages = incoming.map_err(|error| match error {
             ProtocolError::Overflow => (CloseCode::Size, body::too_large().to_string()).into(),
+            _ if self.intake.was_refused.get() => {
+                (CloseCode::Again, "the server is short of room; send it again").into()
+            }
             other => (CloseCode::Protocol, other.to_string()).into(),
         });
         let reading = messages.try_for_each_concurrent(LANES, async |message| {

@@ -74,7 +74,11 @@ async fn download(url: &Url, copy: &Path) -> Result<(), OpenError> {
 /// Copies the SQLite store at `path` into an empty PostgreSQL database, or nothing of it. No server may
 /// be using either. Returns the number of rows.
 pub async fn import(path: &Path, url: &Url) -> Result<u64, OpenError> {
-    let (store, mut source) = (Location::Postgres(url.clone()), sqlite::Writer::open(path).await?);
+    let store = Location::Postgres(url.clone());
+    let mut source = sqlite::Writer::open(path).await.map_err(|error| match error {
+        OpenError::InUse(path) => OpenError::Live(path),
+        other => other,
+    })?;
     let mut target = postgres::occupy(url, false).await?;
     let importing = async {
         let others = TABLES[1..].iter().map(|table| format!(" OR EXISTS (SELECT 1 FROM {table})"));

@@ -57,6 +57,8 @@ impl fmt::Display for Location {
 pub enum OpenError {
     #[error("another greenroom server is using {}. Stop it, or give this one its own --data-dir", .0.display())]
     InUse(PathBuf),
+    #[error("a greenroom server is using {}. Stop it, or import a backup", .0.display())]
+    Live(PathBuf),
     #[error(
         "another greenroom server is using {0}. Stop it, or set `cluster.nats_url` on each that shares the store"
     )]

@@ -29,10 +29,12 @@ const DOUBTFUL_AGE: Duration = Duration::from_millis(200);
 /// PostgreSQL takes a moment to notice that a server was killed.
 const LOCK_PATIENCE: Duration = Duration::from_secs(3);
 
-/// The timeouts free the locks of a paused node, and the keep-alives those of one that has vanished. Every
+/// The timeouts free the locks of a paused node, and the keep-alives those of one that has vanished. The
+/// check ends a query that its node has given up on. Every
 /// query has an index, which a plan that is made while its table is small would otherwise pass over.
 const SETTINGS: &str = "SET idle_in_transaction_session_timeout = '3s'; SET tcp_user_timeout = 4000;
     SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 3;
+    SET client_connection_check_interval = '1s';
     SET enable_seqscan = off; SET jit = off; SET client_min_messages = error;
     SET default_transaction_isolation = 'read committed'";
 pub const JOIN: &str = "INSERT INTO nodes (id) VALUES ($1)";
@@ -76,7 +78,13 @@ impl Writer {
     async fn take_connection(&mut self) -> Result<AnyConnection, StoreError> {
         match self.connection.take() {
             Some(connection) => Ok(connection),
-            None => lock(connect(&self.options).await?, self.tenancy.is_shared).await,
+            // Only the node's row can say that another has taken over.
+            None => match lock(connect(&self.options).await?, self.tenancy.is_shared).await {
+                Err(StoreError::Fenced) => {
+                    Err(StoreError::Database("an earlier connection, or another server, has its lock".into()))
+                }
+                locked => locked,
+            },
         }
     }
 

@@ -56,7 +56,7 @@ async fn a_store_is_copied_whole_from_sqlite_and_back() {
     let before = survey(&server, &ana, &conversation).await;
 
     let variables = Variables::from([(STORE_URL, postgres.url())]);
-    assert_mentions(&cli(&server, &variables, &["import"]).await.stderr, &["another greenroom server"]);
+    assert_mentions(&cli(&server, &variables, &["import"]).await.stderr, &["import a backup"]);
     signal(&server.child, Signal::TERM);
     server.exited().await;
     let imported = cli(&server, &variables, &["import"]).await;

@@ -193,39 +193,47 @@ async fn someone_who_may_no_longer_write_has_their_queued_message_withdrawn() {
 }
 
 #[tokio::test]
-async fn a_token_that_is_revoked_while_a_body_arrives_sends_nothing() {
+async fn what_is_taken_away_while_a_body_arrives_is_gone_when_it_has() {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
     let server = Greenroom::start("").await;
     let (ana, conversation) = (server.add_user("ana").await, server.create(json!({})).await);
-    let (_, made) = server.call_as(&ana, Method::POST, "/api/tokens", json!({"name": "script"})).await;
-    server.share(&conversation, "ana", "writer").await;
-    let mut stream = tokio::net::TcpStream::connect(server.url.trim_start_matches("http://")).await.unwrap();
-    let (token, body) = (made["token"].as_str().unwrap(), r#"{"text":"late"}"#);
-    let head = format!(
-        "POST {conversation}/messages HTTP/1.1\r\nhost: test\r\nauthorization: Bearer {token}\r\n\
-         content-length: {}\r\nconnection: close\r\n\r\n",
-        body.len()
-    );
-    stream.write_all(head.as_bytes()).await.unwrap();
-    server
-        .call_as(&ana, Method::DELETE, &format!("/api/tokens/{}", made["id"].as_str().unwrap()), Value::Null)
-        .await;
-    stream.write_all(body.as_bytes()).await.unwrap();
-    let mut status = [0; 12];
-    soon(stream.read_exact(&mut status)).await.unwrap();
-    assert_eq!((&status, server.transcript(&conversation).await), (b"HTTP/1.1 401", vec![]));
+    let (messages, share) = (format!("{conversation}/messages"), format!("{conversation}/members/ana"));
+    for (path, body, method, taking, change, expected) in [
+        (&*messages, json!({"text": "hi"}), Method::PUT, &*share, json!({"role": "viewer"}), 403),
+        (&messages, json!({"text": "hi"}), Method::DELETE, &share, json!({}), 404),
+        (
+            "/api/users",
+            json!({"name": "ben"}),
+            Method::PATCH,
+            "/api/users/ana",
+            json!({"role": "member"}),
+            403,
+        ),
+        ("/api/tokens", json!({"name": "spare"}), Method::DELETE, "/api/users/ana", json!({}), 401),
+    ] {
+        server.share(&conversation, "ana", "writer").await;
+        server.patch("/api/users/ana", json!({"role": "admin"})).await;
+        let mut stream =
+            tokio::net::TcpStream::connect(server.url.trim_start_matches("http://")).await.unwrap();
+        let (body, mut status) = (body.to_string(), [0; 12]);
+        let head = format!("host: test\r\nauthorization: Bearer {ana}\r\ncontent-length: {}", body.len());
+        stream.write_all(format!("POST {path} HTTP/1.1\r\n{head}\r\n\r\n").as_bytes()).await.unwrap();
+        server.call_as(TOKEN, method, taking, change).await;
+        stream.write_all(body.as_bytes()).await.unwrap();
+        soon(stream.read_exact(&mut status)).await.unwrap();
+        assert_eq!(String::from_utf8_lossy(&status), format!("HTTP/1.1 {expected}"));
+    }
+    assert!(server.transcript(&conversation).await.is_empty());
 }
 
 #[tokio::test]
-async fn nobody_takes_over_a_turn_by_repeating_its_authors_key() {
+async fn a_key_gives_the_same_turn_only_to_the_same_author_with_the_same_attachments() {
     let server = Greenroom::start("").await;
     let (ana, conversation) = (server.add_user("ana").await, server.create(json!({})).await);
     server.share(&conversation, "ana", "writer").await;
-    for (token, status) in [(TOKEN, 202), (&ana, 409)] {
+    for (token, page, status) in [(TOKEN, "a", 202), (TOKEN, "a", 202), (TOKEN, "b", 409), (&ana, "a", 409)] {
         let request = server.request_as(token, Method::POST, &format!("{conversation}/messages"));
-        assert_eq!(
-            reply(request.header("idempotency-key", "k").json(&json!({"text": "hi"}))).await.0,
-            status
-        );
+        let message = json!({"text": "Summarise", "context": [{"text": page}]});
+        assert_eq!(reply(request.header("idempotency-key", "k").json(&message)).await.0, status);
     }
 }

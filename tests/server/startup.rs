@@ -96,6 +96,10 @@ async fn check_names_each_fault_and_its_fix() {
 
 #[tokio::test]
 async fn the_example_for_a_team_starts() {
-    let server = Greenroom::start(include_str!("../../config/team.toml")).await;
+    let server = Greenroom::start_with(
+        include_str!("../../config/team.toml"),
+        [("GREENROOM_WEBHOOK__SECRET", "s".into())].into(),
+    )
+    .await;
     assert_eq!(server.get(&server.create(json!({"provider": "reviewer"})).await).await["model"], "qwen3.5");
 }

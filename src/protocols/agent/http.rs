@@ -112,7 +112,7 @@ impl EventStream {
                 },
             }
         }
-        Ok(match self.framer.end() {
+        Ok(match self.framer.end()? {
             Tail::Event(event) => serde_json::from_str(&event.data).ok().map(|json| (json, event.data.len())),
             Tail::Json(body) => return Err(Fault::in_stream(&body)),
             Tail::Nothing => None,

@@ -174,8 +174,14 @@ impl Passage<'_> {
         frames: &mut BytesMut,
     ) -> Result<Option<(u32, usize)>, Fault> {
         let Some(chunk) = chunk else {
-            match passed.framer.end() {
+            match passed.framer.end()? {
                 Tail::Event(last) => self.pass(passed, &last.data, frames),
+                Tail::Json(body)
+                    if body.parse::<Value>().is_ok_and(|json| !items(&json["choices"]).is_empty()) =>
+                {
+                    let whole = Fault::new(FailureKind::Protocol, "The provider did not stream its answer");
+                    return Err(whole.hinting("Send `stream: false`."));
+                }
                 Tail::Json(body) => return Err(Fault::in_stream(&body)),
                 Tail::Nothing => {}
             }

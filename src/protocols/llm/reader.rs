@@ -100,13 +100,14 @@ impl<'a, D: Decoder> Reader<'a, D> {
     pub fn finish(mut self, broken: Option<Fault>) -> Attempt {
         let last = match self.framer.end() {
             _ if self.reply.terminated => Ok(()),
-            Tail::Event(event) => match self.event(&event) {
+            Err(fault) => Err(fault),
+            Ok(Tail::Event(event)) => match self.event(&event) {
                 // An event that the end of the body cut in two is a cut stream, not a broken one.
                 Err(DecodeError::Malformed(_)) => Ok(()),
                 read => read.map_err(|error| fault(error, &event.data)),
             },
-            Tail::Json(body) if broken.is_none() => self.whole(&body),
-            Tail::Json(_) | Tail::Nothing => Ok(()),
+            Ok(Tail::Json(body)) if broken.is_none() => self.whole(&body),
+            Ok(Tail::Json(_) | Tail::Nothing) => Ok(()),
         };
         if let Err(fault) = last {
             self.fail(fault);

@@ -7,6 +7,7 @@ mod agent;
 mod direct;
 mod reply;
 mod request;
+mod translated;
 
 use std::sync::Arc;
 
@@ -18,14 +19,16 @@ use actix_web::{HttpResponse, get, post};
 use futures_util::future::join_all;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::Server;
 use super::access::Caller;
 use super::body::Body;
 use super::error::{ApiError, ErrorKind};
 use super::routes::defaults;
-use crate::actors::Provider;
+use crate::actors::{Berth, Place, Provider, Refusal, Ticket};
 use crate::protocols::Fields;
+use reply::stopped;
 
 /// One call, once its provider is known.
 struct Call {
@@ -36,6 +39,41 @@ struct Call {
     streams: bool,
     /// The most tokens that the caller asks for, or 0.
     most_output: u64,
+}
+
+/// What a call holds while it runs.
+struct Admitted {
+    ticket: Ticket,
+    http: reqwest::Client,
+    _place: Place,
+    _berth: Berth,
+    _running: TaskTrackerToken,
+}
+
+impl Call {
+    async fn admit(&self, size: usize) -> Result<Admitted, ApiError> {
+        let services = &self.server.directory.services;
+        if services.turns.is_closed() {
+            return Err(Refusal::ShuttingDown.into());
+        }
+        let (capacity, provider) = (&services.capacity, &self.provider);
+        let _berth = capacity
+            .has_room_for_turn(&provider.id)
+            .then(|| capacity.turn(&provider.id))
+            .ok_or(Refusal::Full)?;
+        let (http, _running) = (provider.client_here()?, services.turns.token());
+        let mut ticket = services
+            .admit(&self.caller.user, &self.provider.id, &self.model, || (size, self.most_output))
+            .await?;
+        let waiting = self.caller.credential.revoked.run_until_cancelled(self.provider.admit(
+            &services.store,
+            &self.caller.user,
+            drop,
+        ));
+        let _place = waiting.await.ok_or_else(stopped)?;
+        ticket.sending(size);
+        Ok(Admitted { ticket, http, _place, _berth, _running })
+    }
 }
 
 /// Ask any provider, in OpenAI's shape. `model` is `PROVIDER/MODEL`, or `PROVIDER` for its first
@@ -75,7 +113,7 @@ pub async fn complete(
     let reply = reply::Reply::new(named, streams, asked.wants_usage);
     match call.provider.backend.agent() {
         Some(_) => reply.send(agent::ask(call, asked.request).await?).await,
-        None => reply.send(direct::ask(call, asked.request, asked.ceiling).await?).await,
+        None => reply.send(translated::ask(call, asked.request, asked.ceiling).await?).await,
     }
 }
 

@@ -45,7 +45,13 @@ impl State {
         if let Some(key) = &submit.idempotency_key
             && let Some(first) = known().rfind(|message| message.idempotency_key.as_ref() == Some(key))
         {
+            // The first may have had more, attached ahead of it, and may have had no room for an image.
+            let was_attached = |item: &Attachment| {
+                first.attached.items.iter().any(|old| old.digest == item.digest)
+                    || item.is_image() && !first.attached.left_out.is_empty()
+            };
             let same = submit.text.as_deref().is_none_or(|text| text == first.text())
+                && submit.attached.items.iter().all(was_attached)
                 && first.author == submit.author;
             let last = known().rfind(|message| message.turn == first.turn).unwrap_or(first);
             return if same { Ok(Admission::Repeat(last.clone())) } else { Err(Refusal::KeyReused) };
