@@ -49,9 +49,12 @@ impl Handle {
         let _ = self.orders.send(order);
     }
 
-    pub fn withdraw(&self) {
+    /// Takes effect at once. The future is ready when the case has ended.
+    pub fn withdraw(&self) -> impl Future<Output = ()> + use<> {
         self.stage.set(Stage::Closing);
         self.order(Order::Withdraw);
+        let orders = self.orders.clone();
+        async move { orders.closed().await }
     }
 }
 

@@ -12,7 +12,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use actix::prelude::*;
-use futures_util::future::LocalBoxFuture;
+use futures_util::FutureExt;
+use futures_util::future::{LocalBoxFuture, OptionFuture};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use tokio::task::AbortHandle;
@@ -114,16 +115,17 @@ impl Handler<Open> for Relay {
     }
 }
 
-/// Does nothing to a request that is settled, or whose answer is on its way.
+/// Does nothing to a request that is settled, or whose answer is on its way. Replies once it is closed,
+/// for which its conversation's mailbox must be free.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub struct Withdraw(pub PendingId);
 
 impl Handler<Withdraw> for Relay {
-    type Result = ();
+    type Result = ResponseFuture<()>;
 
-    fn handle(&mut self, Withdraw(id): Withdraw, _: &mut Context<Self>) {
-        self.cases.get(&id).into_iter().for_each(|(case, _)| case.withdraw());
+    fn handle(&mut self, Withdraw(id): Withdraw, _: &mut Context<Self>) -> Self::Result {
+        Box::pin(OptionFuture::from(self.cases.get(&id).map(|(case, _)| case.withdraw())).map(drop))
     }
 }
 

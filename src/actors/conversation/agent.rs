@@ -2,6 +2,7 @@
 
 use actix::prelude::*;
 use futures_util::FutureExt;
+use futures_util::future::join_all;
 use tokio::sync::oneshot;
 
 use super::{ConversationActor, Refusal};
@@ -55,6 +56,14 @@ impl ConversationActor {
 
     pub(super) fn withdraw(&self, requests: impl Iterator<Item = PendingId>) {
         requests.for_each(|id| self.stage.relay.do_send(Withdraw(id)));
+    }
+
+    /// Ready when the requests of a turn that is ending are in nobody's inbox. Other nodes list them
+    /// from the store, so there it takes a write.
+    pub(super) fn until_unlisted(&self) -> impl Future<Output = ()> + use<> {
+        let must_wait = self.stage.services.store.is_shared() && self.state.is_ending();
+        let requests = self.state.cards().of_turn().filter(|_| must_wait);
+        join_all(requests.map(|id| self.stage.relay.send(Withdraw(id)))).map(drop)
     }
 
     /// Stops the runs that an earlier actor left going, so that they wait on nobody.

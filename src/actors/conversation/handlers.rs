@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use actix::prelude::*;
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::change::Change;
@@ -154,14 +155,21 @@ impl Handler<Switch> for ConversationActor {
 }
 
 impl Handler<Cancel> for ConversationActor {
-    type Result = Reply<Option<TurnId>>;
+    type Result = ResponseFuture<<Cancel as Message>::Result>;
 
     fn handle(&mut self, Cancel(turn): Cancel, ctx: &mut Context<Self>) -> Self::Result {
-        if let Some(change) = turn.and_then(|turn| self.state.withdraw(turn)) {
-            return AtomicResponse::new(Box::pin(self.commit(change, ctx).map_ok(move |(), _, _| turn)));
-        }
-        let stopped = self.state.stop(turn, Status::Cancelled);
-        AtomicResponse::new(Box::pin(self.advance(ctx).map_ok(move |(), _, _| stopped)))
+        let (stopped, storing) = match turn.and_then(|turn| self.state.withdraw(turn)) {
+            Some(change) => (turn, self.commit(change, ctx)),
+            None => (self.state.stop(turn, Status::Cancelled), self.advance(ctx)),
+        };
+        // Only the commit holds the mailbox, since the relay needs it to close a request.
+        let ((report, stored), unlisted) = (oneshot::channel(), self.until_unlisted());
+        ctx.wait(storing.map(|stored, _, _| drop(report.send(stored))));
+        Box::pin(async move {
+            stored.await.map_err(|_| Refusal::Panicked)??;
+            unlisted.await;
+            Ok(stopped)
+        })
     }
 }
 
