@@ -32,7 +32,12 @@ impl Events {
         self.until_broken().await.unwrap()
     }
 
+    /// Heartbeats do not put off the failure of a stream that hangs.
     pub async fn until_broken(&mut self) -> reqwest::Result<Option<Value>> {
+        soon(self.decode()).await
+    }
+
+    async fn decode(&mut self) -> reqwest::Result<Option<Value>> {
         loop {
             if let Some(Ok(SseEvent::Message(message))) = self.decoder.next(&mut self.unread) {
                 let event: Value = serde_json::from_str(&message.data).unwrap();
@@ -46,7 +51,7 @@ impl Events {
                 self.latest = event.clone();
                 return Ok(Some(event));
             }
-            let Some(chunk) = soon(self.response.chunk()).await? else { return Ok(None) };
+            let Some(chunk) = self.response.chunk().await? else { return Ok(None) };
             self.unread = chunk;
         }
     }

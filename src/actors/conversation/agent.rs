@@ -5,6 +5,7 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::sync::oneshot;
 
+use super::alarms::Alarm;
 use super::{ConversationActor, Refusal};
 use crate::actors::naming::Name;
 use crate::actors::provider::Abandon;
@@ -95,10 +96,7 @@ impl ConversationActor {
             call.map(|titled| titled.unwrap_or(Titled::Unreachable)).boxed_local()
         });
         self.state.hold_end(true);
-        ctx.spawn(self.stage.naming.send(Name { key, call }).into_actor(self).map(|_, actor, ctx| {
-            actor.state.hold_end(false);
-            actor.advance_before_next_message(ctx);
-        }));
+        Alarm::when(self.stage.naming.send(Name { key, call }).map(|_| Alarm::Titled), ctx);
         Some(())
     }
 }

@@ -4,6 +4,7 @@
 //! So whatever a client has been told is in the store, and output queues behind its `started`.
 
 mod agent;
+mod alarms;
 mod calls;
 mod cards;
 mod change;
@@ -16,7 +17,7 @@ mod tap;
 
 use std::cell::Cell;
 use std::rc::Rc;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use actix::dev::channel::AddressReceiver;
@@ -41,10 +42,10 @@ use crate::model::{Conversation, Failure, Message, NodeId, Part, Usage, UserId};
 use crate::relay::Forget;
 use crate::store::{Loaded, StoreError};
 use crate::turn::Form;
+use alarms::Alarm;
 use change::{Change, Step};
 use state::{Setting, State};
 
-const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(800);
 const STORE_RETRY: Duration = Duration::from_secs(1);
 
 /// Why an actor stopped.
@@ -266,7 +267,7 @@ impl ConversationActor {
         let setting = self.setting();
         let Some(change) = self.state.due(&setting) else {
             if !setting.may_start && setting.has_heirs {
-                ctx.notify(Quit::HandOver);
+                ctx.address().do_send(Quit::HandOver);
             }
             return Box::pin(fut::ok(()));
         };
@@ -276,10 +277,7 @@ impl ConversationActor {
             }
             actor.state.store_failed();
             if !std::mem::replace(&mut actor.retrying, true) {
-                ctx.run_later(STORE_RETRY, |actor, ctx| {
-                    actor.retrying = false;
-                    actor.advance_before_next_message(ctx);
-                });
+                Alarm::RetryStore.after(STORE_RETRY, ctx);
             }
             Box::pin(fut::ready(committed))
         }))
@@ -288,26 +286,6 @@ impl ConversationActor {
     fn advance_before_next_message(&mut self, ctx: &mut Context<Self>) {
         let advancing = self.advance(ctx);
         ctx.wait(advancing.map(|_, _, _| ()));
-    }
-
-    /// All conversations checkpoint on one beat, so that one commit takes them all.
-    fn checkpoint_soon(&mut self, ctx: &mut Context<Self>) {
-        static FIRST_BEAT: LazyLock<Instant> = LazyLock::new(Instant::now);
-        if std::mem::replace(&mut self.checkpointing, true) {
-            return;
-        }
-        let since_beat = FIRST_BEAT.elapsed().as_micros() % CHECKPOINT_INTERVAL.as_micros();
-        ctx.run_later(CHECKPOINT_INTERVAL - Duration::from_micros(since_beat as u64), |actor, ctx| {
-            let Some((write, mark)) = actor.state.checkpoint() else { return actor.checkpointing = false };
-            let stored = fut::wrap_future(actor.stage.services.store.write(write));
-            ctx.spawn(stored.map(move |stored, actor: &mut Self, ctx| {
-                if stored.is_ok() {
-                    actor.state.checkpointed(mark);
-                }
-                actor.checkpointing = false;
-                actor.checkpoint_soon(ctx);
-            }));
-        });
     }
 
     /// Commands that are still in the mailbox go back to the directory unanswered.
@@ -321,30 +299,13 @@ impl ConversationActor {
         self.exit.set(exit);
         ctx.stop();
     }
-
-    /// Stops the actor once it has been idle for long enough.
-    fn watch_idleness(&mut self, wait: Duration, ctx: &mut Context<Self>) {
-        ctx.run_later(wait, |actor, ctx| {
-            let idle = actor.stage.services.idle;
-            // A request waits on the node that has the lease.
-            let is_asking =
-                actor.stage.services.store.is_shared() && actor.state.cards().all().next().is_some();
-            match idle.checked_sub(actor.last_used.elapsed()).filter(|left| !left.is_zero()) {
-                Some(left) => actor.watch_idleness(left, ctx),
-                None if actor.state.is_idle() && !actor.checkpointing && !is_asking => {
-                    actor.leave(Exit::Idle, ctx)
-                }
-                None => actor.watch_idleness(idle, ctx),
-            }
-        });
-    }
 }
 
 impl Actor for ConversationActor {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        self.watch_idleness(self.stage.services.idle, ctx);
+        Alarm::MayBeIdle.after(self.stage.services.idle, ctx);
         if self.state.is_running() {
             self.abandon_runs();
         }
