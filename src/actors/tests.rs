@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::conversation::ConversationActor;
 use super::*;
-use crate::model::{Channel, Conversation, ConversationId, Failure, Outcome, Request, UserId};
+use crate::model::{Channel, Conversation, ConversationId, EventId, Failure, Outcome, Request, UserId};
 use crate::protocols::sim::Simulator;
 use crate::protocols::{Backend, Policy, Sink};
 
@@ -50,6 +50,8 @@ impl Backend for Fragile {
 enum Inject {
     Panic,
     Stop,
+    /// Holds the mailbox, as a slow commit does.
+    Hold(Duration),
 }
 
 impl Handler<Inject> for ConversationActor {
@@ -59,6 +61,7 @@ impl Handler<Inject> for ConversationActor {
         match fault {
             Inject::Panic => panic!("as the test asked"),
             Inject::Stop => ctx.stop(),
+            Inject::Hold(time) => ctx.wait(fut::wrap_future(tokio::time::sleep(time))),
         }
         Ok(())
     }
@@ -158,6 +161,36 @@ async fn a_message_that_meets_a_stopping_actor_goes_to_the_next_one_once() {
         tokio::join!(biased; rig.directory.ask(id, &owner, Inject::Stop), rig.send(id, "tokens=1"));
     assert_eq!(ending(&viewer).await["status"], "done");
     assert_eq!(rig.directory.ask(id, &owner, Read).await.unwrap().messages.len(), 2);
+}
+
+#[actix::test]
+async fn a_checkpoint_that_falls_due_as_a_turn_is_cancelled_leaves_nothing_to_the_next_answer() {
+    let (rig, owner) = (Rig::new().await, UserId::owner());
+    let id = rig.create().await;
+    let cancelled = rig.send(id, "tokens=2 fail=stall after=1").await;
+    while next(&cancelled).await.unwrap()["type"] != "delta" {}
+    tokio::time::pause();
+    rig.directory.ask(id, &owner, Inject::Hold(Duration::from_secs(1))).await.unwrap();
+    rig.directory.ask(id, &owner, Cancel(None)).await.unwrap();
+    tokio::time::resume();
+
+    let wordless = rig.send(id, "ttft_ms=600000").await;
+    rig.directory.ask(id, &owner, Inject::Panic).await.unwrap_err();
+    assert_eq!(ending(&wordless).await["text"], "");
+}
+
+#[actix::test]
+async fn one_briefing_seats_all_who_lack_the_same_and_nobody_else() {
+    let (rig, owner) = (Rig::new().await, UserId::owner());
+    let id = rig.create().await;
+    let [asker, alike, further] = [None, None, Some(EventId(1))].map(|cursor| {
+        let viewer = Viewer::alone(rig.directory.services.roster.identify("token").unwrap());
+        (rig.directory.expect(id, &owner, &viewer, None, cursor), viewer)
+    });
+    let (audience, guest) = asker.0;
+    audience.usher(guest, async |follow| rig.directory.ask(id, &owner, follow).await).await.unwrap();
+    let is_seated = |viewer: &Viewer| next(viewer).now_or_never().is_some();
+    assert_eq!([&*asker.1, &alike.1, &further.1].map(is_seated), [true, true, false]);
 }
 
 /// For each of `streams` answers of 100 tokens 10 ms apart, when each delta came and how many tokens it had.

@@ -102,7 +102,10 @@ impl Cluster {
         cursor: Option<EventId>,
     ) -> Result<(), Refusal> {
         let (audience, guest) = self.directory.expect(id, owner, viewer, None, cursor);
-        audience.usher(guest, async |follow| self.ask(id, owner, follow).await).await
+        match &self.node {
+            Some(node) => Box::pin(node.seat(&audience, owner, guest)).await,
+            None => audience.usher(guest, async |follow| self.directory.ask(id, owner, follow).await).await,
+        }
     }
 
     /// All that waits, oldest first.

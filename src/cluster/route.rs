@@ -108,6 +108,12 @@ impl Node {
         Ok(turn)
     }
 
+    /// One guest of a conversation at a time, or a crowd's snapshots would fill the link.
+    pub async fn seat(&self, audience: &Audience, owner: &UserId, guest: Guest) -> Result<(), Refusal> {
+        let _door = timeout(PATIENCE, audience.door.lock()).await.map_err(|_| silent())?;
+        audience.usher(guest, async |follow| self.route(audience.conversation, owner, follow).await).await
+    }
+
     /// Seats the viewers of a conversation who have been recalled.
     pub fn usher_recalled(self: &Arc<Self>, audience: &Arc<Audience>, owner: &UserId) {
         for guest in audience.take_recalled() {
@@ -124,10 +130,7 @@ impl Node {
     ) {
         loop {
             let place = OptionFuture::from(is_one_of_many.then(|| self.ushers.acquire())).await;
-            match audience
-                .usher(guest, async |follow| self.route(audience.conversation, &owner, follow).await)
-                .await
-            {
+            match self.seat(&audience, &owner, guest).await {
                 Ok(()) => return,
                 Err(Refusal::Gone) => return audience.turn_away(guest),
                 Err(_) => is_one_of_many = true,

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
 
-use super::{Events, NATS_URL, Variables, chosen_store, soon};
+use super::{Events, NATS_URL, Variables, chosen_store, eventually, soon};
 
 pub const TOKEN: &str = "test-owner-token";
 
@@ -149,14 +149,27 @@ impl Greenroom {
         let _ = self.child.kill().await;
         if let Some(afar) = &mut self.afar {
             afar.child.kill().await.unwrap();
-            // This is what the next node would do some seconds later.
-            sqlx::query("DELETE FROM nodes").execute(&mut afar.database().await).await.unwrap();
-            Box::pin(afar.restart()).await;
+            Box::pin(afar.take_over()).await;
         }
         *self = Self {
             afar: self.afar.take(),
             ..Self::start_in(self.home.clone(), self.variables.clone()).await
         };
+    }
+
+    /// What a cluster does some seconds after its nodes have died: a new one closes what they left open.
+    async fn take_over(&mut self) {
+        let mut database = self.database().await;
+        sqlx::query("DELETE FROM nodes").execute(&mut database).await.unwrap();
+        let mut requests_of_turns = async || {
+            let query =
+                "SELECT p.id::text FROM pending p JOIN messages m USING (conversation) WHERE is_open = 1";
+            sqlx::query_scalar::<_, String>(query).fetch_all(&mut database).await.unwrap()
+        };
+        let left = requests_of_turns().await;
+        self.restart().await;
+        eventually(async || requests_of_turns().await.iter().all(|id| !left.contains(id)).then_some(()))
+            .await;
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {

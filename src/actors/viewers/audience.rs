@@ -65,6 +65,8 @@ pub struct Audience {
     pub conversation: ConversationId,
     /// Its actor is on this node, and has the lease.
     pub is_at_home: AtomicBool,
+    /// In a cluster, held while a briefing is on its way.
+    pub door: tokio::sync::Mutex<()>,
     hall: Mutex<Hall>,
 }
 
@@ -93,7 +95,7 @@ struct Waiting {
 
 impl Audience {
     pub fn new(conversation: ConversationId) -> Arc<Self> {
-        Arc::new(Self { conversation, is_at_home: false.into(), hall: Mutex::default() })
+        Arc::new(Self { conversation, is_at_home: false.into(), door: ().into(), hall: Mutex::default() })
     }
 
     pub fn expect(&self, viewer: &Arc<Viewer>, turn: Option<TurnId>, cursor: Option<EventId>) -> Guest {
@@ -208,10 +210,13 @@ impl Hall {
     fn take(&mut self, cue: &Cue) {
         match cue {
             Cue::Seat(Pass(guest, attempt), briefing) => {
-                if self.lobby.get(guest).is_some_and(|waiting| waiting.attempt == *attempt)
-                    && let Some(Waiting { seat, .. }) = self.lobby.remove(guest)
-                {
-                    self.seat(seat, briefing);
+                if let Some(asker) = self.lobby.get(guest).filter(|waiting| waiting.attempt == *attempt) {
+                    // One briefing serves all who lack the same, so that a crowd shares its frames.
+                    let need = (asker.seat.turn, asker.seat.last);
+                    let alike = self.lobby.extract_if(|_, other| (other.seat.turn, other.seat.last) == need);
+                    for (_, Waiting { seat, .. }) in alike.collect::<Vec<_>>() {
+                        self.seat(seat, briefing);
+                    }
                 }
                 if self.lobby.is_empty() {
                     self.lobby = HashMap::new();
