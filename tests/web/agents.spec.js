@@ -96,7 +96,8 @@ test("a card shows hidden characters, a whole diff and several fields, and can n
     { ...approval, id: "b", tool: "edit", text: diff },
     { ...base, id: "c", kind: "clarification", text: "", choices: [], fields },
   ];
-  const connected = new Promise((resolve) => page.routeWebSocket(/ws$/, resolve));
+  const sockets = [];
+  await page.routeWebSocket(/ws$/, (socket) => sockets.push(socket));
   await page.addInitScript(() => {
     document.hasFocus = () => false;
     window.notified = [];
@@ -112,7 +113,8 @@ test("a card shows hidden characters, a whole diff and several fields, and can n
   await go(page, "#/inbox");
   await page.reload();
   await page.getByLabel("Desktop notifications").check();
-  (await connected).send(JSON.stringify({ type: "inbox", pending }));
+  await expect.poll(() => sockets.length).toBe(1);
+  sockets[0].send(JSON.stringify({ type: "inbox", pending }));
   await expect(page.locator("pre").first()).toHaveText("echo safeU+202EU+200BU+000DU+00A0; rm -r ~");
   await expect(page.locator("pre").last()).toHaveText(diff);
   expect(await page.evaluate(() => window.notified)).toContain("coder has a question");
