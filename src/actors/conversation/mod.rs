@@ -22,6 +22,7 @@ use std::time::Duration;
 
 use actix::dev::channel::AddressReceiver;
 use actix::prelude::*;
+use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use tokio::time::Instant;
 use tokio_util::task::task_tracker::TaskTrackerToken;
@@ -118,13 +119,13 @@ impl Turn {
 type Committed = ResponseActFuture<ConversationActor, Result<(), Refusal>>;
 
 impl ConversationActor {
-    pub async fn run(
+    pub fn run(
         loaded: Loaded,
         cause: Cause,
         mailbox: AddressReceiver<Self>,
         stage: Arc<Stage>,
         audience: Arc<Audience>,
-    ) -> Exit {
+    ) -> impl Future<Output = Exit> {
         let exit = Rc::new(Cell::new(Exit::Idle));
         let journal = Journal::new(loaded.conversation.epoch, audience);
         let state = State::new(loaded, cause, journal);
@@ -138,8 +139,7 @@ impl ConversationActor {
             retrying: false,
             exit: exit.clone(),
         };
-        Box::pin(Context::with_receiver(mailbox).into_future(actor)).await;
-        exit.replace(Exit::Idle)
+        Box::pin(Context::with_receiver(mailbox).into_future(actor)).map(move |()| exit.replace(Exit::Idle))
     }
 
     /// Stores `change`, then applies it. The caller must hold the mailbox until this is ready.

@@ -1,11 +1,13 @@
 //! The life of one conversation's actor: its lease, its loading, and what follows its exit.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use actix::dev::channel::{AddressReceiver, channel};
 use actix::prelude::*;
+use futures_util::{FutureExt, TryFutureExt};
 use tokio::sync::SetOnce;
 use tokio::time::sleep;
 
@@ -36,8 +38,11 @@ impl Directory {
         stage.arbiter.clone().spawn_fn(move || {
             actix::spawn(async move {
                 let cause = if let Source::Store(cause) = source { cause } else { Cause::Restart };
-                let exit = actix::spawn(host(source, mailbox, stage, audience.clone())).await;
-                let exit = exit.unwrap_or(Exit::Panicked);
+                // What loading needs is boxed apart, so that a live conversation does not keep room for it.
+                let hosting = Box::pin(prepare(source, mailbox, stage, audience.clone()))
+                    .and_then(|running| running.map(Ok))
+                    .unwrap_or_else(|exit| exit);
+                let exit = AssertUnwindSafe(hosting).catch_unwind().await.unwrap_or(Exit::Panicked);
                 Box::pin(directory.retire(audience, &exit, cause)).await;
                 let _ = watched.exit.set(exit);
             });
@@ -79,21 +84,19 @@ impl Directory {
     }
 }
 
-async fn host(
+/// Yields the actor, ready to run.
+async fn prepare(
     source: Source,
     mailbox: AddressReceiver<ConversationActor>,
     stage: Arc<Stage>,
     audience: Arc<Audience>,
-) -> Exit {
+) -> Result<impl Future<Output = Exit>, Exit> {
     let (loaded, cause) = match source {
         Source::New(loaded) => (*loaded, Cause::Restart),
-        Source::Store(cause) => match Box::pin(load(&stage, &audience)).await {
-            Ok(loaded) => (loaded, cause),
-            Err(exit) => return exit,
-        },
+        Source::Store(cause) => (Box::pin(load(&stage, &audience)).await?, cause),
     };
     audience.is_at_home.store(true, Ordering::SeqCst);
-    ConversationActor::run(loaded, cause, mailbox, stage, audience).await
+    Ok(ConversationActor::run(loaded, cause, mailbox, stage, audience))
 }
 
 async fn load(stage: &Stage, audience: &Audience) -> Result<Loaded, Exit> {
