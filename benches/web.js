@@ -10,7 +10,7 @@ const SIZE = Number(process.argv[2] ?? 50_000);
 const read = (path) => readFileSync(new URL(`../${path}`, import.meta.url), "utf8");
 /** @param {string} text */
 const sized = (text) => text.repeat(Math.ceil(SIZE / text.length)).slice(0, SIZE);
-const [manual, source] = [read("docs/team.md"), read("src/actors/directory.rs")];
+const [manual, source] = [read("docs/team.md"), read("src/actors/directory/mod.rs")];
 const ANSWERS = {
   "prose, tables and code": sized(`${manual}\nSo $e^{i\\pi} + 1 = 0$.\n\n`),
   "one block of code": `\`\`\`rust\n${sized(source)}\n\`\`\``,
