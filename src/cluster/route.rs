@@ -110,8 +110,13 @@ impl Node {
 
     /// One guest of a conversation at a time, or a crowd's snapshots would fill the link.
     pub async fn seat(&self, audience: &Audience, owner: &UserId, guest: Guest) -> Result<(), Refusal> {
-        let _door = timeout(PATIENCE, audience.door.lock()).await.map_err(|_| silent())?;
-        audience.usher(guest, async |follow| self.route(audience.conversation, owner, follow).await).await
+        // Another's briefing may seat this guest meanwhile, and then nothing has failed.
+        let door = timeout(PATIENCE, audience.door.lock()).await;
+        let ask = async |follow| match door {
+            Ok(_) => self.route(audience.conversation, owner, follow).await,
+            Err(_) => Err(silent()),
+        };
+        audience.usher(guest, ask).await
     }
 
     /// Seats the viewers of a conversation who have been recalled.
