@@ -279,8 +279,12 @@ async fn requests_are_denied_unless_scripted_and_the_wait_is_not_latency() {
     let backend = played(async move |_, sink| {
         let asked = ["ls -l", "ls; rm x", "rm x"].map(|command| {
             let (courier, parcels) = mpsc::channel(1);
-            let subject =
-                Subject::Approval { tool: "sh".into(), command: Some(command.into()), widest: Choice::Once };
+            let subject = Subject::Approval {
+                tool: "sh".into(),
+                command: Some(command.into()),
+                folder: None,
+                widest: Choice::Once,
+            };
             sink.ask(Ask { text: command.into(), subject, patience: Duration::MAX }, courier);
             parcels
         });

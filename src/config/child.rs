@@ -46,7 +46,7 @@ pub fn launch(
         mode: settings.mode.clone(),
         max_processes: settings.max_concurrency.map_or(DEFAULT_PROCESSES, Into::into),
         idle: Duration::from_secs(settings.idle_seconds.map_or(DEFAULT_IDLE_SECONDS, Into::into).into()),
-        waits: settings.waits(),
+        options: settings.options(),
     })
 }
 

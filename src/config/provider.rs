@@ -14,7 +14,7 @@ use url::Url;
 use super::{DataDir, Environment, child};
 use crate::actors::Provider;
 use crate::model::{Allow, ApprovalPolicy, Circle, Price};
-use crate::protocols::{APIS, ApiKind, Endpoint, SetupError, Waits};
+use crate::protocols::{APIS, AgentOptions, ApiKind, Endpoint, SetupError};
 
 const DEFAULT_SILENCE_SECONDS: u32 = 300;
 
@@ -28,6 +28,7 @@ pub struct ProviderSettings {
     pub models: Option<Names>,
     pub allow: Option<Names>,
     pub sandboxed: bool,
+    pub unattended: bool,
     pub approvals: ApprovalPolicy,
     pub prices: HashMap<String, Price>,
     pub headers: IndexMap<String, SecretString>,
@@ -139,14 +140,18 @@ impl ProviderSettings {
             key: self.key(env)?,
             headers: self.headers.clone().into_iter().collect(),
             extra_body: self.extra_body.clone(),
-            waits: self.waits(),
+            options: self.options(),
         })
     }
 
-    pub fn waits(&self) -> Waits {
+    pub fn options(&self) -> AgentOptions {
         let seconds = |seconds: u32| Duration::from_secs(seconds.into());
         let silence = seconds(self.silence_seconds.map_or(DEFAULT_SILENCE_SECONDS, Into::into));
-        Waits { silence, approval: self.approval_seconds.map(|given| seconds(given.get())) }
+        AgentOptions {
+            silence,
+            approval: self.approval_seconds.map(|given| seconds(given.get())),
+            unattended: self.unattended,
+        }
     }
 
     fn key(&self, env: &Environment) -> Result<Option<SecretString>, Problem> {

@@ -57,6 +57,16 @@ pub struct Ask {
     pub patience: Duration,
 }
 
+impl Ask {
+    /// Sets the working folder of an approval. A question has none.
+    pub fn in_folder(mut self, working_folder: Option<&str>) -> Self {
+        if let Subject::Approval { folder, .. } = &mut self.subject {
+            *folder = working_folder.map(str::to_owned);
+        }
+        self
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Subject {
@@ -64,6 +74,9 @@ pub enum Subject {
         tool: String,
         /// Exactly what will be done, if the agent says. A grant needs it.
         command: Option<String>,
+        /// The folder in which it will be done, if that is known.
+        #[serde(default)]
+        folder: Option<String>,
         /// The widest permission that may be given.
         widest: Choice,
     },

@@ -23,9 +23,18 @@ pub enum Act {
     UserRemoved,
     TokenMade,
     TokenRevoked,
+    /// An admin ended all of a person's tokens.
+    TokensEnded,
+    RecoveryLinkMade,
+    /// A person signed in with a recovery link.
+    Recovered,
+    /// An admin erased the conversations of a person who had been removed.
+    Erased,
     Shared,
     Unshared,
     Decided,
+    /// An agent took a step that the approval policy covers, and did not ask first.
+    Unasked,
     ProviderSet,
     ProviderRemoved,
 }

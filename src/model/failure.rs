@@ -33,6 +33,8 @@ pub enum FailureKind {
     Upstream,
     Network,
     Protocol,
+    /// The agent would not ask before it acts, or acted without asking.
+    Policy,
     Internal,
 }
 
@@ -52,6 +54,7 @@ impl FailureKind {
             Self::Upstream | Self::Internal => "Send the message again.",
             Self::Network => "Check that the provider is running at its `base_url`, then try again.",
             Self::Protocol => "Check that this provider's `api` matches its `base_url`.",
+            Self::Policy => "Ask an admin to check how this agent is set up to ask for approval.",
         }
     }
 }

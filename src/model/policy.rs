@@ -81,6 +81,7 @@ mod tests {
             let subject = Subject::Approval {
                 tool: "bash".into(),
                 command: Some(command.into()),
+                folder: None,
                 widest: Choice::Once,
             };
             policy.rule(&Ask { text: command.into(), subject, patience: Default::default() })

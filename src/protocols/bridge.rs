@@ -9,7 +9,6 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use regex::Regex;
-use reqwest::{Client, Method};
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 
@@ -20,6 +19,7 @@ use super::{Backend, Endpoint, SetupError};
 use crate::model::{
     Channel, Choice, FailureKind, Session, Stop, Subject, ToolStatus, Traits, Usage, Verdict,
 };
+use crate::protocols::http::{self, Client, Method};
 
 const THINKING_OPEN: &str = "<thinking>\n";
 const THINKING_CLOSE: &str = "\n</thinking>\n";
@@ -38,9 +38,9 @@ pub struct Run {
 
 impl Bridge {
     pub fn open(endpoint: Endpoint) -> Result<Box<dyn Backend>, SetupError> {
-        let (headers, waits) = (endpoint.header_map(&[], None)?, endpoint.waits);
+        let (headers, options) = (endpoint.header_map(&[], None)?, endpoint.options);
         endpoint.reserve(&["text", "sessionId", "images"])?;
-        Ok(Driven::boxed(Self(Rest::new(endpoint, headers, "/turns")), waits))
+        Ok(Driven::boxed(Self(Rest::new(endpoint, headers, "/turns")), options))
     }
 
     async fn stream(&self, run: &Run, turn: &Turn<'_>) -> Result<Stop, Trouble> {
@@ -97,7 +97,7 @@ impl Agent for Bridge {
 
     const TRAITS: Traits = Traits { image_links: &["https://"], ..Traits::AGENT };
 
-    fn client(&self) -> reqwest::Result<Client> {
+    fn client(&self) -> Result<Client, http::Error> {
         self.0.endpoint.client()
     }
 

@@ -9,7 +9,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Map, Value};
 use url::{Host, Url};
 
-use super::{SetupError, Waits};
+use super::{AgentOptions, SetupError};
 
 /// How long a provider's socket is kept after its call.
 pub const POOLED: Duration = Duration::from_secs(90);
@@ -20,7 +20,7 @@ pub struct Endpoint {
     pub key: Option<SecretString>,
     pub headers: Vec<(String, SecretString)>,
     pub extra_body: Map<String, Value>,
-    pub waits: Waits,
+    pub options: AgentOptions,
 }
 
 /// Which segment of a base URL's path can show that it already names an API version.
@@ -161,7 +161,7 @@ mod tests {
             key: Some("hunter2-key".into()),
             headers: vec![("x-gateway".into(), "Token gate-0123456789".into())],
             extra_body: Map::new(),
-            waits: Waits { silence: Duration::MAX, approval: None },
+            options: AgentOptions { silence: Duration::MAX, approval: None, unattended: false },
         }
     }
 

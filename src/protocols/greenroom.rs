@@ -3,7 +3,6 @@
 
 use std::cell::RefCell;
 
-use reqwest::{Client, Method};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -12,21 +11,22 @@ use super::fault::Fault;
 use super::json::{items, text};
 use super::{Backend, Endpoint, SetupError};
 use crate::model::{Card, CardKind, Channel, Failure, FailureKind, Field, Session, Stop, Usage, Verdict};
+use crate::protocols::http::{self, Client, Method};
 
 pub struct Greenroom(Rest);
 
 impl Greenroom {
     /// A model is named `PROVIDER/MODEL`, or `PROVIDER` for its first.
     pub fn open(endpoint: Endpoint) -> Result<Box<dyn Backend>, SetupError> {
-        let (headers, waits) = (endpoint.header_map(&[], None)?, endpoint.waits);
-        Ok(Driven::boxed(Self(Rest::new(endpoint, headers, "/api")), waits))
+        let (headers, options) = (endpoint.header_map(&[], None)?, endpoint.options);
+        Ok(Driven::boxed(Self(Rest::new(endpoint, headers, "/api")), options))
     }
 }
 
 impl Agent for Greenroom {
     type Run = RefCell<Option<EventStream>>;
 
-    fn client(&self) -> reqwest::Result<Client> {
+    fn client(&self) -> Result<Client, http::Error> {
         self.0.endpoint.client()
     }
 

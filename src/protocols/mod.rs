@@ -17,6 +17,7 @@ mod fault;
 mod framer;
 mod greenroom;
 mod hermes;
+pub mod http;
 pub mod json;
 mod listing;
 mod llm;
@@ -29,7 +30,7 @@ use futures_util::future::LocalBoxFuture;
 use tokio_util::sync::CancellationToken;
 
 pub use acp::{Folder, Launch};
-pub use agent::{AgentBackend, Courier, DEFAULT_MODEL, Parcel, Titled, Undelivered, Waits};
+pub use agent::{AgentBackend, AgentOptions, Courier, DEFAULT_MODEL, Parcel, Titled, Undelivered};
 pub use endpoint::{Endpoint, POOLED, client_for, is_loopback};
 pub use greenroom::Greenroom;
 pub use llm::passage::{Fields, Passage};
@@ -76,7 +77,7 @@ pub enum SetupError {
 /// One configured provider. The value is shared by all arbiters; each brings its own `http`.
 pub trait Backend: Send + Sync {
     /// A client that suits this provider. Its connections belong to the arbiter that first uses them.
-    fn client(&self) -> reqwest::Result<reqwest::Client>;
+    fn client(&self) -> Result<http::Client, http::Error>;
 
     fn traits(&self) -> Traits {
         Traits::LLM
@@ -94,7 +95,7 @@ pub trait Backend: Send + Sync {
 
     fn call<'a>(
         &'a self,
-        http: &'a reqwest::Client,
+        http: &'a http::Client,
         request: &'a Request,
         policy: Policy,
         sink: &'a mut dyn Sink,
@@ -103,7 +104,7 @@ pub trait Backend: Send + Sync {
     /// The models on offer, or `None` if the provider has no listing.
     fn models<'a>(
         &'a self,
-        http: &'a reqwest::Client,
+        http: &'a http::Client,
     ) -> LocalBoxFuture<'a, Result<Option<Vec<String>>, Failure>>;
 }
 

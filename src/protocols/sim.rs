@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until};
 use super::fault::Fault;
 use super::llm::negotiate::{Attempt, Negotiator};
 use super::llm::terms::{BudgetField, IfRefused, Terms};
-use super::{Backend, Policy, Sink};
+use super::{Backend, Policy, Sink, http};
 use crate::model::{Channel, Failure, FailureKind, Outcome, Request, Role, Stop, Usage, shorten};
 
 pub const MODEL: &str = "sim";
@@ -287,13 +287,13 @@ async fn attempt(request: &Request, terms: &Terms, sink: &mut dyn Sink) -> Attem
 }
 
 impl Backend for Simulator {
-    fn client(&self) -> reqwest::Result<reqwest::Client> {
+    fn client(&self) -> Result<http::Client, http::Error> {
         super::endpoint::no_client()
     }
 
     fn call<'a>(
         &'a self,
-        _: &'a reqwest::Client,
+        _: &'a http::Client,
         request: &'a Request,
         policy: Policy,
         sink: &'a mut dyn Sink,
@@ -302,10 +302,7 @@ impl Backend for Simulator {
         self.0.call(&request.model, policy, sink, |fault| fault.shown(str::to_owned), attempt).boxed_local()
     }
 
-    fn models<'a>(
-        &'a self,
-        _: &'a reqwest::Client,
-    ) -> LocalBoxFuture<'a, Result<Option<Vec<String>>, Failure>> {
+    fn models<'a>(&'a self, _: &'a http::Client) -> LocalBoxFuture<'a, Result<Option<Vec<String>>, Failure>> {
         future::ok(Some(vec![MODEL.to_owned()])).boxed_local()
     }
 }

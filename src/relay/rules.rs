@@ -152,7 +152,12 @@ mod tests {
     }
 
     fn approval(command: Option<&str>, widest: Choice) -> Pending {
-        pending(Subject::Approval { tool: "bash".into(), command: command.map(Into::into), widest })
+        pending(Subject::Approval {
+            tool: "bash".into(),
+            command: command.map(Into::into),
+            folder: None,
+            widest,
+        })
     }
 
     fn rule(pending: &Pending, reply: Value) -> Result<Ruling, String> {

@@ -5,5 +5,6 @@ mod support;
 
 mod agents;
 mod llama;
+mod opencode;
 mod real;
 mod team;

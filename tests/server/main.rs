@@ -5,6 +5,7 @@ mod support;
 
 mod access;
 mod agents;
+mod asking;
 mod attachments;
 mod bad_input;
 mod bench;
@@ -21,7 +22,9 @@ mod front_door;
 mod handover;
 mod hermes;
 mod history;
+mod hosted;
 mod ladder;
+mod opencode;
 mod page;
 mod people;
 mod policy;

@@ -10,7 +10,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use reqwest::Client;
 use serde_json::{Value, json};
 
 pub use setup::{Folder, Launch};
@@ -20,6 +19,7 @@ use super::agent::{Agent, Driven, Inbox, Trouble, Turn, Undelivered, preview};
 use super::fault::Fault;
 use super::json::text;
 use crate::model::{Channel, FailureKind, Session, Stop, ToolStatus, Usage, Verdict};
+use crate::protocols::http::{self, Client};
 use pool::{Lease, Pool};
 
 /// How long an agent gets to end a cancelled turn before its process is ended instead.
@@ -42,8 +42,8 @@ pub struct Run {
 impl Acp {
     pub fn open(mut launch: Launch) -> Box<dyn Backend> {
         launch.make_it_ask();
-        let (pool, waits) = (Pool::new(launch.max_processes, launch.idle), launch.waits);
-        Driven::boxed(Self { launch, pool }, waits)
+        let (pool, options) = (Pool::new(launch.max_processes, launch.idle), launch.options);
+        Driven::boxed(Self { launch, pool }, options)
     }
 }
 
@@ -63,7 +63,7 @@ impl Run {
 impl Agent for Acp {
     type Run = Run;
 
-    fn client(&self) -> reqwest::Result<Client> {
+    fn client(&self) -> Result<Client, http::Error> {
         super::endpoint::no_client()
     }
 

@@ -13,7 +13,7 @@ use ulid::Ulid;
 use super::child::Child;
 use super::pool::{Pool, Process};
 use crate::model::{FailureKind, Remark, Session};
-use crate::protocols::agent::{Trouble, Turn, Waits, mentions, resume_command, shell};
+use crate::protocols::agent::{AgentOptions, Trouble, Turn, mentions, resume_command, shell};
 use crate::protocols::fault::Fault;
 use crate::protocols::json::{items, text};
 
@@ -32,7 +32,7 @@ pub struct Launch {
     pub mode: Option<String>,
     pub max_processes: u32,
     pub idle: Duration,
-    pub waits: Waits,
+    pub options: AgentOptions,
 }
 
 /// Where sessions work.

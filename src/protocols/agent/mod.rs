@@ -15,7 +15,6 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{self, LocalBoxFuture};
-use reqwest::Client;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -29,6 +28,7 @@ use super::fault::{Fault, Retry};
 use super::llm::negotiate::Retries;
 use super::{Backend, Policy, Sink};
 use crate::model::{Failure, FailureKind, Outcome, Remark, Request, Session, Stop, Traits, Verdict};
+use crate::protocols::http::{Client, Error as HttpError};
 use lanes::Lanes;
 
 /// Stands for whatever model the agent is set up with.
@@ -65,11 +65,13 @@ pub enum Titled {
     Unreachable,
 }
 
-/// The operator's limits on waiting.
+/// What the operator has set for one agent.
 #[derive(Clone, Copy)]
-pub struct Waits {
+pub struct AgentOptions {
     pub silence: Duration,
     pub approval: Option<Duration>,
+    /// The operator accepts that this agent runs commands without asking.
+    pub unattended: bool,
 }
 
 /// What an agent can do besides take a turn.
@@ -141,7 +143,7 @@ pub(super) trait Agent: Send + Sync + 'static {
 
     const TRAITS: Traits = Traits::AGENT;
 
-    fn client(&self) -> reqwest::Result<Client>;
+    fn client(&self) -> Result<Client, HttpError>;
 
     fn redact(&self, text: &str) -> String;
 
@@ -182,13 +184,13 @@ pub(super) trait Agent: Send + Sync + 'static {
 /// Makes a backend of an agent protocol.
 pub(super) struct Driven<A> {
     agent: A,
-    waits: Waits,
+    options: AgentOptions,
     lanes: Lanes,
 }
 
 impl<A: Agent> Driven<A> {
-    pub fn boxed(agent: A, waits: Waits) -> Box<dyn Backend> {
-        Box::new(Self { agent, waits, lanes: Lanes::default() })
+    pub fn boxed(agent: A, options: AgentOptions) -> Box<dyn Backend> {
+        Box::new(Self { agent, options, lanes: Lanes::default() })
     }
 
     fn show(&self, fault: &Fault) -> Failure {
@@ -304,7 +306,7 @@ impl<A: Agent> Driven<A> {
 }
 
 impl<A: Agent> Backend for Driven<A> {
-    fn client(&self) -> reqwest::Result<Client> {
+    fn client(&self) -> Result<Client, HttpError> {
         self.agent.client()
     }
 
@@ -325,7 +327,7 @@ impl<A: Agent> Backend for Driven<A> {
     ) -> LocalBoxFuture<'a, Outcome> {
         Box::pin(async move {
             let stop = sink.stop_signal();
-            let turn = Turn::new(http, request, sink, A::TRAITS, self.waits);
+            let turn = Turn::new(http, request, sink, A::TRAITS, self.options);
             let end = self.run(&turn, policy, &stop).await;
             let overflow = end.as_ref().err().and_then(super::llm::correction::overflow);
             Outcome { overflow, ..turn.into_outcome(end.map_err(|fault| self.show(&fault))) }

@@ -8,12 +8,11 @@ use std::task::Poll;
 use std::time::Duration;
 
 use indexmap::IndexMap;
-use reqwest::Client;
 use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
-use super::{DEFAULT_MODEL, Parcel, Trouble, Waits};
+use super::{AgentOptions, DEFAULT_MODEL, Parcel, Trouble};
 use crate::model::{
     Ask, Attached, Channel, Choice, Failure, FailureKind, Field, LeftOut, Outcome, Remark, Request, Session,
     Stop, Subject, ToolStatus, ToolStep, Traits, Usage, embedded, shorten,
@@ -21,6 +20,7 @@ use crate::model::{
 use crate::protocols::Sink;
 use crate::protocols::fault::Fault;
 use crate::protocols::framer::{SIZE_LIMIT, oversized};
+use crate::protocols::http::Client;
 use crate::protocols::llm::stream::{KEEP_ALIVE_SILENCES, silent};
 
 const PREVIEW_LIMIT: usize = 500;
@@ -33,6 +33,8 @@ pub struct Turn<'a> {
     pub request: &'a Request,
     /// How long a request may wait for a person.
     pub patience: Duration,
+    /// The operator accepts that this agent runs commands without asking.
+    pub unattended: bool,
     traits: Traits,
     silence: Duration,
     sink: RefCell<&'a mut dyn Sink>,
@@ -69,7 +71,7 @@ impl<'a> Turn<'a> {
         request: &'a Request,
         sink: &'a mut dyn Sink,
         traits: Traits,
-        waits: Waits,
+        options: AgentOptions,
     ) -> Self {
         let state = State {
             session: request.session.clone(),
@@ -83,11 +85,12 @@ impl<'a> Turn<'a> {
             heard: Instant::now(),
             advanced: Instant::now(),
         };
-        let (patience, silence) = (waits.approval.unwrap_or(traits.patience), waits.silence);
+        let (patience, silence) = (options.approval.unwrap_or(traits.patience), options.silence);
         Self {
             http,
             request,
             patience,
+            unattended: options.unattended,
             traits,
             silence,
             sink: RefCell::new(sink),
@@ -219,8 +222,12 @@ impl<'a> Turn<'a> {
         } else {
             lines.join("\n\n")
         };
-        let subject =
-            Subject::Approval { tool: tool.into(), command: command.map(Into::into), widest: Choice::Always };
+        let subject = Subject::Approval {
+            tool: tool.into(),
+            command: command.map(Into::into),
+            folder: None,
+            widest: Choice::Always,
+        };
         Ask { text, subject, patience: self.patience }
     }
 

@@ -8,7 +8,6 @@ mod waiting;
 use std::cell::RefCell;
 use std::time::Duration;
 
-use reqwest::{Client, Method};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 use ulid::Ulid;
@@ -22,6 +21,7 @@ use crate::model::{
     Ask, Channel, Choice, FailureKind, Field, Remark, Session, Stop, Subject, ToolStatus, Traits, Usage,
     Verdict, answers_as_text,
 };
+use crate::protocols::http::{self, Client, Method};
 use waiting::{Completion, Waiting};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -43,9 +43,9 @@ pub struct Run {
 
 impl Hermes {
     pub fn open(endpoint: Endpoint) -> Result<Box<dyn Backend>, SetupError> {
-        let (headers, waits) = (endpoint.header_map(&[], None)?, endpoint.waits);
+        let (headers, options) = (endpoint.header_map(&[], None)?, endpoint.options);
         endpoint.reserve(&["input", "session_id", "conversation_history", "instructions"])?;
-        Ok(Driven::boxed(Self(Rest::new(endpoint, headers, "/v1")), waits))
+        Ok(Driven::boxed(Self(Rest::new(endpoint, headers, "/v1")), options))
     }
 
     async fn stream(&self, run: &Run, turn: &Turn<'_>) -> Result<Stop, Trouble> {
@@ -195,7 +195,7 @@ impl Agent for Hermes {
         ..Traits::AGENT
     };
 
-    fn client(&self) -> reqwest::Result<Client> {
+    fn client(&self) -> Result<Client, http::Error> {
         self.0.endpoint.client()
     }
 

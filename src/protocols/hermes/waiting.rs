@@ -133,7 +133,8 @@ mod tests {
     use crate::model::{Choice, Subject};
 
     fn waiting_for(count: usize) -> Waiting {
-        let subject = Subject::Approval { tool: "terminal".into(), command: None, widest: Choice::Once };
+        let subject =
+            Subject::Approval { tool: "terminal".into(), command: None, folder: None, widest: Choice::Once };
         let ask = Ask { text: String::new(), subject, patience: Duration::from_secs(55) };
         let mut waiting = Waiting::default();
         (0..count).for_each(|_| waiting.push(ask.clone(), &Value::Null));

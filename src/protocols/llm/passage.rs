@@ -111,7 +111,7 @@ impl Passage<'_> {
             body: response.into(),
             heard: Instant::now(),
             advanced: Instant::now(),
-            alarm: Box::pin(sleep(self.endpoint.waits.silence)),
+            alarm: Box::pin(sleep(self.endpoint.options.silence)),
             framer: Framer::default(),
             hides_usage,
             finished: false,
@@ -123,7 +123,7 @@ impl Passage<'_> {
 
     /// The body of an answer that is not streamed.
     pub async fn whole(&self, passed: &mut Passed) -> Result<Vec<u8>, Failure> {
-        let (mut body, silence) = (Vec::new(), self.endpoint.waits.silence);
+        let (mut body, silence) = (Vec::new(), self.endpoint.options.silence);
         let reading = async {
             while body.len() <= SIZE_LIMIT
                 && let Some(chunk) = poll_fn(|cx| passed.poll_chunk(cx, silence)).await?
@@ -161,7 +161,7 @@ impl Passage<'_> {
             drain(std::mem::take(&mut passed.body));
             return Poll::Ready(Ok(None));
         }
-        let chunk = ready!(passed.poll_chunk(cx, self.endpoint.waits.silence));
+        let chunk = ready!(passed.poll_chunk(cx, self.endpoint.options.silence));
         Poll::Ready(
             chunk.and_then(|chunk| self.read(passed, chunk, frames)).map_err(|fault| self.show(&fault)),
         )
@@ -234,7 +234,7 @@ impl Passage<'_> {
     async fn send(&self, http: &Client, fields: &Fields) -> Result<Response, Fault> {
         let (sending, silence) = (
             http.post(self.url.clone()).headers(self.headers.clone()).json(fields).send(),
-            self.endpoint.waits.silence,
+            self.endpoint.options.silence,
         );
         accepted(timeout(silence, sending).await.map_err(|_| silent(silence))?.map_err(Fault::transport)?)
             .await

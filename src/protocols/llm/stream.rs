@@ -74,7 +74,7 @@ impl<W: Wire> Streaming<W> {
         match Box::pin(self.send(http, request, terms)).await {
             Ok(response) => {
                 let reader = Reader::<W::Decoder>::new(sink, terms.sent_budget());
-                read(response.into(), reader, self.endpoint.waits.silence).await
+                read(response.into(), reader, self.endpoint.options.silence).await
             }
             Err(fault) => fault.into(),
         }
@@ -99,7 +99,7 @@ impl<W: Wire> Streaming<W> {
         let body =
             Body { model: &request.model, stream: true, terms, transcript: W::transcript(request, terms) };
         let sending = http.post(self.url.clone()).headers(self.headers.clone()).json(&body).send();
-        let silence = self.endpoint.waits.silence;
+        let silence = self.endpoint.options.silence;
         let response = timeout(silence, sending).await.map_err(|_| silent(silence))?;
         accepted(response.map_err(Fault::transport)?).await
     }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use reqwest::{Client, Method};
 use tokio::time::timeout;
 
 use crate::model::FailureKind;
 use crate::protocols::agent::{EventStream, Inbox, Post, REQUEST_TIMEOUT, Rest, inbox};
 use crate::protocols::fault::Fault;
+use crate::protocols::http::{Client, Method};
 use crate::protocols::json::text;
 
 /// The server sends a heartbeat every 10 s.

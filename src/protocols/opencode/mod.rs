@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use reqwest::{Client, Method};
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
@@ -20,6 +19,7 @@ use super::fault::Fault;
 use super::json::{items, strings, text};
 use super::{Backend, Endpoint, SetupError};
 use crate::model::{FailureKind, Field, Remark, Session, Stop, Traits, Verdict};
+use crate::protocols::http::{self, Client, Method};
 use hub::{Hub, ancestors};
 use transcript::Transcript;
 
@@ -61,11 +61,11 @@ impl OpenCode {
                 format!("Basic {}", BASE64_STANDARD.encode(format!("opencode:{}", password.expose_secret())));
             endpoint.headers.insert(0, ("authorization".into(), basic.into()));
         }
-        let (headers, waits) = (endpoint.header_map(&[], None)?, endpoint.waits);
+        let (headers, options) = (endpoint.header_map(&[], None)?, endpoint.options);
         endpoint.reserve(&["parts", "messageID", "system"])?;
         Ok(Driven::boxed(
             Self { rest: Arc::new(Rest::new(endpoint, headers, "")), hub: Hub::default() },
-            waits,
+            options,
         ))
     }
 
@@ -199,7 +199,7 @@ impl Agent for OpenCode {
 
     const TRAITS: Traits = Traits { takes_system_prompt: true, ..Traits::AGENT };
 
-    fn client(&self) -> reqwest::Result<Client> {
+    fn client(&self) -> Result<Client, http::Error> {
         self.rest.endpoint.client()
     }
 

@@ -8,7 +8,6 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use reqwest::Client;
 use reqwest::header::CONTENT_TYPE;
 use reqwest::multipart::{Form, Part};
 use serde_json::{Map, Value, json};
@@ -18,6 +17,7 @@ use super::fault::Fault;
 use super::json::{items, text};
 use super::{Backend, Endpoint, SetupError};
 use crate::model::{DOCUMENT_NAME, FailureKind, Session, Stop, Traits, Verdict};
+use crate::protocols::http::{self, Client};
 use events::{Request, Task};
 use gateway::Gateway;
 
@@ -46,9 +46,9 @@ impl Run {
 
 impl Squilla {
     pub fn open(endpoint: Endpoint) -> Result<Box<dyn Backend>, SetupError> {
-        let (headers, waits) = (endpoint.header_map(&[], None)?, endpoint.waits);
+        let (headers, options) = (endpoint.header_map(&[], None)?, endpoint.options);
         endpoint.reserve(&["key", "message", "attachments"])?;
-        Ok(Driven::boxed(Self(Rest::new(endpoint, headers, "/ws")), waits))
+        Ok(Driven::boxed(Self(Rest::new(endpoint, headers, "/ws")), options))
     }
 
     /// Takes the turn up again on a new connection, and returns its end if that was missed.
@@ -142,7 +142,7 @@ impl Agent for Squilla {
 
     const TRAITS: Traits = Traits { forgets_language: true, uploads_over: Some(60_000), ..Traits::AGENT };
 
-    fn client(&self) -> reqwest::Result<Client> {
+    fn client(&self) -> Result<Client, http::Error> {
         self.0.endpoint.client()
     }
 

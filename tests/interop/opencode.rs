@@ -1,0 +1,1 @@
+//! Real OpenCode, in both major versions.

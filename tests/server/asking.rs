@@ -1,0 +1,1 @@
+//! No agent runs a command unasked by default.

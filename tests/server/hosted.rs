@@ -1,0 +1,1 @@
+//! Providers that speak TLS and HTTP/2.

@@ -1,0 +1,1 @@
+//! Both major versions of OpenCode.
