@@ -58,12 +58,78 @@ pub struct Ask {
 }
 
 impl Ask {
-    /// Sets the working folder of an approval. A question has none.
+    /// Sets the working folder of an approval, and names it in the text. A question has none.
     pub fn in_folder(mut self, working_folder: Option<&str>) -> Self {
-        if let Subject::Approval { folder, .. } = &mut self.subject {
-            *folder = working_folder.map(str::to_owned);
+        if let Subject::Approval { folder, .. } = &mut self.subject
+            && let Some(working_folder) = working_folder.filter(|path| !path.is_empty())
+        {
+            *folder = Some(working_folder.to_owned());
+            self.text += &Self::folder_line(working_folder);
         }
         self
+    }
+
+    /// What [`Ask::in_folder`] adds to the text.
+    pub fn folder_line(folder: &str) -> String {
+        format!("\n\nIn {folder}")
+    }
+
+    /// Offers no decision wider than `limit`.
+    pub fn at_most(mut self, limit: Choice) -> Self {
+        if let Subject::Approval { widest, .. } = &mut self.subject {
+            *widest = limit.min(*widest);
+        }
+        self
+    }
+}
+
+/// Exactly what an approval would let an agent do. A grant covers only an equal action.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Action {
+    /// A shell command, or other text that says it all, such as a diff.
+    Command(String),
+    /// A call of a tool that is not a shell.
+    Call {
+        /// The file or address that the call acts on, if it has just one.
+        target: Option<String>,
+        /// All of its arguments, as JSON.
+        arguments: String,
+    },
+}
+
+impl From<&str> for Action {
+    fn from(command: &str) -> Self {
+        Self::Command(command.to_owned())
+    }
+}
+
+impl std::fmt::Display for Action {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Command(text) | Self::Call { target: None, arguments: text } => f.write_str(text),
+            Self::Call { target: Some(target), arguments } => write!(f, "{target}\n{arguments}"),
+        }
+    }
+}
+
+/// A step that an agent took with no request, although a `deny` or `ask` rule matches it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct UnaskedStep {
+    pub tool: String,
+    /// Its command or arguments, as far as the agent reported them.
+    pub text: String,
+    /// The pattern that matches it.
+    pub pattern: String,
+    /// Whether that is a `deny` pattern, and not an `ask` one.
+    pub is_denied: bool,
+}
+
+impl std::fmt::Display for UnaskedStep {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { tool, text, pattern, is_denied } = self;
+        let (verb, list) = if *is_denied { ("started", "deny") } else { ("ran", "ask") };
+        write!(f, "{verb} a step without asking, against the {list} rule {pattern:?}. {tool}: {text}")
     }
 }
 
@@ -73,7 +139,7 @@ pub enum Subject {
     Approval {
         tool: String,
         /// Exactly what will be done, if the agent says. A grant needs it.
-        command: Option<String>,
+        command: Option<Action>,
         /// The folder in which it will be done, if that is known.
         #[serde(default)]
         folder: Option<String>,
@@ -105,9 +171,9 @@ pub struct Field {
 pub enum Choice {
     Deny,
     Once,
-    /// Also this exact command again, in this conversation.
+    /// Also this exact command again in the same folder, in this conversation.
     Session,
-    /// Also this exact command again, in any of your conversations with this provider.
+    /// Also this exact command again in the same folder, in any of your conversations with this provider.
     Always,
 }
 

@@ -17,12 +17,14 @@ mod pending;
 mod people;
 mod policy;
 mod preferences;
+mod shell;
 mod spending;
 mod traits;
 mod view;
 
 pub use agent::{
-    Answers, Ask, Choice, Field, Session, Subject, ToolStatus, ToolStep, Verdict, answers_as_text,
+    Action, Answers, Ask, Choice, Field, Session, Subject, ToolStatus, ToolStep, UnaskedStep, Verdict,
+    answers_as_text,
 };
 pub use attachment::{Attached, Attachment, AttachmentKind, LeftOut, embedded, with_content};
 pub use audit::{Act, AuditEntry};
@@ -37,7 +39,7 @@ pub use id::{
 pub use message::{Channel, Choices, Message, Part, Role, Status, Usage};
 pub use pending::{Card, CardKind, Decision, Grant, Pending, Settlement};
 pub use people::{Access, Allow, Circle, Member, Person, Rank, Token, TokenKind, is_same_name};
-pub use policy::{ApprovalPolicy, Rule};
+pub use policy::{ApprovalPolicy, Rule, StepInput};
 pub use preferences::{Manner, ModelChoice, Preferences};
 pub use spending::{Allowance, Limits, Price, Spending};
 pub use traits::Traits;

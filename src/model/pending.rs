@@ -64,6 +64,9 @@ pub struct Card {
     pub fields: Vec<Field>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool: Option<String>,
+    /// The folder in which an approved command would run, if the agent says. `text` names it too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folder: Option<String>,
     /// When it will be denied, in milliseconds since 1970.
     pub deadline: u64,
 }
@@ -78,20 +81,33 @@ pub enum CardKind {
 impl From<&Pending> for Card {
     fn from(pending: &Pending) -> Self {
         let Pending { id, conversation, parent, turn, author, provider, ask, .. } = pending.clone();
-        let (kind, tool, choices, fields) = match ask.subject {
-            Subject::Approval { tool, .. } => {
+        let question = Self {
+            id,
+            conversation,
+            parent,
+            turn,
+            author,
+            provider,
+            kind: CardKind::Clarification,
+            text: ask.text,
+            choices: Vec::new(),
+            fields: Vec::new(),
+            tool: None,
+            folder: None,
+            deadline: pending.deadline(),
+        };
+        match ask.subject {
+            Subject::Approval { tool, folder, .. } => {
                 let all = [Choice::Once, Choice::Session, Choice::Always, Choice::Deny].into_iter();
-                let choices =
-                    all.filter(|&choice| pending.offers(choice)).map(|choice| choice.as_str().into());
-                (CardKind::Approval, Some(tool), choices.collect(), Vec::new())
+                let offered = all.filter(|&choice| pending.offers(choice));
+                let choices = offered.map(|choice| choice.as_str().into()).collect();
+                Self { kind: CardKind::Approval, tool: Some(tool), folder, choices, ..question }
             }
             Subject::Clarification { fields, .. } => match <[Field; 1]>::try_from(fields) {
-                Ok([only]) => (CardKind::Clarification, None, only.choices, Vec::new()),
-                Err(several) => (CardKind::Clarification, None, Vec::new(), several),
+                Ok([only]) => Self { choices: only.choices, ..question },
+                Err(fields) => Self { fields, ..question },
             },
-        };
-        let (text, deadline) = (ask.text, pending.deadline());
-        Self { id, conversation, parent, turn, author, provider, kind, text, choices, fields, tool, deadline }
+        }
     }
 }
 
@@ -151,7 +167,7 @@ pub struct Decision {
     pub answer: Option<String>,
 }
 
-/// A standing permission for one exact command.
+/// A standing permission for one exact command in one folder.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Grant {
     pub id: GrantId,
@@ -163,6 +179,10 @@ pub struct Grant {
     /// Whose messages it covers.
     pub author: UserId,
     pub tool: String,
+    /// The command, or all the arguments of a tool that is not a shell.
     pub command: String,
+    /// The one folder that it holds in. If null, it holds only where the agent names no folder.
+    #[serde(default)]
+    pub folder: Option<String>,
     pub created_at: u64,
 }

@@ -1,10 +1,13 @@
 //! An operator's rules for one agent's approvals.
 
 use serde::Deserialize;
+use serde_json::{Map, Value};
+use wildmatch::WildMatch;
 
-use super::{Ask, Circle, Subject};
+use super::shell::{self, SimpleCommand};
+use super::{Action, Ask, Choice, Circle, Subject};
 
-/// In a pattern, `*` stands for any text.
+/// In a `deny` or `ask` pattern, `*` stands for any text. An `allow` pattern matches whole words.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ApprovalPolicy {
@@ -33,68 +36,170 @@ impl Default for ApprovalPolicy {
 pub enum Rule<'a> {
     Allow(&'a str),
     /// A person decides, whatever has been granted.
-    Ask,
+    Ask(&'a str),
     Deny(&'a str),
+}
+
+/// What an agent reports of a step's input.
+pub enum StepInput<'a> {
+    Command(&'a str),
+    /// The arguments of a tool that is not a shell.
+    Arguments(&'a Map<String, Value>),
 }
 
 impl ApprovalPolicy {
     /// `deny` outranks `ask`, which outranks `allow`. The first two look into each part of a compound command.
     pub fn rule(&self, ask: &Ask) -> Option<Rule<'_>> {
-        let Subject::Approval { command, .. } = &ask.subject else { return None };
-        let text = command.as_deref().unwrap_or(&ask.text);
-        let spaced = |part: &str| unquoted(part).split_whitespace().collect::<Vec<_>>().join(" ");
-        let parts: Vec<_> =
-            text.split([';', '&', '|', '\n', '(', ')', '`', '{', '}']).chain([text]).map(spaced).collect();
-        let in_any_part = |pattern: &&String| parts.iter().any(|part| matches(pattern, part));
+        let Subject::Approval { tool, command, .. } = &ask.subject else { return None };
+        let mut parts = match command {
+            Some(Action::Command(command)) => shell::parts(command),
+            _ => shell::parts(&ask.text),
+        };
+        parts.push(shell::normalize(tool));
+        if let Some(Action::Call { target, arguments }) = command {
+            parts.extend(call_parts(tool, &serde_json::from_str(arguments).unwrap_or_default()));
+            parts.extend(target.as_deref().map(shell::normalize));
+        }
+        self.restriction(&parts).or_else(|| self.allowance(tool, command.as_ref()?).map(Rule::Allow))
+    }
+
+    /// The `deny` or `ask` rule that matches a step.
+    pub fn step_rule(&self, tool: &str, input: StepInput) -> Option<Rule<'_>> {
+        let mut parts = match input {
+            StepInput::Command(command) => shell::parts(command),
+            StepInput::Arguments(arguments) => call_parts(tool, arguments),
+        };
+        parts.push(shell::normalize(tool));
+        self.restriction(&parts)
+    }
+
+    /// Whether an agent can break this policy by not asking.
+    pub fn restricts_steps(&self) -> bool {
+        !self.deny.is_empty() || !self.ask.is_empty()
+    }
+
+    /// Takes away the offer of any grant that could never apply.
+    pub fn limit_grants(&self, ask: Ask) -> Ask {
+        if matches!(self.rule(&ask), Some(Rule::Ask(_))) {
+            ask.at_most(Choice::Once)
+        } else if !self.self_approval {
+            // "Always" covers the approver's own messages, which that approver may not allow.
+            ask.at_most(Choice::Session)
+        } else {
+            ask
+        }
+    }
+
+    fn restriction(&self, parts: &[String]) -> Option<Rule<'_>> {
+        let in_any_part = |pattern: &&String| {
+            let pattern = WildMatch::new(&shell::normalize(pattern));
+            parts.iter().any(|part| pattern.matches(part))
+        };
         if let Some(pattern) = self.deny.iter().find(in_any_part) {
             return Some(Rule::Deny(pattern));
         }
-        if self.ask.iter().any(|pattern| in_any_part(&pattern)) {
-            return Some(Rule::Ask);
+        self.ask.iter().find(in_any_part).map(|pattern| Rule::Ask(pattern))
+    }
+
+    fn allowance(&self, tool: &str, action: &Action) -> Option<&str> {
+        let mut patterns = self.allow.iter().map(String::as_str);
+        match action {
+            Action::Command(text) => {
+                let command = SimpleCommand::parse(text)?;
+                patterns.find(|pattern| command.matches(pattern))
+            }
+            Action::Call { target, .. } => {
+                patterns.find(|pattern| allows_call(pattern.trim(), tool, target.as_deref()))
+            }
         }
-        // Only these mean nothing to a shell beyond what they show.
-        let is_plain = |c: char| c.is_alphanumeric() || " -_./:=,@+%\"'".contains(c);
-        let simple = command.as_deref().filter(|command| command.chars().all(is_plain)).map(spaced)?;
-        self.allow.iter().find(|pattern| matches(pattern, &simple)).map(|pattern| Rule::Allow(pattern))
     }
 }
 
-/// A shell reads `git "push"` as `git push`.
-fn unquoted(text: &str) -> String {
-    text.replace(['"', '\'', '\\'], "")
+/// What a `deny` or `ask` pattern is matched against for a tool that is not a shell. Its arguments are not
+/// split like a command, since a file's content or a to-do list may well mention one.
+fn call_parts(tool: &str, arguments: &Map<String, Value>) -> Vec<String> {
+    let names_a_place =
+        |name: &str| ["path", "file", "url"].iter().any(|end| name.to_lowercase().ends_with(end));
+    let places = arguments.iter().filter(|(name, _)| names_a_place(name)).filter_map(|(_, v)| v.as_str());
+    let whole = Value::Object(arguments.clone()).to_string();
+    places
+        .chain([whole.as_str()])
+        .flat_map(|text| [shell::normalize(text), shell::normalize(&format!("{tool}: {text}"))])
+        .collect()
 }
 
-fn matches(pattern: &str, text: &str) -> bool {
-    wildmatch::WildMatch::new(&unquoted(pattern.trim())).matches(text)
+/// The pattern is `TOOL: TARGET`, or a tool's name. One list serves commands and tools, so a name with a
+/// wildcard must also have an underscore: `git*` is meant for the program, and not for `github_merge`.
+fn allows_call(pattern: &str, tool: &str, target: Option<&str>) -> bool {
+    let Some((name, wanted)) = pattern.split_once(": ") else {
+        let is_tool_pattern = pattern.contains('_') || pattern == tool;
+        return is_tool_pattern && WildMatch::new(pattern).matches(tool);
+    };
+    let climbs = |target: &str| target.split(['/', '\\']).any(|segment| segment == "..");
+    name == tool && target.is_some_and(|target| !climbs(target) && WildMatch::new(wanted).matches(target))
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
-    use crate::model::Choice;
+
+    fn policy(rules: Value) -> ApprovalPolicy {
+        serde_json::from_value(rules).unwrap()
+    }
+
+    fn request(tool: &str, action: Action) -> Ask {
+        let text = action.to_string();
+        let subject = Subject::Approval {
+            tool: tool.into(),
+            command: Some(action),
+            folder: None,
+            widest: Choice::Always,
+        };
+        Ask { text, subject, patience: Default::default() }
+    }
 
     #[test]
-    fn an_allow_rule_passes_only_a_simple_command_and_the_stricter_rule_wins() {
-        let rules = serde_json::json!({"allow": ["git *"], "ask": ["git push*"], "deny": ["rm *"]});
-        let policy: ApprovalPolicy = serde_json::from_value(rules).unwrap();
-        let rule = |command: &str| {
-            let subject = Subject::Approval {
-                tool: "bash".into(),
-                command: Some(command.into()),
-                folder: None,
-                widest: Choice::Once,
-            };
-            policy.rule(&Ask { text: command.into(), subject, patience: Default::default() })
-        };
+    fn the_stricter_rule_wins_and_sees_every_part_of_a_command() {
+        let policy = policy(json!({"allow": ["git *", "ls*"], "ask": ["git push*"], "deny": ["sudo *"]}));
+        let rule = |command: &str| policy.rule(&request("bash", command.into()));
         assert_eq!(rule("git  log -n 3"), Some(Rule::Allow("git *")));
-        assert_eq!(rule("git push origin"), Some(Rule::Ask));
-        assert_eq!(rule("git 'pu'\"sh\" origin"), Some(Rule::Ask));
-        assert_eq!(rule("git log && rm -r a"), Some(Rule::Deny("rm *")));
-        for tail in [
-            "; id", "& id", "| sh", "\nid", "$(id)", "`id`", "> a", "<(id)", "$HOME", "{a,b}", "*", "\\\nid",
-            "~",
-        ] {
-            assert_eq!(rule(&format!("git log {tail}")), None, "{tail}");
+        for command in ["git push origin", "git 'pu'\"sh\" origin", "git pushy"] {
+            assert_eq!(rule(command), Some(Rule::Ask("git push*")), "{command}");
         }
+        for command in ["git push && sudo id", "ls=1 sudo id", "A='b c' sudo id", "if a; then sudo id; fi"] {
+            assert_eq!(rule(command), Some(Rule::Deny("sudo *")), "{command}");
+        }
+        assert_eq!(rule("git log | sh"), None);
+    }
+
+    #[test]
+    fn a_tool_call_is_allowed_only_by_a_pattern_that_is_meant_for_tools() {
+        let allow = ["git*", "*", "/srv/*", "ops_get_*", "glob", "read: /srv/docs/*"];
+        let policy = policy(json!({"allow": allow, "ask": ["ops_get_key"], "deny": ["*.env"]}));
+        let rule = |tool: &str, target: Option<&str>| {
+            policy
+                .rule(&request(tool, Action::Call { target: target.map(Into::into), arguments: "{}".into() }))
+        };
+        assert_eq!(rule("ops_get_status", None), Some(Rule::Allow("ops_get_*")));
+        assert_eq!(rule("glob", None), Some(Rule::Allow("glob")));
+        assert_eq!(rule("read", Some("/srv/docs/a b.md")), Some(Rule::Allow("read: /srv/docs/*")));
+        assert_eq!(rule("ops_get_key", None), Some(Rule::Ask("ops_get_key")));
+        assert_eq!(rule("read", Some("/srv/docs/.env")), Some(Rule::Deny("*.env")));
+        assert_eq!(rule("github_merge", None), None);
+        assert_eq!(rule("edit", Some("/srv/docs/a.md")), None);
+        assert_eq!(rule("read", Some("/srv/docs/../key")), None);
+    }
+
+    #[test]
+    fn a_step_matches_by_its_tool_or_file_but_not_by_a_command_that_its_content_mentions() {
+        let policy = policy(json!({"deny": ["sudo *", "*.env", "ops_drop*"]}));
+        let rule = |tool, arguments: Value| {
+            policy.step_rule(tool, StepInput::Arguments(arguments.as_object().unwrap()))
+        };
+        assert_eq!(rule("ops_drop_table", json!({})), Some(Rule::Deny("ops_drop*")));
+        assert_eq!(rule("write", json!({"filePath": "/app/.env"})), Some(Rule::Deny("*.env")));
+        assert_eq!(rule("write", json!({"content": "sudo make; sudo make install"})), None);
     }
 }

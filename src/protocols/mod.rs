@@ -26,6 +26,8 @@ mod responses;
 pub mod sim;
 mod squilla;
 
+use std::sync::Arc;
+
 use futures_util::future::LocalBoxFuture;
 use tokio_util::sync::CancellationToken;
 
@@ -35,7 +37,9 @@ pub use endpoint::{Endpoint, POOLED, client_for, is_loopback};
 pub use greenroom::Greenroom;
 pub use llm::passage::{Fields, Passage};
 
-use crate::model::{Ask, Channel, Failure, Outcome, Remark, Request, Session, ToolStep, Traits};
+use crate::model::{
+    ApprovalPolicy, Ask, Channel, Failure, Outcome, Remark, Request, Session, ToolStep, Traits, UnaskedStep,
+};
 use llm::stream::Streaming;
 
 /// Every protocol, under the name that the config's `api` key gives it.
@@ -119,6 +123,16 @@ pub trait Sink {
 
     /// Dropping the courier denies the request.
     fn ask(&mut self, _: Ask, _: Courier) {}
+
+    /// The rules that an agent's steps are watched against.
+    fn approval_policy(&self) -> Arc<ApprovalPolicy> {
+        Arc::default()
+    }
+
+    /// Ready once the step that ends this call is on record.
+    fn unasked(&mut self, _: UnaskedStep) -> LocalBoxFuture<'static, ()> {
+        Box::pin(async {})
+    }
 
     /// Ready with `true` once the agent's session would survive a crash.
     fn keep(&mut self, _: Session) -> LocalBoxFuture<'static, bool> {

@@ -115,7 +115,7 @@ impl Case {
         let ruling = match self.desk.conversations.policy(&self.pending).rule(&self.pending.ask) {
             Some(Rule::Allow(pattern)) => rules::ruled(&self.pending, Choice::Once, pattern, now())?,
             Some(Rule::Deny(pattern)) => rules::ruled(&self.pending, Choice::Deny, pattern, now())?,
-            Some(Rule::Ask) => return None,
+            Some(Rule::Ask(_)) => return None,
             None => {
                 let mut grants = Vec::new();
                 for grant in self.desk.store.grants_for(&self.pending).await.ok()? {

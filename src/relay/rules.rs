@@ -37,7 +37,7 @@ pub fn judge(pending: &Pending, by: UserId, reply: Reply, at: u64) -> Result<Rul
     match (reply.decision, reply.answer, &pending.ask.subject) {
         (Some(choice), None, subject) if pending.offers(choice) => {
             let grant = match subject {
-                Subject::Approval { tool, command: Some(command), .. } if choice > Choice::Once => {
+                Subject::Approval { tool, command: Some(command), folder, .. } if choice > Choice::Once => {
                     Some(Grant {
                         id: GrantId::generate(),
                         user: by.clone(),
@@ -45,7 +45,8 @@ pub fn judge(pending: &Pending, by: UserId, reply: Reply, at: u64) -> Result<Rul
                         provider: pending.provider.clone(),
                         conversation: (choice == Choice::Session).then_some(pending.conversation),
                         tool: tool.clone(),
-                        command: command.clone(),
+                        command: command.to_string(),
+                        folder: folder.clone(),
                         created_at: at,
                     })
                 }

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use super::write::{Cell, Statement, id, json};
 use super::{Store, StoreError, Write};
 use crate::model::{
-    AuditEntry, ConversationId, Decision, Grant, GrantId, Pending, PendingId, Subject, UserId,
+    Act, AuditEntry, ConversationId, Decision, Grant, GrantId, Pending, PendingId, Subject, UserId,
 };
 
 /// One session of one provider, in one conversation.
@@ -48,8 +48,8 @@ impl Write {
 
     /// Does nothing if an equal grant exists.
     pub fn grant(self, grant: &Grant) -> Self {
-        let Grant { user, author, provider, conversation, tool, command, .. } = grant;
-        let digest = digest(*conversation, author, [provider, tool, command]);
+        let Grant { user, author, provider, conversation, tool, command, folder, .. } = grant;
+        let digest = digest(*conversation, author, [provider, tool, command], folder.as_deref());
         let conversation = Cell::Text(conversation.map(|id| id.to_string()));
         self.with(
             Statement::Grant,
@@ -118,14 +118,26 @@ impl Store {
         .await
     }
 
-    /// The grants for exactly this command and author.
+    /// The grants for exactly this command, folder and author.
     pub async fn grants_for(&self, pending: &Pending) -> Result<Vec<Grant>, StoreError> {
-        let Subject::Approval { tool, command: Some(command), .. } = &pending.ask.subject else {
+        let Subject::Approval { tool, command: Some(command), folder, .. } = &pending.ask.subject else {
             return Ok(Vec::new());
         };
-        let digest = |conversation| digest(conversation, &pending.author, [&pending.provider, tool, command]);
+        let what = [&*pending.provider, tool, &command.to_string()];
+        let digest = |conversation| digest(conversation, &pending.author, what, folder.as_deref());
         let query = sqlx::query_scalar("SELECT body FROM grants WHERE digest IN ($1, $2)");
         self.records(query.bind(digest(Some(pending.conversation))).bind(digest(None))).await
+    }
+
+    /// The latest audit entry from `since` onwards about a step that `provider` took without asking.
+    pub async fn last_unasked(&self, provider: &str, since: u64) -> Result<Option<AuditEntry>, StoreError> {
+        // Quotes inside a value are escaped, so no entry's detail can imitate these two fields.
+        let fields = format!(r#"%"act":{},"subject":{}%"#, json(&Act::Unasked), json(&provider));
+        let query = sqlx::query_scalar(
+            "SELECT body FROM audit WHERE id >= $1 AND body LIKE $2 ESCAPE '!' ORDER BY id DESC LIMIT 1",
+        );
+        let query = query.bind(ulid::Ulid::from_parts(since, 0).to_string()).bind(fields.replace('_', "!_"));
+        Ok(self.records(query).await?.pop())
     }
 
     pub async fn is_stamped(&self, key: &SessionKey) -> Result<bool, StoreError> {
@@ -140,6 +152,12 @@ impl Store {
 }
 
 /// A grant covers one author's messages, in one conversation or in all.
-fn digest(conversation: Option<ConversationId>, author: &UserId, what: [&str; 3]) -> String {
+fn digest(
+    conversation: Option<ConversationId>,
+    author: &UserId,
+    what: [&str; 3],
+    folder: Option<&str>,
+) -> String {
+    let what: Vec<_> = what.into_iter().chain(folder).collect();
     hex::encode(Sha256::digest(json(&(conversation, author, what))))
 }

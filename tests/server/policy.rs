@@ -4,24 +4,45 @@ use hmac::{Hmac, KeyInit, Mac};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::agents::Simulated;
+use crate::agents::{APIS, Simulated, on_each};
 use crate::support::*;
 
 #[tokio::test]
-async fn rules_allow_and_deny_unasked_and_an_ask_rule_outranks_a_grant() {
+async fn rules_allow_and_deny_unasked_and_no_grant_is_offered_under_an_ask_rule() {
     let rules = "approvals = { allow = [\"rm *\"], deny = [\"rm scratch-2\"], ask = [\"*-3\"] }";
-    let server = &Simulated::start("opencode", rules).await.server;
-    let conversation = server.create(json!({})).await;
-    for _ in 0..2 {
+    on_each(&APIS, async |api| {
+        let server = &Simulated::start(api, rules).await.server;
+        let conversation = server.create(json!({})).await;
         let (mut events, card) = server.until_card(&conversation, "approve=3 tokens=1").await;
-        assert_eq!(card["text"], "rm scratch-3");
-        server.decide(&card, "always").await;
+        assert_mentions(card["text"].as_str().unwrap(), &["rm scratch-3"]);
+        assert_eq!(card["choices"], json!(["once", "deny"]), "{api}");
+        for grant in ["session", "always"] {
+            assert_eq!(server.settle(&card, json!({"decision": grant})).await.0, 400);
+        }
+        server.decide(&card, "once").await;
         assert_mentions(done_text(&events.rest().await), &["1 was allowed", "2 was denied", "3 was allowed"]);
-    }
-    assert_mentions(
-        &server.get("/api/audit").await.to_string(),
-        &["denied by the rule", "allowed once by the rule"],
-    );
+        assert_mentions(
+            &server.get("/api/audit").await.to_string(),
+            &["denied by the rule", "allowed once by the rule"],
+        );
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_ask_rule_outranks_a_grant_that_was_given_before_it() {
+    let Simulated { server, .. } = &mut Simulated::start("runs", "").await;
+    let conversation = server.create(json!({})).await;
+    let (mut events, card) = server.until_card(&conversation, "approve=1 tokens=1").await;
+    server.decide(&card, "always").await;
+    events.rest().await;
+
+    let path = server.home.path().join("greenroom.toml");
+    let config = std::fs::read_to_string(&path).unwrap();
+    std::fs::write(path, config.replace("[providers.p]", "[providers.p]\napprovals.ask = [\"rm *\"]"))
+        .unwrap();
+    server.restart().await;
+    assert_eq!(server.until_card(&conversation, "approve=1").await.1["text"], "rm scratch-1");
 }
 
 #[tokio::test]
@@ -39,7 +60,9 @@ async fn a_named_approver_sees_only_the_request_and_nobody_approves_their_own_ev
         json!([card])
     );
     assert_eq!(server.call_as(&ana, Method::GET, &conversation, Value::Null).await.0, 404);
-    assert_eq!([decide(TOKEN, &card, "once").await, decide(&ana, &card, "always").await], [403, 200]);
+    assert_eq!(card["choices"], json!(["once", "session", "deny"]));
+    assert_eq!([decide(TOKEN, &card, "once").await, decide(&ana, &card, "always").await], [403, 400]);
+    assert_eq!(decide(&ana, &card, "session").await, 200);
     events.rest().await;
 
     server.share(&conversation, "ana", "approver").await;

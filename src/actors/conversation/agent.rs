@@ -9,6 +9,7 @@ use super::alarms::Alarm;
 use super::{ConversationActor, Refusal};
 use crate::actors::naming::Name;
 use crate::actors::provider::Abandon;
+use crate::actors::team::unasked::StepAudit;
 use crate::model::{Ask, PendingId, Session, Traits};
 use crate::protocols::{Courier, Titled};
 use crate::relay::{News, Open, Withdraw};
@@ -34,6 +35,19 @@ impl ConversationActor {
     /// A provider that is no longer configured fails its call, whatever it is taken for.
     pub(super) fn traits(&self, provider: &str) -> Traits {
         self.stage.services.catalog.get(provider).map_or(Traits::LLM, |provider| provider.backend.traits())
+    }
+
+    /// `None` unless `provider` is an agent.
+    pub(super) fn step_audit(&self, provider: &str) -> Option<Box<StepAudit>> {
+        let services = &self.stage.services;
+        let agent = services.catalog.get(provider).ok().filter(|found| found.backend.agent().is_some())?;
+        Some(Box::new(StepAudit {
+            store: services.store.clone(),
+            policy: agent.approvals.clone(),
+            provider: agent.id.clone(),
+            conversation: self.state.conversation().id,
+            author: self.turn.as_ref()?.author.clone(),
+        }))
     }
 
     pub(super) fn keep_session(

@@ -10,9 +10,10 @@ use crate::protocols::Policy;
 
 impl ConversationActor {
     pub(super) fn call(&mut self, provider: &str, request: Request, ctx: &mut Context<Self>) {
+        let audit = self.step_audit(provider);
         let Some(turn) = &mut self.turn else { return };
         let id = CallId::generate();
-        let caller = Box::new(Tap::new(id, ctx.address()));
+        let caller = Box::new(Tap::new(id, ctx.address(), audit));
         match &mut turn.ticket {
             Ok(ticket) => ticket.sending(request.size()),
             Err(refusal) => {

@@ -72,7 +72,7 @@ impl Cards {
                 } else if let (Some(_), Subject::Approval { command: Some(command), .. }) =
                     (decision.grant, &ask.subject)
                 {
-                    let text = format!("Allowed by an earlier grant: {}", shorten(command, 200));
+                    let text = format!("Allowed by an earlier grant: {}", shorten(&command.to_string(), 200));
                     journal.emit(Some(*turn), Event::Notice { text: text.into() });
                 }
                 self.shown.retain(|other| other.id != *id);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use actix::prelude::*;
 use futures_util::FutureExt;
-use futures_util::future::LocalBoxFuture;
+use futures_util::future::{LocalBoxFuture, OptionFuture};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
@@ -12,7 +12,8 @@ use tokio_util::sync::CancellationToken;
 use super::ConversationActor;
 use crate::actors::pace::{self, Flush};
 use crate::actors::provider::{CallId, Caller};
-use crate::model::{Ask, Channel, Outcome, Remark, Session, ToolStep};
+use crate::actors::team::unasked::StepAudit;
+use crate::model::{ApprovalPolicy, Ask, Channel, Outcome, Remark, Session, ToolStep, UnaskedStep};
 use crate::protocols::{Courier, Sink};
 
 #[derive(Message)]
@@ -35,6 +36,8 @@ pub enum Output {
 pub struct Tap {
     line: Arc<Line>,
     stop: std::cell::OnceCell<CancellationToken>,
+    /// Set for an agent.
+    audit: Option<Box<StepAudit>>,
 }
 
 /// Shared with the call's pacer. Both are on one thread, so the lock is never contended.
@@ -45,8 +48,9 @@ struct Line {
 }
 
 impl Tap {
-    pub fn new(call: CallId, conversation: Addr<ConversationActor>) -> Self {
-        Self { line: Arc::new(Line { call, conversation, held: Mutex::new(None) }), stop: Default::default() }
+    pub fn new(call: CallId, conversation: Addr<ConversationActor>, audit: Option<Box<StepAudit>>) -> Self {
+        let line = Arc::new(Line { call, conversation, held: Mutex::new(None) });
+        Self { line, stop: Default::default(), audit }
     }
 
     fn after_text(&self, output: Output) {
@@ -89,6 +93,14 @@ impl Sink for Tap {
 
     fn ask(&mut self, ask: Ask, courier: Courier) {
         self.after_text(Output::Asked(ask.into(), courier));
+    }
+
+    fn approval_policy(&self) -> Arc<ApprovalPolicy> {
+        self.audit.as_ref().map(|audit| audit.policy.clone()).unwrap_or_default()
+    }
+
+    fn unasked(&mut self, step: UnaskedStep) -> LocalBoxFuture<'static, ()> {
+        OptionFuture::from(self.audit.as_ref().map(|audit| audit.record(&step))).map(drop).boxed_local()
     }
 
     fn keep(&mut self, session: Session) -> LocalBoxFuture<'static, bool> {

@@ -4,4 +4,5 @@ pub mod approvals;
 pub mod meter;
 pub mod roster;
 pub mod ticket;
+pub mod unasked;
 pub mod webhook;

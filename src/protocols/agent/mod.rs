@@ -4,12 +4,15 @@
 //! 2. The session is stored, marked as running. Only then is the prompt sent.
 //! 3. A prompt is sent again only if the agent has certainly not taken it.
 //! 4. Unless the agent itself says that the turn is over, it is told to stop.
+//! 5. A step that breaks the approval policy (see `watch`) stops the run and fails the turn.
 
+mod asks;
 mod http;
 mod inbox;
 mod lanes;
 mod rpc;
 mod turn;
+mod watch;
 
 use std::time::Duration;
 
@@ -19,10 +22,11 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+pub use asks::preview;
 pub use http::{EventStream, Rest};
 pub use inbox::{Inbox, Post, inbox};
 pub use rpc::Calls;
-pub use turn::{Turn, preview};
+pub use turn::Turn;
 
 use super::fault::{Fault, Retry};
 use super::llm::negotiate::Retries;
@@ -255,11 +259,13 @@ impl<A: Agent> Driven<A> {
                     biased;
                     () = stop.cancelled() => None,
                     ended = self.agent.follow(&run, turn) => Some(ended),
+                    () = turn.policy_broken() => None,
                     fault = turn.overdue() => Some(Err(fault.into())),
                 },
                 Err(trouble) => Some(Err(trouble)),
             };
             turn.close();
+            let breach = turn.record_breach(matches!(ended, Some(Ok(stop)) if stop != Stop::Aborted));
             match &ended {
                 None | Some(Err(Trouble::Broken(_))) => {
                     match self.stop(turn.http, &turn.session().unwrap_or_default(), Some(&run)).await {
@@ -271,6 +277,10 @@ impl<A: Agent> Driven<A> {
                 }
                 Some(Err(Trouble::SessionLost)) => {}
                 Some(ended) => turn.mark_idle(ended.is_ok()).await,
+            }
+            if let Some((fault, recorded)) = breach {
+                recorded.await;
+                return Err(Trouble::Reported(fault));
             }
             ended.unwrap_or(Ok(Stop::Aborted))
         };

@@ -3,19 +3,21 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+use futures_util::future::LocalBoxFuture;
 use indexmap::IndexMap;
-use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
+use super::watch::{Phase, StepWatch};
 use super::{AgentOptions, DEFAULT_MODEL, Parcel, Trouble};
 use crate::model::{
-    Ask, Attached, Channel, Choice, Failure, FailureKind, Field, LeftOut, Outcome, Remark, Request, Session,
-    Stop, Subject, ToolStatus, ToolStep, Traits, Usage, embedded, shorten,
+    Ask, Attached, Channel, Failure, FailureKind, LeftOut, Outcome, Remark, Request, Session, Stop,
+    ToolStatus, ToolStep, Traits, Usage, embedded, shorten,
 };
 use crate::protocols::Sink;
 use crate::protocols::fault::Fault;
@@ -25,8 +27,6 @@ use crate::protocols::llm::stream::{KEEP_ALIVE_SILENCES, silent};
 
 const PREVIEW_LIMIT: usize = 500;
 const MOST_OPEN_REQUESTS: usize = 256;
-/// A question that outlives its turn holds nothing up, so it can wait for a day.
-const LONG_PATIENCE: Duration = Duration::from_secs(24 * 60 * 60);
 
 pub struct Turn<'a> {
     pub http: &'a Client,
@@ -39,6 +39,7 @@ pub struct Turn<'a> {
     silence: Duration,
     sink: RefCell<&'a mut dyn Sink>,
     state: RefCell<State>,
+    watch: RefCell<StepWatch>,
 }
 
 struct State {
@@ -93,6 +94,7 @@ impl<'a> Turn<'a> {
             unattended: options.unattended,
             traits,
             silence,
+            watch: RefCell::new(StepWatch::new(sink.approval_policy())),
             sink: RefCell::new(sink),
             state: RefCell::new(state),
         }
@@ -170,8 +172,29 @@ impl<'a> Turn<'a> {
         self.state.borrow_mut().final_text = Some(text.to_owned()).filter(|text| !text.is_empty());
     }
 
-    /// An empty `name` or `preview`, or no `status`, leaves the step's as it was.
+    /// Reports a step, and checks it against the policy. `preview` is its whole command, or its arguments
+    /// as a JSON object. An empty `name` or `preview`, or no `status`, leaves the step's as it was.
     pub fn tool(&self, id: &str, name: &str, status: Option<ToolStatus>, preview: &str) {
+        self.show_step(id, name, status, preview);
+        let phase = match status {
+            None | Some(ToolStatus::Running) => Phase::Started,
+            Some(_) => Phase::Ended,
+        };
+        self.watch.borrow_mut().step(id, name, phase, preview, Instant::now());
+    }
+
+    /// As [`Turn::tool`], for a step that the model has called and that may still wait for earlier ones.
+    pub fn tool_queued(&self, id: &str, name: &str, preview: &str) {
+        self.show_step(id, name, None, preview);
+        self.watch.borrow_mut().step(id, name, Phase::Queued, preview, Instant::now());
+    }
+
+    /// Whether the policy has rules that a step could break.
+    pub fn watches_steps(&self) -> bool {
+        self.watch.borrow().policy().restricts_steps()
+    }
+
+    fn show_step(&self, id: &str, name: &str, status: Option<ToolStatus>, preview: &str) {
         let mut state = self.state.borrow_mut();
         let known = state.tools.get(id);
         let newer = |new: &str, old: Option<&String>| match new {
@@ -213,47 +236,37 @@ impl<'a> Turn<'a> {
         self.state.borrow_mut().admit(0);
     }
 
-    /// An approval for `command`, which is `None` if the agent does not say exactly what it will do.
-    pub fn approval(&self, tool: &str, command: Option<&str>, details: &[&str]) -> Ask {
-        let command = command.filter(|command| !command.trim().is_empty());
-        let lines: Vec<_> = command.iter().chain(details).copied().filter(|line| !line.is_empty()).collect();
-        let text = if lines.is_empty() {
-            format!("The agent wants to use `{tool}`, and does not say how.")
-        } else {
-            lines.join("\n\n")
-        };
-        let subject = Subject::Approval {
-            tool: tool.into(),
-            command: command.map(Into::into),
-            folder: None,
-            widest: Choice::Always,
-        };
-        Ask { text, subject, patience: self.patience }
-    }
-
-    pub fn question(&self, intro: &str, mut fields: Vec<Field>, outlives_turn: bool) -> Ask {
-        if fields.is_empty() {
-            fields.push(Field { name: "answer".into(), required: true, ..Field::default() });
-        }
-        let prompts = fields.iter().map(|field| &*field.text).filter(|text| !intro.contains(text));
-        let text =
-            [intro].into_iter().chain(prompts).filter(|line| !line.is_empty()).collect::<Vec<_>>().join("\n");
-        let patience = if outlives_turn { LONG_PATIENCE } else { self.patience };
-        Ask { text, subject: Subject::Clarification { fields, outlives_turn }, patience }
-    }
-
-    /// Shows `ask` to a person, unless the request `id` is already shown.
+    /// Shows `ask` to a person, unless the request `id` is already shown. The step that it is about is
+    /// found by its command; prefer [`Turn::ask_about`] where the agent names the step.
     pub fn ask(&self, id: &str, ask: Ask) {
+        let ask = self.watch.borrow_mut().request(id, None, ask);
+        self.show(id, ask);
+    }
+
+    /// As [`Turn::ask`], for a request about the step that is, or will be, reported as `step`.
+    pub fn ask_about(&self, step: &str, id: &str, ask: Ask) {
+        self.show(id, self.asked_about(step, id, ask));
+    }
+
+    /// Shows a request without counting it for any step: see [`Turn::asked_about`].
+    pub fn show(&self, id: &str, ask: Ask) {
+        let watch = self.watch.borrow();
         let mut state = self.state.borrow_mut();
-        if state.closed || state.open.contains_key(id) {
+        if state.closed || state.open.contains_key(id) || watch.has_breach() {
             return;
         }
+        let ask = watch.policy().limit_grants(ask);
         let (courier, parcels) = mpsc::channel(1);
         state.open.insert(id.to_owned(), parcels);
         // Past a limit the courier is dropped, which denies the request.
         if state.open.len() <= MOST_OPEN_REQUESTS && state.admit(ask.text.len()) {
             self.sink.borrow_mut().ask(ask, courier);
         }
+    }
+
+    /// Counts the request `id` for `step` without showing it yet. Returns the request to show later.
+    pub fn asked_about(&self, step: &str, id: &str, ask: Ask) -> Ask {
+        self.watch.borrow_mut().request(id, Some(step), ask)
     }
 
     /// The agent no longer waits on the request `id`.
@@ -328,6 +341,29 @@ impl<'a> Turn<'a> {
         }
     }
 
+    /// Ready when a step has broken the policy. It must be polled as [`Turn::next_parcel`] must.
+    pub(super) async fn policy_broken(&self) {
+        let mut timer = pin!(sleep_until(Instant::now()));
+        poll_fn(|cx| {
+            let mut watch = self.watch.borrow_mut();
+            if let Some(deadline) = watch.deadline() {
+                timer.as_mut().reset(deadline);
+                if timer.as_mut().poll(cx).is_ready() {
+                    watch.expire();
+                }
+            }
+            if watch.has_breach() { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
+    }
+
+    /// Records the step that broke the policy, if any did, and returns the turn's failure.
+    pub(super) fn record_breach(&self, completed: bool) -> Option<(Fault, LocalBoxFuture<'static, ()>)> {
+        let step = self.watch.borrow_mut().finish(completed)?;
+        let fault = Fault::new(FailureKind::Policy, format!("The agent {step}"));
+        Some((fault, self.sink.borrow_mut().unasked(step)))
+    }
+
     pub(super) fn into_outcome(self, end: Result<Stop, Failure>) -> Outcome {
         let state = self.state.into_inner();
         Outcome { usage: state.usage, text: state.final_text, ..end.into() }
@@ -361,14 +397,5 @@ impl State {
         } else {
             std::cmp::min_by_key(short, long, |(since, limit)| *since + *limit)
         }
-    }
-}
-
-/// A tool's command, or else its arguments.
-pub fn preview(arguments: &Value) -> String {
-    match arguments["command"].as_str() {
-        Some(command) => command.to_owned(),
-        None if arguments.as_object().is_none_or(serde_json::Map::is_empty) => String::new(),
-        None => arguments.to_string(),
     }
 }

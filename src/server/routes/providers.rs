@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 
 use super::defaults;
 use crate::actors::Provider;
-use crate::model::{Failure, ModelChoice};
+use crate::model::{AuditEntry, Failure, ModelChoice, Rank, now};
 use crate::server::Server;
 use crate::server::access::Caller;
 use crate::server::body::Body;
@@ -18,6 +18,8 @@ use crate::server::error::ApiError;
 
 /// About what a ping takes each way.
 const PING_BYTES: usize = 64;
+/// How long admins are warned of a step that an agent took without asking, in milliseconds.
+const UNASKED_WARNING_MS: u64 = 7 * 24 * 60 * 60 * 1000;
 
 #[derive(Serialize, ToSchema)]
 pub struct ProviderList {
@@ -48,6 +50,9 @@ pub struct ProviderView {
     /// Why listing its models, or the ping, failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<Failure>,
+    /// In the list, for admins: the latest step of the last seven days that this agent took without asking.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unasked: Option<AuditEntry>,
 }
 
 async fn view(provider: &Arc<Provider>) -> ProviderView {
@@ -61,6 +66,7 @@ async fn view(provider: &Arc<Provider>) -> ProviderView {
         models: models.as_deref().unwrap_or_default().to_vec(),
         reachable: provider.reachable(),
         error: models.err(),
+        unasked: None,
     }
 }
 
@@ -73,6 +79,13 @@ pub async fn list(server: Data<Server>, caller: ReqData<Caller>) -> Json<Provide
         services.catalog.all().iter().filter(|provider| services.may_use(&caller.user, provider)).map(view),
     )
     .await;
+    if services.roster.person(&caller.user).is_some_and(|person| person.role == Rank::Admin) {
+        let since = now().saturating_sub(UNASKED_WARNING_MS);
+        for agent in providers.iter_mut().filter(|provider| provider.agent) {
+            // The list is of use without the warning, and the audit log has the same entry.
+            agent.unasked = services.store.last_unasked(&agent.id, since).await.unwrap_or_default();
+        }
+    }
     providers.sort_by_key(|provider| provider.reachable != Some(true));
     let choices = providers.iter().flat_map(|provider| {
         provider
