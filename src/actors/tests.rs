@@ -13,19 +13,19 @@ use super::conversation::ConversationActor;
 use super::*;
 use crate::model::{Channel, Conversation, ConversationId, EventId, Failure, Outcome, Request, UserId};
 use crate::protocols::sim::Simulator;
-use crate::protocols::{Backend, Policy, Sink};
+use crate::protocols::{Backend, Policy, Sink, http};
 
 /// The simulator, except that the prompt `panic` makes it panic after one word.
 struct Fragile(Box<dyn Backend>);
 
 impl Backend for Fragile {
-    fn client(&self) -> reqwest::Result<reqwest::Client> {
+    fn client(&self) -> Result<http::Client, http::Error> {
         self.0.client()
     }
 
     fn call<'a>(
         &'a self,
-        http: &'a reqwest::Client,
+        http: &'a http::Client,
         request: &'a Request,
         policy: Policy,
         sink: &'a mut dyn Sink,
@@ -39,7 +39,7 @@ impl Backend for Fragile {
 
     fn models<'a>(
         &'a self,
-        http: &'a reqwest::Client,
+        http: &'a http::Client,
     ) -> LocalBoxFuture<'a, Result<Option<Vec<String>>, Failure>> {
         self.0.models(http)
     }

@@ -29,14 +29,14 @@ pub use script::Script;
 pub use tally::Progress;
 pub use verdict::Outcome;
 
-use crate::protocols::Backend;
+use crate::protocols::{Backend, http};
 
 /// What is under load.
 pub struct Target {
     /// For the report. It holds no secret.
     pub name: String,
     pub backend: Arc<dyn Backend>,
-    pub http: reqwest::Client,
+    pub http: http::Client,
     pub model: Arc<str>,
 }
 

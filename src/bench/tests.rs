@@ -16,19 +16,19 @@ use super::report::Report;
 use super::*;
 use crate::model::{self, Ask, Channel, Choice, Failure, Request, Stop, Subject, Usage, Verdict};
 use crate::protocols::sim::Simulator;
-use crate::protocols::{Policy, Sink};
+use crate::protocols::{Policy, Sink, http};
 
 /// A provider that a closure plays.
 struct Played<F>(F);
 
 impl<F: AsyncFn(&Request, &mut dyn Sink) -> Usage + Send + Sync> Backend for Played<F> {
-    fn client(&self) -> reqwest::Result<reqwest::Client> {
+    fn client(&self) -> Result<http::Client, http::Error> {
         Simulator::open().client()
     }
 
     fn call<'a>(
         &'a self,
-        _: &'a reqwest::Client,
+        _: &'a http::Client,
         request: &'a Request,
         _: Policy,
         sink: &'a mut dyn Sink,
@@ -38,10 +38,7 @@ impl<F: AsyncFn(&Request, &mut dyn Sink) -> Usage + Send + Sync> Backend for Pla
         )
     }
 
-    fn models<'a>(
-        &'a self,
-        _: &'a reqwest::Client,
-    ) -> LocalBoxFuture<'a, Result<Option<Vec<String>>, Failure>> {
+    fn models<'a>(&'a self, _: &'a http::Client) -> LocalBoxFuture<'a, Result<Option<Vec<String>>, Failure>> {
         Box::pin(async { Ok(None) })
     }
 }

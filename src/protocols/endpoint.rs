@@ -1,19 +1,16 @@
 //! A provider's address and credentials, and the one place where they are scrubbed from text.
 
 use std::sync::LazyLock;
-use std::time::Duration;
 
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use regex::Regex;
-use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Map, Value};
 use url::{Host, Url};
 
+pub use super::http::POOLED;
+use super::http::{CONNECT_TIMEOUT, Client, Error, USER_AGENT};
 use super::{AgentOptions, SetupError};
-
-/// How long a provider's socket is kept after its call.
-pub const POOLED: Duration = Duration::from_secs(90);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Endpoint {
     pub base_url: Url,
@@ -31,8 +28,8 @@ pub enum Versioned {
 }
 
 impl Endpoint {
-    pub(super) fn client(&self) -> reqwest::Result<reqwest::Client> {
-        client_for(&self.base_url)
+    pub(super) fn client(&self) -> Result<Client, Error> {
+        Client::new(&self.base_url)
     }
 
     /// The protocol's own headers, then the key, then the operator's headers, which win.
@@ -110,12 +107,11 @@ impl Endpoint {
     }
 }
 
-/// A client for one configured address.
+/// A client for an occasional request to an address that is not a provider's, such as a webhook.
 pub fn client_for(url: &Url) -> reqwest::Result<reqwest::Client> {
     let mut builder = reqwest::Client::builder()
-        .user_agent(concat!("greenroom/", env!("CARGO_PKG_VERSION")))
+        .user_agent(USER_AGENT)
         .connect_timeout(CONNECT_TIMEOUT)
-        .pool_idle_timeout(POOLED)
         // A redirect would carry the key to an address that nobody configured.
         .redirect(reqwest::redirect::Policy::none());
     if is_loopback(url) {
@@ -137,8 +133,8 @@ pub(super) fn redact(text: &str, mut secrets: Vec<&str>) -> String {
 }
 
 /// For a backend that makes no HTTP request.
-pub(super) fn no_client() -> reqwest::Result<reqwest::Client> {
-    reqwest::Client::builder().tls_certs_only([]).build()
+pub(super) fn no_client() -> Result<Client, Error> {
+    Ok(Client::without_server())
 }
 
 /// Whether `url` is on this machine, so that no proxy should stand in between.
@@ -153,6 +149,8 @@ pub fn is_loopback(url: &Url) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     fn endpoint(base_url: &str) -> Endpoint {

@@ -2,14 +2,13 @@
 //!
 //! Statuses mislead and envelopes vary, so an error is judged by its status and all of its text.
 
-use std::error::Error;
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use regex::Regex;
-use reqwest::header::HeaderMap;
 use serde_json::Value;
 
+use super::http::{self, HeaderMap};
 use crate::model::{Failure, FailureKind, shorten};
 
 /// Errors are a few sentences. Reading more only costs time.
@@ -27,7 +26,7 @@ pub struct Fault {
     pub prose: String,
     /// The status of the reply, if there was one.
     pub status: Option<u16>,
-    /// The request certainly did not leave.
+    /// The provider has certainly not acted on the request.
     pub unsent: bool,
     /// What to do about it, where that differs from the usual for its kind.
     pub hint: Option<&'static str>,
@@ -85,13 +84,11 @@ impl Fault {
         Self::new(FailureKind::ContentFilter, "The provider's content filter stopped the answer")
     }
 
-    pub fn transport(error: reqwest::Error) -> Self {
-        let unsent = error.is_connect();
+    pub fn transport(error: impl Into<http::Error>) -> Self {
+        let error = error.into();
+        let unsent = matches!(error, http::Error::Unsent(_));
         let what = if unsent { "Could not connect to" } else { "Lost the connection to" };
-        let error = error.without_url();
-        let causes = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source());
-        let root = causes.last().map(ToString::to_string).unwrap_or_default();
-        Self { unsent, ..Self::new(FailureKind::Network, format!("{what} the provider: {root}")) }
+        Self { unsent, ..Self::new(FailureKind::Network, format!("{what} the provider: {error}")) }
     }
 
     /// An error that arrived inside a 200.

@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use reqwest::header::HeaderMap;
-use reqwest::{Client, StatusCode};
 use serde_json::Value;
 use url::Url;
 
 use super::fault::Fault;
 use super::framer::SIZE_LIMIT;
+use super::http::{Client, HeaderMap, StatusCode};
 use super::json::{is_error, items, text};
 use super::llm::stream::{accepted, read_up_to};
 use crate::model::FailureKind;

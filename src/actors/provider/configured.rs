@@ -5,7 +5,7 @@ use crate::model::{
     Allow, ApprovalPolicy, Channel, Entry, Failure, FailureKind, Outcome, Price, Remark, Request, Role,
     UserId, shorten,
 };
-use crate::protocols::{Backend, DEFAULT_MODEL, Policy, Sink};
+use crate::protocols::{Backend, DEFAULT_MODEL, Policy, Sink, http};
 use crate::store::Store;
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -175,7 +175,7 @@ impl Provider {
     }
 
     /// Asks the default model for a few tokens, since listings lie.
-    async fn ping_model(&self, http: &reqwest::Client) -> Result<Arc<str>, Failure> {
+    async fn ping_model(&self, http: &http::Client) -> Result<Arc<str>, Failure> {
         struct FirstWord(CancellationToken);
         impl Sink for FirstWord {
             fn write(&mut self, _: Channel, _: &str) {
@@ -196,17 +196,16 @@ impl Provider {
         outcome.map_or(Ok(()), |outcome| outcome.end.map(drop)).map(|()| request.model)
     }
 
-    pub fn client(&self) -> Result<reqwest::Client, Failure> {
+    pub fn client(&self) -> Result<http::Client, Failure> {
         self.backend.client().map_err(|error| {
-            let message =
-                format!("Cannot set up HTTPS ({error:?}). Install this system's root certificates.");
+            let message = format!("Cannot set up HTTPS ({error}). Install this system's root certificates.");
             Failure::new(FailureKind::Network, message)
         })
     }
 
     /// The one whose connections this thread drives.
-    pub fn client_here(self: &Arc<Self>) -> Result<reqwest::Client, Failure> {
-        thread_local!(static CLIENTS: RefCell<Vec<(Weak<Provider>, reqwest::Client)>> = RefCell::default());
+    pub fn client_here(self: &Arc<Self>) -> Result<http::Client, Failure> {
+        thread_local!(static CLIENTS: RefCell<Vec<(Weak<Provider>, http::Client)>> = RefCell::default());
         CLIENTS.with_borrow_mut(|clients| {
             clients.retain(|(known, _)| known.strong_count() > 0);
             match clients.iter().find(|(known, _)| known.as_ptr() == Arc::as_ptr(self)) {

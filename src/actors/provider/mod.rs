@@ -22,7 +22,7 @@ use tracing::{Instrument, Span};
 use super::pace::{self, Flush};
 use super::{Provider, Services};
 use crate::model::{Failure, Outcome, Request, Session, Stop, UserId};
-use crate::protocols::{Policy, Sink};
+use crate::protocols::{Policy, Sink, http};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CallId(u64);
@@ -107,7 +107,7 @@ impl Drop for CallGuard {
 pub struct ProviderActor {
     provider: Arc<Provider>,
     services: Arc<Services>,
-    http: Result<reqwest::Client, Failure>,
+    http: Result<http::Client, Failure>,
     /// An agent's call also has a signal to stop.
     calls: HashMap<CallId, (AbortHandle, Option<CancellationToken>)>,
 }

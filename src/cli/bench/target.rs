@@ -88,7 +88,7 @@ impl Options {
             };
             (provider.backend, model)
         };
-        Ok(Target { name, http: backend.client()?, backend, model })
+        Ok(Target { name, http: backend.client()?.for_measuring().await, backend, model })
     }
 
     fn provider(&self, env: &Environment) -> anyhow::Result<(String, ProviderSettings)> {

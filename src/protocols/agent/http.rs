@@ -1,8 +1,6 @@
 //! JSON requests and event streams, for the agents that speak HTTP.
 
 use bytes::{Buf, Bytes};
-use reqwest::header::HeaderMap;
-use reqwest::{Client, Method, RequestBuilder, Response};
 use serde_json::Value;
 use url::Url;
 
@@ -11,6 +9,7 @@ use crate::model::FailureKind;
 use crate::protocols::Endpoint;
 use crate::protocols::fault::Fault;
 use crate::protocols::framer::{Framer, SIZE_LIMIT, Tail, is_filler, unreadable};
+use crate::protocols::http::{Body, Client, HeaderMap, Method, RequestBuilder, next_chunk};
 use crate::protocols::llm::stream::{accepted, read_up_to};
 
 pub struct Rest {
@@ -74,7 +73,7 @@ impl Rest {
 
 /// An SSE stream of JSON events, framed as an LLM's is.
 pub struct EventStream {
-    response: Response,
+    body: Body,
     framer: Framer,
     unread: Bytes,
     /// Whether `unread` has given an event.
@@ -86,8 +85,8 @@ impl EventStream {
     pub async fn open(request: RequestBuilder) -> Result<Self, Fault> {
         let response =
             request.header("accept", "text/event-stream").send().await.map_err(Fault::transport)?;
-        let response = accepted(response).await?;
-        Ok(Self { response, framer: Framer::default(), unread: Bytes::new(), fruitful: true, ended: false })
+        let body = accepted(response).await?.into_body();
+        Ok(Self { body, framer: Framer::default(), unread: Bytes::new(), fruitful: true, ended: false })
     }
 
     /// An event with its size, `Null` for a keep-alive, and `None` at the end of the body.
@@ -106,7 +105,7 @@ impl EventStream {
                     )));
                 }
                 None if !std::mem::replace(&mut self.fruitful, true) => return Ok(Some((Value::Null, 0))),
-                None => match self.response.chunk().await.map_err(Fault::transport)? {
+                None => match next_chunk(&mut self.body).await.map_err(Fault::transport)? {
                     Some(chunk) => (self.unread, self.fruitful) = (chunk, false),
                     None => self.ended = true,
                 },

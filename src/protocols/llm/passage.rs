@@ -8,11 +8,9 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes, BytesMut};
-use http_body::Body;
+use http_body::Body as _;
 use indexmap::IndexMap;
 use regex::Regex;
-use reqwest::header::HeaderMap;
-use reqwest::{Client, Response};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value};
 use tokio::time::{Instant, Sleep, sleep, timeout};
@@ -24,6 +22,7 @@ use crate::protocols::Endpoint;
 use crate::protocols::chat::read_usage;
 use crate::protocols::fault::{ERROR_BODY_LIMIT, Fault, pattern};
 use crate::protocols::framer::{Framer, SIZE_LIMIT, Tail, oversized};
+use crate::protocols::http::{Body, Client, HeaderMap, Response};
 use crate::protocols::json::{has_too_many_values, is_error, items};
 
 const LARGEST_ENVELOPE: usize = 400;
@@ -41,7 +40,7 @@ pub struct Passage<'a> {
 
 /// A provider's answer on its way to the caller.
 pub struct Passed {
-    body: reqwest::Body,
+    body: Body,
     heard: Instant,
     /// When it last sent more than a keep-alive.
     advanced: Instant,
@@ -108,7 +107,7 @@ impl Passage<'_> {
         }
         let response = sent.map_err(|fault| self.show(&fault))?;
         Ok(Passed {
-            body: response.into(),
+            body: response.into_body(),
             heard: Instant::now(),
             advanced: Instant::now(),
             alarm: Box::pin(sleep(self.endpoint.options.silence)),
@@ -233,7 +232,7 @@ impl Passage<'_> {
 
     async fn send(&self, http: &Client, fields: &Fields) -> Result<Response, Fault> {
         let (sending, silence) = (
-            http.post(self.url.clone()).headers(self.headers.clone()).json(fields).send(),
+            http.post(self.url.clone()).headers(self.headers.clone()).json(fields).repeatable().send(),
             self.endpoint.options.silence,
         );
         accepted(timeout(silence, sending).await.map_err(|_| silent(silence))?.map_err(Fault::transport)?)

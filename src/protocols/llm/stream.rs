@@ -8,8 +8,6 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use http_body_util::BodyExt;
-use reqwest::header::HeaderMap;
-use reqwest::{Client, Response};
 use serde::Serialize;
 use tokio::time::{Instant, sleep_until, timeout};
 use url::Url;
@@ -21,6 +19,7 @@ use crate::model::{Failure, FailureKind, Outcome, Request};
 use crate::protocols::chat::Chat;
 use crate::protocols::endpoint::Versioned;
 use crate::protocols::fault::{ERROR_BODY_LIMIT, Fault, Retry};
+use crate::protocols::http::{self, Body, Client, HeaderMap, Response, next_chunk};
 use crate::protocols::{Backend, Endpoint, Passage, Policy, SetupError, Sink, listing};
 
 /// How long to wait for what trails an answer: its usage, or the end of the body.
@@ -74,7 +73,7 @@ impl<W: Wire> Streaming<W> {
         match Box::pin(self.send(http, request, terms)).await {
             Ok(response) => {
                 let reader = Reader::<W::Decoder>::new(sink, terms.sent_budget());
-                read(response.into(), reader, self.endpoint.options.silence).await
+                read(response.into_body(), reader, self.endpoint.options.silence).await
             }
             Err(fault) => fault.into(),
         }
@@ -82,7 +81,7 @@ impl<W: Wire> Streaming<W> {
 
     async fn send(&self, http: &Client, request: &Request, terms: &Terms) -> Result<Response, Fault> {
         #[derive(Serialize)]
-        struct Body<'a, T> {
+        struct Payload<'a, T> {
             model: &'a str,
             stream: bool,
             #[serde(flatten)]
@@ -97,8 +96,9 @@ impl<W: Wire> Streaming<W> {
         }
         let terms = &*terms;
         let body =
-            Body { model: &request.model, stream: true, terms, transcript: W::transcript(request, terms) };
-        let sending = http.post(self.url.clone()).headers(self.headers.clone()).json(&body).send();
+            Payload { model: &request.model, stream: true, terms, transcript: W::transcript(request, terms) };
+        let sending =
+            http.post(self.url.clone()).headers(self.headers.clone()).json(&body).repeatable().send();
         let silence = self.endpoint.options.silence;
         let response = timeout(silence, sending).await.map_err(|_| silent(silence))?;
         accepted(response.map_err(Fault::transport)?).await
@@ -106,7 +106,7 @@ impl<W: Wire> Streaming<W> {
 }
 
 impl<W: Wire> Backend for Streaming<W> {
-    fn client(&self) -> reqwest::Result<Client> {
+    fn client(&self) -> Result<Client, http::Error> {
         self.endpoint.client()
     }
 
@@ -148,9 +148,13 @@ pub async fn accepted(mut response: Response) -> Result<Response, Fault> {
 }
 
 /// Stops reading once `body` has passed `limit`.
-pub async fn read_up_to(limit: usize, response: &mut Response, body: &mut Vec<u8>) -> reqwest::Result<()> {
+pub async fn read_up_to(
+    limit: usize,
+    response: &mut Response,
+    body: &mut Vec<u8>,
+) -> Result<(), http::Error> {
     while body.len() <= limit
-        && let Some(chunk) = response.chunk().await?
+        && let Some(chunk) = next_chunk(response.body_mut()).await?
     {
         body.extend_from_slice(&chunk);
     }
@@ -158,11 +162,11 @@ pub async fn read_up_to(limit: usize, response: &mut Response, body: &mut Vec<u8
 }
 
 /// A connection is reused only if its body is read to the end.
-pub fn drain(mut body: reqwest::Body) {
+pub fn drain(mut body: Body) {
     tokio::spawn(timeout(TRAILER_WAIT, async move { while let Some(Ok(_)) = body.frame().await {} }));
 }
 
-async fn read<D: Decoder>(mut body: reqwest::Body, mut reader: Reader<'_, D>, silence: Duration) -> Attempt {
+async fn read<D: Decoder>(mut body: Body, mut reader: Reader<'_, D>, silence: Duration) -> Attempt {
     let began = Instant::now();
     let (mut heard, mut advanced) = (began, began);
     // Moving a timer for every token would cost more than the token, so it moves only when it fires.
@@ -210,6 +214,8 @@ pub fn silent(length: Duration) -> Fault {
 #[cfg(test)]
 mod tests {
     use futures_util::{StreamExt, stream};
+    use http_body::Frame;
+    use http_body_util::StreamBody;
 
     use super::*;
     use crate::model::Stop;
@@ -223,9 +229,9 @@ mod tests {
     async fn check(writes: Vec<(u64, &'static str)>, text: &str, end: Result<Stop, FailureKind>, took: u64) {
         let writes = stream::iter(writes).then(async |(pause, write)| {
             tokio::time::sleep(Duration::from_secs(pause)).await;
-            Ok::<_, std::io::Error>(write)
+            Ok(Frame::data(write.into()))
         });
-        let body = reqwest::Body::wrap_stream(writes.chain(stream::pending()));
+        let body = Body::new(StreamBody::new(writes.chain(stream::pending())));
         let (mut heard, began) = (Heard::default(), Instant::now());
         let attempt =
             read(body, Reader::<ChatDecoder>::new(&mut heard, None), Duration::from_secs(300)).await;

@@ -27,7 +27,7 @@ use super::body::Body;
 use super::error::{ApiError, ErrorKind};
 use super::routes::defaults;
 use crate::actors::{Berth, Place, Provider, Refusal, Ticket};
-use crate::protocols::Fields;
+use crate::protocols::{Fields, http};
 use reply::stopped;
 
 /// One call, once its provider is known.
@@ -44,7 +44,7 @@ struct Call {
 /// What a call holds while it runs.
 struct Admitted {
     ticket: Ticket,
-    http: reqwest::Client,
+    http: http::Client,
     _place: Place,
     _berth: Berth,
     _running: TaskTrackerToken,

@@ -1,0 +1,59 @@
+//! One HTTP/1.1 connection, which carries one request at a time.
+
+use bytes::Bytes;
+use http::header::{self, HeaderValue};
+use http_body_util::{BodyExt, Full};
+use hyper::client::conn::http1::{SendRequest, handshake};
+use hyper_util::client::proxy::matcher::Intercept;
+
+use super::Response;
+use super::connector::Socket;
+use super::error::{AttemptError, BoxError, Error};
+use super::request::Request;
+
+pub struct Connection(SendRequest<Full<Bytes>>);
+
+impl Connection {
+    pub async fn open(socket: Box<dyn Socket>) -> Result<Self, BoxError> {
+        let (sender, driver) = handshake(socket).await?;
+        tokio::spawn(driver);
+        Ok(Self(sender))
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.0.is_closed()
+    }
+
+    /// Waits for the end of the response in progress, and says whether another request can follow.
+    pub async fn becomes_idle(&mut self) -> bool {
+        self.0.ready().await.is_ok()
+    }
+
+    pub async fn send(
+        &mut self,
+        request: &Request,
+        forward_proxy: Option<&Intercept>,
+    ) -> Result<Response, AttemptError> {
+        let mut request = request.clone().map(Full::new);
+        if let Some(host) =
+            request.uri().authority().and_then(|host| HeaderValue::from_str(host.as_str()).ok())
+        {
+            request.headers_mut().entry(header::HOST).or_insert(host);
+        }
+        if let Some(proxy) = forward_proxy {
+            if let Some(credentials) = proxy.basic_auth() {
+                request.headers_mut().entry(header::PROXY_AUTHORIZATION).or_insert(credentials.clone());
+            }
+        } else if let Some(path) = request.uri().path_and_query() {
+            *request.uri_mut() = path.clone().into();
+        }
+        match self.0.try_send_request(request).await {
+            Ok(response) => Ok(response.map(|body| body.map_err(Error::lost).boxed())),
+            Err(error) if error.message().is_some() => Err(AttemptError::NotTaken(error.into_error().into())),
+            Err(error) if error.error().is_parse() => {
+                Err(AttemptError::Failed(Error::lost(error.into_error())))
+            }
+            Err(error) => Err(AttemptError::DeadConnection(error.into_error().into())),
+        }
+    }
+}
