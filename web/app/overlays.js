@@ -43,7 +43,10 @@ export function confirm(title, consequence, action, act) {
 
 /** @param {IconName} name @param {string} label @param {() => MenuItem[]} items */
 export function menuButton(name, label, items) {
-  const opener = iconButton(name, label, () => menu(opener, items()), { "aria-haspopup": "menu" });
+  const opener = iconButton(name, label, () => menu(opener, items()), {
+    "aria-haspopup": "menu",
+    "data-repeatable": label,
+  });
   return opener;
 }
 

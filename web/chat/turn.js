@@ -137,7 +137,11 @@ export class TurnView {
       /** @type {"left" | "right"} */ side,
       /** @type {string} */ label,
       /** @type {string | undefined} */ head,
-    ) => iconButton(side, label, () => this.#call("PATCH", "", { head }), { disabled: !head || !enabled });
+    ) =>
+      iconButton(side, label, () => this.#call("PATCH", "", { head }), {
+        disabled: !head || !enabled,
+        "data-repeatable": label,
+      });
     const [previous, next] = [
       step("left", "Previous version", versions[index - 1]),
       step("right", "Next version", versions[index + 1]),
@@ -161,7 +165,7 @@ export class TurnView {
     const { question } = this.#turn;
     const text = h(
       "textarea",
-      { "aria-label": "New wording", dir: "auto" },
+      { "aria-label": "New wording", dir: "auto", enterkeyhint: "send" },
       recall(this.#wordingKey()) ?? question.text,
     );
     text.addEventListener("input", () => remember(this.#wordingKey(), text.value));
