@@ -30,6 +30,8 @@ export class ApiError extends Error {
  * @typedef {object} Options
  * @property {string} [url] Default: this page's server.
  * @property {string} [token] Default: the browser's cookie.
+ * @property {string} [user] With a cookie: the id of the person to act for. If another tab signs the browser in as
+ *   someone else, the server refuses this client, which is then signed out.
  * @property {(state: "online" | "offline" | "signed-out") => void} [onState]
  * @property {(pending: Card[]) => void} [onInbox] All that waits for this person, whenever it changes.
  * @property {() => void} [onActivity] This person's list of conversations may have changed.
@@ -60,7 +62,7 @@ export class Client {
    * @returns {Promise<any>} The route's JSON.
    */
   async request(method, path, body, { headers, signal } = {}) {
-    const { token } = this.#options;
+    const { token, user } = this.#options;
     let response;
     let text;
     try {
@@ -68,7 +70,11 @@ export class Client {
         method,
         signal,
         body: body && JSON.stringify(body, (_, value) => (typeof value === "string" ? value.toWellFormed() : value)),
-        headers: { ...headers, ...(token && { authorization: `Bearer ${token}` }) },
+        headers: {
+          ...headers,
+          ...(token && { authorization: `Bearer ${token}` }),
+          ...(user && { "greenroom-user": user }),
+        },
       });
       text = await response.text();
     } catch {
@@ -175,9 +181,10 @@ export class Client {
 
   #connect() {
     this.#hangUp();
-    const { token, onState, onInbox, onActivity } = this.#options;
+    const { token, user, onState, onInbox, onActivity } = this.#options;
     const url = this.#url("ws").href.replace(/^http/, "ws");
-    const socket = new WebSocket(url, token ? ["greenroom", `bearer.${token}`] : []);
+    const offers = [token && `bearer.${token}`, user && `user.${user}`].flatMap((offer) => offer || []);
+    const socket = new WebSocket(url, ["greenroom", ...offers]);
     this.#socket = socket;
     const heard = () => {
       clearTimeout(this.#timer);

@@ -73,6 +73,8 @@ export interface Card {
   choices: string[];
   fields?: Field[];
   tool?: string;
+  /** Where the command would run, if the agent says. */
+  folder?: string;
   deadline: number;
 }
 
@@ -138,6 +140,18 @@ export interface Person {
   name: string;
   role: "admin" | "member";
   groups: string[];
+  /** They have never signed in. */
+  invited?: boolean;
+  /** Lists such as `allow` match them as `id:ID`, and not by name. */
+  id_only?: boolean;
+  /** Only on your own record. */
+  recoveries?: Recovery[];
+  removed_at?: number;
+}
+
+export interface Recovery {
+  made_at: number;
+  used_at: number | null;
 }
 
 export interface Provider {
@@ -148,6 +162,8 @@ export interface Provider {
   assistant?: boolean;
   models: string[];
   reachable: boolean | null;
+  /** For admins: the latest time in the last week that this agent acted without asking. */
+  unasked?: { at: number; detail: string };
   error?: { kind: string; message: string };
 }
 

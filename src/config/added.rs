@@ -7,14 +7,14 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use chacha20poly1305::XChaCha20Poly1305;
 use chacha20poly1305::aead::{Aead, KeyInit, Payload};
 use secrecy::{ExposeSecret, SecretString};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
 use utoipa::ToSchema;
 
 use super::{DataDir, Environment, Names, PRESETS, ProviderSettings};
-use crate::actors::{Provider, Services};
+use crate::actors::{Provider, Roster, Services};
 use crate::model::{Act, AuditEntry, Bulletin, UserId, is_same_name};
 use crate::protocols::{APIS, Api, ApiKind};
 use crate::store::{StoreError, Write};
@@ -29,20 +29,46 @@ pub struct AddedProviders {
     changing: Mutex<()>,
 }
 
+/// A provider's settings, or the ones to change. A field that is left out keeps its value.
+///
 /// What could run a program or read the server's variables comes only from the config file.
-#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub struct NewProvider {
+pub struct ProviderChange {
+    /// Required for a new provider, as is `base_url`.
+    api: Option<String>,
+    base_url: Option<String>,
+    /// The present key stays only at the same `base_url`. Empty means none.
+    api_key: Option<String>,
+    /// Null means that the provider is asked for them.
+    #[serde(default, deserialize_with = "nullable")]
+    #[schema(value_type = Option<Names>)]
+    models: Option<Option<Names>>,
+    /// Null changes nothing, so that no client opens a provider by accident. Send `"everyone"` for that.
+    allow: Option<Names>,
+    #[schema(value_type = Option<Object>)]
+    extra_body: Option<Map<String, Value>>,
+    /// Null means no limit.
+    #[serde(default, deserialize_with = "nullable")]
+    #[schema(value_type = Option<u32>, minimum = 1)]
+    max_concurrency: Option<Option<NonZeroU32>>,
+}
+
+/// Reads a null as `Some(None)`, to tell it from a field that is left out.
+fn nullable<'de, T: Deserialize<'de>, D: Deserializer<'de>>(input: D) -> Result<Option<Option<T>>, D::Error> {
+    Option::deserialize(input).map(Some)
+}
+
+/// What is sealed and stored.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct AddedSettings {
     api: String,
     base_url: String,
-    /// If left out, the present one stays, but only at the same `base_url`. Empty means none.
     api_key: Option<String>,
     models: Option<Names>,
     allow: Option<Names>,
     #[serde(default)]
-    #[schema(value_type = Object)]
     extra_body: Map<String, Value>,
-    #[schema(value_type = Option<u32>)]
     max_concurrency: Option<NonZeroU32>,
 }
 
@@ -58,7 +84,43 @@ pub enum AddError {
     Store(#[from] StoreError),
 }
 
-impl NewProvider {
+impl ProviderChange {
+    fn apply_to(self, old: Option<AddedSettings>, roster: &Roster) -> Result<AddedSettings, AddError> {
+        let old = match old {
+            Some(old) => old,
+            None if self.api.is_some() && self.base_url.is_some() => AddedSettings::default(),
+            None => return Err(AddError::Invalid("a new provider needs `api` and `base_url`".into())),
+        };
+        let moves = self.base_url.as_ref().is_some_and(|url| *url != old.base_url);
+        if moves && self.api_key.is_none() && old.api_key.as_ref().is_some_and(|key| !key.is_empty()) {
+            let why = "a key never follows a changed `base_url`. Send `api_key` again, or an empty one";
+            return Err(AddError::Invalid(why.into()));
+        }
+        Ok(AddedSettings {
+            api: self.api.unwrap_or(old.api),
+            base_url: self.base_url.unwrap_or(old.base_url),
+            api_key: self.api_key.or(old.api_key),
+            models: self.models.unwrap_or(old.models),
+            allow: self.allow.map(|names| with_namesakes_by_id(&names, roster)).or(old.allow),
+            extra_body: self.extra_body.unwrap_or(old.extra_body),
+            max_concurrency: self.max_concurrency.unwrap_or(old.max_concurrency),
+        })
+    }
+}
+
+/// An admin who types a removed person's name now means the namesake, whom lists match only by id.
+fn with_namesakes_by_id(names: &Names, roster: &Roster) -> Names {
+    let resolve = |name: &str| match roster.namesake(name) {
+        Some(person) => format!("id:{}", person.id),
+        None => name.to_owned(),
+    };
+    Names::List(match names {
+        Names::List(names) => names.iter().map(|name| resolve(name)).collect(),
+        Names::Commas(names) => names.split(',').map(resolve).collect(),
+    })
+}
+
+impl AddedSettings {
     fn build(&self, id: &str) -> Result<Provider, AddError> {
         let Self { api, base_url, api_key, models, allow, extra_body, max_concurrency } = self.clone();
         let is_child = |known: &&Api| matches!(known.kind, ApiKind::Child(_));
@@ -100,19 +162,20 @@ impl AddedProviders {
         services: &Services,
         by: &UserId,
         id: &str,
-        mut new: NewProvider,
+        change: ProviderChange,
     ) -> Result<(), AddError> {
         let _changing = (self.changing.lock().await, services.peers.exclusive(&services.store).await?);
-        let old = self.known.lock().await.get(id).and_then(|sealed| self.open(id, sealed));
-        match old.filter(|_| new.api_key.is_none()) {
-            _ if is_configured(services, id) => return Err(AddError::Configured),
-            Some(old) if old.base_url == new.base_url => new.api_key = old.api_key,
-            Some(old) if old.api_key.as_ref().is_some_and(|key| !key.is_empty()) => {
-                let why = "a key never follows a changed `base_url`. Send `api_key` again, or an empty one";
-                return Err(AddError::Invalid(why.into()));
-            }
-            _ => {}
+        if is_configured(services, id) {
+            return Err(AddError::Configured);
         }
+        let sealed = self.known.lock().await.get(id).cloned();
+        let old = sealed.as_ref().and_then(|sealed| self.open(id, sealed));
+        if sealed.is_some() && old.is_none() && change.allow.is_none() {
+            let why = "this provider's settings cannot be read with the server's secret key. Send all of them \
+                       again, including `allow`";
+            return Err(AddError::Invalid(why.into()));
+        }
+        let new = change.apply_to(old, &services.roster)?;
         let address =
             url::Url::parse(&new.base_url).map(|url| url.origin().ascii_serialization()).unwrap_or_default();
         let entry = AuditEntry::new(by, Act::ProviderSet, id, format!("{} at {address}", new.build(id)?.api));
@@ -159,7 +222,7 @@ impl AddedProviders {
         Ok(())
     }
 
-    fn seal(&self, id: &str, settings: &NewProvider) -> String {
+    fn seal(&self, id: &str, settings: &AddedSettings) -> String {
         let (nonce, plain) = (
             rand::random::<[u8; NONCE_SIZE]>(),
             serde_json::to_vec(settings).expect("settings came as JSON"),
@@ -169,7 +232,7 @@ impl AddedProviders {
             .encode([&nonce[..], &sealed.expect("a request is far below the cipher's limit")].concat())
     }
 
-    fn open(&self, id: &str, sealed: &str) -> Option<NewProvider> {
+    fn open(&self, id: &str, sealed: &str) -> Option<AddedSettings> {
         let bytes = BASE64_STANDARD.decode(sealed).ok()?;
         let (nonce, msg) = bytes.split_first_chunk::<NONCE_SIZE>()?;
         serde_json::from_slice(

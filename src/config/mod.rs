@@ -3,6 +3,7 @@
 mod added;
 mod child;
 mod data_dir;
+mod oidc;
 mod presets;
 mod provider;
 mod storage;
@@ -19,8 +20,9 @@ use secrecy::SecretString;
 use serde::Deserialize;
 use url::Url;
 
-pub use added::{AddError, AddedProviders, NewProvider};
+pub use added::{AddError, AddedProviders, ProviderChange};
 pub use data_dir::DataDir;
+pub use oidc::Oidc;
 pub use presets::{PRESETS, Preset, names as preset_names};
 pub use provider::{Names, ProviderFault, ProviderSettings, http_url};
 pub use storage::Nats;
@@ -74,22 +76,6 @@ pub struct Settings {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Oidc {
-    /// As the provider spells it, since it is compared as text.
-    pub issuer: String,
-    pub client_id: String,
-    pub client_secret: Option<SecretString>,
-    /// Besides `openid` and `email`.
-    #[serde(default)]
-    pub scopes: Vec<String>,
-    #[serde(default)]
-    pub domains: Vec<String>,
-    #[serde(default)]
-    pub groups: Vec<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 struct Assistant {
     provider: String,
     model: Option<String>,
@@ -117,6 +103,10 @@ pub enum ConfigError {
     ClusterStore,
     #[error("`[oidc]` needs `public_url`, and `domains` or `groups` to say who gets in")]
     Oidc,
+    #[error(
+        "`oidc.issuer` is shared by all Entra tenants. Use your own: https://login.microsoftonline.com/TENANT_ID/v2.0"
+    )]
+    SharedIssuer,
     #[error(
         "`public_url` must be an http(s) address with no path: greenroom needs a host name or a port of its own"
     )]
@@ -165,6 +155,9 @@ impl Settings {
             settings.public_url.is_none() || oidc.domains.is_empty() && oidc.groups.is_empty()
         }) {
             return Err(ConfigError::Oidc);
+        }
+        if settings.oidc.as_ref().is_some_and(Oidc::is_shared_by_tenants) {
+            return Err(ConfigError::SharedIssuer);
         }
         if settings.public_url.as_ref().is_some_and(|url| url.path() != "/") {
             return Err(ConfigError::SubPath);

@@ -17,9 +17,61 @@ pub struct Person {
     /// What an admin has set in place of the config file's figures.
     #[serde(default, skip_serializing_if = "Allowance::is_unset")]
     pub limits: Allowance,
+    /// They have an invitation, and have never signed in.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub invited: bool,
+    /// Lists such as `allow` match them as `id:ID` or by group, but not by name: a removed person had that
+    /// name, or nobody has verified it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub id_only: bool,
+    /// The latest recovery links that were made for this account, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub recoveries: Vec<Recovery>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub removed_at: Option<u64>,
+}
+
+/// When a recovery link was made, and when someone signed in with it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Recovery {
+    pub made_at: u64,
+    pub used_at: Option<u64>,
 }
 
 impl Person {
+    const MAX_RECOVERIES: usize = 20;
+
+    /// A member in no group.
+    pub fn new(id: UserId, name: Arc<str>) -> Self {
+        Self {
+            id,
+            name,
+            role: Rank::Member,
+            groups: Vec::new(),
+            limits: Allowance::default(),
+            invited: false,
+            id_only: false,
+            recoveries: Vec::new(),
+            removed_at: None,
+        }
+    }
+
+    /// At the limit an unused link is forgotten first, so that making links cannot hide the use of one.
+    pub fn record_recovery_link(&mut self, made_at: u64) {
+        if self.recoveries.len() >= Self::MAX_RECOVERIES {
+            let unused = self.recoveries.iter().position(|recovery| recovery.used_at.is_none());
+            self.recoveries.remove(unused.unwrap_or(0));
+        }
+        self.recoveries.push(Recovery { made_at, used_at: None });
+    }
+
+    /// Only the latest link can be used.
+    pub fn record_recovery_used(&mut self) {
+        if let Some(latest) = self.recoveries.last_mut() {
+            latest.used_at = Some(super::now());
+        }
+    }
+
     /// For the audit log.
     pub fn describe(&self) -> String {
         let role = if self.role == Rank::Admin { "admin" } else { "member" };
@@ -75,6 +127,9 @@ pub struct Token {
     pub digest: String,
     #[serde(default)]
     pub kind: TokenKind,
+    /// For a browser's token that renews a session, that session's first token.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renews: Option<TokenId>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -86,19 +141,37 @@ pub enum TokenKind {
     Browser,
     /// Good only for one exchange, for a browser's.
     Invitation,
+    /// Like an invitation, for someone who is locked out.
+    Recovery,
 }
 
 impl TokenKind {
+    /// Whether it is the code in a one-time sign-in link.
+    pub fn is_link(self) -> bool {
+        matches!(self, Self::Invitation | Self::Recovery)
+    }
+
     pub fn lifetime(self) -> Option<Duration> {
         match self {
             Self::Program => None,
             Self::Browser => Some(Duration::from_hours(30 * 24)),
             Self::Invitation => Some(Duration::from_hours(7 * 24)),
+            Self::Recovery => Some(Duration::from_hours(1)),
         }
     }
 }
 
 impl Token {
+    /// Whether this is GREENROOM_ADMIN_TOKEN, or the token in the data folder. Only that one has no name.
+    pub fn is_servers_own(&self) -> bool {
+        self.name.is_empty()
+    }
+
+    /// What a browser's token has in common with its renewals.
+    pub fn session(&self) -> TokenId {
+        self.renews.unwrap_or(self.id)
+    }
+
     pub fn has_expired(&self) -> bool {
         let age = Duration::from_millis(super::now().saturating_sub(self.id.created_at()));
         self.kind.lifetime().is_some_and(|lifetime| age > lifetime)
@@ -121,16 +194,22 @@ impl Allow {
     }
 }
 
-/// Names, and groups as `group:NAME`.
+/// Names, groups as `group:NAME`, and ids as `id:ID`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 pub struct Circle(pub Vec<String>);
 
 impl Circle {
     pub fn holds(&self, person: &Person) -> bool {
-        self.0.iter().any(|entry| match entry.trim().strip_prefix("group:") {
-            Some(group) => person.groups.iter().any(|own| is_same_name(own, group)),
-            None => is_same_name(entry, &person.name),
+        self.0.iter().any(|entry| match entry.trim().split_once(':') {
+            Some(("group", group)) => person.groups.iter().any(|own| Self::is_same_group(own, group)),
+            Some(("id", id)) => id.trim() == person.id.as_str(),
+            _ => !person.id_only && is_same_name(entry, &person.name),
         })
+    }
+
+    /// Keycloak writes a group as a path, so a leading `/` does not count.
+    pub fn is_same_group(one: &str, other: &str) -> bool {
+        is_same_name(one.trim().trim_start_matches('/'), other.trim().trim_start_matches('/'))
     }
 }
 

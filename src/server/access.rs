@@ -14,13 +14,14 @@ use actix_web::{FromRequest, HttpMessage, HttpRequest};
 use futures_util::future::LocalBoxFuture;
 
 use super::error::{ApiError, ErrorKind};
-use super::sign_in::{oidc, session};
+use super::sign_in::{link, oidc, session};
 use super::{Server, page};
 use crate::actors::{self, Credential, Refusal, Submit, Viewer};
 use crate::cluster::{self, Cluster};
 use crate::model::{Access, ConversationId, EventId, Rank, TurnId, UserId};
 
-const OPEN_PATHS: [&str; 5] = ["/", "/healthz", session::INVITATION, oidc::LOGIN, oidc::CALLBACK];
+const OPEN_PATHS: [&str; 6] =
+    ["/", "/healthz", link::INVITATION, link::RECOVERY, oidc::LOGIN, oidc::CALLBACK];
 
 pub fn identify(server: &Server, request: &HttpRequest) -> Result<Caller, ApiError> {
     let refuse = |message| ApiError::new(ErrorKind::Auth, message);
@@ -41,21 +42,36 @@ pub fn identify(server: &Server, request: &HttpRequest) -> Result<Caller, ApiErr
     let wrong = "the token is wrong or revoked. The owner's is the server's GREENROOM_ADMIN_TOKEN, or the `token` \
                  file in its data folder";
     let credential = server.directory.services.roster.identify(token).ok_or_else(|| refuse(wrong))?;
+    if expected_user(request.headers()).is_some_and(|expected| expected != credential.token.user.as_str()) {
+        return Err(refuse(
+            "this browser has signed in as someone else since this page was loaded. Reload it",
+        ));
+    }
     Ok(Caller { user: credential.token.user.clone(), credential })
 }
 
-/// A browser cannot set headers on a WebSocket, but it can offer a subprotocol.
+/// Whom the page that sent a request acts for. All tabs share one cookie, and any of them can replace it.
+fn expected_user(headers: &HeaderMap) -> Option<&str> {
+    match headers.get(session::USER_HEADER) {
+        Some(value) => Some(value.to_str().unwrap_or_default()),
+        None => offered_subprotocol(headers, "user."),
+    }
+}
+
 fn presented_token(headers: &HeaderMap) -> Option<&str> {
-    let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
-    match text(header::AUTHORIZATION) {
+    match headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()) {
         Some(value) => value
             .split_once(' ')
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
             .map(|v| v.1.trim()),
-        None => text(header::SEC_WEBSOCKET_PROTOCOL)?
-            .split(',')
-            .find_map(|offer| offer.trim().strip_prefix("bearer.")),
+        None => offered_subprotocol(headers, "bearer."),
     }
+}
+
+/// A browser cannot set headers on a WebSocket, but it can offer a subprotocol. Returns what follows `prefix`.
+fn offered_subprotocol<'a>(headers: &'a HeaderMap, prefix: &str) -> Option<&'a str> {
+    let offers = headers.get(header::SEC_WEBSOCKET_PROTOCOL)?.to_str().ok()?;
+    offers.split(',').find_map(|offer| offer.trim().strip_prefix(prefix))
 }
 
 #[derive(Clone)]

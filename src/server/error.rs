@@ -204,11 +204,15 @@ impl From<RosterError> for ApiError {
     fn from(error: RosterError) -> Self {
         let kind = match error {
             RosterError::Store(error) => return error.into(),
-            RosterError::NoSuchPerson | RosterError::NoSuchInvitation | RosterError::NoSuchToken => {
+            RosterError::NoSuchPerson | RosterError::NoSuchLink | RosterError::NoSuchToken => {
                 ErrorKind::NotFound
             }
-            RosterError::NameTaken(_) | RosterError::TooManyTokens => ErrorKind::Conflict,
-            RosterError::Owner | RosterError::Removed => ErrorKind::Forbidden,
+            RosterError::Revoked => ErrorKind::Auth,
+            RosterError::NameTaken(_)
+            | RosterError::TooManyTokens
+            | RosterError::NotRemoved(_)
+            | RosterError::Ambiguous(_) => ErrorKind::Conflict,
+            RosterError::Owner | RosterError::Removed | RosterError::NotServerToken => ErrorKind::Forbidden,
         };
         Self::new(kind, error.to_string())
     }

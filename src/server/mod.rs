@@ -34,7 +34,7 @@ use crate::actors::{Directory, Refusal};
 use crate::cluster::Cluster;
 use crate::config::AddedProviders;
 use error::ApiError;
-use sign_in::{oidc, session, site};
+use sign_in::{link, oidc, session, site};
 
 /// What every handler can reach.
 pub struct Server {
@@ -70,13 +70,13 @@ fn app(
         .split_for_parts();
     app.configure(page::routes)
         .service(
-            web::resource(session::INVITATION)
-                .get(session::invitation)
-                .post(session::accept)
+            web::resource([link::INVITATION, link::RECOVERY])
+                .get(link::show)
+                .post(link::accept)
                 .wrap(page::headers()),
         )
-        .route(oidc::LOGIN, web::get().to(oidc::login))
-        .route(oidc::CALLBACK, web::get().to(oidc::callback))
+        .service(web::resource(oidc::LOGIN).get(oidc::login).wrap(page::headers()))
+        .service(web::resource(oidc::CALLBACK).get(oidc::callback).wrap(page::headers()))
         .default_service(web::to(no_route))
         .app_data(server)
         .app_data(Data::new(openapi::complete(document)))

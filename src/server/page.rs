@@ -35,16 +35,19 @@ pub fn headers() -> DefaultHeaders {
 
 /// It says how its reader can get in, and names the modules up front so that they load side by side.
 async fn index(server: Data<Server>, request: HttpRequest) -> HttpResponse {
-    let door = match access::identify(&server, &request) {
-        Ok(_) => "open",
-        Err(_) if server.site.oidc.is_some() => "oidc",
-        Err(_) => "token",
+    let caller = access::identify(&server, &request).ok();
+    let door = match caller {
+        Some(_) => "open",
+        None if server.site.oidc.is_some() => "oidc",
+        None => "token",
     };
     let modules = Files::iter().filter(|name| name.ends_with(".js") && !name.starts_with("settings/"));
     let links: String =
         modules.map(|name| format!("<link rel=\"modulepreload\" href=\"{ASSETS}{name}\">")).collect();
-    let page =
-        include_str!("../../web/index.html").replace("{door}", door).replace("<!-- modules -->", &links);
+    let page = include_str!("../../web/index.html")
+        .replace("{door}", door)
+        .replace("{user}", caller.as_ref().map_or("", |caller| caller.user.as_str()))
+        .replace("<!-- modules -->", &links);
     HttpResponse::Ok()
         .content_type(ContentType::html())
         .insert_header((header::CACHE_CONTROL, "no-store"))

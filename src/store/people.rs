@@ -15,11 +15,10 @@ impl Write {
         self.with(Statement::SavePerson, vec![id(&person.id), Cell::json(person)])
     }
 
-    /// What they own or wrote stays.
-    pub fn remove_person(self, user: &UserId) -> Self {
-        let write = self.with(Statement::SavePerson, vec![id(user), Cell::Text(None)]);
+    /// Deletes a person's tokens, shares and grants. What they own or wrote stays.
+    pub fn remove_rights(self, user: &UserId) -> Self {
         let statements = [Statement::DeleteTokensOf, Statement::DeleteSharesWith, Statement::DeleteGrantsBy];
-        statements.into_iter().fold(write, |write, statement| write.with(statement, vec![id(user)]))
+        statements.into_iter().fold(self, |write, statement| write.with(statement, vec![id(user)]))
     }
 
     pub fn identity(self, identity: &str, user: &UserId) -> Self {
@@ -48,11 +47,31 @@ impl Write {
 }
 
 impl Store {
+    /// Everyone, including those who have been removed.
     pub async fn people(&self) -> Result<Vec<Person>, StoreError> {
-        self.records(sqlx::query_scalar("SELECT body FROM users WHERE body IS NOT NULL")).await
+        let mut people =
+            self.records(sqlx::query_scalar("SELECT body FROM users WHERE body IS NOT NULL")).await?;
+        people.extend(self.people_without_a_record().await?);
+        Ok(people)
     }
 
-    /// `None` for someone who has been removed.
+    /// An older release dropped a removed person's record. The audit entry of the removal has their name.
+    async fn people_without_a_record(&self) -> Result<Vec<Person>, StoreError> {
+        let query = sqlx::query_scalar::<_, String>("SELECT id FROM users WHERE body IS NULL");
+        let ids = query.fetch_all(&self.readers).await?;
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
+        let query = sqlx::query_scalar(r#"SELECT body FROM audit WHERE body LIKE '%"act":"user_removed"%'"#);
+        let removals: Vec<AuditEntry> = self.records(query).await?;
+        let person = |entry: AuditEntry| Person {
+            removed_at: Some(entry.at),
+            ..Person::new(UserId(entry.subject.into()), entry.detail.into())
+        };
+        Ok(removals.into_iter().filter(|entry| ids.contains(&entry.subject)).map(person).collect())
+    }
+
+    /// `None` for someone whom an older release removed.
     pub async fn person(
         &self,
         user: &UserId,

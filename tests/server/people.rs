@@ -1,5 +1,8 @@
 //! People, tokens, sharing, `allow`, the audit log and backups.
 
+mod added_providers;
+mod removed;
+
 use reqwest::Method;
 use serde_json::{Value, json};
 

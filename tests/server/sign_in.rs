@@ -1,8 +1,88 @@
 //! Invitations, cookies and origins.
 
-use serde_json::json;
+mod recovery;
+mod single_sign_on;
+
+use reqwest::{Method, RequestBuilder, Response};
+use serde_json::{Value, json};
 
 use crate::support::*;
+
+/// A request as greenroom's own page makes it.
+fn from_page(server: &Greenroom, cookie: &str, method: Method, path: &str) -> RequestBuilder {
+    http()
+        .request(method, format!("{}{path}", server.url))
+        .header("cookie", cookie)
+        .header("origin", &server.url)
+}
+
+/// The `NAME=VALUE` that a response sets.
+fn cookie_of(response: &Response) -> String {
+    response.headers()["set-cookie"].to_str().unwrap().split(';').next().unwrap().into()
+}
+
+async fn session(request: RequestBuilder) -> String {
+    cookie_of(&soon(request.send()).await.unwrap())
+}
+
+async fn me(server: &Greenroom, cookie: &str) -> (u16, Value) {
+    reply(from_page(server, cookie, Method::GET, "/api/me")).await
+}
+
+/// Presses the button on a link's page, at `server`.
+fn accept(server: &Greenroom, cookie: &str, link: &Value) -> RequestBuilder {
+    let link = link.as_str().unwrap();
+    from_page(server, cookie, Method::POST, &link[link.find("/auth/").unwrap()..])
+}
+
+#[tokio::test]
+async fn a_second_invitation_replaces_the_first_ones_link_role_and_groups() {
+    let server = Greenroom::start("").await;
+    let first = json!({"name": "ana", "invite": true, "role": "admin", "groups": ["sre"]});
+    let (_, first) = server.post("/api/users", first).await;
+    let (_, second) = server.post("/api/users", json!({"name": "ana", "invite": true})).await;
+    assert_eq!(reply(accept(&server, "", &first["link"])).await.0, 404);
+    let (_, ana) = me(&server, &session(accept(&server, "", &second["link"])).await).await;
+    assert_eq!(ana, json!({"id": "ana", "name": "ana", "role": "member", "groups": []}));
+}
+
+#[tokio::test]
+async fn signing_out_ends_every_renewal_of_that_session_and_no_other_session() {
+    let mut server = Greenroom::start("").await;
+    let first = session(server.request(Method::POST, "/api/session")).await;
+    let other_browser = session(server.request(Method::POST, "/api/session")).await;
+    let second = session(from_page(&server, &first, Method::POST, "/api/session")).await;
+    server.restart().await;
+    let third = session(from_page(&server, &second, Method::POST, "/api/session")).await;
+    assert_eq!(server.get("/api/tokens").await["tokens"].as_array().unwrap().len(), 2);
+    let events = format!("{}/events", server.create(json!({})).await);
+    let mut stream = Events::open(from_page(&server, &first, Method::GET, &events)).await;
+
+    assert_eq!(reply(from_page(&server, &third, Method::DELETE, "/api/session")).await.0, 204);
+    assert_eq!(kinds(&stream.rest().await), ["snapshot"]);
+    for (cookie, status) in [(first, 401), (second, 401), (third, 401), (other_browser, 200)] {
+        assert_eq!(me(&server, &cookie).await.0, status);
+    }
+}
+
+#[tokio::test]
+async fn a_page_is_refused_once_its_browser_has_signed_in_as_someone_else() {
+    let server = Greenroom::start("").await;
+    let owners = session(server.request(Method::POST, "/api/session")).await;
+    let (_, invited) = server.post("/api/users", json!({"name": "<b>ana", "invite": true})).await;
+    let page = http().get(invited["link"].as_str().unwrap()).header("cookie", &owners).send().await.unwrap();
+    assert_mentions(&page.text().await.unwrap(), &["as &lt;b&gt;ana", "signed in as owner"]);
+
+    let anas = session(accept(&server, &owners, &invited["link"])).await;
+    assert_eq!(me(&server, &owners).await.0, 401);
+    for (user, status) in [("owner", 401), ("b-ana", 201)] {
+        let create = from_page(&server, &anas, Method::POST, "/api/conversations");
+        assert_eq!(reply(create.header("greenroom-user", user)).await.0, status);
+        let socket = from_page(&server, &anas, Method::GET, "/api/ws")
+            .header("sec-websocket-protocol", format!("greenroom, user.{user}"));
+        assert_eq!(reply(socket).await.0 == 401, status == 401);
+    }
+}
 
 #[tokio::test]
 async fn an_invitation_signs_one_browser_in_and_its_cookie_writes_only_from_known_origins() {

@@ -63,7 +63,7 @@ export function copyable(label, text) {
 
 let fields = 0;
 
-/** @param {string} label @param {HTMLElement} control @param {string} [hint] */
+/** @param {Child | Child[]} label @param {HTMLElement} control @param {string} [hint] */
 export function field(label, control, hint) {
   control.id = `field-${++fields}`;
   if (hint) control.setAttribute("aria-describedby", `${control.id}-hint`);

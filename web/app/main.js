@@ -1,13 +1,15 @@
 // Signs in, builds the frame, and shows the screen that the address names.
 
+import "./repeats.js";
 import { resumeOutbox } from "../chat/outbox.js";
 import { chatPage } from "../chat/page.js";
 import { ApiError } from "../client.js";
 import { fill, h } from "./dom.js";
 import { inboxPage, watchInbox } from "./inbox.js";
 import { notices, toast } from "./notices.js";
+import { recoveryNotice } from "./recoveries.js";
 import { sidebar } from "./sidebar.js";
-import { renewSession, signIn } from "./sign-in.js";
+import { reloadSignedOut, renewSession, signIn } from "./sign-in.js";
 import { connect, emit, on, state } from "./state.js";
 import { applyTheme } from "./theme.js";
 
@@ -47,12 +49,12 @@ addEventListener("unhandledrejection", (event) => {
 });
 
 applyTheme();
-await signIn();
+const user = await signIn();
 const offline = h("p", { class: "offline", role: "status" });
 on("connection", () => fill(offline, state.connection === "offline" && "Reconnecting… Nothing that you type is lost."));
 fill(document.body, offline, notices);
-await connect();
-fill(document.body, h("div", "frame", sidebar(), main), offline, notices);
+await connect(user, reloadSignedOut);
+fill(document.body, recoveryNotice(), h("div", "frame", sidebar(), main), offline, notices);
 watchInbox();
 addEventListener("hashchange", route);
 route();

@@ -29,7 +29,7 @@ export function sidebar() {
   const leave = () =>
     confirm(
       "Sign out?",
-      "To come back you will need a token or single sign-on. Unsent drafts are deleted.",
+      "To come back you will need a token, single sign-on or a recovery link from the server's owner. Unsent drafts are deleted.",
       "Sign out",
       signOut,
     );

@@ -1,20 +1,25 @@
 // Exchanges a token for a cookie. No script keeps the token.
 
-import { field, form } from "./controls.js";
+/** @import { Child } from "./dom.js" */
+
+import { button, field, form } from "./controls.js";
 import { fill, h } from "./dom.js";
 import { keysFrom, recall, remember, withFiles } from "./saved.js";
 import { client, state } from "./state.js";
 import { sentence } from "./text.js";
 
 const RETURN_TO = "return-to";
+/** Who this tab acted for, when it last lost its session. */
+const PREVIOUS_USER = "previous-user";
 const WEEK = 7 * 86_400_000;
 
-/** Resolves once this browser is signed in. */
+/** Resolves to the person's id once this browser is signed in. @returns {Promise<string>} */
 export async function signIn() {
-  const { door } = document.documentElement.dataset;
+  const { door, user = "" } = document.documentElement.dataset;
   const token = location.hash.match(/^#token=(.*)/)?.[1];
-  let problem =
-    location.hash === "#/expired" && "this invitation has been used or has expired. Ask an admin for another";
+  /** @type {{ id: string, name: string } | null} */
+  const previous = JSON.parse(takeFromTab(PREVIOUS_USER) ?? "null");
+  let problem = location.hash === "#/expired" && "this link has been used or has expired";
   if (token !== undefined || problem) history.replaceState(null, "", "/");
   if (token !== undefined) {
     try {
@@ -23,37 +28,73 @@ export async function signIn() {
       problem = /** @type {Error} */ (error).message;
     }
   } else if (door === "open") {
-    const wanted = sessionStorage.getItem(RETURN_TO);
-    sessionStorage.removeItem(RETURN_TO);
+    const wanted = takeFromTab(RETURN_TO);
     if (wanted && !location.hash) history.replaceState(null, "", wanted);
-    return;
+    if (problem) await interrupt("You were not signed in again", `${problem}. This browser keeps its present account`);
+    else if (previous?.id && previous.id !== user) await showAccountChange(previous.name);
+    return user;
   }
-  await new Promise((signedIn) => showDoor(door === "oidc", problem, signedIn));
+  return new Promise((signedIn) => showDoor(door === "oidc", problem, signedIn));
 }
 
-/** @param {boolean} oidc @param {string | false} problem @param {(value?: unknown) => void} signedIn */
+/** @param {string} key */
+function takeFromTab(key) {
+  const value = sessionStorage.getItem(key);
+  sessionStorage.removeItem(key);
+  return value;
+}
+
+/** The server has refused this tab. Its session has ended, or another tab has signed in as someone else. */
+export function reloadSignedOut() {
+  sessionStorage.setItem(PREVIOUS_USER, JSON.stringify({ id: state.me.id, name: state.me.name }));
+  location.reload();
+}
+
+/** Without this stop, the person would go on typing here, into the other account. @param {string} name */
+async function showAccountChange(name) {
+  await interrupt(
+    "This browser has changed accounts",
+    `this tab was signed in as ${name}, but another has signed in as someone else. Drafts and unsent messages stay ` +
+      `in this browser until ${name} signs in again`,
+  );
+  history.replaceState(null, "", "/");
+}
+
+/** Resolves once the person has read it. @param {string} title @param {string} message */
+function interrupt(title, message) {
+  return new Promise((read) => {
+    showPage(title, h("p", { role: "alert" }, sentence(message)), button("Continue", read, { class: "primary" }));
+  });
+}
+
+/** @param {string} title @param {...Child} children */
+function showPage(title, ...children) {
+  const logo = h("img", { src: "/assets/icon.svg", role: "presentation", width: 44, height: 44 });
+  fill(document.body, h("main", "door", logo, h("h1", {}, title), children));
+}
+
+/** @param {boolean} oidc @param {string | false} problem @param {(user: string) => void} signedIn */
 function showDoor(oidc, problem, signedIn) {
   const token = h("input", { type: "password", required: true, autocomplete: "current-password" });
-  const hint = "The server printed a sign-in link when it first started. Otherwise, ask an admin to invite you.";
   const keepPlace = () => sessionStorage.setItem(RETURN_TO, location.hash);
-  const door = h(
-    "main",
-    "door",
-    h("img", { src: "/assets/icon.svg", role: "presentation", width: 44, height: 44 }),
-    h("h1", {}, "Sign in to greenroom"),
+  const help = [
+    "Signed in before, and have no token? Ask the server's owner for a recovery link. They make it with `greenroom user recover NAME`",
+    "New here? Ask an admin for an invitation",
+    "The owner's own token is `GREENROOM_ADMIN_TOKEN`, or the `token` file in the server's data folder",
+  ];
+  showPage(
+    "Sign in to greenroom",
     problem && h("p", { class: "error", role: "alert" }, sentence(problem)),
     oidc && h("a", { class: "button primary", href: "/auth/login", click: keepPlace }, "Continue with single sign-on"),
-    form([field("Token", token, hint)], "Sign in", () =>
-      openSession(token.value.replace(/.*#token=/, "")).then(signedIn),
-    ),
+    form([field("Token", token)], "Sign in", () => openSession(token.value.replace(/.*#token=/, "")).then(signedIn)),
+    ...help.map((text) => h("small", {}, sentence(text))),
   );
-  fill(document.body, door);
   token.focus();
   // A link that is pasted into this tab's address bar loads nothing by itself.
   addEventListener("hashchange", () => location.hash.startsWith("#token=") && location.reload());
 }
 
-/** @param {string} token */
+/** Resolves to the person's id. @param {string} token */
 async function openSession(token) {
   const wrong = new Error("that token is wrong, or has been revoked");
   if (!/^[ -~]+$/.test(token.trim())) throw wrong;
@@ -62,6 +103,7 @@ async function openSession(token) {
     headers: { authorization: `Bearer ${token.trim()}` },
   });
   if (!response.ok) throw response.status === 401 ? wrong : new Error((await response.json()).error.message);
+  return response.headers.get("greenroom-user") ?? "";
 }
 
 /** A sign-in lasts 30 days from its renewal, so someone who keeps coming is never locked out. */

@@ -15,6 +15,8 @@ export const state = {
   me: { id: "", name: "", role: "member", groups: [] },
   /** @type {Person[]} */
   people: [],
+  /** Records still name them. @type {Person[]} */
+  removed: [],
   /** @type {Card[]} */
   inbox: [],
   /** Absent until they are listed, which can take as long as the slowest does. @type {Providers | undefined} */
@@ -34,10 +36,12 @@ export function on(topic, listener, signal) {
   bus.addEventListener(topic, listener, { signal });
 }
 
-export async function connect() {
+/** @param {string} user The id of the person that this tab acts for. @param {() => void} onSignedOut */
+export async function connect(user, onSignedOut) {
   client = new Client({
+    user,
     onState(connection) {
-      if (connection === "signed-out") return location.reload();
+      if (connection === "signed-out") return onSignedOut();
       // A server that has restarted may have other providers.
       if (connection === "online" && state.connection === "offline") loadProviders().catch(() => {});
       state.connection = connection;
@@ -62,7 +66,10 @@ export async function connect() {
 }
 
 export async function loadPeople() {
-  state.people = (await client.read("users")).users;
+  /** @type {{ users: Person[] }} */
+  const { users } = await client.read("users?include_removed=true");
+  state.people = users.filter(({ removed_at }) => !removed_at);
+  state.removed = users.filter(({ removed_at }) => removed_at);
   emit("people");
 }
 
@@ -73,8 +80,10 @@ export async function loadProviders() {
 
 const sought = new Set();
 
-/** Someone who has been removed keeps their id. @param {string} id */
+/** Marks someone who has been removed, since another person may have their name now. @param {string} id */
 export function nameOf(id) {
+  const removed = state.removed.find((person) => person.id === id);
+  if (removed) return `${removed.name} (removed)`;
   const person = state.people.find((person) => person.id === id);
   if (!person && !sought.has(id)) {
     sought.add(id);

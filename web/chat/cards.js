@@ -69,6 +69,7 @@ export function cardList(signal, { linked = false } = {}) {
 function cardView(card, linked) {
   const isApproval = card.kind === "approval";
   const title = `${card.provider} ${isApproval ? "needs approval" : "has a question"}`;
+  const introduction = introductionOf(card);
   const countdown = h("span", { class: "countdown", role: "timer" });
   const controls = h("div");
   const reply = (/** @type {Reply} */ given) => client.answer(card.id, given);
@@ -80,10 +81,11 @@ function cardView(card, linked) {
       "p",
       "muted",
       card.tool && [h("code", {}, reveal(card.tool)), " · "],
+      card.folder && ["In ", h("code", "exact", reveal(card.folder)), " · "],
       `For ${card.author === state.me.id ? "you" : nameOf(card.author)}`,
       linked && [" · ", h("a", { href: `#/c/${card.conversation}` }, "Open the conversation")],
     ),
-    isApproval ? command(card.text) : !card.fields && h("p", { class: "plain", dir: "auto" }, reveal(card.text)),
+    isApproval ? command(card.text) : introduction && h("p", { class: "plain", dir: "auto" }, reveal(introduction)),
     controls,
   );
 
@@ -99,13 +101,24 @@ function cardView(card, linked) {
         button(DECISIONS[decision], () => reply({ decision }), { class: decision === "once" && "primary" });
       return [
         h("div", "buttons start", choices.map(decide)),
-        choices.includes("always") && h("small", {}, "A lasting permission covers this exact command and no other."),
+        choices.some((choice) => choice === "session" || choice === "always") &&
+          h(
+            "small",
+            {},
+            `A lasting permission covers this exact command${card.folder ? " in this folder" : ""}, and no other.`,
+          ),
         choices.length === 1 && h("small", {}, "Another approver must allow this."),
       ];
     });
     if (isApproval) for (const control of controls.querySelectorAll("button")) control.ariaDisabled = String(settling);
   };
   return { element, update };
+}
+
+/** A form's text ends with the text of each of its fields, which is shown with that field. @param {Card} card */
+function introductionOf({ text, fields = [] }) {
+  const ending = fields.map((asked) => asked.text).join("\n");
+  return ending && text.endsWith(ending) ? text.slice(0, -ending.length).trim() : text;
 }
 
 /** @param {string} text */
@@ -141,7 +154,7 @@ function fieldInput({ name, text, choices, multiple, required }) {
     const values = [own.value.trim(), ...boxes.filter((box) => box.checked).map((box) => box.value)].filter(Boolean);
     return multiple ? values : (values[0] ?? "");
   };
-  if (!choices.length) return { name, read, element: field(text || name, own) };
+  if (!choices.length) return { name, read, element: field(reveal(text || name), own) };
   own.ariaLabel = own.placeholder = "Something else";
   const options = boxes.map((box) => h("label", "check", box, reveal(box.value)));
   return { name, read, element: h("fieldset", "field", h("legend", "label", reveal(text || name)), options, own) };

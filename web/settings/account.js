@@ -10,6 +10,13 @@ import { client, nameOf, state } from "../app/state.js";
 import { reveal, when } from "../app/text.js";
 import { heading, table } from "./parts.js";
 
+/** @type {Record<string, string>} */
+const TOKEN_KINDS = {
+  browser: "Browser sign-in",
+  program: "Program",
+  invitation: "Unused link",
+  recovery: "Unused link",
+};
 const LANGUAGES = ["en", "de", "es", "fr", "it", "ja", "ko", "pt", "ru", "zh"];
 
 /** @type {Section} */
@@ -42,6 +49,10 @@ export async function profile() {
 export async function tokens(reload) {
   /** @type {{ tokens: { id: string, name: string, kind: string, created_at: number }[] }} */
   const { tokens } = await client.request("GET", "tokens");
+  const recoveries = (state.me.recoveries ?? []).map(({ made_at, used_at }) => [
+    when(made_at),
+    used_at ? when(used_at) : "No",
+  ]);
   const make = () => {
     const name = h("input", { required: true, maxlength: 100, placeholder: "My laptop" });
     ask("New token", [field("Name", name)], "Make token", async () => {
@@ -60,7 +71,7 @@ export async function tokens(reload) {
       );
     return [
       name,
-      kind === "browser" ? "Browser sign-in" : "Program",
+      TOKEN_KINDS[kind],
       when(created_at),
       button("Revoke", revoke, { class: "small", "aria-label": `Revoke ${name}` }),
     ];
@@ -72,15 +83,24 @@ export async function tokens(reload) {
       button("New token", make, { class: "primary" }),
     ),
     table("Tokens", ["Name", "Kind", "Made", ""], rows, "You have no tokens."),
+    ...(recoveries.length
+      ? [
+          heading("Recovery links", "The server's owner made these for your account. Each could sign one browser in."),
+          table("Recovery links", ["Made", "Used"], recoveries),
+        ]
+      : []),
   ];
 }
 
 /** @type {Section} */
 export async function grants(reload) {
-  /** @type {{ grants: { id: string, provider: string, author: string, command: string, conversation: string | null }[] }} */
+  /** @type {{ grants: { id: string, provider: string, author: string, tool: string, command: string, folder: string | null, conversation: string | null }[] }} */
   const { grants } = await client.request("GET", "grants");
-  const rows = grants.map(({ id, provider, author, command, conversation }) => [
-    h("code", "exact", reveal(command)),
+  const rows = grants.map(({ id, provider, author, tool, command, folder, conversation }) => [
+    [
+      h("div", {}, h("code", "exact", reveal(command))),
+      h("small", "exact", reveal(tool), folder ? [" in ", ...reveal(folder)] : ", where the agent names no folder"),
+    ],
     provider,
     nameOf(author),
     conversation ? h("a", { href: `#/c/${conversation}` }, "One conversation") : "Always",

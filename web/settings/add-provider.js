@@ -1,5 +1,6 @@
 // Adds a provider and tries it.
 
+/** @import { ApiError } from "../client.js" */
 /** @import { Provider } from "../types.js" */
 
 import { field, select } from "../app/controls.js";
@@ -19,6 +20,11 @@ export const PROTOCOLS = {
   squilla: "OpenSquilla",
   bridge: "Agent Bridge",
 };
+
+/** @param {ApiError} error */
+function unlessGone(error) {
+  if (error.kind !== "not_found") throw error;
+}
 
 /** @param {() => Promise<void>} reload */
 export async function addProvider(reload) {
@@ -50,6 +56,8 @@ export async function addProvider(reload) {
       throw new Error(`there is already a provider called ${id}. Choose another name, or remove that one`);
     const path = `providers/${encodeURIComponent(id)}`;
     const listed = (/** @type {HTMLInputElement} */ input) => (input.value.trim() ? commaList(input.value) : undefined);
+    // A box that has been emptied since the last try would otherwise keep its value.
+    if (id === made) await client.request("DELETE", path).catch(unlessGone);
     await client.request("PUT", path, {
       api: api.value,
       base_url: url.value.trim(),

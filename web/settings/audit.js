@@ -38,7 +38,7 @@ function row({ at, by, act, subject, detail }) {
   return [
     h("span", "unbroken", when(at)),
     by ? nameOf(by) : "Nobody",
-    h("span", "pill", act.replace("_", " ")),
+    act === "unasked" ? h("span", "pill bad", "acted without asking") : h("span", "pill", act.replaceAll("_", " ")),
     [h("div", "exact", reveal(detail)), h("small", {}, subject)],
   ];
 }

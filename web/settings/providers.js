@@ -3,11 +3,11 @@
 /** @import { Provider } from "../types.js" */
 /** @import { Section } from "./page.js" */
 
-import { button } from "../app/controls.js";
+import { button, field } from "../app/controls.js";
 import { fill, h } from "../app/dom.js";
-import { confirm } from "../app/overlays.js";
+import { ask, confirm } from "../app/overlays.js";
 import { client, isAdmin, loadProviders, state } from "../app/state.js";
-import { sentence } from "../app/text.js";
+import { reveal, sentence, when } from "../app/text.js";
 import { addProvider, PROTOCOLS } from "./add-provider.js";
 import { heading, health } from "./parts.js";
 
@@ -54,7 +54,7 @@ export async function providers(reload) {
 }
 
 /** @param {Provider} provider @param {() => Promise<void>} reload */
-function card({ id, api, agent, assistant, added, models, reachable, error }, reload) {
+function card({ id, api, agent, assistant, added, models, reachable, error, unasked }, reload) {
   const [status, result] = [
     h("span", {}, health(reachable)),
     h("p", { class: "error", role: "status" }, error && sentence(error.message)),
@@ -71,6 +71,12 @@ function card({ id, api, agent, assistant, added, models, reachable, error }, re
     );
     await loadProviders();
   };
+  const changeKey = () => {
+    const key = h("input", { type: "password", required: true, autocomplete: "off" });
+    ask(`Change the key of ${id}`, [field("API key", key, "Its other settings stay as they are.")], "Save", () =>
+      client.request("PUT", `providers/${id}`, { api_key: key.value.trim() }).then(reload),
+    );
+  };
   const remove = () =>
     confirm(`Remove ${id}?`, "Its conversations stay, but need another provider to go on.", "Remove", () =>
       client.request("DELETE", `providers/${id}`).then(reload),
@@ -82,11 +88,19 @@ function card({ id, api, agent, assistant, added, models, reachable, error }, re
       : `${assistant ? "Assistant on " : ""}${PROTOCOLS[api] ?? api.toUpperCase()}`;
   return h(
     "details",
-    { class: "provider", open: !agent, "aria-label": id },
-    h("summary", {}, h("strong", {}, id), h("small", "grow", kind), status),
+    { class: "provider", open: !agent || !!unasked, "aria-label": id },
+    h(
+      "summary",
+      {},
+      h("strong", {}, id),
+      h("small", "grow", kind),
+      unasked && h("span", "pill bad", "Acted without asking"),
+      status,
+    ),
     h(
       "div",
       "stack",
+      unasked && h("div", "banner failure", h("p", "exact", `${when(unasked.at)}: `, reveal(unasked.detail))),
       models.length > 0 &&
         h(
           "ul",
@@ -98,6 +112,7 @@ function card({ id, api, agent, assistant, added, models, reachable, error }, re
         "div",
         "buttons start",
         button("Ping", ping),
+        added && isAdmin() && button("Change key", changeKey, { class: "quiet" }),
         added && isAdmin() && button("Remove", remove, { class: "quiet" }),
         result,
       ),

@@ -4,7 +4,7 @@
 
 import { select } from "../app/controls.js";
 import { h } from "../app/dom.js";
-import { client, isAdmin, nameOf, now, state } from "../app/state.js";
+import { client, isAdmin, loadPeople, nameOf, now, state } from "../app/state.js";
 import { compact, count } from "../app/text.js";
 import { modelName } from "../chat/turn.js";
 import { loadBudgets } from "./budgets.js";
@@ -27,8 +27,8 @@ export async function usage(reload) {
     new Date(now() - (span - 1 - index) * DAY).toISOString().slice(0, 10),
   );
   const path = `usage?from=${days[0]}&to=${days.at(-1)}`;
-  /** @type {[{ usage: Spending[] }, Awaited<ReturnType<typeof loadBudgets>>]} */
-  const [{ usage: rows }, budgets] = await Promise.all([client.request("GET", path), loadBudgets()]);
+  /** @type {[{ usage: Spending[] }, Awaited<ReturnType<typeof loadBudgets>>, unknown]} */
+  const [{ usage: rows }, budgets] = await Promise.all([client.request("GET", path), loadBudgets(), loadPeople()]);
   const own = budgets.find(({ user }) => user === state.me.id);
   const change = async () => {
     span = Number(period.value);
@@ -39,11 +39,11 @@ export async function usage(reload) {
     "aria-label": "Period",
     change,
   });
-  /** @param {string} label @param {(row: Spending) => string} name */
-  const breakdown = (label, name) => {
-    const groups = [...Map.groupBy(rows, name)].sort(([, one], [, other]) => tokensOf(other) - tokensOf(one));
+  /** @param {string} label @param {(row: Spending) => string} keyOf @param {(key: string) => string} [name] */
+  const breakdown = (label, keyOf, name = String) => {
+    const groups = [...Map.groupBy(rows, keyOf)].sort(([, one], [, other]) => tokensOf(other) - tokensOf(one));
     const cells = groups.map(([key, group]) => [
-      key,
+      name(key),
       ...[sum(group, "turns"), sum(group, "input_tokens"), sum(group, "output_tokens")].map(count),
       costOf(group),
     ]);
@@ -69,7 +69,7 @@ export async function usage(reload) {
       Cost: costOf(rows),
     }),
     chart(days, rows),
-    isAdmin() && breakdown("Person", ({ user }) => nameOf(user)),
+    isAdmin() && breakdown("Person", ({ user }) => user, nameOf),
     breakdown("Model", modelName),
     estimated > 0 &&
       h("small", {}, `${count(estimated)} of these tokens are estimates, since the provider reported none.`),

@@ -5,7 +5,7 @@ use actix_web::{HttpResponse, delete, get, put};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::config::{self, NewProvider};
+use crate::config::{self, ProviderChange};
 use crate::protocols::{APIS, ApiKind};
 use crate::server::access::Admin;
 use crate::server::body::Body;
@@ -27,8 +27,8 @@ pub async fn presets(_: Admin) -> Json<PresetList> {
     Json(PresetList { presets: config::PRESETS, apis: apis.collect() })
 }
 
-/// Add a network provider, or replace an added one's settings (admins only)
-#[utoipa::path(operation_id = "setProvider", params(("provider" = String, Path)), request_body = NewProvider, responses(
+/// Add a network provider, or change some of an added one's settings (admins only)
+#[utoipa::path(operation_id = "setProvider", params(("provider" = String, Path)), request_body = ProviderChange, responses(
     (status = 204, description = "New turns can use it"),
 ))]
 #[put("/api/providers/{provider}")]
@@ -36,10 +36,10 @@ pub async fn set(
     server: Data<Server>,
     Admin(by): Admin,
     id: Path<String>,
-    Body(new): Body<NewProvider>,
+    Body(change): Body<ProviderChange>,
 ) -> Result<HttpResponse, ApiError> {
     to_the_end(async move {
-        server.added.set(&server.directory.services, &by, &id, new).await?;
+        server.added.set(&server.directory.services, &by, &id, change).await?;
         Ok(HttpResponse::NoContent().finish())
     })
     .await

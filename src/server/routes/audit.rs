@@ -1,5 +1,7 @@
 //! The audit log, as pages of JSON or as one CSV file.
 
+use std::sync::Arc;
+
 use actix_web::web::{Data, Query};
 use actix_web::{HttpResponse, get};
 use bytes::Bytes;
@@ -14,7 +16,7 @@ use crate::server::Server;
 use crate::server::access::Admin;
 use crate::server::body::parameter;
 use crate::server::error::ApiError;
-use crate::store::{Store, StoreError};
+use crate::store::StoreError;
 
 const PAGE: u32 = 200;
 
@@ -29,10 +31,18 @@ pub struct AuditQuery {
 
 #[derive(Serialize, ToSchema)]
 pub struct AuditPage {
-    entries: Vec<AuditEntry>,
+    entries: Vec<AuditView>,
     /// Null on the last page.
     #[schema(value_type = Option<String>)]
     next: Option<Ulid>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct AuditView {
+    #[serde(flatten)]
+    entry: AuditEntry,
+    /// The name of `by`, even if they have been removed.
+    by_name: Option<Arc<str>>,
 }
 
 /// Read the audit log, the latest entry first (admins only)
@@ -43,29 +53,41 @@ pub async fn read(
     _: Admin,
     Query(query): Query<AuditQuery>,
 ) -> Result<HttpResponse, ApiError> {
-    let store = server.directory.services.store.clone();
     let from = parameter(query.cursor, "`cursor` must be the `next` of an earlier page")?;
     if let RecordFormat::Json = query.format {
-        return Ok(HttpResponse::Ok().json(page(&store, from).await?));
+        return Ok(HttpResponse::Ok().json(page(&server, from).await?));
     }
-    let rows = stream::try_unfold((store, Some(from)), async |(store, from)| {
+    let rows = stream::try_unfold((server, Some(from)), async |(server, from)| {
         let Some(from) = from else { return Ok::<_, StoreError>(None) };
-        let AuditPage { entries, next } = page(&store, from).await?;
-        Ok(Some((csv(&entries), (store, next.map(Some)))))
+        let AuditPage { entries, next } = page(&server, from).await?;
+        Ok(Some((csv(&entries), (server, next.map(Some)))))
     });
     Ok(sheet::download("greenroom-audit.csv")
-        .streaming(stream::iter([Ok(Bytes::from_static(b"at,by,act,subject,detail\n"))]).chain(rows)))
+        .streaming(stream::iter([Ok(Bytes::from_static(b"at,by,act,subject,detail,by_name\n"))]).chain(rows)))
 }
 
-async fn page(store: &Store, from: Option<Ulid>) -> Result<AuditPage, StoreError> {
-    let rows = store.audit_log(from, PAGE + 1).await?;
+async fn page(server: &Server, from: Option<Ulid>) -> Result<AuditPage, StoreError> {
+    let services = &server.directory.services;
+    let rows = services.store.audit_log(from, PAGE + 1).await?;
     let next = rows.get(PAGE as usize).and_then(|(place, _)| place.parse().ok());
-    Ok(AuditPage { entries: rows.into_iter().take(PAGE as usize).map(|(_, entry)| entry).collect(), next })
+    let view = |(_, entry): (String, AuditEntry)| AuditView {
+        by_name: entry.by.as_ref().map(|by| services.roster.name_of(by)),
+        entry,
+    };
+    Ok(AuditPage { entries: rows.into_iter().take(PAGE as usize).map(view).collect(), next })
 }
 
-fn csv(entries: &[AuditEntry]) -> Bytes {
+fn csv(entries: &[AuditView]) -> Bytes {
     let time = |at: u64| jiff::Timestamp::from_millisecond(at.cast_signed()).ok();
-    sheet::rows(entries.iter().map(|entry| {
-        (time(entry.at), &entry.by, entry.act, sheet::text(&entry.subject), sheet::text(&entry.detail))
+    sheet::rows(entries.iter().map(|AuditView { entry, by_name }| {
+        let by_name = by_name.as_deref().map(sheet::text);
+        (
+            time(entry.at),
+            &entry.by,
+            entry.act,
+            sheet::text(&entry.subject),
+            sheet::text(&entry.detail),
+            by_name,
+        )
     }))
 }

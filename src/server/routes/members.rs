@@ -1,5 +1,7 @@
 //! Sharing a conversation. Its threads follow it.
 
+use std::sync::Arc;
+
 use actix_web::web::{Data, Json, Path};
 use actix_web::{HttpResponse, delete, get, put};
 use serde::{Deserialize, Serialize};
@@ -15,7 +17,15 @@ use crate::store::Write;
 
 #[derive(Serialize, ToSchema)]
 pub struct MemberList {
-    members: Vec<Member>,
+    members: Vec<MemberView>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct MemberView {
+    #[serde(flatten)]
+    member: Member,
+    /// An owner who has been removed keeps their name here.
+    name: Arc<str>,
 }
 
 /// List who can see a conversation, its owner first
@@ -26,7 +36,9 @@ pub struct MemberList {
 pub async fn list(server: Data<Server>, permit: Permit) -> Result<Json<MemberList>, ApiError> {
     let mut members = server.directory.services.store.members(permit.conversation).await?;
     members.insert(0, Member { user: permit.owner, role: Access::Owner });
-    Ok(Json(MemberList { members }))
+    let roster = &server.directory.services.roster;
+    let view = |member: Member| MemberView { name: roster.name_of(&member.user), member };
+    Ok(Json(MemberList { members: members.into_iter().map(view).collect() }))
 }
 
 #[derive(Deserialize, ToSchema)]

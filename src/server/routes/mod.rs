@@ -14,6 +14,7 @@ mod providers;
 mod render;
 mod sheet;
 mod status;
+mod tokens;
 pub mod turns;
 mod usage;
 
@@ -57,9 +58,11 @@ pub fn register(routes: &mut ServiceConfig) {
         .service(people::add)
         .service(people::change)
         .service(people::remove)
-        .service(people::tokens)
-        .service(people::issue)
-        .service(people::revoke)
+        .service(tokens::list)
+        .service(tokens::issue)
+        .service(tokens::revoke)
+        .service(tokens::end_all)
+        .service(tokens::make_recovery_link)
         .service(members::list)
         .service(members::share)
         .service(members::unshare)

@@ -1,24 +1,24 @@
-//! People and their tokens.
+//! People.
 
 use std::sync::Arc;
 
-use actix_web::web::{Data, Json, Path, ReqData};
+use actix_web::web::{Data, Json, Path, Query, ReqData};
 use actix_web::{HttpRequest, HttpResponse, delete, get, patch, post, put};
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 use crate::actors::{Newcomer, RosterError};
-use crate::model::{Allowance, Conversation, Manner, Person, Rank, Token, TokenId, TokenKind};
+use crate::model::{Allowance, Conversation, Manner, Person, Rank, TokenKind};
 use crate::server::access::{Admin, Caller};
 use crate::server::body::{Body, at_most, not_blank};
 use crate::server::error::ApiError;
-use crate::server::sign_in::session::INVITATION;
+use crate::server::sign_in::link;
 use crate::server::{Server, to_the_end};
 
-const NAME_LIMIT: usize = 100;
+pub const NAME_LIMIT: usize = 100;
 const MOST_GROUPS: usize = 100;
 
-/// Read who you are
+/// Read who you are, and any recovery links that were made for your account
 #[utoipa::path(operation_id = "readSelf", responses((status = 200, description = "You", body = Person)))]
 #[get("/api/me")]
 pub async fn me(server: Data<Server>, caller: ReqData<Caller>) -> Result<Json<Arc<Person>>, ApiError> {
@@ -55,12 +55,28 @@ pub struct PersonList {
     users: Vec<Person>,
 }
 
+#[derive(Deserialize, IntoParams)]
+pub struct PersonQuery {
+    /// Also those who have been removed, whose names records still need. Each has `removed_at`.
+    #[serde(default)]
+    include_removed: bool,
+}
+
 /// List everyone, so that you can share with them
-#[utoipa::path(operation_id = "listUsers", responses((status = 200, description = "Everyone", body = PersonList)))]
+#[utoipa::path(operation_id = "listUsers", params(PersonQuery), responses((status = 200, description = "Everyone", body = PersonList)))]
 #[get("/api/users")]
-pub async fn list(server: Data<Server>) -> Json<PersonList> {
-    let public = |person: Arc<Person>| Person { limits: Allowance::default(), ..Person::clone(&person) };
-    Json(PersonList { users: server.directory.services.roster.people().into_iter().map(public).collect() })
+pub async fn list(server: Data<Server>, Query(query): Query<PersonQuery>) -> Json<PersonList> {
+    let roster = &server.directory.services.roster;
+    let mut people = roster.people();
+    if query.include_removed {
+        people.extend(roster.removed_people());
+    }
+    let public = |person: Arc<Person>| Person {
+        limits: Allowance::default(),
+        recoveries: Vec::new(),
+        ..Person::clone(&person)
+    };
+    Json(PersonList { users: people.into_iter().map(public).collect() })
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -87,7 +103,7 @@ pub struct AddedPerson {
     link: Option<String>,
 }
 
-/// Add a person (admins only)
+/// Add a person, or invite again someone who has never signed in (admins only)
 #[utoipa::path(operation_id = "addUser", request_body = NewPerson, responses((status = 201, description = "The person", body = AddedPerson)))]
 #[post("/api/users")]
 pub async fn add(
@@ -100,13 +116,14 @@ pub async fn add(
         name: read_name("name", &new.name)?.into(),
         role: new.role,
         groups: read_groups(new.groups)?,
+        has_unverified_name: false,
     };
     let (origin, kind) =
         (server.site.origin(&request), if new.invite { TokenKind::Invitation } else { TokenKind::Program });
     let (person, secret) =
         to_the_end(async move { Ok(server.directory.services.roster.add(&by, newcomer, kind).await?) })
             .await?;
-    let link = new.invite.then(|| format!("{origin}{INVITATION}?code={secret}"));
+    let link = new.invite.then(|| link::url(&origin, kind, &secret));
     Ok(HttpResponse::Created().json(AddedPerson {
         person,
         token: Some(secret).filter(|_| !new.invite),
@@ -155,74 +172,6 @@ pub async fn remove(
 ) -> Result<HttpResponse, ApiError> {
     to_the_end(async move {
         server.directory.services.roster.remove(&by, &user).await?;
-        server.directory.evict_revoked();
-        Ok(HttpResponse::NoContent().finish())
-    })
-    .await
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct TokenList {
-    tokens: Vec<TokenView>,
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct TokenView {
-    id: TokenId,
-    name: String,
-    kind: TokenKind,
-    created_at: u64,
-}
-
-/// List your tokens
-#[utoipa::path(operation_id = "listTokens", responses((status = 200, description = "Oldest first", body = TokenList)))]
-#[get("/api/tokens")]
-pub async fn tokens(server: Data<Server>, caller: ReqData<Caller>) -> Json<TokenList> {
-    let view = |Token { id, name, kind, .. }| TokenView { id, name, kind, created_at: id.created_at() };
-    Json(TokenList {
-        tokens: server.directory.services.roster.tokens(&caller.user).into_iter().map(view).collect(),
-    })
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct NewToken {
-    name: String,
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct IssuedToken {
-    id: TokenId,
-    /// Shown only here.
-    token: String,
-}
-
-/// Make a token that acts as you
-#[utoipa::path(operation_id = "makeToken", request_body = NewToken, responses((status = 201, description = "The token", body = IssuedToken)))]
-#[post("/api/tokens")]
-pub async fn issue(
-    server: Data<Server>,
-    caller: ReqData<Caller>,
-    Body(new): Body<NewToken>,
-) -> Result<HttpResponse, ApiError> {
-    let name = read_name("name", &new.name)?;
-    let (id, token) = to_the_end(async move {
-        Ok(server.directory.services.roster.issue(&caller.user, name, TokenKind::Program).await?)
-    })
-    .await?;
-    Ok(HttpResponse::Created().json(IssuedToken { id, token }))
-}
-
-/// Revoke one of your tokens, ending its streams
-#[utoipa::path(operation_id = "revokeToken", params(("token" = TokenId, Path)), responses((status = 204, description = "Revoked")))]
-#[delete("/api/tokens/{token}")]
-pub async fn revoke(
-    server: Data<Server>,
-    caller: ReqData<Caller>,
-    id: Path<String>,
-) -> Result<HttpResponse, ApiError> {
-    to_the_end(async move {
-        server.directory.services.roster.revoke(&caller.user, &id).await?;
         server.directory.evict_revoked();
         Ok(HttpResponse::NoContent().finish())
     })

@@ -1,5 +1,7 @@
 //! Who spent what.
 
+use std::sync::Arc;
+
 use actix_web::web::{Data, Json, Query, ReqData};
 use actix_web::{HttpResponse, get};
 use serde::{Deserialize, Serialize};
@@ -13,7 +15,8 @@ use crate::server::access::{Admin, Caller};
 use crate::server::body::parameter;
 use crate::server::error::ApiError;
 
-const HEADER: &[u8] = b"day,user,provider,model,turns,input_tokens,output_tokens,estimated_tokens,cost\n";
+const HEADER: &[u8] =
+    b"day,user,provider,model,turns,input_tokens,output_tokens,estimated_tokens,cost,user_name\n";
 
 #[derive(Deserialize, IntoParams)]
 pub struct UsageQuery {
@@ -28,7 +31,15 @@ pub struct UsageQuery {
 
 #[derive(Serialize, ToSchema)]
 pub struct UsageList {
-    usage: Vec<Spending>,
+    usage: Vec<UsageRow>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct UsageRow {
+    #[serde(flatten)]
+    spending: Spending,
+    /// The name of `user`, even if they have been removed.
+    user_name: Arc<str>,
 }
 
 /// Read usage by day, person and model: everyone's for an admin, else your own
@@ -55,15 +66,22 @@ pub async fn report(
             (price.input * row.input_tokens as f64 + price.output * row.output_tokens as f64) / 1e6
         });
     }
-    let safe = |row: Spending| Spending {
-        provider: sheet::text(&row.provider),
-        model: sheet::text(&row.model),
-        ..row
+    let usage = usage
+        .into_iter()
+        .map(|spending| UsageRow { user_name: services.roster.name_of(&spending.user), spending });
+    let safe = |UsageRow { spending, user_name }| {
+        let spending = Spending {
+            provider: sheet::text(&spending.provider),
+            model: sheet::text(&spending.model),
+            ..spending
+        };
+        (spending, sheet::text(&user_name))
     };
     Ok(match query.format {
-        RecordFormat::Json => HttpResponse::Ok().json(UsageList { usage }),
-        RecordFormat::Csv => sheet::download("greenroom-usage.csv")
-            .body([HEADER, &sheet::rows(usage.into_iter().map(safe))].concat()),
+        RecordFormat::Json => HttpResponse::Ok().json(UsageList { usage: usage.collect() }),
+        RecordFormat::Csv => {
+            sheet::download("greenroom-usage.csv").body([HEADER, &sheet::rows(usage.map(safe))].concat())
+        }
     })
 }
 

@@ -1,20 +1,22 @@
 //! A browser's sign-in: a token of its own, in a cookie that scripts cannot read.
 
-use actix_web::http::header::{ACCEPT, ContentType, LOCATION};
-use actix_web::web::{Data, Query, ReqData};
-use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder, delete, post};
-use serde::Deserialize;
+use std::sync::Arc;
 
-use crate::actors::RosterError;
-use crate::model::TokenKind;
+use actix_web::http::header::LOCATION;
+use actix_web::web::{Data, ReqData};
+use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder, delete, post};
+
+use crate::actors::{Credential, RosterError};
+use crate::model::{Token, TokenKind};
 use crate::server::access::Caller;
 use crate::server::error::ApiError;
 use crate::server::{Server, to_the_end};
 
 pub const COOKIE: &str = "greenroom";
-pub const INVITATION: &str = "/auth/invitation";
+/// On a request, the id of the only person that it may act for. On a sign-in's response, who has signed in.
+pub const USER_HEADER: &str = "greenroom-user";
 
-/// Sign this browser in as the caller, with a cookie
+/// Sign this browser in as the caller, with a cookie, or renew its session
 #[utoipa::path(operation_id = "openSession", responses((status = 204, description = "The cookie is set")))]
 #[post("/api/session")]
 pub async fn open(
@@ -23,14 +25,18 @@ pub async fn open(
     request: HttpRequest,
 ) -> Result<HttpResponse, ApiError> {
     to_the_end(async move {
-        let token = server.directory.services.roster.open_session(&caller.user).await?;
-        Ok(signed_in(HttpResponse::NoContent(), &server, &request, token))
+        let cookie = cookie(&server, &request);
+        let token =
+            server.directory.services.roster.open_session(&caller.credential, cookie.as_deref()).await?;
+        let mut response = HttpResponse::NoContent();
+        response.insert_header((USER_HEADER, caller.user.as_str()));
+        Ok(signed_in(response, &server, &request, token).await)
     })
     .await
 }
 
 /// Sign this browser out
-#[utoipa::path(operation_id = "closeSession", responses((status = 204, description = "The cookie is void")))]
+#[utoipa::path(operation_id = "closeSession", responses((status = 204, description = "Every cookie of this session is void")))]
 #[delete("/api/session")]
 pub async fn close(
     server: Data<Server>,
@@ -39,48 +45,23 @@ pub async fn close(
 ) -> Result<HttpResponse, ApiError> {
     to_the_end(async move {
         if caller.credential.token.kind == TokenKind::Browser {
-            server
-                .directory
-                .services
-                .roster
-                .revoke(&caller.user, &caller.credential.token.id.to_string())
-                .await?;
-            server.directory.evict_revoked();
+            end(&server, &caller.credential.token).await?;
         }
         Ok(HttpResponse::NoContent().cookie(server.site.cookie(&request, COOKIE, String::new(), 0)).finish())
     })
     .await
 }
 
-/// Only its button uses the invitation up, since chat and mail programs open links to preview them.
-pub async fn invitation() -> HttpResponse {
-    HttpResponse::Ok().content_type(ContentType::html()).body(include_str!("../../../web/invitation.html"))
+async fn end(server: &Server, token: &Token) -> Result<(), RosterError> {
+    server.directory.services.roster.revoke(&token.user, token.id).await?;
+    server.directory.evict_revoked();
+    Ok(())
 }
 
-#[derive(Deserialize)]
-pub struct Invitation {
-    code: String,
-}
-
-pub async fn accept(
-    server: Data<Server>,
-    request: HttpRequest,
-    invited: Query<Invitation>,
-) -> Result<HttpResponse, ApiError> {
-    server.site.check_origin(&request)?;
-    to_the_end(async move {
-        match server.directory.services.roster.redeem(&invited.code).await {
-            Err(RosterError::NoSuchInvitation) if is_from_a_form(&request) => {
-                Ok(HttpResponse::SeeOther().insert_header((LOCATION, "/#/expired")).finish())
-            }
-            token => Ok(signed_in(to_the_page(), &server, &request, token?)),
-        }
-    })
-    .await
-}
-
-fn is_from_a_form(request: &HttpRequest) -> bool {
-    request.headers().get(ACCEPT).is_some_and(|accepted| accepted.as_bytes().starts_with(b"text/html"))
+/// The session that the browser which sent `request` is signed in with.
+pub fn cookie(server: &Server, request: &HttpRequest) -> Option<Arc<Credential>> {
+    let credential = server.directory.services.roster.identify(request.cookie(COOKIE)?.value())?;
+    (credential.token.kind == TokenKind::Browser).then_some(credential)
 }
 
 pub fn to_the_page() -> HttpResponseBuilder {
@@ -89,12 +70,21 @@ pub fn to_the_page() -> HttpResponseBuilder {
     response
 }
 
-pub fn signed_in(
+/// Gives the browser `token` as its cookie. If that replaces another session, nobody could sign that one out
+/// any more, so it ends now.
+pub async fn signed_in(
     mut response: HttpResponseBuilder,
     server: &Server,
     request: &HttpRequest,
     token: String,
 ) -> HttpResponse {
+    let session = server.directory.services.roster.identify(&token).map(|new| new.token.session());
+    if let Some(replaced) = cookie(server, request).filter(|old| Some(old.token.session()) != session)
+        && let Err(error) = end(server, &replaced.token).await
+    {
+        // A link has been used up by now, so the new cookie must still reach the browser.
+        tracing::warn!(%error, user = %replaced.token.user, "a replaced browser session could not be ended");
+    }
     let seconds = TokenKind::Browser.lifetime().unwrap_or_default().as_secs();
     response.cookie(server.site.cookie(request, COOKIE, token, seconds)).finish()
 }

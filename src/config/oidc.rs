@@ -1,0 +1,68 @@
+//! The `[oidc]` table: which identity provider signs people in, and whom it may.
+
+use secrecy::SecretString;
+use serde::Deserialize;
+use url::Url;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Oidc {
+    /// As the provider spells it, since it is compared as text.
+    pub issuer: String,
+    pub client_id: String,
+    pub client_secret: Option<SecretString>,
+    /// Besides `openid`, `email` and `profile`.
+    #[serde(default)]
+    pub scopes: Vec<String>,
+    #[serde(default)]
+    pub domains: Vec<String>,
+    #[serde(default)]
+    pub groups: Vec<String>,
+    /// The claim that lists a person's groups. Default: `groups`, or else `cognito:groups`.
+    pub groups_claim: Option<String>,
+    /// Whether an address counts only with Google's `hd` claim. Default: when the issuer is Google.
+    require_hd: Option<bool>,
+}
+
+impl Oidc {
+    pub fn requires_hd(&self) -> bool {
+        self.require_hd.unwrap_or_else(|| self.is_google())
+    }
+
+    pub fn is_google(&self) -> bool {
+        Url::parse(&self.issuer).is_ok_and(|url| url.host_str() == Some("accounts.google.com"))
+    }
+
+    /// Entra's multi-tenant addresses are not issuers: each token names its own tenant instead.
+    pub(super) fn is_shared_by_tenants(&self) -> bool {
+        Url::parse(&self.issuer).is_ok_and(|url| {
+            let tenant = url.path_segments().and_then(|mut segments| segments.next());
+            url.host_str().is_some_and(|host| host.starts_with("login.microsoftonline."))
+                && matches!(tenant, Some("common" | "organizations" | "consumers"))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_issuer(issuer: &str) -> Oidc {
+        serde_json::from_value(serde_json::json!({"issuer": issuer, "client_id": "greenroom"})).unwrap()
+    }
+
+    #[test]
+    fn google_needs_hd_without_being_told() {
+        assert!(with_issuer("https://accounts.google.com").requires_hd());
+        assert!(!with_issuer("https://accounts.example.com").requires_hd());
+    }
+
+    #[test]
+    fn only_a_tenants_own_entra_issuer_is_taken() {
+        let is_shared = |tenant| {
+            with_issuer(&format!("https://login.microsoftonline.com/{tenant}/v2.0")).is_shared_by_tenants()
+        };
+        assert!(is_shared("common") && is_shared("organizations"));
+        assert!(!is_shared("0b1c2d3e-0000-4000-8000-123456789abc"));
+    }
+}

@@ -1,0 +1,132 @@
+//! A person's tokens, and the ways to end them all or to get back in without one.
+
+use actix_web::web::{Data, Json, Path, ReqData};
+use actix_web::{HttpRequest, HttpResponse, delete, get, post};
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::people::read_name;
+use crate::actors::{Bell, RosterError};
+use crate::model::{Token, TokenId, TokenKind};
+use crate::server::access::{Admin, Caller};
+use crate::server::body::Body;
+use crate::server::error::ApiError;
+use crate::server::sign_in::link;
+use crate::server::{Server, to_the_end};
+
+#[derive(Serialize, ToSchema)]
+pub struct TokenList {
+    tokens: Vec<TokenView>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct TokenView {
+    id: TokenId,
+    name: String,
+    kind: TokenKind,
+    created_at: u64,
+}
+
+/// List your tokens. A browser's session is listed once, as its latest renewal
+#[utoipa::path(operation_id = "listTokens", responses((status = 200, description = "Oldest first", body = TokenList)))]
+#[get("/api/tokens")]
+pub async fn list(server: Data<Server>, caller: ReqData<Caller>) -> Json<TokenList> {
+    let tokens = server.directory.services.roster.tokens(&caller.user);
+    let latest: IndexMap<_, _> = tokens
+        .into_iter()
+        .filter(|token| !token.has_expired())
+        .map(|token| (token.session(), token))
+        .collect();
+    let view = |Token { id, name, kind, .. }| TokenView { id, name, kind, created_at: id.created_at() };
+    Json(TokenList { tokens: latest.into_values().map(view).collect() })
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewToken {
+    name: String,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct IssuedToken {
+    id: TokenId,
+    /// Shown only here.
+    token: String,
+}
+
+/// Make a token that acts as you
+#[utoipa::path(operation_id = "makeToken", request_body = NewToken, responses((status = 201, description = "The token", body = IssuedToken)))]
+#[post("/api/tokens")]
+pub async fn issue(
+    server: Data<Server>,
+    caller: ReqData<Caller>,
+    Body(new): Body<NewToken>,
+) -> Result<HttpResponse, ApiError> {
+    let name = read_name("name", &new.name)?;
+    to_the_end(async move {
+        let (id, token) = server.directory.services.roster.issue(&caller.credential, &name).await?;
+        Ok(HttpResponse::Created().json(IssuedToken { id, token }))
+    })
+    .await
+}
+
+/// Revoke one of your tokens, ending its streams
+#[utoipa::path(operation_id = "revokeToken", params(("token" = TokenId, Path)), responses((status = 204, description = "Revoked")))]
+#[delete("/api/tokens/{token}")]
+pub async fn revoke(
+    server: Data<Server>,
+    caller: ReqData<Caller>,
+    id: Path<String>,
+) -> Result<HttpResponse, ApiError> {
+    let id = id.parse().map_err(|_| RosterError::NoSuchToken)?;
+    to_the_end(async move {
+        server.directory.services.roster.revoke(&caller.user, id).await?;
+        server.directory.evict_revoked();
+        Ok(HttpResponse::NoContent().finish())
+    })
+    .await
+}
+
+/// End all of a person's tokens, browser sessions and unused links, with their streams (admins only)
+#[utoipa::path(operation_id = "endTokens", params(("user" = String, Path)), responses((status = 204, description = "Ended")))]
+#[delete("/api/users/{user}/tokens")]
+pub async fn end_all(
+    server: Data<Server>,
+    Admin(by): Admin,
+    user: Path<String>,
+) -> Result<HttpResponse, ApiError> {
+    to_the_end(async move {
+        server.directory.services.roster.end_tokens(&by, &user).await?;
+        server.directory.evict_revoked();
+        Ok(HttpResponse::NoContent().finish())
+    })
+    .await
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct RecoveryLink {
+    /// Shown only here. It signs one browser in, once, within an hour.
+    link: String,
+}
+
+/// Make a link that lets a locked-out person back in. They are told (only with the server's own token)
+#[utoipa::path(operation_id = "makeRecoveryLink", params(("user" = String, Path)), responses(
+    (status = 201, description = "The link", body = RecoveryLink),
+))]
+#[post("/api/users/{user}/recovery")]
+pub async fn make_recovery_link(
+    server: Data<Server>,
+    caller: ReqData<Caller>,
+    request: HttpRequest,
+    user: Path<String>,
+) -> Result<HttpResponse, ApiError> {
+    to_the_end(async move {
+        let services = &server.directory.services;
+        let (user, code) = services.roster.make_recovery(&caller.credential, &user).await?;
+        services.ring(Bell::List(user));
+        let link = link::url(&server.site.origin(&request), TokenKind::Recovery, &code);
+        Ok(HttpResponse::Created().json(RecoveryLink { link }))
+    })
+    .await
+}

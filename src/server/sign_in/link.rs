@@ -1,0 +1,79 @@
+//! Invitations and recovery links. Each signs one browser in, once.
+
+use actix_web::http::StatusCode;
+use actix_web::http::header::{ACCEPT, LOCATION};
+use actix_web::web::{Data, Query};
+use actix_web::{HttpRequest, HttpResponse};
+use serde::Deserialize;
+
+use super::{prompt, session};
+use crate::actors::{Bell, RosterError};
+use crate::model::TokenKind;
+use crate::server::error::ApiError;
+use crate::server::{Server, to_the_end};
+
+pub const INVITATION: &str = "/auth/invitation";
+pub const RECOVERY: &str = "/auth/recovery";
+
+pub fn url(origin: &str, kind: TokenKind, code: &str) -> String {
+    let path = if kind == TokenKind::Recovery { RECOVERY } else { INVITATION };
+    format!("{origin}{path}?code={code}")
+}
+
+#[derive(Deserialize)]
+pub struct LinkQuery {
+    #[serde(default)]
+    code: String,
+}
+
+/// Only the page's button uses the link up, since chat and mail programs open links to preview them.
+pub async fn show(server: Data<Server>, request: HttpRequest, query: Query<LinkQuery>) -> HttpResponse {
+    let roster = &server.directory.services.roster;
+    let title =
+        if request.path() == RECOVERY { "Get back into greenroom" } else { "You are invited to greenroom" };
+    let mut paragraphs = Vec::new();
+    let mut controls =
+        String::from(r#"<form method="post"><button type="submit" class="primary">Sign in</button></form>"#);
+    if let Some((person, _)) = roster.link(&query.code) {
+        paragraphs.push(format!("This link signs one browser in as {}, once.", person.name));
+        if let Some(cookie) = session::cookie(&server, &request).filter(|held| held.token.user != person.id) {
+            let name = roster.name_of(&cookie.token.user);
+            paragraphs.push(format!(
+                "This browser is signed in as {name}. Going on signs {name} out, in every tab. If the link is \
+                 for someone else, send it to them instead."
+            ));
+            controls.push_str(r#"<a class="button" href="/">Keep the present account</a>"#);
+        }
+    } else {
+        paragraphs.push("This link signs one browser in, once.".into());
+    }
+    prompt::page(StatusCode::OK, title, &paragraphs, &controls)
+}
+
+pub async fn accept(
+    server: Data<Server>,
+    request: HttpRequest,
+    query: Query<LinkQuery>,
+) -> Result<HttpResponse, ApiError> {
+    server.site.check_origin(&request)?;
+    to_the_end(async move {
+        let services = &server.directory.services;
+        let link = services.roster.link(&query.code);
+        let cookie = session::cookie(&server, &request);
+        let token = match services.roster.redeem(&query.code, cookie.as_deref()).await {
+            Err(RosterError::NoSuchLink) if is_from_a_form(&request) => {
+                return Ok(HttpResponse::SeeOther().insert_header((LOCATION, "/#/expired")).finish());
+            }
+            token => token?,
+        };
+        if let Some((person, TokenKind::Recovery)) = link {
+            services.ring(Bell::List(person.id.clone()));
+        }
+        Ok(session::signed_in(session::to_the_page(), &server, &request, token).await)
+    })
+    .await
+}
+
+fn is_from_a_form(request: &HttpRequest) -> bool {
+    request.headers().get(ACCEPT).is_some_and(|accepted| accepted.as_bytes().starts_with(b"text/html"))
+}
