@@ -10,6 +10,9 @@ services:
       GREENROOM_SECRET_KEY: ${SECRET_KEY:?put it in deploy/.env}
       GREENROOM_STORE__URL: postgres://greenroom:${STORE_PASSWORD:?put it in deploy/.env}@postgres/greenroom
       GREENROOM_CLUSTER__NATS_URL: nats://greenroom:${BUS_PASSWORD:?put it in deploy/.env}@nats
+      # PostgreSQL has no TLS here. Only these containers share its network, and it publishes no port.
+      # Remove this line if you point the nodes at a PostgreSQL or a NATS elsewhere.
+      GREENROOM_CLUSTER__INSECURE: "true"
     depends_on:
       postgres: { condition: service_healthy }
       nats: { condition: service_started }

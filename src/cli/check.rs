@@ -6,6 +6,7 @@ use futures_util::future::join_all;
 
 use super::{Sources, printable};
 use crate::actors::Provider;
+use crate::cluster::Bus;
 use crate::config::{self, DataDir, ProviderFault};
 
 pub async fn run(sources: Sources) -> anyhow::Result<ExitCode> {
@@ -16,6 +17,14 @@ pub async fn run(sources: Sources) -> anyhow::Result<ExitCode> {
             .await;
     if let Err(error) = settings.listen.trim().to_socket_addrs() {
         findings.push(Err(format!("`listen` is {:?}: {error}. Set it to HOST:PORT", settings.listen)));
+    }
+    let insecurities = settings.cluster_insecurities(&env)?;
+    findings.extend(insecurities.iter().map(|insecurity| Err(insecurity.to_string())));
+    if insecurities.is_empty()
+        && let Some(nats) = settings.nats()?
+        && let Err(error) = Bus::refuse_open_servers(&nats).await
+    {
+        findings.push(Err(error.to_string()));
     }
     for finding in &findings {
         match finding {

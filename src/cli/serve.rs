@@ -51,6 +51,8 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
 
     // A node keeps nothing of its own on disk.
     let (location, nats) = (settings.store(&data_dir)?, settings.nats()?);
+    let insecurities: Vec<_> = settings.cluster_insecurities(&env)?.iter().map(ToString::to_string).collect();
+    ensure!(insecurities.is_empty(), insecurities.join(".\n"));
     let claim = nats.is_none().then(|| data_dir.claim()).transpose()?;
     let own_folder = claim.as_ref().map(|_| &data_dir);
     let (listener, url) = super::listen(options.listen.as_ref().unwrap_or(&settings.listen))?;

@@ -4,13 +4,15 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use async_nats::{Client, ConnectOptions, Event, Subscriber};
+use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use tokio_util::task::TaskTracker;
+use url::Url;
 
 use super::link::Link;
 use super::note::Outgoing;
@@ -47,9 +49,9 @@ struct Links {
 
 impl Bus {
     pub async fn connect(nats: &Nats) -> anyhow::Result<Self> {
+        Self::refuse_open_servers(nats).await?;
         let (state, connected) = watch::channel(true);
-        let mut options = ConnectOptions::new()
-            .name("greenroom")
+        let options = connect_options(nats)
             .ping_interval(QUIET)
             .client_capacity(PIECES_OUT)
             .subscription_capacity(PIECES_IN)
@@ -63,25 +65,33 @@ impl Bus {
                 }
                 async {}
             });
-        if let Some(path) = &nats.ca_file {
-            options = options.add_root_certificates(path.clone()).require_tls(true);
-        }
-        let mut servers = nats.servers.clone();
-        for server in &mut servers {
-            let decode = |part| percent_decode_str(part).decode_utf8_lossy().into_owned();
-            options = match (server.username(), server.password()) {
-                ("", None) => options,
-                (token, None) => options.token(decode(token)),
-                (user, Some(password)) => options.user_and_password(decode(user), decode(password)),
-            };
-            // The library logs its addresses.
-            let _ = server.set_password(None).and(server.set_username(""));
-        }
-        let names: Vec<_> = servers.iter().map(ToString::to_string).collect();
+        let names: Vec<_> = nats.servers.iter().map(without_credentials).collect();
         let client = options.connect(&names).await.map_err(|error| anyhow::anyhow!("{error}"));
         let client = client.with_context(|| format!("cannot connect to NATS at {}", names.join(", ")))?;
+        // This server may have been down a moment ago, when they were all asked.
+        require_authentication(nats, &client, &names.join(", "))?;
+        if nats.must_authenticate() && !nats.requires_tls() && !client.server_info().tls_required {
+            tracing::warn!(
+                "the connection to NATS is not encrypted, so its credentials can be overheard. Use `tls://` in `cluster.nats_url`"
+            );
+        }
         let runtime = tokio::runtime::Handle::current();
         Ok(Self { client, connected, links: Mutex::default(), publishers: TaskTracker::new(), runtime })
+    }
+
+    /// Fails if a configured server that must demand credentials does not. One that cannot be reached is skipped,
+    /// so that a node can start while part of NATS is down.
+    pub async fn refuse_open_servers(nats: &Nats) -> anyhow::Result<()> {
+        if !nats.must_authenticate() {
+            return Ok(());
+        }
+        let checks = nats.servers.iter().map(without_credentials).map(async |name| {
+            match connect_options(nats).ignore_discovered_servers().connect(&name).await {
+                Ok(client) => require_authentication(nats, &client, &name),
+                Err(_) => Ok(()),
+            }
+        });
+        try_join_all(checks).await.map(drop)
     }
 
     pub(super) fn check_connected(&self) -> Result<(), Refusal> {
@@ -176,4 +186,45 @@ async fn publish(client: Client, connected: watch::Receiver<bool>, own: NodeId, 
             let _ = timeout(QUIET, link.ready.notified()).await;
         }
     }
+}
+
+/// TLS and credentials. The last credentials that are given serve for every server.
+fn connect_options(nats: &Nats) -> ConnectOptions {
+    let mut options = ConnectOptions::new().name("greenroom");
+    if let Some(path) = &nats.ca_file {
+        options = options.add_root_certificates(path.clone());
+    }
+    if nats.requires_tls() {
+        options = options.require_tls(true);
+    }
+    if !nats.may_discover() {
+        options = options.ignore_discovered_servers();
+    }
+    let decode = |part| percent_decode_str(part).decode_utf8_lossy().into_owned();
+    for server in &nats.servers {
+        options = match (server.username(), server.password()) {
+            ("", None) => options,
+            (token, None) => options.token(decode(token)),
+            (user, Some(password)) => options.user_and_password(decode(user), decode(password)),
+        };
+    }
+    options
+}
+
+/// The library logs its addresses.
+fn without_credentials(server: &Url) -> String {
+    let mut server = server.clone();
+    let _ = server.set_password(None).and(server.set_username(""));
+    server.into()
+}
+
+/// A NATS with no users accepts any credentials, so having connected with some proves nothing.
+fn require_authentication(nats: &Nats, client: &Client, name: &str) -> anyhow::Result<()> {
+    ensure!(
+        !nats.must_authenticate() || client.server_info().auth_required,
+        "NATS at {name} takes clients without credentials, and whoever can publish there can act as any user. \
+         Give it a user or a token, and no `no_auth_user`. Or, on a network that only the cluster can reach, set \
+         `cluster.insecure = true`"
+    );
+    Ok(())
 }

@@ -7,5 +7,6 @@ mod failover;
 mod ordeal;
 mod routing;
 mod rules;
+mod security;
 mod services;
 mod store;
