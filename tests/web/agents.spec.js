@@ -35,6 +35,7 @@ test("an approval shows its command and a countdown everywhere, and closes every
 
   await go(page, "#/settings/grants");
   await expect(page.getByRole("cell", { name: /rm scratch-1/ })).toBeVisible();
+  await expect(page.getByRole("cell", { name: /rm scratch-1/ })).toContainText(/ in \/|names no folder/);
   await inspect(page, "grants");
   await button(page, "Revoke").click();
   await expect(page.getByText("You have given no lasting permission.")).toBeVisible();
@@ -88,13 +89,20 @@ test("a card shows hidden characters, a whole diff and several fields, and can n
   const diff =
     "--- a/retry.rs\n+++ b/retry.rs\n@@ -1,2 +1,2 @@\n-let pause = 250;\n+let pause = jitter(250);\n sleep(pause);";
   const fields = [
-    { name: "env", text: "Where to?", choices: ["staging", "production"], multiple: true, required: true },
+    {
+      name: "env",
+      text: "Where to?\n- staging: safe to break",
+      choices: ["staging", "production"],
+      multiple: true,
+      required: true,
+    },
     { name: "why", text: "Why now?", choices: [], multiple: false, required: true },
   ];
+  const formText = ["The release is ready.", ...fields.map(({ text }) => text)].join("\n");
   const pending = [
     { ...approval, id: "a", tool: "bash", text: "echo safe\u202e\u200b\r\u00a0; rm -r ~" },
-    { ...approval, id: "b", tool: "edit", text: diff },
-    { ...base, id: "c", kind: "clarification", text: "", choices: [], fields },
+    { ...approval, id: "b", tool: "edit", text: diff, folder: "/srv/app" },
+    { ...base, id: "c", kind: "clarification", text: formText, choices: [], fields },
   ];
   const sockets = [];
   await page.routeWebSocket(/ws$/, (socket) => sockets.push(socket));
@@ -117,8 +125,11 @@ test("a card shows hidden characters, a whole diff and several fields, and can n
   sockets[0].send(JSON.stringify({ type: "inbox", pending }));
   await expect(page.locator("pre").first()).toHaveText("echo safeU+202EU+200BU+000DU+00A0; rm -r ~");
   await expect(page.locator("pre").last()).toHaveText(diff);
+  await expect(approvals(page).last()).toContainText("In /srv/app");
+  await expect(page.locator(".card .plain")).toHaveText("The release is ready.");
+  expect(await page.locator(".card legend").innerText()).toBe(fields[0].text);
   expect(await page.evaluate(() => window.notified)).toContain("coder has a question");
-  await page.getByLabel("staging").check();
+  await page.getByLabel("staging", { exact: true }).check();
   await page.getByLabel("Why now?").fill("A fix");
   await expect(button(page, "Deny").first()).toBeEnabled();
   await inspect(page, "cards");
@@ -149,4 +160,20 @@ test("moving to an agent offers to carry the conversation, and its session can b
   expect(await clipboard(page)).toBe(session.id);
   await button(page, "Copy resume command").click();
   expect(await clipboard(page)).toBe(session.resume);
+});
+
+test.describe("with an agent that does not ask", () => {
+  test.use({ config: 'providers.coder = { api = "runs", base_url = "AGENT", approvals = { ask = ["echo *"] } }' });
+
+  test("admins see what it did, on the provider and in the audit log", async ({ visit, server }) => {
+    await server.turn((await server.api("POST", "conversations", {})).id, "tool=1");
+    const page = await visit();
+    await page.getByRole("link", { name: "Settings" }).click();
+    await go(page, "#/settings/providers");
+    await page.getByRole("tab", { name: "Agents" }).click();
+    await expect(page.getByRole("group", { name: "coder" })).toContainText(/Acted without asking.*echo 1/);
+    await inspect(page, "unasked");
+    await go(page, "#/settings/audit");
+    await expect(page.getByRole("row", { name: /acted without asking.*echo 1/ })).toBeVisible();
+  });
 });

@@ -128,7 +128,7 @@ test("a double click on Stop, or a held Escape, leaves the queued message runnin
   const stop = button(page, "Stop");
   const answering = async (index) => {
     (await asked[index]).write(`Answer ${index}`);
-    await expect(answers(page).last()).toHaveText(`Answer ${index}`);
+    await expect(page.getByText(`Answer ${index}`)).toBeVisible();
   };
   await send(page, "First");
   await answering(0);

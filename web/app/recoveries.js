@@ -14,7 +14,7 @@ const changedAt = ({ made_at, used_at }) => used_at ?? made_at;
 
 /** Each browser dismisses it for itself, so that whoever used the link cannot hide it from the others. */
 export function recoveryNotice() {
-  const element = h("div", { class: "account-notice", role: "alert" });
+  const element = h("div", "account-notice");
   const key = `${state.me.id}:recoveries-seen`;
   const show = () => {
     const unseen = (state.me.recoveries ?? []).filter((recovery) => changedAt(recovery) > (recall(key) ?? 0));
@@ -40,7 +40,7 @@ function banner({ made_at, used_at }, dismiss) {
   const use = used_at ? `It was used on ${when(used_at)}.` : "It has not been used.";
   return h(
     "div",
-    "banner",
+    { class: "banner", role: "alert" },
     icon("alert"),
     h(
       "p",
