@@ -101,6 +101,13 @@ fn a_mistake_is_named_and_no_secret_is_repeated() {
         ("webhook.url = \"http://host.test\"".into(), &[], &["`webhook.secret` is missing"]),
         ("public_url = \"https://host.test/greenroom\"".into(), &[], &["`public_url`", "no path"]),
         (
+            r#"public_url = "https://host.test"
+            oidc = { issuer = "https://login.microsoftonline.com/common/v2.0", client_id = "a", groups = ["b"] }"#
+                .into(),
+            &[],
+            &["`oidc.issuer`", "TENANT_ID"],
+        ),
+        (
             "allowed_origins = [\"localhost:3000\"]".into(),
             &[],
             &["`allowed_origins`", "http://localhost:3000"],

@@ -49,6 +49,14 @@ test.describe("on a first run", () => {
     await expect(answers(page)).toHaveText("Noted.");
 
     await go(page, "#/settings/providers");
+    await button(page, "Change key").click();
+    await page.getByLabel("API key").fill("another-key");
+    const changed = page.waitForResponse("**/providers/mine");
+    await button(page, "Save").click();
+    expect([(await changed).status(), (await changed).request().postDataJSON()]).toEqual([
+      204,
+      { api_key: "another-key" },
+    ]);
     await button(page, "Remove").click();
     await button(page.getByRole("dialog"), "Remove").click();
     await expect(page.getByRole("group", { name: "mine" })).toBeHidden();
