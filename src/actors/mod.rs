@@ -23,7 +23,8 @@ use tokio_util::task::TaskTracker;
 pub use activity::{Activity, Bell};
 pub use capacity::{Berth, Capacity};
 pub use conversation::{
-    Attach, Cancel, Decide, Delete, Detach, Edit, Follow, Page, Preview, Read, Refusal, Submit, Switch,
+    Attach, Cancel, Decide, Delete, Detach, Edit, Follow, Fork, OpenThread, Page, Preview, Read, Refusal,
+    StopWork, Submit, Switch,
 };
 pub use directory::Directory;
 pub use metrics::{Census, Metrics};
@@ -34,6 +35,7 @@ pub use provider::configured::{Place, Provider, ProviderLoad};
 pub use team::approvals::Say;
 pub use team::meter::{Admitting, Budget, Denied, Meter, today};
 pub use team::roster::{Credential, Newcomer, Roster, RosterError};
+pub use team::storage::Storage;
 pub use team::ticket::Ticket;
 pub use team::webhook::Webhook;
 pub use viewers::audience::{Audience, Cue, Guest, Mirror};
@@ -51,6 +53,7 @@ pub struct Services {
     pub capacity: Capacity,
     pub roster: Roster,
     pub meter: std::sync::Arc<Meter>,
+    pub storage: Storage,
     pub webhook: Option<Webhook>,
     pub peers: Peers,
     pub activity: Activity,

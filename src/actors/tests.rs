@@ -83,6 +83,7 @@ impl Rig {
         let (prompt, metrics, turns, errands) = Default::default();
         let services = Services {
             meter: super::Meter::load(store.clone(), Default::default()).await.unwrap(),
+            storage: Default::default(),
             webhook: None,
             peers: Peers::default(),
             activity: Default::default(),

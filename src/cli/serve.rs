@@ -70,6 +70,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
         catalog,
         roster: Roster::load(store.clone(), peers.clone(), token.expose_secret()).await?,
         meter: Meter::load(store.clone(), settings.limits).await?,
+        storage: Default::default(),
         webhook: settings.webhook,
         peers,
         activity: Default::default(),
@@ -103,13 +104,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
         allowed_origins: settings.allowed_origins,
         oidc: settings.oidc,
     };
-    let server = Server {
-        directory: directory.clone(),
-        cluster: cluster.clone(),
-        site,
-        added,
-        closing: closing.clone(),
-    };
+    let server = Server::new(cluster.clone(), site, added, closing.clone());
     let mut http = actix::spawn(server::run(server, listener));
     if let Some(claim) = &claim {
         DataDir::announce(claim, &url)

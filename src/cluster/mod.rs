@@ -4,6 +4,7 @@
 //! every order can be repeated, and a viewer that may have missed an event is briefed again.
 
 mod bus;
+mod deletion;
 mod inbound;
 mod link;
 mod node;
@@ -16,21 +17,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 pub use bus::Bus;
 pub use node::Candidate;
 pub use note::Command;
 
-use crate::actors::{Bell, Decide, Delete, Directory, Refusal, Submit, Viewer};
+use crate::actors::{Decide, Directory, Refusal, StopWork, Submit, Viewer};
 use crate::config::AddedProviders;
-use crate::model::{ConversationId, EventId, Pending, TurnId, UserId, now};
+use crate::model::{Conversation, ConversationId, EventId, Pending, TurnId, UserId};
 use crate::relay::{Answer, Answered, List};
 use crate::store::{StoreError, Write};
 use node::Node;
-
-const RETENTION_INTERVAL: Duration = Duration::from_hours(1);
 
 pub struct Cluster {
     pub directory: Arc<Directory>,
@@ -48,7 +46,9 @@ impl Cluster {
             Some(candidate) => Some(candidate.join(directory.clone(), added).await?),
             None => directory.recover().await.map(|()| None)?,
         };
-        Ok(Arc::new(Self { directory, node }))
+        let cluster = Arc::new(Self { directory, node });
+        actix::spawn(cluster.clone().finish_deletions());
+        Ok(cluster)
     }
 
     /// Fails while this node may not know of a change to people, tokens or providers.
@@ -124,31 +124,16 @@ impl Cluster {
         }
     }
 
-    /// With its threads.
-    pub async fn delete(&self, id: ConversationId, owner: &UserId) -> Result<(), Refusal> {
-        let services = &self.directory.services;
-        let (threads, members) = (services.store.threads(id).await?, services.store.members(id).await?);
-        for id in threads.iter().map(|thread| thread.id).chain([id]) {
-            match self.ask(id, owner, Delete).await {
-                // This very order may have deleted it, before its reply was lost.
-                Err(Refusal::Gone) => {}
-                deleted => deleted?,
-            }
-        }
-        members.into_iter().for_each(|member| services.ring(Bell::List(member.user)));
-        Ok(())
-    }
-
-    /// Deletes conversations, for as long as it runs, once nothing has happened in them for `age`.
-    pub async fn retain_for(self: Arc<Self>, age: Duration) {
-        loop {
-            let since = now().saturating_sub(age.as_millis() as u64);
-            let old = self.directory.services.store.untouched_since(since).await.unwrap_or_default();
-            let deleted = join_all(old.iter().map(|old| self.delete(old.id, &old.owner))).await;
-            if !deleted.iter().any(Result::is_ok) {
-                sleep(RETENTION_INTERVAL).await;
-            }
-        }
+    /// Cancels the turns and requests of someone who has been removed, in every conversation.
+    pub async fn stop_work_of(&self, author: &UserId) -> Result<(), Refusal> {
+        let store = &self.directory.services.store;
+        // A message that was admitted just before the removal may still be on its way to the store.
+        store.settle().await;
+        let stop = async |conversation: Conversation| {
+            let stop = StopWork { author: author.clone(), includes_running: true };
+            unless_gone(self.ask(conversation.id, &conversation.owner, stop).await)
+        };
+        join_all(store.with_work_of(author).await?.into_iter().map(stop)).await.into_iter().collect()
     }
 
     /// Waits for the turns that run or stream here, until `deadline`, and then dismisses all viewers.
@@ -165,5 +150,13 @@ impl Cluster {
         if let Some(node) = &self.node {
             node.leave().await;
         }
+    }
+}
+
+/// For a command that has nothing left to do if its conversation has been deleted.
+pub fn unless_gone(result: Result<(), Refusal>) -> Result<(), Refusal> {
+    match result {
+        Err(Refusal::Gone) => Ok(()),
+        other => other,
     }
 }

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::actors::{
-    Attach, Bell, Cancel, Cue, Decide, Delete, Detach, Directory, Edit, Follow, Preview, Read, Refusal,
-    Submit, Switch,
+    Attach, Bell, Cancel, Cue, Decide, Delete, Detach, Directory, Edit, Follow, Fork, OpenThread, Preview,
+    Read, Refusal, StopWork, Submit, Switch,
 };
 use crate::model::{Attached, ConversationId, Prompt, TurnId, UserId};
 use crate::relay::Answered;
@@ -93,6 +93,9 @@ commands! {
     Detach -> (),
     Switch -> (),
     Edit -> (),
+    Fork -> (),
+    OpenThread -> (),
+    StopWork -> (),
     Delete -> (),
 }
 

@@ -21,6 +21,9 @@ pub struct Conversation {
     /// By provider.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub sessions: BTreeMap<Arc<str>, Session>,
+    /// Those that an edit or a regeneration has left behind. They are kept so that they can be deleted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_sessions: Vec<ProviderSession>,
     /// The last message of the current branch.
     pub head: Option<MessageId>,
     /// The latest epoch in which events may have been sent.
@@ -48,6 +51,12 @@ pub struct Conversation {
     /// Each list holds the user's messages that stand in one place, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub versions: Vec<Vec<MessageId>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ProviderSession {
+    pub provider: Arc<str>,
+    pub session: Session,
 }
 
 /// What had to be left out for one model. Each number counts turns from the first.
@@ -87,6 +96,7 @@ impl Conversation {
             thinking: Thinking::default(),
             instructions: None,
             sessions: BTreeMap::new(),
+            earlier_sessions: Vec::new(),
             head: None,
             epoch: Epoch::default(),
             updated_at: id.created_at(),
@@ -99,6 +109,20 @@ impl Conversation {
             backfill: false,
             versions: Vec::new(),
         }
+    }
+
+    /// Makes the next turn with the present provider start a new session.
+    pub fn leave_session(&mut self) {
+        if let Some((provider, session)) = self.sessions.remove_entry(&self.provider) {
+            self.earlier_sessions.push(ProviderSession { provider, session });
+        }
+    }
+
+    /// Every session that an agent may have for this conversation.
+    pub fn all_sessions(&self) -> Vec<ProviderSession> {
+        let current = self.sessions.clone().into_iter();
+        let current = current.map(|(provider, session)| ProviderSession { provider, session });
+        current.chain(self.earlier_sessions.iter().cloned()).collect()
     }
 
     pub fn add_version(&mut self, old: MessageId, new: MessageId) {

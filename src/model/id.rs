@@ -1,6 +1,7 @@
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -71,7 +72,19 @@ dated!(TokenId, ConversationId, MessageId, PendingId);
 /// Plain ids of the same millisecond would sort at random.
 pub fn in_order() -> Ulid {
     static IDS: Mutex<Generator> = Mutex::new(Generator::new());
-    IDS.lock().generate().unwrap_or_else(|_| Ulid::generate())
+    next_in_order(&mut IDS.lock(), SystemTime::now())
+}
+
+fn next_in_order(generator: &mut Generator, now: SystemTime) -> Ulid {
+    const MAX_LEAD: Duration = Duration::from_secs(1);
+    match generator.generate_from_datetime(now) {
+        Ok(id) if id.datetime() <= now + MAX_LEAD => id,
+        // The clock has been set back. The generator would keep to the later time, and deadlines come from ids.
+        _ => {
+            *generator = Generator::new();
+            Ulid::from_datetime(now)
+        }
+    }
 }
 
 impl ConversationId {
@@ -107,5 +120,19 @@ impl UserId {
 impl fmt::Display for UserId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_follow_the_clock_back_after_it_has_jumped_forward() {
+        let mut generator = Generator::new();
+        let now = SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000);
+        next_in_order(&mut generator, now + Duration::from_hours(24 * 365));
+        assert_eq!(next_in_order(&mut generator, now).datetime(), now);
+        assert!(next_in_order(&mut generator, now) < next_in_order(&mut generator, now));
     }
 }

@@ -103,6 +103,15 @@ impl Message {
         self.part(Channel::Text).map_or("", |text| text)
     }
 
+    /// Bytes of text, reasoning and steps. The content of attachments is stored apart, and does not count.
+    pub fn size(&self) -> usize {
+        let size = |part: &Part| match part {
+            Part::Text { text } | Part::Reasoning { text } => text.len(),
+            Part::Tool(step) => step.id.len() + step.name.len() + step.preview.len(),
+        };
+        self.parts.iter().map(size).sum()
+    }
+
     /// What to name it by: its text, or else what is attached to it.
     pub fn heading(&self) -> &str {
         let titles = self.attached.items.iter().map(|item| &*item.title);

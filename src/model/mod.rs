@@ -30,7 +30,7 @@ pub use attachment::{Attached, Attachment, AttachmentKind, LeftOut, embedded, wi
 pub use audit::{Act, AuditEntry};
 pub use bulletin::Bulletin;
 pub use call::{DOCUMENT_NAME, Entry, Outcome, Overflow, Prompt, Remark, Request, Stop};
-pub use conversation::{Conversation, Fit, Thinking, WhenBusy};
+pub use conversation::{Conversation, Fit, ProviderSession, Thinking, WhenBusy};
 pub use event::{Envelope, Epoch, Event, EventId};
 pub use failure::{Failure, FailureKind};
 pub use id::{
@@ -44,7 +44,8 @@ pub use preferences::{Manner, ModelChoice, Preferences};
 pub use spending::{Allowance, Limits, Price, Spending};
 pub use traits::Traits;
 pub use view::{
-    AttachedView, ConversationView, MessageView, PAGE_SIZE, Summary, THINKING_CLOSE, THINKING_OPEN,
+    AttachedView, ConversationView, MessageView, PAGE_BYTES, PAGE_SIZE, Summary, THINKING_CLOSE,
+    THINKING_OPEN,
 };
 
 /// `text`, or its first `limit` characters with an ellipsis as the last.

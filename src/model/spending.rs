@@ -9,7 +9,10 @@ use utoipa::ToSchema;
 
 use super::{Circle, Person, UserId};
 
-/// For each person. What is not set has no limit.
+/// For everyone but the owner, whose token also hosts an application's tabs.
+const DEFAULT_STORAGE_MIB: NonZeroU32 = NonZeroU32::new(2048).unwrap();
+
+/// For each person. What is not set has no limit, except for storage.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
@@ -17,6 +20,7 @@ pub struct Limits {
     period: Period,
     turns_per_minute: Option<NonZeroU32>,
     concurrent_turns: Option<NonZeroU32>,
+    storage_mib: Option<NonZeroU32>,
     except: Vec<Exception>,
 }
 
@@ -27,6 +31,7 @@ struct Exception {
     tokens: Option<NonZeroU64>,
     turns_per_minute: Option<NonZeroU32>,
     concurrent_turns: Option<NonZeroU32>,
+    storage_mib: Option<NonZeroU32>,
 }
 
 /// One person's limits.
@@ -40,11 +45,18 @@ pub struct Allowance {
     pub turns_per_minute: Option<NonZeroU32>,
     #[schema(value_type = Option<u32>, minimum = 1)]
     pub concurrent_turns: Option<NonZeroU32>,
+    /// What the conversations that they own may hold.
+    #[schema(value_type = Option<u32>, minimum = 1)]
+    pub storage_mib: Option<NonZeroU32>,
 }
 
 impl Allowance {
     pub fn is_unset(&self) -> bool {
         *self == Self::default()
+    }
+
+    pub fn limits_turns(&self) -> bool {
+        !Self { storage_mib: None, ..*self }.is_unset()
     }
 }
 
@@ -71,7 +83,16 @@ impl Limits {
                 .concurrent_turns
                 .or(named.and_then(|named| named.concurrent_turns))
                 .or(self.concurrent_turns),
+            storage_mib: own
+                .storage_mib
+                .or(named.and_then(|named| named.storage_mib))
+                .or(self.general_storage_mib(&person.id)),
         }
+    }
+
+    /// The storage limit of someone for whom no exception is made.
+    pub fn general_storage_mib(&self, user: &UserId) -> Option<NonZeroU32> {
+        self.storage_mib.or((*user != UserId::owner()).then_some(DEFAULT_STORAGE_MIB))
     }
 
     /// The first day of the period that holds `day`, and of the next.

@@ -11,8 +11,9 @@ use super::{
     Part, Pending, Role, Status, Thinking, ToolStep, TurnId, Usage, UserId,
 };
 
-/// How many messages one read of a conversation returns.
+/// One read of a conversation returns whole turns, until it has this many messages or [`PAGE_BYTES`].
 pub const PAGE_SIZE: usize = 200;
+pub const PAGE_BYTES: usize = 4 << 20;
 pub const THINKING_OPEN: &str = "<thinking>";
 pub const THINKING_CLOSE: &str = "</thinking>";
 

@@ -147,9 +147,9 @@ macro_rules! needs {
 }
 
 needs! {
-    Viewer: Read;
-    Writer: Preview, Cancel, Attach, Detach, Switch;
-    Owner: Edit, Delete;
+    Viewer: Read, Fork;
+    Writer: Preview, Cancel, Attach, Detach, Switch, OpenThread;
+    Owner: Edit;
 }
 
 /// Proof of how far the caller may use one conversation.
@@ -204,6 +204,11 @@ impl Permit {
     pub async fn ask<C: Command>(&self, command: C) -> Result<C::Reply, ApiError> {
         self.require(C::NEEDS)?;
         Ok(self.cluster.ask(self.conversation, &self.owner, command).await?)
+    }
+
+    pub async fn delete(&self) -> Result<(), ApiError> {
+        self.require(Access::Owner)?;
+        Ok(self.cluster.delete(self.conversation, &self.owner).await?)
     }
 
     pub async fn submit(&self, submit: Submit) -> Result<TurnId, ApiError> {

@@ -141,7 +141,7 @@ impl From<Refusal> for ApiError {
                     ..Self::new(ErrorKind::RateLimit, denied.to_string())
                 };
             }
-            Refusal::TooMuchAttached => ErrorKind::TooLarge,
+            Refusal::TooMuchAttached | Refusal::StorageFull { .. } => ErrorKind::TooLarge,
             Refusal::Gone | Refusal::NotWaiting => ErrorKind::NotFound,
             Refusal::Busy | Refusal::NotIdle => ErrorKind::Busy,
             Refusal::NotAllowed(_) | Refusal::NotYours => ErrorKind::Forbidden,

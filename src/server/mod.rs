@@ -2,8 +2,12 @@
 
 mod access;
 mod body;
+mod detach;
+mod download;
 mod error;
+mod fair_queue;
 mod front_door;
+mod inbox;
 mod intake;
 mod listener;
 mod markdown;
@@ -30,9 +34,10 @@ use utoipa_actix_web::AppExt;
 pub use listener::{bind, run};
 pub use sign_in::site::Site;
 
-use crate::actors::{Directory, Refusal};
+use crate::actors::Directory;
 use crate::cluster::Cluster;
 use crate::config::AddedProviders;
+use detach::to_the_end;
 use error::ApiError;
 use sign_in::{link, oidc, session, site};
 
@@ -44,6 +49,29 @@ pub struct Server {
     pub added: Arc<AddedProviders>,
     /// Cancelled when the last turn has ended and connections should close.
     pub closing: CancellationToken,
+    queues: fair_queue::Queues,
+    downloads: download::Allowances,
+    inboxes: inbox::Inboxes,
+}
+
+impl Server {
+    pub fn new(
+        cluster: Arc<Cluster>,
+        site: Site,
+        added: Arc<AddedProviders>,
+        closing: CancellationToken,
+    ) -> Self {
+        Self {
+            directory: cluster.directory.clone(),
+            cluster,
+            site,
+            added,
+            closing,
+            queues: Default::default(),
+            downloads: Default::default(),
+            inboxes: Default::default(),
+        }
+    }
 }
 
 fn app(
@@ -84,6 +112,7 @@ fn app(
             web::QueryConfig::default().error_handler(|error, _| ApiError::invalid(error.to_string()).into()),
         )
         .wrap(from_fn(access::guard))
+        .wrap(from_fn(detach::detach_writes))
         .wrap(from_fn(front_door::reshape_errors))
         .wrap(from_fn(site::cross_origin))
         .wrap(from_fn(unread::hold_body))
@@ -92,11 +121,4 @@ fn app(
 async fn no_route(request: HttpRequest) -> Result<&'static str, ApiError> {
     let message = format!("there is no route {} {}. See /api/openapi.json", request.method(), request.path());
     Err(ApiError::not_found(message))
-}
-
-/// For work that must not stop halfway because its caller has hung up.
-async fn to_the_end<T: 'static>(
-    work: impl Future<Output = Result<T, ApiError>> + 'static,
-) -> Result<T, ApiError> {
-    actix::spawn(work).await.map_err(|_| Refusal::Panicked)?
 }

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use rlimit::Resource;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::sync::Semaphore;
 
 use super::error::{ApiError, ErrorKind};
 
@@ -17,8 +16,6 @@ pub const COMMAND: &str = "extract-pdf";
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 const MEMORY_LIMIT: u64 = 1 << 30;
 const TEXT_LIMIT: u64 = 8 << 20;
-
-static AT_ONCE: Semaphore = Semaphore::const_new(2);
 
 /// In the child: from stdin to stdout.
 pub fn serve_extraction() -> anyhow::Result<()> {
@@ -34,8 +31,6 @@ pub fn serve_extraction() -> anyhow::Result<()> {
 /// `title` is for the error.
 pub async fn text(pdf: &[u8], title: &str) -> Result<String, ApiError> {
     let refuse = |why: &str| ApiError::invalid(format!("the PDF {title:?} {why}"));
-    let busy = |_| ApiError::new(ErrorKind::Unavailable, "too many PDFs are being read. Send it again");
-    let _turn = tokio::time::timeout(TIME_LIMIT, AT_ONCE.acquire()).await.map_err(busy)?;
     let extracted = tokio::time::timeout(TIME_LIMIT, extract(pdf)).await;
     let extracted = extracted.map_err(|_| refuse("took over 30 s to read. Attach fewer of its pages"))?;
     match extracted.map_err(|error| {

@@ -15,6 +15,7 @@ use actix_web::{FromRequest, HttpRequest, HttpResponse, dev, get};
 use actix_ws::{
     AggregatedMessage, AggregatedMessageStream, CloseCode, CloseReason, Closed, Item, ProtocolError, Session,
 };
+use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -82,10 +83,19 @@ pub enum SocketCommand {
 #[derive(Serialize, ToSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum SocketReply {
-    Ok { r#ref: Value, turn: Option<TurnId> },
-    Error { r#ref: Value, error: ApiError },
+    Ok {
+        r#ref: Value,
+        turn: Option<TurnId>,
+    },
+    Error {
+        r#ref: Value,
+        error: ApiError,
+    },
     Heartbeat,
-    Inbox { pending: Vec<Card> },
+    Inbox {
+        #[schema(value_type = Vec<Card>)]
+        pending: Arc<[Card]>,
+    },
     Activity,
 }
 
@@ -126,7 +136,7 @@ pub async fn connect(
         wants_inbox: Notify::new(),
         wants_activity: Notify::new(),
     };
-    actix_web::rt::spawn(connection.serve(session, incoming));
+    actix_web::rt::spawn(Rc::new(connection).serve(session, incoming));
     Ok(response)
 }
 
@@ -143,7 +153,7 @@ struct Connection {
 }
 
 impl Connection {
-    async fn serve(self, session: Session, incoming: AggregatedMessageStream) {
+    async fn serve(self: Rc<Self>, session: Session, incoming: AggregatedMessageStream) {
         let revoked = self.caller.credential.revoked.cancelled();
         let reason = tokio::select! {
             reason = self.write(session.clone()) => reason.ok(),
@@ -179,8 +189,13 @@ impl Connection {
 
     async fn keep_inbox(&self) {
         self.wants_inbox.notified().await;
-        let (mut changes, mut shown) = (self.server.directory.services.activity.watch(Bell::Inbox), None);
-        while let Ok(pending) = Box::pin(pending::inbox(&self.server, &self.caller.user)).await {
+        let user = &self.caller.user;
+        let mut changes = self.server.directory.services.activity.watch(Bell::Inbox(user.clone()));
+        let inbox = self.server.inboxes.of(user);
+        let mut shown = None;
+        loop {
+            let count = *changes.borrow_and_update();
+            let Ok(pending) = Box::pin(inbox.after(count, &self.server)).await else { return };
             let ids: Vec<_> = pending.iter().map(|card| card.id).collect();
             if shown.replace(ids.clone()) != Some(ids) {
                 self.outbox.push(&Frame::plain(&SocketReply::Inbox { pending }));
@@ -216,7 +231,7 @@ impl Connection {
         std::future::pending().await
     }
 
-    async fn read(&self, incoming: AggregatedMessageStream, session: &Session) -> CloseReason {
+    async fn read(self: &Rc<Self>, incoming: AggregatedMessageStream, session: &Session) -> CloseReason {
         let messages = incoming.map_err(|error| match error {
             ProtocolError::Overflow => (CloseCode::Size, body::too_large().to_string()).into(),
             _ if self.intake.was_refused.get() => {
@@ -233,9 +248,8 @@ impl Connection {
                 _ => self.intake.clear(),
             }
             match message {
-                // An idle socket would otherwise keep room for a command.
-                AggregatedMessage::Text(text) => Box::pin(self.answer(text.as_bytes())).await,
-                AggregatedMessage::Binary(bytes) => Box::pin(self.answer(&bytes)).await,
+                AggregatedMessage::Text(text) => self.answer_to_the_end(text.into_bytes()).await,
+                AggregatedMessage::Binary(bytes) => self.answer_to_the_end(bytes).await,
                 AggregatedMessage::Ping(bytes) => session.clone().pong(&bytes).await.unwrap_or(()),
                 AggregatedMessage::Pong(_) => {}
                 AggregatedMessage::Close(_) => return Err(CloseCode::Normal.into()),
@@ -243,6 +257,12 @@ impl Connection {
             Ok(())
         });
         reading.await.err().unwrap_or(CloseCode::Normal.into())
+    }
+
+    /// A command that has been read is carried out, even if the socket closes meanwhile.
+    async fn answer_to_the_end(self: &Rc<Self>, json: Bytes) {
+        let connection = self.clone();
+        let _ = actix::spawn(async move { connection.answer(&json).await }).await;
     }
 
     async fn answer(&self, json: &[u8]) {
@@ -283,8 +303,9 @@ impl Connection {
                 let _in_order = lane(id).await;
                 client_key("idempotency_key", idempotency_key.as_deref())?;
                 let permit = permit(id).await?;
-                let submit =
-                    NewMessage { text, context, images, when_busy, replaces, backfill }.read(&permit).await?;
+                let submit = NewMessage { text, context, images, when_busy, replaces, backfill }
+                    .read(&self.server, &permit)
+                    .await?;
                 permit.submit(Submit { idempotency_key, ..submit }).await.map(Some)
             }
             Command::Cancel { conversation_id: id, turn } => {

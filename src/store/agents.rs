@@ -76,7 +76,8 @@ impl Store {
             Some(id) => sqlx::query_scalar("SELECT body FROM pending WHERE conversation = $1 ORDER BY id")
                 .bind(id.to_string()),
             None => sqlx::query_scalar(
-                "SELECT p.body FROM pending p JOIN conversations c ON c.id = p.conversation ORDER BY p.id",
+                "SELECT p.body FROM pending p JOIN conversations c ON c.id = p.conversation
+                 WHERE c.is_deleted = 0 ORDER BY p.id",
             ),
         })
         .await

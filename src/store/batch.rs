@@ -12,7 +12,7 @@ use super::write::{Cell, Row, Statement};
 const ROW_STEP: usize = 16;
 const MOST_ROWS: usize = 64;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Batch(BTreeMap<Statement, Vec<Row>>);
 
 impl Extend<(Statement, Row)> for Batch {
@@ -24,6 +24,10 @@ impl Extend<(Statement, Row)> for Batch {
 impl Batch {
     pub fn has(&self, statement: Statement) -> bool {
         self.0.contains_key(&statement)
+    }
+
+    pub fn frees_space(&self) -> bool {
+        self.0.keys().any(|statement| statement.frees_space())
     }
 
     pub fn is_one_statement(&self) -> bool {

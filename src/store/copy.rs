@@ -59,7 +59,9 @@ async fn vacuum(path: &Path, copy: &Path) -> Result<(), OpenError> {
 
 async fn download(url: &Url, copy: &Path) -> Result<(), OpenError> {
     let (store, file) = (Location::Postgres(url.clone()), Location::File(copy.into()));
-    let (mut source, mut target) = (postgres::connect_to(url).await?, sqlite::connect(copy).await?);
+    let mut source = postgres::connect_to(url).await?;
+    sqlite::initialise(copy).await?;
+    let mut target = sqlite::connect(copy).await?;
     file.migrate(&mut target).await?;
     let begin =
         "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL idle_in_transaction_session_timeout = 0;

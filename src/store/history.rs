@@ -3,10 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use sqlx::AssertSqlSafe;
+
+use super::read::{MESSAGE_COLUMNS, in_fork};
 use super::write::{Cell, Statement, id, json};
-use super::{Store, StoreError, Write, parse};
+use super::{Store, StoreError, Write, parse, parse_sized};
 use crate::model::{
-    Attachment, AttachmentId, Conversation, ConversationId, Message, MessageId, Preferences, UserId,
+    Attachment, AttachmentId, Conversation, ConversationId, Message, MessageId, Preferences, Role, TurnId,
+    UserId,
 };
 
 /// Every message of one conversation, on all of its branches.
@@ -22,26 +26,10 @@ impl Tree {
         branch
     }
 
-    /// The end of the branch through `message` that was last written to.
-    pub fn tip(&self, message: MessageId) -> Option<MessageId> {
-        let mut children = HashMap::<_, Vec<_>>::new();
-        self.0.values().for_each(|child| children.entry(child.parent).or_default().push(child.id));
-        let (mut unvisited, mut tips) =
-            (vec![self.0.get(&message).filter(|m| !m.status.is_open())?.id], Vec::new());
-        while let Some(id) = unvisited.pop() {
-            match children.remove(&Some(id)) {
-                Some(below) => unvisited.extend(below),
-                None => tips.push(id),
-            }
-        }
-        tips.into_iter().max_by_key(|tip| tip.created_at())
-    }
-
-    /// Oldest first.
-    pub fn into_messages(self) -> Vec<Arc<Message>> {
-        let mut messages: Vec<_> = self.0.into_values().collect();
-        messages.sort_by_key(|message| (message.id.created_at(), message.provider.is_some()));
-        messages
+    /// The answer of `turn`, or its user's message if it has no answer yet.
+    pub fn last_of(&self, turn: TurnId) -> Option<Arc<Message>> {
+        let of_turn = self.0.values().filter(|message| message.turn == turn);
+        of_turn.max_by_key(|message| message.role == Role::Assistant).cloned()
     }
 }
 
@@ -62,18 +50,22 @@ impl Write {
 impl Store {
     pub async fn tree(&self, conversation: ConversationId) -> Result<Tree, StoreError> {
         // A row costs more to fetch than to read, so they come joined, in groups that SQL's limits allow.
-        let query = sqlx::query_scalar(
-            "SELECT '[' || string_agg(body, ',') || ']' FROM messages WHERE conversation = $1 GROUP BY substr(id, 26)",
+        let query = sqlx::query_as::<_, (String, i64)>(
+            "SELECT '[' || string_agg(body, ',') || ']', COUNT(origin) FROM full_messages
+             WHERE conversation = $1 GROUP BY substr(id, 26), origin IS NULL",
         );
-        let groups: Vec<String> = query.bind(conversation.to_string()).fetch_all(&self.readers).await?;
-        let read = move || {
-            let groups = groups
-                .iter()
-                .map(|group| parse::<Vec<Arc<Message>>>(group))
-                .collect::<Result<Vec<_>, _>>()?;
-            Ok(Tree(groups.into_iter().flatten().map(|message| (message.id, message)).collect()))
-        };
-        tokio::task::spawn_blocking(read).await.map_err(|_| StoreError::Closed)?
+        let groups = query.bind(conversation.to_string()).fetch_all(&self.readers).await?;
+        let bytes = groups.iter().map(|(bodies, _)| bodies.len()).sum();
+        parse_sized(bytes, move || {
+            let mut tree = HashMap::new();
+            for (bodies, forked) in groups {
+                for message in parse::<Vec<Message>>(&bodies)? {
+                    tree.insert(message.id, Arc::new(if forked > 0 { in_fork(message) } else { message }));
+                }
+            }
+            Ok(Tree(tree))
+        })
+        .await
     }
 
     pub async fn message(
@@ -81,7 +73,11 @@ impl Store {
         conversation: ConversationId,
         message: MessageId,
     ) -> Result<Option<Arc<Message>>, StoreError> {
-        Ok(self.branch(conversation, message, 1).await?.pop())
+        let sql =
+            format!("SELECT {MESSAGE_COLUMNS} FROM full_messages m WHERE conversation = $1 AND id = $2");
+        let query =
+            sqlx::query_as(AssertSqlSafe(sql)).bind(conversation.to_string()).bind(message.to_string());
+        Ok(self.read_messages(query).await?.pop())
     }
 
     /// The message with this idempotency key, and its answer if it has one, on whatever branch.
@@ -103,8 +99,22 @@ impl Store {
         conversation: ConversationId,
         item: AttachmentId,
     ) -> Result<Option<Arc<str>>, StoreError> {
-        let query = sqlx::query_scalar("SELECT content FROM attachments WHERE conversation = $1 AND id = $2");
+        let query =
+            sqlx::query_scalar("SELECT content FROM full_attachments WHERE conversation = $1 AND id = $2");
         Ok(self.records(query.bind(conversation.to_string()).bind(item.to_string())).await?.pop())
+    }
+
+    /// In bytes, or `None` if there is no such attachment.
+    pub async fn attachment_size(
+        &self,
+        conversation: ConversationId,
+        item: AttachmentId,
+    ) -> Result<Option<usize>, StoreError> {
+        let query = sqlx::query_scalar::<_, i64>(
+            "SELECT size FROM full_attachments WHERE conversation = $1 AND id = $2",
+        );
+        let size = query.bind(conversation.to_string()).bind(item.to_string()).fetch_optional(&self.readers);
+        Ok(size.await?.map(|size| size as usize))
     }
 
     /// Gives each of `items` its content, unless it has it.
@@ -123,8 +133,10 @@ impl Store {
     /// Oldest first.
     pub async fn threads(&self, parent: ConversationId) -> Result<Vec<Conversation>, StoreError> {
         self.records(
-            sqlx::query_scalar("SELECT body FROM conversations WHERE parent = $1 ORDER BY id")
-                .bind(parent.to_string()),
+            sqlx::query_scalar(
+                "SELECT body FROM conversations WHERE parent = $1 AND is_deleted = 0 ORDER BY id",
+            )
+            .bind(parent.to_string()),
         )
         .await
     }

@@ -6,10 +6,13 @@
 mod agents;
 mod batch;
 mod copy;
+mod erase;
+mod fork;
 mod history;
 mod holds;
 mod nodes;
 mod open;
+mod outline;
 mod people;
 mod postgres;
 mod providers;
@@ -29,14 +32,18 @@ use tokio::sync::{Notify, mpsc, oneshot};
 
 pub use agents::SessionKey;
 pub use copy::{back_up, import};
+pub use erase::Tombstone;
 pub use holds::{Ahead, Hold};
 pub use nodes::{Exclusive, Host};
 pub use open::{Location, OpenError};
+pub use outline::{MessageInfo, in_batches};
 pub use read::{ListCursor, Loaded};
 pub use sqlite::lock_file;
 pub use write::Write;
 
 const LONGEST_DEFERRAL: std::time::Duration = std::time::Duration::from_millis(250);
+/// More JSON than this is parsed on the blocking pool, where it holds up nobody's stream.
+const MAX_INLINE_BYTES: usize = 256 << 10;
 
 #[derive(Clone)]
 pub struct Store {
@@ -46,6 +53,8 @@ pub struct Store {
     deferred: Arc<Mutex<Write>>,
     /// Rung when there is more for the indexer to file.
     written: Arc<Notify>,
+    /// Held for each step of an erasure, so that no commit has more than one such step.
+    erasing: Arc<tokio::sync::Mutex<()>>,
     /// Only in PostgreSQL.
     tenancy: Option<postgres::Tenancy>,
 }
@@ -122,4 +131,15 @@ impl Store {
 
 fn parse<T: serde::de::DeserializeOwned>(body: &str) -> Result<T, StoreError> {
     serde_json::from_str(body).map_err(|error| StoreError::Corrupt(error.to_string()))
+}
+
+/// Runs `parse`, which reads about `bytes` of JSON.
+async fn parse_sized<T: Send + 'static>(
+    bytes: usize,
+    parse: impl FnOnce() -> Result<T, StoreError> + Send + 'static,
+) -> Result<T, StoreError> {
+    if bytes <= MAX_INLINE_BYTES {
+        return parse();
+    }
+    tokio::task::spawn_blocking(parse).await.map_err(|_| StoreError::Closed)?
 }

@@ -91,7 +91,7 @@ impl Store {
     pub async fn unfinished(&self) -> Result<Vec<Conversation>, StoreError> {
         let unleased = if self.is_shared() { "EXCEPT SELECT conversation FROM leases" } else { "" };
         let sql = format!(
-            "SELECT body FROM conversations WHERE id IN (
+            "SELECT body FROM conversations WHERE is_deleted = 0 AND id IN (
                  SELECT conversation FROM messages WHERE is_open = 1 UNION SELECT conversation FROM pending {unleased}
              )"
         );

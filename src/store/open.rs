@@ -28,6 +28,7 @@ const MIGRATIONS: &[(&str, &str, Option<&str>)] = &[
     ("usage", include_str!("migrations/6_usage.sql"), None),
     ("sign-in and providers", include_str!("migrations/7_sign_in_and_providers.sql"), None),
     ("nodes", "", Some(include_str!("migrations/8_nodes.postgres.sql"))),
+    ("forks and deletion", include_str!("migrations/9_forks_and_deletion.sql"), None),
 ];
 
 #[derive(Clone)]
@@ -71,6 +72,11 @@ pub enum OpenError {
     Newer { location: String, found: i64 },
     #[error("cannot open {}. Check that this user may write there, or choose another --data-dir", .0.display())]
     File(PathBuf, #[source] io::Error),
+    #[error(
+        "{} is empty or cut short, so its data is lost. Put a backup in its place, or remove the file to start a new store",
+        .0.display()
+    )]
+    Truncated(PathBuf),
     #[error("cannot write {}. Name a new file in a folder that exists", .0.display())]
     Copy(PathBuf, #[source] io::Error),
     #[error("{0} already has greenroom data. Copy into an empty database")]
@@ -106,13 +112,17 @@ impl Location {
         }
     }
 
-    pub(super) async fn migrate(&self, connection: &mut sqlx::AnyConnection) -> Result<(), OpenError> {
+    /// For the first `count` migrations.
+    fn migrator(&self, count: usize) -> Migrator {
         let migration = |(version, &(name, sql, postgres)): (i64, &(&'static str, &'static str, _))| {
             let sql = Option::filter(postgres, |_| self.dialect() == Dialect::Postgres).unwrap_or(sql);
             Migration::new(version, name.into(), MigrationType::Simple, SqlStr::from_static(sql), false)
         };
-        let migrator = Migrator::with_migrations((1..).zip(MIGRATIONS).map(migration).collect());
-        migrator.run(connection).await.map_err(|error| match error {
+        Migrator::with_migrations((1..).zip(MIGRATIONS).take(count).map(migration).collect())
+    }
+
+    pub(super) async fn migrate(&self, connection: &mut sqlx::AnyConnection) -> Result<(), OpenError> {
+        self.migrator(MIGRATIONS.len()).run(connection).await.map_err(|error| match error {
             MigrateError::VersionMissing(found) => OpenError::Newer { location: self.to_string(), found },
             other => self.failed(sqlx::Error::from(other)),
         })
@@ -141,10 +151,60 @@ impl Store {
         tenancy: Option<Tenancy>,
     ) -> (Self, JoinHandle<()>) {
         let (writer, jobs) = tokio::sync::mpsc::unbounded_channel();
-        let store =
-            Self { readers, writer, tenancy, deferred: Default::default(), written: Default::default() };
+        let store = Self {
+            readers,
+            writer,
+            tenancy,
+            deferred: Default::default(),
+            written: Default::default(),
+            erasing: Default::default(),
+        };
         tokio::spawn(store.clone().keep_indexing());
         let task = tokio::spawn(writer::run(committer, jobs, store.readers.clone(), store.written.clone()));
         (store, task)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sqlx::Connection;
+
+    use super::*;
+    use crate::model::{Conversation, Message, Status, UserId};
+
+    #[tokio::test]
+    async fn a_store_of_the_first_release_opens_whole_and_loses_only_what_was_deleted_from_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("store.db");
+        let location = Location::File(path.clone());
+        sqlx::any::install_default_drivers();
+        let mut old =
+            sqlx::AnyConnection::connect(&format!("sqlite://{}?mode=rwc", path.display())).await.unwrap();
+        location.migrator(8).run(&mut old).await.unwrap();
+        let kept = Message { status: Status::Done, ..Message::question(UserId::owner(), "kept".into()) };
+        let conversation = Conversation {
+            head: Some(kept.id),
+            ..Conversation::new(UserId::owner(), "p".into(), "m".into())
+        };
+        let rows = format!(
+            "INSERT INTO conversations (id, owner, updated_at, body) VALUES ('{0}', 'owner', 1, '{1}');
+             INSERT INTO messages (conversation, id, is_open, body)
+             VALUES ('{0}', '{2}', 0, '{3}'), ('{0}', 'gone', 0, '{4}');
+             DELETE FROM messages WHERE id = 'gone'",
+            conversation.id,
+            serde_json::to_string(&conversation).unwrap(),
+            kept.id,
+            serde_json::to_string(&kept).unwrap(),
+            "hunter2".repeat(10_000),
+        );
+        sqlx::raw_sql(sqlx::AssertSqlSafe(rows)).execute(&mut old).await.unwrap();
+        old.close().await.unwrap();
+        let has_deleted_text = || String::from_utf8_lossy(&std::fs::read(&path).unwrap()).contains("hunter2");
+        assert!(has_deleted_text());
+
+        let (store, _) = Store::open(&location, false).await.unwrap();
+        let loaded = store.load(conversation.id).await.unwrap().unwrap();
+        assert_eq!((loaded.conversation, &*loaded.branch[0]), (conversation, &kept));
+        assert!(!has_deleted_text());
     }
 }

@@ -5,15 +5,19 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
-use sqlx::Any;
 use sqlx::any::AnyArguments;
-use sqlx::query::QueryScalar;
+use sqlx::query::{QueryAs, QueryScalar};
+use sqlx::{Any, AssertSqlSafe};
 
+use super::outline::PAGE;
 use super::write::json;
-use super::{Store, StoreError, parse};
+use super::{Store, StoreError, parse, parse_sized};
 use crate::model::{
-    Conversation, ConversationId, Message, MessageId, PAGE_SIZE, Part, Pending, Status, UserId,
+    Conversation, ConversationId, Message, MessageId, PAGE_BYTES, PAGE_SIZE, Part, Pending, Status, UserId,
 };
+
+/// What [`Store::read_messages`] takes of `full_messages m`.
+pub(super) const MESSAGE_COLUMNS: &str = "m.body, m.origin";
 
 /// What an actor needs to take a conversation up.
 #[derive(Debug)]
@@ -69,7 +73,7 @@ impl FromStr for ListCursor {
 
 impl Store {
     pub async fn conversation(&self, id: ConversationId) -> Result<Option<Conversation>, StoreError> {
-        let query = sqlx::query_scalar("SELECT body FROM conversations WHERE id = $1");
+        let query = sqlx::query_scalar("SELECT body FROM conversations WHERE id = $1 AND is_deleted = 0");
         Ok(self.records(query.bind(id.to_string())).await?.pop())
     }
 
@@ -95,11 +99,11 @@ impl Store {
             "SELECT body FROM (
                  SELECT * FROM (
                      SELECT updated_at, id, body FROM conversations
-                     WHERE owner = $1 AND (updated_at, id) < ($2, $3) AND parent IS NULL
+                     WHERE owner = $1 AND (updated_at, id) < ($2, $3) AND parent IS NULL AND is_deleted = 0
                      ORDER BY updated_at DESC, id DESC LIMIT $4
                  ) AS own UNION ALL
                  SELECT updated_at, id, c.body FROM members m CROSS JOIN conversations c
-                 WHERE m.member = $1 AND c.id = m.conversation AND (updated_at, id) < ($2, $3)
+                 WHERE m.member = $1 AND c.id = m.conversation AND (updated_at, id) < ($2, $3) AND is_deleted = 0
              ) AS seen ORDER BY updated_at DESC, id DESC LIMIT $4",
         );
         self.records(query.bind(owner.as_str()).bind(time).bind(id).bind(i64::from(limit))).await
@@ -113,27 +117,21 @@ impl Store {
         let sql = format!(
             r#"SELECT DISTINCT '"' || conversation || '"' FROM messages WHERE is_open = 1 AND conversation IN (''{ids})"#
         );
-        self.records(sqlx::query_scalar(sqlx::AssertSqlSafe(sql)).persistent(false)).await
+        self.records(sqlx::query_scalar(AssertSqlSafe(sql)).persistent(false)).await
     }
 
-    /// The message `last` and up to `limit - 1` of its ancestors, oldest first.
-    pub async fn branch(
+    /// The message `last` and as many of its ancestors as make a page, oldest first.
+    pub async fn page(
         &self,
         conversation: ConversationId,
         last: MessageId,
-        limit: usize,
     ) -> Result<Vec<Arc<Message>>, StoreError> {
-        let query = sqlx::query_scalar(
-            "WITH RECURSIVE branch (parent, body, depth) AS (
-                 SELECT parent, body, 1 FROM messages WHERE conversation = $1 AND id = $2
-                 UNION ALL
-                 SELECT m.parent, m.body, b.depth + 1 FROM branch b CROSS JOIN messages m
-                 WHERE m.conversation = $1 AND m.id = b.parent AND b.depth < $3
-             )
-             SELECT body FROM branch ORDER BY depth DESC",
+        let sql = format!(
+            "{PAGE} SELECT {MESSAGE_COLUMNS} FROM page p CROSS JOIN full_messages m
+             WHERE m.conversation = $1 AND m.id = p.id ORDER BY p.depth DESC"
         );
-        let limit = i64::try_from(limit).unwrap_or(i64::MAX);
-        self.records(query.bind(conversation.to_string()).bind(last.to_string()).bind(limit)).await
+        let query = sqlx::query_as(AssertSqlSafe(sql)).bind(conversation.to_string()).bind(last.to_string());
+        self.read_messages(query.bind(PAGE_SIZE as i64).bind(PAGE_BYTES as i64)).await
     }
 
     /// Only the conversation's one actor may call this, so that nothing changes between the queries.
@@ -144,7 +142,7 @@ impl Store {
         let mut loaded = Loaded::from(conversation);
         if let Some(head) = loaded.conversation.head {
             loaded.branch = match queued.is_empty() {
-                true => self.branch(id, head, PAGE_SIZE).await?,
+                true => self.page(id, head).await?,
                 false => self.tree(id).await?.branch(Some(head)),
             };
         }
@@ -164,16 +162,59 @@ impl Store {
     /// Some of the conversations in which nothing has happened since `time`, nor in their threads.
     pub async fn untouched_since(&self, time: u64) -> Result<Vec<Conversation>, StoreError> {
         let query = sqlx::query_scalar(
-            "SELECT body FROM conversations c WHERE updated_at < $1 AND parent IS NULL
-             AND NOT EXISTS (SELECT 1 FROM conversations t WHERE t.parent = c.id AND t.updated_at >= $1) LIMIT 100",
+            "SELECT body FROM conversations c WHERE updated_at < $1 AND parent IS NULL AND is_deleted = 0
+             AND NOT EXISTS (
+                 SELECT 1 FROM conversations t WHERE t.parent = c.id AND t.updated_at >= $1 AND t.is_deleted = 0
+             ) LIMIT 100",
         );
         self.records(query.bind(time.cast_signed())).await
     }
 
-    pub(super) async fn records<T: DeserializeOwned>(
+    /// Some of the conversations that `owner` has, without threads.
+    pub async fn owned_by(&self, owner: &UserId) -> Result<Vec<Conversation>, StoreError> {
+        let query = sqlx::query_scalar(
+            "SELECT body FROM conversations WHERE owner = $1 AND parent IS NULL AND is_deleted = 0 LIMIT 100",
+        );
+        self.records(query.bind(owner.as_str())).await
+    }
+
+    /// The conversations in which a turn of `author` is running or queued, or has left a request waiting.
+    pub async fn with_work_of(&self, author: &UserId) -> Result<Vec<Conversation>, StoreError> {
+        // PostgreSQL's JSON operators refuse a body with NUL in it, so the author is matched as text.
+        let query = sqlx::query_scalar(
+            "SELECT body FROM conversations WHERE is_deleted = 0 AND id IN (
+                 SELECT conversation FROM messages WHERE is_open = 1 AND body LIKE $1
+                 UNION SELECT conversation FROM pending WHERE body LIKE $1
+             )",
+        );
+        self.records(query.bind(format!(r#"%"author":{}%"#, json(author)))).await
+    }
+
+    pub(super) async fn records<T: DeserializeOwned + Send + 'static>(
         &self,
         query: QueryScalar<'_, Any, String, AnyArguments>,
     ) -> Result<Vec<T>, StoreError> {
-        query.fetch_all(&self.readers).await?.iter().map(|body| parse(body)).collect()
+        let bodies = query.fetch_all(&self.readers).await?;
+        let bytes = bodies.iter().map(String::len).sum();
+        parse_sized(bytes, move || bodies.iter().map(|body| parse(body)).collect()).await
     }
+
+    /// `query` selects [`MESSAGE_COLUMNS`].
+    pub(super) async fn read_messages(
+        &self,
+        query: QueryAs<'_, Any, (String, Option<String>), AnyArguments>,
+    ) -> Result<Vec<Arc<Message>>, StoreError> {
+        let rows = query.fetch_all(&self.readers).await?;
+        let bytes = rows.iter().map(|(body, _)| body.len()).sum();
+        let read = |(body, origin): (String, Option<String>)| {
+            let message = parse(&body)?;
+            Ok(Arc::new(if origin.is_some() { in_fork(message) } else { message }))
+        };
+        parse_sized(bytes, move || rows.into_iter().map(read).collect()).await
+    }
+}
+
+/// A message as a fork has it: its idempotency key and its agent session belong to the original.
+pub(super) fn in_fork(message: Message) -> Message {
+    Message { idempotency_key: None, session: None, ..message }
 }

@@ -14,12 +14,26 @@ impl Write {
 }
 
 impl Store {
-    /// One person's tokens, from the start of a day.
-    pub async fn spent(&self, user: &UserId, since: Date) -> Result<u64, StoreError> {
+    /// One person's tokens, from the day `since` until just before the day `until`.
+    pub async fn spent(&self, user: &UserId, since: Date, until: Date) -> Result<u64, StoreError> {
         let query = sqlx::query_scalar::<_, i64>(
-            "SELECT CAST(COALESCE(SUM(input + output), 0) AS BIGINT) FROM usage WHERE person = $1 AND day >= $2",
+            "SELECT CAST(COALESCE(SUM(input + output), 0) AS BIGINT) FROM usage
+             WHERE person = $1 AND day >= $2 AND day < $3",
         );
-        Ok(query.bind(user.as_str()).bind(since.to_string()).fetch_one(&self.readers).await?.cast_unsigned())
+        let query = query.bind(user.as_str()).bind(since.to_string()).bind(until.to_string());
+        Ok(query.fetch_one(&self.readers).await?.cast_unsigned())
+    }
+
+    /// The bytes in the conversations that `owner` has. A fork counts in full, though its content is stored once.
+    pub async fn stored_bytes(&self, owner: &UserId) -> Result<u64, StoreError> {
+        let query = sqlx::query_scalar::<_, i64>(
+            "SELECT CAST(COALESCE(SUM(
+                 octet_length(c.body)
+                 + (SELECT COALESCE(SUM(size), 0) FROM full_messages WHERE conversation = c.id)
+                 + (SELECT COALESCE(SUM(size), 0) FROM full_attachments WHERE conversation = c.id)
+             ), 0) AS BIGINT) FROM conversations c WHERE owner = $1 AND is_deleted = 0",
+        );
+        Ok(query.bind(owner.as_str()).fetch_one(&self.readers).await?.cast_unsigned())
     }
 
     /// Summed by day, person, provider and model, in that order. Both days are included.

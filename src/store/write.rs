@@ -32,6 +32,8 @@ pub(super) enum Statement {
     SaveConversation,
     SaveMessage,
     SaveAttachment,
+    ForkMessage,
+    ForkAttachment,
     DeleteAttachment,
     SearchEntry,
     SearchTerms,
@@ -60,7 +62,11 @@ pub(super) enum Statement {
     DeleteShares,
     DeleteGrants,
     DeleteStamps,
-    Delete,
+    MarkDeleted,
+    DeleteRequests,
+    EraseSearchEntry,
+    EraseMessage,
+    EraseTombstone,
     Lease,
     Release,
     // These come last, because two of them take a lock that other nodes wait for.
@@ -74,6 +80,18 @@ impl Statement {
     /// Nobody tries these again, and they are right however late they come.
     pub(super) fn is_owed(self) -> bool {
         matches!(self, Self::Usage | Self::EndHold | Self::DeleteHold)
+    }
+
+    /// Whether it is part of a deletion, which must succeed on a full disk too.
+    pub(super) fn frees_space(self) -> bool {
+        matches!(
+            self,
+            Self::DeleteAttachment
+                | Self::MarkDeleted
+                | Self::EraseSearchEntry
+                | Self::EraseMessage
+                | Self::EraseTombstone
+        )
     }
 
     /// The columns of a key that two nodes may insert at once. In different orders they would deadlock.
@@ -109,7 +127,16 @@ impl Statement {
                  SET parent = excluded.parent, is_open = excluded.is_open, body = excluded.body",
             ),
             Self::SaveAttachment => ("INSERT INTO attachments (conversation, id, content) VALUES ", IF_NEW),
-            Self::DeleteAttachment => ("DELETE FROM attachments WHERE (conversation, id) IN (VALUES ", ")"),
+            Self::ForkMessage => {
+                ("INSERT INTO messages (conversation, id, parent, origin, is_open, body) VALUES ", IF_NEW)
+            }
+            Self::ForkAttachment => {
+                ("INSERT INTO attachments (conversation, id, origin, content) VALUES ", IF_NEW)
+            }
+            // SQLite uses the key for a list of pairs only if the list comes from a SELECT.
+            Self::DeleteAttachment => {
+                ("DELETE FROM attachments WHERE (conversation, id) IN (SELECT * FROM (VALUES ", ") AS gone)")
+            }
             Self::SearchEntry => ("INSERT INTO search_entries (conversation, answer) VALUES ", ""),
             // An entry may have been deleted since the indexer read it.
             Self::SearchTerms => (
@@ -159,7 +186,22 @@ impl Statement {
             Self::DeleteShares => ("DELETE FROM members WHERE conversation IN (", ")"),
             Self::DeleteGrants => ("DELETE FROM grants WHERE conversation IN (", ")"),
             Self::DeleteStamps => ("DELETE FROM titled_sessions WHERE conversation IN (", ")"),
-            Self::Delete => ("DELETE FROM conversations WHERE id IN (", ")"),
+            Self::MarkDeleted => (
+                "UPDATE conversations SET is_deleted = 1, client_key = NULL, updated_at = new.column2, \
+                 body = new.column3 FROM (VALUES ",
+                ") AS new WHERE id = new.column1",
+            ),
+            Self::DeleteRequests => ("DELETE FROM pending WHERE conversation IN (", ")"),
+            Self::EraseSearchEntry => ("DELETE FROM search_entries WHERE number IN (", ")"),
+            Self::EraseMessage => {
+                ("DELETE FROM messages WHERE (conversation, id) IN (SELECT * FROM (VALUES ", ") AS gone)")
+            }
+            Self::EraseTombstone => (
+                "DELETE FROM conversations WHERE id IN (",
+                ") AND is_deleted = 1 AND body = '[]' \
+                 AND NOT EXISTS (SELECT 1 FROM messages WHERE conversation = conversations.id) \
+                 AND NOT EXISTS (SELECT 1 FROM attachments WHERE conversation = conversations.id)",
+            ),
             Self::Lease => ("INSERT INTO leases (conversation) VALUES ", IF_NEW),
             Self::Release => (
                 "DELETE FROM leases WHERE node = current_setting('greenroom.node') AND conversation IN (",
@@ -205,11 +247,17 @@ impl Write {
         self.with(Statement::ClearCheckpoints, vec![id(conversation)])
     }
 
-    /// Takes all that belongs to it, except the record of its decisions.
-    pub fn delete(self, conversation: ConversationId) -> Self {
-        let statements =
-            [Statement::DeleteShares, Statement::DeleteGrants, Statement::DeleteStamps, Statement::Delete];
-        statements.into_iter().fold(self, |write, statement| write.with(statement, vec![id(conversation)]))
+    /// About how many bytes it stores.
+    pub fn size(&self) -> usize {
+        let size = |cell: &Cell| match cell {
+            Cell::Text(Some(text)) => text.len(),
+            _ => size_of::<i64>(),
+        };
+        self.rows.iter().flat_map(|(_, row)| row).map(size).sum()
+    }
+
+    pub(super) fn frees_space(&self) -> bool {
+        self.rows.iter().any(|(statement, _)| statement.frees_space())
     }
 
     pub(super) fn with(mut self, statement: Statement, row: Row) -> Self {

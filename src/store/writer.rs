@@ -1,5 +1,6 @@
 //! The one writer: turns whatever has queued into a single commit.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ const MOST_JOBS: usize = 1024;
 /// A commit costs as much as dozens of rows. While writes come in crowds, commits keep this far apart.
 const CROWDED_SPACING: Duration = Duration::from_millis(3);
 const PAUSE_IN_DOUBT: Duration = Duration::from_millis(200);
+pub const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(1);
 const CLOSING: Duration = Duration::from_secs(10);
 
 pub struct Job {
@@ -28,6 +30,11 @@ pub trait Committer: Send + 'static {
     /// Asked after [`Failed::Perhaps`].
     fn was_committed(&mut self) -> impl Future<Output = Result<bool, StoreError>> + Send {
         async { Ok(false) }
+    }
+
+    /// Does one short step of upkeep between commits. Returns the time until the next step.
+    fn maintain(&mut self) -> impl Future<Output = Duration> + Send {
+        async { Duration::from_hours(24) }
     }
 
     fn close(self) -> impl Future<Output = sqlx::Result<()>> + Send;
@@ -51,9 +58,24 @@ pub async fn run(
     readers: Readers,
     written: Arc<Notify>,
 ) {
-    let (mut jobs, mut owed, mut was_failing) = (Vec::new(), Batch::default(), false);
+    let (mut waiting, mut owed, mut was_failing) = (Vec::new(), Batch::default(), false);
     let mut closing = readers.pool.close_event();
-    while let Ok(1..) = closing.do_until(queue.recv_many(&mut jobs, MOST_JOBS)).await {
+    let mut maintenance = pin!(sleep(MAINTENANCE_INTERVAL));
+    loop {
+        if waiting.is_empty() {
+            tokio::select! {
+                biased;
+                () = &mut maintenance => {
+                    let pause = committer.maintain().await;
+                    maintenance.as_mut().reset(Instant::now() + pause);
+                    continue;
+                }
+                received = closing.do_until(queue.recv_many(&mut waiting, MOST_JOBS)) => {
+                    let Ok(1..) = received else { break };
+                }
+            }
+        }
+        let mut jobs = take_next_commit(&mut waiting);
         let (began, mut batch) = (Instant::now(), owed);
         batch.extend(jobs.iter_mut().flat_map(|job| job.write.rows.drain(..)));
         let is_searchable = batch.has(Statement::SearchEntry);
@@ -68,7 +90,8 @@ pub async fn run(
                     Ok(true) => break Ok(()),
                     Ok(false) => break Err(error),
                     Err(error @ StoreError::Database(_)) if !readers.pool.is_closed() => {
-                        while let Ok(Job { write, done }) = queue.try_recv() {
+                        let queued = std::iter::from_fn(|| queue.try_recv().ok());
+                        for Job { write, done } in waiting.drain(..).chain(queued) {
                             refused
                                 .extend(write.rows.into_iter().filter(|(statement, _)| statement.is_owed()));
                             let _ = done.send(Err(error.clone()));
@@ -92,7 +115,7 @@ pub async fn run(
             written.notify_one();
         }
         let crowded = jobs.len() + queue.len() > 1 && queue.len() < MOST_JOBS;
-        for job in jobs.drain(..) {
+        for job in jobs {
             let _ = job.done.send(result.clone());
         }
         if crowded {
@@ -103,4 +126,11 @@ pub async fn run(
     if let Err(error) = within(CLOSING, committer.close()).await {
         tracing::warn!(%error, "the store did not close cleanly");
     }
+}
+
+/// Deletions are committed apart from other writes, so that on a full disk they do not fail with those.
+fn take_next_commit(waiting: &mut Vec<Job>) -> Vec<Job> {
+    let frees_space = waiting.first().is_some_and(|job| job.write.frees_space());
+    let count = waiting.iter().take_while(|job| job.write.frees_space() == frees_space).count();
+    waiting.drain(..count).collect()
 }

@@ -4,6 +4,7 @@
 mod support;
 
 mod agents;
+mod disk;
 mod llama;
 mod opencode;
 mod real;

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-fn pdf(content: &str) -> Vec<u8> {
+pub fn pdf(content: &str) -> Vec<u8> {
     let font = "/Resources << /Font << /F << /Type /Font /Subtype /Type1 /BaseFont /Helvetica >> >> >>";
     let objects = [
         "<< /Type /Catalog /Pages 2 0 R >>".to_owned(),

@@ -149,7 +149,9 @@ async fn retention_clears_an_old_conversation_with_its_index_and_attachments_and
     server.restart().await;
     eventually(async || (reply(server.request(Method::GET, &conversation)).await.0 == 404).then_some(()))
         .await;
-    let left = "SELECT conversation FROM attachments UNION SELECT conversation FROM search_entries UNION SELECT conversation FROM messages";
-    let left: Vec<String> = sqlx::query_scalar(left).fetch_all(&mut database).await.unwrap();
-    assert_eq!(left, [fork.rsplit('/').next().unwrap()]);
+    assert_eq!(server.transcript(&fork).await, ["done: needle", "done: a"]);
+    assert_eq!(titles_found(&server, "needle").await, ["needle"]);
+
+    assert_eq!(reply(server.request(Method::DELETE, &fork)).await.0, 204);
+    server.until_rows_left(0).await;
 }

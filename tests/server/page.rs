@@ -51,7 +51,7 @@ async fn limits_that_an_admin_sets_outrank_the_config_and_are_hidden_from_other_
     let (other, _) = (server.add_user("other").await, server.add_user("member").await);
     server.patch("/api/users/member", json!({"limits": {"tokens": 7}})).await;
     server.restart().await;
-    let limits = json!({"tokens": 7, "concurrent_turns": 3, "turns_per_minute": null});
+    let limits = json!({"tokens": 7, "concurrent_turns": 3, "turns_per_minute": null, "storage_mib": 2048});
     assert_eq!(server.get("/api/budgets").await["budgets"][0]["limits"], limits);
     for path in ["/api/budgets", "/api/users"] {
         assert!(

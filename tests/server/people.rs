@@ -68,9 +68,9 @@ async fn a_removed_person_is_cut_off_and_a_namesake_inherits_nothing() {
     let mut watching = server.follow(&conversation, None).await;
     assert_eq!(reply(server.request(Method::DELETE, "/api/users/ana")).await.0, 204);
     assert_eq!(kinds(&queued.rest().await), ["queued"]);
+    assert_eq!(answer(&watching.through("cancelled").await)["author"], "ana");
     upstream.answer("a").await;
-    running.rest().await;
-    assert_eq!(answer(&watching.through("failed").await)["error"]["kind"], "auth");
+    done_text(&running.rest().await);
 
     server.restart().await;
     assert_eq!(server.call_as(&ana, Method::GET, "/api/me", Value::Null).await.0, 401);

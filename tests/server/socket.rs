@@ -195,3 +195,44 @@ async fn activity_reaches_those_who_can_see_the_conversation_and_the_list_says_w
     server.call_as(TOKEN, reqwest::Method::DELETE, &conversation, json!({})).await;
     assert_eq!(listed_after_activity().await, json!([]));
 }
+
+#[tokio::test]
+async fn a_card_makes_only_those_who_can_see_it_read_their_inbox() {
+    let rig = crate::agents::Simulated::start("runs", "").await;
+    let server = &rig.server;
+    let mut sockets = Vec::new();
+    for token in [TOKEN, &server.add_user("ana").await] {
+        let mut socket = Socket::open(server, token).await.unwrap();
+        socket.0.send(json!({"type": "inbox"}).to_string().into()).await.unwrap();
+        socket.through("inbox").await;
+        sockets.push(socket);
+    }
+    // From now on, reading Ana's inbox would fail, and that would close her socket.
+    let unreadable = "INSERT INTO members (conversation, member, body) VALUES ('?', 'ana', '?')";
+    sqlx::query(unreadable).execute(&mut server.database().await).await.unwrap();
+
+    let (_events, card) = server.until_card(&server.create(json!({})).await, "approve=1").await;
+    assert_eq!(last(&sockets[0].through("inbox").await)["pending"], json!([card]));
+    server.decide(&card, "deny").await;
+    assert_eq!(last(&sockets[0].through("inbox").await)["pending"], json!([]));
+    sockets[1].0.send(json!({"type": "activity"}).to_string().into()).await.unwrap();
+    sockets[1].through("activity").await;
+}
+
+#[tokio::test]
+async fn a_message_that_is_sent_just_before_the_socket_closes_is_stored() {
+    let server = Greenroom::start("").await;
+    let conversation = server.create(json!({})).await;
+    let mut socket = Socket::open(&server, TOKEN).await.unwrap();
+    socket.send("subscribe", &conversation, json!({})).await;
+    socket.through("ok").await;
+    let id = conversation.rsplit('/').next();
+    // They go out in one write.
+    socket
+        .0
+        .feed(json!({"type": "send", "conversation_id": id, "text": "tokens=1"}).to_string().into())
+        .await
+        .unwrap();
+    socket.0.close(None).await.unwrap();
+    eventually(async || (server.transcript(&conversation).await.len() == 2).then_some(())).await;
+}

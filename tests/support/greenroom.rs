@@ -214,6 +214,24 @@ impl Greenroom {
         assert_eq!(status, 200, "{body}");
     }
 
+    pub async fn delete(&self, path: &str) {
+        let (status, body) = reply(self.request(Method::DELETE, path)).await;
+        assert_eq!(status, 204, "{body}");
+    }
+
+    /// Returns the path of a new conversation of `token`'s, with one turn of the simulator for each of `texts`.
+    pub async fn filled_as(&self, token: &str, texts: impl IntoIterator<Item = String>) -> String {
+        let (status, created) = self.call_as(token, Method::POST, "/api/conversations", json!({})).await;
+        assert_eq!(status, 201, "{created}");
+        let conversation = format!("/api/conversations/{}", created["id"].as_str().unwrap());
+        for text in texts {
+            let request = self.request_as(token, Method::POST, &format!("{conversation}/messages"));
+            let body = json!({"text": format!("tokens=1 ttft_ms=0\n{text}")});
+            super::done_text(&Events::open(request.json(&body)).await.rest().await);
+        }
+        conversation
+    }
+
     pub async fn metrics(&self) -> String {
         self.request(Method::GET, "/metrics").send().await.unwrap().text().await.unwrap()
     }

@@ -55,6 +55,24 @@ impl Greenroom {
         kept
     }
 
+    /// Waits until the store has `count` rows of conversations and of what is in them.
+    pub async fn until_rows_left(&self, count: i64) {
+        let mut database = self.database().await;
+        let sql = "SELECT (SELECT COUNT(*) FROM conversations) + (SELECT COUNT(*) FROM messages)
+                   + (SELECT COUNT(*) FROM attachments) + (SELECT COUNT(*) FROM search_entries)";
+        super::eventually(async || {
+            let left: i64 = sqlx::query_scalar(sql).fetch_one(&mut database).await.unwrap();
+            (left == count).then_some(())
+        })
+        .await
+    }
+
+    /// The bytes of the files in the data folder.
+    pub fn disk_use(&self) -> u64 {
+        let files = std::fs::read_dir(self.path("data")).unwrap();
+        files.map(|file| file.unwrap().metadata().unwrap().len()).sum()
+    }
+
     /// Waits until the answers in progress have been saved in `count` pieces.
     pub async fn until_checkpoints(&self, count: i64) {
         let mut database = self.database().await;

@@ -10,9 +10,14 @@ import { compact, count } from "../app/text.js";
 import { gauge, heading, table } from "./parts.js";
 
 /** @typedef {Record<string, number | null>} Limits */
-/** @typedef {{ user: string, limits: Limits, own: Limits, spent: number, renews: string }} Budget */
+/** @typedef {{ user: string, limits: Limits, own: Limits, spent: number, stored_bytes: number | null, renews: string }} Budget */
 
-const LIMITS = { tokens: "Tokens in a period", turns_per_minute: "Turns a minute", concurrent_turns: "Turns at once" };
+const LIMITS = {
+  tokens: "Tokens in a period",
+  turns_per_minute: "Turns a minute",
+  concurrent_turns: "Turns at once",
+  storage_mib: "Storage in MiB",
+};
 
 /** @returns {Promise<Budget[]>} */
 export const loadBudgets = async () => (await client.request("GET", "budgets")).budgets;
@@ -21,7 +26,7 @@ export const loadBudgets = async () => (await client.request("GET", "budgets")).
 export async function budgets(reload) {
   const [all] = await Promise.all([loadBudgets(), loadPeople()]);
   /** @param {Budget} budget */
-  const row = ({ user, limits, own, spent }) => {
+  const row = ({ user, limits, own, spent, stored_bytes }) => {
     const name = nameOf(user);
     const edit = () => {
       const inputs = Object.entries(LIMITS).map(([key, label]) => ({
@@ -42,10 +47,23 @@ export async function budgets(reload) {
       ? [`${compact(spent)} of ${compact(limits.tokens)}`, gauge(`Budget used by ${name}`, spent, limits.tokens)]
       : `${compact(spent)}, no limit`;
     const others = [limits.turns_per_minute, limits.concurrent_turns].map((limit) => (limit ? count(limit) : "Any"));
-    return [name, used, ...others, button("Edit", edit, { class: "small", "aria-label": `Edit limits for ${name}` })];
+    const stored = Math.ceil((stored_bytes ?? 0) / 2 ** 20);
+    const storage = limits.storage_mib
+      ? [
+          `${count(stored)} of ${count(limits.storage_mib)} MiB`,
+          gauge(`Storage used by ${name}`, stored, limits.storage_mib),
+        ]
+      : "No limit";
+    return [
+      name,
+      used,
+      storage,
+      ...others,
+      button("Edit", edit, { class: "small", "aria-label": `Edit limits for ${name}` }),
+    ];
   };
   return [
     heading("Budgets", `Tokens count both ways. This period ends on ${all[0].renews} at 00:00 UTC.`),
-    table("Budgets", ["Name", "Tokens", "#Turns a minute", "#Turns at once", ""], all.map(row)),
+    table("Budgets", ["Name", "Tokens", "Storage", "#Turns a minute", "#Turns at once", ""], all.map(row)),
   ];
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::actors::viewers::journal::Journal;
-use crate::model::{Card, Event, Pending, PendingId, Subject, TurnId, shorten};
+use crate::model::{Card, Event, Pending, PendingId, Subject, TurnId, UserId, shorten};
 use crate::relay::News;
 
 #[derive(Default)]
@@ -43,6 +43,12 @@ impl Cards {
 
     pub fn all(&self) -> impl Iterator<Item = PendingId> {
         self.shown.iter().chain(&self.awaited).map(|pending| pending.id)
+    }
+
+    /// The requests that messages of `author` have led to.
+    pub fn of_author(&self, author: &UserId) -> impl Iterator<Item = PendingId> {
+        let all = self.shown.iter().chain(&self.awaited);
+        all.filter(move |pending| pending.author == *author).map(|pending| pending.id)
     }
 
     pub fn hear(&mut self, news: News, journal: &mut Journal) {

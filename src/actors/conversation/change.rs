@@ -74,7 +74,7 @@ impl Change {
             }
             Step::Edit { renamed: true } => write.searchable(id, None),
             Step::Attach { removed: Some(item) } => write.delete_attachment(id, *item),
-            Step::Delete => write.delete(id),
+            Step::Delete => write.delete(&self.conversation),
             Step::Switch { .. } | Step::Edit { .. } | Step::Attach { .. } | Step::Session | Step::Hear(_) => {
                 write
             }

@@ -9,8 +9,8 @@ use super::state::Page;
 use crate::actors::viewers::audience::{Mirror, Pass};
 use crate::actors::{Denied, Viewer};
 use crate::model::{
-    Attached, AttachmentId, EventId, MessageId, ModelChoice, NodeId, Prompt, TurnId, UserId, WhenBusy,
-    with_content,
+    Attached, AttachmentId, Conversation, EventId, MessageId, ModelChoice, NodeId, Prompt, TurnId, UserId,
+    WhenBusy, with_content,
 };
 use crate::relay::{Answer, Answered};
 use crate::store::StoreError;
@@ -40,6 +40,11 @@ pub enum Refusal {
     KeyReused,
     #[error("too many messages are waiting in this conversation. Let some be answered, or cancel them")]
     QueueFull,
+    #[error(
+        "this conversation's owner has reached their storage limit of {limit_mib} MiB. Delete some conversations, \
+         or ask an admin to raise the limit"
+    )]
+    StorageFull { limit_mib: u32 },
     #[error("the server is at its capacity. Try again shortly")]
     Full,
     #[error("the server is shutting down. Send the message again once it is back")]
@@ -153,6 +158,33 @@ pub struct Edit {
     pub share: bool,
 }
 
+/// Stores `copy` with this conversation's turns, up to that of `message` or else the last finished one.
+#[derive(Clone, Message, Serialize, Deserialize)]
+#[rtype(result = "Result<(), Refusal>")]
+pub struct Fork {
+    pub copy: Conversation,
+    pub message: Option<MessageId>,
+}
+
+/// Stores `thread` as a thread of this conversation, with `quote` waiting for its first message.
+#[derive(Clone, Message, Serialize, Deserialize)]
+#[rtype(result = "Result<(), Refusal>")]
+pub struct OpenThread {
+    pub thread: Conversation,
+    #[serde(with = "with_content")]
+    pub quote: Attached,
+}
+
+/// Cancels what one person has under way.
+#[derive(Clone, Message, Serialize, Deserialize)]
+#[rtype(result = "Result<(), Refusal>")]
+pub struct StopWork {
+    pub author: UserId,
+    /// If not set, only their queued messages are withdrawn, and their running turn and its requests go on.
+    pub includes_running: bool,
+}
+
+/// Leaves a tombstone in the store. The sender then deletes the threads, and has the content erased.
 #[derive(Clone, Message, Serialize, Deserialize)]
 #[rtype(result = "Result<(), Refusal>")]
 pub struct Delete;

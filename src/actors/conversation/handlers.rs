@@ -16,7 +16,7 @@ use crate::model::{self, Attached, Prompt, Status, TurnId, UserId, WhenBusy};
 use crate::turn::Form;
 
 /// A reply that holds the mailbox until it is ready.
-type Reply<T> = AtomicResponse<ConversationActor, Result<T, Refusal>>;
+pub(super) type Reply<T> = AtomicResponse<ConversationActor, Result<T, Refusal>>;
 
 impl ConversationActor {
     fn submit(
@@ -41,7 +41,10 @@ impl ConversationActor {
             return Box::pin(fut::err(Refusal::Full));
         }
         // A turn that would start now is refused outright. One that waits is judged when it starts.
-        Box::pin(self.admit(&change).then(move |ticket, actor, ctx| -> ResponseActFuture<Self, _> {
+        let admitting = self
+            .check_storage()
+            .and_then(|(), actor, _| actor.admit(&change).map(|ticket, _, _| Ok((change, ticket))));
+        Box::pin(admitting.and_then(move |(change, ticket), actor, ctx| -> ResponseActFuture<Self, _> {
             if let Some(Err(refusal)) = ticket {
                 return Box::pin(fut::err(refusal));
             }
@@ -79,6 +82,20 @@ impl ConversationActor {
             actor.state.prepend(earlier);
             elsewhere
         })
+    }
+
+    /// The queued messages go first, so that none of them starts when the running turn ends.
+    fn stop_work(&mut self, stop: StopWork, ctx: &mut Context<Self>) -> Committed {
+        if let Some(change) = self.state.queued_by(&stop.author).and_then(|turn| self.state.withdraw(turn)) {
+            return Box::pin(self.commit(change, ctx).and_then(|(), actor, ctx| actor.stop_work(stop, ctx)));
+        }
+        if stop.includes_running {
+            self.withdraw(self.state.cards().of_author(&stop.author));
+            if self.turn.as_ref().is_some_and(|turn| turn.author == stop.author) {
+                self.state.stop(None, Status::Cancelled);
+            }
+        }
+        self.advance(ctx)
     }
 
     fn check_use(&self, author: &UserId) -> Result<(), Refusal> {
@@ -124,8 +141,10 @@ impl Handler<Preview> for ConversationActor {
 impl Handler<Attach> for ConversationActor {
     type Result = Reply<Attached>;
 
-    fn handle(&mut self, Attach(author, new): Attach, ctx: &mut Context<Self>) -> Self::Result {
-        let stored = self.try_commit(self.check_use(&author).and_then(|()| self.state.attach(new)), ctx);
+    fn handle(&mut self, Attach(author, new): Attach, _: &mut Context<Self>) -> Self::Result {
+        let stored = self.check_storage().and_then(move |(), actor, ctx| {
+            actor.try_commit(actor.check_use(&author).and_then(|()| actor.state.attach(new)), ctx)
+        });
         AtomicResponse::new(Box::pin(
             stored.map_ok(|(), actor, _| actor.state.conversation().attached.clone()),
         ))
@@ -145,7 +164,10 @@ impl Handler<Switch> for ConversationActor {
 
     fn handle(&mut self, Switch(message): Switch, _: &mut Context<Self>) -> Self::Result {
         let (store, id) = (self.stage.services.store.clone(), self.state.conversation().id);
-        let branch = async move { Ok(store.tree(id).await.map(|tree| tree.branch(tree.tip(message)))?) };
+        let branch = async move {
+            let tip = store.outline(id).await?.tip(message).ok_or(Refusal::NotOnBranch)?;
+            Ok(store.page(id, tip).await?)
+        };
         AtomicResponse::new(Box::pin(
             branch
                 .into_actor(self)
@@ -173,6 +195,14 @@ impl Handler<Cancel> for ConversationActor {
     }
 }
 
+impl Handler<StopWork> for ConversationActor {
+    type Result = Reply<()>;
+
+    fn handle(&mut self, stop: StopWork, ctx: &mut Context<Self>) -> Self::Result {
+        AtomicResponse::new(self.stop_work(stop, ctx))
+    }
+}
+
 impl Handler<Read> for ConversationActor {
     type Result = <Read as Message>::Result;
 
@@ -190,10 +220,7 @@ impl Handler<Follow> for ConversationActor {
         let (turn, loaded) = (follow.turn, follow.turn.and_then(|turn| self.state.last_of(turn)));
         let last = async move {
             match (turn, loaded) {
-                (Some(turn), None) => {
-                    let all = Box::pin(store.tree(id)).await?.into_messages();
-                    Ok(all.into_iter().rfind(|message| message.turn == turn))
-                }
+                (Some(turn), None) => Ok(Box::pin(store.tree(id)).await?.last_of(turn)),
                 (_, loaded) => Ok(loaded),
             }
         };

@@ -5,6 +5,7 @@
 
 mod agent;
 mod alarms;
+mod branching;
 mod calls;
 mod cards;
 mod change;
@@ -30,7 +31,8 @@ use tracing::Span;
 
 pub use agent::Hear;
 pub use commands::{
-    Attach, Cancel, Decide, Delete, Detach, Edit, Follow, Preview, Quit, Read, Refusal, Submit, Switch,
+    Attach, Cancel, Decide, Delete, Detach, Edit, Follow, Fork, OpenThread, Preview, Quit, Read, Refusal,
+    StopWork, Submit, Switch,
 };
 pub use state::{Cause, Page};
 
@@ -153,6 +155,13 @@ impl ConversationActor {
         }))
     }
 
+    /// Refuses once the conversation's owner has no storage left.
+    fn check_storage(&self) -> impl ActorFuture<Self, Output = Result<(), Refusal>> + use<> {
+        let services = self.stage.services.clone();
+        let owner = self.state.conversation().owner.clone();
+        fut::wrap_future(async move { services.check_storage(&owner).await })
+    }
+
     /// Yields `None` unless `change` starts a turn.
     fn admit(
         &self,
@@ -193,6 +202,7 @@ impl ConversationActor {
         if let (Step::End { .. }, Some(Turn { ticket: Ok(ticket), .. })) = (&change.step, &mut self.turn) {
             write = ticket.settle(write);
         }
+        self.stage.services.storage.count(&change.conversation.owner, write.size());
         let storing = async move {
             match &change.step {
                 Step::Start { ladder, .. } if asks_after_commit => {

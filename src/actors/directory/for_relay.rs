@@ -6,7 +6,7 @@ use futures_util::future::LocalBoxFuture;
 
 use super::Directory;
 use crate::actors::conversation::Hear;
-use crate::actors::{Bell, Refusal, Say, Submit};
+use crate::actors::{Refusal, Say, Submit};
 use crate::model::{ApprovalPolicy, Pending, TurnId, UserId};
 use crate::relay::{Conversations, News};
 use crate::store::StoreError;
@@ -22,7 +22,7 @@ impl Conversations for Weak<Directory> {
             {
                 return Err(error);
             }
-            directory.services.ring(Bell::Inbox);
+            directory.services.ring_inboxes(pending).await;
             if let Some(webhook) = directory.services.webhook.clone().filter(|_| is_new) {
                 actix::spawn(webhook.announce(pending.into()));
             }

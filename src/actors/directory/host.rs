@@ -112,9 +112,12 @@ async fn load(stage: &Stage, audience: &Audience) -> Result<Loaded, Exit> {
     }
     let mut loaded = services.store.load(id).await.map_err(Exit::Unreadable)?.ok_or(Exit::Gone)?;
     if !loaded.pending.is_empty() {
-        let adopted = stage.relay.send(Adopt(loaded.pending)).await.unwrap_or(Err(StoreError::Closed));
-        loaded.pending = adopted.map_err(Exit::Unreadable)?;
-        services.ring(Bell::Inbox);
+        let adopted =
+            stage.relay.send(Adopt(loaded.pending.clone())).await.unwrap_or(Err(StoreError::Closed));
+        let stored = std::mem::replace(&mut loaded.pending, adopted.map_err(Exit::Unreadable)?);
+        for request in &stored {
+            services.ring_inboxes(request).await;
+        }
     }
     Ok(loaded)
 }

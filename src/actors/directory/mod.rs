@@ -92,9 +92,11 @@ impl Directory {
     }
 
     /// Stores `new`, unless its key is taken. Returns the id of the conversation that has the key.
-    pub async fn create(self: &Arc<Self>, new: &Conversation) -> Result<ConversationId, StoreError> {
+    pub async fn create(self: &Arc<Self>, new: &Conversation) -> Result<ConversationId, Refusal> {
+        self.services.check_storage(&new.owner).await?;
         let store = &self.services.store;
         let mut write = Write::default().create(new);
+        self.services.storage.count(&new.owner, write.size());
         if !self.services.turns.is_closed() {
             // Started before anyone can know the id, the actor has nothing to read from the store.
             self.find(new.id, &new.owner, || Source::New(Box::new(new.clone().into())));

@@ -25,6 +25,10 @@ impl Services {
         let (policy, Some(person)) = (self.policy(pending), self.roster.person(user)) else {
             return Say::None;
         };
+        // Removing someone withdraws their requests. This covers any that a crash or a failure left waiting.
+        if self.roster.person(&pending.author).is_none() {
+            return Say::None;
+        }
         let is_approval = matches!(pending.ask.subject, Subject::Approval { .. });
         let by_access = match access {
             None => Say::None,

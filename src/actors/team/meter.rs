@@ -29,7 +29,7 @@ pub type Admitting = LocalBoxFuture<'static, Result<Ticket, Refusal>>;
 
 pub struct Meter {
     pub(super) store: Store,
-    limits: Limits,
+    pub(super) limits: Limits,
     accounts: Mutex<HashMap<UserId, Account>>,
 }
 
@@ -38,6 +38,9 @@ struct Account {
     /// The first day of the period in which `spent` was.
     since: Date,
     spent: u64,
+    /// The period has changed, and `spent` has only what was counted since. The store may have more, if the
+    /// clock has been set back.
+    is_incomplete: bool,
     reserved: u64,
     running: u32,
     started: VecDeque<Instant>,
@@ -61,6 +64,8 @@ pub struct Budget {
     own: Allowance,
     spent: u64,
     running: u32,
+    /// What their conversations hold. Null for someone with no storage limit.
+    stored_bytes: Option<u64>,
     /// The first day of the next period, in UTC.
     #[schema(value_type = String)]
     renews: Date,
@@ -84,18 +89,38 @@ impl Meter {
             true => Some((spent(&self.store, since).await?, self.store.open_holds().await?)),
             false => None,
         };
-        let mut accounts = self.accounts.lock();
-        let budget = |person: Arc<Person>| {
+        let mut budgets = Vec::new();
+        for person in people {
             let user = person.id.clone();
+            let limits = self.limits.of(&person);
+            let stored_bytes = match limits.storage_mib {
+                Some(_) => Some(self.store.stored_bytes(&user).await?),
+                None => None,
+            };
+            self.enter_period(&user, (since, renews)).await?;
             let &mut Account { mut spent, mut running, .. } =
-                accounts.entry(user.clone()).or_default().within(since);
+                self.accounts.lock().entry(user.clone()).or_default();
             if let Some((all_spent, holds)) = &everywhere {
                 spent = all_spent.get(&user).copied().unwrap_or(0);
                 running = holds.get(&line(&user)).map_or(running, |&open| open as u32);
             }
-            Budget { user, limits: self.limits.of(&person), own: person.limits, spent, running, renews }
-        };
-        Ok(people.into_iter().map(budget).collect())
+            budgets.push(Budget { user, limits, own: person.limits, spent, running, stored_bytes, renews });
+        }
+        Ok(budgets)
+    }
+
+    /// Makes the account of `user` count what was spent in this period, which may be earlier than its last.
+    async fn enter_period(&self, user: &UserId, (since, until): (Date, Date)) -> Result<(), StoreError> {
+        if !self.accounts.lock().entry(user.clone()).or_default().within(since).is_incomplete {
+            return Ok(());
+        }
+        self.store.settle().await;
+        let stored = self.store.spent(user, since, until).await?;
+        if let Some(account) = self.accounts.lock().get_mut(user).filter(|account| account.since == since) {
+            account.spent = account.spent.max(stored);
+            account.is_incomplete = false;
+        }
+        Ok(())
     }
 
     /// `size` gives the bytes of the turn's request, and the output tokens that it asks for, or 0.
@@ -112,12 +137,16 @@ impl Meter {
             .map(|_| size())
             .map_or(0, |(bytes, output)| tokens(bytes) + output.max(RESERVED_OUTPUT));
         let (user, names) = (person.id.clone(), [provider, model].map(String::from));
-        let hold = self.store.hold(|| line(&person.id), reserved).filter(|_| !limits.is_unset());
+        let hold = self.store.hold(|| line(&person.id), reserved).filter(|_| limits.limits_turns());
         Box::pin(async move {
             let period = meter.limits.period_of(today());
             let hold = match hold {
                 Some(hold) => {
                     Some(Box::pin(meter.judge_everywhere(hold.into(), &user, limits, period)).await?)
+                }
+                None if limits.tokens.is_some() => {
+                    Box::pin(meter.enter_period(&user, period)).await?;
+                    None
                 }
                 None => None,
             };
@@ -159,7 +188,8 @@ impl Meter {
         let mut judged = async || -> Result<_, StoreError> {
             // In this order, a turn that ends meanwhile is counted twice rather than never.
             let ahead = hold.ahead().await?;
-            let spent = if limits.tokens.is_some() { self.store.spent(user, since).await? } else { 0 };
+            let spent =
+                if limits.tokens.is_some() { self.store.spent(user, since, renewal).await? } else { 0 };
             Ok(judge(limits, spent, &ahead, renewal))
         };
         if judged().await?.is_err() {
@@ -219,9 +249,45 @@ impl Account {
     }
 
     fn within(&mut self, since: Date) -> &mut Self {
-        if self.since < since {
-            (self.since, self.spent) = (since, 0);
+        if self.since != since {
+            self.since = since;
+            self.spent = 0;
+            self.is_incomplete = true;
         }
         self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::civil::date;
+
+    use super::*;
+    use crate::store::{Location, Write};
+
+    #[tokio::test]
+    async fn budgets_renew_and_keep_their_count_after_the_clock_has_jumped_forward_and_back() {
+        let folder = tempfile::tempdir().unwrap();
+        let (store, _) = Store::open(&Location::File(folder.path().join("store.db")), false).await.unwrap();
+        let meter = Meter::load(store.clone(), Limits::default()).await.unwrap();
+        let user = UserId::owner();
+        let mut spent_before = Vec::new();
+        for day in [date(2027, 1, 4), date(2037, 1, 4), date(2027, 1, 4), date(2027, 1, 5)] {
+            meter.enter_period(&user, meter.limits.period_of(day)).await.unwrap();
+            spent_before.push(meter.accounts.lock()[&user].spent);
+            let turn = Spending {
+                day,
+                user: user.clone(),
+                provider: "p".into(),
+                model: "m".into(),
+                turns: 1,
+                input_tokens: 10,
+                output_tokens: 5,
+                estimated_tokens: 0,
+                cost: None,
+            };
+            store.defer(Write::default().usage(&turn));
+        }
+        assert_eq!(spent_before, [0, 0, 15, 0]);
     }
 }

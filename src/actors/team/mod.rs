@@ -3,6 +3,7 @@
 pub mod approvals;
 pub mod meter;
 pub mod roster;
+pub mod storage;
 pub mod ticket;
 pub mod unasked;
 pub mod webhook;

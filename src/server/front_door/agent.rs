@@ -6,7 +6,7 @@ use futures_util::{StreamExt, stream};
 
 use super::Call;
 use super::reply::{Piece, Pieces, stopped};
-use crate::actors::{Cancel, Delete, Submit, Viewer};
+use crate::actors::{Cancel, Submit, Viewer};
 use crate::model::{
     Attached, Attachment, AttachmentKind, Channel, Conversation, Envelope, Event, Request, Role,
 };
@@ -55,7 +55,7 @@ pub async fn ask(call: Call, mut request: Request) -> Result<Pieces, ApiError> {
     if let Some(permit) = &line.0
         && let Err(refusal) = permit.submit(submit).await
     {
-        permit.ask(Delete).await?;
+        permit.delete().await?;
         return Err(refusal);
     }
     let frames = stream::poll_fn(move |cx| viewer.outbox.poll_next(cx));

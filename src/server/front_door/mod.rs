@@ -24,6 +24,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use super::Server;
 use super::access::Caller;
 use super::body::Body;
+use super::detach::to_the_end;
 use super::error::{ApiError, ErrorKind};
 use super::routes::defaults;
 use crate::actors::{Berth, Place, Provider, Refusal, Ticket};
@@ -112,7 +113,7 @@ pub async fn complete(
     let asked = request::read(&fields, &call)?;
     let reply = reply::Reply::new(named, streams, asked.wants_usage);
     match call.provider.backend.agent() {
-        Some(_) => reply.send(agent::ask(call, asked.request).await?).await,
+        Some(_) => reply.send(to_the_end(agent::ask(call, asked.request)).await?).await,
         None => reply.send(translated::ask(call, asked.request, asked.ceiling).await?).await,
     }
 }

@@ -1,28 +1,34 @@
 //! Attaching pages, PDFs and images, and reading them back. No URL is ever fetched.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use actix_web::body::SizedStream;
 use actix_web::http::header::{CONTENT_SECURITY_POLICY, X_CONTENT_TYPE_OPTIONS};
 use actix_web::web::{self, Data, Json, Path};
 use actix_web::{HttpResponse, delete, get, post};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
+use tokio::time::timeout;
 use utoipa::ToSchema;
 
 use crate::actors::{Attach, Detach, Refusal};
 use crate::model::{
-    Access, Attached, AttachedView, Attachment, AttachmentId, AttachmentKind, ConversationId, embedded,
-    shorten,
+    Access, Attached, AttachedView, Attachment, AttachmentId, AttachmentKind, ConversationId, UserId,
+    embedded, shorten,
 };
 use crate::server::access::Permit;
 use crate::server::body::{Body, at_most};
-use crate::server::error::ApiError;
+use crate::server::download::Download;
+use crate::server::error::{ApiError, ErrorKind};
 use crate::server::{Server, pdf};
 use crate::turn::{read_image, without_credentials};
 
 const MOST_CONTEXT: usize = 64;
 const TITLE_LIMIT: usize = 500;
 const URL_LIMIT: usize = 8192;
+/// For waiting in line and then being read, which has a limit of its own.
+const PDF_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -54,7 +60,7 @@ pub struct NewAttachments {
 }
 
 impl NewAttachments {
-    pub async fn read(self) -> Result<Attached, ApiError> {
+    pub async fn read(self, server: &Server, user: &UserId) -> Result<Attached, ApiError> {
         let (context, images) = (self.context.unwrap_or_default(), self.images.unwrap_or_default());
         if context.is_empty() && images.is_empty() {
             return Ok(Attached::default());
@@ -66,7 +72,7 @@ impl NewAttachments {
         }
         let mut texts = Vec::new();
         for item in context {
-            texts.push(item.read().await?);
+            texts.push(item.read(server, user).await?);
         }
         // Hashing and decoding megabytes would hold up this worker's streams.
         let describe = move || {
@@ -88,7 +94,11 @@ impl NewAttachments {
 }
 
 impl NewContext {
-    async fn read(self) -> Result<(AttachmentKind, String, Option<String>, Arc<str>), ApiError> {
+    async fn read(
+        self,
+        server: &Server,
+        user: &UserId,
+    ) -> Result<(AttachmentKind, String, Option<String>, Arc<str>), ApiError> {
         at_most(URL_LIMIT, "context.url", self.url.as_deref())?;
         // Each stands on a line of its own in the prompt.
         let one_line = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
@@ -103,12 +113,11 @@ impl NewContext {
             (Some(text), None, Some(ContextKind::Video)) => (AttachmentKind::Video, text),
             (Some(text), None, _) => (AttachmentKind::Page, text),
             (None, Some(pdf), _) => {
-                let base64: String =
-                    embedded(&pdf).map_or(&*pdf, |(_, data)| data).split_ascii_whitespace().collect();
-                let bytes = BASE64_STANDARD
-                    .decode(base64)
-                    .map_err(|e| ApiError::invalid(format!("`pdf` must be base64: {e}")))?;
-                (AttachmentKind::Pdf, pdf::text(&bytes, &title).await?.into())
+                let reading = read_pdf(pdf, title.clone());
+                let queued = timeout(PDF_TIMEOUT, server.queues.pdfs.run(user, reading)).await;
+                let busy =
+                    |_| ApiError::new(ErrorKind::Unavailable, "too many PDFs are being read. Send it again");
+                (AttachmentKind::Pdf, queued.map_err(busy)??.into())
             }
             _ => {
                 return Err(ApiError::invalid(
@@ -120,14 +129,28 @@ impl NewContext {
     }
 }
 
+async fn read_pdf(base64: String, title: String) -> Result<String, ApiError> {
+    let decode = move || {
+        let base64 = embedded(&base64).map_or(&*base64, |(_, data)| data);
+        BASE64_STANDARD.decode(base64.split_ascii_whitespace().collect::<String>())
+    };
+    let bytes = web::block(decode).await.map_err(|_| Refusal::Panicked)?;
+    let bytes = bytes.map_err(|error| ApiError::invalid(format!("`pdf` must be base64: {error}")))?;
+    pdf::text(&bytes, &title).await
+}
+
 /// Attach things for the next message, without starting a turn
 #[utoipa::path(operation_id = "attach", params(("id" = ConversationId, Path)), request_body = NewAttachments, responses(
     (status = 200, description = "All that now waits for the next message", body = AttachedView),
 ))]
 #[post("/api/conversations/{id}/attachments")]
-pub async fn attach(permit: Permit, Body(new): Body<NewAttachments>) -> Result<Json<AttachedView>, ApiError> {
+pub async fn attach(
+    server: Data<Server>,
+    permit: Permit,
+    Body(new): Body<NewAttachments>,
+) -> Result<Json<AttachedView>, ApiError> {
     permit.require(Access::Writer)?;
-    let attached = new.read().await?;
+    let attached = new.read(&server, &permit.caller.user).await?;
     if attached.is_empty() {
         return Err(ApiError::invalid("there is nothing to attach. Send `context` or `images`"));
     }
@@ -144,23 +167,26 @@ pub async fn read(
     permit: Permit,
     path: Path<(String, String)>,
 ) -> Result<HttpResponse, ApiError> {
-    let content = server
-        .directory
-        .services
-        .store
-        .attachment(permit.conversation, path.1.parse().map_err(|_| missing())?)
-        .await?;
-    let content = content.ok_or_else(missing)?;
-    let image = read_image(&content).ok().filter(|image| image.url.is_none());
-    let bytes = image.as_ref().and_then(|_| BASE64_STANDARD.decode(embedded(&content)?.1).ok());
-    let mut response = HttpResponse::Ok();
-    response
+    let store = &server.directory.services.store;
+    let item = path.1.parse().map_err(|_| missing())?;
+    let size = store.attachment_size(permit.conversation, item).await?.ok_or_else(missing)?;
+    let download = Download::new(&server, &permit.caller);
+    let room = download.reserve(size).await?;
+    let content = store.attachment(permit.conversation, item).await?.ok_or_else(missing)?;
+    let (content_type, bytes) = web::block(move || as_file(&content)).await.map_err(|_| Refusal::Panicked)?;
+    Ok(HttpResponse::Ok()
+        .content_type(content_type)
         .insert_header((X_CONTENT_TYPE_OPTIONS, "nosniff"))
-        .insert_header((CONTENT_SECURITY_POLICY, "sandbox"));
-    Ok(match image.zip(bytes) {
-        Some((image, bytes)) => response.content_type(image.title).body(bytes),
-        None => response.content_type("text/plain; charset=utf-8").body(content.to_string()),
-    })
+        .insert_header((CONTENT_SECURITY_POLICY, "sandbox"))
+        .body(SizedStream::new(bytes.len() as u64, download.body_of(room, bytes))))
+}
+
+/// The media type and the bytes of an embedded image, or else of the text.
+fn as_file(content: &str) -> (String, Vec<u8>) {
+    let image = read_image(content).ok().filter(|image| image.url.is_none());
+    let decoded =
+        image.and_then(|image| Some((image.title, BASE64_STANDARD.decode(embedded(content)?.1).ok()?)));
+    decoded.unwrap_or_else(|| ("text/plain; charset=utf-8".into(), content.into()))
 }
 
 /// Take back an attachment that waits for the next message

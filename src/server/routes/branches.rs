@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::conversations::newest_page;
-use crate::actors::{Bell, Read, Refusal};
+use crate::actors::{Bell, Fork, OpenThread, Read};
 use crate::model::{
     Access, Attached, Conversation, ConversationId, ConversationView, Message, MessageId, Role, Summary,
 };
@@ -16,7 +16,6 @@ use crate::server::Server;
 use crate::server::access::Permit;
 use crate::server::body::{Body, not_blank};
 use crate::server::error::ApiError;
-use crate::store::Write;
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -38,37 +37,21 @@ pub async fn fork(
     permit: Permit,
     Body(new): Body<NewFork>,
 ) -> Result<HttpResponse, ApiError> {
-    let (store, source) = (&server.directory.services.store, permit.ask(Read).await?.conversation);
-    let tree = store.tree(source.id).await?;
-    let mut branch = tree.branch(
-        new.message.map_or(Ok(source.head), |id| tree.tip(id).map(Some).ok_or(Refusal::NotOnBranch))?,
-    );
-    let chosen =
-        branch.iter().position(|message| Some(message.id) == new.message).map(|index| index / 2 * 2 + 2);
-    let unfinished = branch.iter().position(|message| message.status.is_open()).map(|index| index / 2 * 2);
-    branch.truncate(chosen.into_iter().chain(unfinished).min().unwrap_or(usize::MAX));
-    let attachments = || branch.iter().flat_map(|message| &message.attached.items);
-    store.fill(source.id, attachments()).await?;
-
+    let source = permit.ask(Read).await?.conversation;
     let copy = Conversation {
         title: source.title.clone(),
         instructions: source.instructions.clone(),
         fit: source.fit.clone(),
-        head: branch.last().map(|message| message.id),
         backfill: new.backfill,
         ..like(&source, &permit)
     };
-    let mut write =
-        attachments().fold(Write::default().create(&copy), |write, item| write.attachment(copy.id, item));
-    for message in &branch {
-        write = write
-            .message(copy.id, &Message { idempotency_key: None, session: None, ..Message::clone(message) });
-        if message.role == Role::Assistant {
-            write = write.searchable(copy.id, Some(message.id));
-        }
-    }
-    store.write(write.searchable(copy.id, None)).await?;
-    created(&server, &permit, copy.id).await
+    let id = copy.id;
+    let forking = {
+        let permit = permit.clone();
+        async move { permit.ask(Fork { copy, message: new.message }).await }
+    };
+    server.queues.store.run(&permit.caller.user, forking).await?;
+    created(&server, &permit, id).await
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -110,12 +93,11 @@ pub async fn create_thread(
         parent: Some(permit.conversation),
         about: Some(reply.id),
         owner: permit.owner.clone(),
-        shared: page.conversation.shared,
-        attached: Attached { items: vec![quote.clone()], ..Attached::default() },
         ..like(&page.conversation, &permit)
     };
-    store.write(Write::default().create(&thread).attachment(thread.id, &quote)).await?;
-    created(&server, &permit, thread.id).await
+    let id = thread.id;
+    permit.ask(OpenThread { thread, quote: Attached { items: vec![quote], ..Attached::default() } }).await?;
+    created(&server, &permit, id).await
 }
 
 #[derive(Serialize, ToSchema)]
@@ -139,9 +121,13 @@ fn like(source: &Conversation, permit: &Permit) -> Conversation {
     Conversation { thinking: source.thinking, ..new }
 }
 
-async fn created(server: &Server, permit: &Permit, id: ConversationId) -> Result<HttpResponse, ApiError> {
+async fn created(
+    server: &Data<Server>,
+    permit: &Permit,
+    id: ConversationId,
+) -> Result<HttpResponse, ApiError> {
     server.directory.services.ring(Bell::List(permit.caller.user.clone()));
-    let mut response = newest_page(&Permit::check(server, permit.caller.clone(), id).await?).await?;
+    let mut response = newest_page(server, &Permit::check(server, permit.caller.clone(), id).await?).await?;
     *response.status_mut() = actix_web::http::StatusCode::CREATED;
     Ok(response)
 }

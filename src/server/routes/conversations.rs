@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use actix_web::http::header::ContentType;
 use actix_web::web::{Data, Json, Query, ReqData};
 use actix_web::{HttpResponse, delete, get, patch, post};
 use serde::{Deserialize, Serialize};
@@ -10,17 +11,18 @@ use utoipa::{IntoParams, ToSchema};
 use super::defaults;
 use crate::actors::{Edit, Page, Read, Switch};
 use crate::model::{
-    Access, Conversation, ConversationId, ConversationView, MessageId, ModelChoice, PAGE_SIZE, Summary,
-    Thinking, UserId,
+    Access, Conversation, ConversationId, ConversationView, MessageId, ModelChoice, Summary, Thinking, UserId,
 };
 use crate::server::Server;
 use crate::server::access::{Caller, Permit};
 use crate::server::body::{Body, at_most, client_key, not_blank, parameter};
+use crate::server::download::{self, Download};
 use crate::server::error::ApiError;
 use crate::store::{ListCursor, Store};
 
 const QUERY_LIMIT: usize = 1000;
 const LIST_SIZE: u32 = 100;
+const LIST_BYTES: usize = 4 << 20;
 const WRONG_CURSOR: &str = "`cursor` must be the `next` of an earlier page";
 
 #[derive(Deserialize, ToSchema)]
@@ -50,7 +52,8 @@ pub async fn create(
 ) -> Result<HttpResponse, ApiError> {
     client_key("key", new.key.as_deref())?;
     at_most(Conversation::INSTRUCTIONS_LIMIT, "instructions", new.instructions.as_deref())?;
-    let existing = async |id| newest_page(&Permit::check(&server, Caller::clone(&caller), id).await?).await;
+    let existing =
+        async |id| newest_page(&server, &Permit::check(&server, Caller::clone(&caller), id).await?).await;
     if let Some(key) = &new.key
         && let Some(found) = server.directory.services.store.conversation_by_key(&caller.user, key).await?
     {
@@ -130,28 +133,43 @@ pub async fn list(
     if let Some(text) = query.q.as_deref().map(str::trim).filter(|text| !text.is_empty()) {
         at_most(QUERY_LIMIT, "q", Some(text))?;
         let skip: Option<u32> = parameter(query.cursor, WRONG_CURSOR)?;
-        return search(store, &caller.user, text, skip.unwrap_or(0) as usize, limit as usize).await.map(Json);
+        let skip = skip.unwrap_or(0) as usize;
+        let searching = search(store.clone(), caller.user.clone(), text.to_owned(), skip, limit as usize);
+        return server.queues.store.run(&caller.user, searching).await.map(Json);
     }
     let found = store.conversations(&caller.user, parameter(query.cursor, WRONG_CURSOR)?, limit + 1).await?;
-    let (page, more) = found.split_at(found.len().min(limit as usize));
+    let (page, more) = found.split_at(page_length(&found, limit as usize));
     let next = page.last().filter(|_| !more.is_empty()).map(|last| ListCursor::from(last).to_string());
     ConversationList::new(store, page, next).await.map(Json)
 }
 
 async fn search(
-    store: &Store,
-    owner: &UserId,
-    text: &str,
+    store: Store,
+    owner: UserId,
+    text: String,
     skip: usize,
     limit: usize,
 ) -> Result<ConversationList, ApiError> {
-    let found = store.search(owner, text, skip + limit + 1).await?;
+    let found = store.search(&owner, &text, skip + limit + 1).await?;
     let mut conversations = Vec::new();
     for &id in found.iter().skip(skip).take(limit) {
         conversations.extend(store.conversation(id).await?);
     }
-    let next = (found.len() > skip + limit).then(|| (skip + limit).to_string());
-    ConversationList::new(store, &conversations, next).await
+    let length = page_length(&conversations, limit);
+    let end = skip + if length < conversations.len() { length } else { limit };
+    let next = (found.len() > end).then(|| end.to_string());
+    ConversationList::new(&store, &conversations[..length], next).await
+}
+
+/// How many of `conversations` make a page. Only their instructions can be large.
+fn page_length(conversations: &[Conversation], limit: usize) -> usize {
+    let mut bytes = 0;
+    let has_room = |conversation: &&Conversation| {
+        let has_room = bytes < LIST_BYTES;
+        bytes += conversation.instructions.as_deref().map_or(0, str::len);
+        has_room
+    };
+    conversations.iter().take(limit).take_while(has_room).count()
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -160,7 +178,7 @@ pub struct ReadQuery {
     before: Option<String>,
 }
 
-/// Read a conversation, with its newest 200 messages
+/// Read a conversation, with its newest messages: 200, or fewer if they come to 4 MiB
 #[utoipa::path(operation_id = "readConversation", params(("id" = ConversationId, Path), ReadQuery), responses(
     (status = 200, description = "The conversation", body = ConversationView),
 ))]
@@ -172,12 +190,16 @@ pub async fn read(
 ) -> Result<HttpResponse, ApiError> {
     const WRONG: &str = "`before` must be the id of a message in this conversation";
     let Some(before) = parameter::<MessageId>(query.before, WRONG)? else {
-        return newest_page(&permit).await;
+        return newest_page(&server, &permit).await;
     };
-    let mut messages =
-        server.directory.services.store.branch(permit.conversation, before, PAGE_SIZE + 1).await?;
-    messages.pop().ok_or_else(|| ApiError::invalid(WRONG))?;
-    Ok(HttpResponse::Ok().json(Page { messages, ..permit.ask(Read).await? }.view()))
+    let store = server.directory.services.store.clone();
+    let id = permit.conversation;
+    let last = store.message_info(id, before).await?.ok_or_else(|| ApiError::invalid(WRONG))?.parent;
+    let page = Page { messages: Vec::new(), ..permit.ask(Read).await? };
+    let Some(last) = last else { return Ok(HttpResponse::Ok().json(page.view())) };
+    let size = store.page_size(id, last).await?;
+    let loading = async move { Ok(Page { messages: store.page(id, last).await?, ..page }) };
+    respond_with_page(&server, &permit, size, loading).await
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -230,7 +252,7 @@ pub async fn edit(
     if is_edit {
         permit.ask(Edit { title, choice, instructions, backfill, share: false }).await?;
     }
-    newest_page(&permit).await
+    newest_page(&server, &permit).await
 }
 
 /// Delete a conversation and its threads, cancelling their turns
@@ -238,12 +260,31 @@ pub async fn edit(
     (status = 204, description = "Deleted"),
 ))]
 #[delete("/api/conversations/{id}")]
-pub async fn delete(server: Data<Server>, permit: Permit) -> Result<HttpResponse, ApiError> {
-    permit.require(Access::Owner)?;
-    server.cluster.delete(permit.conversation, &permit.owner).await?;
+pub async fn delete(permit: Permit) -> Result<HttpResponse, ApiError> {
+    permit.delete().await?;
     Ok(HttpResponse::NoContent().finish())
 }
 
-pub async fn newest_page(permit: &Permit) -> Result<HttpResponse, ApiError> {
-    Ok(HttpResponse::Ok().json(permit.ask(Read).await?.view()))
+pub async fn newest_page(server: &Data<Server>, permit: &Permit) -> Result<HttpResponse, ApiError> {
+    let page = permit.ask(Read).await?;
+    respond_with_page(server, permit, page.size(), async { Ok(page) }).await
+}
+
+/// `page` yields about `size` bytes.
+async fn respond_with_page(
+    server: &Data<Server>,
+    permit: &Permit,
+    size: usize,
+    page: impl Future<Output = Result<Page, ApiError>> + 'static,
+) -> Result<HttpResponse, ApiError> {
+    if size <= download::SMALL {
+        return Ok(HttpResponse::Ok().json(page.await?.view()));
+    }
+    let encoding = async move {
+        let page = page.await?;
+        download::encoded(move || download::json(&page.view())).await
+    };
+    let body =
+        Download::new(server, &permit.caller).body(async move |output| output.send(size, encoding).await);
+    Ok(HttpResponse::Ok().content_type(ContentType::json()).streaming(body))
 }

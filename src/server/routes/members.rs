@@ -7,8 +7,9 @@ use actix_web::{HttpResponse, delete, get, put};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::actors::{Bell, Cancel, Edit, Read, Refusal};
-use crate::model::{Access, Act, AuditEntry, Bulletin, ConversationId, Member, Status, UserId};
+use crate::actors::{Bell, Edit, Read, Refusal, StopWork};
+use crate::cluster::unless_gone;
+use crate::model::{Access, Act, AuditEntry, Bulletin, ConversationId, Member, UserId};
 use crate::server::access::Permit;
 use crate::server::body::Body;
 use crate::server::error::ApiError;
@@ -82,7 +83,7 @@ pub async fn share(
     to_the_end(async move {
         let services = &server.directory.services;
         services.store.write(Write::default().share(permit.conversation, &member).audit(&entry)).await?;
-        services.ring(Bell::Inbox);
+        services.ring(Bell::Inbox(member.user.clone()));
         services.ring(Bell::List(member.user.clone()));
         if member.role < Access::Writer {
             withdraw_queued(&server, &permit, &family, &member.user).await?;
@@ -117,7 +118,7 @@ pub async fn unshare(
         let bulletin = Bulletin::Unshared { conversations: family.clone(), user: user.clone() };
         services.peers.publish(&services.store, write.audit(&entry), &bulletin).await?;
         server.directory.evict(&family, &user);
-        services.ring(Bell::Inbox);
+        services.ring(Bell::Inbox(user.clone()));
         services.ring(Bell::List(user.clone()));
         withdraw_queued(&server, &permit, &family, &user).await?;
         Ok(HttpResponse::NoContent().finish())
@@ -132,14 +133,8 @@ async fn withdraw_queued(
     author: &UserId,
 ) -> Result<(), Refusal> {
     for &id in family {
-        let Ok(page) = server.cluster.ask(id, &permit.owner, Read).await else { continue };
-        for message in page
-            .messages
-            .iter()
-            .filter(|message| message.status == Status::Queued && message.author == *author)
-        {
-            server.cluster.ask(id, &permit.owner, Cancel(Some(message.turn))).await?;
-        }
+        let stop = StopWork { author: author.clone(), includes_running: false };
+        unless_gone(server.cluster.ask(id, &permit.owner, stop).await)?;
     }
     Ok(())
 }

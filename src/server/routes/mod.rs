@@ -58,6 +58,7 @@ pub fn register(routes: &mut ServiceConfig) {
         .service(people::add)
         .service(people::change)
         .service(people::remove)
+        .service(people::erase)
         .service(tokens::list)
         .service(tokens::issue)
         .service(tokens::revoke)

@@ -7,13 +7,14 @@ use actix_web::{HttpRequest, HttpResponse, delete, get, patch, post, put};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::actors::{Newcomer, RosterError};
-use crate::model::{Allowance, Conversation, Manner, Person, Rank, TokenKind};
+use crate::actors::{Bell, Newcomer, RosterError};
+use crate::model::{Act, Allowance, AuditEntry, Conversation, Manner, Person, Rank, TokenKind};
 use crate::server::access::{Admin, Caller};
 use crate::server::body::{Body, at_most, not_blank};
 use crate::server::error::ApiError;
 use crate::server::sign_in::link;
 use crate::server::{Server, to_the_end};
+use crate::store::Write;
 
 pub const NAME_LIMIT: usize = 100;
 const MOST_GROUPS: usize = 100;
@@ -158,11 +159,13 @@ pub async fn change(
         person.limits = new.limits.unwrap_or(person.limits);
         groups.into_iter().for_each(|groups| person.groups = groups);
     };
-    to_the_end(async move { Ok(Json(server.directory.services.roster.change(&by, &user, change).await?)) })
-        .await
+    let person = server.directory.services.roster.change(&by, &user, change).await?;
+    // A group can make someone an approver.
+    server.directory.services.ring(Bell::Inbox(person.id.clone()));
+    Ok(Json(person))
 }
 
-/// Remove a person, ending their streams. What they wrote stays (admins only)
+/// Remove a person, ending their streams, turns and requests. What they wrote stays (admins only)
 #[utoipa::path(operation_id = "removeUser", params(("user" = String, Path)), responses((status = 204, description = "Removed")))]
 #[delete("/api/users/{user}")]
 pub async fn remove(
@@ -170,12 +173,26 @@ pub async fn remove(
     Admin(by): Admin,
     user: Path<String>,
 ) -> Result<HttpResponse, ApiError> {
-    to_the_end(async move {
-        server.directory.services.roster.remove(&by, &user).await?;
-        server.directory.evict_revoked();
-        Ok(HttpResponse::NoContent().finish())
-    })
-    .await
+    let id = server.directory.services.roster.remove(&by, &user).await?;
+    server.directory.evict_revoked();
+    server.cluster.stop_work_of(&id).await?;
+    Ok(HttpResponse::NoContent().finish())
+}
+
+/// Delete all conversations of a person who has been removed, shared ones too (admins only)
+#[utoipa::path(operation_id = "eraseConversations", params(("user" = String, Path)), responses((status = 204, description = "Deleted")))]
+#[delete("/api/users/{user}/conversations")]
+pub async fn erase(
+    server: Data<Server>,
+    Admin(by): Admin,
+    user: Path<String>,
+) -> Result<HttpResponse, ApiError> {
+    let services = &server.directory.services;
+    let person = services.roster.find_removed(&user)?;
+    let count = server.cluster.delete_all_of(&person.id).await?;
+    let entry = AuditEntry::new(&by, Act::Erased, &person.id, format!("conversations deleted: {count}"));
+    services.store.write(Write::default().audit(&entry)).await?;
+    Ok(HttpResponse::NoContent().finish())
 }
 
 /// A name stands before its bearer's words in a prompt, so it must keep to one line.

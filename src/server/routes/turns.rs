@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use actix_web::http::header::ACCEPT;
-use actix_web::web::Json;
+use actix_web::http::header::{ACCEPT, ContentType};
+use actix_web::web::{Data, Json};
 use actix_web::{HttpRequest, HttpResponse, get, post};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -15,8 +15,9 @@ use crate::model::{
 };
 use crate::server::access::Permit;
 use crate::server::body::{Body, client_key};
+use crate::server::download::{self, Download};
 use crate::server::error::{ApiError, ErrorKind};
-use crate::server::sse;
+use crate::server::{Server, sse};
 
 const CONTINUE: &str = "Continue from exactly where you stopped.";
 
@@ -36,10 +37,12 @@ pub struct NewMessage {
 }
 
 impl NewMessage {
-    pub async fn read(self, permit: &Permit) -> Result<Submit, ApiError> {
+    pub async fn read(self, server: &Server, permit: &Permit) -> Result<Submit, ApiError> {
         permit.require(Access::Writer)?;
         Ok(Submit {
-            attached: NewAttachments { context: self.context, images: self.images }.read().await?,
+            attached: NewAttachments { context: self.context, images: self.images }
+                .read(server, &permit.caller.user)
+                .await?,
             when_busy: self.when_busy.unwrap_or_default(),
             replaces: self.replaces,
             backfill: self.backfill.unwrap_or_default(),
@@ -86,11 +89,12 @@ async fn start(request: &HttpRequest, permit: &Permit, submit: Submit) -> Result
 ))]
 #[post("/api/conversations/{id}/messages")]
 pub async fn send(
+    server: Data<Server>,
     request: HttpRequest,
     permit: Permit,
     Body(message): Body<NewMessage>,
 ) -> Result<HttpResponse, ApiError> {
-    start(&request, &permit, message.read(&permit).await?).await
+    start(&request, &permit, message.read(&server, &permit).await?).await
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -156,8 +160,18 @@ async fn last_answer(permit: &Permit) -> Result<Option<Arc<Message>>, ApiError> 
     (status = 200, description = "The first request, before it is put in the protocol's spelling", body = Prompt),
 ))]
 #[post("/api/conversations/{id}/prompt")]
-pub async fn preview(permit: Permit, Body(message): Body<NewMessage>) -> Result<Json<Prompt>, ApiError> {
-    permit.ask(Preview(message.read(&permit).await?)).await.map(Json)
+pub async fn preview(
+    server: Data<Server>,
+    permit: Permit,
+    Body(message): Body<NewMessage>,
+) -> Result<HttpResponse, ApiError> {
+    let submit = message.read(&server, &permit).await?;
+    let download = Download::new(&server, &permit.caller);
+    // It has the whole history, whose size is not known in advance.
+    let room = download.reserve(download::MAX_ROOM).await?;
+    let prompt = permit.ask(Preview(submit)).await?;
+    let json = download::encoded(move || download::json(&prompt)).await?;
+    Ok(HttpResponse::Ok().content_type(ContentType::json()).streaming(download.body_of(room, json)))
 }
 
 /// Follow a conversation

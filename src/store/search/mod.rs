@@ -2,40 +2,48 @@
 //!
 //! A turn's commit adds an entry. The indexer then files entries, in batches, under their runs of
 //! three characters. That narrows a search to a few entries, whose stored text has the last word.
+//! A fork has no entries for the turns that it began with: it is found through those of their origin.
 
 mod postgres;
 mod sqlite;
 mod terms;
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::TryStreamExt;
-use futures_util::stream::BoxStream;
 use indexmap::IndexSet;
-use sqlx::AssertSqlSafe;
+use sqlx::{Any, AssertSqlSafe, Executor};
 use tokio::time::{sleep, timeout};
 
 use super::write::{Cell, Statement, id, json};
-use super::{Dialect, Store, StoreError, Write, parse};
+use super::{Dialect, Store, StoreError, Write, in_batches, parse};
 use crate::model::{Conversation, ConversationId, Message, MessageId, UserId};
 
 const INDEX_INTERVAL: Duration = Duration::from_millis(500);
 const INDEX_BATCH: i64 = 500;
-const INDEX_BATCH_BYTES: usize = 4 << 20;
 /// How many candidates a search takes at a time.
 const WINDOW: usize = 1000;
 
-/// What a search can find in an entry: its turn, or else its conversation's title.
-const TEXTS: &str = "SELECT e.number, e.conversation, COALESCE(a.body, c.body), q.body FROM search_entries e
+/// Each entry with what a search can find in it: its turn, or else its conversation's title.
+const ENTRIES: &str = "search_entries e
     JOIN conversations c ON c.id = e.conversation
     LEFT JOIN messages a ON a.conversation = e.conversation AND a.id = e.answer
     LEFT JOIN messages q ON q.conversation = e.conversation AND q.id = a.parent";
+/// The columns of [`ENTRIES`] that make a [`SizedEntry`].
+const SIZES: &str = "e.number,
+    CAST(COALESCE(octet_length(a.body) + octet_length(q.body), octet_length(c.body)) AS BIGINT)";
+/// The conversations that have the entry `n`: its own, and the forks that refer to its turn.
+const HOLDERS: &str = "SELECT n.conversation AS id
+    UNION ALL SELECT conversation FROM messages WHERE origin = n.conversation AND id = n.answer";
 
-type Entry = (i64, String, String, Option<String>);
+/// An entry's number, and the bytes that reading it takes.
+type SizedEntry = (i64, i64);
+/// An entry's number, its answer or conversation, and the user's message if it has an answer.
+type Entry = (i64, String, Option<String>);
 
-fn folded_text((_, _, body, question): &Entry) -> Result<String, StoreError> {
+fn folded_text((_, body, question): &Entry) -> Result<String, StoreError> {
     let Some(question) = question else {
         return Ok(terms::fold(&parse::<Conversation>(body)?.title.unwrap_or_default()));
     };
@@ -86,37 +94,33 @@ impl Store {
         wanted: &str,
     ) -> Result<Vec<ConversationId>, StoreError> {
         let mut unread = HashMap::<_, VecDeque<_>>::new();
-        candidates
-            .iter()
-            .for_each(|(number, conversation)| unread.entry(*conversation).or_default().push_back(*number));
+        for (number, conversation) in candidates {
+            unread.entry(*conversation).or_default().push_back(*number);
+        }
         // A conversation's newest candidate usually settles it, so at first only that is read.
-        let (mut matches, mut each) = (Vec::new(), 1);
+        let mut each = 1;
+        let mut matches = HashSet::new();
+        let wanted = Arc::<str>::from(wanted);
         while !unread.is_empty() {
             let numbers: Vec<_> =
                 unread.values_mut().flat_map(|numbers| numbers.drain(..each.min(numbers.len()))).collect();
-
-            let listed = if self.dialect() == Dialect::Sqlite { sqlite::LISTED } else { postgres::LISTED };
-            let sql = format!("{TEXTS} WHERE e.number {listed}");
-            let mut entries =
-                sqlx::query_as::<_, Entry>(AssertSqlSafe(sql)).bind(json(&numbers)).fetch(&self.readers);
-            while let Some(entry) = entries.try_next().await? {
-                if folded_text(&entry)?.contains(wanted)
-                    && let Ok(conversation) = entry.1.parse::<ConversationId>()
-                {
-                    matches.push((entry.0, conversation));
-                    unread.remove(&conversation);
-                }
+            let sql = format!("SELECT {SIZES} FROM {ENTRIES} WHERE e.number {}", self.dialect().listed());
+            let sizes =
+                sqlx::query_as(AssertSqlSafe(sql)).bind(json(&numbers)).fetch_all(&self.readers).await?;
+            for batch in in_batches(&sizes, size_of_entry) {
+                let wanted = wanted.clone();
+                let holds = move |entry: &Entry| Ok(folded_text(entry)?.contains(&*wanted));
+                let judged = self.dialect().read_entries(&self.readers, batch, holds).await?;
+                matches.extend(judged.into_iter().filter(|(_, holds)| *holds).map(|(number, _)| number));
+            }
+            for (_, conversation) in candidates.iter().filter(|(number, _)| matches.contains(number)) {
+                unread.remove(conversation);
             }
             unread.retain(|_, numbers| !numbers.is_empty());
             each *= 4;
         }
-        matches.sort_by_key(|(number, _)| Reverse(*number));
-        Ok(matches
-            .into_iter()
-            .map(|(_, conversation)| conversation)
-            .collect::<IndexSet<_>>()
-            .into_iter()
-            .collect())
+        let found = candidates.iter().filter(|(number, _)| matches.contains(number));
+        Ok(found.map(|(_, conversation)| *conversation).collect::<IndexSet<_>>().into_iter().collect())
     }
 
     /// Runs until the store is closed. What it has not reached by then, it reaches after the next start.
@@ -163,9 +167,14 @@ impl Sieve<'_> {
     async fn run(&self, store: &Store, sql: String, terms: Option<String>) -> Result<Candidates, StoreError> {
         let query = sqlx::query_scalar(AssertSqlSafe(sql)).bind(self.before).bind(json(self.found));
         let query = query.bind(self.owner.as_str()).bind(WINDOW as i64).bind(terms);
-        let mut candidates: Vec<(i64, _)> = store.records(query).await?.pop().unwrap_or_default();
-        candidates.sort_by_key(|(number, _)| Reverse(*number));
-        let next = candidates.get(WINDOW - 1).map(|(oldest, _)| *oldest);
+        let mut candidates: Vec<(i64, ConversationId)> =
+            store.records(query).await?.pop().unwrap_or_default();
+        // A fork comes before the conversation that it was made from.
+        candidates.sort_by_key(|(number, conversation)| Reverse((*number, conversation.created_at())));
+        let next = candidates.get(WINDOW - 1).map(|&(oldest, _)| {
+            // The window may have ended among the forks of its oldest entry, so the next one starts with that.
+            if oldest < candidates[0].0 { oldest + 1 } else { oldest }
+        });
         Ok((candidates, next))
     }
 }
@@ -175,26 +184,47 @@ enum More {
     None,
 }
 
-/// Reads a batch of `entries`, and gives each one's number with the `terms` of its text.
-async fn read_batch(
-    mut entries: BoxStream<'_, sqlx::Result<Entry>>,
-    terms: fn(&str) -> String,
-) -> Result<(Vec<(i64, String)>, More), StoreError> {
-    let (mut batch, mut bytes) = (Vec::new(), 0);
-    while bytes < INDEX_BATCH_BYTES
-        && let Some(entry) = entries.try_next().await?
-    {
-        bytes += entry.2.len() + entry.3.as_ref().map_or(0, String::len);
-        batch.push(entry);
+impl More {
+    fn after(filed: usize) -> Self {
+        if filed as i64 == INDEX_BATCH { Self::Waiting } else { Self::None }
     }
-    drop(entries);
-    let is_full = batch.len() as i64 == INDEX_BATCH || bytes >= INDEX_BATCH_BYTES;
-    if batch.is_empty() {
-        return Ok((Vec::new(), More::None));
+}
+
+fn size_of_entry(&(_, size): &SizedEntry) -> usize {
+    size as usize
+}
+
+/// A record that cannot be read is filed under no terms, so that it does not hold up those that follow it.
+fn text_to_file(entry: &Entry) -> String {
+    folded_text(entry).unwrap_or_default()
+}
+
+impl Dialect {
+    /// Tests for membership in `$1`, a JSON array of numbers.
+    fn listed(self) -> &'static str {
+        match self {
+            Self::Sqlite => "IN (SELECT value FROM json_each($1))",
+            Self::Postgres => "= ANY (translate($1, '[]', '{}')::bigint[])",
+        }
     }
-    // A record that cannot be read must not hold up all that follow it.
-    let read =
-        move || batch.iter().map(|entry| (entry.0, terms(&folded_text(entry).unwrap_or_default()))).collect();
-    let filed = tokio::task::spawn_blocking(read).await.map_err(|_| StoreError::Closed)?;
-    Ok((filed, if is_full { More::Waiting } else { More::None }))
+
+    /// Gives each entry's number with what `examine` makes of it. That runs on the blocking pool, where it
+    /// holds up nobody's stream.
+    async fn read_entries<T: Send + 'static>(
+        self,
+        executor: impl Executor<'_, Database = Any>,
+        batch: &[SizedEntry],
+        examine: impl Fn(&Entry) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<Vec<(i64, T)>, StoreError> {
+        let numbers: Vec<_> = batch.iter().map(|(number, _)| number).collect();
+        let sql = format!(
+            "SELECT e.number, COALESCE(a.body, c.body), q.body FROM {ENTRIES}
+             WHERE e.number {} AND (a.id IS NOT NULL OR c.is_deleted = 0)",
+            self.listed()
+        );
+        let entries: Vec<Entry> =
+            sqlx::query_as(AssertSqlSafe(sql)).bind(json(&numbers)).fetch_all(executor).await?;
+        let examining = move || entries.iter().map(|entry| Ok((entry.0, examine(entry)?))).collect();
+        tokio::task::spawn_blocking(examining).await.map_err(|_| StoreError::Closed)?
+    }
 }

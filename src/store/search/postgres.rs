@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 
 use sqlx::AssertSqlSafe;
 
-use super::{Candidates, INDEX_BATCH, More, Sieve, TEXTS, WINDOW, read_batch, terms};
+use super::{
+    Candidates, ENTRIES, HOLDERS, INDEX_BATCH, More, SIZES, Sieve, WINDOW, size_of_entry, terms, text_to_file,
+};
 use crate::store::readers::within;
 use crate::store::write::json;
-use crate::store::{Store, StoreError};
+use crate::store::{Dialect, Store, StoreError, in_batches};
 
-pub const LISTED: &str = "= ANY (translate($1, '[]', '{}')::bigint[])";
-
+/// In one transaction. A deletion waits for the entries that it has locked.
+const MAX_BATCHES: usize = 2;
 /// Terms are common if this many of a window's entries have them.
 const COMMON: usize = WINDOW / 100;
 
@@ -18,9 +20,11 @@ const COMMON: usize = WINDOW / 100;
 pub async fn candidates(store: &Store, sieve: &Sieve<'_>) -> Result<Candidates, StoreError> {
     let among = |entries: &str| {
         format!(
-            "SELECT COALESCE(json_agg(json_build_array(number, conversation)), '[]')::text FROM (
-                 SELECT n.number, n.conversation FROM {entries} n JOIN conversations c ON c.id = n.conversation
-                 WHERE n.number < $1 AND NOT $2::jsonb ? n.conversation AND n.terms @> (SELECT $5::smallint[])
+            "SELECT COALESCE(json_agg(json_build_array(number, id)), '[]')::text FROM (
+                 SELECT n.number, c.id FROM {entries} n
+                 CROSS JOIN LATERAL ({HOLDERS}) AS holder JOIN conversations c ON c.id = holder.id
+                 WHERE n.number < $1 AND NOT $2::jsonb ? c.id AND n.terms @> (SELECT $5::smallint[])
+                   AND c.is_deleted = 0
                    AND (c.owner = $3 OR COALESCE(c.parent, c.id) IN (SELECT conversation FROM members WHERE member = $3))
                  ORDER BY n.number DESC LIMIT $4
              ) AS newest"
@@ -47,21 +51,26 @@ pub async fn file_next(store: &Store) -> Result<More, StoreError> {
 
 async fn file(store: &Store) -> Result<More, StoreError> {
     let mut transaction = store.readers.pool.begin().await?;
-    let sql = format!("{TEXTS} WHERE e.terms IS NULL ORDER BY e.number LIMIT $1 FOR UPDATE OF e SKIP LOCKED");
-    let entries = sqlx::query_as(AssertSqlSafe(sql)).bind(INDEX_BATCH).fetch(&mut *transaction);
-    let (filed, more) = read_batch(entries, of_text).await?;
-    let update = "UPDATE search_entries SET terms = (filed ->> 1)::smallint[]
-                  FROM jsonb_array_elements($1::jsonb) AS filed WHERE number = (filed ->> 0)::bigint";
-    if !filed.is_empty() {
+    let sql = format!(
+        "SELECT {SIZES} FROM {ENTRIES} WHERE e.terms IS NULL AND (a.id IS NOT NULL OR c.is_deleted = 0)
+         ORDER BY e.number LIMIT $1 FOR UPDATE OF e SKIP LOCKED"
+    );
+    let unfiled = sqlx::query_as(AssertSqlSafe(sql)).bind(INDEX_BATCH).fetch_all(&mut *transaction).await?;
+    let batches = in_batches(&unfiled, size_of_entry);
+    for batch in batches.iter().take(MAX_BATCHES) {
+        let examine = |entry: &_| Ok(of_text(&text_to_file(entry)));
+        let filed = Dialect::Postgres.read_entries(&mut *transaction, batch, examine).await?;
+        let update = "UPDATE search_entries SET terms = (filed ->> 1)::smallint[]
+                      FROM jsonb_array_elements($1::jsonb) AS filed WHERE number = (filed ->> 0)::bigint";
         sqlx::query(update).bind(json(&filed)).execute(&mut *transaction).await?;
     }
     transaction.commit().await?;
-    Ok(more)
+    Ok(if batches.len() > MAX_BATCHES { More::Waiting } else { More::after(unfiled.len()) })
 }
 
 /// A hash cannot be matched by its start, so each term's first one and two characters are terms too.
 fn of_text(folded: &str) -> String {
-    let terms = terms::of_text(folded);
+    let terms = terms::of_text(folded, usize::MAX).unwrap_or_default();
     hashes(
         terms
             .split_terminator(' ')

@@ -17,7 +17,9 @@ pub fn fold(text: &str) -> String {
 }
 
 /// Each distinct run of three characters, once. Repeats are what would make indexing dear.
-pub fn of_text(folded: &str) -> String {
+///
+/// `None` if the terms come to more than `max_bytes`.
+pub fn of_text(folded: &str, max_bytes: usize) -> Option<String> {
     let (mut seen, mut terms) =
         (FxHashSet::with_capacity_and_hasher(folded.len().min(2048), Default::default()), String::new());
     let mut window = [' '; 3];
@@ -27,10 +29,19 @@ pub fn of_text(folded: &str) -> String {
         if index >= 2 && seen.insert(window.iter().fold(0, |packed, &c| packed << 21 | u64::from(c))) {
             terms.extend(window.map(letter));
             terms.push(' ');
+            if terms.len() > max_bytes {
+                return None;
+            }
         }
     }
-    joints(folded).for_each(|joint| terms.extend(joint));
-    terms
+    let mut seen_joints = FxHashSet::default();
+    for joint in joints(folded).filter(|joint| seen_joints.insert(*joint)) {
+        terms.extend(joint);
+        if terms.len() > max_bytes {
+            return None;
+        }
+    }
+    Some(terms)
 }
 
 /// A term for each place where two words meet. Every run in a phrase of common words is common, but

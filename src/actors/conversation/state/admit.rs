@@ -7,7 +7,9 @@ use super::State;
 use crate::actors::Roster;
 use crate::actors::conversation::change::{Change, Step};
 use crate::actors::conversation::commands::{Refusal, Submit};
-use crate::model::{Attachment, Conversation, Message, MessageId, Role, Status, Traits, TurnId, WhenBusy};
+use crate::model::{
+    Attachment, Conversation, Message, MessageId, Role, Status, Traits, TurnId, UserId, WhenBusy,
+};
 use crate::turn::{self, Ladder, SystemPrompt};
 
 const MOST_QUEUED: usize = 128;
@@ -93,6 +95,11 @@ impl State {
     pub(super) fn start_next(&self, setting: &Setting) -> Option<Change> {
         let next = self.queue.front().filter(|_| setting.may_start)?;
         Some(self.start(self.record(), Message::clone(next), None, setting))
+    }
+
+    /// The first turn of `author` that is queued.
+    pub fn queued_by(&self, author: &UserId) -> Option<TurnId> {
+        self.queue.iter().find(|message| message.author == *author).map(|message| message.turn)
     }
 
     /// The change that cancels `turn`, if it is queued.
@@ -188,7 +195,7 @@ impl State {
         if setting.traits.is_agent
             && last_had.is_some_and(|turn| !branch.iter().rev().any(|message| message.turn == turn))
         {
-            conversation.sessions.remove(&conversation.provider);
+            conversation.leave_session();
             if setting.traits.holds_transcript && !conversation.backfill && !branch.is_empty() {
                 notices.push(
                     "This version starts a new session with the agent, which has not seen the earlier turns."

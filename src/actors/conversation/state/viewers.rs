@@ -9,7 +9,8 @@ use crate::actors::Viewer;
 use crate::actors::conversation::commands::{Follow, Submit};
 use crate::actors::viewers::audience::Briefing;
 use crate::model::{
-    Conversation, ConversationView, Event, EventId, Message, MessageView, PAGE_SIZE, Pending, Status, TurnId,
+    Conversation, ConversationView, Event, EventId, Message, MessageView, PAGE_BYTES, PAGE_SIZE, Pending,
+    Role, Status, TurnId,
 };
 
 /// A conversation as a reader gets it.
@@ -21,6 +22,11 @@ pub struct Page {
 }
 
 impl Page {
+    /// About how many bytes its view has.
+    pub fn size(&self) -> usize {
+        self.messages.iter().map(|message| message.size()).sum()
+    }
+
     pub fn view(&self) -> ConversationView<'_> {
         ConversationView::new(&self.conversation, &self.messages, &self.pending)
     }
@@ -29,13 +35,31 @@ impl Page {
 impl State {
     /// The newest messages, with the answer in progress as far as its events have gone.
     pub fn page(&self) -> Page {
-        let older = (self.branch.len() + self.queue.len()).saturating_sub(PAGE_SIZE);
         let current = |message: &Arc<Message>| match &self.running {
             Some(running) if message.status == Status::Streaming => Arc::new(running.answer()),
             _ => message.clone(),
         };
-        let messages = self.messages().skip(older).map(current).collect();
+        let messages = self.messages().skip(self.page_start()).map(current).collect();
         Page { conversation: self.conversation.clone(), messages, pending: self.cards.shown().to_vec() }
+    }
+
+    /// Where in the branch the newest page begins. It has the queued messages and the running turn, and
+    /// otherwise whole turns until it is full.
+    fn page_start(&self) -> usize {
+        let mut count = self.queue.len();
+        let mut bytes: usize = self.queue.iter().map(|message| message.size()).sum();
+        let mut lacks_running = self.running.is_some();
+        for (index, message) in self.branch.iter().enumerate().rev() {
+            count += 1;
+            bytes += message.size();
+            lacks_running &= message.status != Status::Streaming;
+            // One more turn would have two more messages.
+            let is_full = count + 2 > PAGE_SIZE || bytes >= PAGE_BYTES;
+            if is_full && message.role == Role::User && !lacks_running {
+                return index;
+            }
+        }
+        0
     }
 
     /// The last message of `turn`, if that is loaded.

@@ -1,5 +1,9 @@
 //! A store in one file, for one server.
 
+mod purge;
+mod reserve;
+mod writer;
+
 use std::fs::{File, TryLockError};
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
@@ -10,58 +14,14 @@ use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
 use sqlx::{AnyConnection, ConnectOptions, Connection};
 use url::Url;
 
-use super::batch::{Batch, Statements};
+pub use writer::Writer;
+
 use super::readers::Readers;
-use super::writer::{Committer, Failed};
-use super::{Dialect, Location, OpenError};
+use super::{Location, OpenError};
 
 const READERS: u32 = 4;
-
-pub struct Writer {
-    pub connection: AnyConnection,
-    statements: Statements,
-    is_failing: bool,
-    _lock: File,
-}
-
-impl Writer {
-    pub async fn open(path: &Path) -> Result<Self, OpenError> {
-        let _lock = lock_file(&path.with_added_extension("lock"), path)?;
-        // SQLite gives its other files the permissions of this one.
-        private_file(path).map_err(|error| OpenError::File(path.into(), error))?;
-        let mut connection = connect(path).await?;
-        Location::File(path.into()).migrate(&mut connection).await?;
-        Ok(Self { connection, statements: Statements::new(Dialect::Sqlite), is_failing: false, _lock })
-    }
-
-    async fn try_commit(&mut self, batch: Batch) -> sqlx::Result<()> {
-        // One statement is a transaction by itself, and saves two trips to the database's thread.
-        if batch.is_one_statement() && !self.is_failing {
-            return self.statements.run(&mut self.connection, batch).await;
-        }
-        let mut transaction = self.connection.begin_with("BEGIN IMMEDIATE").await?;
-        self.statements.run(&mut transaction, batch).await?;
-        transaction.commit().await
-    }
-}
-
-impl Committer for Writer {
-    async fn commit(&mut self, batch: Batch) -> Result<(), Failed> {
-        let result = self.try_commit(batch).await;
-        // Once one commit has waited in vain for a lock, those behind it need not.
-        if std::mem::replace(&mut self.is_failing, result.is_err()) != self.is_failing {
-            let patience =
-                if self.is_failing { "PRAGMA busy_timeout = 50" } else { "PRAGMA busy_timeout = 5000" };
-            let _ = sqlx::raw_sql(patience).execute(&mut self.connection).await;
-        }
-        Ok(result?)
-    }
-
-    /// The last connection to close folds the log into the database file.
-    async fn close(self) -> sqlx::Result<()> {
-        self.connection.close().await
-    }
-}
+/// The smallest page that SQLite has. It would take a file of under two bytes for a new database.
+const MIN_FILE_BYTES: u64 = 512;
 
 pub async fn readers(path: &Path) -> Result<Readers, OpenError> {
     let pool = AnyPoolOptions::new()
@@ -76,8 +36,36 @@ pub async fn readers(path: &Path) -> Result<Readers, OpenError> {
     Ok(Readers { pool, patience: Duration::from_hours(1) })
 }
 
+/// Makes an empty database, unless `path` exists. The file gets its name only once it has a header, so a
+/// file without one has certainly lost its content.
+async fn create(path: &Path) -> Result<(), OpenError> {
+    if path.exists() {
+        return Ok(());
+    }
+    let draft = path.with_added_extension("new");
+    let file_error = |error| OpenError::File(path.into(), error);
+    // SQLite gives its other files the permissions of this one.
+    private_file(&draft).and_then(|file| file.set_len(0)).map_err(file_error)?;
+    initialise(&draft).await?;
+    std::fs::rename(&draft, path).map_err(file_error)
+}
+
+/// Writes the header into an empty file.
+pub async fn initialise(path: &Path) -> Result<(), OpenError> {
+    let options = options(path)?;
+    let writing = async {
+        let mut connection = options.connect().await?;
+        sqlx::raw_sql("PRAGMA auto_vacuum = INCREMENTAL").execute(&mut connection).await?;
+        connection.close().await
+    };
+    writing.await.map_err(|error| Location::File(path.into()).failed(error))
+}
+
 /// Takes no lock.
 pub async fn connect(path: &Path) -> Result<AnyConnection, OpenError> {
+    if path.metadata().is_ok_and(|file| file.is_file() && file.len() < MIN_FILE_BYTES) {
+        return Err(OpenError::Truncated(path.into()));
+    }
     let options = options(path)?;
     let connecting = async {
         let mut connection = options.connect().await?;
@@ -87,7 +75,9 @@ pub async fn connect(path: &Path) -> Result<AnyConnection, OpenError> {
 }
 
 async fn set_up(connection: &mut AnyConnection) -> sqlx::Result<()> {
-    let pragmas = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON";
+    // On macOS a plain fsync leaves the data in the drive's cache. Other systems ignore `fullfsync`.
+    let pragmas = "PRAGMA fullfsync = ON; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+                   PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON";
     sqlx::raw_sql(pragmas).execute(connection).await.map(drop)
 }
 

@@ -1,0 +1,72 @@
+//! Keeps what each person's conversations hold within that person's limit.
+//!
+//! Only the store knows the true figure, and asking it is slow. So each measurement allows a part of the room
+//! that it found to be written without asking again.
+
+use std::collections::HashMap;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::actors::{Refusal, Services};
+use crate::model::UserId;
+
+/// A node writes this fraction of a person's room unchecked, since other nodes may be writing too.
+const UNCHECKED_FRACTION: u64 = 4;
+
+#[derive(Default)]
+pub struct Storage(Mutex<HashMap<UserId, Account>>);
+
+#[derive(Default)]
+struct Account {
+    /// The limit at the last measurement.
+    limit: Option<NonZeroU32>,
+    /// The bytes that may still be written before the next measurement.
+    unchecked: u64,
+    /// Held during a measurement, so that one person keeps only one reader busy.
+    measuring: Arc<tokio::sync::Mutex<()>>,
+}
+
+impl Storage {
+    /// Counts `bytes` that have been added to a conversation of `owner`.
+    pub fn count(&self, owner: &UserId, bytes: usize) {
+        if let Some(account) = self.0.lock().get_mut(owner) {
+            account.unchecked = account.unchecked.saturating_sub(bytes as u64);
+        }
+    }
+
+    fn is_known_to_have_room(&self, owner: &UserId, limit: NonZeroU32) -> bool {
+        self.0.lock().get(owner).is_some_and(|account| account.limit == Some(limit) && account.unchecked > 0)
+    }
+}
+
+impl Services {
+    /// Passes while `owner` has any room left, so the limit is exceeded only by what was admitted last.
+    pub async fn check_storage(&self, owner: &UserId) -> Result<(), Refusal> {
+        let limit = match self.roster.person(owner) {
+            Some(person) => self.meter.limits.of(&person).storage_mib,
+            None => self.meter.limits.general_storage_mib(owner),
+        };
+        match limit {
+            Some(limit) if !self.storage.is_known_to_have_room(owner, limit) => {
+                Box::pin(self.measure_storage(owner, limit)).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn measure_storage(&self, owner: &UserId, limit: NonZeroU32) -> Result<(), Refusal> {
+        let measuring = self.storage.0.lock().entry(owner.clone()).or_default().measuring.clone();
+        let _measuring = measuring.lock().await;
+        if self.storage.is_known_to_have_room(owner, limit) {
+            return Ok(());
+        }
+        let room = (u64::from(limit.get()) << 20).saturating_sub(self.store.stored_bytes(owner).await?);
+        let mut accounts = self.storage.0.lock();
+        let account = accounts.entry(owner.clone()).or_default();
+        account.limit = Some(limit);
+        account.unchecked = room.div_ceil(UNCHECKED_FRACTION);
+        if room > 0 { Ok(()) } else { Err(Refusal::StorageFull { limit_mib: limit.get() }) }
+    }
+}

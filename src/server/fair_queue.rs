@@ -1,0 +1,122 @@
+//! Makes people take turns at work that is costly, so that one person's backlog holds up nobody else.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+use super::detach::to_the_end;
+use super::error::ApiError;
+use crate::actors::Refusal;
+use crate::model::UserId;
+
+/// A job cannot be interrupted, so there is room beside the jobs of this many people less one.
+const PEOPLE_AT_ONCE: usize = 3;
+
+/// One queue for each kind of work, so that a person's PDF does not hold up their own page.
+pub struct Queues {
+    pub rendering: FairQueue,
+    pub pdfs: FairQueue,
+    /// Work that reads much of the store. This leaves one of its connections free for all other queries.
+    pub store: FairQueue,
+}
+
+impl Default for Queues {
+    fn default() -> Self {
+        let half_the_cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
+        Self { rendering: FairQueue::new(half_the_cores), pdfs: FairQueue::new(1), store: FairQueue::new(1) }
+    }
+}
+
+pub struct FairQueue {
+    each: PerPerson,
+    all: Arc<Semaphore>,
+}
+
+impl FairQueue {
+    fn new(jobs_per_person: usize) -> Self {
+        let all = Arc::new(Semaphore::new(jobs_per_person * PEOPLE_AT_ONCE));
+        Self { each: PerPerson::new(jobs_per_person), all }
+    }
+
+    /// How many jobs can run at once.
+    pub fn capacity(&self) -> usize {
+        self.each.permits * PEOPLE_AT_ONCE
+    }
+
+    /// A job that has started keeps its place until it ends, even if its caller has gone. Otherwise hanging up
+    /// would let one person start any number.
+    pub async fn run<T: 'static>(
+        &self,
+        user: &UserId,
+        job: impl Future<Output = Result<T, ApiError>> + 'static,
+    ) -> Result<T, ApiError> {
+        // Only as many of a person's jobs as may run are in the common line, so people alternate there.
+        let own = self.each.semaphore(user).acquire_owned().await.map_err(|_| Refusal::Panicked)?;
+        let common = self.all.clone().acquire_owned().await.map_err(|_| Refusal::Panicked)?;
+        to_the_end(async move {
+            let _places = (common, own);
+            job.await
+        })
+        .await
+    }
+}
+
+/// A semaphore for each person.
+pub struct PerPerson {
+    permits: usize,
+    semaphores: Mutex<HashMap<UserId, Arc<Semaphore>>>,
+}
+
+impl PerPerson {
+    pub fn new(permits: usize) -> Self {
+        Self { permits, semaphores: Mutex::default() }
+    }
+
+    pub fn semaphore(&self, user: &UserId) -> Arc<Semaphore> {
+        let mut semaphores = self.semaphores.lock();
+        if !semaphores.contains_key(user) {
+            // Those that nobody holds or waits for are forgotten.
+            semaphores.retain(|_, semaphore| Arc::strong_count(semaphore) > 1);
+        }
+        semaphores.entry(user.clone()).or_insert_with(|| Arc::new(Semaphore::new(self.permits))).clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use futures_util::future::join_all;
+    use tokio::time::{Instant, sleep, timeout};
+
+    use super::*;
+
+    /// The second in which a job of ten seconds starts.
+    async fn start_of_job(queue: &FairQueue, user: &str, since: Instant) -> u64 {
+        let job = async move {
+            let started = since.elapsed().as_secs();
+            sleep(Duration::from_secs(10)).await;
+            Ok(started)
+        };
+        queue.run(&UserId(user.into()), job).await.unwrap()
+    }
+
+    #[actix::test]
+    async fn a_newcomer_waits_for_no_backlog_and_busy_people_take_turns() {
+        tokio::time::pause();
+        let (queue, now) = (FairQueue::new(1), Instant::now());
+        let jobs = ["a", "a", "a", "b", "b", "c", "c", "d"].map(|user| start_of_job(&queue, user, now));
+        let starts = join_all(jobs).await;
+        assert_eq!([starts[0], starts[3], starts[5], starts[7]], [0, 0, 0, 10]);
+    }
+
+    #[actix::test]
+    async fn hanging_up_frees_no_place() {
+        tokio::time::pause();
+        let (queue, now) = (FairQueue::new(1), Instant::now());
+        assert!(timeout(Duration::from_secs(1), start_of_job(&queue, "a", now)).await.is_err());
+        assert_eq!(start_of_job(&queue, "a", now).await, 10);
+    }
+}

@@ -1,0 +1,133 @@
+//! Deleting a conversation, in two stages.
+//!
+//! One small commit turns its row into a tombstone, which no query finds. Its content is then erased in short
+//! commits, which hold nobody up and need little disk space. Content that a fork refers to stays until the fork
+//! is erased. Erasing can be repeated at any time, so work that a crash cuts short is not lost.
+
+use std::collections::HashSet;
+
+use sqlx::AssertSqlSafe;
+
+use super::write::{Cell, Row, Statement, id};
+use super::{Store, StoreError, Write, parse};
+use crate::model::{Conversation, ConversationId, ProviderSession, now};
+
+/// What one commit erases, unless a single row is larger.
+const STEP_BYTES: usize = 512 << 10;
+/// What erasing a row is taken to cost apart from its content: the pages of its table and indexes.
+const ROW_BYTES: usize = 1 << 10;
+
+/// What is left of a deleted conversation.
+pub struct Tombstone {
+    pub id: ConversationId,
+    /// In milliseconds since 1970.
+    pub deleted_at: u64,
+    /// The sessions that their agents may still have.
+    pub sessions: Vec<ProviderSession>,
+}
+
+impl Write {
+    /// The record of its decisions stays.
+    pub fn delete(self, conversation: &Conversation) -> Self {
+        let tombstone =
+            Tombstone { id: conversation.id, deleted_at: now(), sessions: conversation.all_sessions() };
+        let mut write = self.tombstone(&tombstone);
+        for statement in [Statement::DeleteShares, Statement::DeleteGrants] {
+            write = write.with(statement, vec![id(conversation.id)]);
+        }
+        write
+    }
+
+    /// Once it has neither sessions nor content, its row is removed.
+    pub fn update_tombstone(self, tombstone: &Tombstone) -> Self {
+        self.tombstone(tombstone).with(Statement::EraseTombstone, vec![id(tombstone.id)])
+    }
+
+    fn tombstone(self, tombstone: &Tombstone) -> Self {
+        let deleted_at = Cell::Number(tombstone.deleted_at.cast_signed());
+        self.with(Statement::MarkDeleted, vec![id(tombstone.id), deleted_at, Cell::json(&tombstone.sessions)])
+    }
+}
+
+impl Store {
+    pub async fn deleted_conversations(&self) -> Result<Vec<ConversationId>, StoreError> {
+        self.records(sqlx::query_scalar(r#"SELECT '"' || id || '"' FROM conversations WHERE is_deleted = 1"#))
+            .await
+    }
+
+    pub async fn tombstone(&self, conversation: ConversationId) -> Result<Option<Tombstone>, StoreError> {
+        let query = sqlx::query_as::<_, (i64, String)>(
+            "SELECT updated_at, body FROM conversations WHERE id = $1 AND is_deleted = 1",
+        );
+        let row = query.bind(conversation.to_string()).fetch_optional(&self.readers).await?;
+        let Some((deleted_at, sessions)) = row else { return Ok(None) };
+        Ok(Some(Tombstone {
+            id: conversation,
+            deleted_at: deleted_at.cast_unsigned(),
+            sessions: parse(&sessions)?,
+        }))
+    }
+
+    /// Erases the content of a deleted conversation, except what forks refer to. Returns the conversations that
+    /// it referred to itself, which may now have more to erase.
+    pub async fn erase(&self, tombstone: &Tombstone) -> Result<HashSet<ConversationId>, StoreError> {
+        let conversation = tombstone.id;
+        let mut erasure = Erasure { store: self, write: Write::default(), bytes: 0 };
+        let mut origins = HashSet::new();
+
+        let entries = sqlx::query_scalar(
+            "SELECT number FROM search_entries e WHERE conversation = $1
+             AND NOT EXISTS (SELECT 1 FROM messages f WHERE f.origin = $1 AND f.id = e.answer)",
+        );
+        for number in entries.bind(conversation.to_string()).fetch_all(&self.readers).await? {
+            erasure.add(Statement::EraseSearchEntry, vec![Cell::Number(number)], 0).await?;
+        }
+        for (table, column, statement) in [
+            ("messages", "body", Statement::EraseMessage),
+            ("attachments", "content", Statement::DeleteAttachment),
+        ] {
+            let rows = sqlx::query_as::<_, (String, i64, Option<String>)>(AssertSqlSafe(format!(
+                "SELECT id, CAST(octet_length({column}) AS BIGINT), origin FROM {table} t WHERE conversation = $1
+                 AND NOT EXISTS (SELECT 1 FROM {table} f WHERE f.origin = $1 AND f.id = t.id)"
+            )));
+            for (row, size, origin) in rows.bind(conversation.to_string()).fetch_all(&self.readers).await? {
+                origins.extend(origin.and_then(|origin| origin.parse::<ConversationId>().ok()));
+                erasure.add(statement, vec![id(conversation), id(row)], size as usize).await?;
+            }
+        }
+        for statement in [
+            Statement::ClearCheckpoints,
+            Statement::DeleteStamps,
+            Statement::DeleteRequests,
+            Statement::EraseTombstone,
+        ] {
+            erasure.write.rows.push((statement, vec![id(conversation)]));
+        }
+        erasure.commit().await?;
+        Ok(origins)
+    }
+}
+
+/// Collects rows to erase, and commits them a step at a time.
+struct Erasure<'a> {
+    store: &'a Store,
+    write: Write,
+    bytes: usize,
+}
+
+impl Erasure<'_> {
+    async fn add(&mut self, statement: Statement, row: Row, size: usize) -> Result<(), StoreError> {
+        if self.bytes > 0 && self.bytes + size > STEP_BYTES {
+            self.commit().await?;
+        }
+        self.write.rows.push((statement, row));
+        self.bytes += ROW_BYTES + size;
+        Ok(())
+    }
+
+    async fn commit(&mut self) -> Result<(), StoreError> {
+        let _one_at_a_time = self.store.erasing.lock().await;
+        self.bytes = 0;
+        self.store.write(std::mem::take(&mut self.write)).await
+    }
+}
