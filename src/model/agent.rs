@@ -74,6 +74,14 @@ impl Ask {
         format!("\n\nIn {folder}")
     }
 
+    /// For an approval whose text may not say all that it permits. No grant or `allow` rule then covers it.
+    pub fn without_command(mut self) -> Self {
+        if let Subject::Approval { command, .. } = &mut self.subject {
+            *command = None;
+        }
+        self
+    }
+
     /// Offers no decision wider than `limit`.
     pub fn at_most(mut self, limit: Choice) -> Self {
         if let Subject::Approval { widest, .. } = &mut self.subject {

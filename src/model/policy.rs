@@ -131,7 +131,9 @@ fn call_parts(tool: &str, arguments: &Map<String, Value>) -> Vec<String> {
 /// The pattern is `TOOL: TARGET`, or a tool's name. One list serves commands and tools, so a name with a
 /// wildcard must also have an underscore: `git*` is meant for the program, and not for `github_merge`.
 fn allows_call(pattern: &str, tool: &str, target: Option<&str>) -> bool {
-    let Some((name, wanted)) = pattern.split_once(": ") else {
+    // OpenSquilla words a request as `write_file PATH`, and a rule may do the same.
+    let spaced = || pattern.split_once(' ').filter(|(name, _)| name.contains('_'));
+    let Some((name, wanted)) = pattern.split_once(": ").or_else(spaced) else {
         let is_tool_pattern = pattern.contains('_') || pattern == tool;
         return is_tool_pattern && WildMatch::new(pattern).matches(tool);
     };
@@ -176,7 +178,7 @@ mod tests {
 
     #[test]
     fn a_tool_call_is_allowed_only_by_a_pattern_that_is_meant_for_tools() {
-        let allow = ["git*", "*", "/srv/*", "ops_get_*", "glob", "read: /srv/docs/*"];
+        let allow = ["git*", "*", "/srv/*", "ops_get_*", "glob", "read: /srv/docs/*", "write_file /tmp/*"];
         let policy = policy(json!({"allow": allow, "ask": ["ops_get_key"], "deny": ["*.env"]}));
         let rule = |tool: &str, target: Option<&str>| {
             policy
@@ -185,6 +187,7 @@ mod tests {
         assert_eq!(rule("ops_get_status", None), Some(Rule::Allow("ops_get_*")));
         assert_eq!(rule("glob", None), Some(Rule::Allow("glob")));
         assert_eq!(rule("read", Some("/srv/docs/a b.md")), Some(Rule::Allow("read: /srv/docs/*")));
+        assert_eq!(rule("write_file", Some("/tmp/a")), Some(Rule::Allow("write_file /tmp/*")));
         assert_eq!(rule("ops_get_key", None), Some(Rule::Ask("ops_get_key")));
         assert_eq!(rule("read", Some("/srv/docs/.env")), Some(Rule::Deny("*.env")));
         assert_eq!(rule("github_merge", None), None);

@@ -12,13 +12,11 @@ use regex::Regex;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 
-use super::agent::{Agent, Driven, EventStream, Rest, Trouble, Turn, Undelivered, resume_command};
+use super::agent::{Agent, Driven, EventStream, Rest, Trouble, Turn, Undelivered, mentions, resume_command};
 use super::fault::{Fault, Retry, pattern};
 use super::json::{id_text, items, text};
 use super::{Backend, Endpoint, SetupError};
-use crate::model::{
-    Channel, Choice, FailureKind, Session, Stop, Subject, ToolStatus, Traits, Usage, Verdict,
-};
+use crate::model::{Channel, Choice, FailureKind, Session, Stop, ToolStatus, Traits, Usage, Verdict};
 use crate::protocols::http::{self, Client, Method};
 
 const THINKING_OPEN: &str = "<thinking>\n";
@@ -28,7 +26,7 @@ pub struct Bridge(Rest);
 
 #[derive(Default)]
 pub struct Run {
-    /// Which agent is behind the bridge, for a new session's resume command.
+    /// Which agent is behind the bridge.
     agent: String,
     started: Cell<bool>,
     /// Requests with no option to reject, where the bridge would turn a denial into its first option.
@@ -55,6 +53,8 @@ impl Bridge {
             .body(ascii(&self.0.endpoint.with_extra_body(body)));
         let mut events = EventStream::open(request).await.map_err(Trouble::of_prompt)?;
         let (mut channel, mut last_detail) = (Channel::Text, String::new());
+        // Tells apart the steps that have no id.
+        let mut unnamed_ended = 0_u64;
         while let Some((event, _)) = events.next().await? {
             turn.alive();
             match text(&event["type"]) {
@@ -71,12 +71,11 @@ impl Bridge {
                         _ => ToolStatus::Running,
                     };
                     let (name, detail) = (text(&event["name"]), text(&event["detail"]));
-                    turn.tool(
-                        &id_text(&event["id"]).unwrap_or_else(|| name.into()),
-                        name,
-                        Some(status),
-                        detail,
-                    );
+                    let id = id_text(&event["id"]).unwrap_or_else(|| format!("{name} {unnamed_ended}"));
+                    turn.tool(&id, name, Some(status), detail);
+                    if event["id"].is_null() && status != ToolStatus::Running {
+                        unnamed_ended += 1;
+                    }
                     detail.clone_into(&mut last_detail);
                 }
                 "approval" => approval(run, turn, &event, &last_detail),
@@ -110,11 +109,22 @@ impl Agent for Bridge {
     }
 
     async fn open(&self, turn: &Turn<'_>) -> Result<Run, Trouble> {
-        let health = match turn.session() {
-            Some(_) => Value::Null,
-            None => self.0.get(turn.http, &["health"]).await.unwrap_or_default(),
+        let agent = match turn.session() {
+            // A session never changes its agent, whose program starts its resume command.
+            Some(session) => session.resume.unwrap_or_default().split(' ').take(1).collect(),
+            None => match self.0.get(turn.http, &["health"]).await {
+                Ok(health) => text(&health["agent"]).to_owned(),
+                Err(fault) => fault.unless_missing().map(|()| String::new())?,
+            },
         };
-        Ok(Run { agent: text(&health["agent"]).into(), ..Run::default() })
+        if mentions(&agent, "pi") && !turn.unattended {
+            let fault =
+                Fault::new(FailureKind::Policy, "The agent behind this bridge is pi, which never asks");
+            return Err(Trouble::NotTaken(fault.hinting(
+                "Set `unattended = true` on this provider to accept that it runs commands without asking.",
+            )));
+        }
+        Ok(Run { agent, ..Run::default() })
     }
 
     /// The prompt goes in `follow`, because dropping its request is how it is cancelled.
@@ -186,19 +196,19 @@ fn approval(run: &Run, turn: &Turn, event: &Value, last_detail: &str) {
     let command = text(&event["command"]);
     // The latest tool is the best guess at an unnamed command: enough to show, but not to grant.
     let guess = if command.is_empty() && !last_detail.is_empty() {
-        format!("The agent's latest step: {last_detail}")
+        format!("The agent's latest step:\n{last_detail}")
     } else {
         String::new()
     };
-    let place = event["cwd"].as_str().map(|cwd| format!("In {cwd}")).unwrap_or_default();
-    let mut ask = turn.approval(text(&event["tool"]), Some(command), &[&guess, &place]);
+    let mut ask =
+        turn.approval(text(&event["tool"]), Some(command), &[&guess]).in_folder(event["cwd"].as_str());
     let options = items(&event["options"]);
     let lacks = |kind: &str| {
         !options.is_empty() && !options.iter().any(|option| text(&option["kind"]).starts_with(kind))
     };
     // Without that option the bridge would turn "once" into "always".
-    if let (Subject::Approval { widest, .. }, true) = (&mut ask.subject, lacks("allow_once")) {
-        *widest = Choice::Deny;
+    if lacks("allow_once") {
+        ask = ask.at_most(Choice::Deny);
     }
     if lacks("reject") {
         run.undeniable.borrow_mut().insert(id.clone());

@@ -10,7 +10,9 @@ use super::agent::{Agent, Driven, EventStream, Rest, Trouble, Turn, Undelivered}
 use super::fault::Fault;
 use super::json::{items, text};
 use super::{Backend, Endpoint, SetupError};
-use crate::model::{Card, CardKind, Channel, Failure, FailureKind, Field, Session, Stop, Usage, Verdict};
+use crate::model::{
+    Ask, Card, CardKind, Channel, Failure, FailureKind, Field, Session, Stop, Usage, Verdict,
+};
 use crate::protocols::http::{self, Client, Method};
 
 pub struct Greenroom(Rest);
@@ -135,7 +137,12 @@ fn ask(card: Card, turn: &Turn) {
     let only = Field { name: "answer".into(), choices: card.choices, ..Field::default() };
     let asked = match card.kind {
         // The card gives the command, then any details after a blank line. A rule must fit them all.
-        CardKind::Approval => turn.approval(&card.tool.unwrap_or_default(), Some(&card.text), &[]),
+        CardKind::Approval => {
+            let folder_line = card.folder.as_deref().map(Ask::folder_line).unwrap_or_default();
+            let command = card.text.strip_suffix(&folder_line).unwrap_or(&card.text);
+            turn.approval(&card.tool.unwrap_or_default(), Some(command), &[])
+                .in_folder(card.folder.as_deref())
+        }
         CardKind::Clarification => {
             turn.question(&card.text, if card.fields.is_empty() { vec![only] } else { card.fields }, false)
         }

@@ -40,6 +40,8 @@ const SQUILLA: Cues = Cues {
     ..OPENCODE
 };
 
+const RULES: &str = r#"approvals = { deny = ["touch *", "rm -r kept"], ask = ["echo secret*"] }"#;
+
 /// A real agent behind a proxy whose connections can be cut, and a server that uses it.
 struct Rig {
     server: Greenroom,
@@ -54,7 +56,7 @@ impl Rig {
         let agent = Real::start(name, &[model.port()], ready).await;
         let (listener, cut) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::new(Notify::new()));
         let table = format!(
-            "api = \"{api}\", base_url = \"http://{}\", api_key = \"{key}\"",
+            "api = \"{api}\", base_url = \"http://{}\", api_key = \"{key}\", {RULES}",
             listener.local_addr().unwrap()
         );
         tokio::spawn(proxy(listener, format!("127.0.0.1:{}", agent.port()), cut.clone()));
@@ -92,6 +94,33 @@ impl Rig {
         })
         .await;
         assert_mentions(done_text(&events.rest().await), &[cues.ran]);
+    }
+
+    /// For an agent that asks about `rm -r`, and not about `touch` or `echo`.
+    async fn check_policy(&self, shell_tool: &str) {
+        let run = |arguments: Value| format!("[[tool: {shell_tool} {arguments}]]");
+        let turn = async |command: &str| {
+            self.server.turn(&self.server.create(json!({})).await, &run(json!({"command": command}))).await
+        };
+        let denied = turn("true && rm -r kept").await;
+        assert_mentions(&joined(&denied, "notice"), &["By the rule", "denied"]);
+        done_text(&denied);
+        for unasked in ["echo one && touch proof", "echo one && echo secret"] {
+            assert_eq!(answer(&turn(unasked).await)["error"]["kind"], "policy", "{unasked}");
+        }
+
+        // Two folders that every agent may work in. A grant for one says nothing of the other.
+        let folders = [tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap()];
+        for folder in &folders {
+            let prompt = run(json!({"command": "rm -rf ./scratch", "workdir": folder.path()}));
+            let (mut events, card) =
+                self.server.until_card(&self.server.create(json!({})).await, &prompt).await;
+            assert_eq!(card["folder"], json!(folder.path()));
+            self.server.decide(&card, "always").await;
+            done_text(&events.rest().await);
+            let again = self.server.turn(&self.server.create(json!({})).await, &prompt).await;
+            assert_mentions(&joined(&again, "notice"), &["earlier grant"]);
+        }
     }
 
     /// The load tester gets through the agent's approvals, and leaves none of its sessions in `listing`.
@@ -147,6 +176,7 @@ async fn hermes() {
     let listing = async || {
         reply(rig.ask_agent("/api/sessions").bearer_auth(key)).await.1["data"].as_array().unwrap().len()
     };
+    rig.check_policy("terminal").await;
     rig.bear_load(&HERMES, listing).await;
 }
 
@@ -181,6 +211,7 @@ async fn opensquilla() {
     assert_mentions(&own.map(Value::to_string).unwrap(), &["greenroom: Hello there"]);
     assert_eq!(ask("/api/approvals").await["pending"], json!([]));
     rig.approve_across_a_cut(&SQUILLA).await;
+    rig.check_policy("exec_command").await;
     rig.bear_load(&SQUILLA, async || ask("/api/sessions").await["sessions"].as_array().unwrap().len()).await;
 }
 

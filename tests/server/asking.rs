@@ -1,5 +1,7 @@
 //! Agents that act without asking: how they are refused, stopped and reported.
 
+mod squilla;
+
 use reqwest::Method;
 use serde_json::{Value, json};
 

@@ -67,3 +67,39 @@ async fn an_answer_that_never_reached_the_agent_leaves_no_grant() {
     assert_eq!(tokio::join!(server.settle(&card, json!({"decision": "always"})), refuse).0.0, 502);
     assert_eq!(server.get("/api/grants").await["grants"], json!([]));
 }
+
+#[tokio::test]
+async fn a_grant_holds_only_in_its_folder_which_is_shown_and_recorded() {
+    let request = |id, cwd: Option<&str>| json!({"type": "approval", "requestId": id, "command": "rm -f ./*", "cwd": cwd});
+    for (granted, other) in [(Some("/a"), Some("/b")), (Some("/a"), None), (None, Some("/b"))] {
+        let (bridge, server, mut events, mut stream, card) = asking(request(1, granted)).await;
+        let deliver = async || bridge.next().await.reply(200, json!({})).await;
+        assert_eq!(card["folder"], json!(granted));
+        tokio::join!(server.decide(&card, "always"), deliver());
+        assert_eq!(server.get("/api/grants").await["grants"][0]["folder"], json!(granted));
+        assert_mentions(&server.get("/api/audit").await.to_string(), granted.as_slice());
+
+        stream.event(request(2, granted)).await;
+        deliver().await;
+        stream.event(request(3, other)).await;
+        assert_eq!(events.card().await["folder"], json!(other));
+    }
+}
+
+#[tokio::test]
+async fn pi_is_sent_no_prompt_unless_it_is_unattended() {
+    for unattended in [false, true] {
+        let bridge = Upstream::start().await;
+        let table = format!("api = \"bridge\", base_url = \"{}\", unattended = {unattended}", bridge.url);
+        let server = Greenroom::start(&format!("providers.p = {{ {table} }}")).await;
+        let mut events = server.stream(&server.create(json!({})).await, "go").await;
+        bridge.next().await.reply(200, json!({"ok": true, "agent": "pi"})).await;
+        if unattended {
+            assert_eq!(bridge.next().await.line, "POST /turns");
+        } else {
+            let error = answer(&events.rest().await)["error"].clone();
+            assert_eq!(error["kind"], "policy");
+            assert_mentions(error["message"].as_str().unwrap(), &["unattended = true"]);
+        }
+    }
+}

@@ -12,12 +12,14 @@ struct Rig {
 
 impl Rig {
     async fn new() -> Self {
+        Self::with("").await
+    }
+
+    /// `settings` go in the provider's table.
+    async fn with(settings: &str) -> Self {
         let hermes = Upstream::start().await;
-        let server = Greenroom::start(&format!(
-            "providers.p = {{ api = \"runs\", base_url = \"{}/v1\" }}",
-            hermes.url
-        ))
-        .await;
+        let config = format!("[providers.p]\napi = \"runs\"\nbase_url = \"{}/v1\"\n{settings}", hermes.url);
+        let server = Greenroom::start(&config).await;
         Self { conversation: server.create(json!({})).await, hermes, server }
     }
 
@@ -181,4 +183,115 @@ async fn an_image_goes_as_a_part_and_later_as_a_marker_and_an_overflow_is_rescue
     rig.server.send(&rig.conversation, "more").await;
     let history = rig.expect("POST /v1/runs", 202, json!({})).await["conversation_history"].take();
     assert_mentions(history[0]["content"].as_str().unwrap(), &["Big", "[An image was here.]", "See"]);
+}
+
+#[tokio::test]
+async fn a_conversation_that_starts_over_gets_a_new_session_since_hermes_would_load_the_old_one() {
+    let rig = Rig::new().await;
+    let mut sessions = Vec::new();
+    for (action, body) in [("messages", json!({"text": "one"})), ("regenerate", json!({}))] {
+        let path = format!("{}/{action}", rig.conversation);
+        let mut events = Events::open(rig.server.request(reqwest::Method::POST, &path).json(&body)).await;
+        let sent = rig.expect("POST /v1/runs", 202, json!({"run_id": "r"})).await;
+        assert_eq!(sent["conversation_history"], json!([]));
+        sessions.push(sent["session_id"].clone());
+        let mut stream = rig.hermes.next().await;
+        stream.head(200, []).await;
+        stream.event(json!({"event": "run.completed", "output": "ok"})).await;
+        rig.expect("PATCH", 200, json!({})).await;
+        done_text(&events.rest().await);
+    }
+    assert_ne!(sessions[0], sessions[1]);
+    assert_eq!(rig.server.get(&rig.conversation).await["agent_session"]["id"], sessions[1]);
+}
+
+/// Starts a shell step, and answers the look-up with a session that holds `calls`.
+async fn start_stored_step(
+    rig: &Rig,
+    stream: &mut Exchange,
+    preview: &str,
+    request: Option<&str>,
+    calls: &[Value],
+) {
+    stream.event(json!({"event": "tool.started", "tool": "terminal", "preview": preview})).await;
+    if let Some(command) = request {
+        stream.event(json!({"event": "approval.request", "command": command})).await;
+    }
+    let call = |(id, arguments): (usize, &Value)| json!({"id": id.to_string(), "function": {"name": "terminal", "arguments": arguments.to_string()}});
+    let calls: Vec<_> = calls.iter().enumerate().map(call).collect();
+    let messages = json!([{"role": "user"}, {"role": "assistant", "tool_calls": calls}]);
+    rig.expect("GET /api/sessions/", 200, json!({"data": messages})).await;
+}
+
+#[tokio::test]
+async fn a_card_has_the_arguments_from_the_session_and_no_grant_where_the_folder_is_in_doubt() {
+    let plain = json!({"command": "rm -f ./*"});
+    let placed = json!({"command": "rm -f ./*", "workdir": "/srv/a", "background": true});
+    for (calls, shown, choices) in [
+        (vec![placed.clone()], "background: true\n\nIn /srv/a", 4),
+        (vec![json!({"command": "cd /srv/b"}), plain.clone()], "may have changed", 2),
+        (vec![placed, plain], "could not be read", 2),
+    ] {
+        let rig = Rig::new().await;
+        let (mut events, mut stream) = rig.run("go").await;
+        start_stored_step(&rig, &mut stream, "rm -f ./*", Some("rm -f ./*"), &calls).await;
+        let card = events.card().await;
+        assert_mentions(card["text"].as_str().unwrap(), &[shown]);
+        assert_eq!(card["choices"].as_array().unwrap().len(), choices, "{card}");
+    }
+}
+
+#[tokio::test]
+async fn a_denied_command_that_the_preview_leaves_out_stops_the_run_as_it_starts() {
+    let rig = Rig::with("approvals.deny = [\"sudo *\"]").await;
+    let (mut events, mut stream) = rig.run("go").await;
+    start_stored_step(&rig, &mut stream, "make + 1 command", None, &[json!({"command": "make && sudo id"})])
+        .await;
+    rig.expect_stop().await;
+    assert_eq!(answer(&events.rest().await)["error"]["kind"], "policy");
+}
+
+#[tokio::test]
+async fn a_request_counts_for_the_step_whose_shortened_preview_fits_it_and_for_no_other() {
+    for (preview, command, end) in [
+        ("git push origin + 1 command", "cd a && git push origin 2>&1 && make", "done"),
+        ("git push origin ma...", "git push origin main", "done"),
+        ("git push origin", "rm -r a", "failed"),
+    ] {
+        let rig = Rig::with("approvals.ask = [\"git push*\"]").await;
+        let (mut events, mut stream) = rig.run("go").await;
+        stream.event(json!({"event": "tool.started", "tool": "terminal", "preview": preview})).await;
+        rig.expect("GET /api/sessions/", 404, json!({})).await;
+        stream.event(json!({"event": "approval.request", "command": command})).await;
+        events.card().await;
+        stream.event(json!({"event": "approval.responded", "choice": "once"})).await;
+        stream.event(json!({"event": "tool.completed", "tool": "terminal"})).await;
+        stream.event(json!({"event": "run.completed", "output": "ok"})).await;
+        // The title, or the stop.
+        rig.expect("P", 404, json!({})).await;
+        assert_eq!(last(&events.rest().await)["type"], end, "{preview}");
+    }
+}
+
+#[tokio::test]
+async fn a_run_whose_steps_can_no_longer_be_watched_is_stopped() {
+    let rig = Rig::with("approvals.deny = [\"sudo *\"]").await;
+    let (mut events, stream) = rig.run("go").await;
+    drop(stream);
+    rig.expect("POST /v1/runs/r/stop", 409, json!({"error": {"code": "run_not_active"}})).await;
+    assert_eq!(last(&events.rest().await)["type"], "failed");
+}
+
+#[tokio::test]
+async fn a_request_waits_55_seconds_unless_hermes_says_how_long_it_waits() {
+    for (settings, timeout, seconds) in
+        [("", Value::Null, 55), ("", json!(300), 295), ("approval_seconds = 600", json!(300), 295)]
+    {
+        let rig = Rig::with(settings).await;
+        let (mut events, mut stream) = rig.run("go").await;
+        stream.event(json!({"event": "approval.request", "command": "ls", "timeout_s": timeout})).await;
+        let card = events.card().await;
+        let opened = card["id"].as_str().unwrap().parse::<ulid::Ulid>().unwrap().timestamp_ms();
+        assert_eq!((card["deadline"].as_u64().unwrap() - opened).div_ceil(5000) * 5, seconds);
+    }
 }

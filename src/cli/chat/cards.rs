@@ -18,7 +18,11 @@ pub async fn ask(card: &Card) -> io::Result<Value> {
         // What was typed before the card appeared is no answer to it.
         tcflush(io::stdin(), QueueSelector::IFlush)?;
     }
-    let heading = if card.kind == CardKind::Approval { "The agent asks to run" } else { "The agent asks" };
+    let heading = match (card.kind, &card.folder) {
+        (CardKind::Approval, Some(folder)) => format!("The agent asks to run in {folder:?}"),
+        (CardKind::Approval, None) => "The agent asks to run".to_owned(),
+        (CardKind::Clarification, _) => "The agent asks".to_owned(),
+    };
     let left = (UNIX_EPOCH + Duration::from_millis(card.deadline)).duration_since(SystemTime::now());
     // The indent keeps the agent's text from passing for a line of ours.
     let text: String = printable(&card.text).lines().map(|line| format!("  | {line}\n")).collect();
@@ -60,7 +64,8 @@ async fn answer(card: &Card) -> io::Result<Value> {
     }
     let mut by_field = Map::new();
     for field in &card.fields {
-        let label = if field.text.is_empty() { &field.name } else { &field.text };
+        // The lines after the first describe its options, and were shown with the card.
+        let label = field.text.lines().next().unwrap_or(&field.name);
         let typed = read(label.trim_end_matches('?'), &field.choices).await?;
         let value =
             if field.multiple { typed.split(',').map(str::trim).collect() } else { Value::from(typed) };

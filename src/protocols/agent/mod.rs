@@ -385,7 +385,16 @@ impl<A: Agent> AgentBackend for Driven<A> {
         http: &'a Client,
         session: &'a Session,
     ) -> LocalBoxFuture<'a, Result<(), Failure>> {
-        self.agent.forget(http, session).map(|done| done.map_err(|fault| self.show(&fault))).boxed_local()
+        Box::pin(async move {
+            // A run that is still going, or being stopped, would write the session again.
+            let _lane = self.lanes.enter(Some(session)).await;
+            if session.run.is_some()
+                && let Err(fault) = self.stop(http, session, None).await
+            {
+                tracing::warn!(error = %self.show(&fault), "a run could not be stopped before its session was deleted");
+            }
+            self.agent.forget(http, session).await.map_err(|fault| self.show(&fault))
+        })
     }
 
     fn close(&self) -> LocalBoxFuture<'_, ()> {

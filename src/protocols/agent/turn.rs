@@ -33,6 +33,8 @@ pub struct Turn<'a> {
     pub request: &'a Request,
     /// How long a request may wait for a person.
     pub patience: Duration,
+    /// Set if the operator chose that time.
+    pub configured_patience: Option<Duration>,
     /// The operator accepts that this agent runs commands without asking.
     pub unattended: bool,
     traits: Traits,
@@ -91,6 +93,7 @@ impl<'a> Turn<'a> {
             http,
             request,
             patience,
+            configured_patience: options.approval,
             unattended: options.unattended,
             traits,
             silence,
@@ -175,12 +178,24 @@ impl<'a> Turn<'a> {
     /// Reports a step, and checks it against the policy. `preview` is its whole command, or its arguments
     /// as a JSON object. An empty `name` or `preview`, or no `status`, leaves the step's as it was.
     pub fn tool(&self, id: &str, name: &str, status: Option<ToolStatus>, preview: &str) {
+        self.summarized_tool(id, name, status, preview, preview);
+    }
+
+    /// As [`Turn::tool`], for an agent that has a `preview` of its own for the whole `input`.
+    pub fn summarized_tool(
+        &self,
+        id: &str,
+        name: &str,
+        status: Option<ToolStatus>,
+        preview: &str,
+        input: &str,
+    ) {
         self.show_step(id, name, status, preview);
         let phase = match status {
             None | Some(ToolStatus::Running) => Phase::Started,
             Some(_) => Phase::Ended,
         };
-        self.watch.borrow_mut().step(id, name, phase, preview, Instant::now());
+        self.watch.borrow_mut().step(id, name, phase, input, Instant::now());
     }
 
     /// As [`Turn::tool`], for a step that the model has called and that may still wait for earlier ones.

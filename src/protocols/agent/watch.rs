@@ -127,9 +127,9 @@ impl StepWatch {
             Some(Rule::Ask(_)) => !restricted.is_denied,
             Some(Rule::Allow(_)) | None => false,
         };
-        if !is_as_strict && let Subject::Approval { command, .. } = &mut ask.subject {
+        if !is_as_strict {
             // The request says less than its step. With no command, rules read the whole text.
-            *command = None;
+            ask = ask.without_command();
             ask.text += &format!("\n\nThe agent's step:\n{}\n{}", restricted.tool, restricted.text);
         }
         ask

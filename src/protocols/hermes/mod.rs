@@ -1,33 +1,37 @@
 //! Hermes's runs API.
 //!
-//! A session id does not bring back the conversation, so the history goes with every run. A run's
-//! events can be read only once; if that stream breaks, its status is polled instead.
+//! The history goes with every run, since the conversation may have been edited. A run's events can be
+//! read only once; if that stream breaks, its status is polled instead.
 
+mod requests;
+mod session;
+mod steps;
 mod waiting;
 
 use std::cell::RefCell;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
-use ulid::Ulid;
+use tokio::time::{Instant, sleep, timeout};
 
-use super::agent::{Agent, Driven, EventStream, Rest, Trouble, Turn, Undelivered, patiently, shell};
+use super::agent::{Agent, Driven, EventStream, Rest, Trouble, Turn, Undelivered, patiently};
 use super::content::Content;
 use super::fault::Fault;
-use super::json::{items, strings, text};
+use super::json::text;
 use super::{Backend, Endpoint, SetupError};
 use crate::model::{
-    Ask, Channel, Choice, FailureKind, Field, Remark, Session, Stop, Subject, ToolStatus, Traits, Usage,
-    Verdict, answers_as_text,
+    Channel, FailureKind, Remark, Session, Stop, ToolStatus, Traits, Usage, Verdict, answers_as_text,
 };
 use crate::protocols::http::{self, Client, Method};
+use requests::{QUESTION, question, question_id};
+use steps::{Lookup, SHELL_TOOL, Steps, StoredCall};
 use waiting::{Completion, Waiting};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// How long the events get to show whether an answer with no proper reply has landed.
 const ECHO_WAIT: Duration = Duration::from_secs(2);
-const QUESTION: &str = "question:";
+/// How long the events wait while a call is looked up in its session.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Hermes(Rest);
 
@@ -35,8 +39,7 @@ pub struct Hermes(Rest);
 pub struct Run {
     id: RefCell<String>,
     waiting: RefCell<Waiting>,
-    /// The tools that have started and not completed: step id and name.
-    running: RefCell<Vec<(String, String)>>,
+    steps: RefCell<Steps>,
     /// Set when an answer may or may not have landed, so that none may follow it.
     lost_track: tokio::sync::Notify,
 }
@@ -56,16 +59,12 @@ impl Hermes {
             turn.alive();
             match text(&event["event"]) {
                 "message.delta" => turn.write(Channel::Text, text(&event["delta"])),
-                "tool.started" => {
-                    let (step, name) = (Ulid::generate().to_string(), text(&event["tool"]));
-                    turn.tool(&step, name, None, text(&event["preview"]));
-                    run.running.borrow_mut().push((step, name.to_owned()));
-                }
+                "tool.started" => self.tool_started(run, turn, &event).await,
                 "tool.completed" => self.tool_completed(run, turn, &event).await?,
-                "approval.request" => {
-                    run.waiting.borrow_mut().push(approval(run, turn, &event), &event["request_id"])
+                "approval.request" => self.approval_requested(run, turn, &event).await,
+                "approval.responded" => {
+                    run.waiting.borrow_mut().responded(event["choice"] == "deny", &event["request_id"])
                 }
-                "approval.responded" => run.waiting.borrow_mut().responded(event["choice"] == "deny"),
                 "clarify.request" => turn.ask(&question_id(&event), question(turn, &event)),
                 "clarify.responded" => turn.withdraw(&question_id(&event)),
                 // `reasoning.available` is among the rest: it only repeats the answer.
@@ -82,21 +81,55 @@ impl Hermes {
         Err(Fault::new(FailureKind::Network, "The agent's event stream ended early").into())
     }
 
+    async fn tool_started(&self, run: &Run, turn: &Turn<'_>, event: &Value) {
+        let preview = text(&event["preview"]);
+        let call = if turn.watches_steps() && event["tool"] == SHELL_TOOL && !preview.is_empty() {
+            self.look_up(turn, |calls| run.steps.borrow_mut().pair(event, calls)).await
+        } else {
+            Lookup::NoRecord
+        };
+        let mut steps = run.steps.borrow_mut();
+        let step = steps.start(event, call);
+        turn.summarized_tool(&step.id, &step.tool, None, preview, step.whole());
+    }
+
+    async fn approval_requested(&self, run: &Run, turn: &Turn<'_>, event: &Value) {
+        let arrived = Instant::now();
+        let command = text(&event["command"]);
+        let step = run.steps.borrow_mut().take_request(command);
+        let call = match &step {
+            // Where steps are watched, each was looked up as it started.
+            Some(step) if !turn.watches_steps() && step.tool == SHELL_TOOL && !step.summary.is_empty() => {
+                self.look_up(turn, |calls| steps::waiting_call(command, calls)).await
+            }
+            Some(step) => step.call.clone(),
+            None => Lookup::NoRecord,
+        };
+        let steps = run.steps.borrow();
+        let tool = step.as_ref().map_or(steps.latest_tool(), |step| &step.tool);
+        let mut ask = requests::approval(turn, event, tool, &call);
+        if let Some(step) = &step {
+            ask = turn.asked_about(&step.id, &step.id, ask);
+        }
+        run.waiting.borrow_mut().push(ask, &event["request_id"], arrived);
+    }
+
+    /// Reads the session's shell calls, for `choose` to find one in.
+    async fn look_up(&self, turn: &Turn<'_>, choose: impl FnOnce(Vec<StoredCall>) -> Lookup) -> Lookup {
+        let route = ["api", "sessions", &turn.session_id(), "messages"];
+        match timeout(LOOKUP_TIMEOUT, self.0.get(turn.http, &route)).await {
+            Ok(Ok(listing)) => steps::stored_calls(&listing).map_or(Lookup::NoRecord, choose),
+            Ok(Err(fault)) if matches!(fault.status, Some(404 | 405 | 501)) => Lookup::NoRecord,
+            Ok(Err(_)) | Err(_) => Lookup::Unclear,
+        }
+    }
+
     async fn tool_completed(&self, run: &Run, turn: &Turn<'_>, event: &Value) -> Result<(), Fault> {
         let failed = event["error"] == true;
-        let still_running = {
-            // There is no call id, so the oldest tool of that name is taken to be the one.
-            let mut running = run.running.borrow_mut();
-            let oldest = running.iter().position(|(_, name)| event["tool"] == *name);
-            let step = oldest.map_or_else(|| Ulid::generate().to_string(), |at| running.remove(at).0);
-            turn.tool(
-                &step,
-                text(&event["tool"]),
-                Some(if failed { ToolStatus::Failed } else { ToolStatus::Completed }),
-                "",
-            );
-            running.len()
-        };
+        let step = run.steps.borrow_mut().complete(event);
+        let status = if failed { ToolStatus::Failed } else { ToolStatus::Completed };
+        turn.tool(&step, text(&event["tool"]), Some(status), "");
+        let still_running = run.steps.borrow().count();
         let completion = run.waiting.borrow_mut().completed(failed, still_running);
         if completion == Completion::Ambiguous {
             show_oldest(run, turn);
@@ -189,8 +222,7 @@ impl Agent for Hermes {
         holds_transcript: false,
         takes_system_prompt: true,
         unique_titles: true,
-        // Hermes denies by itself after 60 s. An answer that crossed that could land on the next request.
-        patience: Duration::from_secs(55),
+        patience: requests::DEFAULT_PATIENCE,
         image_links: Traits::LLM.image_links,
         ..Traits::AGENT
     };
@@ -208,13 +240,8 @@ impl Agent for Hermes {
     }
 
     async fn open(&self, turn: &Turn<'_>) -> Result<Run, Trouble> {
-        if turn.session().is_none() {
-            let id = format!("greenroom-{}", Ulid::generate());
-            turn.start_session(Session {
-                resume: shell(&["hermes", "--resume", &id]),
-                id,
-                ..Session::default()
-            });
+        if turn.request.session.is_none() || turn.request.history.len() <= 1 {
+            turn.start_session(session::next(turn.request.session.as_ref()));
         }
         Ok(Run::default())
     }
@@ -244,7 +271,8 @@ impl Agent for Hermes {
     async fn follow(&self, run: &Run, turn: &Turn<'_>) -> Result<Stop, Trouble> {
         let following = async {
             match self.stream(run, turn).await {
-                Err(Trouble::Broken(_)) => self.poll(run, turn).await,
+                // A status shows no steps, so a run that must be watched cannot go on.
+                Err(Trouble::Broken(_)) if !turn.watches_steps() => self.poll(run, turn).await,
                 ended => ended,
             }
         };
@@ -289,11 +317,17 @@ impl Agent for Hermes {
             }
             Ok(())
         };
-        stopping.await.or_else(Fault::unless_missing)
+        // 409 is for a run that an earlier process of Hermes left behind.
+        stopping
+            .await
+            .or_else(|fault: Fault| if fault.status == Some(409) { Ok(()) } else { fault.unless_missing() })
     }
 
     async fn forget(&self, http: &Client, session: &Session) -> Result<(), Fault> {
-        self.0.delete(http, &["api", "sessions", &session.id]).await
+        for id in session::all_ids(session) {
+            self.0.delete(http, &["api", "sessions", &id]).await?;
+        }
+        Ok(())
     }
 
     async fn title(&self, http: &Client, session: &str, title: &str) -> Result<(), Fault> {
@@ -310,53 +344,8 @@ fn show_oldest(run: &Run, turn: &Turn) {
     let mut waiting = run.waiting.borrow_mut();
     if let Some(change) = waiting.take_change() {
         turn.keep_only(|id| id.starts_with(QUESTION));
-        change.into_iter().for_each(|(id, ask)| turn.ask(&id, ask));
+        change.into_iter().for_each(|(id, ask)| turn.show(&id, ask));
     }
-}
-
-fn approval(run: &Run, turn: &Turn, event: &Value) -> Ask {
-    let running = run.running.borrow();
-    let tool = running.last().map_or("terminal", |(_, name)| name);
-    let (command, description) = (text(&event["command"]), text(&event["description"]));
-    let mut ask = match may_be_masked(command) {
-        true => {
-            turn.approval(tool, None, &[command, description, "Hermes may have hidden part of this command."])
-        }
-        false => turn.approval(tool, Some(command), &[description]),
-    };
-    if let (Subject::Approval { widest, .. }, offered @ [_, ..]) =
-        (&mut ask.subject, items(&event["choices"]))
-    {
-        let ours = [Choice::Once, Choice::Session, Choice::Always].into_iter();
-        *widest = ours
-            .take_while(|choice| offered.iter().any(|own| own == choice.as_str()))
-            .last()
-            .unwrap_or(Choice::Deny);
-    }
-    ask
-}
-
-/// Hermes masks what looks like a secret, as `TOKEN=***` or `sk-abc...3456`. Two commands can then read
-/// alike, so a grant for one would cover the other.
-fn may_be_masked(command: &str) -> bool {
-    let is_elided = command.split("...").skip(1).any(|rest| rest.starts_with(|c: char| !c.is_whitespace()));
-    is_elided || command.contains("***") || command.contains("[REDACTED")
-}
-
-fn question_id(event: &Value) -> String {
-    let id =
-        ["clarify_id", "clarifyId", "request_id", "id"].into_iter().find_map(|name| event[name].as_str());
-    format!("{QUESTION}{}", id.unwrap_or_default())
-}
-
-fn question(turn: &Turn, event: &Value) -> Ask {
-    let field = Field {
-        name: "answer".into(),
-        choices: strings(&event["choices"]),
-        required: true,
-        ..Field::default()
-    };
-    turn.question(text(&event["question"]), vec![field], false)
 }
 
 /// A terminal event and a final status have the same fields.
@@ -364,7 +353,11 @@ fn ending(status: &str, run: &Value, turn: &Turn) -> Option<Result<Stop, Trouble
     let end = match status {
         "completed" => Ok(Stop::Done),
         "cancelled" => Ok(Stop::Aborted),
-        "failed" | "interrupted" => Err(Trouble::Reported(Fault::of_agent(&run["error"]))),
+        "failed" | "interrupted" => {
+            // A run that used up its iterations has no error.
+            let cause = if run["error"].is_null() { &run["turn_exit_reason"] } else { &run["error"] };
+            Err(Trouble::Reported(Fault::of_agent(cause)))
+        }
         _ => return None,
     };
     turn.set_final_text(text(&run["output"]));
@@ -372,6 +365,7 @@ fn ending(status: &str, run: &Value, turn: &Turn) -> Option<Result<Stop, Trouble
     turn.set_usage(Usage {
         input_tokens: count("input_tokens"),
         output_tokens: count("output_tokens"),
+        cached_tokens: count("cache_read_tokens"),
         ..Usage::default()
     });
     Some(end)

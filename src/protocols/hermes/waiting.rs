@@ -42,10 +42,10 @@ pub enum Completion {
 }
 
 impl Waiting {
-    pub fn push(&mut self, ask: Ask, request_id: &Value) {
+    pub fn push(&mut self, ask: Ask, request_id: &Value, since: Instant) {
         self.count += 1;
         let (id, request_id) = (self.count.to_string(), request_id.clone());
-        self.queue.push_back(Request { id, request_id, ask, since: Instant::now() });
+        self.queue.push_back(Request { id, request_id, ask, since });
     }
 
     pub fn is_oldest(&self, id: &str) -> bool {
@@ -80,7 +80,7 @@ impl Waiting {
             Ok(()) => {
                 self.expect_echo();
                 if self.is_oldest(id) {
-                    self.settle_oldest(denied);
+                    self.settle(0, denied);
                 }
             }
             Err(Undelivered::Gone) => self.queue.retain(|request| request.id != id),
@@ -93,12 +93,15 @@ impl Waiting {
     }
 
     /// An answer has landed: one of ours, or one that was given elsewhere.
-    pub fn responded(&mut self, denied: bool) {
-        if self.echoes > 0 {
+    pub fn responded(&mut self, denied: bool, request_id: &Value) {
+        let named = self.queue.iter().position(|own| !request_id.is_null() && own.request_id == *request_id);
+        if let Some(later) = named.filter(|&at| at > 0) {
+            self.settle(later, denied);
+        } else if self.echoes > 0 {
             self.echoes -= 1;
         } else {
             self.answering = None;
-            self.settle_oldest(denied);
+            self.settle(0, denied);
         }
     }
 
@@ -118,8 +121,8 @@ impl Waiting {
         Completion::Understood
     }
 
-    fn settle_oldest(&mut self, denied: bool) {
-        if self.queue.pop_front().is_some() {
+    fn settle(&mut self, at: usize, denied: bool) {
+        if self.queue.remove(at).is_some() {
             *if denied { &mut self.denied } else { &mut self.allowed } += 1;
         }
     }
@@ -137,7 +140,7 @@ mod tests {
             Subject::Approval { tool: "terminal".into(), command: None, folder: None, widest: Choice::Once };
         let ask = Ask { text: String::new(), subject, patience: Duration::from_secs(55) };
         let mut waiting = Waiting::default();
-        (0..count).for_each(|_| waiting.push(ask.clone(), &Value::Null));
+        (0..count).for_each(|_| waiting.push(ask.clone(), &Value::Null, Instant::now()));
         waiting
     }
 
@@ -146,9 +149,9 @@ mod tests {
         for echo_first in [true, false] {
             let mut waiting = waiting_for(2);
             assert_eq!((waiting.begin_answer("2"), waiting.begin_answer("1")), (None, Some(Value::Null)));
-            echo_first.then(|| waiting.responded(false));
+            echo_first.then(|| waiting.responded(false, &Value::Null));
             waiting.end_answer("1", &Ok(()), false);
-            (!echo_first).then(|| waiting.responded(false));
+            (!echo_first).then(|| waiting.responded(false, &Value::Null));
             assert_eq!(waiting.completed(false, 1), Completion::Understood);
             assert!(waiting.is_oldest("2"));
         }
@@ -157,11 +160,19 @@ mod tests {
     #[test]
     fn an_answer_given_elsewhere_and_a_timeout_each_take_the_oldest() {
         let mut waiting = waiting_for(3);
-        waiting.responded(true);
+        waiting.responded(true, &Value::Null);
         waiting.completed(true, 2);
         assert!(waiting.is_oldest("2"));
         assert_eq!(waiting.completed(true, 1), Completion::Understood);
         assert!(waiting.is_oldest("3"));
+    }
+
+    #[test]
+    fn an_answer_given_elsewhere_that_names_its_request_settles_only_that_one() {
+        let mut waiting = waiting_for(2);
+        waiting.queue[1].request_id = "b".into();
+        waiting.responded(false, &"b".into());
+        assert!(waiting.is_oldest("1") && waiting.queue.len() == 1);
     }
 
     #[test]

@@ -4,11 +4,13 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
+use super::mode;
 use super::reply_tags::{self, Stripper};
-use crate::model::{Ask, Channel, Field, Stop, ToolStatus, Usage};
+use super::requests::{self, Call, OpenCalls, question};
+use crate::model::{Ask, Channel, Stop, ToolStatus, Usage};
 use crate::protocols::agent::{Trouble, Turn, preview};
 use crate::protocols::fault::Fault;
-use crate::protocols::json::{items, strings, text};
+use crate::protocols::json::text;
 
 /// Something that the gateway waits for.
 #[derive(Clone)]
@@ -24,7 +26,7 @@ pub enum Request {
 
 impl Request {
     pub fn approval(details: &Value) -> Self {
-        Self::Approval { sandbox: text(&details["approval_kind"]).starts_with("sandbox_"), tool_use: None }
+        Self::Approval { sandbox: requests::is_for_sandbox(details), tool_use: None }
     }
 }
 
@@ -35,6 +37,9 @@ pub struct Task {
     pub running: bool,
     /// The latest `stream_seq`.
     pub seen: u64,
+    /// The folder in which its commands run by default, if the gateway says.
+    workspace: Option<String>,
+    calls: OpenCalls,
     tags: Stripper,
     reasoned: bool,
     error: Option<Value>,
@@ -43,8 +48,8 @@ pub struct Task {
 }
 
 impl Task {
-    pub fn after(seen: u64) -> Self {
-        Self { seen, ..Self::default() }
+    pub fn after(seen: u64, workspace: Option<String>) -> Self {
+        Self { seen, workspace, ..Self::default() }
     }
 
     pub fn event(
@@ -57,6 +62,11 @@ impl Task {
         let names_us = payload["task_id"].as_str().map(|id| id == self.id);
         if name == "task.running" {
             self.running = names_us == Some(true);
+        }
+        if names_us.unwrap_or(self.running)
+            && let Some(fault) = mode::fallback(payload).filter(|_| !turn.unattended)
+        {
+            return Some(Err(fault.into()));
         }
         if let Some(status) = name.strip_prefix("task.") {
             return self.ending(status, payload, turn);
@@ -71,24 +81,26 @@ impl Task {
             return None;
         }
         turn.alive();
-        let tool = |status| {
-            turn.tool(
-                text(&payload["tool_use_id"]),
-                text(&payload["tool_name"]),
-                status,
-                &preview(&payload["arguments"]),
-            )
-        };
+        let step = text(&payload["tool_use_id"]);
+        let tool = text(&payload["tool_name"]);
         match name.trim_start_matches("session.event.") {
             "text_delta" => turn.write(Channel::Text, &self.tags.push(text(&payload["text"]))),
             "thinking" => {
                 self.reasoned = true;
                 turn.write(Channel::Reasoning, text(&payload["text"]));
             }
-            "tool_use_start" | "tool_use_end" => tool(None),
-            "tool_result" => tool(self.tool_result(payload, requests, turn)),
+            // The model has made the call. No event says when it starts.
+            "tool_use_start" | "tool_use_end" => {
+                turn.tool_queued(step, tool, &preview(&payload["arguments"]));
+                self.calls.insert(Call::new(payload));
+            }
+            "tool_result" => {
+                self.calls.remove(step);
+                let status = self.tool_result(payload, requests, turn);
+                turn.tool(step, tool, status, &preview(&payload["arguments"]));
+            }
             "exec.approval.requested" => {
-                approval(text(&payload["approval_id"]), text(&payload["tool_name"]), payload, requests, turn)
+                self.approval(text(&payload["approval_id"]), payload, None, requests, turn)
             }
             "exec.approval.resolved" => settled(text(&payload["approval_id"]), requests, turn),
             "error" => {
@@ -123,6 +135,28 @@ impl Task {
         Some(end)
     }
 
+    /// The same request may come as an event, in a tool's result and in the listing.
+    pub fn approval(
+        &mut self,
+        id: &str,
+        request: &Value,
+        call: Option<Call>,
+        requests: &mut HashMap<String, Request>,
+        turn: &Turn,
+    ) {
+        let is_new = !requests.contains_key(id);
+        let call = call.or_else(|| is_new.then(|| self.calls.take_for(request))?);
+        let mut ask = requests::approval(request, call.as_ref(), self.workspace.as_deref(), turn);
+        if let Some(call) = &call {
+            // A request that was shown before its call was known still counts for it.
+            ask = turn.asked_about(&call.id, &call.id, ask);
+        }
+        if is_new {
+            requests.insert(id.into(), Request::approval(request));
+            turn.show(id, ask);
+        }
+    }
+
     fn done(&mut self, payload: &Value, turn: &Turn) {
         if !self.reasoned {
             turn.write(Channel::Reasoning, text(&payload["reasoning_content"]));
@@ -146,12 +180,9 @@ impl Task {
         turn: &Turn,
     ) -> Option<ToolStatus> {
         let result: Value = serde_json::from_str(text(&payload["result"])).unwrap_or_default();
-        let (tool_use, name) = (text(&payload["tool_use_id"]), text(&payload["tool_name"]));
-        // A result is whatever the tool printed, so only the gateway's own status makes it an approval.
-        if let (true, Some(id)) =
-            (payload["execution_status"]["reason"] == "approval_pending", result["approval_id"].as_str())
-        {
-            approval(id, name, &result, requests, turn);
+        let tool_use = text(&payload["tool_use_id"]);
+        if let Some(id) = result["approval_id"].as_str().filter(|_| awaits_approval(payload)) {
+            self.approval(id, &result, Some(Call::new(payload)), requests, turn);
             if let Some(Request::Approval { tool_use: asker, .. }) = requests.get_mut(id) {
                 *asker = Some(tool_use.to_owned());
             }
@@ -180,37 +211,12 @@ impl Task {
     }
 }
 
-/// The same request may come as an event, in a tool's result and in the listing.
-pub fn approval(id: &str, tool: &str, details: &Value, requests: &mut HashMap<String, Request>, turn: &Turn) {
-    let request = Request::approval(details);
-    let sandbox = matches!(request, Request::Approval { sandbox: true, .. });
-    if requests.contains_key(id) {
-        return;
-    }
-    requests.insert(id.into(), request);
-    let (command, target) = (text(&details["command"]), text(&details["display_target"]));
-    let arguments = if command.is_empty() { preview(&details["args"]) } else { String::new() };
-    let notes = [if target == command { "" } else { target }, &arguments, text(&details["warning"])];
-    // Leaving the sandbox is more than the command that needs it, so no grant may cover it.
-    let ask = match sandbox {
-        true => turn.approval(tool, None, &[&[command], &notes[..]].concat()),
-        false => turn.approval(tool, Some(command), &notes),
-    };
-    turn.ask(id, ask);
+/// A result is whatever the tool printed, so only the gateway's own status makes it an approval.
+pub fn awaits_approval(tool_result: &Value) -> bool {
+    tool_result["execution_status"]["reason"] == "approval_pending"
 }
 
 fn settled(id: &str, requests: &mut HashMap<String, Request>, turn: &Turn) {
     requests.remove(id);
     turn.withdraw(id);
-}
-
-fn question(schema: &Value, outlives_turn: bool, turn: &Turn) -> Ask {
-    let field = |field: &Value| Field {
-        name: text(&field["name"]).into(),
-        text: text(&field["prompt"]).into(),
-        choices: strings(&field["choices"]),
-        required: field["required"] == true,
-        multiple: false,
-    };
-    turn.question(text(&schema["intro"]), items(&schema["fields"]).iter().map(field).collect(), outlives_turn)
 }

@@ -157,9 +157,14 @@ fn refusal(error: &Value) -> Fault {
         "INVALID_REQUEST" | "INVALID_PARAMS" | "UNSUPPORTED_PARAM" | "METHOD_NOT_FOUND" => 400,
         _ => 500,
     };
+    let details = &error["details"];
+    let message = match (details["reason"].as_str(), details["code"].as_str()) {
+        (Some(reason), Some(code)) => format!("{} {reason} ({code})", text(&error["message"])),
+        _ => text(&error["message"]).to_owned(),
+    };
     Fault {
         status: Some(status),
         hint: None,
-        ..Fault::of_agent(&json!({"message": error["message"], "code": status}))
+        ..Fault::of_agent(&json!({"message": message, "code": status}))
     }
 }

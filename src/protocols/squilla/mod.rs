@@ -2,7 +2,9 @@
 
 mod events;
 mod gateway;
+mod mode;
 mod reply_tags;
+mod requests;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -27,6 +29,7 @@ pub struct Squilla(Rest);
 
 pub struct Run {
     key: String,
+    is_safe: bool,
     gateway: RefCell<Rc<Gateway>>,
     task: RefCell<Task>,
     /// What the gateway waits for, by its id.
@@ -79,13 +82,8 @@ impl Squilla {
             return Some(end);
         }
         for listed in self.listed_approvals(turn.http, &run.key).await {
-            events::approval(
-                text(&listed["id"]),
-                text(&listed["toolName"]),
-                &listed,
-                &mut run.requests.borrow_mut(),
-                turn,
-            );
+            let mut requests = run.requests.borrow_mut();
+            run.task.borrow_mut().approval(text(&listed["id"]), &listed, None, &mut requests, turn);
         }
         None
     }
@@ -114,7 +112,11 @@ impl Squilla {
             attachments.insert(0, self.upload(turn.http, document).await.map_err(Trouble::NotTaken)?);
         }
         // Without this hint long messages are rewritten, and protocol 3 announces no approvals.
-        let source = json!({"caller_kind": "cli", "channel_kind": "cli"});
+        let mut source = json!({"caller_kind": "cli", "channel_kind": "cli"});
+        if run.is_safe {
+            // Someone may have changed the session's mode since it was set.
+            source["runMode"] = mode::SAFE.into();
+        }
         // Without "followup" this would cancel a turn that someone started in the gateway's own app.
         let mut params =
             json!({"key": run.key, "message": message, "_source": source, "queueMode": "followup"});
@@ -127,7 +129,24 @@ impl Squilla {
                 sent => sent.map_err(Trouble::of_prompt)?,
             };
         run.task.borrow_mut().id = text(&accepted["task_id"]).into();
-        Ok(())
+        match mode::fallback(&accepted) {
+            Some(fault) if !turn.unattended => Err(Trouble::Broken(fault)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Release 0.3 gives a command's full folder only in the listing of approvals.
+    async fn add_folder(&self, tool_result: &mut Value, run: &Run, turn: &Turn<'_>) {
+        let result: Value = serde_json::from_str(text(&tool_result["result"])).unwrap_or_default();
+        let is_shown = run.requests.borrow().contains_key(text(&result["approval_id"]));
+        if is_shown || !tool_result["arguments"]["command"].is_string() {
+            return;
+        }
+        for listed in self.listed_approvals(turn.http, &run.key).await {
+            if listed["id"] == result["approval_id"] && listed["args"]["workdir"].is_string() {
+                tool_result["arguments"]["workdir"] = listed["args"]["workdir"].clone();
+            }
+        }
     }
 
     /// Only HTTP lists the approvals that wait. Without it, those that the turn saw are still known.
@@ -156,7 +175,8 @@ impl Agent for Squilla {
 
     async fn open(&self, turn: &Turn<'_>) -> Result<Run, Trouble> {
         let gateway = Gateway::connect(&self.0).await?;
-        if turn.session().is_none() {
+        let is_new = turn.session().is_none();
+        if is_new {
             // The gateway's own app lists only sessions of this kind.
             let created =
                 gateway.call("sessions.create", json!({"agentId": "main", "kind": "webchat"})).await?;
@@ -167,12 +187,18 @@ impl Agent for Squilla {
             turn.start_session(Session { id: key.into(), resume, ..Session::default() });
         }
         let key = turn.session_id();
+        let mode = mode::set_safe(&gateway, &key, turn).await;
+        if is_new && matches!(mode, Err(Trouble::NotTaken(_))) {
+            // The session was never stored here, so nothing would delete it later.
+            let _ = delete_session(&gateway, &key).await;
+        }
+        let mode::Mode { is_safe, workspace } = mode?;
         let state = match gateway.call("sessions.messages.subscribe", json!({"key": key})).await {
             Err(fault) if fault.status == Some(404) => return Err(Trouble::SessionLost),
             state => state?,
         };
-        let task = RefCell::new(Task::after(state["current_stream_seq"].as_u64().unwrap_or(0)));
-        Ok(Run { key, gateway: RefCell::new(Rc::new(gateway)), task, requests: RefCell::default() })
+        let task = RefCell::new(Task::after(state["current_stream_seq"].as_u64().unwrap_or(0), workspace));
+        Ok(Run { key, is_safe, gateway: RefCell::new(Rc::new(gateway)), task, requests: RefCell::default() })
     }
 
     async fn prompt(&self, run: &Run, turn: &Turn<'_>) -> Result<(), Trouble> {
@@ -192,7 +218,12 @@ impl Agent for Squilla {
         let end = loop {
             let frame = run.gateway().events.next().await;
             let end = match frame {
-                Some(frame) => run.event(&frame, turn),
+                Some(mut frame) => {
+                    if events::awaits_approval(&frame["payload"]) {
+                        self.add_folder(&mut frame["payload"], run, turn).await;
+                    }
+                    run.event(&frame, turn)
+                }
                 None => self.resume(run, turn).await,
             };
             if let Some(end) = end {
@@ -264,13 +295,21 @@ impl Agent for Squilla {
     }
 
     async fn forget(&self, _: &Client, session: &Session) -> Result<(), Fault> {
-        Gateway::connect(&self.0).await?.call("sessions.delete", json!({"key": session.id})).await.map(drop)
+        delete_session(&Gateway::connect(&self.0).await?, &session.id).await
     }
 
     async fn title(&self, _: &Client, session: &str, title: &str) -> Result<(), Fault> {
         let gateway = Gateway::connect(&self.0).await?;
         let method = if gateway.has_method("sessions.rename") { "sessions.rename" } else { "sessions.patch" };
         gateway.call(method, json!({"key": session, "displayName": title})).await.map(drop)
+    }
+}
+
+/// The gateway reports a failure to delete inside a successful response.
+async fn delete_session(gateway: &Gateway, key: &str) -> Result<(), Fault> {
+    match gateway.call("sessions.delete", json!({"key": key})).await {
+        Ok(deleted) => items(&deleted["errors"]).first().map_or(Ok(()), |error| Err(Fault::of_agent(error))),
+        Err(fault) => fault.unless_missing(),
     }
 }
 

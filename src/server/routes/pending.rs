@@ -1,5 +1,7 @@
 //! Approvals and questions, the grants that answer some of them, and the record of decisions.
 
+use std::sync::Arc;
+
 use actix_web::web::{Data, Json, Path, Query, ReqData};
 use actix_web::{HttpResponse, delete, get, post};
 use serde::{Deserialize, Serialize};
@@ -138,6 +140,8 @@ pub struct DecisionView {
     outcome: Settlement,
     /// Who answered, or whose grant did. Null if nobody did.
     by: Option<UserId>,
+    /// The name of `by`, even if they have been removed.
+    by_name: Option<Arc<str>>,
     at: u64,
     /// The grant that answered in a person's place.
     grant: Option<GrantId>,
@@ -162,6 +166,7 @@ pub async fn decisions(
     let view = |Decision { request, outcome, by, at, grant, rule, answer: given }| DecisionView {
         request: Card::from(&request),
         outcome,
+        by_name: by.as_ref().map(|by| server.directory.services.roster.name_of(by)),
         by,
         at,
         grant,
