@@ -274,12 +274,18 @@ async fn a_request_counts_for_the_step_whose_shortened_preview_fits_it_and_for_n
 }
 
 #[tokio::test]
-async fn a_run_whose_steps_can_no_longer_be_watched_is_stopped() {
-    let rig = Rig::with("approvals.deny = [\"sudo *\"]").await;
-    let (mut events, stream) = rig.run("go").await;
-    drop(stream);
-    rig.expect("POST /v1/runs/r/stop", 409, json!({"error": {"code": "run_not_active"}})).await;
-    assert_eq!(last(&events.rest().await)["type"], "failed");
+async fn after_a_broken_stream_steps_are_watched_in_the_session_or_else_the_run_is_stopped() {
+    let call = json!({"id": "1", "function": {"name": "terminal", "arguments": r#"{"command": "sudo id"}"#}});
+    let ran = json!({"data": [{"tool_calls": [call]}, {"role": "tool", "tool_call_id": "1"}]});
+    for (status, session, kind) in [(200, ran, "policy"), (404, json!({}), "network")] {
+        let rig = Rig::with("approvals.deny = [\"sudo *\"]").await;
+        let (mut events, stream) = rig.run("go").await;
+        drop(stream);
+        rig.expect("GET /v1/runs/r", 200, json!({"status": "running"})).await;
+        rig.expect("GET /api/sessions/", status, session).await;
+        rig.expect("POST /v1/runs/r/stop", 409, json!({"error": {"code": "run_not_active"}})).await;
+        assert_eq!(answer(&events.rest().await)["error"]["kind"], kind);
+    }
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 //! The history goes with every run, since the conversation may have been edited. A run's events can be
 //! read only once; if that stream breaks, its status is polled instead.
 
+mod events;
 mod requests;
 mod session;
 mod steps;
@@ -12,26 +13,22 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
-use super::agent::{Agent, Driven, EventStream, Rest, Trouble, Turn, Undelivered, patiently};
+use super::agent::{Agent, Driven, Rest, Trouble, Turn, Undelivered};
 use super::content::Content;
 use super::fault::Fault;
 use super::json::text;
 use super::{Backend, Endpoint, SetupError};
-use crate::model::{
-    Channel, FailureKind, Remark, Session, Stop, ToolStatus, Traits, Usage, Verdict, answers_as_text,
-};
+use crate::model::{FailureKind, Remark, Session, Stop, Traits, Verdict, answers_as_text};
 use crate::protocols::http::{self, Client, Method};
-use requests::{QUESTION, question, question_id};
-use steps::{Lookup, SHELL_TOOL, Steps, StoredCall};
-use waiting::{Completion, Waiting};
+use requests::QUESTION;
+use steps::Steps;
+use waiting::Waiting;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// How long the events get to show whether an answer with no proper reply has landed.
 const ECHO_WAIT: Duration = Duration::from_secs(2);
-/// How long the events wait while a call is looked up in its session.
-const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Hermes(Rest);
 
@@ -49,119 +46,6 @@ impl Hermes {
         let (headers, options) = (endpoint.header_map(&[], None)?, endpoint.options);
         endpoint.reserve(&["input", "session_id", "conversation_history", "instructions"])?;
         Ok(Driven::boxed(Self(Rest::new(endpoint, headers, "/v1")), options))
-    }
-
-    async fn stream(&self, run: &Run, turn: &Turn<'_>) -> Result<Stop, Trouble> {
-        let id = run.id.borrow().clone();
-        let mut events =
-            EventStream::open(self.0.request(turn.http, Method::GET, &["v1", "runs", &id, "events"])).await?;
-        while let Some((event, _)) = events.next().await? {
-            turn.alive();
-            match text(&event["event"]) {
-                "message.delta" => turn.write(Channel::Text, text(&event["delta"])),
-                "tool.started" => self.tool_started(run, turn, &event).await,
-                "tool.completed" => self.tool_completed(run, turn, &event).await?,
-                "approval.request" => self.approval_requested(run, turn, &event).await,
-                "approval.responded" => {
-                    run.waiting.borrow_mut().responded(event["choice"] == "deny", &event["request_id"])
-                }
-                "clarify.request" => turn.ask(&question_id(&event), question(turn, &event)),
-                "clarify.responded" => turn.withdraw(&question_id(&event)),
-                // `reasoning.available` is among the rest: it only repeats the answer.
-                other => {
-                    if let Some(end) =
-                        other.strip_prefix("run.").and_then(|status| ending(status, &event, turn))
-                    {
-                        return end;
-                    }
-                }
-            }
-            show_oldest(run, turn);
-        }
-        Err(Fault::new(FailureKind::Network, "The agent's event stream ended early").into())
-    }
-
-    async fn tool_started(&self, run: &Run, turn: &Turn<'_>, event: &Value) {
-        let preview = text(&event["preview"]);
-        let call = if turn.watches_steps() && event["tool"] == SHELL_TOOL && !preview.is_empty() {
-            self.look_up(turn, |calls| run.steps.borrow_mut().pair(event, calls)).await
-        } else {
-            Lookup::NoRecord
-        };
-        let mut steps = run.steps.borrow_mut();
-        let step = steps.start(event, call);
-        turn.summarized_tool(&step.id, &step.tool, None, preview, step.whole());
-    }
-
-    async fn approval_requested(&self, run: &Run, turn: &Turn<'_>, event: &Value) {
-        let arrived = Instant::now();
-        let command = text(&event["command"]);
-        let step = run.steps.borrow_mut().take_request(command);
-        let call = match &step {
-            // Where steps are watched, each was looked up as it started.
-            Some(step) if !turn.watches_steps() && step.tool == SHELL_TOOL && !step.summary.is_empty() => {
-                self.look_up(turn, |calls| steps::waiting_call(command, calls)).await
-            }
-            Some(step) => step.call.clone(),
-            None => Lookup::NoRecord,
-        };
-        let steps = run.steps.borrow();
-        let tool = step.as_ref().map_or(steps.latest_tool(), |step| &step.tool);
-        let mut ask = requests::approval(turn, event, tool, &call);
-        if let Some(step) = &step {
-            ask = turn.asked_about(&step.id, &step.id, ask);
-        }
-        run.waiting.borrow_mut().push(ask, &event["request_id"], arrived);
-    }
-
-    /// Reads the session's shell calls, for `choose` to find one in.
-    async fn look_up(&self, turn: &Turn<'_>, choose: impl FnOnce(Vec<StoredCall>) -> Lookup) -> Lookup {
-        let route = ["api", "sessions", &turn.session_id(), "messages"];
-        match timeout(LOOKUP_TIMEOUT, self.0.get(turn.http, &route)).await {
-            Ok(Ok(listing)) => steps::stored_calls(&listing).map_or(Lookup::NoRecord, choose),
-            Ok(Err(fault)) if matches!(fault.status, Some(404 | 405 | 501)) => Lookup::NoRecord,
-            Ok(Err(_)) | Err(_) => Lookup::Unclear,
-        }
-    }
-
-    async fn tool_completed(&self, run: &Run, turn: &Turn<'_>, event: &Value) -> Result<(), Fault> {
-        let failed = event["error"] == true;
-        let step = run.steps.borrow_mut().complete(event);
-        let status = if failed { ToolStatus::Failed } else { ToolStatus::Completed };
-        turn.tool(&step, text(&event["tool"]), Some(status), "");
-        let still_running = run.steps.borrow().count();
-        let completion = run.waiting.borrow_mut().completed(failed, still_running);
-        if completion == Completion::Ambiguous {
-            show_oldest(run, turn);
-            self.deny_unseen(run, turn).await?;
-        }
-        Ok(())
-    }
-
-    async fn poll(&self, run: &Run, turn: &Turn<'_>) -> Result<Stop, Trouble> {
-        turn.remark(Remark::Notice(
-            "The agent's stream broke. The answer will come when its run ends.".into(),
-        ));
-        *run.waiting.borrow_mut() = Waiting::default();
-        show_oldest(run, turn);
-        let id = run.id.borrow().clone();
-        loop {
-            let status = patiently(async || self.0.get(turn.http, &["v1", "runs", &id]).await).await;
-            let status = status.map_err(|fault| match fault.status {
-                Some(404) => {
-                    Trouble::Reported(Fault::new(FailureKind::Upstream, "The agent has lost this run"))
-                }
-                _ => fault.into(),
-            })?;
-            turn.alive();
-            if let Some(end) = ending(text(&status["status"]), &status, turn) {
-                return end;
-            }
-            if status["status"] == "waiting_for_approval" {
-                self.deny_unseen(run, turn).await?;
-            }
-            sleep(POLL_INTERVAL).await;
-        }
     }
 
     /// Nobody may approve what they cannot be sure that they are looking at.
@@ -271,8 +155,7 @@ impl Agent for Hermes {
     async fn follow(&self, run: &Run, turn: &Turn<'_>) -> Result<Stop, Trouble> {
         let following = async {
             match self.stream(run, turn).await {
-                // A status shows no steps, so a run that must be watched cannot go on.
-                Err(Trouble::Broken(_)) if !turn.watches_steps() => self.poll(run, turn).await,
+                Err(Trouble::Broken(_)) => self.poll(run, turn).await,
                 ended => ended,
             }
         };
@@ -346,27 +229,4 @@ fn show_oldest(run: &Run, turn: &Turn) {
         turn.keep_only(|id| id.starts_with(QUESTION));
         change.into_iter().for_each(|(id, ask)| turn.show(&id, ask));
     }
-}
-
-/// A terminal event and a final status have the same fields.
-fn ending(status: &str, run: &Value, turn: &Turn) -> Option<Result<Stop, Trouble>> {
-    let end = match status {
-        "completed" => Ok(Stop::Done),
-        "cancelled" => Ok(Stop::Aborted),
-        "failed" | "interrupted" => {
-            // A run that used up its iterations has no error.
-            let cause = if run["error"].is_null() { &run["turn_exit_reason"] } else { &run["error"] };
-            Err(Trouble::Reported(Fault::of_agent(cause)))
-        }
-        _ => return None,
-    };
-    turn.set_final_text(text(&run["output"]));
-    let count = |name| run["usage"][name].as_u64();
-    turn.set_usage(Usage {
-        input_tokens: count("input_tokens"),
-        output_tokens: count("output_tokens"),
-        cached_tokens: count("cache_read_tokens"),
-        ..Usage::default()
-    });
-    Some(end)
 }

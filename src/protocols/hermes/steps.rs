@@ -3,13 +3,15 @@
 //! Hermes's events give only a summary of a command, and none of its other arguments. But it stores each
 //! call in the session before it runs it, so the rest is read from there.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
 use regex::Regex;
 use serde_json::Value;
 use ulid::Ulid;
 
+use crate::model::ToolStatus;
+use crate::protocols::agent::Turn;
 use crate::protocols::fault::pattern;
 use crate::protocols::json::{items, text};
 
@@ -19,8 +21,8 @@ pub const SHELL_TOOL: &str = "terminal";
 pub struct Steps {
     /// Those that have started and not completed, oldest first.
     running: Vec<Step>,
-    /// The ids of the stored calls that have been paired with a step.
-    paired: HashSet<String>,
+    /// The step of each stored call that has been paired with one, by their ids.
+    paired: HashMap<String, String>,
 }
 
 #[derive(Clone)]
@@ -65,15 +67,17 @@ impl Steps {
     pub fn start(&mut self, event: &Value, call: Lookup) -> &Step {
         let id = event["tool_call_id"].as_str().map_or_else(|| Ulid::generate().to_string(), Into::into);
         let tool = text(&event["tool"]).to_owned();
+        if let Lookup::Found(call) = &call {
+            self.paired.insert(call.id.clone(), id.clone());
+        }
         self.running.push_mut(Step { id, tool, summary: summary(event).into(), call, was_asked: false })
     }
 
     /// The call that a `tool.started` event reports. Calls start in the order in which they are stored.
-    pub fn pair(&mut self, event: &Value, calls: Vec<StoredCall>) -> Lookup {
+    pub fn find_call(&self, event: &Value, calls: Vec<StoredCall>) -> Lookup {
         let mut unpaired =
-            calls.into_iter().filter(|call| call.is_current && !self.paired.contains(&call.id));
+            calls.into_iter().filter(|call| call.is_current && !self.paired.contains_key(&call.id));
         let found = unpaired.find(|call| summarizes(summary(event), call.command()));
-        self.paired.extend(found.iter().map(|call| call.id.clone()));
         found.map_or(Lookup::Unclear, Lookup::Found)
     }
 
@@ -95,6 +99,26 @@ impl Steps {
             .or_else(|| open().rfind(|(_, step)| step.tool != SHELL_TOOL && self.running.len() == 1))?;
         self.running[at].was_asked = true;
         Some(self.running[at].clone())
+    }
+
+    /// Reports the run's stored calls as steps, in place of the events of a stream that has broken. If the
+    /// run `awaits_approval`, that request is about its first unfinished call.
+    pub fn report_stored(&self, calls: &[StoredCall], mut awaits_approval: bool, turn: &Turn) {
+        for call in calls.iter().filter(|call| call.is_current) {
+            let paired = self.paired.get(&call.id);
+            if paired.is_some_and(|id| self.running.iter().all(|step| step.id != *id)) {
+                continue;
+            }
+            let id = paired.unwrap_or(&call.id);
+            if call.has_result {
+                turn.tool(id, SHELL_TOOL, Some(ToolStatus::Completed), call.command());
+                continue;
+            }
+            turn.tool_queued(id, SHELL_TOOL, call.command());
+            if std::mem::take(&mut awaits_approval) {
+                turn.asked_about(id, id, turn.approval(SHELL_TOOL, Some(call.command()), &[]));
+            }
+        }
     }
 
     pub fn count(&self) -> usize {

@@ -39,7 +39,7 @@ pub async fn set_safe(gateway: &Gateway, key: &str, turn: &Turn<'_>) -> Result<M
             (!is_safe).then(|| not_safe(&format!("its mode is {}", context["runMode"])))
         }),
         Err(fault) if fault.is_transport() => return Err(fault.into()),
-        Err(fault) => Some(not_safe(&fault.message)),
+        Err(fault) => Some(not_safe(fault.message.trim_start_matches("The agent reported an error: "))),
     };
     match refusal {
         Some(fault) if !turn.unattended => Err(Trouble::NotTaken(fault)),
