@@ -32,14 +32,19 @@ async fn assert_refused(variables: &[(&str, &str)], words: &[&str]) {
 
 /// A NATS without TLS, and its port.
 async fn plain_nats(config: &str) -> (Child, u16) {
-    let (folder, port) = (TempDir::new().unwrap(), free_port().await);
+    let port = free_port().await;
+    (plain_nats_on(port, config).await, port)
+}
+
+async fn plain_nats_on(port: u16, config: &str) -> Child {
+    let folder = TempDir::new().unwrap();
     let file = folder.path().join("nats.conf");
     std::fs::write(&file, format!("listen: \"127.0.0.1:{port}\"\n{config}")).unwrap();
     let mut nats = Command::new("nats-server");
     nats.arg("--config").arg(file).env("PATH", std::env::var("PATH").unwrap() + ":/usr/sbin");
     let child = nats.stderr(Stdio::null()).kill_on_drop(true).spawn().unwrap();
     eventually(async || TcpStream::connect(("127.0.0.1", port)).await.ok()).await;
-    (child, port)
+    child
 }
 
 #[tokio::test]
@@ -93,6 +98,28 @@ async fn a_node_starts_with_nats_credentials_and_warns_that_they_are_not_encrypt
     let variables = [(STORE_URL, store), (NATS_URL, format!("nats://secret@0.0.0.0:{port}"))];
     let node = Greenroom::start_with("", variables.into()).await;
     assert_mentions(&std::fs::read_to_string(node.path("log")).unwrap(), &["not encrypted", "tls://"]);
+}
+
+#[tokio::test]
+async fn a_node_without_credentials_does_not_follow_nats_to_a_server_that_it_advertises() {
+    let postgres = Service::new("postgres").await;
+    let advertised = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let config = format!(
+        "client_advertise: \"0.0.0.0:{}\"\ncluster {{ name: test, listen: \"127.0.0.1:-1\" }}",
+        advertised.local_addr().unwrap().port()
+    );
+    let (mut nats, port) = plain_nats(&config).await;
+    let variables = [(STORE_URL, postgres.url()), (NATS_URL, format!("nats://127.0.0.1:{port}"))];
+    let node = Greenroom::start_with("", variables.into()).await;
+    let until_readiness = async |status| {
+        let ask = || http().get(format!("{}/healthz?ready", node.url));
+        eventually(async || (reply(ask()).await.0 == status).then_some(())).await
+    };
+    nats.kill().await.unwrap();
+    until_readiness(503).await;
+    let _restarted = plain_nats_on(port, &config).await;
+    until_readiness(200).await;
+    assert!(advertised.into_std().unwrap().accept().is_err(), "it tried the advertised server");
 }
 
 #[tokio::test]

@@ -76,6 +76,7 @@ impl Connection {
         tokio::spawn(poll_fn(move |cx| {
             // h2 reads before it writes. If it read a lower stream limit now, it would queue the new request
             // behind running answers. So the socket withholds input for one poll, in which the request leaves.
+            // The second poll reads, so that a steady flow of requests cannot starve the responses.
             if shared.has_new_request.load(Relaxed) && Pin::new(&mut driver).poll(cx).is_ready() {
                 return Poll::Ready(());
             }

@@ -82,3 +82,6 @@ pub async fn next_chunk(body: &mut Body) -> Result<Option<Bytes>, Error> {
     }
     Ok(None)
 }
+
+#[cfg(test)]
+mod tests;

@@ -288,3 +288,12 @@ async fn close_expired(pool: Weak<Pool>) {
         });
     }
 }
+
+#[cfg(test)]
+impl Pool {
+    pub async fn until_idle(&self) {
+        while self.state.lock().idle_http1.is_empty() {
+            tokio::task::yield_now().await;
+        }
+    }
+}
