@@ -51,16 +51,10 @@ impl ApprovalPolicy {
     /// `deny` outranks `ask`, which outranks `allow`. The first two look into each part of a compound command.
     pub fn rule(&self, ask: &Ask) -> Option<Rule<'_>> {
         let Subject::Approval { tool, command, .. } = &ask.subject else { return None };
-        let mut parts = match command {
-            Some(Action::Command(command)) => shell::parts(command),
-            _ => shell::parts(&ask.text),
-        };
-        parts.push(shell::normalize(tool));
-        if let Some(Action::Call { target, arguments }) = command {
-            parts.extend(call_parts(tool, &serde_json::from_str(arguments).unwrap_or_default()));
-            parts.extend(target.as_deref().map(shell::normalize));
-        }
-        self.restriction(&parts).or_else(|| self.allowance(tool, command.as_ref()?).map(Rule::Allow))
+        let restriction = self
+            .restricts_steps()
+            .then(|| self.restriction(&request_parts(tool, command.as_ref(), &ask.text)));
+        restriction.flatten().or_else(|| self.allowance(tool, command.as_ref()?).map(Rule::Allow))
     }
 
     /// The `deny` or `ask` rule that matches a step.
@@ -113,6 +107,20 @@ impl ApprovalPolicy {
             }
         }
     }
+}
+
+/// What a `deny` or `ask` pattern is matched against for a request that shows `text`.
+fn request_parts(tool: &str, action: Option<&Action>, text: &str) -> Vec<String> {
+    let mut parts = match action {
+        Some(Action::Command(command)) => shell::parts(command),
+        Some(Action::Call { .. }) | None => shell::parts(text),
+    };
+    parts.push(shell::normalize(tool));
+    if let Some(Action::Call { target, arguments }) = action {
+        parts.extend(call_parts(tool, &serde_json::from_str(arguments).unwrap_or_default()));
+        parts.extend(target.as_deref().map(shell::normalize));
+    }
+    parts
 }
 
 /// What a `deny` or `ask` pattern is matched against for a tool that is not a shell. Its arguments are not

@@ -103,3 +103,20 @@ async fn pi_is_sent_no_prompt_unless_it_is_unattended() {
         }
     }
 }
+
+#[tokio::test]
+async fn the_chat_client_names_the_folder_in_its_own_heading() {
+    let bridge = Upstream::start().await;
+    let config = format!("providers.p = {{ api = \"bridge\", base_url = \"{}\" }}", bridge.url);
+    let server = Greenroom::start(&config).await;
+    let agent = async {
+        bridge.next().await.reply(200, json!({"ok": true, "agent": "codex"})).await;
+        let mut stream = bridge.next().await;
+        stream.head(200, []).await;
+        stream.event(json!({"type": "approval", "requestId": 1, "command": "ls", "cwd": "/srv/a"})).await;
+        bridge.next().await.reply(200, json!({})).await;
+        stream.event(json!({"type": "done", "full": "No."})).await;
+    };
+    let mut chat = server.chat_command(&["go"]);
+    assert_mentions(&tokio::join!(run(&mut chat, ""), agent).0.stderr, &["asks to run in \"/srv/a\""]);
+}

@@ -301,3 +301,15 @@ async fn a_request_waits_55_seconds_unless_hermes_says_how_long_it_waits() {
         assert_eq!((card["deadline"].as_u64().unwrap() - opened).div_ceil(5000) * 5, seconds);
     }
 }
+
+#[tokio::test]
+async fn a_subagents_command_gets_no_grant_since_its_folder_is_unknown() {
+    let rig = Rig::new().await;
+    let (mut events, mut stream) = rig.run("go").await;
+    stream.event(json!({"event": "tool.started", "tool": "delegate_task", "preview": "Tidy up"})).await;
+    for command in ["rm -f ./*", "rm -r a"] {
+        stream.event(json!({"event": "approval.request", "command": command})).await;
+        assert_eq!(events.card().await["choices"], json!(["once", "deny"]));
+        stream.event(json!({"event": "approval.responded", "choice": "once"})).await;
+    }
+}

@@ -90,3 +90,17 @@ async fn a_waiting_request_is_announced_with_a_signature() {
         Hmac::<sha2::Sha256>::new_from_slice(b"shh").unwrap().chain_update(format!("{time}.{}", hook.body));
     assert_eq!(hex::encode(mac.finalize().into_bytes()), signature);
 }
+
+#[tokio::test]
+async fn the_load_testers_allow_patterns_also_match_whole_words() {
+    let rig = Simulated::start("runs", "").await;
+    for (pattern, allowed) in [("rm*", 1), ("rm scratch*", 0)] {
+        let scenario = format!(
+            "prompt = 'approve=1 tokens=1'\napprovals = [{{ command = '{pattern}', decision = 'allow' }}]"
+        );
+        std::fs::write(rig.server.home.path().join("scenario.toml"), scenario).unwrap();
+        let flags = "scenario.toml --config greenroom.toml --provider p --users 1 --turns 1";
+        let (_, report) = bench(rig.server.home.path(), flags).await;
+        assert_eq!(report["requests"]["allowed_or_answered"], allowed, "{report}");
+    }
+}

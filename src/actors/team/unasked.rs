@@ -19,7 +19,6 @@ impl StepAudit {
     pub fn record(&self, step: &UnaskedStep) -> impl Future<Output = ()> + use<> {
         let Self { provider, conversation, author, .. } = self;
         let author = author.as_str();
-        // The command may hold a secret, so it goes only to the audit log.
         tracing::warn!(
             %provider, %conversation, author, rule = step.pattern,
             "the agent took a step without asking. Check how it is set up to ask; the audit log has the step"

@@ -15,6 +15,7 @@ use crate::protocols::fault::Fault;
 use crate::protocols::http::Method;
 use crate::protocols::json::text;
 
+const SUBAGENT_TOOL: &str = "delegate_task";
 /// How long the events wait while a call is looked up in its session.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -70,7 +71,10 @@ impl Hermes {
             Some(step) if !turn.watches_steps() && step.tool == SHELL_TOOL && !step.summary.is_empty() => {
                 self.look_up(turn, |calls| steps::waiting_call(command, calls)).await
             }
+            // A subagent's calls are in a session of its own.
+            Some(step) if step.tool == SUBAGENT_TOOL => Lookup::Unclear,
             Some(step) => step.call.clone(),
+            None if run.steps.borrow().count() > 0 => Lookup::Unclear,
             None => Lookup::NoRecord,
         };
         let steps = run.steps.borrow();

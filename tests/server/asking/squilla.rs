@@ -176,3 +176,15 @@ async fn a_form_keeps_its_introduction_and_its_options_descriptions() {
     assert_eq!(card["text"], "This drops a table.\nWhere?\n- prod: Live traffic\nWhy?");
     assert_eq!(card["fields"][0]["choices"], json!(["prod", "test"]));
 }
+
+#[tokio::test]
+async fn a_rule_allows_no_command_whose_other_arguments_could_change_it() {
+    let mut played = Played::in_safe_mode("approvals.allow = [\"ls*\"]").await;
+    played.call_tool("exec_command", json!({"command": "ls", "timeout": 5})).await;
+    played.event("exec.approval.requested", json!({"approval_id": "a", "command": "ls"})).await;
+    assert_eq!(played.serve("exec.approval.resolve", json!({})).await["approved"], true);
+
+    played.call_tool("exec_command", json!({"command": "ls", "env": {"PATH": "."}})).await;
+    played.event("exec.approval.requested", json!({"approval_id": "b", "command": "ls"})).await;
+    assert_mentions(played.events.card().await["text"].as_str().unwrap(), &["PATH"]);
+}
