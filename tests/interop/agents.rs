@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
+use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 
-use crate::real::{Real, installation, script};
+use crate::real::Real;
 use crate::support::*;
 
-const OPENCODE: Cues = Cues {
+pub const OPENCODE: Cues = Cues {
     hello: "Hello there",
     remembered: "heard 2",
     approval: r#"[[tool: bash {"command":"echo go''ne","description":"Say it"}]]"#,
@@ -43,15 +44,15 @@ const SQUILLA: Cues = Cues {
 const RULES: &str = r#"approvals = { deny = ["touch *", "rm -r kept"], ask = ["echo secret*"] }"#;
 
 /// A real agent behind a proxy whose connections can be cut, and a server that uses it.
-struct Rig {
-    server: Greenroom,
+pub struct Rig {
+    pub server: Greenroom,
     agent: Real,
     cut: Arc<Notify>,
     _model: Real,
 }
 
 impl Rig {
-    async fn start(name: &str, ready: &str, api: &str, key: &str) -> Self {
+    pub async fn start(name: &str, ready: &str, api: &str, key: &str) -> Self {
         let model = Real::start("scripted_model.py", &[], "/v1/models").await;
         let agent = Real::start(name, &[model.port()], ready).await;
         let (listener, cut) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::new(Notify::new()));
@@ -69,7 +70,7 @@ impl Rig {
     }
 
     /// Plays the scenario, then cuts every connection in the middle of an answer. Returns the session.
-    async fn play(&mut self, cues: &Cues) -> String {
+    pub async fn play(&mut self, cues: &Cues) -> String {
         assert_eq!(self.server.post("/api/providers/p/ping", json!({})).await.1["reachable"], true);
         show_a_page_and_an_image(&self.server).await;
         let conversation = play_scenario(&mut self.server, cues).await;
@@ -85,7 +86,7 @@ impl Rig {
     }
 
     /// The approval stays answerable although the connection that announced it is gone.
-    async fn approve_across_a_cut(&self, cues: &Cues) {
+    pub async fn approve_across_a_cut(&self, cues: &Cues) {
         let (mut events, card) =
             self.server.until_card(&self.server.create(json!({})).await, cues.approval).await;
         self.cut.notify_waiters();
@@ -123,8 +124,21 @@ impl Rig {
         }
     }
 
+    /// Deleting a conversation leaves none of its sessions in `listing`, even if it has started over.
+    async fn check_deletion(&self, listing: impl AsyncFn() -> usize) {
+        let before = listing().await;
+        let conversation = self.server.create(json!({})).await;
+        done_text(&self.server.turn(&conversation, "Hello").await);
+        let regenerate = self.server.request(Method::POST, &format!("{conversation}/regenerate"));
+        done_text(&Events::open(regenerate.json(&json!({}))).await.rest().await);
+        self.server.stream(&conversation, "[[slow: 300]]").await.through("delta").await;
+        assert!(listing().await > before);
+        assert_eq!(reply(self.server.request(Method::DELETE, &conversation)).await.0, 204);
+        eventually(async || (listing().await == before).then_some(())).await;
+    }
+
     /// The load tester gets through the agent's approvals, and leaves none of its sessions in `listing`.
-    async fn bear_load(&self, cues: &Cues, listing: impl AsyncFn() -> usize) {
+    pub async fn bear_load(&self, cues: &Cues, listing: impl AsyncFn() -> usize) {
         let (home, before) = (self.server.home.path(), listing().await);
         let scenario = format!(
             "prompt = {}\napprovals = [{{ decision = 'allow', delay = '1s' }}]",
@@ -141,13 +155,13 @@ impl Rig {
         assert_eq!((&report["requests"]["allowed_or_answered"], listing().await), (&json!(4), before));
     }
 
-    fn ask_agent(&self, path: &str) -> reqwest::RequestBuilder {
+    pub fn ask_agent(&self, path: &str) -> reqwest::RequestBuilder {
         http().get(format!("{}{path}", self.agent.url))
     }
 }
 
 /// Both must reach the agent's model. The page is long enough to be an upload for OpenSquilla.
-async fn show_a_page_and_an_image(server: &Greenroom) {
+pub async fn show_a_page_and_an_image(server: &Greenroom) {
     let page = json!({"title": "Long", "text": "A zebra grazes here. ".repeat(4000)});
     let message = json!({"text": "[[count: zebra]]", "context": [page], "images": [PNG]});
     let events = Events::open(server.message(&server.create(json!({})).await, message)).await.rest().await;
@@ -174,31 +188,14 @@ async fn hermes() {
     let (_, stored) = reply(rig.ask_agent(&format!("/api/sessions/{session}")).bearer_auth(key)).await;
     assert!(stored["session"]["title"].as_str().unwrap().starts_with("greenroom: Hello there ("), "{stored}");
     let listing = async || {
-        reply(rig.ask_agent("/api/sessions").bearer_auth(key)).await.1["data"].as_array().unwrap().len()
+        reply(rig.ask_agent("/api/sessions?limit=100").bearer_auth(key)).await.1["data"]
+            .as_array()
+            .unwrap()
+            .len()
     };
     rig.check_policy("terminal").await;
+    rig.check_deletion(listing).await;
     rig.bear_load(&HERMES, listing).await;
-}
-
-#[tokio::test]
-async fn opencode() {
-    let mut rig = Rig::start("opencode", "/global/health", "opencode", "test-key").await;
-    let session = rig.play(&OPENCODE).await;
-    let ask = async |path: &str| reply(rig.ask_agent(path).basic_auth("opencode", Some("test-key"))).await.1;
-    assert_eq!(ask(&format!("/session/{session}")).await["title"], "greenroom: Hello there");
-    assert_eq!(ask("/permission").await, json!([]));
-    rig.approve_across_a_cut(&OPENCODE).await;
-    rig.bear_load(&OPENCODE, async || ask("/session").await.as_array().unwrap().len()).await;
-
-    let in_child = r#"[[tool: task {"description":"Child","subagent_type":"general","prompt":"\u005b\u005btool: bash {\"command\":\"echo inner\"}\u005d\u005d"}]]"#;
-    let edit = r#"[[tool: write {"filePath":"note.txt","content":"a line"}]]"#;
-    for (prompt, shown) in [(in_child, "echo inner"), (edit, "+a line")] {
-        let conversation = rig.server.create(json!({"model": "scripted/scripted"})).await;
-        let (mut events, card) = rig.server.until_card(&conversation, prompt).await;
-        assert_mentions(card["text"].as_str().unwrap(), &[shown]);
-        rig.server.decide(&card, "once").await;
-        assert_mentions(done_text(&events.rest().await), &["tool said"]);
-    }
 }
 
 #[tokio::test]
@@ -212,24 +209,7 @@ async fn opensquilla() {
     assert_eq!(ask("/api/approvals").await["pending"], json!([]));
     rig.approve_across_a_cut(&SQUILLA).await;
     rig.check_policy("exec_command").await;
-    rig.bear_load(&SQUILLA, async || ask("/api/sessions").await["sessions"].as_array().unwrap().len()).await;
-}
-
-#[tokio::test]
-async fn opencode_over_acp() {
-    let (model, state) =
-        (Real::start("scripted_model.py", &[], "/v1/models").await, tempfile::tempdir().unwrap());
-    let command = json!([script("opencode"), "acp", installation("opencode"), model.port()]);
-    let env = json!(state.path());
-    let mut server = Greenroom::start(&format!(
-        "providers.p = {{ api = \"acp\", command = {command}, env.AGENT_STATE = {env} }}"
-    ))
-    .await;
-    show_a_page_and_an_image(&server).await;
-    // Under ACP it has neither questions nor titles.
-    let conversation = play_scenario(&mut server, &Cues { question: None, ..OPENCODE }).await;
-    assert_mentions(
-        server.get(&conversation).await["agent_session"]["resume"].as_str().unwrap(),
-        &["opencode --session ses_"],
-    );
+    let listing = async || ask("/api/sessions").await["sessions"].as_array().unwrap().len();
+    rig.check_deletion(listing).await;
+    rig.bear_load(&SQUILLA, listing).await;
 }

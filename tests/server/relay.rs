@@ -46,7 +46,9 @@ async fn several_requests_wait_at_once_and_each_answer_settles_its_own() {
         let (mut events, _) = server.until_card(&server.create(json!({})).await, "approve=2 tokens=1").await;
         events.card().await;
         let cards = server.pending().await;
-        assert_eq!([&cards[0]["text"], &cards[1]["text"]], ["rm scratch-1", "rm scratch-2"]);
+        let commands: Vec<_> =
+            cards.iter().filter_map(|card| card["text"].as_str()?.lines().next()).collect();
+        assert_eq!(commands, ["rm scratch-1", "rm scratch-2"]);
         server.decide(&cards[1], "once").await;
         server.decide(&cards[0], "deny").await;
         assert_eq!(done_text(&events.rest().await), "Command 1 was denied. Command 2 was allowed. t1.");
