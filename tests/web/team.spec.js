@@ -119,8 +119,10 @@ test("a budget that an admin sets refuses a message, which goes back to the comp
   await go(page, "#/settings/budgets");
   await button(page, "Edit limits for owner").click();
   await page.getByLabel("Tokens in a period").fill("1000");
+  await page.getByLabel("Storage in MiB").fill("5");
   await button(page, "Save").click();
   await expect(page.getByRole("row", { name: /owner/ })).toContainText("1.5K of 1K");
+  await expect(page.getByRole("row", { name: /owner/ })).toContainText("1 of 5 MiB");
   await inspect(page, "budgets");
   await go(page, "#/settings/usage");
   await expect(page.getByRole("row", { name: /acme · large/ }).getByRole("cell")).toHaveText([

@@ -112,3 +112,42 @@ async fn a_namesake_of_an_approver_approves_nothing() {
     let path = format!("/api/pending/{}", card["id"].as_str().unwrap());
     assert_eq!(server.call_as(&second, Method::POST, &path, json!({"decision": "once"})).await.0, 404);
 }
+
+#[tokio::test]
+async fn a_decision_keeps_the_name_of_a_removed_approver() {
+    let server = &Simulated::start("runs", "").await.server;
+    let ana = server.add_user("Ana María").await;
+    let conversation = server.create(json!({})).await;
+    server.share(&conversation, "ana-mar-a", "approver").await;
+    let (mut events, card) = server.until_card(&conversation, "approve=1 tokens=1").await;
+    let path = format!("/api/pending/{}", card["id"].as_str().unwrap());
+    server.call_as(&ana, Method::POST, &path, json!({"decision": "once"})).await;
+    events.rest().await;
+    remove(server, "ana-mar-a").await;
+    assert_eq!(server.get("/api/decisions").await["decisions"][0]["by_name"], "Ana María");
+}
+
+#[tokio::test]
+async fn erasing_from_a_terminal_never_takes_the_wrong_namesakes_conversations() {
+    let server = Greenroom::start("").await;
+    let add_with_a_shared_conversation = async || {
+        let token = server.add_user("Ana María").await;
+        let (_, created) = server.call_as(&token, Method::POST, "/api/conversations", json!({})).await;
+        let share = format!("/api/conversations/{}/members/owner", created["id"].as_str().unwrap());
+        server.call_as(&token, Method::PUT, &share, json!({"role": "viewer"})).await;
+    };
+    let erase = async |name| {
+        let ran = user_command(&server, &["erase", name]).await;
+        (ran.stderr, listed(&server, TOKEN, "/api/conversations", "conversations").await)
+    };
+    add_with_a_shared_conversation().await;
+    assert_mentions(&erase("Ana María").await.0, &["has not been removed"]);
+    remove(&server, "ana-mar-a").await;
+    assert_eq!(erase("Ana María").await, (String::new(), 0));
+
+    add_with_a_shared_conversation().await;
+    assert_eq!(erase("ana-mar-a").await, (String::new(), 1));
+    remove(&server, "ana-mar-a-2").await;
+    assert_mentions(&erase("Ana María").await.0, &["Give the id"]);
+    assert_eq!(erase("ana-mar-a-2").await, (String::new(), 0));
+}
