@@ -5,6 +5,7 @@
 use std::process::Stdio;
 
 use tempfile::TempDir;
+use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::process::{Child, Command};
 
@@ -104,11 +105,17 @@ async fn a_node_starts_with_nats_credentials_and_warns_that_they_are_not_encrypt
 async fn a_node_without_credentials_does_not_follow_nats_to_a_server_that_it_advertises() {
     let postgres = Service::new("postgres").await;
     let advertised = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let config = format!(
-        "client_advertise: \"0.0.0.0:{}\"\ncluster {{ name: test, listen: \"127.0.0.1:-1\" }}",
-        advertised.local_addr().unwrap().port()
-    );
+    let address = advertised.local_addr().unwrap().to_string();
+    let routes = format!("127.0.0.1:{}", free_port().await);
+    let config = format!("cluster {{ name: test, listen: '{routes}' }}");
     let (mut nats, port) = plain_nats(&config).await;
+    let cluster = format!("cluster {{ name: test, listen: '127.0.0.1:-1', routes: ['nats://{routes}'] }}");
+    let _peer = plain_nats(&format!("client_advertise: '{address}'\n{cluster}")).await;
+    eventually(async || {
+        let greeting = BufReader::new(TcpStream::connect(("127.0.0.1", port)).await.unwrap());
+        greeting.lines().next_line().await.unwrap().filter(|info| info.contains(&address))
+    })
+    .await;
     let variables = [(STORE_URL, postgres.url()), (NATS_URL, format!("nats://127.0.0.1:{port}"))];
     let node = Greenroom::start_with("", variables.into()).await;
     let until_readiness = async |status| {

@@ -226,9 +226,11 @@ async fn a_prompt_that_an_agent_may_have_taken_is_never_sent_again() {
 
 #[tokio::test]
 async fn callers_that_stop_reading_hold_a_bounded_amount_and_stall_nobody_else() {
+    const DONE: &str = "data: [DONE]\n\n";
     let front = Front::start(Some(100)).await;
     let server = front.server("chat").await;
     let event = format!("data: {}\n\n", json!({"choices": [{"delta": {"content": "a".repeat(16_000)}}]}));
+    let end = async |call: &Call| eventually(async || call.try_write(DONE).then_some(())).await;
     let mut paused = Vec::new();
     for _ in 0..8 {
         let begin = async {
@@ -255,7 +257,23 @@ async fn callers_that_stop_reading_hold_a_bounded_amount_and_stall_nobody_else()
     })
     .await;
 
-    let (response, ()) = tokio::join!(gateway_call(&server).send(), async { front.next().await.answer() });
-    assert_mentions(&response.unwrap().text().await.unwrap(), &["Hello."]);
+    // A long answer still gets through on one of the same connections.
+    let answering = async {
+        let call = front.next().await;
+        call.begin();
+        for _ in 0..40 {
+            eventually(async || call.try_write(&event).then_some(())).await;
+        }
+        end(&call).await;
+    };
+    let reading = async { gateway_call(&server).send().await.unwrap().text().await.unwrap() };
+    let (text, ()) = tokio::join!(reading, answering);
+    assert_eq!(text.matches(&event).count(), 40);
     assert!(front.connections() <= WORKERS);
+
+    // The paused callers were not cut off to make that room.
+    for (response, call) in paused {
+        let (text, ()) = tokio::join!(response.unwrap().text(), end(&call));
+        assert!(text.unwrap().ends_with(DONE));
+    }
 }
