@@ -20,13 +20,14 @@ import threading
 import time
 import urllib.parse
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 RUNS = 7
-TEMPLATES = 50
-TEMPLATE_TURNS = 50
+FILLERS = 32
+ORDINARY_TURNS = 50
 RANDOM = random.Random(1)
 WORDS = ["".join(RANDOM.choices("etaoinshrdlucmfwypvbg", k=RANDOM.randint(2, 9))) for _ in range(20_000)]
 WORDS += ["".join(chr(RANDOM.randint(0x4E00, 0x5A00)) for _ in range(4)) for _ in range(2_000)]
@@ -65,8 +66,9 @@ class Client:
         assert response.status < 300, content
         return content
 
-    def create(self, path: str = "conversations") -> str:
-        return f"conversations/{json.loads(self.call('POST', path, {}))['id']}"
+    def create(self, provider: str = "p") -> str:
+        created = self.call("POST", "conversations", {"provider": provider})
+        return f"conversations/{json.loads(created)['id']}"
 
     def turn(self, conversation: str, text: str) -> None:
         assert b'"type":"done"' in self.call("POST", f"{conversation}/messages", {"text": text}, "text/event-stream")
@@ -88,6 +90,14 @@ def serving(binary: str, folder: str) -> Iterator[Client]:
             server.terminate()
 
 
+def add_ordinary(port: int) -> None:
+    """The simulator answers sooner than the provider here could, so the prompt carries the words of both."""
+    client = Client(port)
+    conversation = client.create("sim")
+    for _ in range(ORDINARY_TURNS):
+        client.turn(conversation, f"tokens=1 ttft_ms=0 {prose(75)}")
+
+
 def fill(client: Client, messages: int) -> str:
     """Returns the long conversation, once everything can be searched."""
 
@@ -98,9 +108,8 @@ def fill(client: Client, messages: int) -> str:
         return conversation
 
     long = converse(messages // 200, "the oldest needle 稀有")
-    templates = [converse(TEMPLATE_TURNS, prose(15)) for _ in range(TEMPLATES)]
-    for copy in range(messages * 99 // 100 // (2 * TEMPLATE_TURNS) - TEMPLATES):
-        client.create(f"{templates[copy % TEMPLATES]}/fork")
+    with ThreadPoolExecutor(FILLERS) as fillers:
+        list(fillers.map(add_ordinary, [client.connection.port] * (messages * 99 // 100 // (2 * ORDINARY_TURNS))))
     converse(1, "the newest marker")
     while not client.search("newest marker"):
         time.sleep(0.5)
@@ -120,6 +129,7 @@ def main(binary: str, messages: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         with open(f"{folder}/config.toml", "w") as config:
             config.write(f'providers.p = {{api="chat", models="m", base_url="http://127.0.0.1:{provider.server_port}"}}')
+            config.write('\nproviders.sim.api = "sim"')
         with serving(binary, folder) as client:
             long = fill(client, messages)
         for _ in range(RUNS):
