@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Cluster, unless_gone};
 use crate::actors::{Bell, Delete, Refusal};
-use crate::model::{Conversation, ConversationId, ProviderSession, UserId, now};
+use crate::model::{Conversation, ConversationId, FailureKind, ProviderSession, UserId, now};
 use crate::store::{Tombstone, Write};
 
 /// How long a caller waits for the content and the sessions to go. The work goes on after that.
@@ -129,19 +129,20 @@ impl Cluster {
         }
     }
 
-    /// Returns `false` if the agent may still have the session.
+    /// Returns `false` if it is worth trying again later.
     async fn delete_session(&self, ProviderSession { provider, session }: &ProviderSession) -> bool {
         let Ok(provider) = self.directory.services.catalog.get(provider) else { return false };
         let (Some(agent), Ok(http)) = (provider.backend.agent(), provider.client_here()) else {
             return false;
         };
-        if session.run.is_some() {
-            agent.abandon(&http, session).await;
+        match agent.forget(&http, session).await {
+            Ok(()) => true,
+            // This agent has no way to delete a session.
+            Err(error) if error.kind == FailureKind::NotFound => true,
+            Err(error) => {
+                tracing::warn!(provider = &*provider.id, %error, "an agent has not deleted a session");
+                false
+            }
         }
-        let deleted = agent.forget(&http, session).await;
-        if let Err(error) = &deleted {
-            tracing::warn!(provider = &*provider.id, %error, "an agent has not deleted a session");
-        }
-        deleted.is_ok()
     }
 }

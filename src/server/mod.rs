@@ -37,7 +37,6 @@ pub use sign_in::site::Site;
 use crate::actors::Directory;
 use crate::cluster::Cluster;
 use crate::config::AddedProviders;
-use detach::to_the_end;
 use error::ApiError;
 use sign_in::{link, oidc, session, site};
 

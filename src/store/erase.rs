@@ -13,7 +13,7 @@ use super::{Store, StoreError, Write, parse};
 use crate::model::{Conversation, ConversationId, ProviderSession, now};
 
 /// What one commit erases, unless a single row is larger.
-const STEP_BYTES: usize = 512 << 10;
+pub const STEP_BYTES: usize = 512 << 10;
 /// What erasing a row is taken to cost apart from its content: the pages of its table and indexes.
 const ROW_BYTES: usize = 1 << 10;
 
@@ -126,8 +126,8 @@ impl Erasure<'_> {
     }
 
     async fn commit(&mut self) -> Result<(), StoreError> {
-        let _one_at_a_time = self.store.erasing.lock().await;
-        self.bytes = 0;
+        let bytes = std::mem::take(&mut self.bytes).min(STEP_BYTES);
+        let _room = self.store.erasing.acquire_many(bytes as u32).await;
         self.store.write(std::mem::take(&mut self.write)).await
     }
 }

@@ -28,7 +28,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
 
 pub use agents::SessionKey;
 pub use copy::{back_up, import};
@@ -53,8 +53,8 @@ pub struct Store {
     deferred: Arc<Mutex<Write>>,
     /// Rung when there is more for the indexer to file.
     written: Arc<Notify>,
-    /// Held for each step of an erasure, so that no commit has more than one such step.
-    erasing: Arc<tokio::sync::Mutex<()>>,
+    /// Has a permit for each byte that erasures may add to one commit.
+    erasing: Arc<Semaphore>,
     /// Only in PostgreSQL.
     tenancy: Option<postgres::Tenancy>,
 }

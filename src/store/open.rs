@@ -5,13 +5,14 @@ use std::{fmt, io};
 
 use sqlx::SqlStr;
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
+use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 use url::Url;
 
 use super::postgres::{self, Tenancy};
 use super::readers::Readers;
 use super::writer::{self, Committer};
-use super::{Dialect, Store, StoreError, sqlite};
+use super::{Dialect, Store, StoreError, erase, sqlite};
 
 /// A name, the SQL, and PostgreSQL's if that differs. In order, and never edited once released: stores
 /// record their checksums.
@@ -134,8 +135,10 @@ impl Store {
     pub async fn open(location: &Location, is_shared: bool) -> Result<(Self, JoinHandle<()>), OpenError> {
         match location {
             Location::File(path) => {
-                let (committer, readers) = (sqlite::Writer::open(path).await?, sqlite::readers(path).await?);
-                Ok(Self::start(committer, readers, None))
+                let mut committer = sqlite::Writer::open(path).await?;
+                // The space for deletions is reserved before anything can fill the disk.
+                committer.maintain().await;
+                Ok(Self::start(committer, sqlite::readers(path).await?, None))
             }
             Location::Postgres(url) => {
                 let committer = postgres::Writer::open(url, is_shared).await?;
@@ -157,7 +160,7 @@ impl Store {
             tenancy,
             deferred: Default::default(),
             written: Default::default(),
-            erasing: Default::default(),
+            erasing: Semaphore::new(erase::STEP_BYTES).into(),
         };
         tokio::spawn(store.clone().keep_indexing());
         let task = tokio::spawn(writer::run(committer, jobs, store.readers.clone(), store.written.clone()));

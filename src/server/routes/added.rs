@@ -7,10 +7,10 @@ use utoipa::ToSchema;
 
 use crate::config::{self, ProviderChange};
 use crate::protocols::{APIS, ApiKind};
+use crate::server::Server;
 use crate::server::access::Admin;
 use crate::server::body::Body;
 use crate::server::error::ApiError;
-use crate::server::{Server, to_the_end};
 
 #[derive(Serialize, ToSchema)]
 pub struct PresetList {
@@ -38,11 +38,8 @@ pub async fn set(
     id: Path<String>,
     Body(change): Body<ProviderChange>,
 ) -> Result<HttpResponse, ApiError> {
-    to_the_end(async move {
-        server.added.set(&server.directory.services, &by, &id, change).await?;
-        Ok(HttpResponse::NoContent().finish())
-    })
-    .await
+    server.added.set(&server.directory.services, &by, &id, change).await?;
+    Ok(HttpResponse::NoContent().finish())
 }
 
 /// Remove a provider that was added through the API (admins only)
@@ -53,9 +50,6 @@ pub async fn remove(
     Admin(by): Admin,
     id: Path<String>,
 ) -> Result<HttpResponse, ApiError> {
-    to_the_end(async move {
-        server.added.remove(&server.directory.services, &by, &id).await?;
-        Ok(HttpResponse::NoContent().finish())
-    })
-    .await
+    server.added.remove(&server.directory.services, &by, &id).await?;
+    Ok(HttpResponse::NoContent().finish())
 }

@@ -10,10 +10,10 @@ use utoipa::ToSchema;
 use crate::actors::{Bell, Edit, Read, Refusal, StopWork};
 use crate::cluster::unless_gone;
 use crate::model::{Access, Act, AuditEntry, Bulletin, ConversationId, Member, UserId};
+use crate::server::Server;
 use crate::server::access::Permit;
 use crate::server::body::Body;
 use crate::server::error::ApiError;
-use crate::server::{Server, to_the_end};
 use crate::store::Write;
 
 #[derive(Serialize, ToSchema)]
@@ -80,17 +80,14 @@ pub async fn share(
         permit.conversation,
         format!("{} as {}", member.user, member.role.as_str()),
     );
-    to_the_end(async move {
-        let services = &server.directory.services;
-        services.store.write(Write::default().share(permit.conversation, &member).audit(&entry)).await?;
-        services.ring(Bell::Inbox(member.user.clone()));
-        services.ring(Bell::List(member.user.clone()));
-        if member.role < Access::Writer {
-            withdraw_queued(&server, &permit, &family, &member.user).await?;
-        }
-        Ok(Json(member))
-    })
-    .await
+    let services = &server.directory.services;
+    services.store.write(Write::default().share(permit.conversation, &member).audit(&entry)).await?;
+    services.ring(Bell::Inbox(member.user.clone()));
+    services.ring(Bell::List(member.user.clone()));
+    if member.role < Access::Writer {
+        withdraw_queued(&server, &permit, &family, &member.user).await?;
+    }
+    Ok(Json(member))
 }
 
 /// Take a member's access away, ending their streams. A member may also leave
@@ -111,19 +108,16 @@ pub async fn unshare(
         return Err(ApiError::invalid("a conversation keeps its owner. Delete it instead"));
     }
     let family = family(&server, &permit).await?;
-    to_the_end(async move {
-        let entry = AuditEntry::new(&permit.caller.user, Act::Unshared, permit.conversation, user.as_str());
-        let (services, write) =
-            (&server.directory.services, Write::default().unshare(permit.conversation, &user));
-        let bulletin = Bulletin::Unshared { conversations: family.clone(), user: user.clone() };
-        services.peers.publish(&services.store, write.audit(&entry), &bulletin).await?;
-        server.directory.evict(&family, &user);
-        services.ring(Bell::Inbox(user.clone()));
-        services.ring(Bell::List(user.clone()));
-        withdraw_queued(&server, &permit, &family, &user).await?;
-        Ok(HttpResponse::NoContent().finish())
-    })
-    .await
+    let entry = AuditEntry::new(&permit.caller.user, Act::Unshared, permit.conversation, user.as_str());
+    let (services, write) =
+        (&server.directory.services, Write::default().unshare(permit.conversation, &user));
+    let bulletin = Bulletin::Unshared { conversations: family.clone(), user: user.clone() };
+    services.peers.publish(&services.store, write.audit(&entry), &bulletin).await?;
+    server.directory.evict(&family, &user);
+    services.ring(Bell::Inbox(user.clone()));
+    services.ring(Bell::List(user.clone()));
+    withdraw_queued(&server, &permit, &family, &user).await?;
+    Ok(HttpResponse::NoContent().finish())
 }
 
 async fn withdraw_queued(

@@ -9,11 +9,11 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::actors::{Bell, Newcomer, RosterError};
 use crate::model::{Act, Allowance, AuditEntry, Conversation, Manner, Person, Rank, TokenKind};
+use crate::server::Server;
 use crate::server::access::{Admin, Caller};
 use crate::server::body::{Body, at_most, not_blank};
 use crate::server::error::ApiError;
 use crate::server::sign_in::link;
-use crate::server::{Server, to_the_end};
 use crate::store::Write;
 
 pub const NAME_LIMIT: usize = 100;
@@ -44,11 +44,8 @@ pub async fn prefer(
     at_most(Conversation::INSTRUCTIONS_LIMIT, "instructions", Some(&manner.instructions))?;
     at_most(NAME_LIMIT, "reply_language", Some(&manner.reply_language))?;
     let manner = Manner { reply_language: manner.reply_language.trim().into(), ..manner };
-    to_the_end(async move {
-        server.directory.services.roster.prefer(&caller.user, |own| own.manner = manner).await?;
-        Ok(HttpResponse::NoContent().finish())
-    })
-    .await
+    server.directory.services.roster.prefer(&caller.user, |own| own.manner = manner).await?;
+    Ok(HttpResponse::NoContent().finish())
 }
 
 #[derive(Serialize, ToSchema)]
@@ -121,9 +118,7 @@ pub async fn add(
     };
     let (origin, kind) =
         (server.site.origin(&request), if new.invite { TokenKind::Invitation } else { TokenKind::Program });
-    let (person, secret) =
-        to_the_end(async move { Ok(server.directory.services.roster.add(&by, newcomer, kind).await?) })
-            .await?;
+    let (person, secret) = server.directory.services.roster.add(&by, newcomer, kind).await?;
     let link = new.invite.then(|| link::url(&origin, kind, &secret));
     Ok(HttpResponse::Created().json(AddedPerson {
         person,

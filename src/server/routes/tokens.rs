@@ -9,11 +9,11 @@ use utoipa::ToSchema;
 use super::people::read_name;
 use crate::actors::{Bell, RosterError};
 use crate::model::{Token, TokenId, TokenKind};
+use crate::server::Server;
 use crate::server::access::{Admin, Caller};
 use crate::server::body::Body;
 use crate::server::error::ApiError;
 use crate::server::sign_in::link;
-use crate::server::{Server, to_the_end};
 
 #[derive(Serialize, ToSchema)]
 pub struct TokenList {
@@ -64,11 +64,8 @@ pub async fn issue(
     Body(new): Body<NewToken>,
 ) -> Result<HttpResponse, ApiError> {
     let name = read_name("name", &new.name)?;
-    to_the_end(async move {
-        let (id, token) = server.directory.services.roster.issue(&caller.credential, &name).await?;
-        Ok(HttpResponse::Created().json(IssuedToken { id, token }))
-    })
-    .await
+    let (id, token) = server.directory.services.roster.issue(&caller.credential, &name).await?;
+    Ok(HttpResponse::Created().json(IssuedToken { id, token }))
 }
 
 /// Revoke one of your tokens, ending its streams
@@ -80,12 +77,9 @@ pub async fn revoke(
     id: Path<String>,
 ) -> Result<HttpResponse, ApiError> {
     let id = id.parse().map_err(|_| RosterError::NoSuchToken)?;
-    to_the_end(async move {
-        server.directory.services.roster.revoke(&caller.user, id).await?;
-        server.directory.evict_revoked();
-        Ok(HttpResponse::NoContent().finish())
-    })
-    .await
+    server.directory.services.roster.revoke(&caller.user, id).await?;
+    server.directory.evict_revoked();
+    Ok(HttpResponse::NoContent().finish())
 }
 
 /// End all of a person's tokens, browser sessions and unused links, with their streams (admins only)
@@ -96,12 +90,9 @@ pub async fn end_all(
     Admin(by): Admin,
     user: Path<String>,
 ) -> Result<HttpResponse, ApiError> {
-    to_the_end(async move {
-        server.directory.services.roster.end_tokens(&by, &user).await?;
-        server.directory.evict_revoked();
-        Ok(HttpResponse::NoContent().finish())
-    })
-    .await
+    server.directory.services.roster.end_tokens(&by, &user).await?;
+    server.directory.evict_revoked();
+    Ok(HttpResponse::NoContent().finish())
 }
 
 #[derive(Serialize, ToSchema)]
@@ -121,12 +112,9 @@ pub async fn make_recovery_link(
     request: HttpRequest,
     user: Path<String>,
 ) -> Result<HttpResponse, ApiError> {
-    to_the_end(async move {
-        let services = &server.directory.services;
-        let (user, code) = services.roster.make_recovery(&caller.credential, &user).await?;
-        services.ring(Bell::List(user));
-        let link = link::url(&server.site.origin(&request), TokenKind::Recovery, &code);
-        Ok(HttpResponse::Created().json(RecoveryLink { link }))
-    })
-    .await
+    let services = &server.directory.services;
+    let (user, code) = services.roster.make_recovery(&caller.credential, &user).await?;
+    services.ring(Bell::List(user));
+    let link = link::url(&server.site.origin(&request), TokenKind::Recovery, &code);
+    Ok(HttpResponse::Created().json(RecoveryLink { link }))
 }

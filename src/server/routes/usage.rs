@@ -98,8 +98,9 @@ pub async fn budgets(
     caller: ReqData<Caller>,
     admin: Option<Admin>,
 ) -> Result<Json<BudgetList>, ApiError> {
-    let services = &server.directory.services;
-    let people =
-        services.roster.people().into_iter().filter(|person| admin.is_some() || person.id == caller.user);
-    Ok(Json(BudgetList { budgets: services.meter.budgets(people.collect()).await? }))
+    let mut people = server.directory.services.roster.people();
+    people.retain(|person| admin.is_some() || person.id == caller.user);
+    let meter = server.directory.services.meter.clone();
+    let measuring = async move { Ok(meter.budgets(people).await?) };
+    Ok(Json(BudgetList { budgets: server.queues.store.run(&caller.user, measuring).await? }))
 }

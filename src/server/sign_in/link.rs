@@ -9,8 +9,8 @@ use serde::Deserialize;
 use super::{prompt, session};
 use crate::actors::{Bell, RosterError};
 use crate::model::TokenKind;
+use crate::server::Server;
 use crate::server::error::ApiError;
-use crate::server::{Server, to_the_end};
 
 pub const INVITATION: &str = "/auth/invitation";
 pub const RECOVERY: &str = "/auth/recovery";
@@ -56,22 +56,19 @@ pub async fn accept(
     query: Query<LinkQuery>,
 ) -> Result<HttpResponse, ApiError> {
     server.site.check_origin(&request)?;
-    to_the_end(async move {
-        let services = &server.directory.services;
-        let link = services.roster.link(&query.code);
-        let cookie = session::cookie(&server, &request);
-        let token = match services.roster.redeem(&query.code, cookie.as_deref()).await {
-            Err(RosterError::NoSuchLink) if is_from_a_form(&request) => {
-                return Ok(HttpResponse::SeeOther().insert_header((LOCATION, "/#/expired")).finish());
-            }
-            token => token?,
-        };
-        if let Some((person, TokenKind::Recovery)) = link {
-            services.ring(Bell::List(person.id.clone()));
+    let services = &server.directory.services;
+    let link = services.roster.link(&query.code);
+    let cookie = session::cookie(&server, &request);
+    let token = match services.roster.redeem(&query.code, cookie.as_deref()).await {
+        Err(RosterError::NoSuchLink) if is_from_a_form(&request) => {
+            return Ok(HttpResponse::SeeOther().insert_header((LOCATION, "/#/expired")).finish());
         }
-        Ok(session::signed_in(session::to_the_page(), &server, &request, token).await)
-    })
-    .await
+        token => token?,
+    };
+    if let Some((person, TokenKind::Recovery)) = link {
+        services.ring(Bell::List(person.id.clone()));
+    }
+    Ok(session::signed_in(session::to_the_page(), &server, &request, token).await)
 }
 
 fn is_from_a_form(request: &HttpRequest) -> bool {

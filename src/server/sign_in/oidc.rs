@@ -21,8 +21,9 @@ use super::{prompt, session};
 use crate::config::Oidc;
 use crate::model::shorten;
 use crate::protocols::client_for;
+use crate::server::Server;
+use crate::server::detach::to_the_end;
 use crate::server::error::{ApiError, ErrorKind};
-use crate::server::{Server, to_the_end};
 
 pub const LOGIN: &str = "/auth/login";
 pub const CALLBACK: &str = "/auth/callback";

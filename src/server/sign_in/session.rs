@@ -8,9 +8,9 @@ use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder, delete, post};
 
 use crate::actors::{Credential, RosterError};
 use crate::model::{Token, TokenKind};
+use crate::server::Server;
 use crate::server::access::Caller;
 use crate::server::error::ApiError;
-use crate::server::{Server, to_the_end};
 
 pub const COOKIE: &str = "greenroom";
 /// On a request, the id of the only person that it may act for. On a sign-in's response, who has signed in.
@@ -24,15 +24,11 @@ pub async fn open(
     caller: ReqData<Caller>,
     request: HttpRequest,
 ) -> Result<HttpResponse, ApiError> {
-    to_the_end(async move {
-        let cookie = cookie(&server, &request);
-        let token =
-            server.directory.services.roster.open_session(&caller.credential, cookie.as_deref()).await?;
-        let mut response = HttpResponse::NoContent();
-        response.insert_header((USER_HEADER, caller.user.as_str()));
-        Ok(signed_in(response, &server, &request, token).await)
-    })
-    .await
+    let cookie = cookie(&server, &request);
+    let token = server.directory.services.roster.open_session(&caller.credential, cookie.as_deref()).await?;
+    let mut response = HttpResponse::NoContent();
+    response.insert_header((USER_HEADER, caller.user.as_str()));
+    Ok(signed_in(response, &server, &request, token).await)
 }
 
 /// Sign this browser out
@@ -43,13 +39,10 @@ pub async fn close(
     caller: ReqData<Caller>,
     request: HttpRequest,
 ) -> Result<HttpResponse, ApiError> {
-    to_the_end(async move {
-        if caller.credential.token.kind == TokenKind::Browser {
-            end(&server, &caller.credential.token).await?;
-        }
-        Ok(HttpResponse::NoContent().cookie(server.site.cookie(&request, COOKIE, String::new(), 0)).finish())
-    })
-    .await
+    if caller.credential.token.kind == TokenKind::Browser {
+        end(&server, &caller.credential.token).await?;
+    }
+    Ok(HttpResponse::NoContent().cookie(server.site.cookie(&request, COOKIE, String::new(), 0)).finish())
 }
 
 async fn end(server: &Server, token: &Token) -> Result<(), RosterError> {

@@ -25,6 +25,8 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 const LOCK_TIMEOUT_WHILE_FAILING: Duration = Duration::from_millis(50);
 /// How long commits may be held up by waiting for readers to leave the log.
 const READER_TIMEOUT: Duration = Duration::from_millis(10);
+/// Emptying the log costs several syncs, so a run of deletions does not do it for each.
+const MIN_LOG_EMPTYING_INTERVAL: Duration = Duration::from_millis(50);
 const PAUSE_BETWEEN_PURGE_STEPS: Duration = Duration::from_millis(50);
 const PURGE_TIME_AT_CLOSE: Duration = Duration::from_secs(5);
 
@@ -36,6 +38,7 @@ pub struct Writer {
     purge: Purge,
     is_failing: bool,
     log_has_erased_content: bool,
+    log_emptied_at: Instant,
     _lock: File,
 }
 
@@ -52,16 +55,15 @@ impl Writer {
         let path = path.canonicalize().map_err(|error| OpenError::File(path.into(), error))?;
         let mut log = path.clone().into_os_string();
         log.push("-wal");
-        let reserve = Reserve::beside(&path);
-        reserve.refill().await;
         Ok(Self {
             connection,
             statements: Statements::new(Dialect::Sqlite),
             log: log.into(),
-            reserve,
+            reserve: Reserve::beside(&path),
             purge: Purge::new(),
             is_failing: false,
             log_has_erased_content: false,
+            log_emptied_at: Instant::now(),
             _lock,
         })
     }
@@ -83,7 +85,7 @@ impl Writer {
     async fn delete(&mut self, batch: Batch) -> sqlx::Result<()> {
         let ends_erasure = batch.has(Statement::EraseTombstone);
         if self.delete_and_shrink(batch.clone()).await.is_ok() {
-            if ends_erasure {
+            if ends_erasure && self.log_emptied_at.elapsed() > MIN_LOG_EMPTYING_INTERVAL {
                 self.empty_log().await;
             }
             return Ok(());
@@ -115,6 +117,7 @@ impl Writer {
             Err(error) => tracing::debug!(%error, "the store's log could not be emptied"),
         }
         self.reset_lock_timeout().await;
+        self.log_emptied_at = Instant::now();
     }
 
     /// Returns whether there may be more steps.
