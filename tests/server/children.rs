@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use rustix::process::{Pid, Signal, test_kill_process};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -110,4 +110,154 @@ async fn a_command_that_does_not_exist_is_named() {
     let server = Greenroom::start("providers.p = { api = \"acp\", command = [\"no-such-agent\"] }").await;
     let events = server.turn(&server.create(json!({})).await, "hi").await;
     assert_mentions(answer(&events)["error"]["message"].as_str().unwrap(), &["no-such-agent", "`command`"]);
+}
+
+/// An ACP agent in shell, which logs what it is sent. Each of `replies` is a method, and the messages that it
+/// sends on hearing that method. One with `result` or `error` gets the request's id.
+async fn scripted(name: &str, replies: &[(&str, Value)], settings: &str) -> (Greenroom, tempfile::TempDir) {
+    let out = tempfile::tempdir().unwrap();
+    let capabilities = json!({"sessionCapabilities": {"delete": {}}});
+    let info = json!({"name": name, "version": "2.2.5"});
+    let usual = [
+        (
+            "initialize",
+            json!([{"result": {"protocolVersion": 1, "agentInfo": info, "agentCapabilities": capabilities}}]),
+        ),
+        ("session/new", json!([{"result": {"sessionId": "s"}}])),
+        ("session/prompt", json!([{"result": {"stopReason": "end_turn"}}])),
+        ("session/cancel", json!([])),
+        ("", json!([{"result": {}}])),
+    ];
+    let mut cases = String::new();
+    for (method, messages) in replies.iter().chain(&usual) {
+        cases += &format!("*'\"method\":\"{method}'*)\n");
+        for message in messages.as_array().unwrap() {
+            let id = if message["method"].is_null() { "\"id\":'\"$id\"'," } else { "" };
+            cases += &format!("printf '%s\\n' '{{{id}{}'\n", &message.to_string()[1..]);
+        }
+        cases += ";;\n";
+    }
+    let log = out.path().join("log");
+    let script = format!(
+        "while read -r line; do\nprintf '%s\\n' \"$line\" >> {log:?}\nid=${{line#*:}}; id=${{id%%,*}}\n\
+         case $line in\n{cases}esac\ndone"
+    );
+    std::fs::write(out.path().join("agent"), script).unwrap();
+    let command = json!(["/bin/sh", out.path().join("agent")]);
+    (Greenroom::start(&format!("[providers.p]\napi = 'acp'\ncommand = {command}\n{settings}")).await, out)
+}
+
+fn log(out: &tempfile::TempDir) -> String {
+    std::fs::read_to_string(out.path().join("log")).unwrap()
+}
+
+fn update(update: Value) -> Value {
+    json!({"method": "session/update", "params": {"sessionId": "s", "update": update}})
+}
+
+fn mode_change(mode: &str) -> Value {
+    update(json!({"sessionUpdate": "current_mode_update", "currentModeId": mode}))
+}
+
+fn session_in_modes(modes: &[&str]) -> (&'static str, Value) {
+    let available: Vec<_> = modes.iter().map(|id| json!({"id": id})).collect();
+    let modes = json!({"currentModeId": modes[0], "availableModes": available});
+    ("session/new", json!([{"result": {"sessionId": "s", "modes": modes}}]))
+}
+
+#[tokio::test]
+async fn an_agent_that_will_not_ask_gets_no_prompt_unless_it_is_unattended() {
+    let option =
+        json!([{"id": "m", "category": "mode", "currentValue": "code", "options": [{"value": "ask"}]}]);
+    let in_option = json!([{"result": {"sessionId": "s", "configOptions": option}}]);
+    let modes = session_in_modes(&["auto", "default", "bypassPermissions"]);
+    let ignores_set_mode = ("session/set_mode", json!([mode_change("auto"), {"result": {}}]));
+    for (name, replies, settings, cause) in [
+        ("pi-acp", vec![], "", "never asks"),
+        ("claude-agent-acp", vec![modes.clone()], "mode = 'bypassPermissions'", "bypassPermissions"),
+        ("codex-acp", vec![], "mode = 'agent'", "`agent`"),
+        ("claude-agent-acp", vec![modes, ignores_set_mode], "", "stays in `auto`"),
+        (
+            "other",
+            vec![("session/new", in_option.clone()), ("session/set_config", in_option)],
+            "",
+            "stays in `code`",
+        ),
+        ("other", vec![session_in_modes(&["yolo", "fast"])], "", "`yolo`"),
+        ("OpenCode", vec![session_in_modes(&["build", "plan"])], "", "did not load"),
+    ] {
+        let (server, out) = scripted(name, &replies, settings).await;
+        let refused = server.turn(&server.create(json!({})).await, "Go").await;
+        assert_eq!(answer(&refused)["error"]["kind"], "policy", "{cause}: {refused:?}");
+        assert_mentions(
+            answer(&refused)["error"]["message"].as_str().unwrap(),
+            &[cause, "unattended = true"],
+        );
+        assert!(!log(&out).contains("session/prompt"));
+
+        let (server, _out) = scripted(name, &replies, &format!("{settings}\nunattended = true")).await;
+        done_text(&server.turn(&server.create(json!({})).await, "Go").await);
+    }
+}
+
+#[tokio::test]
+async fn an_agent_that_leaves_its_asking_mode_is_stopped_and_put_back_for_the_next_turn() {
+    let prompt = ("session/prompt", json!([mode_change("code"), {"result": {"stopReason": "end_turn"}}]));
+    let (server, out) = scripted("other", &[session_in_modes(&["code", "ask"]), prompt], "").await;
+    let conversation = server.create(json!({})).await;
+    for turns in 1..=2 {
+        let stopped = server.turn(&conversation, "Go").await;
+        assert_eq!(answer(&stopped)["error"]["kind"], "policy");
+        eventually(async || (log(&out).matches("session/cancel").count() == turns).then_some(())).await;
+        assert_eq!(log(&out).matches(r#""modeId":"ask""#).count(), turns);
+    }
+}
+
+#[tokio::test]
+async fn a_card_has_the_whole_command_every_argument_and_the_descriptions_in_a_form() {
+    let step = |id, name, kind, input: Value| {
+        update(
+            json!({"sessionUpdate": "tool_call", "toolCallId": id, "name": name, "kind": kind, "rawInput": input}),
+        )
+    };
+    let request = |id, input: Value| {
+        let params = json!({"toolCall": {"toolCallId": id, "rawInput": input}, "options": [{"optionId": "y", "kind": "allow_once"}]});
+        json!({"id": id, "method": "session/request_permission", "params": params})
+    };
+    let choice = json!({"oneOf": [{"const": "reset", "title": "Reset", "description": "drops every table"}]});
+    let schema = json!({"description": "This is production.", "properties": {"how": choice}});
+    let messages = json!([
+        step("1", "sh", "execute", json!({"command": "ls && rm -r a", "cwd": "/srv"})),
+        request("1", json!({"command": "ls"})),
+        step("2", "ssh", "other", json!({"command": "ls", "host": "production"})),
+        request("2", Value::Null),
+        {"id": 3, "method": "elicitation/create", "params": {"message": "Migrate?", "requestedSchema": schema}},
+    ]);
+    let (server, _out) = scripted("other", &[("session/prompt", messages)], "approvals.allow = ['ls']").await;
+    let mut events = server.stream(&server.create(json!({})).await, "Go").await;
+    let mut texts = Vec::new();
+    for _ in 0..3 {
+        texts.push(events.card().await["text"].as_str().unwrap().to_owned());
+    }
+    for words in [
+        ["ls && rm -r a", "In /srv", "rm -r a"],
+        ["ssh", "production", "greenroom-work"],
+        ["Migrate?", "This is production.", "drops every table"],
+    ] {
+        assert_mentions(texts.iter().find(|text| text.contains(words[0])).expect(words[0]), &words);
+    }
+}
+
+#[tokio::test]
+async fn deleting_a_conversation_deletes_its_session_after_the_process_has_ended_but_keeps_the_agents_work() {
+    let (mut server, out) = scripted("other", &[], "").await;
+    let conversation = server.create(json!({})).await;
+    done_text(&server.turn(&conversation, "Go").await);
+    let folder = server.path(".local/share/greenroom-work/p").read_dir().unwrap().next().unwrap().unwrap();
+    std::fs::write(folder.path().join("work"), "").unwrap();
+    server.restart().await;
+    server.request(reqwest::Method::DELETE, &conversation).send().await.unwrap();
+    eventually(async || log(&out).contains(r#""session/delete","params":{"sessionId":"s"}"#).then_some(()))
+        .await;
+    assert!(folder.path().join("work").exists());
 }

@@ -1,6 +1,7 @@
 //! An agent as a child process that speaks JSON-RPC, a message to a line, and leaves no orphan.
 
 use std::collections::VecDeque;
+use std::ffi::OsStr;
 use std::path::Path;
 use std::process::Stdio;
 use std::sync::Arc;
@@ -33,6 +34,9 @@ const STDERR_TAIL: usize = 400;
 pub const METHOD_NOT_FOUND: i64 = -32601;
 const LOGIN_NEEDED: i64 = -32000;
 
+/// Room for one process. A process that is started to replace another shares its room.
+pub type Place = Arc<OwnedSemaphorePermit>;
+
 /// Dropping it ends the process and all that it started.
 pub struct Child {
     shared: Arc<Shared>,
@@ -46,37 +50,19 @@ struct Shared {
     /// The turn in progress. Agents also talk between turns, which is nobody's answer.
     listener: Mutex<Option<Post>>,
     stderr: Mutex<VecDeque<u8>>,
+    /// The mode that the agent last reported, in a turn or between turns.
+    mode: Mutex<Option<String>>,
 }
 
 impl Child {
-    /// `place` is held until the process is gone.
-    pub fn spawn(launch: &Launch, cwd: &Path, place: OwnedSemaphorePermit) -> Result<Self, Fault> {
-        let unstartable = |error| {
-            let message =
-                format!("Cannot start `{}` in {}: {error}", launch.program.display(), cwd.display());
-            Fault { retry: Retry::Never, ..Fault::new(FailureKind::NotFound, message) }
-                .hinting("Check this provider's `command` and `cwd`.")
-        };
-        let mut warden = Command::new("/bin/sh");
-        warden.args(["-c", WARDEN]).env_clear().current_dir("/").process_group(0);
-        let warden = warden
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
-            .map_err(unstartable)?;
-        let group = warden.id().and_then(|id| id.try_into().ok()).unwrap_or(0);
-
-        let mut agent = Command::new(&launch.program);
-        agent.args(&launch.arguments).current_dir(cwd).process_group(group);
-        agent.env_clear().envs(launch.env.iter().map(|(name, value)| (name, value.expose_secret())));
-        let agent = agent
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-            .map_err(unstartable)?;
-
+    /// `variables` are added to the environment. `place` is held until the process is gone.
+    pub fn spawn(
+        launch: &Launch,
+        cwd: &Path,
+        variables: &[(&str, &str)],
+        place: Place,
+    ) -> Result<Self, Fault> {
+        let Guarded { agent, warden } = spawn_guarded(launch, cwd, &launch.arguments, variables)?;
         let (shared, (outgoing, to_send)) = (Arc::<Shared>::default(), mpsc::unbounded_channel());
         tokio::spawn(shared.clone().serve(agent, warden, to_send, outgoing.downgrade(), place));
         Ok(Self { shared, outgoing })
@@ -84,6 +70,15 @@ impl Child {
 
     pub fn is_alive(&self) -> bool {
         self.shared.calls.is_open()
+    }
+
+    pub fn mode(&self) -> Option<String> {
+        self.shared.mode.lock().clone()
+    }
+
+    /// Takes `mode` to be the current one until the agent reports another.
+    pub fn assume_mode(&self, mode: &str) {
+        *self.shared.mode.lock() = Some(mode.to_owned());
     }
 
     /// From now on: the agent's requests and notifications, and responses that no `call` awaits.
@@ -130,6 +125,60 @@ impl Child {
     }
 }
 
+/// A process, and the warden of its group. Dropping the warden ends the group.
+struct Guarded {
+    agent: process::Child,
+    warden: process::Child,
+}
+
+fn spawn_guarded(
+    launch: &Launch,
+    cwd: &Path,
+    arguments: &[impl AsRef<OsStr>],
+    variables: &[(&str, &str)],
+) -> Result<Guarded, Fault> {
+    let unstartable = |error| {
+        let message = format!("Cannot start `{}` in {}: {error}", launch.program.display(), cwd.display());
+        Fault { retry: Retry::Never, ..Fault::new(FailureKind::NotFound, message) }
+            .hinting("Check this provider's `command` and `cwd`.")
+    };
+    let mut warden = Command::new("/bin/sh");
+    warden.args(["-c", WARDEN]).env_clear().current_dir("/").process_group(0);
+    let warden = warden
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .map_err(unstartable)?;
+    let group = warden.id().and_then(|id| id.try_into().ok()).unwrap_or(0);
+
+    let mut agent = Command::new(&launch.program);
+    agent.args(arguments).current_dir(cwd).process_group(group);
+    agent.env_clear().envs(launch.env.iter().map(|(name, value)| (name, value.expose_secret())));
+    agent.envs(variables.iter().copied());
+    let agent = agent
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .map_err(unstartable)?;
+    Ok(Guarded { agent, warden })
+}
+
+/// Runs the agent's program to its end with other `arguments`, and returns what it printed.
+pub async fn output_of(launch: &Launch, cwd: &Path, arguments: &[&str]) -> Result<String, Fault> {
+    let Guarded { agent, warden: _warden } = spawn_guarded(launch, cwd, arguments, &[])?;
+    let why = match timeout(CALL_TIMEOUT, agent.wait_with_output()).await {
+        Ok(Ok(output)) if output.status.success() => {
+            return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
+        }
+        Ok(Ok(output)) => format!("{}: {}", output.status, String::from_utf8_lossy(&output.stderr).trim()),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => "it did not end".to_owned(),
+    };
+    Err(Fault::new(FailureKind::Upstream, format!("Another run of the agent's command failed ({why})")))
+}
+
 pub fn result(mut response: Value) -> Result<Value, Fault> {
     let error = &response["error"];
     if error.is_null() {
@@ -158,7 +207,7 @@ impl Shared {
         mut warden: process::Child,
         mut to_send: mpsc::UnboundedReceiver<Value>,
         replies: mpsc::WeakUnboundedSender<Value>,
-        _place: OwnedSemaphorePermit,
+        _place: Place,
     ) {
         let (Some(mut stdin), Some(stdout), Some(mut stderr)) =
             (agent.stdin.take(), agent.stdout.take(), agent.stderr.take())
@@ -215,6 +264,9 @@ impl Shared {
 
     /// Returns `false` if the turn in progress cannot take any more.
     fn route(&self, message: Value, size: usize, replies: &mpsc::WeakUnboundedSender<Value>) -> bool {
+        if let Some(mode) = super::modes::reported_mode(&message) {
+            *self.mode.lock() = Some(mode.to_owned());
+        }
         let is_response = message["method"].is_null();
         let Some(message) = (if is_response { self.calls.resolve(message) } else { Some(message) }) else {
             return true;

@@ -8,18 +8,22 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 
-use super::child::Child;
+use super::child::Place;
+use super::modes::Modes;
+use super::setup::Initialized;
 
-/// A child that has been initialised.
+/// A child with its one session.
 pub struct Process {
-    pub child: Child,
-    /// Its reply to `initialize`.
-    pub hello: Value,
-    /// The settings that its session offers, and the model that was last chosen among them.
-    pub options: Mutex<(Value, Option<String>)>,
+    pub agent: Initialized,
+    /// Where the session works.
+    pub folder: String,
+    pub modes: Modes,
+    /// The entry in `configOptions` that lists the models, as it was when the session was opened.
+    pub model_option: Option<Value>,
+    pub chosen_model: Mutex<Option<String>>,
 }
 
 pub struct Pool {
@@ -56,7 +60,7 @@ impl Pool {
             .lock()
             .get(session)
             .map(|kept| kept.process.clone())
-            .filter(|process| process.child.is_alive())
+            .filter(|process| process.agent.child.is_alive())
     }
 
     pub fn lease(self: &Arc<Self>, session: &str, process: Arc<Process>) -> Lease {
@@ -65,7 +69,7 @@ impl Pool {
     }
 
     /// Room for one more process, made by ending an idle one if need be. Calls `waiting` if all are busy.
-    pub async fn place(&self, waiting: impl FnOnce()) -> OwnedSemaphorePermit {
+    pub async fn place(&self, waiting: impl FnOnce()) -> Place {
         let mut waiting = Some(waiting);
         let evicting = async {
             loop {
@@ -79,7 +83,7 @@ impl Pool {
         };
         tokio::select! {
             biased;
-            place = self.places.clone().acquire_owned() => place.expect("the semaphore is never closed"),
+            place = self.places.clone().acquire_owned() => Arc::new(place.expect("the semaphore is never closed")),
             never = evicting => never,
         }
     }
@@ -96,7 +100,7 @@ impl Pool {
 
     fn evict(&self) -> bool {
         let mut kept = self.kept.lock();
-        kept.retain(|_, kept| kept.process.child.is_alive());
+        kept.retain(|_, kept| kept.process.agent.child.is_alive());
         let oldest = kept.values().position(|kept| kept.idle_since.is_some());
         oldest.and_then(|index| kept.shift_remove_index(index)).is_some()
     }

@@ -3,24 +3,32 @@
 use serde_json::{Map, Value, json};
 
 use super::child::unknown_method;
-use crate::model::{Answers, Ask, Choice, Field, Subject, Verdict};
-use crate::protocols::agent::{Turn, Undelivered, preview};
+use crate::model::{Answers, Ask, Field, Verdict};
+use crate::protocols::agent::{Turn, Undelivered};
 use crate::protocols::json::{items, strings, text};
 
-const PERMISSION: &str = "session/request_permission";
+pub const PERMISSION: &str = "session/request_permission";
 const ELICITATION: &str = "elicitation/create";
 
-/// What to show for `request`, if a person can answer it. `earlier` is what is known of its tool call.
-pub fn ask(request: &Value, earlier: &Value, turn: &Turn) -> Option<Ask> {
+/// The card for `request`, if it is a form that a person can fill in.
+pub fn question(request: &Value, turn: &Turn) -> Option<Ask> {
     let params = &request["params"];
-    match text(&request["method"]) {
-        PERMISSION => Some(permission(params, earlier, turn)),
-        ELICITATION if params["mode"] != "url" => {
-            let fields = Form(&params["requestedSchema"]).fields();
-            Some(turn.question(text(&params["message"]), fields, false))
-        }
-        _ => None,
+    if request["method"] != ELICITATION || params["mode"] == "url" {
+        return None;
     }
+    let schema = &params["requestedSchema"];
+    let mut intro = text(&params["message"]).to_owned();
+    for line in [text(&schema["title"]), text(&schema["description"])] {
+        if !intro.contains(line) {
+            intro = format!("{intro}\n{line}");
+        }
+    }
+    Some(turn.question(intro.trim(), Form(schema).fields(), false))
+}
+
+/// Whether a request for permission can be allowed without making a standing rule in the agent.
+pub fn can_allow(params: &Value) -> bool {
+    option(params, "allow_once").is_some()
 }
 
 pub fn reply(request: &Value, verdict: &Verdict) -> Result<Value, Undelivered> {
@@ -53,52 +61,6 @@ fn option<'a>(params: &'a Value, kind: &str) -> Option<&'a Value> {
     items(&params["options"]).iter().find(|option| option["kind"] == kind).map(|option| &option["optionId"])
 }
 
-fn permission(params: &Value, earlier: &Value, turn: &Turn) -> Ask {
-    let field = |name| Some(&params["toolCall"][name]).filter(|own| !own.is_null()).unwrap_or(&earlier[name]);
-    let (title, input) = (text(field("title")), field("rawInput"));
-    let diffs: Vec<_> = items(field("content"))
-        .iter()
-        .filter(|block| block["type"] == "diff")
-        .map(|block| diff(block, input))
-        .collect();
-    let words = strings(&input["command"]);
-    let command = match input["command"].as_str() {
-        Some(command) => Some(command.to_owned()),
-        None if !words.is_empty() => shlex::try_join(words.iter().map(String::as_str)).ok(),
-        None => Some(diffs.join("\n")).filter(|diffs| !diffs.is_empty()),
-    };
-    let tool = field("kind").as_str().unwrap_or("other");
-    let place =
-        ["cwd", "workdir"].iter().find_map(|name| input[name].as_str()).map(|cwd| format!("In {cwd}"));
-    let mut ask = match &command {
-        Some(command) => turn.approval(
-            tool,
-            Some(command),
-            &[if command.contains(title) { "" } else { title }, &place.unwrap_or_default()],
-        ),
-        None => turn.approval(tool, None, &[title, &preview(input)]),
-    };
-    if let (Subject::Approval { widest, .. }, None) = (&mut ask.subject, option(params, "allow_once")) {
-        *widest = Choice::Deny;
-    }
-    ask
-}
-
-fn diff(block: &Value, input: &Value) -> String {
-    let (path, diff) = (
-        text(&block["path"]),
-        similar::TextDiff::configure()
-            .timeout(std::time::Duration::from_millis(100))
-            .diff_lines(text(&block["oldText"]), text(&block["newText"])),
-    );
-    let extent = match (&block["oldText"], &input["replace_all"]) {
-        (Value::Null, _) => " (the whole file, in place of anything that it holds)",
-        (_, Value::Bool(true)) => " (at every place that matches)",
-        _ => "",
-    };
-    format!("{path}{extent}\n{}", diff.unified_diff())
-}
-
 /// A JSON schema of flat properties.
 struct Form<'a>(&'a Value);
 
@@ -122,17 +84,20 @@ impl Form<'_> {
 
     fn fields(&self) -> Vec<Field> {
         let companions: Vec<_> = self.properties().filter_map(|(name, _)| self.companion(name)).collect();
-        let field = |(name, property): (&String, &Value)| Field {
-            name: name.clone(),
-            text: match [&property["title"], &property["description"]].map(text) {
-                ["", ""] => name.clone(),
-                [title, description] if description.contains(title) => description.into(),
-                [title, ""] => title.into(),
-                [title, description] => format!("{title}: {description}"),
-            },
-            choices: choices(property),
-            required: self.is_required(name),
-            multiple: property["type"] == "array",
+        let field = |(name, property): (&String, &Value)| {
+            let mut field = Field {
+                name: name.clone(),
+                text: title_and_description(property).unwrap_or_else(|| name.clone()),
+                choices: Vec::new(),
+                required: self.is_required(name),
+                multiple: property["type"] == "array",
+            };
+            for choice in choices(property) {
+                let titled = titled_choices(property).find(|titled| titled["const"] == choice);
+                let about = titled.and_then(title_and_description).unwrap_or_default();
+                field.add_choice(&choice, about.strip_prefix(&format!("{choice}: ")).unwrap_or(&about));
+            }
+            field
         };
         self.properties().filter(|(name, _)| !companions.contains(name)).map(field).collect()
     }
@@ -173,16 +138,26 @@ impl Form<'_> {
     }
 }
 
-fn choices(property: &Value) -> Vec<String> {
-    let schema = property.get("items").unwrap_or(property);
-    let titled = items(&schema["oneOf"])
-        .iter()
-        .chain(items(&schema["anyOf"]))
-        .filter_map(|choice| choice["const"].as_str());
-    match property["type"] == "boolean" {
-        true => vec!["true".into(), "false".into()],
-        false => titled.map(str::to_owned).chain(strings(&schema["enum"])).collect(),
+fn title_and_description(schema: &Value) -> Option<String> {
+    match [&schema["title"], &schema["description"]].map(text) {
+        ["", ""] => None,
+        [title, description] if description.contains(title) => Some(description.into()),
+        [title, ""] => Some(title.into()),
+        [title, description] => Some(format!("{title}: {description}")),
     }
+}
+
+fn titled_choices(property: &Value) -> impl Iterator<Item = &Value> {
+    let schema = property.get("items").unwrap_or(property);
+    items(&schema["oneOf"]).iter().chain(items(&schema["anyOf"]))
+}
+
+fn choices(property: &Value) -> Vec<String> {
+    if property["type"] == "boolean" {
+        return vec!["true".into(), "false".into()];
+    }
+    let titled = titled_choices(property).filter_map(|choice| choice["const"].as_str());
+    titled.map(str::to_owned).chain(strings(&property.get("items").unwrap_or(property)["enum"])).collect()
 }
 
 #[cfg(test)]

@@ -1,7 +1,18 @@
-//! OpenCode's HTTP server, through its unprefixed routes. The `/api` ones are another engine.
+//! OpenCode's HTTP server, in versions 1 and 2.
+//!
+//! `server` has the routes of both, and `v1` and `v2` translate their events into those of `events`. Unless the
+//! provider is unattended, `asking` gives each session the rules from `rules` before any prompt is sent.
 
+mod asking;
+mod events;
+mod follower;
 mod hub;
+mod requests;
+pub mod rules;
+mod server;
 mod transcript;
+mod v1;
+mod v2;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -11,25 +22,60 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
-use tokio::time::{Instant, timeout_at};
 use ulid::Ulid;
 
-use super::agent::{Agent, Driven, Inbox, Rest, Trouble, Turn, Undelivered, patiently, shell};
-use super::fault::Fault;
-use super::json::{items, strings, text};
-use super::{Backend, Endpoint, SetupError};
-use crate::model::{FailureKind, Field, Remark, Session, Stop, Traits, Verdict};
-use crate::protocols::http::{self, Client, Method};
-use hub::{Hub, ancestors};
-use transcript::Transcript;
+pub use follower::ARGUMENTS_WAIT;
 
-/// An untitled session titles itself, and that title could land after ours.
-const PLACEHOLDER_TITLE: &str = "greenroom";
-/// An error before our prompt's echo refuses it, unless it is a late one from the turn before.
-const ECHO_WAIT: Duration = Duration::from_secs(1);
+use super::agent::{Agent, Driven, Inbox, Rest, Trouble, Turn, Undelivered};
+use super::fault::Fault;
+use super::http::{self, Client};
+use super::{Backend, Endpoint, SetupError};
+use crate::model::{Remark, Session, Stop, Traits, Verdict};
+use asking::Asking;
+use events::{Address, Event, Part, StoredTurn};
+use follower::Follower;
+use hub::Hub;
+use requests::{Reply, Request};
+use server::{Server, SessionInfo};
+
 const BUSY_POLL: Duration = Duration::from_millis(250);
-/// The two kinds of request, as the routes name them.
-const KINDS: [&str; 2] = ["permission", "question"];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Version {
+    V1,
+    V2,
+}
+
+impl Version {
+    fn address(self, event: &Value) -> Address<'_> {
+        match self {
+            Self::V1 => v1::address(event),
+            Self::V2 => v2::address(event),
+        }
+    }
+
+    /// Skips what is not known, but fails on a request that cannot be read, which would hold up its run.
+    fn decode(self, event: &Value) -> Result<Vec<Event>, Fault> {
+        match self {
+            Self::V1 => v1::decode(event),
+            Self::V2 => v2::decode(event),
+        }
+    }
+
+    fn stored_turn(self, messages: &[Value], prompt: &str) -> StoredTurn {
+        match self {
+            Self::V1 => v1::stored_turn(messages, prompt),
+            Self::V2 => v2::stored_turn(messages, prompt),
+        }
+    }
+
+    fn stored_parts(self, message: &Value) -> Vec<Part> {
+        match self {
+            Self::V1 => v1::stored_parts(message),
+            Self::V2 => v2::stored_parts(message),
+        }
+    }
+}
 
 pub struct OpenCode {
     rest: Arc<Rest>,
@@ -37,21 +83,15 @@ pub struct OpenCode {
 }
 
 pub struct Run {
-    session: String,
+    server: Server,
+    session: SessionInfo,
+    /// `None` if the provider is unattended.
+    asking: Option<Asking>,
+    /// The id of our prompt.
     message: String,
+    prompt: RefCell<Value>,
     inbox: RefCell<Option<Inbox>>,
-    /// The names of each open question's fields, in the order in which it wants the answers.
-    questions: RefCell<HashMap<String, Vec<String>>>,
-}
-
-#[derive(Default)]
-struct Progress {
-    /// The server has echoed our message. What comes before that belongs to an earlier turn.
-    echoed: bool,
-    error: Option<Value>,
-    /// Events were missed, so the stored messages have the last word.
-    gap: bool,
-    transcript: Transcript,
+    requests: RefCell<HashMap<String, Request>>,
 }
 
 impl OpenCode {
@@ -61,136 +101,15 @@ impl OpenCode {
                 format!("Basic {}", BASE64_STANDARD.encode(format!("opencode:{}", password.expose_secret())));
             endpoint.headers.insert(0, ("authorization".into(), basic.into()));
         }
-        let (headers, options) = (endpoint.header_map(&[], None)?, endpoint.options);
-        endpoint.reserve(&["parts", "messageID", "system"])?;
-        Ok(Driven::boxed(
-            Self { rest: Arc::new(Rest::new(endpoint, headers, "")), hub: Hub::default() },
-            options,
-        ))
+        let headers = endpoint.header_map(&[], None)?;
+        let options = endpoint.options;
+        endpoint.reserve(&["parts", "messageID", "system", "id", "text", "files", "delivery"])?;
+        let rest = Arc::new(Rest::new(endpoint, headers, ""));
+        Ok(Driven::boxed(Self { rest, hub: Hub::default() }, options))
     }
 
-    /// Returns whether the turn is over.
-    fn event(&self, event: &Value, progress: &mut Progress, run: &Run, turn: &Turn) -> bool {
-        let (kind, about) = (text(&event["type"]), &event["properties"]);
-        let is_own = about["sessionID"] == run.session;
-        turn.progressed();
-        match kind {
-            "message.updated" if is_own => {
-                if about["info"]["id"] == run.message && !std::mem::replace(&mut progress.echoed, true) {
-                    progress.error = None;
-                }
-                progress.transcript.message(&about["info"]);
-            }
-            "session.error"
-                if is_own && (progress.echoed || about["error"]["name"] != "MessageAbortedError") =>
-            {
-                progress.error.get_or_insert_with(|| about["error"].clone());
-            }
-            _ if !progress.echoed => {}
-            "permission.asked" | "question.asked" => ask(kind.trim_end_matches(".asked"), about, run, turn),
-            "permission.replied" | "question.replied" | "question.rejected" => {
-                turn.withdraw(text(&about["requestID"]))
-            }
-            // A child session's text and idleness are not the parent's.
-            _ if !is_own => {}
-            "message.part.updated" => progress.transcript.snapshot(&about["part"], turn),
-            "message.part.delta" => progress.transcript.delta(about, turn),
-            "session.status" if about["status"]["type"] == "retry" => {
-                let why = self.redact(text(&about["status"]["message"]));
-                turn.remark(Remark::Retrying(format!("The agent is trying its model again: {why}")));
-            }
-            "session.idle" => return true,
-            _ => {}
-        }
-        false
-    }
-
-    /// After the stream broke: finds what is being asked now, and returns whether the turn is over.
-    async fn resync(&self, progress: &mut Progress, run: &Run, turn: &Turn<'_>) -> Result<bool, Fault> {
-        let (busy, requests) = patiently(async || {
-            Ok((self.is_busy(turn.http, &run.session).await?, self.requests(turn.http, &run.session).await?))
-        })
-        .await?;
-        turn.keep_only(|id| requests.iter().any(|(_, request)| request["id"] == id));
-        requests.iter().filter(|_| busy).for_each(|(kind, request)| ask(kind, request, run, turn));
-        progress.transcript.missed_deltas();
-        progress.transcript.message(&json!({"id": run.message, "role": "user"}));
-        (progress.echoed, progress.gap) = (true, true);
-        Ok(!busy)
-    }
-
-    async fn is_busy(&self, http: &Client, session: &str) -> Result<bool, Fault> {
-        let status = &self.rest.get(http, &["session", "status"]).await?[session];
-        Ok(status.is_object() && status["type"] != "idle")
-    }
-
-    /// A prompt to a busy session joins its run, and the two answers could not be told apart.
-    async fn wait_until_idle(&self, turn: &Turn<'_>) {
-        for poll in 0.. {
-            if !self.is_busy(turn.http, &turn.session_id()).await.unwrap_or(false) {
-                return;
-            }
-            // A run that was just stopped looks busy for a moment.
-            if poll == 4 {
-                turn.remark(Remark::Queued("Waiting for work that was started in OpenCode itself.".into()));
-            }
-            tokio::time::sleep(BUSY_POLL).await;
-        }
-    }
-
-    /// Reads the turn's messages back, for whatever the stream missed.
-    async fn read_back(&self, progress: &mut Progress, run: &Run, turn: &Turn<'_>) -> Result<(), Trouble> {
-        let mut url = self.rest.url(&["session", &run.session, "message"]);
-        url.query_pairs_mut().append_pair("limit", "200");
-        let messages = Rest::json(turn.http.get(url).headers(self.rest.headers().clone())).await?;
-        let answers: Vec<_> =
-            items(&messages).iter().filter(|m| m["info"]["parentID"] == run.message).collect();
-        let parts = || answers.iter().flat_map(|message| items(&message["parts"]));
-        parts().for_each(|part| progress.transcript.snapshot(part, turn));
-        let texts = parts().filter(|part| part["type"] == "text").map(|part| text(&part["text"]));
-        turn.set_final_text(&texts.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n\n"));
-        match answers.last().map(|message| &message["info"]) {
-            Some(info) if info["error"].is_object() => progress.error = Some(info["error"].clone()),
-            Some(info) if !info["time"]["completed"].is_null() => {}
-            _ => {
-                return Err(Fault::new(
-                    FailureKind::Upstream,
-                    "The agent lost this turn, and may have restarted",
-                )
-                .into());
-            }
-        }
-        Ok(())
-    }
-
-    /// What `session` and its children are waiting for, each with its kind.
-    async fn requests(&self, http: &Client, session: &str) -> Result<Vec<(&'static str, Value)>, Fault> {
-        let mut own = Vec::new();
-        for kind in KINDS {
-            for request in items(&self.rest.get(http, &[kind]).await?) {
-                let asker = text(&request["sessionID"]);
-                if asker == session || ancestors(&self.rest, http, asker).await.iter().any(|id| id == session)
-                {
-                    own.push((kind, request.clone()));
-                }
-            }
-        }
-        Ok(own)
-    }
-
-    async fn reject(
-        &self,
-        http: &Client,
-        kind: &str,
-        id: &str,
-        message: Option<&str>,
-    ) -> Result<Value, Fault> {
-        let mut reply = json!({"reply": "reject"});
-        message.inspect(|&message| reply["message"] = message.into());
-        match kind {
-            "question" => self.rest.post(http, &[kind, id, "reject"], json!({})).await,
-            _ => self.rest.post(http, &[kind, id, "reply"], reply).await,
-        }
+    async fn server(&self, http: &Client) -> Result<Server, Fault> {
+        Server::find(&self.rest, http).await
     }
 }
 
@@ -208,217 +127,118 @@ impl Agent for OpenCode {
     }
 
     async fn health(&self, http: &Client) -> Result<(), Fault> {
-        self.rest.get(http, &["global", "health"]).await.map(drop)
+        self.server(http).await.map(drop)
     }
 
-    /// The reply also holds the API keys of OpenCode's providers, so only names leave here.
     async fn models(&self, http: &Client) -> Result<Vec<String>, Fault> {
-        let listing = self.rest.get(http, &["config", "providers"]).await?;
-        let of_provider = |provider: &Value| -> Vec<_> {
-            let names = provider["models"].as_object().into_iter().flat_map(|models| models.keys());
-            names.map(|model| format!("{}/{model}", text(&provider["id"]))).collect()
-        };
-        Ok(items(&listing["providers"]).iter().flat_map(of_provider).collect())
+        self.server(http).await?.models().await
     }
 
     async fn open(&self, turn: &Turn<'_>) -> Result<Run, Trouble> {
-        if turn.session().is_none() {
-            let created =
-                self.rest.post(turn.http, &["session"], json!({"title": PLACEHOLDER_TITLE})).await?;
-            let id = created["id"]
-                .as_str()
-                .ok_or(Fault::new(FailureKind::Protocol, "The agent named no session"))?;
-            let server = self.rest.endpoint.base_url.origin().ascii_serialization();
-            let resume = shell(&["opencode", "attach", &server, "--session", id]);
-            turn.start_session(Session { id: id.into(), resume, ..Session::default() });
-        } else {
-            self.wait_until_idle(turn).await;
-        }
-        let session = turn.session_id();
-        let inbox = RefCell::new(Some(self.hub.subscribe(&self.rest, turn.http, &session).await?));
-        Ok(Run {
-            session,
-            message: format!("msg_{}", Ulid::generate()),
-            inbox,
-            questions: RefCell::default(),
-        })
+        let server = self.server(turn.http).await?;
+        let known = match turn.session() {
+            Some(session) => Some(take_up_session(&server, &session.id, turn).await?),
+            None => None,
+        };
+        let asking = if turn.unattended { None } else { Some(Asking::read(&server, known.as_ref()).await?) };
+        let agent = asking.as_ref().map(|asking| asking.primary.id()).or(server.configured_agent());
+        let session = match known {
+            Some(session) => {
+                if let Some(asking) = &asking {
+                    asking.enforce(&server, &session).await?;
+                }
+                session
+            }
+            None => start_session(&server, agent, asking.as_ref(), turn).await?,
+        };
+        let message = format!("msg_{}", Ulid::generate());
+        let prompt = match server.version {
+            Version::V1 => v1::prompt(&message, agent, turn),
+            Version::V2 => v2::prepare_prompt(&server, &session, &message, turn).await?,
+        };
+        let prompt = RefCell::new(self.rest.endpoint.with_extra_body(prompt));
+        let inbox = RefCell::new(Some(self.hub.subscribe(&server, &session.id).await?));
+        Ok(Run { server, session, asking, message, prompt, inbox, requests: RefCell::default() })
     }
 
-    async fn prompt(&self, run: &Run, turn: &Turn<'_>) -> Result<(), Trouble> {
-        let images = turn.embedded_images().map(
-            |(mime, data)| json!({"type": "file", "mime": mime, "url": format!("data:{mime};base64,{data}")}),
-        );
-        let parts: Vec<_> =
-            [json!({"type": "text", "text": turn.text()})].into_iter().chain(images).collect();
-        let mut body = json!({"messageID": run.message, "parts": parts});
-        turn.request.system.as_deref().inspect(|&system| body["system"] = system.into());
-        if let Some((provider, model)) = turn.model().and_then(|model| model.split_once('/')) {
-            body["model"] = json!({"providerID": provider, "modelID": model});
-        }
-        let body = self.rest.endpoint.with_extra_body(body);
-        match self.rest.post(turn.http, &["session", &run.session, "prompt_async"], body).await {
+    async fn prompt(&self, run: &Run, _: &Turn<'_>) -> Result<(), Trouble> {
+        let route = match run.server.version {
+            Version::V1 => "prompt_async",
+            Version::V2 => "prompt",
+        };
+        match run.server.post(&["session", &run.session.id, route], run.prompt.take()).await {
             Err(fault) if fault.status == Some(404) => Err(Trouble::SessionLost),
             sent => sent.map(drop).map_err(Trouble::of_prompt),
         }
     }
 
     async fn follow(&self, run: &Run, turn: &Turn<'_>) -> Result<Stop, Trouble> {
-        let (mut inbox, mut progress) =
-            (run.inbox.take().expect("a run is followed once"), Progress::default());
-        let mut refused_at = None;
-        loop {
-            let event = match progress.error.as_ref().filter(|_| !progress.echoed) {
-                Some(_) => {
-                    match timeout_at(*refused_at.get_or_insert(Instant::now() + ECHO_WAIT), inbox.next())
-                        .await
-                    {
-                        Ok(event) => event,
-                        Err(_) => break,
-                    }
-                }
-                None => inbox.next().await,
-            };
-            let is_over = match event {
-                Some(event) => self.event(&event, &mut progress, run, turn),
-                None => {
-                    tokio::time::sleep(super::agent::RECONNECT_PAUSE).await;
-                    inbox = patiently(async || self.hub.subscribe(&self.rest, turn.http, &run.session).await)
-                        .await?;
-                    self.resync(&mut progress, run, turn).await?
-                }
-            };
-            if is_over {
-                break;
-            }
-        }
-        if progress.gap {
-            self.read_back(&mut progress, run, turn).await?;
-        }
-        let Some(error) = progress.error else {
-            return Ok(if progress.transcript.cut_short { Stop::Length } else { Stop::Done });
+        Follower::new(run, turn).follow(&self.hub).await
+    }
+
+    async fn answer(&self, run: &Run, _: &Turn<'_>, id: &str, verdict: Verdict) -> Result<(), Undelivered> {
+        let request = run.requests.borrow().get(id).cloned().ok_or(Undelivered::Gone)?;
+        let reply = match (&request, verdict) {
+            (Request::Approval(_), Verdict::AllowOnce) => Reply::Allow,
+            (Request::Form(form), Verdict::Answer(answers)) => form.reply(&answers),
+            _ => Reply::Deny,
         };
-        match text(&error["name"]) {
-            "MessageOutputLengthError" => Ok(Stop::Length),
-            // An abort from elsewhere leaves its requests listed, where they could sink the next turn's.
-            "MessageAbortedError" => {
-                self.clear_requests(turn.http, &run.session).await?;
-                Ok(Stop::Aborted)
-            }
-            _ => Err(Trouble::Reported(failure(&error))),
+        Ok(run.server.reply(&request, reply).await?)
+    }
+
+    async fn stop(&self, http: &Client, session: &Session, run: Option<&Run>) -> Result<(), Fault> {
+        match run {
+            Some(run) => run.server.stop(&session.id).await,
+            None => self.server(http).await?.stop(&session.id).await,
         }
     }
 
-    async fn answer(
-        &self,
-        run: &Run,
-        turn: &Turn<'_>,
-        id: &str,
-        verdict: Verdict,
-    ) -> Result<(), Undelivered> {
-        let fields = run.questions.borrow().get(id).cloned();
-        let sent = match (verdict, fields) {
-            (Verdict::AllowOnce, _) => {
-                self.rest.post(turn.http, &["permission", id, "reply"], json!({"reply": "once"})).await
-            }
-            (Verdict::Answer(answers), fields) => {
-                let ordered: Vec<_> = fields
-                    .iter()
-                    .flatten()
-                    .map(|name| answers.get(name).cloned().unwrap_or_default())
-                    .collect();
-                self.rest.post(turn.http, &["question", id, "reply"], json!({"answers": ordered})).await
-            }
-            (Verdict::Deny, Some(_)) => self.reject(turn.http, "question", id, None).await,
-            // With a message the model hears of the denial and goes on. Without, the turn just ends.
-            (Verdict::Deny, None) => {
-                self.reject(turn.http, "permission", id, Some("The user did not allow this.")).await
-            }
-        };
-        Ok(sent.map(drop)?)
-    }
-
-    async fn stop(&self, http: &Client, session: &Session, _: Option<&Run>) -> Result<(), Fault> {
-        self.rest
-            .post(http, &["session", &session.id, "abort"], json!({}))
-            .await
-            .map(drop)
-            .or_else(Fault::unless_missing)?;
-        self.clear_requests(http, &session.id).await
-    }
-
+    /// The sessions of its subagents go with it.
     async fn forget(&self, http: &Client, session: &Session) -> Result<(), Fault> {
-        self.rest.delete(http, &["session", &session.id]).await
+        self.server(http).await?.delete(&["session", &session.id]).await
     }
 
     async fn title(&self, http: &Client, session: &str, title: &str) -> Result<(), Fault> {
-        Rest::json(
-            self.rest.request(http, Method::PATCH, &["session", session]).json(&json!({"title": title})),
-        )
-        .await
-        .map(drop)
+        self.server(http).await?.update_session(session, json!({"title": title})).await
     }
 }
 
-impl OpenCode {
-    /// Rejecting a stale permission later would also reject the live ones of the next turn.
-    async fn clear_requests(&self, http: &Client, session: &str) -> Result<(), Fault> {
-        for (kind, request) in self.requests(http, session).await? {
-            self.reject(http, kind, text(&request["id"]), None)
-                .await
-                .map(drop)
-                .or_else(Fault::unless_missing)?;
-        }
-        Ok(())
-    }
-}
-
-fn ask(kind: &str, request: &Value, run: &Run, turn: &Turn) {
-    let id = text(&request["id"]);
-    if kind == "question" {
-        let questions = items(&request["questions"]);
-        let field = |(number, question): (usize, &Value)| {
-            let header = text(&question["header"]);
-            let is_distinct =
-                !header.is_empty() && questions.iter().filter(|other| other["header"] == header).count() == 1;
-            Field {
-                name: if is_distinct { header.to_owned() } else { number.to_string() },
-                text: text(&question["question"]).into(),
-                choices: items(&question["options"])
-                    .iter()
-                    .map(|option| text(&option["label"]).into())
-                    .collect(),
-                required: true,
-                multiple: question["multiple"] == true,
+async fn take_up_session(server: &Server, id: &str, turn: &Turn<'_>) -> Result<SessionInfo, Trouble> {
+    // In version 1 a prompt to a busy session joins its run, and the two answers could not be told apart.
+    let mut polls = 0;
+    while server.is_busy(id).await.unwrap_or(false) {
+        // A run that was just stopped looks busy for a moment.
+        polls += 1;
+        if polls == 5 {
+            turn.remark(Remark::Queued("Waiting for work that was started in OpenCode itself.".into()));
+            if server.version == Version::V2 {
+                break;
             }
-        };
-        let fields: Vec<_> = (1..).zip(questions).map(field).collect();
-        run.questions.borrow_mut().insert(id.into(), fields.iter().map(|field| field.name.clone()).collect());
-        return turn.ask(id, turn.question("", fields, false));
+        }
+        tokio::time::sleep(BUSY_POLL).await;
     }
-    let (tool, metadata) = (text(&request["permission"]), &request["metadata"]);
-    let command = match (tool, metadata["diff"].as_str()) {
-        ("bash", _) => metadata["command"].as_str().map(str::to_owned),
-        ("edit", Some(diff)) => Some(format!("{}\n{diff}", text(&metadata["filepath"]))),
-        // Others, such as `external_directory`, may carry a command that is not what they ask about.
-        _ => None,
-    };
-    let scope = format!("{tool}: {}", strings(&request["patterns"]).join("\n"));
-    let approval = match command {
-        Some(command) => turn.approval(tool, Some(&command), &[]),
-        None => turn.approval(tool, None, &[&scope, &super::agent::preview(metadata)]),
-    };
-    turn.ask(id, approval);
+    match server.session(id).await {
+        Err(fault) if fault.status == Some(404) => Err(Trouble::SessionLost),
+        found => Ok(found?),
+    }
 }
 
-fn failure(error: &Value) -> Fault {
-    // The rest of a message may be a stack trace.
-    let first_line = text(&error["data"]["message"]).lines().next().unwrap_or(text(&error["name"]));
-    let fault = Fault::of_agent(&json!({"message": first_line, "code": error["data"]["statusCode"]}));
-    let kind = match text(&error["name"]) {
-        "ProviderAuthError" => FailureKind::Auth,
-        "ContextOverflowError" => FailureKind::ContextOverflow,
-        "ContentFilterError" => FailureKind::ContentFilter,
-        _ => fault.kind,
-    };
-    Fault { kind, ..fault }
+async fn start_session(
+    server: &Server,
+    agent: Option<&str>,
+    asking: Option<&Asking>,
+    turn: &Turn<'_>,
+) -> Result<SessionInfo, Fault> {
+    let rules = asking.map(Asking::rules_for_new_session).unwrap_or_default();
+    let session = server.create_session(agent, &rules).await?;
+    if let Some(asking) = asking
+        && let Err(refusal) = asking.enforce(server, &session).await
+    {
+        // Nothing will ever refer to it, and the refusal matters more than a failure here.
+        let _ = server.delete(&["session", &session.id]).await;
+        return Err(refusal);
+    }
+    let resume = server.resume_command(&session.id);
+    turn.start_session(Session { id: session.id.clone(), resume, ..Session::default() });
+    Ok(session)
 }

@@ -2,19 +2,22 @@
 
 use std::collections::{HashMap, HashSet};
 
-use serde_json::Value;
-
+use super::events::{Content, Part, ToolReport};
+use super::requests::{Call, CallId};
 use crate::model::{Channel, ToolStatus, Usage};
 use crate::protocols::agent::{Turn, preview};
-use crate::protocols::json::text;
 
 #[derive(Default)]
 pub struct Transcript {
     /// Messages that are not the answer: the user's own, and summaries of the history.
     ignored: HashSet<String>,
     parts: HashMap<String, Prose>,
-    /// Each model call is a step with usage of its own, and may be reported more than once.
-    steps: HashMap<String, Usage>,
+    /// The tool calls that have not ended.
+    calls: HashMap<CallId, Call>,
+    /// The id under which each tool call is shown.
+    step_ids: HashMap<CallId, String>,
+    /// Each call of the model has usage of its own, and may be reported more than once.
+    usage: HashMap<String, Usage>,
     pub cut_short: bool,
 }
 
@@ -27,68 +30,76 @@ struct Prose {
 }
 
 impl Transcript {
-    pub fn message(&mut self, info: &Value) {
-        if info["role"] == "user" || info["summary"] == true {
-            self.ignored.insert(text(&info["id"]).to_owned());
-        }
+    pub fn ignore(&mut self, message: &str) {
+        self.ignored.insert(message.to_owned());
     }
 
-    pub fn snapshot(&mut self, part: &Value, turn: &Turn) {
-        if self.ignored.contains(text(&part["messageID"])) {
+    pub fn snapshot(&mut self, part: Part, turn: &Turn) {
+        if self.ignored.contains(&part.message) {
             return;
         }
-        let id = text(&part["id"]).to_owned();
-        match text(&part["type"]) {
-            kind @ ("text" | "reasoning") => {
-                let channel = if kind == "text" { Channel::Text } else { Channel::Reasoning };
-                let prose = self.parts.entry(id).or_insert(Prose { channel, written: 0, broken: false });
-                let rest = text(&part["text"]).get(prose.written..).unwrap_or_default();
+        match part.content {
+            Content::Text(channel, text) => {
+                let prose = self.parts.entry(part.id).or_insert(Prose { channel, written: 0, broken: false });
+                let rest = text.get(prose.written..).unwrap_or_default();
                 prose.written += rest.len();
                 turn.write(channel, rest);
             }
-            "tool" => {
-                let status = match text(&part["state"]["status"]) {
-                    "completed" => ToolStatus::Completed,
-                    "error" => ToolStatus::Failed,
-                    _ => ToolStatus::Running,
-                };
-                turn.tool(
-                    text(&part["callID"]),
-                    text(&part["tool"]),
-                    Some(status),
-                    &preview(&part["state"]["input"]),
-                );
+            Content::Tool(report) => self.tool(report, turn),
+            Content::StepEnd { usage, cut_short } => {
+                self.cut_short = cut_short;
+                self.usage.insert(part.id, usage);
+                turn.set_usage(self.usage.values().fold(Usage::default(), |sum, step| sum.plus(*step)));
             }
-            "step-finish" => {
-                self.cut_short = part["reason"] == "length";
-                self.steps.insert(id, usage(&part["tokens"]));
-                turn.set_usage(self.steps.values().fold(Usage::default(), |sum, step| sum.plus(*step)));
-            }
-            _ => {}
         }
     }
 
-    /// Reasoning deltas also call their field `text`, so only the part's type tells them apart.
-    pub fn delta(&mut self, delta: &Value, turn: &Turn) {
-        if let Some(prose) = self.parts.get_mut(text(&delta["partID"])).filter(|prose| !prose.broken) {
-            prose.written += text(&delta["delta"]).len();
-            turn.write(prose.channel, text(&delta["delta"]));
+    pub fn tool(&mut self, ToolReport { id, call, status }: ToolReport, turn: &Turn) {
+        let step = self.step_id(&id);
+        let input = call.arguments.as_ref().map(preview).unwrap_or_default();
+        match status {
+            None => turn.tool_queued(&step, &call.tool, &input),
+            Some(_) => turn.tool(&step, &call.tool, status, &input),
+        }
+        if matches!(status, Some(ToolStatus::Completed | ToolStatus::Failed)) {
+            self.calls.remove(&id);
+            return;
+        }
+        let known = self.calls.entry(id).or_default();
+        if !call.tool.is_empty() {
+            known.tool = call.tool;
+        }
+        if call.arguments.is_some() {
+            known.arguments = call.arguments;
+        }
+    }
+
+    /// A call that is under way, once its arguments are known.
+    pub fn call(&self, id: &CallId) -> Option<&Call> {
+        self.calls.get(id).filter(|call| call.arguments.is_some())
+    }
+
+    /// The call's own id, unless another message of this turn has used that.
+    pub fn step_id(&mut self, call: &CallId) -> String {
+        if let Some(known) = self.step_ids.get(call) {
+            return known.clone();
+        }
+        let is_taken = self.step_ids.keys().any(|other| other.id == call.id);
+        let step = if is_taken { format!("{}:{}", call.message, call.id) } else { call.id.clone() };
+        self.step_ids.insert(call.clone(), step.clone());
+        step
+    }
+
+    pub fn delta(&mut self, part: &str, text: &str, turn: &Turn) {
+        if let Some(prose) = self.parts.get_mut(part).filter(|prose| !prose.broken) {
+            prose.written += text.len();
+            turn.write(prose.channel, text);
         }
     }
 
     pub fn missed_deltas(&mut self) {
-        self.parts.values_mut().for_each(|prose| prose.broken = true);
-    }
-}
-
-/// OpenCode counts cached tokens apart from the input, and reasoning apart from the output.
-fn usage(tokens: &Value) -> Usage {
-    let sum =
-        |counts: &[&Value]| counts.iter().filter_map(|count| count.as_u64()).reduce(u64::saturating_add);
-    Usage {
-        input_tokens: sum(&[&tokens["input"], &tokens["cache"]["read"], &tokens["cache"]["write"]]),
-        output_tokens: sum(&[&tokens["output"], &tokens["reasoning"]]),
-        cached_tokens: tokens["cache"]["read"].as_u64(),
-        ..Usage::default()
+        for prose in self.parts.values_mut() {
+            prose.broken = true;
+        }
     }
 }

@@ -1,34 +1,40 @@
 //! The simulated agent as an OpenCode server.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use actix_web::HttpResponse;
 use actix_web::web::{self, Data, Json, Path, ServiceConfig};
 use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::broadcast;
 
 use super::{Act, Agent, COLOURS, End, QUESTION, Step, TOOL, acts, new_id, sse};
 use crate::model::Channel;
-use crate::protocols::json::text;
+use crate::protocols::json::{items, text};
 use crate::sim::reply;
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
 
-/// Every session's events, for every subscriber. One that falls behind is cut off.
-pub struct Bus(broadcast::Sender<Value>);
+pub struct Bus {
+    /// Every session's events, for every subscriber. One that falls behind is cut off.
+    events: broadcast::Sender<Value>,
+    /// Each session's permission rules. They are kept and reported, but only the prompt decides what is asked.
+    rules: Mutex<HashMap<String, Vec<Value>>>,
+}
 
 impl Default for Bus {
     fn default() -> Self {
-        Self(broadcast::Sender::new(1 << 15))
+        Self { events: broadcast::Sender::new(1 << 15), rules: Mutex::default() }
     }
 }
 
 impl Bus {
     fn send(&self, session: &str, kind: &str, mut properties: Value) {
         properties["sessionID"] = session.into();
-        let _ = self.0.send(json!({"type": kind, "properties": properties}));
+        let _ = self.events.send(json!({"type": kind, "properties": properties}));
     }
 }
 
@@ -40,16 +46,13 @@ pub fn routes(config: &mut ServiceConfig) {
             web::get().to(async || Json(json!({"providers": [{"id": "sim", "models": {"sim": {}}}]}))),
         )
         .route("/event", web::get().to(events))
-        .route(
-            "/session",
-            web::post().to(async |agent: Data<Agent>| Json(json!({"id": agent.create(new_id("ses"))}))),
-        )
+        .route("/agent", web::get().to(agents))
+        .route("/mcp", web::get().to(async || Json(json!({}))))
+        .route("/session", web::post().to(create))
         .route("/session/status", web::get().to(status))
-        .route("/session/{id}", web::patch().to(title))
-        .route(
-            "/session/{id}",
-            web::delete().to(async |agent: Data<Agent>, id: Path<String>| Json(agent.forget(&id))),
-        )
+        .route("/session/{id}", web::get().to(session))
+        .route("/session/{id}", web::patch().to(update))
+        .route("/session/{id}", web::delete().to(delete))
         .route("/session/{id}/message", web::get().to(async || Json(json!([]))))
         .route("/session/{id}/prompt_async", web::post().to(prompt))
         .route(
@@ -61,7 +64,7 @@ pub fn routes(config: &mut ServiceConfig) {
 }
 
 async fn events(bus: Data<Bus>) -> HttpResponse {
-    let later = stream::unfold(bus.0.subscribe(), async |mut receiver| {
+    let later = stream::unfold(bus.events.subscribe(), async |mut receiver| {
         let event = tokio::time::timeout(HEARTBEAT, receiver.recv())
             .await
             .unwrap_or(Ok(json!({"type": "server.heartbeat"})));
@@ -167,7 +170,8 @@ fn request(step: &Step) -> Value {
     let question = json!({"question": QUESTION, "header": "Colour", "options": COLOURS.map(|label| json!({"label": label}))});
     match &step.command {
         Some(command) => {
-            json!({"id": step.id, "sessionID": step.session, "permission": "bash", "metadata": {"command": command}})
+            json!({"id": step.id, "sessionID": step.session, "permission": "bash", "patterns": [command],
+                "metadata": {"command": command}})
         }
         None => json!({"id": step.id, "sessionID": step.session, "questions": [question]}),
     }
@@ -195,12 +199,40 @@ async fn status(agent: Data<Agent>) -> Json<Value> {
     Json(agent.busy_sessions().into_iter().map(|id| (id, json!({"type": "busy"}))).collect())
 }
 
-async fn title(agent: Data<Agent>, id: Path<String>, Json(body): Json<Value>) -> HttpResponse {
-    if agent.set_title(&id, &body["title"]) {
-        reply(200, json!({"id": *id, "title": body["title"]}))
-    } else {
-        missing()
+async fn agents() -> Json<Value> {
+    let rules = [json!({"permission": "*", "pattern": "*", "action": "allow"})];
+    Json(json!([{"name": "build", "mode": "primary", "permission": rules}]))
+}
+
+async fn create(agent: Data<Agent>, bus: Data<Bus>, Json(body): Json<Value>) -> HttpResponse {
+    let id = agent.create(new_id("ses"));
+    bus.rules.lock().insert(id.clone(), items(&body["permission"]).to_vec());
+    session(bus, id.into()).await
+}
+
+async fn session(bus: Data<Bus>, id: Path<String>) -> HttpResponse {
+    let rules = bus.rules.lock().get(&*id).cloned();
+    rules.map_or_else(missing, |rules| reply(200, json!({"id": *id, "permission": rules})))
+}
+
+async fn update(
+    agent: Data<Agent>,
+    bus: Data<Bus>,
+    id: Path<String>,
+    Json(body): Json<Value>,
+) -> HttpResponse {
+    if body["title"].is_string() {
+        agent.set_title(&id, &body["title"]);
     }
+    if let Some(rules) = bus.rules.lock().get_mut(&*id) {
+        rules.extend_from_slice(items(&body["permission"]));
+    }
+    session(bus, id).await
+}
+
+async fn delete(agent: Data<Agent>, bus: Data<Bus>, id: Path<String>) -> Json<bool> {
+    bus.rules.lock().remove(&*id);
+    Json(agent.forget(&id))
 }
 
 fn missing() -> HttpResponse {
