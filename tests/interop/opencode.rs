@@ -23,6 +23,8 @@ struct Release {
     path_argument: &'static str,
     subagent_tool: &'static str,
     subagent_argument: &'static str,
+    /// The argument that takes up an earlier subagent again.
+    resume_argument: &'static str,
     cues: Cues,
 }
 
@@ -34,6 +36,7 @@ const V1: Release = Release {
     path_argument: "filePath",
     subagent_tool: "task",
     subagent_argument: "subagent_type",
+    resume_argument: "task_id",
     cues: OPENCODE,
 };
 const V2: Release = Release {
@@ -44,6 +47,7 @@ const V2: Release = Release {
     path_argument: "path",
     subagent_tool: "subagent",
     subagent_argument: "agent",
+    resume_argument: "sessionID",
     cues: Cues { approval: r#"[[tool: shell {"command":"echo go''ne"}]]"#, ..OPENCODE },
 };
 
@@ -125,6 +129,11 @@ impl Installed {
             ("notes.txt", "a zebra"),
             ("sub/keep", ""),
             custom_tool,
+            // Without these, version 1 spends a minute trying to install its plugin library.
+            (".opencode/node_modules/keep", ""),
+            (".opencode/package-lock.json", LOCK_FILE),
+            ("../.config/opencode/node_modules/keep", ""),
+            ("../.config/opencode/package-lock.json", LOCK_FILE),
         ] {
             std::fs::create_dir_all(work.join(path).parent().unwrap()).unwrap();
             std::fs::write(work.join(path), content).unwrap();
@@ -211,6 +220,7 @@ impl Installed {
     }
 }
 
+const LOCK_FILE: &str = r#"{"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}"#;
 const V1_TOOL: &str =
     r#"export default { description: "Deploys", args: {}, execute: async () => "deployed" }"#;
 const V2_TOOL: &str = r#"export default { id: "deploy", setup: (context) => context.tool.transform((tools) => tools.add({
@@ -227,6 +237,8 @@ async fn check_stock(release: &'static Release, way: Way) {
     let deploy = call("deploy", json!({}));
     assert_mentions(done_text(&rig.unasked(conversation, &deploy).await), &["deployed"]);
     let session = rig.server.get(conversation).await["agent_session"]["id"].as_str().unwrap().to_owned();
+    let delegated = rig.unasked(conversation, &release.delegate("general", "Hello")).await;
+    let old_child = done_text(&delegated).split('"').nth(1).unwrap();
     rig.reconfigure(RULES).await;
 
     let (card, _) = rig.asked(conversation, &release.run("true && mkdir made"), "deny").await;
@@ -263,8 +275,14 @@ async fn check_stock(release: &'static Release, way: Way) {
     assert_mentions(card["text"].as_str().unwrap(), &["production"]);
 
     let in_child = release.delegate("general", &release.run("mkdir by-child"));
+    if way == Way::Http {
+        let resumed =
+            in_child.replacen('{', &format!("{{\"{}\":\"{old_child}\",", release.resume_argument), 1);
+        rig.asked(conversation, &resumed, "deny").await;
+    }
     if release.is_v1() {
-        rig.unasked(conversation, &in_child).await;
+        let notice = joined(&rig.unasked(conversation, &in_child).await, "notice");
+        assert_eq!(notice.contains("subagent"), way == Way::Http, "{notice}");
     } else {
         let (card, _) = rig.asked(conversation, &in_child, "deny").await;
         assert_mentions(card["text"].as_str().unwrap(), &["mkdir by-child"]);

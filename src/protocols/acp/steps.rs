@@ -58,11 +58,15 @@ impl Steps {
             content: new.content.or(known.content),
             id: new.id,
         };
-        let mut input = call.raw_input.as_ref().map(preview).unwrap_or_default();
-        if input.is_empty() && call.kind.as_deref() == Some("execute") && call.raw_input.is_none() {
+        let input = match (&call.raw_input, call.kind.as_deref()) {
             // Some agents give a command only as the title.
-            input = call.title.clone().unwrap_or_default();
-        }
+            (None, Some("execute")) => call.title.clone().unwrap_or_default(),
+            // OpenCode names the folder before the model has written the command.
+            (Some(Value::Object(fields)), Some("execute")) if fields.keys().all(|name| name == "cwd") => {
+                String::new()
+            }
+            (input, _) => input.as_ref().map(preview).unwrap_or_default(),
+        };
         match call.status.as_deref() {
             Some("completed") => return turn.tool(&call.id, &label, Some(ToolStatus::Completed), &input),
             Some("failed") => return turn.tool(&call.id, &label, Some(ToolStatus::Failed), &input),

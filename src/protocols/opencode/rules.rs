@@ -65,7 +65,7 @@ impl Version {
     /// The built-in actions that must ask.
     fn acting(self) -> &'static [&'static str] {
         match self {
-            Self::V1 => &["bash", "edit", "webfetch", "websearch", "codesearch", EXTERNAL_DIRECTORY],
+            Self::V1 => &["bash", "edit", "webfetch", "websearch", EXTERNAL_DIRECTORY],
             Self::V2 => &[
                 "shell",
                 "edit",
@@ -371,6 +371,15 @@ mod tests {
         assert_eq!(child.effect("bash", "make all"), Deny);
         assert_eq!(child.effect("my_ops_restart", "*"), Deny);
         assert_eq!(child.effect("read", "a"), Allow);
+    }
+
+    #[test]
+    fn subagents_that_the_operator_has_set_to_ask_lose_nothing() {
+        let asks = ["bash", "edit", "webfetch", "websearch", "my_ops_*", EXTERNAL_DIRECTORY]
+            .map(|action| (action, "*", Ask));
+        let build = profile("build", &asks);
+        assert!(!setup(Version::V1, std::slice::from_ref(&build)).restricts_subagents(&build));
+        assert!(setup(Version::V1, &[profile("general", &asks[1..])]).restricts_subagents(&build));
     }
 
     #[test]
