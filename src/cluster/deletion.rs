@@ -12,8 +12,8 @@ use tokio::time::{sleep, timeout};
 
 use super::{Cluster, unless_gone};
 use crate::actors::{Bell, Delete, Refusal};
-use crate::model::{Conversation, ConversationId, FailureKind, ProviderSession, UserId, now};
-use crate::store::{Tombstone, Write};
+use crate::model::{ConversationId, FailureKind, ProviderSession, UserId, now};
+use crate::store::{ConversationInfo, Tombstone, Write};
 
 /// How long a caller waits for the content and the sessions to go. The work goes on after that.
 const ERASURE_WAIT: Duration = Duration::from_secs(5);
@@ -85,7 +85,7 @@ impl Cluster {
     /// Returns the ids of the threads. `parent` has been deleted, so it gets no more of them.
     async fn delete_threads(&self, parent: ConversationId) -> Result<Vec<ConversationId>, Refusal> {
         let threads = self.directory.services.store.threads(parent).await?;
-        let delete = async |thread: Conversation| {
+        let delete = async |thread: ConversationInfo| {
             unless_gone(self.ask(thread.id, &thread.owner, Delete).await).map(|()| thread.id)
         };
         stream::iter(threads).map(delete).buffer_unordered(THREADS_AT_ONCE).try_collect().await

@@ -25,9 +25,9 @@ pub use note::Command;
 
 use crate::actors::{Decide, Directory, Refusal, StopWork, Submit, Viewer};
 use crate::config::AddedProviders;
-use crate::model::{Conversation, ConversationId, EventId, Pending, TurnId, UserId};
+use crate::model::{ConversationId, EventId, Pending, TurnId, UserId};
 use crate::relay::{Answer, Answered, List};
-use crate::store::{StoreError, Write};
+use crate::store::{ConversationInfo, StoreError, Write};
 use node::Node;
 
 pub struct Cluster {
@@ -129,7 +129,7 @@ impl Cluster {
         let store = &self.directory.services.store;
         // A message that was admitted just before the removal may still be on its way to the store.
         store.settle().await;
-        let stop = async |conversation: Conversation| {
+        let stop = async |conversation: ConversationInfo| {
             let stop = StopWork { author: author.clone(), includes_running: true };
             unless_gone(self.ask(conversation.id, &conversation.owner, stop).await)
         };

@@ -15,7 +15,7 @@ use utoipa::ToSchema;
 
 use super::{DataDir, Environment, Names, PRESETS, ProviderSettings};
 use crate::actors::{Provider, Roster, Services};
-use crate::model::{Act, AuditEntry, Bulletin, UserId, is_same_name};
+use crate::model::{Act, Allow, AuditEntry, Bulletin, UserId, is_same_name};
 use crate::protocols::{APIS, Api, ApiKind};
 use crate::store::{StoreError, Write};
 
@@ -175,10 +175,19 @@ impl AddedProviders {
                        again, including `allow`";
             return Err(AddError::Invalid(why.into()));
         }
+        let keeps_allow = change.allow.is_none();
         let new = change.apply_to(old, &services.roster)?;
+        let provider = new.build(id)?;
+        // With no `allow`, an agent is for admins, and an LLM for everyone.
+        let was_restricted = services.catalog.get(id).is_ok_and(|present| present.allow != Allow::Everyone);
+        if keeps_allow && was_restricted && provider.allow == Allow::Everyone {
+            return Err(AddError::Invalid(
+                "this `api` would open the provider to everyone. Send `allow` too".into(),
+            ));
+        }
         let address =
             url::Url::parse(&new.base_url).map(|url| url.origin().ascii_serialization()).unwrap_or_default();
-        let entry = AuditEntry::new(by, Act::ProviderSet, id, format!("{} at {address}", new.build(id)?.api));
+        let entry = AuditEntry::new(by, Act::ProviderSet, id, format!("{} at {address}", provider.api));
         self.commit(services, Write::default().provider(id, &self.seal(id, &new)).audit(&entry)).await
     }
 

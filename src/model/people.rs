@@ -143,6 +143,8 @@ pub enum TokenKind {
     Invitation,
     /// Like an invitation, for someone who is locked out.
     Recovery,
+    /// GREENROOM_ADMIN_TOKEN, or the token in the data folder. It is never stored or listed.
+    Server,
 }
 
 impl TokenKind {
@@ -153,7 +155,7 @@ impl TokenKind {
 
     pub fn lifetime(self) -> Option<Duration> {
         match self {
-            Self::Program => None,
+            Self::Program | Self::Server => None,
             Self::Browser => Some(Duration::from_hours(30 * 24)),
             Self::Invitation => Some(Duration::from_hours(7 * 24)),
             Self::Recovery => Some(Duration::from_hours(1)),
@@ -162,11 +164,6 @@ impl TokenKind {
 }
 
 impl Token {
-    /// Whether this is GREENROOM_ADMIN_TOKEN, or the token in the data folder. Only that one has no name.
-    pub fn is_servers_own(&self) -> bool {
-        self.name.is_empty()
-    }
-
     /// What a browser's token has in common with its renewals.
     pub fn session(&self) -> TokenId {
         self.renews.unwrap_or(self.id)

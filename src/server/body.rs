@@ -25,11 +25,10 @@ impl<T: DeserializeOwned> FromRequest for Body<T> {
     type Future = LocalBoxFuture<'static, Result<Self, ApiError>>;
 
     fn from_request(request: &HttpRequest, payload: &mut Payload) -> Self::Future {
-        let declared =
-            request.headers().get(CONTENT_LENGTH).and_then(|n| n.to_str().ok()?.parse::<u64>().ok());
+        let declared = declared_length(request);
         let (mut payload, request) = (payload.take(), request.clone());
         Box::pin(async move {
-            if declared.is_some_and(|length| length > BODY_LIMIT as u64) {
+            if declared.is_some_and(|length| length > BODY_LIMIT) {
                 return Err(too_large());
             }
             let late = format!("the body did not arrive within {} s. Send it again", BODY_TIMEOUT.as_secs());
@@ -50,6 +49,10 @@ impl<T: DeserializeOwned> FromRequest for Body<T> {
             parse(&bytes).map(Self)
         })
     }
+}
+
+pub fn declared_length(request: &HttpRequest) -> Option<usize> {
+    request.headers().get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }
 
 pub fn too_large() -> ApiError {

@@ -19,6 +19,7 @@ use super::access::Caller;
 use super::error::{ApiError, ErrorKind};
 use super::fair_queue::PerPerson;
 use crate::actors::Refusal;
+use crate::store::in_batches;
 
 const ALLOWANCE: usize = 32 << 20;
 /// Larger content counts as this much, so that it can be sent at all.
@@ -45,7 +46,9 @@ pub struct Download {
 }
 
 /// A part of a person's allowance, which is given back when this is dropped.
-pub struct Room(OwnedSemaphorePermit);
+pub struct Room {
+    _permit: OwnedSemaphorePermit,
+}
 
 /// Where a response's content goes.
 pub struct Output {
@@ -62,7 +65,7 @@ impl Download {
     /// Waits until there is room for `bytes` of content.
     pub async fn reserve(&self, bytes: usize) -> Result<Room, ApiError> {
         let room = self.allowance.clone().acquire_many_owned(bytes.min(MAX_ROOM) as u32).await;
-        Ok(Room(room.map_err(|_| Refusal::Panicked)?))
+        Ok(Room { _permit: room.map_err(|_| Refusal::Panicked)? })
     }
 
     /// A body of all that `produce` writes. If that fails, the connection is broken off, so that the client does
@@ -83,7 +86,7 @@ impl Download {
 
     /// A body of `content`, for which `room` was reserved.
     pub fn body_of(self, room: Room, content: Vec<u8>) -> impl Stream<Item = Result<Bytes, ApiError>> {
-        self.body(async move |output| output.write(room, &content).await)
+        self.body(async move |output| output.write(&room, &content).await)
     }
 }
 
@@ -94,18 +97,49 @@ impl Output {
         bytes: usize,
         content: impl Future<Output = Result<Vec<u8>, ApiError>> + 'static,
     ) -> Result<(), ApiError> {
-        let Download { server, caller, .. } = &self.download;
-        let room = self.download.reserve(bytes).await?;
-        let content = server.queues.store.run(&caller.user, content).await?;
-        self.write(room, &content).await
+        let (room, content) = self.make(bytes, content).await?;
+        self.write(&room, &content).await
+    }
+
+    /// Sends `items` a batch at a time, with `separator` between the batches.
+    pub async fn send_batches<T: Clone, F: Future<Output = Result<Vec<u8>, ApiError>> + 'static>(
+        &self,
+        items: &[T],
+        size: fn(&T) -> usize,
+        separator: &str,
+        encode: impl Fn(Vec<T>) -> F,
+    ) -> Result<(), ApiError> {
+        let mut is_first = true;
+        for batch in in_batches(items, size) {
+            let (room, content) = self.make(batch.iter().map(size).sum(), encode(batch.to_vec())).await?;
+            // All of a batch may have been deleted since it was listed.
+            if content.is_empty() {
+                continue;
+            }
+            if !std::mem::take(&mut is_first) {
+                self.write(&room, separator.as_bytes()).await?;
+            }
+            self.write(&room, &content).await?;
+        }
+        Ok(())
     }
 
     /// For a few bytes between the parts that are sent.
     pub async fn send_text(&self, text: &str) -> Result<(), ApiError> {
-        self.write(self.download.reserve(text.len()).await?, text.as_bytes()).await
+        self.write(&self.download.reserve(text.len()).await?, text.as_bytes()).await
     }
 
-    async fn write(&self, Room(_room): Room, content: &[u8]) -> Result<(), ApiError> {
+    async fn make(
+        &self,
+        bytes: usize,
+        content: impl Future<Output = Result<Vec<u8>, ApiError>> + 'static,
+    ) -> Result<(Room, Vec<u8>), ApiError> {
+        let Download { server, caller, .. } = &self.download;
+        let room = self.download.reserve(bytes).await?;
+        Ok((room, server.queues.store.run(&caller.user, content).await?))
+    }
+
+    async fn write(&self, _: &Room, content: &[u8]) -> Result<(), ApiError> {
         let broken_off = || ApiError::new(ErrorKind::Timeout, "the response was broken off");
         for piece in content.chunks(PIECE) {
             let place = loop {

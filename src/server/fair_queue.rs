@@ -11,13 +11,16 @@ use super::error::ApiError;
 use crate::actors::Refusal;
 use crate::model::UserId;
 
-/// A job cannot be interrupted, so there is room beside the jobs of this many people less one.
+/// How many people's jobs run at once. A job cannot be interrupted, so a newcomer needs a place that is free.
 const PEOPLE_AT_ONCE: usize = 3;
+const MAX_WAITING_PDF_BYTES: usize = 64 << 20;
 
 /// One queue for each kind of work, so that a person's PDF does not hold up their own page.
 pub struct Queues {
     pub rendering: FairQueue,
     pub pdfs: FairQueue,
+    /// Has a permit for each byte of PDF that a person may have waiting.
+    pub pdf_bytes: PerPerson,
     /// Work that reads much of the store. This leaves one of its connections free for all other queries.
     pub store: FairQueue,
 }
@@ -25,7 +28,12 @@ pub struct Queues {
 impl Default for Queues {
     fn default() -> Self {
         let half_the_cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
-        Self { rendering: FairQueue::new(half_the_cores), pdfs: FairQueue::new(1), store: FairQueue::new(1) }
+        Self {
+            rendering: FairQueue::new(half_the_cores),
+            pdfs: FairQueue::new(1),
+            pdf_bytes: PerPerson::new(MAX_WAITING_PDF_BYTES),
+            store: FairQueue::new(1),
+        }
     }
 }
 

@@ -97,6 +97,8 @@ impl Store {
         }
         for statement in [
             Statement::ClearCheckpoints,
+            // A share may have been stored just after the first commit.
+            Statement::DeleteShares,
             Statement::DeleteStamps,
             Statement::DeleteRequests,
             Statement::EraseTombstone,

@@ -9,8 +9,7 @@ use super::read::{MESSAGE_COLUMNS, in_fork};
 use super::write::{Cell, Statement, id, json};
 use super::{Store, StoreError, Write, parse, parse_sized};
 use crate::model::{
-    Attachment, AttachmentId, Conversation, ConversationId, Message, MessageId, Preferences, Role, TurnId,
-    UserId,
+    Attachment, AttachmentId, ConversationId, Message, MessageId, Preferences, Role, TurnId, UserId,
 };
 
 /// Every message of one conversation, on all of its branches.
@@ -128,17 +127,6 @@ impl Store {
             let _ = item.content.set(self.attachment(conversation, item.id).await?.ok_or_else(missing)?);
         }
         Ok(())
-    }
-
-    /// Oldest first.
-    pub async fn threads(&self, parent: ConversationId) -> Result<Vec<Conversation>, StoreError> {
-        self.records(
-            sqlx::query_scalar(
-                "SELECT body FROM conversations WHERE parent = $1 AND is_deleted = 0 ORDER BY id",
-            )
-            .bind(parent.to_string()),
-        )
-        .await
     }
 
     pub async fn preferences(&self) -> Result<HashMap<UserId, Arc<Preferences>>, StoreError> {

@@ -10,6 +10,7 @@ mod erase;
 mod fork;
 mod history;
 mod holds;
+mod lists;
 mod nodes;
 mod open;
 mod outline;
@@ -33,11 +34,13 @@ use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
 pub use agents::SessionKey;
 pub use copy::{back_up, import};
 pub use erase::Tombstone;
+pub use history::Tree;
 pub use holds::{Ahead, Hold};
+pub use lists::{ConversationInfo, ListCursor};
 pub use nodes::{Exclusive, Host};
 pub use open::{Location, OpenError};
 pub use outline::{MessageInfo, in_batches};
-pub use read::{ListCursor, Loaded};
+pub use read::Loaded;
 pub use sqlite::lock_file;
 pub use write::Write;
 
@@ -142,4 +145,11 @@ async fn parse_sized<T: Send + 'static>(
         return parse();
     }
     tokio::task::spawn_blocking(parse).await.map_err(|_| StoreError::Closed)?
+}
+
+/// Ids as a list in SQL. They have only letters and digits, so they need no escaping.
+fn id_list(ids: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    // SQL has no empty list, so it begins with an id that nothing has.
+    let quoted: String = ids.into_iter().map(|id| format!(",'{id}'")).collect();
+    format!("(''{quoted})")
 }

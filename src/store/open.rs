@@ -74,10 +74,11 @@ pub enum OpenError {
     #[error("cannot open {}. Check that this user may write there, or choose another --data-dir", .0.display())]
     File(PathBuf, #[source] io::Error),
     #[error(
-        "{} is empty or cut short, so its data is lost. Put a backup in its place, or remove the file to start a new store",
-        .0.display()
+        "{path} is empty or missing, though a store was there. First move {path}-wal away, if there is one: it would damage any \
+         other database. Then put a backup in the store's place, or remove the empty file to start a new store",
+        path = .0.display()
     )]
-    Truncated(PathBuf),
+    Lost(PathBuf),
     #[error("cannot write {}. Name a new file in a folder that exists", .0.display())]
     Copy(PathBuf, #[source] io::Error),
     #[error("{0} already has greenroom data. Copy into an empty database")]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use sqlx::AssertSqlSafe;
 
 use super::read::MESSAGE_COLUMNS;
-use super::{Store, StoreError};
+use super::{Store, StoreError, id_list};
 use crate::model::{ConversationId, Message, MessageId, PAGE_BYTES, PAGE_SIZE};
 
 const BATCH_BYTES: usize = 256 << 10;
@@ -154,11 +154,9 @@ impl Store {
         conversation: ConversationId,
         wanted: &[MessageInfo],
     ) -> Result<Vec<Arc<Message>>, StoreError> {
-        // An id has only letters and digits.
-        let ids: String = wanted.iter().map(|message| format!(",'{}'", message.id)).collect();
-        let sql = format!(
-            "SELECT {MESSAGE_COLUMNS} FROM full_messages m WHERE conversation = $1 AND id IN (''{ids})"
-        );
+        let ids = id_list(wanted.iter().map(|message| message.id));
+        let sql =
+            format!("SELECT {MESSAGE_COLUMNS} FROM full_messages m WHERE conversation = $1 AND id IN {ids}");
         let query = sqlx::query_as(AssertSqlSafe(sql)).persistent(false).bind(conversation.to_string());
         let found = self.read_messages(query).await?;
         let mut by_id: HashMap<_, _> = found.into_iter().map(|message| (message.id, message)).collect();

@@ -1,7 +1,5 @@
 //! Queries. They see every write that has been acknowledged.
 
-use std::fmt;
-use std::str::FromStr;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
@@ -43,34 +41,6 @@ impl From<Conversation> for Loaded {
     }
 }
 
-/// A place in the list of a user's conversations.
-#[derive(Clone, Copy, Debug)]
-pub struct ListCursor {
-    updated_at: u64,
-    id: ConversationId,
-}
-
-impl From<&Conversation> for ListCursor {
-    fn from(conversation: &Conversation) -> Self {
-        Self { updated_at: conversation.updated_at, id: conversation.id }
-    }
-}
-
-impl fmt::Display for ListCursor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.updated_at, self.id)
-    }
-}
-
-impl FromStr for ListCursor {
-    type Err = ();
-
-    fn from_str(text: &str) -> Result<Self, ()> {
-        let (updated_at, id) = text.split_once('-').ok_or(())?;
-        Ok(Self { updated_at: updated_at.parse().map_err(drop)?, id: id.parse().map_err(drop)? })
-    }
-}
-
 impl Store {
     pub async fn conversation(&self, id: ConversationId) -> Result<Option<Conversation>, StoreError> {
         let query = sqlx::query_scalar("SELECT body FROM conversations WHERE id = $1 AND is_deleted = 0");
@@ -84,40 +54,6 @@ impl Store {
     ) -> Result<Option<Conversation>, StoreError> {
         let query = sqlx::query_scalar("SELECT body FROM conversations WHERE owner = $1 AND client_key = $2");
         Ok(self.records(query.bind(owner.as_str()).bind(json(key))).await?.pop())
-    }
-
-    /// A person's own and those shared with them, the most recently active first, without threads.
-    pub async fn conversations(
-        &self,
-        owner: &UserId,
-        after: Option<ListCursor>,
-        limit: u32,
-    ) -> Result<Vec<Conversation>, StoreError> {
-        let (time, id) =
-            after.map_or((i64::MAX, String::new()), |at| (at.updated_at.cast_signed(), at.id.to_string()));
-        let query = sqlx::query_scalar(
-            "SELECT body FROM (
-                 SELECT * FROM (
-                     SELECT updated_at, id, body FROM conversations
-                     WHERE owner = $1 AND (updated_at, id) < ($2, $3) AND parent IS NULL AND is_deleted = 0
-                     ORDER BY updated_at DESC, id DESC LIMIT $4
-                 ) AS own UNION ALL
-                 SELECT updated_at, id, c.body FROM members m CROSS JOIN conversations c
-                 WHERE m.member = $1 AND c.id = m.conversation AND (updated_at, id) < ($2, $3) AND is_deleted = 0
-             ) AS seen ORDER BY updated_at DESC, id DESC LIMIT $4",
-        );
-        self.records(query.bind(owner.as_str()).bind(time).bind(id).bind(i64::from(limit))).await
-    }
-
-    /// Those of `conversations` in which a turn is running or queued.
-    pub async fn running(&self, conversations: &[Conversation]) -> Result<Vec<ConversationId>, StoreError> {
-        // An id has only letters and digits.
-        let ids: String =
-            conversations.iter().map(|conversation| format!(",'{}'", conversation.id)).collect();
-        let sql = format!(
-            r#"SELECT DISTINCT '"' || conversation || '"' FROM messages WHERE is_open = 1 AND conversation IN (''{ids})"#
-        );
-        self.records(sqlx::query_scalar(AssertSqlSafe(sql)).persistent(false)).await
     }
 
     /// The message `last` and as many of its ancestors as make a page, oldest first.
@@ -157,37 +93,6 @@ impl Store {
         queued.retain(|message| message.status == Status::Queued);
         queued.sort_by_key(|message| message.place);
         Ok(Some(Loaded { queued, ..loaded }))
-    }
-
-    /// Some of the conversations in which nothing has happened since `time`, nor in their threads.
-    pub async fn untouched_since(&self, time: u64) -> Result<Vec<Conversation>, StoreError> {
-        let query = sqlx::query_scalar(
-            "SELECT body FROM conversations c WHERE updated_at < $1 AND parent IS NULL AND is_deleted = 0
-             AND NOT EXISTS (
-                 SELECT 1 FROM conversations t WHERE t.parent = c.id AND t.updated_at >= $1 AND t.is_deleted = 0
-             ) LIMIT 100",
-        );
-        self.records(query.bind(time.cast_signed())).await
-    }
-
-    /// Some of the conversations that `owner` has, without threads.
-    pub async fn owned_by(&self, owner: &UserId) -> Result<Vec<Conversation>, StoreError> {
-        let query = sqlx::query_scalar(
-            "SELECT body FROM conversations WHERE owner = $1 AND parent IS NULL AND is_deleted = 0 LIMIT 100",
-        );
-        self.records(query.bind(owner.as_str())).await
-    }
-
-    /// The conversations in which a turn of `author` is running or queued, or has left a request waiting.
-    pub async fn with_work_of(&self, author: &UserId) -> Result<Vec<Conversation>, StoreError> {
-        // PostgreSQL's JSON operators refuse a body with NUL in it, so the author is matched as text.
-        let query = sqlx::query_scalar(
-            "SELECT body FROM conversations WHERE is_deleted = 0 AND id IN (
-                 SELECT conversation FROM messages WHERE is_open = 1 AND body LIKE $1
-                 UNION SELECT conversation FROM pending WHERE body LIKE $1
-             )",
-        );
-        self.records(query.bind(format!(r#"%"author":{}%"#, json(author)))).await
     }
 
     pub(super) async fn records<T: DeserializeOwned + Send + 'static>(

@@ -1,26 +1,62 @@
 //! A disk that is really full: a small tmpfs, in a mount namespace of the server's own.
 
 use std::io::Write;
+use std::path::PathBuf;
+use std::process::Stdio;
 
 use reqwest::Method;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
-use tokio::process::Command;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
+use tokio::process::{ChildStdout, Command};
 
 use crate::support::*;
 
 const MIB: usize = 1 << 20;
 
+type Output = Lines<BufReader<ChildStdout>>;
+
+/// Returns what follows `start` in the next line that has it.
+async fn line_with(start: &str, output: &mut Output) -> String {
+    loop {
+        let line = soon(output.next_line()).await.unwrap().expect("the shell has ended");
+        if let Some(rest) = line.strip_prefix(start) {
+            return rest.to_owned();
+        }
+    }
+}
+
+/// A server that the shell has started. Dropping this stops it.
+struct Run(Pid);
+
+impl Run {
+    async fn started(output: &mut Output, client: &mut Greenroom) -> Self {
+        let run = Self(Pid::from_raw(line_with("pid ", output).await.parse().unwrap()).unwrap());
+        client.url = line_with("greenroom is at ", output).await.trim_end_matches('/').to_owned();
+        run
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        let _ = kill_process(self.0, Signal::TERM);
+    }
+}
+
 #[tokio::test]
-async fn deleting_works_on_a_full_disk_and_makes_room() {
+async fn a_server_starts_on_a_full_disk_and_deleting_makes_room() {
     let mut server = Greenroom::start("").await;
-    let mount_and_serve =
-        r#"mount -t tmpfs -o size=64m tmpfs data && exec "$0" --data-dir data --listen 127.0.0.1:0"#;
-    let mut serve = Command::new("unshare");
-    serve.args(["--map-root-user", "--mount", "sh", "-c", mount_and_serve, env!("CARGO_BIN_EXE_greenroom")]);
-    serve.current_dir(server.home.path()).env("GREENROOM_ADMIN_TOKEN", TOKEN);
-    serve.stdout(std::process::Stdio::piped()).kill_on_drop(true);
-    (server.child, server.url, _) = listening(&mut serve, "greenroom chat").await;
-    let disk = std::path::PathBuf::from(format!("/proc/{}/cwd/data", server.child.id().unwrap()));
+    // The shell keeps the disk mounted while one server stops and the next starts.
+    let script = r#"mount -t tmpfs -o size=64m tmpfs data && for run in 1 2; do
+        sh -c 'echo "pid $$"; exec "$0" --data-dir data --listen 127.0.0.1:0' "$0"; echo stopped; read -r go
+    done"#;
+    let mut shell = Command::new("unshare");
+    shell.args(["--map-root-user", "--mount", "sh", "-c", script, env!("CARGO_BIN_EXE_greenroom")]);
+    shell.current_dir(server.home.path()).env("GREENROOM_ADMIN_TOKEN", TOKEN);
+    let mut shell = shell.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+    let mut output = BufReader::new(shell.stdout.take().unwrap()).lines();
+    let disk = PathBuf::from(format!("/proc/{}/cwd/data", shell.id().unwrap()));
+    let first_run = Run::started(&mut output, &mut server).await;
 
     let large = server.filled_as(TOKEN, [1, 1, 12].map(|mib| "hunter2 ".repeat(mib * MIB / 8))).await;
     let other = server.create(json!({})).await;
@@ -30,7 +66,12 @@ async fn deleting_works_on_a_full_disk_and_makes_room() {
         (reserved >= 14 * MIB as u64 && log < MIB as u64).then_some(())
     })
     .await;
+    drop(first_run);
+    line_with("stopped", &mut output).await;
     let mut filler = std::fs::File::create(disk.join("filler")).unwrap();
+    while filler.write_all(&[1; 4096]).is_ok() {}
+    shell.stdin.take().unwrap().write_all(b"go\n").await.unwrap();
+    let _second_run = Run::started(&mut output, &mut server).await;
     while filler.write_all(&[1; 4096]).is_ok() {}
     let attach = async || {
         let page = json!({"context": [{"text": "y".repeat(MIB)}]});

@@ -99,12 +99,40 @@ async fn on_sqlite_a_store_that_has_lost_its_content_is_refused_and_left_alone()
     let mut server = Greenroom::start("").await;
     server.create(json!({})).await;
     server.child.kill().await.unwrap();
-    let log = std::fs::read(server.path("data/greenroom.db-wal")).unwrap();
-    std::fs::write(server.path("data/greenroom.db"), "").unwrap();
-    let ran = run(&mut Greenroom::serve_command(server.home.path(), "127.0.0.1:0"), "").await;
-    assert_eq!(ran.code, Some(1));
-    assert_mentions(&ran.stderr, &["greenroom.db is empty", "backup"]);
-    assert_eq!(std::fs::read(server.path("data/greenroom.db-wal")).unwrap(), log);
+    let [store, log] = ["data/greenroom.db", "data/greenroom.db-wal"].map(|name| server.path(name));
+    let logged = std::fs::read(&log).unwrap();
+    let refusal = async || {
+        let ran = run(&mut Greenroom::serve_command(server.home.path(), "127.0.0.1:0"), "").await;
+        assert_eq!(ran.code, Some(1));
+        ran.stderr
+    };
+    let advice = ["greenroom.db is empty or missing", "greenroom.db-wal away", "backup"];
+
+    std::fs::write(&store, "").unwrap();
+    assert_mentions(&refusal().await, &advice);
+    std::fs::remove_file(&store).unwrap();
+    assert_mentions(&refusal().await, &advice);
+    assert_eq!(std::fs::read(&log).unwrap(), logged);
+
+    std::fs::remove_file(&log).unwrap();
+    std::os::unix::fs::symlink(server.path("unmounted/greenroom.db"), &store).unwrap();
+    assert_mentions(&refusal().await, &["cannot open", "greenroom.db"]);
+    assert!(store.is_symlink());
+
+    std::fs::remove_file(&store).unwrap();
+    server.restart().await;
+    server.create(json!({})).await;
+}
+
+#[tokio::test]
+async fn a_thread_that_an_earlier_release_left_without_its_parent_is_erased_with_its_owner() {
+    let server = Greenroom::start("").await;
+    server.filled_as(&server.add_user("ana").await, ["left behind".into()]).await;
+    let orphan = sqlx::query("UPDATE conversations SET parent = 'deleted'");
+    orphan.execute(&mut server.database().await).await.unwrap();
+    server.delete("/api/users/ana").await;
+    server.delete("/api/users/ana/conversations").await;
+    server.until_rows_left(0).await;
 }
 
 #[tokio::test]

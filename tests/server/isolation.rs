@@ -69,6 +69,38 @@ async fn a_page_is_bounded_in_bytes_and_the_pages_together_have_every_turn() {
     }
 }
 
+#[tokio::test]
+async fn lists_and_renderings_that_are_sent_in_parts_arrive_whole() {
+    let server = Greenroom::start("").await;
+    let instructions = "é".repeat(100_000);
+    let mut newest_first = Vec::new();
+    for _ in 0..5 {
+        let conversation = server.create(json!({"instructions": instructions})).await;
+        server.turn(&conversation, "tokens=1").await;
+        newest_first.insert(0, conversation);
+    }
+    let list = server.get("/api/conversations?limit=4").await;
+    let listed = list["conversations"].as_array().unwrap();
+    let paths: Vec<_> =
+        listed.iter().map(|one| format!("/api/conversations/{}", one["id"].as_str().unwrap())).collect();
+    assert_eq!(paths, newest_first[..4]);
+    assert!(list["next"].is_string() && listed.iter().all(|one| one["instructions"] == instructions));
+
+    let (_, rendered) = server.post("/api/render", json!({"texts": [instructions]})).await;
+    assert_eq!(rendered["renderings"][0]["html"], format!("<p>{instructions}</p>\n"));
+}
+
+#[tokio::test]
+async fn a_history_that_is_too_large_to_keep_in_memory_is_still_sent_whole() {
+    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let texts = ["a", "b", "c"].map(|letter| letter.repeat(3 * MIB));
+    for text in &texts {
+        upstream.serve(server.message(&conversation, json!({"text": text})), "ok").await;
+    }
+    let (sent, _) = upstream.serve(server.message(&conversation, json!({"text": "last"})), "ok").await;
+    assert!(sent.history() == [&texts[0], "ok", &texts[1], "ok", &texts[2], "ok", "last"]);
+}
+
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn unread_exports_and_pages_take_little_memory_and_hold_up_nobody() {
@@ -123,6 +155,8 @@ async fn past_their_storage_limit_a_person_can_read_and_delete_but_add_nothing()
             assert_mentions(&refusal.to_string(), &["storage limit of 1 MiB", "Delete"]);
         }
     }
+    let instructions = json!({"instructions": "Be brief."});
+    assert_eq!(server.call_as(&ana, Method::PATCH, &conversation, instructions).await.0, 413);
     server.filled_as(TOKEN, ["others are not affected".into()]).await;
     let budget = server.call_as(&ana, Method::GET, "/api/budgets", json!({})).await.1["budgets"][0].take();
     assert!((1_200_000..1_210_000).contains(&budget["stored_bytes"].as_u64().unwrap()), "{budget}");

@@ -41,10 +41,22 @@ test("an older tab stores nothing in the account that an invitation signs its br
   await expect(composer(other)).toHaveValue("The owner's draft");
 });
 
-test("a tab stops as soon as another signs in with someone else's token", async ({ page, server, expected }) => {
+test("a link with someone else's token asks first, and then stops the other tabs", async ({
+  page,
+  server,
+  expected,
+}) => {
   expected.push(...SIGNED_OUT);
   const other = await page.context().newPage();
-  await other.goto(`${server.url}/#token=${(await server.api("POST", "users", { name: "ana" })).token}`);
+  const link = `${server.url}/#token=${(await server.api("POST", "users", { name: "ana" })).token}`;
+  await other.goto(link);
+  await expect(other.getByRole("alert")).toContainText("This link signs you in as ana");
+  await inspect(other, "token-link-signed-in");
+  await button(other, "Stay signed in").click();
+  await expect(other.getByRole("link", { name: "owner Settings" })).toBeVisible();
+
+  await other.goto(link);
+  await button(other, "Sign in as ana").press("Enter");
   await expect(page.getByRole("heading", { name: /changed accounts|Sign in to greenroom/ })).toBeVisible();
   await expect(composer(page)).toBeHidden();
 });

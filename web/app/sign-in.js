@@ -23,7 +23,9 @@ export async function signIn() {
   if (token !== undefined || problem) history.replaceState(null, "", "/");
   if (token !== undefined) {
     try {
-      return await openSession(decodeURIComponent(token));
+      const given = decodeURIComponent(token);
+      if (door === "open" && !(await agreesToChange(user, given))) return user;
+      return await openSession(given);
     } catch (error) {
       problem = /** @type {Error} */ (error).message;
     }
@@ -35,6 +37,25 @@ export async function signIn() {
     return user;
   }
   return new Promise((signedIn) => showDoor(door === "oidc", problem, signedIn));
+}
+
+/**
+ * Anyone can send a link with their own token, and would then read what is typed here. The owner can read the
+ * store anyway, so the link that the server prints needs no question.
+ * @param {string} user @param {string} token @returns {Promise<boolean>}
+ */
+async function agreesToChange(user, token) {
+  const { id, name } = await (await fetchWithToken("GET", "me", token)).json();
+  if (id === user || id === "owner") return true;
+  const warning = `This link signs you in as ${name}, who can then read what you write. It ends this browser's present session.`;
+  return new Promise((answer) => {
+    showPage(
+      "Change accounts?",
+      h("p", { role: "alert" }, warning),
+      button("Stay signed in", () => answer(false), { class: "primary" }),
+      button(`Sign in as ${name}`, () => answer(true)),
+    );
+  });
 }
 
 /** @param {string} key */
@@ -96,14 +117,16 @@ function showDoor(oidc, problem, signedIn) {
 
 /** Resolves to the person's id. @param {string} token */
 async function openSession(token) {
+  return (await fetchWithToken("POST", "session", token)).headers.get("greenroom-user") ?? "";
+}
+
+/** @param {string} method @param {string} path @param {string} token */
+async function fetchWithToken(method, path, token) {
   const wrong = new Error("that token is wrong, or has been revoked");
   if (!/^[ -~]+$/.test(token.trim())) throw wrong;
-  const response = await fetch("/api/session", {
-    method: "POST",
-    headers: { authorization: `Bearer ${token.trim()}` },
-  });
+  const response = await fetch(`/api/${path}`, { method, headers: { authorization: `Bearer ${token.trim()}` } });
   if (!response.ok) throw response.status === 401 ? wrong : new Error((await response.json()).error.message);
-  return response.headers.get("greenroom-user") ?? "";
+  return response;
 }
 
 /** A sign-in lasts 30 days from its renewal, so someone who keeps coming is never locked out. */

@@ -13,6 +13,7 @@ use super::{Committed, ConversationActor, Exit, Turn};
 use crate::actors::Ticket;
 use crate::actors::provider::CallGuard;
 use crate::model::{self, Attached, Prompt, Status, TurnId, UserId, WhenBusy};
+use crate::store::{StoreError, Tree};
 use crate::turn::Form;
 
 /// A reply that holds the mailbox until it is ready.
@@ -68,9 +69,10 @@ impl ConversationActor {
         let (store, conversation, missing) =
             (self.stage.services.store.clone(), self.state.conversation(), self.state.missing());
         let (id, key) = (conversation.id, key.filter(|_| !conversation.versions.is_empty()));
+        let tree = missing.map(|_| Box::pin(self.read_tree()));
         let loading = async move {
-            let earlier = match missing {
-                Some(_) => Box::pin(store.tree(id)).await?.branch(missing),
+            let earlier = match tree {
+                Some(tree) => tree.await?.branch(missing),
                 None => Vec::new(),
             };
             match key {
@@ -82,6 +84,16 @@ impl ConversationActor {
             actor.state.prepend(earlier);
             elsewhere
         })
+    }
+
+    fn read_tree(&self) -> impl Future<Output = Result<Tree, StoreError>> + use<> {
+        let services = self.stage.services.clone();
+        let id = self.state.conversation().id;
+        let owner = self.state.conversation().owner.clone();
+        async move {
+            let _reading = services.storage.lock_for_reading(&owner).await;
+            services.store.tree(id).await
+        }
     }
 
     /// The queued messages go first, so that none of them starts when the running turn ends.
@@ -216,12 +228,13 @@ impl Handler<Follow> for ConversationActor {
     type Result = Reply<()>;
 
     fn handle(&mut self, follow: Follow, _: &mut Context<Self>) -> Self::Result {
-        let (store, id) = (self.stage.services.store.clone(), self.state.conversation().id);
-        let (turn, loaded) = (follow.turn, follow.turn.and_then(|turn| self.state.last_of(turn)));
+        let loaded = follow.turn.and_then(|turn| self.state.last_of(turn));
+        let to_look_up =
+            follow.turn.filter(|_| loaded.is_none()).map(|turn| (turn, Box::pin(self.read_tree())));
         let last = async move {
-            match (turn, loaded) {
-                (Some(turn), None) => Ok(Box::pin(store.tree(id)).await?.last_of(turn)),
-                (_, loaded) => Ok(loaded),
+            match to_look_up {
+                Some((turn, tree)) => Ok(tree.await?.last_of(turn)),
+                None => Ok(loaded),
             }
         };
         AtomicResponse::new(Box::pin(
@@ -243,7 +256,12 @@ impl Handler<Edit> for ConversationActor {
     type Result = Reply<()>;
 
     fn handle(&mut self, edit: Edit, ctx: &mut Context<Self>) -> Self::Result {
-        AtomicResponse::new(self.commit(self.state.edit(edit), ctx))
+        if edit.instructions.as_deref().is_none_or(str::is_empty) {
+            return AtomicResponse::new(self.commit(self.state.edit(edit), ctx));
+        }
+        let stored =
+            self.check_storage().and_then(|(), actor, ctx| actor.commit(actor.state.edit(edit), ctx));
+        AtomicResponse::new(Box::pin(stored))
     }
 }
 

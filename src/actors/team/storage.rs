@@ -8,6 +8,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::sync::OwnedMutexGuard;
 
 use crate::actors::{Refusal, Services};
 use crate::model::UserId;
@@ -24,8 +25,7 @@ struct Account {
     limit: Option<NonZeroU32>,
     /// The bytes that may still be written before the next measurement.
     unchecked: u64,
-    /// Held during a measurement, so that one person keeps only one reader busy.
-    measuring: Arc<tokio::sync::Mutex<()>>,
+    reading: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Storage {
@@ -34,6 +34,12 @@ impl Storage {
         if let Some(account) = self.0.lock().get_mut(owner) {
             account.unchecked = account.unchecked.saturating_sub(bytes as u64);
         }
+    }
+
+    /// For reading much of what `owner` has. Such reads take turns, so they keep only one connection busy.
+    pub async fn lock_for_reading(&self, owner: &UserId) -> OwnedMutexGuard<()> {
+        let reading = self.0.lock().entry(owner.clone()).or_default().reading.clone();
+        reading.lock_owned().await
     }
 
     fn is_known_to_have_room(&self, owner: &UserId, limit: NonZeroU32) -> bool {
@@ -57,8 +63,7 @@ impl Services {
     }
 
     async fn measure_storage(&self, owner: &UserId, limit: NonZeroU32) -> Result<(), Refusal> {
-        let measuring = self.storage.0.lock().entry(owner.clone()).or_default().measuring.clone();
-        let _measuring = measuring.lock().await;
+        let _reading = self.storage.lock_for_reading(owner).await;
         if self.storage.is_known_to_have_room(owner, limit) {
             return Ok(());
         }

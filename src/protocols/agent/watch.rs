@@ -150,8 +150,8 @@ impl StepWatch {
 
     /// The step that broke the policy. If the run `completed`, so did the steps that it left open.
     pub fn finish(&mut self, completed: bool) -> Option<UnaskedStep> {
-        let unasked = self.steps.values().filter(|step| completed && !step.was_asked);
-        self.breach.take().or_else(|| { unasked }.find_map(|step| step.restricted.clone()))
+        let mut unasked = self.steps.values().filter(|step| completed && !step.was_asked);
+        self.breach.take().or_else(|| unasked.find_map(|step| step.restricted.clone()))
     }
 
     /// A request that names no command is taken to be about the latest step.

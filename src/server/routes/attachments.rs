@@ -113,11 +113,17 @@ impl NewContext {
             (Some(text), None, Some(ContextKind::Video)) => (AttachmentKind::Video, text),
             (Some(text), None, _) => (AttachmentKind::Page, text),
             (None, Some(pdf), _) => {
-                let reading = read_pdf(pdf, title.clone());
-                let queued = timeout(PDF_TIMEOUT, server.queues.pdfs.run(user, reading)).await;
-                let busy =
-                    |_| ApiError::new(ErrorKind::Unavailable, "too many PDFs are being read. Send it again");
-                (AttachmentKind::Pdf, queued.map_err(busy)??.into())
+                let busy = |kind| ApiError::new(kind, "too many PDFs are being read. Send it again");
+                let _waiting = server
+                    .queues
+                    .pdf_bytes
+                    .semaphore(user)
+                    .try_acquire_many_owned(pdf.len() as u32)
+                    .map_err(|_| busy(ErrorKind::RateLimit))?;
+                let reading = server.queues.pdfs.run(user, read_pdf(pdf, title.clone()));
+                let text =
+                    timeout(PDF_TIMEOUT, reading).await.map_err(|_| busy(ErrorKind::Unavailable))??;
+                (AttachmentKind::Pdf, text.into())
             }
             _ => {
                 return Err(ApiError::invalid(

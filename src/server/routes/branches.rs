@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use actix_web::web::{Data, Json};
-use actix_web::{HttpResponse, get, post};
-use serde::{Deserialize, Serialize};
+use actix_web::web::Data;
+use actix_web::{HttpResponse, post};
+use serde::Deserialize;
 use utoipa::ToSchema;
 
 use super::conversations::newest_page;
 use crate::actors::{Bell, Fork, OpenThread, Read};
 use crate::model::{
-    Access, Attached, Conversation, ConversationId, ConversationView, Message, MessageId, Role, Summary,
+    Access, Attached, Conversation, ConversationId, ConversationView, Message, MessageId, Role,
 };
 use crate::server::Server;
 use crate::server::access::Permit;
@@ -98,21 +98,6 @@ pub async fn create_thread(
     let id = thread.id;
     permit.ask(OpenThread { thread, quote: Attached { items: vec![quote], ..Attached::default() } }).await?;
     created(&server, &permit, id).await
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct ThreadList {
-    threads: Vec<Summary>,
-}
-
-/// List a conversation's threads, oldest first
-#[utoipa::path(operation_id = "listThreads", params(("id" = ConversationId, Path)), responses(
-    (status = 200, description = "Every thread", body = ThreadList),
-))]
-#[get("/api/conversations/{id}/threads")]
-pub async fn threads(server: Data<Server>, permit: Permit) -> Result<Json<ThreadList>, ApiError> {
-    let threads = server.directory.services.store.threads(permit.conversation).await?;
-    Ok(Json(ThreadList { threads: threads.iter().map(Summary::from).collect() }))
 }
 
 /// An empty conversation of the caller's, with the same provider.

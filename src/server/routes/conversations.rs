@@ -1,29 +1,23 @@
-//! Creating, listing, reading, changing and deleting conversations.
+//! Creating, reading, changing and deleting conversations.
 
 use std::sync::Arc;
 
 use actix_web::http::header::ContentType;
-use actix_web::web::{Data, Json, Query, ReqData};
+use actix_web::web::{Data, Query, ReqData};
 use actix_web::{HttpResponse, delete, get, patch, post};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
 use super::defaults;
 use crate::actors::{Edit, Page, Read, Switch};
 use crate::model::{
-    Access, Conversation, ConversationId, ConversationView, MessageId, ModelChoice, Summary, Thinking, UserId,
+    Access, Conversation, ConversationId, ConversationView, MessageId, ModelChoice, Thinking,
 };
 use crate::server::Server;
 use crate::server::access::{Caller, Permit};
 use crate::server::body::{Body, at_most, client_key, not_blank, parameter};
 use crate::server::download::{self, Download};
 use crate::server::error::ApiError;
-use crate::store::{ListCursor, Store};
-
-const QUERY_LIMIT: usize = 1000;
-const LIST_SIZE: u32 = 100;
-const LIST_BYTES: usize = 4 << 20;
-const WRONG_CURSOR: &str = "`cursor` must be the `next` of an earlier page";
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -79,97 +73,6 @@ pub async fn create(
         }
         winner => existing(winner).await,
     }
-}
-
-#[derive(Deserialize, IntoParams)]
-pub struct ListQuery {
-    /// The `next` of the page before.
-    cursor: Option<String>,
-    #[param(minimum = 1, maximum = 1000, default = 100, value_type = Option<u32>)]
-    limit: Option<String>,
-    /// Only the conversations that hold this text, the one with the latest match first.
-    q: Option<String>,
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct ConversationList {
-    conversations: Vec<Listed>,
-    /// Null on the last page.
-    next: Option<String>,
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct Listed {
-    #[serde(flatten)]
-    summary: Summary,
-    /// A turn is running or queued.
-    running: bool,
-}
-
-impl ConversationList {
-    async fn new(store: &Store, page: &[Conversation], next: Option<String>) -> Result<Self, ApiError> {
-        let running = store.running(page).await?;
-        let listed = |one: &Conversation| Listed { summary: one.into(), running: running.contains(&one.id) };
-        Ok(Self { conversations: page.iter().map(listed).collect(), next })
-    }
-}
-
-/// List your conversations and those shared with you, the most recently active first
-#[utoipa::path(operation_id = "listConversations", params(ListQuery), responses(
-    (status = 200, description = "One page", body = ConversationList),
-))]
-#[get("/api/conversations")]
-pub async fn list(
-    server: Data<Server>,
-    caller: ReqData<Caller>,
-    Query(query): Query<ListQuery>,
-) -> Result<Json<ConversationList>, ApiError> {
-    const WRONG_LIMIT: &str = "`limit` must be a number from 1 to 1000";
-    let limit = parameter(query.limit, WRONG_LIMIT)?.unwrap_or(LIST_SIZE);
-    if !(1..=1000).contains(&limit) {
-        return Err(ApiError::invalid(WRONG_LIMIT));
-    }
-    let store = &server.directory.services.store;
-    if let Some(text) = query.q.as_deref().map(str::trim).filter(|text| !text.is_empty()) {
-        at_most(QUERY_LIMIT, "q", Some(text))?;
-        let skip: Option<u32> = parameter(query.cursor, WRONG_CURSOR)?;
-        let skip = skip.unwrap_or(0) as usize;
-        let searching = search(store.clone(), caller.user.clone(), text.to_owned(), skip, limit as usize);
-        return server.queues.store.run(&caller.user, searching).await.map(Json);
-    }
-    let found = store.conversations(&caller.user, parameter(query.cursor, WRONG_CURSOR)?, limit + 1).await?;
-    let (page, more) = found.split_at(page_length(&found, limit as usize));
-    let next = page.last().filter(|_| !more.is_empty()).map(|last| ListCursor::from(last).to_string());
-    ConversationList::new(store, page, next).await.map(Json)
-}
-
-async fn search(
-    store: Store,
-    owner: UserId,
-    text: String,
-    skip: usize,
-    limit: usize,
-) -> Result<ConversationList, ApiError> {
-    let found = store.search(&owner, &text, skip + limit + 1).await?;
-    let mut conversations = Vec::new();
-    for &id in found.iter().skip(skip).take(limit) {
-        conversations.extend(store.conversation(id).await?);
-    }
-    let length = page_length(&conversations, limit);
-    let end = skip + if length < conversations.len() { length } else { limit };
-    let next = (found.len() > end).then(|| end.to_string());
-    ConversationList::new(&store, &conversations[..length], next).await
-}
-
-/// How many of `conversations` make a page. Only their instructions can be large.
-fn page_length(conversations: &[Conversation], limit: usize) -> usize {
-    let mut bytes = 0;
-    let has_room = |conversation: &&Conversation| {
-        let has_room = bytes < LIST_BYTES;
-        bytes += conversation.instructions.as_deref().map_or(0, str::len);
-        has_room
-    };
-    conversations.iter().take(limit).take_while(has_room).count()
 }
 
 #[derive(Deserialize, IntoParams)]

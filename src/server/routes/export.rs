@@ -21,7 +21,7 @@ use crate::server::Server;
 use crate::server::access::Permit;
 use crate::server::download::{self, Download, Output};
 use crate::server::error::ApiError;
-use crate::store::{MessageInfo, Store, in_batches};
+use crate::store::{MessageInfo, Store};
 
 #[derive(Clone, Copy, Default, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -144,25 +144,20 @@ impl Export {
         separator: &'static str,
         encode: impl Fn(&Message) -> String + Clone + Send + 'static,
     ) -> Result<(), ApiError> {
-        for (index, batch) in in_batches(&self.messages, |message| message.size).into_iter().enumerate() {
-            if index > 0 {
-                self.output.send_text(separator).await?;
-            }
-            let size = batch.iter().map(|message| message.size).sum();
-            let (store, id) = (self.store.clone(), self.conversation.id);
-            let batch = batch.to_vec();
+        let encode_batch = |batch: Vec<MessageInfo>| {
+            let store = self.store.clone();
+            let id = self.conversation.id;
             let encode = encode.clone();
-            let encoding = async move {
+            async move {
                 let messages = store.messages(id, &batch).await?;
                 download::encoded(move || {
                     let texts: Vec<_> = messages.into_iter().map(|message| encode(&message)).collect();
                     texts.join(separator).into_bytes()
                 })
                 .await
-            };
-            self.output.send(size, encoding).await?;
-        }
-        Ok(())
+            }
+        };
+        self.output.send_batches(&self.messages, |message| message.size, separator, encode_batch).await
     }
 }
 

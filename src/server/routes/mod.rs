@@ -7,6 +7,7 @@ mod branches;
 mod conversations;
 pub mod defaults;
 mod export;
+mod lists;
 mod members;
 pub mod pending;
 pub mod people;
@@ -29,7 +30,7 @@ pub fn register(routes: &mut ServiceConfig) {
         .service(turns::continue_answer)
         .service(turns::preview)
         .service(conversations::create)
-        .service(conversations::list)
+        .service(lists::conversations)
         .service(conversations::read)
         .service(conversations::edit)
         .service(conversations::delete)
@@ -38,7 +39,7 @@ pub fn register(routes: &mut ServiceConfig) {
         .service(attachments::detach)
         .service(branches::fork)
         .service(branches::create_thread)
-        .service(branches::threads)
+        .service(lists::threads)
         .service(export::export)
         .service(pending::list)
         .service(pending::answer)

@@ -3,21 +3,26 @@
 use std::panic::catch_unwind;
 use std::sync::OnceLock;
 
-use actix_web::post;
-use actix_web::web::{Data, Json, ReqData};
+use actix_web::http::header::ContentType;
+use actix_web::web::{Data, Payload, ReqData};
+use actix_web::{FromRequest, HttpRequest, HttpResponse, post};
 use rayon::{ThreadPool, ThreadPoolBuildError, ThreadPoolBuilder};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use utoipa::ToSchema;
 
 use crate::actors::Refusal;
+use crate::model::UserId;
 use crate::server::Server;
 use crate::server::access::Caller;
-use crate::server::body::Body;
+use crate::server::body::{self, BODY_LIMIT, Body};
+use crate::server::download::{self, Download};
 use crate::server::error::{ApiError, ErrorKind};
 use crate::server::markdown::{self, Rendering};
 
 const MOST_TEXTS: usize = 200;
+/// About how many times larger than its Markdown the HTML of highlighted code is.
+const HTML_FACTOR: usize = 4;
 /// Enough for the deepest formula. Only what is touched takes memory.
 const STACK: usize = 64 << 20;
 
@@ -44,8 +49,31 @@ pub struct RenderingList {
 pub async fn render(
     server: Data<Server>,
     caller: ReqData<Caller>,
-    Body(Texts { texts, growing }): Body<Texts>,
-) -> Result<Json<RenderingList>, ApiError> {
+    request: HttpRequest,
+    payload: Payload,
+) -> Result<HttpResponse, ApiError> {
+    let expected = body::declared_length(&request).unwrap_or(BODY_LIMIT).saturating_mul(HTML_FACTOR);
+    let mut payload = payload.into_inner();
+    let rendering = async {
+        let Body(texts) = Body::from_request(&request, &mut payload).await?;
+        render_all(&server, &caller.user, texts).await
+    };
+    if expected <= download::SMALL {
+        return Ok(HttpResponse::Ok().json(rendering.await?));
+    }
+    // The body is read only once there is room, since it then waits in memory for its turn.
+    let download = Download::new(&server, &caller);
+    let room = download.reserve(expected).await?;
+    let renderings = rendering.await?;
+    let json = download::encoded(move || download::json(&renderings)).await?;
+    Ok(HttpResponse::Ok().content_type(ContentType::json()).streaming(download.body_of(room, json)))
+}
+
+async fn render_all(
+    server: &Server,
+    user: &UserId,
+    Texts { texts, growing }: Texts,
+) -> Result<RenderingList, ApiError> {
     if texts.len() > MOST_TEXTS {
         return Err(ApiError::invalid(format!(
             "`texts` has more than {MOST_TEXTS} items. Send fewer at once"
@@ -65,7 +93,7 @@ pub async fn render(
             threads.spawn(move || drop(done.send(catch_unwind(|| markdown::render(&text, growing)).ok())));
             Ok(rendered.await.ok().flatten().ok_or(Refusal::Panicked)?)
         };
-        renderings.push(queue.run(&caller.user, job).await?);
+        renderings.push(queue.run(user, job).await?);
     }
-    Ok(Json(RenderingList { renderings }))
+    Ok(RenderingList { renderings })
 }

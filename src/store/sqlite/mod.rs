@@ -7,7 +7,7 @@ mod writer;
 use std::fs::{File, TryLockError};
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
@@ -39,8 +39,12 @@ pub async fn readers(path: &Path) -> Result<Readers, OpenError> {
 /// Makes an empty database, unless `path` exists. The file gets its name only once it has a header, so a
 /// file without one has certainly lost its content.
 async fn create(path: &Path) -> Result<(), OpenError> {
-    if path.exists() {
+    // A link to a file that is missing counts too: its volume may not be mounted.
+    if path.is_symlink() || path.exists() {
         return Ok(());
+    }
+    if log_path(path).exists() {
+        return Err(OpenError::Lost(path.into()));
     }
     let draft = path.with_added_extension("new");
     let file_error = |error| OpenError::File(path.into(), error);
@@ -64,7 +68,7 @@ pub async fn initialise(path: &Path) -> Result<(), OpenError> {
 /// Takes no lock.
 pub async fn connect(path: &Path) -> Result<AnyConnection, OpenError> {
     if path.metadata().is_ok_and(|file| file.is_file() && file.len() < MIN_FILE_BYTES) {
-        return Err(OpenError::Truncated(path.into()));
+        return Err(OpenError::Lost(path.into()));
     }
     let options = options(path)?;
     let connecting = async {
@@ -72,6 +76,13 @@ pub async fn connect(path: &Path) -> Result<AnyConnection, OpenError> {
         set_up(&mut connection).await.map(|()| connection)
     };
     connecting.await.map_err(|error| Location::File(path.into()).failed(error))
+}
+
+/// Where SQLite keeps the write-ahead log of the database at `path`.
+fn log_path(path: &Path) -> PathBuf {
+    let mut log = path.as_os_str().to_owned();
+    log.push("-wal");
+    log.into()
 }
 
 async fn set_up(connection: &mut AnyConnection) -> sqlx::Result<()> {
@@ -102,4 +113,19 @@ pub fn lock_file(path: &Path, guarded: &Path) -> Result<File, OpenError> {
 
 fn private_file(path: &Path) -> io::Result<File> {
     File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn commits_are_synced_in_full_on_macos_too() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut writer = Writer::open(&folder.path().join("store.db")).await.unwrap();
+        for (pragma, expected) in [("PRAGMA synchronous", 2), ("PRAGMA fullfsync", 1)] {
+            let value: i64 = sqlx::query_scalar(pragma).fetch_one(&mut writer.connection).await.unwrap();
+            assert_eq!(value, expected, "{pragma}");
+        }
+    }
 }

@@ -11,6 +11,8 @@ use super::private_file;
 const MIN_BYTES: u64 = 1 << 20;
 /// Room to erase the largest message, and to move the log into the database before that.
 const MAX_BYTES: u64 = 48 << 20;
+/// What is left free when the disk has no room for the whole reserve, so that the server can still start.
+const SPARE_BYTES: u64 = 256 << 10;
 
 /// A file of filler beside the database. It is as large as the database, within the limits above.
 #[derive(Clone)]
@@ -39,19 +41,30 @@ impl Reserve {
     fn resize(&self) -> io::Result<()> {
         let wanted = (self.database.metadata()?.len() / MIN_BYTES * MIN_BYTES).clamp(MIN_BYTES, MAX_BYTES);
         let mut file = self.open()?;
-        if file.seek(SeekFrom::End(0))? > wanted {
+        let present = file.seek(SeekFrom::End(0))?;
+        if present > wanted {
             return file.set_len(wanted);
         }
-        while file.stream_position()? < wanted {
-            // Zeros would take no room on a file system that compresses.
-            let mut filler = vec![0_u8; (wanted - file.stream_position()?).min(MIN_BYTES) as usize];
-            rand::fill(&mut filler[..]);
-            file.write_all(&filler)?;
+        let grown = append_filler(&mut file, wanted - present);
+        if grown.is_err() {
+            let reached = file.metadata()?.len();
+            file.set_len(present.max(reached.saturating_sub(SPARE_BYTES)))?;
         }
-        Ok(())
+        grown
     }
 
     fn open(&self) -> io::Result<File> {
         private_file(&self.database.with_added_extension("reserve"))
     }
+}
+
+fn append_filler(file: &mut File, mut bytes: u64) -> io::Result<()> {
+    while bytes > 0 {
+        // Zeros would take no room on a file system that compresses.
+        let mut filler = vec![0_u8; bytes.min(MIN_BYTES) as usize];
+        rand::fill(&mut filler[..]);
+        file.write_all(&filler)?;
+        bytes -= filler.len() as u64;
+    }
+    Ok(())
 }

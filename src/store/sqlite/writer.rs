@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::purge::Purge;
 use super::reserve::Reserve;
-use super::{connect, create, lock_file};
+use super::{connect, create, lock_file, log_path};
 use crate::store::batch::{Batch, Statements};
 use crate::store::write::Statement;
 use crate::store::writer::{Committer, Failed, MAINTENANCE_INTERVAL};
@@ -46,20 +46,22 @@ impl Writer {
     pub async fn open(path: &Path) -> Result<Self, OpenError> {
         let _lock = lock_file(&path.with_added_extension("lock"), path)?;
         create(path).await?;
-        let mut connection = connect(path).await?;
-        Location::File(path.into()).migrate(&mut connection).await?;
+        // SQLite puts the log beside the real file, if `path` is a link.
+        let real_path = path.canonicalize().map_err(|error| OpenError::File(path.into(), error))?;
+        let reserve = Reserve::beside(&real_path);
+        let mut connection = match connect_and_migrate(path).await {
+            // Opening takes a little disk space too, and a server that cannot start cannot delete.
+            Err(OpenError::Database(..)) if reserve.release().is_ok() => connect_and_migrate(path).await?,
+            opened => opened?,
+        };
         if let Err(error) = allow_shrinking(&mut connection).await {
             tracing::warn!(%error, "deleting will free no disk space until a start has room to rewrite the store");
         }
-        // SQLite puts the log beside the real file, if `path` is a link.
-        let path = path.canonicalize().map_err(|error| OpenError::File(path.into(), error))?;
-        let mut log = path.clone().into_os_string();
-        log.push("-wal");
         Ok(Self {
             connection,
             statements: Statements::new(Dialect::Sqlite),
-            log: log.into(),
-            reserve: Reserve::beside(&path),
+            log: log_path(&real_path),
+            reserve,
             purge: Purge::new(),
             is_failing: false,
             log_has_erased_content: false,
@@ -181,6 +183,12 @@ impl Committer for Writer {
         self.reserve.refill().await;
         Ok(())
     }
+}
+
+async fn connect_and_migrate(path: &Path) -> Result<AnyConnection, OpenError> {
+    let mut connection = connect(path).await?;
+    Location::File(path.into()).migrate(&mut connection).await?;
+    Ok(connection)
 }
 
 /// A store from before it could shrink is rewritten once. That also drops what was deleted from it until then.

@@ -49,3 +49,12 @@ async fn settings_that_cannot_be_read_are_not_replaced_without_allow() {
     settings["allow"] = json!(["ana"]);
     assert_eq!(put(&server, settings).await, 204);
 }
+
+#[tokio::test]
+async fn changing_an_agent_into_an_llm_does_not_open_it_to_everyone_unasked() {
+    let upstream = Upstream::start().await;
+    let server = Greenroom::start("").await;
+    assert_eq!(put(&server, json!({"api": "runs", "base_url": upstream.url, "models": ["m"]})).await, 204);
+    assert_eq!(put(&server, json!({"api": "chat"})).await, 400);
+    assert_eq!(put(&server, json!({"api": "chat", "allow": []})).await, 204);
+}

@@ -23,6 +23,9 @@ use crate::model::{
 };
 use crate::store::Loaded;
 
+/// A conversation with more text than this keeps only its newest page in memory between turns.
+const MAX_IDLE_BYTES: usize = 8 << 20;
+
 /// Why a turn was left open in the store.
 #[derive(Clone, Copy, Debug)]
 pub enum Cause {
@@ -115,6 +118,7 @@ impl State {
                 if let Some(stored) = self.branch.iter_mut().rfind(|message| message.id == answer.id) {
                     *stored = answer;
                 }
+                self.unload_large_history();
             }
             Step::Withdraw { question, answer } => {
                 self.announce_end(&answer);
@@ -157,6 +161,14 @@ impl State {
 
     fn change(&self, step: Step) -> Change {
         Change { conversation: self.record(), step, attachments: Vec::new() }
+    }
+
+    /// The next turn reads it from the store again.
+    fn unload_large_history(&mut self) {
+        if self.is_idle() && self.branch.iter().map(|message| message.size()).sum::<usize>() > MAX_IDLE_BYTES
+        {
+            self.branch.drain(..self.page_start());
+        }
     }
 
     fn join_branch(&mut self, question: Arc<Message>, answer: Arc<Message>) {

@@ -44,8 +44,8 @@ impl State {
     }
 
     /// Where in the branch the newest page begins. It has the queued messages and the running turn, and
-    /// otherwise whole turns until it is full.
-    fn page_start(&self) -> usize {
+    /// otherwise whole turns until it is full, as a page from the store has.
+    pub(super) fn page_start(&self) -> usize {
         let mut count = self.queue.len();
         let mut bytes: usize = self.queue.iter().map(|message| message.size()).sum();
         let mut lacks_running = self.running.is_some();

@@ -91,7 +91,7 @@ impl Roster {
             user: UserId::owner(),
             name: String::new(),
             digest: digest(owner_token),
-            kind: TokenKind::Program,
+            kind: TokenKind::Server,
             renews: None,
         };
         let roster = Self {
@@ -204,7 +204,7 @@ impl Roster {
             }
         };
         let is_stored =
-            |held: &Token| held.is_servers_own() || tokens.iter().any(|token| token.id == held.id);
+            |held: &Token| held.kind == TokenKind::Server || tokens.iter().any(|token| token.id == held.id);
         let revoked = self.forget(|held| held.user == *user && !is_stored(held));
         self.remember(tokens);
         Ok(revoked > 0)

@@ -18,7 +18,7 @@ impl Roster {
         let own = credentials
             .values()
             .map(|held| &held.token)
-            .filter(|token| token.user == *user && !token.is_servers_own());
+            .filter(|token| token.user == *user && token.kind != TokenKind::Server);
         let mut tokens: Vec<_> = own.cloned().collect();
         tokens.sort_by_key(|token| token.id.created_at());
         tokens
@@ -67,12 +67,11 @@ impl Roster {
         let user = token.user.clone();
         let mut held = self.tokens(&user);
         held.retain(|token| !token.kind.is_link());
-        // A link must work even for someone who has made all the tokens that they may.
-        let is_redeeming = !change.ended_tokens.is_empty();
         if held.len() >= MAX_TOKENS {
             match held.iter().find(|token| token.kind == TokenKind::Browser) {
                 Some(oldest) => change.ended_tokens.push(oldest.id),
-                None if is_redeeming => {}
+                // A sign-in link ends as it is used, and must work for someone who has all the tokens that they may.
+                None if !change.ended_tokens.is_empty() => {}
                 None => return Err(RosterError::TooManyTokens),
             }
         }
@@ -90,7 +89,7 @@ impl Roster {
         caller: &Credential,
         user: &str,
     ) -> Result<(UserId, String), RosterError> {
-        if !caller.token.is_servers_own() {
+        if caller.token.kind != TokenKind::Server {
             return Err(RosterError::NotServerToken);
         }
         let _changing = self.begin().await?;
