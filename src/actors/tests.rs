@@ -181,6 +181,29 @@ async fn a_checkpoint_that_falls_due_as_a_turn_is_cancelled_leaves_nothing_to_th
 }
 
 #[actix::test]
+async fn a_large_history_leaves_memory_after_its_turn_and_is_read_again_for_the_next() {
+    let (rig, owner) = (Rig::new().await, UserId::owner());
+    let id = rig.create().await;
+    let large = format!("tokens=1 ttft_ms=0 {}", "a".repeat(3 << 20));
+    let mut oldest = None;
+    for _ in 0..3 {
+        ending(&*rig.send(id, &large).await).await;
+        let page = rig.directory.ask(id, &owner, Read).await.unwrap();
+        oldest.get_or_insert_with(|| Arc::downgrade(&page.messages[0]));
+    }
+    let oldest = oldest.unwrap();
+    assert!(oldest.upgrade().is_some());
+    tokio::time::pause();
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    tokio::time::resume();
+    assert!(oldest.upgrade().is_none());
+
+    let next = Preview(Submit::new(owner.clone(), "next".into()));
+    let prompt = serde_json::to_value(rig.directory.ask(id, &owner, next).await.unwrap()).unwrap();
+    assert_eq!(prompt["messages"].as_array().unwrap().len(), 7);
+}
+
+#[actix::test]
 async fn one_briefing_seats_all_who_lack_the_same_and_nobody_else() {
     let (rig, owner) = (Rig::new().await, UserId::owner());
     let id = rig.create().await;

@@ -95,7 +95,7 @@ impl Ask {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Action {
-    /// A shell command, or other text that says it all, such as a diff.
+    /// A shell command, or other text that says it all.
     Command(String),
     /// A call of a tool that is not a shell.
     Call {

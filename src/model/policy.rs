@@ -178,7 +178,13 @@ mod tests {
         for command in ["git push origin", "git 'pu'\"sh\" origin", "git pushy"] {
             assert_eq!(rule(command), Some(Rule::Ask("git push*")), "{command}");
         }
-        for command in ["git push && sudo id", "ls=1 sudo id", "A='b c' sudo id", "if a; then sudo id; fi"] {
+        for command in [
+            "git push && sudo id",
+            "ls=1 sudo id",
+            "A='b c' sudo id",
+            "if a; then sudo id; fi",
+            "/bin/bash -lc 'sudo id'",
+        ] {
             assert_eq!(rule(command), Some(Rule::Deny("sudo *")), "{command}");
         }
         assert_eq!(rule("git log | sh"), None);

@@ -59,7 +59,8 @@ fn precedes_program(word: &str) -> bool {
     word.contains('=') || RESERVED_WORDS.contains(&word)
 }
 
-/// The whole text, each part of a compound command, and each part from its program onwards.
+/// The whole text, each part of a compound command, each part from its program onwards, and the script that a
+/// part gives to a shell.
 pub fn parts(text: &str) -> Vec<String> {
     let mut parts = vec![normalize(text)];
     for part in text.split(SEPARATORS).filter(|part| !part.trim().is_empty()) {
@@ -68,9 +69,20 @@ pub fn parts(text: &str) -> Vec<String> {
         if program > 0 {
             parts.push(normalize(&words[program..].join(" ")));
         }
-        parts.push(normalize(part));
+        let part = normalize(part);
+        parts.extend(inline_script(&part));
+        parts.push(part);
     }
     parts
+}
+
+/// What follows `bash -c` or the like, in which some agents wrap every command. `part` has no quotes.
+fn inline_script(part: &str) -> Option<String> {
+    let words: Vec<_> = part.split(' ').collect();
+    let runs_script = |[shell, option]: &[&str; 2]| {
+        shell.ends_with("sh") && option.starts_with('-') && option.ends_with('c')
+    };
+    Some(words[words.array_windows().position(runs_script)? + 2..].join(" "))
 }
 
 /// Removes quoting and extra space, since a shell reads `git  "push"` as `git push`.

@@ -333,6 +333,30 @@ async fn check_configured(release: &'static Release, way: Way) {
     }
 }
 
+/// greenroom's own rules hold for every kind of call, and steps that never ran raise no alarm.
+async fn check_rules(release: &'static Release, way: Way) {
+    let project = r#"{"permission": {"bash": {"git push --force*": "deny"}}}"#;
+    let rules =
+        "approvals = { deny = ['touch *', 'ops_wipe'], ask = ['git push*'], allow = ['edit: *notes.txt'] }";
+    let rig = Installed::start(release, way, project, rules).await;
+    let conversation = &rig.server.create(json!({})).await;
+    rig.unasked(conversation, "Hello").await;
+    assert_mentions(done_text(&rig.unasked(conversation, "/init !`touch proof`").await), &["heard"]);
+    rig.unasked(conversation, &release.run("git push --force")).await;
+    let wiped = rig.unasked(conversation, &release.mcp("wipe", "production")).await;
+    assert_mentions(&joined(&wiped, "notice"), &["ops_wipe", "denied"]);
+    let edit = json!({release.path_argument: "notes.txt", "oldString": "zebra", "newString": "horse"});
+    rig.unasked(conversation, &call("edit", edit)).await;
+    assert_eq!(std::fs::read_to_string(rig.work().join("notes.txt")).unwrap(), "a horse");
+
+    // The denial of one call ends those that were made with it.
+    let calls = ["touch proof", "git push"]
+        .map(|command| format!("{} {}", release.shell, json!({"command": command})));
+    done_text(&rig.server.turn(conversation, &format!("[[tool: {}]]", calls.join(" ++ "))).await);
+    assert!(!rig.work().join("proof").exists());
+    assert_eq!(rig.server.get("/api/providers").await["providers"][0]["unasked"], Value::Null);
+}
+
 async fn check_scenario_over_http(release: &Release) {
     let mut rig = Rig::start(release.installed_as, release.health, "opencode", "test-key").await;
     let session = rig.play(&release.cues).await;
@@ -431,6 +455,14 @@ async fn version_1_asks_where_its_operator_allows_and_keeps_their_denials() {
 async fn version_2_asks_where_its_operator_allows_and_keeps_their_denials() {
     check_configured(&V2, Way::Http).await;
     check_configured(&V2, Way::Acp).await;
+}
+
+#[tokio::test]
+async fn rules_hold_in_both_versions_and_raise_no_false_alarm() {
+    for release in [&V1, &V2] {
+        check_rules(release, Way::Http).await;
+        check_rules(release, Way::Acp).await;
+    }
 }
 
 #[tokio::test]

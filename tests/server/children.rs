@@ -214,6 +214,52 @@ async fn an_agent_that_leaves_its_asking_mode_is_stopped_and_put_back_for_the_ne
 }
 
 #[tokio::test]
+async fn an_agent_that_starts_in_its_asking_mode_need_not_let_it_be_set() {
+    let unknown_method =
+        ("session/set_mode", json!([{"error": {"code": -32601, "message": "no such method"}}]));
+    for (modes, ending) in [(["default", "auto"], "done"), (["auto", "default"], "failed")] {
+        let (server, _out) = scripted("other", &[session_in_modes(&modes), unknown_method.clone()], "").await;
+        assert_eq!(last(&server.turn(&server.create(json!({})).await, "Go").await)["type"], ending);
+    }
+}
+
+fn running_command(id: &str, input: Value) -> Value {
+    let status = "in_progress";
+    update(
+        json!({"sessionUpdate": "tool_call", "toolCallId": id, "kind": "execute", "status": status, "rawInput": input}),
+    )
+}
+
+#[tokio::test]
+async fn a_denied_command_is_noticed_however_the_agent_reports_it() {
+    let check = async |input| {
+        let prompt = ("session/prompt", json!([running_command("1", input)]));
+        let (server, _out) = scripted("other", &[prompt], "approvals.deny = ['touch *']").await;
+        let events = server.turn(&server.create(json!({})).await, "Go").await;
+        assert_eq!(answer(&events)["error"]["kind"], "policy");
+    };
+    let inputs =
+        [json!({"command": ["bash", "-lc", "touch a"]}), json!({"cmd": "touch a"}), json!("touch a")];
+    futures_util::future::join_all(inputs.map(check)).await;
+}
+
+#[tokio::test]
+async fn a_denied_step_has_time_for_its_request_while_an_earlier_request_waits() {
+    let params =
+        json!({"toolCall": {"toolCallId": "1"}, "options": [{"optionId": "y", "kind": "allow_once"}]});
+    let messages = json!([
+        running_command("1", json!({"command": "mkdir a"})),
+        running_command("2", json!({"command": "touch b"})),
+        {"id": "r", "method": "session/request_permission", "params": params},
+    ]);
+    let settings = "approvals.deny = ['touch *']\napproval_seconds = 2";
+    let (server, _out) = scripted("other", &[("session/prompt", messages)], settings).await;
+    let events = server.turn(&server.create(json!({})).await, "Go").await;
+    assert_eq!(outcomes(&events), ["expired"]);
+    assert_eq!(answer(&events)["error"]["kind"], "policy");
+}
+
+#[tokio::test]
 async fn a_card_has_the_whole_command_every_argument_and_the_descriptions_in_a_form() {
     let step = |id, name, kind, input: Value| {
         update(

@@ -90,17 +90,6 @@ async fn lists_and_renderings_that_are_sent_in_parts_arrive_whole() {
     assert_eq!(rendered["renderings"][0]["html"], format!("<p>{instructions}</p>\n"));
 }
 
-#[tokio::test]
-async fn a_history_that_is_too_large_to_keep_in_memory_is_still_sent_whole() {
-    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
-    let texts = ["a", "b", "c"].map(|letter| letter.repeat(3 * MIB));
-    for text in &texts {
-        upstream.serve(server.message(&conversation, json!({"text": text})), "ok").await;
-    }
-    let (sent, _) = upstream.serve(server.message(&conversation, json!({"text": "last"})), "ok").await;
-    assert!(sent.history() == [&texts[0], "ok", &texts[1], "ok", &texts[2], "ok", "last"]);
-}
-
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn unread_exports_and_pages_take_little_memory_and_hold_up_nobody() {

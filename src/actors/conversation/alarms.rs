@@ -13,9 +13,11 @@ use tokio::time::{Instant, sleep};
 
 use super::draft::Mark;
 use super::{ConversationActor, Exit};
-use crate::model::TurnId;
+use crate::model::{MessageId, TurnId};
 
 const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(800);
+/// How long a large history stays in memory after a turn, in case another follows at once.
+const LARGE_HISTORY_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Message)]
 #[rtype(result = "()")]
@@ -26,6 +28,8 @@ pub enum Alarm {
     RetryStore,
     Titled,
     MayBeIdle,
+    /// With the head of the branch when it was set.
+    UnloadHistory(MessageId),
 }
 
 impl Alarm {
@@ -59,6 +63,7 @@ impl Handler<Alarm> for ConversationActor {
                 self.advance_before_next_message(ctx);
             }
             Alarm::MayBeIdle => self.leave_if_idle(ctx),
+            Alarm::UnloadHistory(head) => self.state.unload_history(head),
         }
     }
 }
@@ -70,6 +75,14 @@ impl ConversationActor {
         if !std::mem::replace(&mut self.checkpointing, true) {
             let since_beat = FIRST_BEAT.elapsed().as_micros() % CHECKPOINT_INTERVAL.as_micros();
             Alarm::CheckpointDue.after(CHECKPOINT_INTERVAL - Duration::from_micros(since_beat as u64), ctx);
+        }
+    }
+
+    pub(super) fn unload_large_history_soon(&self, ctx: &mut Context<Self>) {
+        if let Some(head) = self.state.conversation().head
+            && self.state.has_large_history()
+        {
+            Alarm::UnloadHistory(head).after(LARGE_HISTORY_TIME, ctx);
         }
     }
 

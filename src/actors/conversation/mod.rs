@@ -221,7 +221,11 @@ impl ConversationActor {
         Box::pin(fut::wrap_future(storing).map(move |stored, actor: &mut Self, ctx| {
             let applied = stored.map(|change| {
                 actor.note(&change);
+                let ends_turn = matches!(change.step, Step::End { .. });
                 actor.state.apply(change);
+                if ends_turn {
+                    actor.unload_large_history_soon(ctx);
+                }
                 if asks_after_commit {
                     actor.ask_provider(ctx);
                 }

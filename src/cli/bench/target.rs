@@ -46,6 +46,9 @@ pub struct Options {
     /// The data folder of a local greenroom server
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
+    /// Accept an agent that runs commands without asking
+    #[arg(long)]
+    unattended: bool,
 }
 
 /// As in a provider's settings.
@@ -65,6 +68,7 @@ impl Options {
             if is_server { (GREENROOM.into(), self.server()?) } else { self.provider(&env)? };
         settings.extra_body.extend(request.extra_body);
         settings.headers.extend(request.headers);
+        settings.unattended |= self.unattended;
         // No limit of our own may stand between the users and what is measured.
         (settings.max_concurrency, settings.silence_seconds) =
             (users.try_into().ok(), u32::MAX.try_into().ok());

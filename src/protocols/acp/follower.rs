@@ -53,6 +53,9 @@ impl<'a, 't> Follower<'a, 't> {
                 turn.set_usage(usage(&result));
                 // OpenCode 2 calls a turn cancelled when a denial ends it.
                 let is_opencode = matches!(process.agent.kind, Kind::OpenCode(_));
+                if is_opencode && run.has_denied.get() {
+                    self.steps.drop_open(turn);
+                }
                 return match ending(text(&result["stopReason"]))? {
                     Stop::Aborted if is_opencode && run.has_denied.get() => Ok(Stop::Done),
                     stop => Ok(stop),
@@ -79,7 +82,9 @@ impl<'a, 't> Follower<'a, 't> {
         match text(&update["sessionUpdate"]) {
             "agent_message_chunk" if is_answer => self.turn.write(Channel::Text, words),
             "agent_thought_chunk" if is_answer => self.turn.write(Channel::Reasoning, words),
-            "tool_call" | "tool_call_update" => self.steps.update(update, self.turn),
+            "tool_call" | "tool_call_update" => {
+                self.steps.update(update, self.run.has_denied.get(), self.turn)
+            }
             _ => {}
         }
     }

@@ -160,7 +160,10 @@ impl Agent for Acp {
         }
         let takes_images =
             run.lease.process.agent.hello["agentCapabilities"]["promptCapabilities"]["image"] == true;
-        let words = if takes_images { turn.text() } else { turn.text_without_images() };
+        let mut words = if takes_images { turn.text() } else { turn.text_without_images() };
+        if !turn.unattended && matches!(run.lease.process.agent.kind, Kind::OpenCode(_)) {
+            words = opencode::as_plain_text(words);
+        }
         let images = turn
             .embedded_images()
             .filter(|_| takes_images)

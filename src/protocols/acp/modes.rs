@@ -14,8 +14,19 @@ const ASKING_MODES: [&str; 3] = ["read-only", "default", "ask"];
 /// These ask too, or refuse what they would have asked about.
 const RESTRICTED_MODES: [&str; 2] = ["plan", "dontAsk"];
 /// Parts of the names of modes that do not ask, in lower case and without punctuation.
-const UNASKING_WORDS: [&str; 8] =
-    ["bypass", "yolo", "auto", "acceptedits", "fullaccess", "danger", "skip", "allowall"];
+const UNASKING_WORDS: [&str; 11] = [
+    "bypass",
+    "yolo",
+    "auto",
+    "acceptedits",
+    "fullaccess",
+    "danger",
+    "skip",
+    "allowall",
+    "neverask",
+    "noask",
+    "unrestricted",
+];
 const FIX: &str = "Set this provider's `mode` to one that asks. To accept an agent that does not ask, \
                    set `unattended = true`.";
 
@@ -71,6 +82,7 @@ impl Modes {
             if must_ask && !self.asks_in(wanted) {
                 return Err(not_asking(format!("The agent is not known to ask in the mode `{wanted}`")));
             }
+            let was_in_force = child.mode().as_ref() == Some(wanted);
             // The agent's announcement of its first mode can cross our request, so a mismatch is tried again.
             let mut set = self.request(child, wanted).await;
             if set.is_ok() && child.mode().as_ref() != Some(wanted) {
@@ -80,6 +92,8 @@ impl Modes {
                 (Err(fault), _) if fault.is_transport() || fault.kind == FailureKind::Auth => {
                     return Err(fault);
                 }
+                // An agent need not let its mode be set, if it is in that mode already.
+                (Err(_), Some(current)) if was_in_force && current == *wanted => None,
                 (Err(fault), _) => Some(fault.message),
                 (Ok(()), Some(current)) if current != *wanted => Some(format!("It stays in `{current}`")),
                 (Ok(()), _) => None,

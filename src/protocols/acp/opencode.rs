@@ -83,6 +83,14 @@ pub fn check_loaded(opened: &Value) -> Result<(), Fault> {
     ))
 }
 
+/// OpenCode takes a prompt that begins with a slash for one of its own commands, and runs what such a command has
+/// between "!`" and "`" without asking. A character of no width in front makes it an ordinary prompt.
+pub fn as_plain_text(prompt: String) -> String {
+    // JavaScript also trims a byte-order mark.
+    let trimmed = prompt.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+    if trimmed.starts_with('/') { format!("\u{200b}{prompt}") } else { prompt }
+}
+
 /// Version 1 cannot delete a session over ACP.
 pub async fn delete_v1_session(launch: &Launch, cwd: &Path, session: &str) -> Result<(), Fault> {
     run(launch, cwd, &["session", "delete", session]).await.map(drop)

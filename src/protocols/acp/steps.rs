@@ -1,13 +1,17 @@
 //! An ACP agent's tool calls: their progress as steps, and the card for a request about one.
 
 use std::collections::HashMap;
+use std::sync::LazyLock;
 
+use indexmap::IndexSet;
+use regex::Regex;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::kind::Kind;
 use crate::model::{Ask, Choice, ToolStatus};
 use crate::protocols::agent::{Turn, preview};
+use crate::protocols::fault::pattern;
 use crate::protocols::json::{items, text};
 
 /// What some agents list among a command's arguments, although it only describes the request.
@@ -42,7 +46,8 @@ impl Steps {
         Self { agent, open: HashMap::new() }
     }
 
-    pub fn update(&mut self, update: &Value, turn: &Turn) {
+    /// `has_denied` says whether a request of this turn was denied, which also fails the calls beside it.
+    pub fn update(&mut self, update: &Value, has_denied: bool, turn: &Turn) {
         let Ok(new) = ToolCall::deserialize(update) else { return };
         let is_first = update["sessionUpdate"] == "tool_call";
         // Later titles describe the result, so the first one is the name.
@@ -61,6 +66,7 @@ impl Steps {
         let input = match (&call.raw_input, call.kind.as_deref()) {
             // Some agents give a command only as the title.
             (None, Some("execute")) => call.title.clone().unwrap_or_default(),
+            (Some(Value::String(command)), Some("execute")) => command.clone(),
             // OpenCode names the folder before the model has written the command.
             (Some(Value::Object(fields)), Some("execute")) if fields.keys().all(|name| name == "cwd") => {
                 String::new()
@@ -69,11 +75,22 @@ impl Steps {
         };
         match call.status.as_deref() {
             Some("completed") => return turn.tool(&call.id, &label, Some(ToolStatus::Completed), &input),
+            // In OpenCode a command that ran is "completed", whatever its exit status.
+            Some("failed") if has_denied || matches!(self.agent, Kind::OpenCode(_)) => {
+                return turn.tool_not_run(&call.id, &label, &input);
+            }
             Some("failed") => return turn.tool(&call.id, &label, Some(ToolStatus::Failed), &input),
             Some("pending") => turn.tool_queued(&call.id, &label, &input),
             _ => turn.tool(&call.id, &label, None, &input),
         }
         self.open.insert(call.id.clone(), call);
+    }
+
+    /// For a turn that a denial has ended before its other calls could run.
+    pub fn drop_open(&mut self, turn: &Turn) {
+        for (id, _) in self.open.drain() {
+            turn.tool_not_run(&id, "", "");
+        }
     }
 
     /// OpenCode 1 may ask about a call before it reports the arguments, which its request does not have.
@@ -92,9 +109,8 @@ impl Steps {
         let kind = asked.kind.as_deref().or(step.kind.as_deref());
         let arguments = all_arguments(step, asked);
         let blocks = items(asked.content.as_ref().or(step.content.as_ref()).unwrap_or(&Value::Null));
-        let diffs =
-            blocks.iter().filter(|block| block["type"] == "diff").map(|block| diff(block, &arguments));
-        let diffs = diffs.collect::<Vec<_>>().join("\n");
+        let edits: Vec<_> = blocks.iter().filter(|block| block["type"] == "diff").collect();
+        let diffs = edits.iter().map(|block| diff(block, &arguments)).collect::<Vec<_>>().join("\n");
 
         let is_incomplete = self.awaits_arguments(asked);
         let is_empty = arguments.as_object().is_some_and(Map::is_empty);
@@ -118,23 +134,37 @@ impl Steps {
             && names.all(|name| SHOWN_BY_DIFF.contains(&&*name.replace('_', "").to_lowercase()))
         {
             let details = [if diffs.contains(title) { "" } else { title }];
-            return turn.approval(kind, Some(&diffs), &details).in_folder(Some(folder));
+            let file = if let [only] = edits[..] { only["path"].as_str() } else { None };
+            return turn.edit_approval(kind, file, &diffs, &details).in_folder(Some(folder));
         }
 
         // A request of another kind than its step is about something else, such as leaving the workspace.
         let step_name = step.name.as_deref().filter(|_| step.kind.as_deref().is_none_or(|own| own == kind));
+        // OpenCode 2 asks once for each call that a script makes, and does not say which.
+        let is_script = matches!(self.agent, Kind::OpenCode(_)) && step_name == Some("execute");
+        let called = if is_script { tools_in_script(text(&arguments["code"])) } else { String::new() };
         let ask = match asked.name.as_deref().or(step_name) {
-            Some(name) => {
-                turn.call_approval(name, None, &arguments, &[if name == title { "" } else { title }, &diffs])
-            }
+            Some(name) => turn.call_approval(
+                name,
+                None,
+                &arguments,
+                &[if name == title { "" } else { title }, &diffs, &called],
+            ),
             None => {
                 turn.call_approval(kind, Some(title).filter(|title| !title.is_empty()), &arguments, &[&diffs])
             }
         };
-        // OpenCode 2 asks once for each call that a script makes, and does not say which.
-        let is_script = matches!(self.agent, Kind::OpenCode(_)) && step_name == Some("execute");
         ask.in_folder(Some(folder)).at_most(if is_script { Choice::Once } else { Choice::Always })
     }
+}
+
+/// Lists the MCP tools that a script of OpenCode 2 names, one on each line, where `deny` and `ask` rules see them.
+fn tools_in_script(code: &str) -> String {
+    static CALL: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r#"\btools(?:\.|\[["'])([\w-]+)(?:["']\])?(?:\.|\[["'])([\w-]+)"#));
+    let names: IndexSet<_> =
+        CALL.captures_iter(code).map(|call| format!("\n{}_{}", &call[1], &call[2])).collect();
+    if names.is_empty() { String::new() } else { format!("It calls:{}", String::from_iter(names)) }
 }
 
 /// The step's arguments and the request's. Where both have a command, the one that holds the other is kept.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::Turn;
 use crate::model::{Action, Ask, Choice, Field, Subject};
@@ -68,6 +68,13 @@ impl Turn<'_> {
         self.approval_of(tool, Some(action), &[&[&*heading, &format!("{arguments:#}")], details].concat())
     }
 
+    /// An approval for a change to files that `diff` shows in full. `file` is set if there is just one.
+    pub fn edit_approval(&self, tool: &str, file: Option<&str>, diff: &str, details: &[&str]) -> Ask {
+        let action =
+            Action::Call { target: file.map(Into::into), arguments: json!({"diff": diff}).to_string() };
+        self.approval_of(tool, Some(action), &[&[diff], details].concat())
+    }
+
     fn approval_of(&self, tool: &str, command: Option<Action>, lines: &[&str]) -> Ask {
         let mut text = paragraphs(lines.iter().copied(), "\n\n");
         if text.is_empty() {
@@ -110,8 +117,9 @@ fn argument_lines(arguments: &Map<String, Value>) -> String {
 
 /// A tool's command, or else its arguments.
 pub fn preview(arguments: &Value) -> String {
-    let words = arguments["command"].as_array().map(|words| words.iter().filter_map(Value::as_str));
-    match arguments["command"].as_str().map(str::to_owned).or_else(|| shlex::try_join(words?).ok()) {
+    let command = arguments.get("command").unwrap_or(&arguments["cmd"]);
+    let words = command.as_array().map(|words| words.iter().filter_map(Value::as_str));
+    match command.as_str().map(str::to_owned).or_else(|| shlex::try_join(words?).ok()) {
         Some(command) => command,
         None if arguments.as_object().is_none_or(Map::is_empty) => String::new(),
         None => arguments.to_string(),

@@ -204,6 +204,12 @@ impl<'a> Turn<'a> {
         self.watch.borrow_mut().step(id, name, Phase::Queued, preview, Instant::now());
     }
 
+    /// As [`Turn::tool`], for a step that has failed before it could do anything.
+    pub fn tool_not_run(&self, id: &str, name: &str, preview: &str) {
+        self.show_step(id, name, Some(ToolStatus::Failed), preview);
+        self.watch.borrow_mut().dismiss(id, Instant::now());
+    }
+
     /// Whether the policy has rules that a step could break.
     pub fn watches_steps(&self) -> bool {
         self.watch.borrow().policy().restricts_steps()
@@ -291,7 +297,11 @@ impl<'a> Turn<'a> {
 
     pub fn keep_only(&self, keep: impl Fn(&str) -> bool) {
         let mut state = self.state.borrow_mut();
+        let were_open = state.open.len();
         state.open.retain(|id, _| keep(id));
+        if state.open.len() < were_open {
+            self.watch.borrow_mut().restart_deadlines(Instant::now());
+        }
         state.admit(0);
     }
 
@@ -361,10 +371,16 @@ impl<'a> Turn<'a> {
         let mut timer = pin!(sleep_until(Instant::now()));
         poll_fn(|cx| {
             let mut watch = self.watch.borrow_mut();
-            if let Some(deadline) = watch.deadline() {
+            while let Some(deadline) = watch.deadline().filter(|_| !watch.has_breach()) {
                 timer.as_mut().reset(deadline);
-                if timer.as_mut().poll(cx).is_ready() {
+                if timer.as_mut().poll(cx).is_pending() {
+                    break;
+                }
+                // Some agents make one request at a time, so this step's may be next.
+                if self.state.borrow().open.is_empty() {
                     watch.expire();
+                } else {
+                    watch.restart_deadlines(Instant::now());
                 }
             }
             if watch.has_breach() { Poll::Ready(()) } else { Poll::Pending }

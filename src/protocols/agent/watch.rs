@@ -105,6 +105,23 @@ impl StepWatch {
         self.start_deadlines(now);
     }
 
+    /// The step `id` has ended without running, so it has broken no rule.
+    pub fn dismiss(&mut self, id: &str, now: Instant) {
+        self.denied.shift_remove(id);
+        if let Some(step) = self.steps.get_mut(id) {
+            step.phase = Phase::Ended;
+            step.restricted = None;
+        }
+        self.start_deadlines(now);
+    }
+
+    /// Gives each denied step its time for a request anew.
+    pub fn restart_deadlines(&mut self, now: Instant) {
+        for deadline in self.denied.values_mut().flatten() {
+            *deadline = now + REQUEST_GRACE;
+        }
+    }
+
     /// Counts the request `id` for one step: `step`, or else the one that has its command. Returns the
     /// request to show, which the step's rule then also matches.
     pub fn request(&mut self, id: &str, step: Option<&str>, mut ask: Ask) -> Ask {
@@ -296,6 +313,16 @@ mod tests {
             let ask = watch.request("r", step, approval(said));
             assert_eq!(watch.policy().rule(&ask), Some(Rule::Deny("sudo *")));
         }
+    }
+
+    #[test]
+    fn a_step_that_ended_without_running_has_broken_no_rule() {
+        let mut watch = watch();
+        for (id, command) in [("1", "sudo id"), ("2", "git push")] {
+            report(&mut watch, id, Started, command);
+            watch.dismiss(id, Instant::now());
+        }
+        assert_eq!((watch.deadline(), watch.finish(true)), (None, None));
     }
 
     #[test]

@@ -216,7 +216,7 @@ fn summarizes(summary: &str, command: &str) -> bool {
         Some(cut) => cut.rsplit_once(' ').map_or("", |(whole, _)| whole),
         None => summary,
     };
-    appear_in_order(words(whole_words), command)
+    command.starts_with(summary) || appear_in_order(words(whole_words), command)
 }
 
 fn appear_in_order<'a>(mut wanted: impl Iterator<Item = &'a str>, command: &str) -> bool {
@@ -226,4 +226,17 @@ fn appear_in_order<'a>(mut wanted: impl Iterator<Item = &'a str>, command: &str)
 
 fn words(command: &str) -> impl Iterator<Item = &str> {
     command.split(|c: char| c.is_whitespace() || ";&|()".contains(c)).filter(|word| !word.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_summary_may_be_cut_anywhere_with_or_without_an_ellipsis() {
+        for summary in ["git push ori", "git push ori...", "git push ori…", "git push origin"] {
+            assert!(summarizes(summary, "git push origin main"), "{summary}");
+        }
+        assert!(!summarizes("git pull ori", "git push origin main"));
+    }
 }

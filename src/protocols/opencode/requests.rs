@@ -95,7 +95,7 @@ impl Approval {
         }
         let diff = self.diff();
         if !diff.is_empty() && matches!(tool, "" | "edit" | "write") {
-            return turn.approval(&self.action, Some(&diff), &[]).in_folder(folder);
+            return turn.edit_approval(&self.action, self.edited_file(), &diff, &[]).in_folder(folder);
         }
 
         let (target, mut details) = match &self.resources[..] {
@@ -115,6 +115,15 @@ impl Approval {
 
     fn is_shell(&self) -> bool {
         matches!(self.action.as_str(), "bash" | "shell")
+    }
+
+    /// The file that an edit changes, if there is just one.
+    fn edited_file(&self) -> Option<&str> {
+        match items(&self.metadata["files"]) {
+            [] => self.metadata["filepath"].as_str(),
+            [only] => only["file"].as_str(),
+            _ => None,
+        }
     }
 
     /// Empty unless this is an edit whose changes OpenCode has worked out.

@@ -59,6 +59,8 @@ impl Transcript {
         let input = call.arguments.as_ref().map(preview).unwrap_or_default();
         match status {
             None => turn.tool_queued(&step, &call.tool, &input),
+            // A command that ran is "completed", whatever its exit status.
+            Some(ToolStatus::Failed) => turn.tool_not_run(&step, &call.tool, &input),
             Some(_) => turn.tool(&step, &call.tool, status, &input),
         }
         if matches!(status, Some(ToolStatus::Completed | ToolStatus::Failed)) {

@@ -69,8 +69,8 @@ impl Squilla {
         run.gateway.replace(Rc::new(gateway));
 
         // Events about tasks are not replayed, so the response must say how ours stands.
-        let tasks = items(&state["tasks"]).iter().chain([&state["active_task"], &state["last_task"]]);
-        let ours = { tasks }.find(|task| task["task_id"] == run.task.borrow().id);
+        let mut tasks = items(&state["tasks"]).iter().chain([&state["active_task"], &state["last_task"]]);
+        let ours = tasks.find(|task| task["task_id"] == run.task.borrow().id);
         let status = ours.map_or("abandoned", |task| text(&task["status"]));
         run.task.borrow_mut().running |= status != "queued";
         while let Some(frame) = run.gateway().events.next_now() {

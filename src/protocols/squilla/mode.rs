@@ -49,11 +49,20 @@ pub async fn set_safe(gateway: &Gateway, key: &str, turn: &Turn<'_>) -> Result<M
 
 /// The failure for a reply or event in which the gateway says that it has fallen back to another mode.
 pub fn fallback(payload: &Value) -> Option<Fault> {
-    let nested = [payload, &payload["turn_context"]].map(|outer| &outer["sandbox_mode_resolution"]);
-    let resolution = [payload].into_iter().chain(nested).find(|own| own["effectiveMode"].is_string())?;
+    let resolution = find_resolution(payload)?;
     let mode = text(&resolution["effectiveMode"]);
     let reason = resolution["fallbackReason"].as_str().unwrap_or("no reason given");
     (mode != SAFE).then(|| not_safe(&format!("it fell back to the mode `{mode}` ({reason})")))
+}
+
+/// Replies and events carry it at different depths. What the model wrote in a call does not count.
+fn find_resolution(payload: &Value) -> Option<&Value> {
+    if payload["effectiveMode"].is_string() {
+        return Some(payload);
+    }
+    let from_gateway =
+        |(name, _): &(&String, &Value)| !matches!(name.as_str(), "arguments" | "args" | "input" | "result");
+    payload.as_object()?.iter().filter(from_gateway).find_map(|(_, inner)| find_resolution(inner))
 }
 
 fn not_safe(why: &str) -> Fault {

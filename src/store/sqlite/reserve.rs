@@ -18,29 +18,34 @@ const SPARE_BYTES: u64 = 256 << 10;
 #[derive(Clone)]
 pub struct Reserve {
     database: PathBuf,
+    path: PathBuf,
 }
 
 impl Reserve {
     pub fn beside(database: &Path) -> Self {
-        Self { database: database.into() }
+        Self { database: database.into(), path: database.with_added_extension("reserve") }
     }
 
     /// Gives the space to the file system.
     pub fn release(&self) -> io::Result<()> {
-        self.open()?.set_len(0)
+        private_file(&self.path)?.set_len(0)
     }
 
     /// Brings the file to its proper size, or as near to that as the disk allows.
     pub async fn refill(&self) {
+        let size = |path: &Path| path.metadata().map_or(0, |file| file.len());
+        let wanted = (size(&self.database) / MIN_BYTES * MIN_BYTES).clamp(MIN_BYTES, MAX_BYTES);
+        if size(&self.path) == wanted {
+            return;
+        }
         let reserve = self.clone();
-        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || reserve.resize()).await {
+        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || reserve.resize(wanted)).await {
             tracing::debug!(%error, "the space for deletions could not be reserved");
         }
     }
 
-    fn resize(&self) -> io::Result<()> {
-        let wanted = (self.database.metadata()?.len() / MIN_BYTES * MIN_BYTES).clamp(MIN_BYTES, MAX_BYTES);
-        let mut file = self.open()?;
+    fn resize(&self, wanted: u64) -> io::Result<()> {
+        let mut file = private_file(&self.path)?;
         let present = file.seek(SeekFrom::End(0))?;
         if present > wanted {
             return file.set_len(wanted);
@@ -52,19 +57,16 @@ impl Reserve {
         }
         grown
     }
-
-    fn open(&self) -> io::Result<File> {
-        private_file(&self.database.with_added_extension("reserve"))
-    }
 }
 
 fn append_filler(file: &mut File, mut bytes: u64) -> io::Result<()> {
+    let mut buffer = [0_u8; 32 << 10];
     while bytes > 0 {
+        let length = buffer.len().min(bytes as usize);
         // Zeros would take no room on a file system that compresses.
-        let mut filler = vec![0_u8; bytes.min(MIN_BYTES) as usize];
-        rand::fill(&mut filler[..]);
-        file.write_all(&filler)?;
-        bytes -= filler.len() as u64;
+        rand::fill(&mut buffer[..length]);
+        file.write_all(&buffer[..length])?;
+        bytes -= length as u64;
     }
     Ok(())
 }

@@ -115,6 +115,14 @@ async fn a_fallback_that_is_reported_after_the_prompt_stops_the_run() {
 }
 
 #[tokio::test]
+async fn the_arguments_of_a_call_are_not_taken_for_a_report_of_the_mode() {
+    let mut played = Played::in_safe_mode("").await;
+    played.call_tool("settings", json!({"effectiveMode": "full"})).await;
+    played.event("task.succeeded", json!({})).await;
+    done_text(&played.events.rest().await);
+}
+
+#[tokio::test]
 async fn an_unattended_gateway_runs_without_its_sandbox() {
     let mut played = Played::start("unattended = true").await;
     played.lack_a_sandbox().await;

@@ -23,8 +23,7 @@ use crate::model::{
 };
 use crate::store::Loaded;
 
-/// A conversation with more text than this keeps only its newest page in memory between turns.
-const MAX_IDLE_BYTES: usize = 8 << 20;
+const LARGE_HISTORY_BYTES: usize = 8 << 20;
 
 /// Why a turn was left open in the store.
 #[derive(Clone, Copy, Debug)]
@@ -82,6 +81,18 @@ impl State {
         self.branch.first()?.parent
     }
 
+    pub fn has_large_history(&self) -> bool {
+        self.branch.iter().map(|message| message.size()).sum::<usize>() > LARGE_HISTORY_BYTES
+    }
+
+    /// Keeps only the newest page in memory, if no turn has begun since the answer `last`. The next turn reads the
+    /// rest from the store.
+    pub fn unload_history(&mut self, last: MessageId) {
+        if self.is_idle() && self.conversation.head == Some(last) {
+            self.branch.drain(..self.page_start());
+        }
+    }
+
     pub fn prepend(&mut self, earlier: Vec<Arc<Message>>) {
         self.branch.splice(..0, earlier);
     }
@@ -118,7 +129,6 @@ impl State {
                 if let Some(stored) = self.branch.iter_mut().rfind(|message| message.id == answer.id) {
                     *stored = answer;
                 }
-                self.unload_large_history();
             }
             Step::Withdraw { question, answer } => {
                 self.announce_end(&answer);
@@ -161,14 +171,6 @@ impl State {
 
     fn change(&self, step: Step) -> Change {
         Change { conversation: self.record(), step, attachments: Vec::new() }
-    }
-
-    /// The next turn reads it from the store again.
-    fn unload_large_history(&mut self) {
-        if self.is_idle() && self.branch.iter().map(|message| message.size()).sum::<usize>() > MAX_IDLE_BYTES
-        {
-            self.branch.drain(..self.page_start());
-        }
     }
 
     fn join_branch(&mut self, question: Arc<Message>, answer: Arc<Message>) {
