@@ -194,7 +194,12 @@ impl Meter {
         };
         if judged().await?.is_err() {
             tokio::time::sleep(IN_FLIGHT).await;
-            judged().await??;
+            if let Err(denied) = judged().await? {
+                // Until the hold is deleted it counts as a running turn, even against this person's next try.
+                drop(hold);
+                self.store.settle().await;
+                return Err(denied.into());
+            }
         }
         Ok(hold)
     }
