@@ -37,12 +37,12 @@ pub struct Naming<S = Store> {
     stamps: S,
     /// Sessions with a call in flight, or with a stamp that the store did not take.
     busy: HashSet<SessionKey>,
-    errands: TaskTracker,
+    background_tasks: TaskTracker,
 }
 
 impl<S> Naming<S> {
-    pub fn new(stamps: S, errands: TaskTracker) -> Self {
-        Self { stamps, busy: HashSet::new(), errands }
+    pub fn new(stamps: S, background_tasks: TaskTracker) -> Self {
+        Self { stamps, busy: HashSet::new(), background_tasks }
     }
 }
 
@@ -70,7 +70,7 @@ impl<S: Stamps> Handler<Name> for Naming<S> {
             return Box::pin(async {});
         }
         let (stamps, naming) = (self.stamps.clone(), ctx.address());
-        let task = self.errands.spawn_local(async move {
+        let task = self.background_tasks.spawn_local(async move {
             let is_due = stamps.has(&key).await.is_ok_and(|stamped| !stamped);
             let replied = is_due && timeout(CALL_TIMEOUT, call()).await == Ok(Titled::Replied);
             if !replied || stamps.put(&key).await.is_ok() {

@@ -11,9 +11,18 @@ use tokio::time::Instant;
 
 use super::conversation::ConversationActor;
 use super::*;
-use crate::model::{Channel, Conversation, ConversationId, EventId, Failure, Outcome, Request, UserId};
+use crate::accounts::Accounts;
+use crate::activity::{Activity, Capacity};
+use crate::fanout::Subscriber;
+use crate::model::{
+    Channel, Conversation, ConversationId, EventId, Outcome, ProviderRequest, TurnError, UserId,
+};
+use crate::notify::{Notifier, Peers};
 use crate::protocols::sim::Simulator;
-use crate::protocols::{Backend, Policy, Sink, http};
+use crate::protocols::{Backend, CallOptions, Sink, http};
+use crate::providers::{Catalog, Provider, Providers};
+use crate::relay::Approvers;
+use crate::store::Store;
 
 /// The simulator, except that the prompt `panic` makes it panic after one word.
 struct Fragile(Box<dyn Backend>);
@@ -26,8 +35,8 @@ impl Backend for Fragile {
     fn call<'a>(
         &'a self,
         http: &'a http::Client,
-        request: &'a Request,
-        policy: Policy,
+        request: &'a ProviderRequest,
+        policy: CallOptions,
         sink: &'a mut dyn Sink,
     ) -> LocalBoxFuture<'a, Outcome> {
         if &*request.history.last().unwrap().text == "panic" {
@@ -40,28 +49,28 @@ impl Backend for Fragile {
     fn models<'a>(
         &'a self,
         http: &'a http::Client,
-    ) -> LocalBoxFuture<'a, Result<Option<Vec<String>>, Failure>> {
+    ) -> LocalBoxFuture<'a, Result<Option<Vec<String>>, TurnError>> {
         self.0.models(http)
     }
 }
 
 #[derive(Clone, Message)]
-#[rtype(result = "Result<(), Refusal>")]
+#[rtype(result = "Result<(), CommandError>")]
 enum Inject {
     Panic,
     Stop,
     /// Holds the mailbox, as a slow commit does.
-    Hold(Duration),
+    ClusterPermit(Duration),
 }
 
 impl Handler<Inject> for ConversationActor {
-    type Result = Result<(), Refusal>;
+    type Result = Result<(), CommandError>;
 
     fn handle(&mut self, fault: Inject, ctx: &mut Context<Self>) -> Self::Result {
         match fault {
             Inject::Panic => panic!("as the test asked"),
             Inject::Stop => ctx.stop(),
-            Inject::Hold(time) => ctx.wait(fut::wrap_future(tokio::time::sleep(time))),
+            Inject::ClusterPermit(time) => ctx.wait(fut::wrap_future(tokio::time::sleep(time))),
         }
         Ok(())
     }
@@ -70,6 +79,7 @@ impl Handler<Inject> for ConversationActor {
 /// A directory whose one stage is the test's own arbiter.
 struct Rig {
     directory: Arc<Directory>,
+    accounts: Arc<Accounts>,
     _folder: tempfile::TempDir,
 }
 
@@ -80,46 +90,53 @@ impl Rig {
             Store::open(&crate::store::Location::File(folder.path().join("store.db")), false).await.unwrap();
         let catalog =
             Catalog::new(vec![Arc::new(Provider::new("p", "sim", Arc::new(Fragile(Simulator::open()))))]);
-        let (prompt, metrics, turns, errands) = Default::default();
-        let services = Services {
-            meter: super::Meter::load(store.clone(), Default::default()).await.unwrap(),
-            storage: Default::default(),
+        let accounts =
+            Arc::new(Accounts::load(&store, Peers::default(), "token", Default::default()).await.unwrap());
+        let providers = Arc::new(Providers::new(catalog, accounts.clone()));
+        let notifier = Arc::new(Notifier::new(store.clone(), Peers::default()));
+        let approvers = Arc::new(Approvers {
+            store: store.clone(),
+            accounts: accounts.clone(),
+            providers: providers.clone(),
+            notifier: notifier.clone(),
             webhook: None,
-            peers: Peers::default(),
-            activity: Default::default(),
-            capacity: Capacity::new(1024, 1, 1000),
-            roster: super::Roster::load(store.clone(), Peers::default(), "token").await.unwrap(),
+        });
+        let deps = Dependencies {
             store,
-            catalog,
-            prompt,
-            metrics,
-            idle: Duration::from_secs(600),
-            turns,
-            errands,
+            accounts: accounts.clone(),
+            providers,
+            notifier,
+            activity: Arc::new(Activity::new(Capacity::new(1024, 1, 1000))),
+            settings: ConversationSettings {
+                prompt: Default::default(),
+                idle_timeout: Duration::from_secs(600),
+                hosting: Default::default(),
+            },
         };
-        Self { directory: Directory::on(vec![Arbiter::current()], services), _folder: folder }
+        let directory = Directory::on(vec![Arbiter::current()], deps, approvers, Box::new(SoleHost));
+        Self { directory, accounts, _folder: folder }
     }
 
     async fn create(&self) -> ConversationId {
         self.directory.create(&Conversation::new(UserId::owner(), "p".into(), "sim".into())).await.unwrap()
     }
 
-    async fn send(&self, id: ConversationId, text: &str) -> Arc<Viewer> {
+    async fn send(&self, id: ConversationId, text: &str) -> Arc<Subscriber> {
         let (author, viewer) =
-            (UserId::owner(), Viewer::alone(self.directory.services.roster.identify("token").unwrap()));
+            (UserId::owner(), Subscriber::alone(self.accounts.users.identify("token").unwrap()));
         let submit = Submit { viewer: Some(viewer.clone()), ..Submit::new(author, text.into()) };
         self.directory.ask(id, &UserId::owner(), submit).await.unwrap();
         viewer
     }
 }
 
-async fn next(viewer: &Viewer) -> Option<Value> {
+async fn next(viewer: &Subscriber) -> Option<Value> {
     let frame = std::future::poll_fn(|cx| viewer.outbox.poll_next(cx)).await?;
     Some(serde_json::from_str(&frame.json()).unwrap())
 }
 
 /// The answer that ends the viewer's turn.
-async fn ending(viewer: &Viewer) -> Value {
+async fn ending(viewer: &Subscriber) -> Value {
     let mut last = Value::Null;
     while let Some(event) = next(viewer).await {
         last = event;
@@ -146,12 +163,15 @@ async fn a_panic_in_an_actor_costs_one_turn_which_still_ends_for_its_viewer() {
     let (id, neighbour) = (rig.create().await, rig.create().await);
     let (doomed, queued) = (rig.send(id, "fail=stall").await, rig.send(id, "tokens=1").await);
     let spared = rig.send(neighbour, "tokens=2").await;
-    assert!(matches!(rig.directory.ask(id, &UserId::owner(), Inject::Panic).await, Err(Refusal::Panicked)));
+    assert!(matches!(
+        rig.directory.ask(id, &UserId::owner(), Inject::Panic).await,
+        Err(CommandError::Panicked)
+    ));
 
     assert_eq!(ending(&doomed).await["error"]["kind"], "internal");
     assert_eq!(ending(&queued).await["text"], "t1.");
     assert_eq!(ending(&spared).await["text"], "t1 t2.");
-    assert_eq!(rig.directory.census().running, 0);
+    assert_eq!(rig.directory.counts().running, 0);
 }
 
 #[actix::test]
@@ -171,7 +191,7 @@ async fn a_checkpoint_that_falls_due_as_a_turn_is_cancelled_leaves_nothing_to_th
     let cancelled = rig.send(id, "tokens=2 fail=stall after=1").await;
     while next(&cancelled).await.unwrap()["type"] != "delta" {}
     tokio::time::pause();
-    rig.directory.ask(id, &owner, Inject::Hold(Duration::from_secs(1))).await.unwrap();
+    rig.directory.ask(id, &owner, Inject::ClusterPermit(Duration::from_secs(1))).await.unwrap();
     rig.directory.ask(id, &owner, Cancel(None)).await.unwrap();
     tokio::time::resume();
 
@@ -208,12 +228,12 @@ async fn one_briefing_seats_all_who_lack_the_same_and_nobody_else() {
     let (rig, owner) = (Rig::new().await, UserId::owner());
     let id = rig.create().await;
     let [asker, alike, further] = [None, None, Some(EventId(1))].map(|cursor| {
-        let viewer = Viewer::alone(rig.directory.services.roster.identify("token").unwrap());
+        let viewer = Subscriber::alone(rig.accounts.users.identify("token").unwrap());
         (rig.directory.expect(id, &owner, &viewer, None, cursor), viewer)
     });
-    let (audience, guest) = asker.0;
-    audience.usher(guest, async |follow| rig.directory.ask(id, &owner, follow).await).await.unwrap();
-    let is_seated = |viewer: &Viewer| next(viewer).now_or_never().is_some();
+    let (subscribers, guest) = asker.0;
+    subscribers.usher(guest, async |follow| rig.directory.ask(id, &owner, follow).await).await.unwrap();
+    let is_seated = |viewer: &Subscriber| next(viewer).now_or_never().is_some();
     assert_eq!([&*asker.1, &alike.1, &further.1].map(is_seated), [true, true, false]);
 }
 
@@ -226,7 +246,7 @@ async fn deltas(streams: usize) -> Vec<Vec<(Duration, usize)>> {
     }
     tokio::time::pause();
     let began = Instant::now();
-    let follow = async |viewer: &Arc<Viewer>| {
+    let follow = async |viewer: &Arc<Subscriber>| {
         let mut deltas = Vec::new();
         while deltas.iter().map(|(_, tokens)| tokens).sum::<usize>() < 100 {
             if let Some(text) = next(viewer).await.unwrap()["text"].as_str() {

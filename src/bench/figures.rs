@@ -6,9 +6,9 @@ use std::time::Duration;
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
+use super::generator_load::GeneratorLoad;
 use super::load::Load;
 use super::slo::{Latency, Statistic};
-use super::strain::Strain;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Figures {
@@ -32,7 +32,7 @@ pub struct Figures {
     pub token_counts: TokenCounts,
     pub requests: Requests,
     pub sessions_left: u64,
-    pub generator: Strain,
+    pub generator: GeneratorLoad,
     pub slo: Vec<Measured>,
     pub over_time: Vec<Slice>,
     pub by_turn: Vec<Depth>,

@@ -16,7 +16,7 @@ use super::slo::Limit;
 use super::tally::{Tally, Turn};
 use super::user::converse;
 use super::verdict::{Outcome, early_outcome};
-use super::{Bench, strain, workload};
+use super::{Bench, generator_load, workload};
 
 /// Bounds on a step of a search.
 const FEWEST_TURNS: u64 = 20;
@@ -84,11 +84,11 @@ impl<'a> Step<'a> {
                 Load::Rate(rate) => step.arrivals(rate).await,
             }
         };
-        let strain = tokio::select! {
-            strain = strain::during(loading) => strain,
+        let generator_load = tokio::select! {
+            generator_load = generator_load::during(loading) => generator_load,
             never = step.show_progress() => never,
         };
-        step.tally.into_inner().figures(load, strain, bench.interrupted.is_cancelled())
+        step.tally.into_inner().figures(load, generator_load, bench.interrupted.is_cancelled())
     }
 
     /// Whether a conversation's turn, counted from 0, may start at `due`.

@@ -6,6 +6,7 @@
 mod baseline;
 mod dataset;
 mod figures;
+mod generator_load;
 mod load;
 mod plan;
 mod report;
@@ -14,7 +15,6 @@ mod script;
 mod slo;
 mod spread;
 mod stopwatch;
-mod strain;
 mod tally;
 mod user;
 mod verdict;

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::slo::Limit;
 use super::spread::Spread;
 
-const MOST_USERS: u32 = 100_000;
-const MOST_TOKENS: f64 = 2e6;
+const MAX_USERS: u32 = 100_000;
+const MAX_TOKENS: f64 = 2e6;
 const LONGEST: Duration = Duration::from_hours(7 * 24);
 
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -50,7 +50,7 @@ pub struct Scenario {
     #[arg(long, value_name = "SPREAD", value_parser = sizes, help_heading = "Users")]
     pub output_tokens: Option<Spread>,
     /// Begin every conversation with the same text of this size
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=MOST_TOKENS as i64), help_heading = "Users")]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=MAX_TOKENS as i64), help_heading = "Users")]
     pub prefix_tokens: Option<u32>,
     /// Take conversations from a JSONL file
     #[arg(long, value_name = "FILE", help_heading = "Users")]
@@ -113,7 +113,7 @@ impl Scenario {
     }
 
     pub fn most_users(&self) -> u32 {
-        let unlimited = if self.rate.is_empty() { 1 } else { MOST_USERS };
+        let unlimited = if self.rate.is_empty() { 1 } else { MAX_USERS };
         self.users.iter().copied().chain(self.search.map(|(_, high)| high)).max().unwrap_or(unlimited)
     }
 }
@@ -152,7 +152,7 @@ pub fn times(text: &str) -> Result<Spread, String> {
 }
 
 fn sizes(text: &str) -> Result<Spread, String> {
-    Spread::parse(text, |part| number(part, MOST_TOKENS))
+    Spread::parse(text, |part| number(part, MAX_TOKENS))
 }
 
 fn positive(text: &str) -> Result<Duration, String> {
@@ -160,8 +160,8 @@ fn positive(text: &str) -> Result<Duration, String> {
 }
 
 fn users(text: &str) -> Result<u32, String> {
-    let parsed = text.trim().parse().ok().filter(|count| (1..=MOST_USERS).contains(count));
-    parsed.ok_or(format!("write a whole number from 1 to {MOST_USERS}"))
+    let parsed = text.trim().parse().ok().filter(|count| (1..=MAX_USERS).contains(count));
+    parsed.ok_or(format!("write a whole number from 1 to {MAX_USERS}"))
 }
 
 fn rate(text: &str) -> Result<f64, String> {

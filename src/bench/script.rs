@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::scenario::times;
 use super::spread::Spread;
-use crate::model::{ApprovalPolicy, Ask, Rule, Subject, Verdict};
+use crate::model::{ApprovalPolicy, CardContent, CardSubject, Rule, Verdict};
 
 /// In each list, the first rule that fits decides.
 #[derive(Debug, Default, Deserialize)]
@@ -52,15 +52,15 @@ fn delay<'de, D: Deserializer<'de>>(given: D) -> Result<Option<Spread>, D::Error
 }
 
 impl Script {
-    pub fn reply(&self, ask: &Ask, random: &mut impl Rng) -> (Verdict, Duration) {
+    pub fn reply(&self, ask: &CardContent, random: &mut impl Rng) -> (Verdict, Duration) {
         let ruled = match &ask.subject {
-            Subject::Approval { .. } => self.approvals.iter().find(|rule| rule.fits(ask)).map(|rule| {
+            CardSubject::Approval { .. } => self.approvals.iter().find(|rule| rule.fits(ask)).map(|rule| {
                 (
                     if rule.decision == Decision::Allow { Verdict::AllowOnce } else { Verdict::Deny },
                     &rule.delay,
                 )
             }),
-            Subject::Clarification { fields, .. } => {
+            CardSubject::Clarification { fields, .. } => {
                 let fits =
                     |pattern: &String| wildmatch::WildMatch::new_case_insensitive(pattern).matches(&ask.text);
                 self.questions.iter().find(|rule| rule.text.as_ref().is_none_or(fits)).map(|rule| {
@@ -76,7 +76,7 @@ impl Script {
 
 impl Approval {
     /// As in the server's policy, a pattern never allows a compound command.
-    fn fits(&self, ask: &Ask) -> bool {
+    fn fits(&self, ask: &CardContent) -> bool {
         self.command.as_ref().is_none_or(|pattern| {
             let policy = match self.decision {
                 Decision::Allow => ApprovalPolicy { allow: vec![pattern.clone()], ..Default::default() },

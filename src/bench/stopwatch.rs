@@ -11,8 +11,8 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Script;
-use crate::model::{Ask, Channel, Session, Subject, ToolStep, Usage, Verdict};
-use crate::protocols::{Courier, Parcel, Sink, Undelivered};
+use crate::model::{CardContent, CardSubject, Channel, Session, ToolStep, Usage, Verdict};
+use crate::protocols::{DecisionDelivery, DecisionSender, Sink, Undelivered};
 
 const DELIVERIES: usize = 3;
 
@@ -29,7 +29,7 @@ pub struct Stopwatch<'a> {
     random: &'a mut StdRng,
     clock: Rc<Clock>,
     /// After this many chunks the user gives up.
-    patience: usize,
+    timeout: usize,
     pub stop: CancellationToken,
     pub chunks: Vec<Chunk>,
     pub first_answer: Option<Duration>,
@@ -56,7 +56,7 @@ impl Clock {
 }
 
 impl<'a> Stopwatch<'a> {
-    pub fn new(due: Instant, patience: usize, script: &'a Script, random: &'a mut StdRng) -> Self {
+    pub fn new(due: Instant, timeout: usize, script: &'a Script, random: &'a mut StdRng) -> Self {
         Self {
             script,
             random,
@@ -66,7 +66,7 @@ impl<'a> Stopwatch<'a> {
                 allowed: Cell::new(0),
                 waiting: Cell::new(None),
             }),
-            patience,
+            timeout,
             stop: CancellationToken::new(),
             chunks: Vec::new(),
             first_answer: None,
@@ -105,7 +105,7 @@ impl<'a> Stopwatch<'a> {
     }
 
     pub fn gave_up(&self) -> bool {
-        self.chunks.len() >= self.patience
+        self.chunks.len() >= self.timeout
     }
 
     /// Shares the provider's count of tokens out among the chunks, where that count is of what was streamed.
@@ -147,26 +147,28 @@ impl Sink for Stopwatch<'_> {
         self.has_tools = true;
     }
 
-    fn ask(&mut self, ask: Ask, courier: Courier) {
+    fn ask(&mut self, ask: CardContent, decision_sender: DecisionSender) {
         self.asked += 1;
-        if let Subject::Clarification { outlives_turn: true, .. } = ask.subject {
+        if let CardSubject::Clarification { outlives_turn: true, .. } = ask.subject {
             return;
         }
         let ((verdict, delay), clock) = (self.script.reply(&ask, self.random), self.clock.clone());
         let (since, open) = clock.waiting.get().unwrap_or((Instant::now(), 0));
         clock.waiting.set(Some((since, open + 1)));
         tokio::task::spawn_local(async move {
-            let _ = timeout(delay, courier.closed()).await;
+            let _ = timeout(delay, decision_sender.closed()).await;
             match clock.waiting.take() {
                 Some((since, open @ 2..)) => clock.waiting.set(Some((since, open - 1))),
                 last => clock
                     .waited
                     .update(|waited| waited + last.map_or(Duration::ZERO, |(since, _)| since.elapsed())),
             }
-            clock.allowed.update(|count| count + u32::from(verdict != Verdict::Deny && !courier.is_closed()));
+            clock
+                .allowed
+                .update(|count| count + u32::from(verdict != Verdict::Deny && !decision_sender.is_closed()));
             for _ in 0..DELIVERIES {
                 let (receipt, delivered) = oneshot::channel();
-                let _ = courier.send(Parcel { verdict: verdict.clone(), receipt }).await;
+                let _ = decision_sender.send(DecisionDelivery { verdict: verdict.clone(), receipt }).await;
                 if !matches!(delivered.await, Ok(Err(Undelivered::Failed(_)))) {
                     break;
                 }

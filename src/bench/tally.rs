@@ -9,17 +9,17 @@ use tokio::time::Instant;
 use super::figures::{
     Depth, Figures, Latencies, Measured, Misses, Requests, Samples, Slice, TokenCounts, Turns,
 };
+use super::generator_load::GeneratorLoad;
 use super::load::Load;
 use super::scenario::Scenario;
 use super::slo::{Figure, Latency, Limit, Statistic};
 use super::stopwatch::Chunk;
-use super::strain::Strain;
-use crate::model::{FailureKind, Usage};
+use crate::model::{TurnErrorKind, Usage};
 
 /// When there would be more, each two become one.
-const MOST_SLICES: usize = 120;
+const MAX_SLICES: usize = 120;
 const FIRST_SLICE: Duration = Duration::from_secs(1);
-const MOST_DEPTHS: usize = 50;
+const MAX_DEPTHS: usize = 50;
 
 pub struct Turn {
     pub conversation: u64,
@@ -50,7 +50,7 @@ pub enum Cause {
     NoAnswer,
     Unfinished,
     #[serde(untagged)]
-    Failed(FailureKind),
+    Failed(TurnErrorKind),
 }
 
 /// One line of `--records`.
@@ -272,7 +272,7 @@ impl Tally {
     }
 
     fn count(&mut self, turn: &Turn, record: &Record, latencies: &[Option<Duration>; 5], is_good: bool) {
-        let depth = (turn.number as usize).min(MOST_DEPTHS);
+        let depth = (turn.number as usize).min(MAX_DEPTHS);
         self.depths.resize_with(self.depths.len().max(depth), || Group::new(2));
         [&mut self.all, &mut self.depths[depth - 1]]
             .into_iter()
@@ -295,7 +295,7 @@ impl Tally {
     }
 
     fn slice_at(&mut self, time: Duration) -> &mut Group {
-        while time >= self.slice * MOST_SLICES as u32 {
+        while time >= self.slice * MAX_SLICES as u32 {
             self.slices =
                 self.slices.chunks(2).map(|pair| pair.iter().fold(Group::new(2), Group::merged)).collect();
             self.slice *= 2;
@@ -324,7 +324,7 @@ impl Tally {
         }
     }
 
-    pub fn figures(self, load: Load, generator: Strain, was_interrupted: bool) -> Figures {
+    pub fn figures(self, load: Load, generator: GeneratorLoad, was_interrupted: bool) -> Figures {
         let seconds = (self.ended - self.warm_up).as_secs_f64();
         let rate = |count: u64, seconds: f64| {
             if seconds > 0.0 { (count as f64 / seconds * 1000.0).round() / 1000.0 } else { 0.0 }

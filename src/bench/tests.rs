@@ -14,14 +14,16 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::report::Report;
 use super::*;
-use crate::model::{self, Ask, Channel, Choice, Failure, Request, Stop, Subject, Usage, Verdict};
+use crate::model::{
+    self, CardContent, CardSubject, Channel, Choice, ProviderRequest, Stop, TurnError, Usage, Verdict,
+};
 use crate::protocols::sim::Simulator;
-use crate::protocols::{Policy, Sink, http};
+use crate::protocols::{CallOptions, Sink, http};
 
 /// A provider that a closure plays.
 struct Played<F>(F);
 
-impl<F: AsyncFn(&Request, &mut dyn Sink) -> Usage + Send + Sync> Backend for Played<F> {
+impl<F: AsyncFn(&ProviderRequest, &mut dyn Sink) -> Usage + Send + Sync> Backend for Played<F> {
     fn client(&self) -> Result<http::Client, http::Error> {
         Simulator::open().client()
     }
@@ -29,8 +31,8 @@ impl<F: AsyncFn(&Request, &mut dyn Sink) -> Usage + Send + Sync> Backend for Pla
     fn call<'a>(
         &'a self,
         _: &'a http::Client,
-        request: &'a Request,
-        _: Policy,
+        request: &'a ProviderRequest,
+        _: CallOptions,
         sink: &'a mut dyn Sink,
     ) -> LocalBoxFuture<'a, model::Outcome> {
         Box::pin(
@@ -38,12 +40,17 @@ impl<F: AsyncFn(&Request, &mut dyn Sink) -> Usage + Send + Sync> Backend for Pla
         )
     }
 
-    fn models<'a>(&'a self, _: &'a http::Client) -> LocalBoxFuture<'a, Result<Option<Vec<String>>, Failure>> {
+    fn models<'a>(
+        &'a self,
+        _: &'a http::Client,
+    ) -> LocalBoxFuture<'a, Result<Option<Vec<String>>, TurnError>> {
         Box::pin(async { Ok(None) })
     }
 }
 
-fn played(play: impl AsyncFn(&Request, &mut dyn Sink) -> Usage + Send + Sync + 'static) -> Box<dyn Backend> {
+fn played(
+    play: impl AsyncFn(&ProviderRequest, &mut dyn Sink) -> Usage + Send + Sync + 'static,
+) -> Box<dyn Backend> {
     Box::new(Played(play))
 }
 
@@ -275,18 +282,21 @@ async fn requests_are_denied_unless_scripted_and_the_wait_is_not_latency() {
     let noted = verdicts.clone();
     let backend = played(async move |_, sink| {
         let asked = ["ls -l", "ls; rm x", "rm x"].map(|command| {
-            let (courier, parcels) = mpsc::channel(1);
-            let subject = Subject::Approval {
+            let (decision_sender, deliveries) = mpsc::channel(1);
+            let subject = CardSubject::Approval {
                 tool: "sh".into(),
                 command: Some(command.into()),
                 folder: None,
                 widest: Choice::Once,
             };
-            sink.ask(Ask { text: command.into(), subject, patience: Duration::MAX }, courier);
-            parcels
+            sink.ask(
+                CardContent { step: None, text: command.into(), subject, timeout: Duration::MAX },
+                decision_sender,
+            );
+            deliveries
         });
-        for mut parcels in asked {
-            let verdict = parcels.recv().await.unwrap().verdict;
+        for mut deliveries in asked {
+            let verdict = deliveries.recv().await.unwrap().verdict;
             noted.lock().push(verdict);
         }
         pause(100).await;

@@ -12,8 +12,8 @@ use super::slo::Latency;
 use super::stopwatch::Stopwatch;
 use super::tally::{Cause, End, Turn};
 use super::workload::{self, Prompt};
-use crate::model::{Channel, Entry, Outcome, Request, Role, Stop};
-use crate::protocols::{Policy, Sink};
+use crate::model::{Channel, HistoryMessage, Outcome, ProviderRequest, Role, Stop};
+use crate::protocols::{CallOptions, Sink};
 
 /// Keeps a user with time on its hands from hammering a provider that refuses at once.
 const PAUSE_AFTER_MISS: Duration = Duration::from_millis(100);
@@ -26,9 +26,12 @@ const NO_ANSWER: &str = "…";
 /// Returns when the user is ready for more.
 pub async fn converse(step: &Step<'_>, number: u64, mut due: Instant) -> Instant {
     let (bench, target) = (step.bench, &step.bench.target);
-    let traits = target.backend.traits();
-    let mut request =
-        Request { model: target.model.clone(), system: bench.workload.system(number), ..Request::default() };
+    let capabilities = target.backend.capabilities();
+    let mut request = ProviderRequest {
+        model: target.model.clone(),
+        system: bench.workload.system(number),
+        ..ProviderRequest::default()
+    };
     for index in 0..bench.workload.turns(number) {
         // Each turn has its own stream, so that how one went cannot change what the next says.
         let mut random = workload::random(bench.seed, step.number, number << 20 | u64::from(index));
@@ -38,12 +41,12 @@ pub async fn converse(step: &Step<'_>, number: u64, mut due: Instant) -> Instant
         let prefix = if request.history.is_empty() && request.session.is_none() { &*step.prefix } else { "" };
         let Prompt { text, ceiling } = bench.workload.prompt(number, index, prefix, &mut random);
         let think = bench.scenario.think.as_ref().map_or(Duration::ZERO, |think| think.time(&mut random));
-        request.history.push(Entry::new(Role::User, text));
+        request.history.push(HistoryMessage::new(Role::User, text));
 
         step.tally.borrow_mut().running += 1;
         let (turn, answer) = take_turn(step, &mut request, ceiling, due, &mut random).await;
-        match answer.filter(|_| !traits.holds_transcript) {
-            Some(answer) => request.history.push(Entry::new(Role::Assistant, answer.into())),
+        match answer.filter(|_| !capabilities.holds_transcript) {
+            Some(answer) => request.history.push(HistoryMessage::new(Role::Assistant, answer.into())),
             None => drop(request.history.pop()),
         }
         let is_timed = bench.scenario.duration.is_some() || !bench.scenario.lead_in().is_zero();
@@ -67,20 +70,21 @@ pub async fn converse(step: &Step<'_>, number: u64, mut due: Instant) -> Instant
 /// The answer is `None` if the turn is to be left out of the history.
 async fn take_turn(
     step: &Step<'_>,
-    request: &mut Request,
+    request: &mut ProviderRequest,
     ceiling: Option<u32>,
     due: Instant,
     random: &mut StdRng,
 ) -> (Turn, Option<String>) {
     let (bench, target) = (step.bench, &step.bench.target);
     let cancels = random.random_bool(bench.scenario.cancel.unwrap_or(0.0));
-    let patience = if cancels { random.random_range(1..=LATEST_CANCEL) } else { usize::MAX };
-    let mut watch = Stopwatch::new(due, patience, &bench.script, random);
+    let cancel_after_chunks = if cancels { random.random_range(1..=LATEST_CANCEL) } else { usize::MAX };
+    let mut watch = Stopwatch::new(due, cancel_after_chunks, &bench.script, random);
     let (is_agent, stop, overdue) =
         (target.backend.agent().is_some(), watch.stop.clone(), watch.after(bench.timeout()));
 
     let (outcome, stopped_at) = {
-        let mut call = target.backend.call(&target.http, request, Policy::measuring(ceiling), &mut watch);
+        let mut call =
+            target.backend.call(&target.http, request, CallOptions::measuring(ceiling), &mut watch);
         let interruption = pin!(async {
             tokio::select! {
                 () = stop.cancelled() => {}

@@ -5,9 +5,10 @@ use std::time::Instant;
 use futures_util::future::join_all;
 
 use super::{Sources, printable};
-use crate::actors::Provider;
 use crate::cluster::Bus;
-use crate::config::{self, DataDir, ProviderFault};
+use crate::config;
+use crate::config::{DataDir, ProviderFault};
+use crate::providers::Provider;
 
 pub async fn run(sources: Sources) -> anyhow::Result<ExitCode> {
     let env = config::environment();

@@ -28,8 +28,9 @@ use clap::{Args, Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 use url::Url;
 
-use crate::config::{self, ConfigError, DataDir, Environment, Settings};
-use crate::server::pdf;
+use crate::config;
+use crate::config::{ConfigError, DataDir, Environment, Settings};
+use crate::documents::pdf;
 use crate::store::Location;
 
 /// Hosts durable, resumable conversations with LLMs and agents. With no command, runs `serve`.

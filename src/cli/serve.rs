@@ -10,20 +10,24 @@ use futures_util::future::OptionFuture;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 use url::Url;
 
 use super::Sources;
-use crate::actors::{Capacity, Catalog, Directory, Meter, Metrics, Roster, Services};
-use crate::cluster::{Bus, Candidate, Cluster};
-use crate::config::{
-    self, ADMIN_TOKEN_VARIABLE, AddedProviders, CLIENT_TOKEN_VARIABLE, DataDir, Environment, Settings,
-};
-use crate::server::{self, Server, Site};
+use crate::accounts::Accounts;
+use crate::activity::{Activity, Capacity};
+use crate::actors::{ConversationSettings, Dependencies, Directory, HostingRules, Leases, SoleHost};
+use crate::cluster::{Bus, Candidate, Cluster, LocalServer, NODE_HOSTING_RULES, NodeLeases};
+use crate::config::{ADMIN_TOKEN_VARIABLE, CLIENT_TOKEN_VARIABLE, DataDir, Environment, Settings};
+use crate::model::NodeId;
+use crate::notify::Notifier;
+use crate::providers::{AddedProviders, Catalog, Providers};
+use crate::relay::Approvers;
+use crate::server::{Server, Site};
 use crate::store::{Location, Store};
 use crate::turn::SystemPrompt;
+use crate::{config, server};
 
-const MOST_WORKERS: usize = 256;
+const MAX_WORKERS: usize = 256;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -45,9 +49,9 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let settings = options.sources.load(&env)?;
     let data_dir = DataDir::new(options.data_dir.or(settings.data_dir.clone()));
     let catalog = catalog(&settings, &env, &data_dir)?;
-    let cores = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_WORKERS);
+    let cores = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS);
     let workers = options.workers.or(settings.workers).map_or(cores, |workers| workers.get().into());
-    ensure!(workers <= MOST_WORKERS, "`workers` may be at most {MOST_WORKERS}");
+    ensure!(workers <= MAX_WORKERS, "`workers` may be at most {MAX_WORKERS}");
 
     // A node keeps nothing of its own on disk.
     let (location, nats) = (settings.store(&data_dir)?, settings.nats()?);
@@ -65,26 +69,12 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     // Unless it is caught, a limit on file size ends the process rather than failing the write.
     let _file_too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
 
-    let services = Services {
-        store: store.clone(),
-        catalog,
-        roster: Roster::load(store.clone(), peers.clone(), token.expose_secret()).await?,
-        meter: Meter::load(store.clone(), settings.limits).await?,
-        storage: Default::default(),
-        webhook: settings.webhook,
-        peers,
-        activity: Default::default(),
-        capacity: Capacity::new(
-            rlimit::Resource::NOFILE.get_soft()? as usize,
-            workers,
-            settings.max_turns.get(),
-        ),
-        prompt: SystemPrompt { text: settings.system_prompt, reply_language: settings.reply_language },
-        metrics: Metrics::default(),
-        idle: Duration::from_secs(settings.idle_seconds.get().into()),
-        turns: TaskTracker::new(),
-        errands: TaskTracker::new(),
-    };
+    let accounts =
+        Arc::new(Accounts::load(&store, peers.clone(), token.expose_secret(), settings.limits).await?);
+    let providers = Arc::new(Providers::new(catalog, accounts.clone()));
+    let notifier = Arc::new(Notifier::new(store.clone(), peers.clone()));
+    let descriptors = rlimit::Resource::NOFILE.get_soft()? as usize;
+    let activity = Arc::new(Activity::new(Capacity::new(descriptors, workers, settings.max_turns.get())));
     let secret_key = match (settings.secret_key, own_folder) {
         (Some(given), _) => given,
         (None, Some(folder)) => folder
@@ -92,9 +82,44 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
             .with_context(|| format!("cannot keep a secret key in {}", folder.0.display()))?,
         (None, None) => token.clone(),
     };
-    let added = Arc::new(AddedProviders::load(&services, &secret_key).await?);
-    let directory = Directory::start(services, workers)?;
-    let cluster = Cluster::start(directory.clone(), added.clone(), candidate).await?;
+    let added = Arc::new(AddedProviders::load(providers.clone(), store.clone(), peers, &secret_key).await?);
+    let approvers = Arc::new(Approvers {
+        store: store.clone(),
+        accounts: accounts.clone(),
+        providers: providers.clone(),
+        notifier: notifier.clone(),
+        webhook: settings.webhook,
+    });
+    let (hosting, leases): (_, Box<dyn Leases>) = if candidate.is_some() {
+        let leases =
+            NodeLeases { store: store.clone(), notifier: notifier.clone(), activity: activity.clone() };
+        (NODE_HOSTING_RULES, Box::new(leases))
+    } else {
+        (HostingRules::default(), Box::new(SoleHost))
+    };
+    let dependencies = Dependencies {
+        store: store.clone(),
+        accounts: accounts.clone(),
+        providers: providers.clone(),
+        notifier: notifier.clone(),
+        activity: activity.clone(),
+        settings: ConversationSettings {
+            prompt: SystemPrompt { text: settings.system_prompt, reply_language: settings.reply_language },
+            idle_timeout: Duration::from_secs(settings.idle_seconds.get().into()),
+            hosting,
+        },
+    };
+    let directory = Directory::start(dependencies, approvers.clone(), leases, workers)?;
+    let local = LocalServer {
+        store: store.clone(),
+        directory: directory.clone(),
+        notifier: notifier.clone(),
+        activity: activity.clone(),
+        accounts: accounts.clone(),
+        added: added.clone(),
+        providers: providers.clone(),
+    };
+    let cluster = Cluster::start(local, candidate).await?;
     if let Some(days) = settings.retention_days {
         actix::spawn(cluster.clone().retain_for(Duration::from_hours(24 * u64::from(days.get()))));
     }
@@ -104,13 +129,26 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
         allowed_origins: settings.allowed_origins,
         oidc: settings.oidc,
     };
-    let server = Server::new(cluster.clone(), site, added, closing.clone());
-    let mut http = actix::spawn(server::run(server, listener));
+    let server = Server {
+        directory,
+        cluster: cluster.clone(),
+        store: store.clone(),
+        accounts,
+        providers: providers.clone(),
+        added,
+        approvers,
+        notifier,
+        activity: activity.clone(),
+        site,
+        closing: closing.clone(),
+        fairness: Default::default(),
+    };
+    let mut http = actix::spawn(server::run(server, listener, crate::gateway::routes));
     if let Some(claim) = &claim {
         DataDir::announce(claim, &url)
             .with_context(|| format!("cannot write in {}", data_dir.0.display()))?;
     }
-    greet(&url, &data_dir, &location, &directory.services, &token, origin);
+    greet(&url, &data_dir, &location, store.node(), &providers.catalog, &token, origin);
 
     let mut stop_signal =
         async move || tokio::select! { _ = terminate.recv() => {} _ = interrupt.recv() => {} };
@@ -120,7 +158,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     }
     let grace = Duration::from_secs(settings.shutdown_grace_seconds.into());
     tracing::info!(
-        turns = directory.services.turns.len(),
+        turns = activity.turns.len(),
         ?grace,
         "stopping once the running turns end; signal again to cut them short"
     );
@@ -180,7 +218,8 @@ fn greet(
     url: &Url,
     data_dir: &DataDir,
     store: &Location,
-    services: &Services,
+    node: Option<NodeId>,
+    catalog: &Catalog,
     token: &SecretString,
     origin: TokenOrigin,
 ) {
@@ -194,14 +233,14 @@ fn greet(
         }
         TokenOrigin::File | TokenOrigin::Created => say!("  sign in    {sign_in}"),
     }
-    match services.store.node() {
+    match node {
         Some(node) => say!("  node       {node}"),
         None => say!("  data       {}", data_dir.0.display()),
     }
     if let Location::Postgres(_) = store {
         say!("  store      {store}");
     }
-    for provider in &*services.catalog.all() {
+    for provider in &*catalog.all() {
         match provider.api {
             "sim" => say!(
                 "  provider   {} (a simulator, not a model; add a real one with --provider)",

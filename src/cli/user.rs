@@ -10,7 +10,7 @@ use url::Url;
 use super::client::Client;
 use super::printable;
 use crate::config::DataDir;
-use crate::model::{Person, Rank};
+use crate::model::{Person, UserRole};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -120,6 +120,6 @@ fn path_of(name: &str) -> anyhow::Result<String> {
 }
 
 fn show(Person { id, name, role, groups, .. }: &Person) {
-    let role = if *role == Rank::Admin { "admin" } else { "member" };
+    let role = if *role == UserRole::Admin { "admin" } else { "member" };
     say!("{}", printable(&format!("{id}\t{role}\t{name}\t{}", groups.join(","))));
 }

@@ -15,8 +15,8 @@ use tokio_util::task::TaskTracker;
 use url::Url;
 
 use super::link::Link;
-use super::note::Outgoing;
-use crate::actors::Refusal;
+use super::message::Outgoing;
+use crate::actors::CommandError;
 use crate::config::Nats;
 use crate::model::NodeId;
 
@@ -94,9 +94,9 @@ impl Bus {
         try_join_all(checks).await.map(drop)
     }
 
-    pub(super) fn check_connected(&self) -> Result<(), Refusal> {
+    pub(super) fn check_connected(&self) -> Result<(), CommandError> {
         let down = || {
-            Refusal::Unreachable(
+            CommandError::Unreachable(
                 "this node cannot reach NATS, and so the other nodes. Try again shortly".into(),
             )
         };

@@ -11,8 +11,9 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::{sleep, timeout};
 
 use super::{Cluster, unless_gone};
-use crate::actors::{Bell, Delete, Refusal};
-use crate::model::{ConversationId, FailureKind, ProviderSession, UserId, now};
+use crate::actors::{CommandError, Delete};
+use crate::model::{ConversationId, ProviderSession, TurnErrorKind, UserId, now};
+use crate::notify::Topic;
 use crate::store::{ConversationInfo, Tombstone, Write};
 
 /// How long a caller waits for the content and the sessions to go. The work goes on after that.
@@ -26,28 +27,28 @@ const MIN_SWEEP_SPACING: Duration = Duration::from_secs(5);
 const SESSION_RETRY_PERIOD: Duration = Duration::from_hours(7 * 24);
 
 impl Cluster {
-    pub async fn delete(self: &Arc<Self>, id: ConversationId, owner: &UserId) -> Result<(), Refusal> {
-        let services = &self.directory.services;
-        let members = services.store.members(id).await?;
+    pub async fn delete(self: &Arc<Self>, id: ConversationId, owner: &UserId) -> Result<(), CommandError> {
+        let members = self.local.store.members(id).await?;
         // This very command may have deleted it, before its reply was lost.
         unless_gone(self.ask(id, owner, Delete).await)?;
         for member in members {
-            services.ring(Bell::List(member.user.clone()));
-            services.ring(Bell::Inbox(member.user));
+            self.local.notifier.notify(Topic::List(member.user.clone()));
+            self.local.notifier.notify(Topic::Inbox(member.user));
         }
         let mut deleted = self.delete_threads(id).await?;
         deleted.push(id);
         let cluster = self.clone();
-        let erasing = services.errands.spawn_local(async move { cluster.erase_all(deleted).await });
+        let erasing =
+            self.local.activity.background_tasks.spawn_local(async move { cluster.erase_all(deleted).await });
         let _ = timeout(ERASURE_WAIT, erasing).await;
         Ok(())
     }
 
     /// Deletes every conversation of `owner`. Returns how many there were.
-    pub async fn delete_all_of(self: &Arc<Self>, owner: &UserId) -> Result<usize, Refusal> {
+    pub async fn delete_all_of(self: &Arc<Self>, owner: &UserId) -> Result<usize, CommandError> {
         let mut count = 0;
         loop {
-            let some = self.directory.services.store.owned_by(owner).await?;
+            let some = self.local.store.owned_by(owner).await?;
             if some.is_empty() {
                 return Ok(count);
             }
@@ -63,7 +64,7 @@ impl Cluster {
     pub async fn retain_for(self: Arc<Self>, age: Duration) {
         loop {
             let since = now().saturating_sub(age.as_millis() as u64);
-            let old = self.directory.services.store.untouched_since(since).await.unwrap_or_default();
+            let old = self.local.store.untouched_since(since).await.unwrap_or_default();
             let deleted = join_all(old.iter().map(|old| self.delete(old.id, &old.owner))).await;
             if !deleted.iter().any(Result::is_ok) {
                 sleep(SWEEP_INTERVAL).await;
@@ -73,18 +74,17 @@ impl Cluster {
 
     /// Finishes, for as long as it runs, the deletions that a crash or a failure has cut short.
     pub(super) async fn finish_deletions(self: Arc<Self>) {
-        let services = &self.directory.services;
-        let mut node_gone = services.activity.watch(Bell::Orphans);
-        while !services.turns.is_closed() {
-            self.erase_all(services.store.deleted_conversations().await.unwrap_or_default()).await;
+        let mut node_gone = self.local.notifier.watch(Topic::Orphans);
+        while !self.local.activity.is_shutting_down() {
+            self.erase_all(self.local.store.deleted_conversations().await.unwrap_or_default()).await;
             sleep(MIN_SWEEP_SPACING).await;
             let _ = timeout(SWEEP_INTERVAL, node_gone.changed()).await;
         }
     }
 
     /// Returns the ids of the threads. `parent` has been deleted, so it gets no more of them.
-    async fn delete_threads(&self, parent: ConversationId) -> Result<Vec<ConversationId>, Refusal> {
-        let threads = self.directory.services.store.threads(parent).await?;
+    async fn delete_threads(&self, parent: ConversationId) -> Result<Vec<ConversationId>, CommandError> {
+        let threads = self.local.store.threads(parent).await?;
         let delete = async |thread: ConversationInfo| {
             unless_gone(self.ask(thread.id, &thread.owner, Delete).await).map(|()| thread.id)
         };
@@ -92,7 +92,7 @@ impl Cluster {
     }
 
     async fn erase_all(&self, mut conversations: Vec<ConversationId>) {
-        let store = &self.directory.services.store;
+        let store = &self.local.store;
         let mut with_sessions = Vec::new();
         while let Some(id) = conversations.pop() {
             let erasing = async {
@@ -102,7 +102,7 @@ impl Cluster {
                 if !tombstone.sessions.is_empty() {
                     with_sessions.push(tombstone);
                 }
-                Ok::<_, Refusal>(())
+                Ok::<_, CommandError>(())
             };
             if let Err(error) = erasing.await {
                 tracing::warn!(conversation = %id, %error, "a deleted conversation will be erased later");
@@ -125,20 +125,20 @@ impl Cluster {
         if sessions != tombstone.sessions {
             // If this fails, the agents are asked again, which does no harm.
             let write = Write::default().update_tombstone(&Tombstone { sessions, ..tombstone });
-            let _ = self.directory.services.store.write(write).await;
+            let _ = self.local.store.write(write).await;
         }
     }
 
     /// Returns `false` if it is worth trying again later.
     async fn delete_session(&self, ProviderSession { provider, session }: &ProviderSession) -> bool {
-        let Ok(provider) = self.directory.services.catalog.get(provider) else { return false };
+        let Ok(provider) = self.local.providers.catalog.get(provider) else { return false };
         let (Some(agent), Ok(http)) = (provider.backend.agent(), provider.client_here()) else {
             return false;
         };
         match agent.forget(&http, session).await {
             Ok(()) => true,
             // This agent has no way to delete a session.
-            Err(error) if error.kind == FailureKind::NotFound => true,
+            Err(error) if error.kind == TurnErrorKind::NotFound => true,
             Err(error) => {
                 tracing::warn!(provider = &*provider.id, %error, "an agent has not deleted a session");
                 false

@@ -11,10 +11,12 @@ use tokio::time::sleep;
 
 use super::bus::read_piece;
 use super::link::{Link, Received};
+use super::message::{PeerMessage, PeerRequest, RemoteCommand, encode};
 use super::node::Node;
-use super::note::{Note, Order, Request, encode};
-use crate::actors::{Audience, Cue, Mirror, Refusal, Tidings};
+use crate::actors::CommandError;
+use crate::fanout::{RemoteSubscribers, SubscriberUpdate, Subscribers};
 use crate::model::ConversationId;
+use crate::notify::PeerEvent;
 
 /// Bells that ring within this time cross the bus once.
 const TIDINGS_SPACING: Duration = Duration::from_millis(10);
@@ -33,7 +35,7 @@ impl Node {
                     if follows_gap {
                         tracing::info!(peer = %sender, "notes from another node were lost");
                         link.abandon_requests();
-                        link.send(&Note::Missed);
+                        link.send(&PeerMessage::Missed);
                         node.resynchronise();
                     }
                     notes.into_iter().for_each(|note| node.take(&link, note));
@@ -42,89 +44,98 @@ impl Node {
         });
     }
 
-    fn take(self: &Arc<Self>, link: &Arc<Link>, note: Note) {
+    fn take(self: &Arc<Self>, link: &Arc<Link>, note: PeerMessage) {
         match note {
-            Note::Request(number, request) => {
+            PeerMessage::PeerRequest(number, request) => {
                 self.spawn(self.clone().serve(link.clone(), number, request.into_owned()))
             }
-            Note::Reply(number, reply) => link.answer(number, reply),
-            Note::Cue(id, cue) => {
-                if !self.hear(id, &cue) && matches!(cue, Cue::Show(_)) {
-                    link.send(&Note::Unwatched(id));
+            PeerMessage::Reply(number, reply) => link.answer(number, reply),
+            PeerMessage::SubscriberUpdate(id, cue) => {
+                if !self.hear(id, &cue) && matches!(cue, SubscriberUpdate::Show(_)) {
+                    link.send(&PeerMessage::Unwatched(id));
                 }
             }
-            Note::Unwatched(id) => {
-                let mirror: Arc<dyn Mirror> = link.clone();
-                self.directory.audience(id).iter().for_each(|(audience, _)| audience.drop_mirror(&mirror));
+            PeerMessage::Unwatched(id) => {
+                let mirror: Arc<dyn RemoteSubscribers> = link.clone();
+                self.local
+                    .directory
+                    .subscribers(id)
+                    .iter()
+                    .for_each(|(subscribers, _)| subscribers.drop_mirror(&mirror));
             }
-            Note::Rung(bell) => self.directory.services.activity.ring_here(&bell),
-            Note::Missed => link.abandon_requests(),
-            Note::Bye => self.bus.part_from(link.peer),
+            PeerMessage::Notified(bell) => self.local.notifier.notify_local(&bell),
+            PeerMessage::Missed => link.abandon_requests(),
+            PeerMessage::Bye => self.bus.part_from(link.peer),
         }
     }
 
     /// Returns whether anyone here is watching.
-    fn hear(self: &Arc<Self>, id: ConversationId, cue: &Cue) -> bool {
-        let watched = self.directory.audience(id).filter(|(audience, _)| !audience.is_empty());
-        let Some((audience, owner)) = watched else { return false };
+    fn hear(self: &Arc<Self>, id: ConversationId, cue: &SubscriberUpdate) -> bool {
+        let watched = self.local.directory.subscribers(id).filter(|(subscribers, _)| !subscribers.is_empty());
+        let Some((subscribers, owner)) = watched else { return false };
         // A viewer may have lost its access without this node knowing yet.
-        audience.hear(if self.is_current() { cue } else { &Cue::Recall });
-        self.usher_recalled(&audience, &owner);
+        subscribers.hear(if self.is_current() { cue } else { &SubscriberUpdate::Recall });
+        self.usher_recalled(&subscribers, &owner);
         true
     }
 
-    async fn serve(self: Arc<Self>, link: Arc<Link>, number: u64, request: Request) {
+    async fn serve(self: Arc<Self>, link: Arc<Link>, number: u64, request: PeerRequest) {
         let reply = match request {
-            Request::CatchUp => encode(&self.catch_up().await.is_ok()),
-            Request::Order { id, owner, mut order } => {
-                if let Order::Follow(follow) = &mut *order {
+            PeerRequest::CatchUp => encode(&self.catch_up().await.is_ok()),
+            PeerRequest::RemoteCommand { id, owner, mut order } => {
+                if let RemoteCommand::Follow(follow) = &mut *order {
                     follow.mirror = Some(link.clone());
                 }
                 match self.check_current().await {
-                    Ok(()) => order.run(&self.directory, id, &owner).await,
+                    Ok(()) => order.run(&self.local.directory, id, &owner).await,
                     // The sender tries again, until this node is back or has been replaced.
-                    Err(_) => encode(&Err::<(), _>(Refusal::Elsewhere(None))),
+                    Err(_) => encode(&Err::<(), _>(CommandError::Elsewhere(None))),
                 }
             }
         };
-        link.send(&Note::Reply(number, reply));
+        link.send(&PeerMessage::Reply(number, reply));
     }
 
     /// For when any note may have been missed.
     pub fn resynchronise(self: &Arc<Self>) {
-        self.directory.services.activity.ring_all_here();
-        self.recall(|audience| !audience.is_at_home.load(Ordering::SeqCst));
+        self.local.notifier.notify_all_local();
+        self.recall(|subscribers| !subscribers.is_at_home.load(Ordering::SeqCst));
     }
 
-    pub fn recall(self: &Arc<Self>, is_affected: impl Fn(&Audience) -> bool) {
-        for audience in self.directory.audiences().iter().filter(|audience| is_affected(audience)) {
-            self.hear(audience.conversation, &Cue::Recall);
+    pub fn recall(self: &Arc<Self>, is_affected: impl Fn(&Subscribers) -> bool) {
+        for subscribers in
+            self.local.directory.all_subscribers().iter().filter(|subscribers| is_affected(subscribers))
+        {
+            self.hear(subscribers.conversation, &SubscriberUpdate::Recall);
         }
     }
 
-    pub async fn spread(self: Arc<Self>, mut tidings: mpsc::UnboundedReceiver<Tidings>) {
+    pub async fn spread(self: Arc<Self>, mut tidings: mpsc::UnboundedReceiver<PeerEvent>) {
         let (mut batch, mut bells) = (Vec::new(), HashSet::new());
         while tidings.recv_many(&mut batch, usize::MAX).await > 0 {
             for news in batch.drain(..) {
                 let node = self.clone();
                 match news {
-                    Tidings::Rung(bell) => drop(bells.insert(bell)),
-                    Tidings::Claimed(id) => {
-                        self.bus.broadcast(&Note::Cue(id, &Cue::Recall));
-                        self.directory
-                            .audience(id)
+                    PeerEvent::Notified(bell) => drop(bells.insert(bell)),
+                    PeerEvent::Claimed(id) => {
+                        self.bus.broadcast(&PeerMessage::SubscriberUpdate(id, &SubscriberUpdate::Recall));
+                        self.local
+                            .directory
+                            .subscribers(id)
                             .iter()
-                            .for_each(|(audience, owner)| self.usher_recalled(audience, owner));
+                            .for_each(|(subscribers, owner)| self.usher_recalled(subscribers, owner));
                     }
-                    Tidings::CatchUp(done) => self.spawn(async move { done.send(node.catch_up().await) }),
-                    Tidings::Announce(done) => self.spawn(async move {
+                    PeerEvent::ApplyInvalidations(done) => {
+                        self.spawn(async move { done.send(node.catch_up().await) })
+                    }
+                    PeerEvent::AnnounceInvalidations(done) => self.spawn(async move {
                         node.announce().await;
                         done.send(())
                     }),
                 }
             }
             if !bells.is_empty() {
-                bells.drain().for_each(|bell| self.bus.broadcast(&Note::Rung(bell)));
+                bells.drain().for_each(|bell| self.bus.broadcast(&PeerMessage::Notified(bell)));
                 sleep(TIDINGS_SPACING).await;
             }
         }

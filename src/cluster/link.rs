@@ -8,8 +8,8 @@ use serde_json::value::RawValue;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
-use super::note::{Note, Outgoing, Request};
-use crate::actors::{Cue, Mirror};
+use super::message::{Outgoing, PeerMessage, PeerRequest};
+use crate::fanout::{RemoteSubscribers, SubscriberUpdate};
 use crate::model::{ConversationId, NodeId};
 
 /// Past this backlog, new orders are refused. Past twice this, it is dropped, as a loss.
@@ -41,7 +41,7 @@ struct Arrivals {
 }
 
 pub struct Received {
-    pub notes: Vec<Note<'static>>,
+    pub notes: Vec<PeerMessage<'static>>,
     /// Something went missing before these.
     pub follows_gap: bool,
 }
@@ -83,7 +83,7 @@ impl Link {
     }
 
     /// `None` if the request or its reply may have been lost.
-    pub async fn request(&self, request: &Request) -> Option<Box<RawValue>> {
+    pub async fn request(&self, request: &PeerRequest) -> Option<Box<RawValue>> {
         let (sender, reply) = oneshot::channel();
         let number = {
             let mut backlog = self.outgoing.lock();
@@ -92,7 +92,7 @@ impl Link {
             backlog.unanswered.insert(number, sender);
             number
         };
-        if !self.send(&Note::Request(number, Cow::Borrowed(request))) {
+        if !self.send(&PeerMessage::PeerRequest(number, Cow::Borrowed(request))) {
             self.abandon_requests();
         }
         reply.await.ok()
@@ -146,9 +146,9 @@ impl Link {
     }
 }
 
-impl Mirror for Link {
-    fn cue(&self, conversation: ConversationId, cue: &Cue) -> bool {
-        self.send(&Note::Cue(conversation, cue))
+impl RemoteSubscribers for Link {
+    fn cue(&self, conversation: ConversationId, cue: &SubscriberUpdate) -> bool {
+        self.send(&PeerMessage::SubscriberUpdate(conversation, cue))
     }
 }
 
@@ -158,8 +158,8 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::actors::Bell;
     use crate::model::UserId;
+    use crate::notify::Topic;
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
@@ -172,7 +172,7 @@ mod tests {
         ) {
             let (sender, receiver) = (Link::new(NodeId::generate()), Link::new(NodeId::generate()));
             for name in &names {
-                sender.send(&Note::Rung(Bell::List(UserId(name.as_str().into()))));
+                sender.send(&PeerMessage::Notified(Topic::List(UserId(name.as_str().into()))));
             }
             let (bytes, _) = sender.take().unwrap();
             let lost = lost.map(|index| index.index(bytes.len().div_ceil(size)) as u64);
@@ -181,7 +181,7 @@ mod tests {
                 let Received { notes, follows_gap } = receiver.receive(number, piece);
                 gaps += usize::from(follows_gap);
                 arrived.extend(notes.into_iter().map(|note| match note {
-                    Note::Rung(Bell::List(user)) => user.to_string(),
+                    PeerMessage::Notified(Topic::List(user)) => user.to_string(),
                     _ => panic!("a note that was never sent"),
                 }));
             }

@@ -5,13 +5,15 @@
 
 mod bus;
 mod deletion;
+mod heartbeat;
 mod inbound;
+mod leases;
 mod link;
+mod local;
+mod message;
 mod node;
-mod note;
 mod outage;
 mod route;
-mod upkeep;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,39 +22,41 @@ use futures_util::future::join_all;
 use tokio_util::sync::CancellationToken;
 
 pub use bus::Bus;
+pub use leases::{NODE_HOSTING_RULES, NodeLeases};
+pub use local::LocalServer;
+pub use message::Command;
 pub use node::Candidate;
-pub use note::Command;
 
-use crate::actors::{Decide, Directory, Refusal, StopWork, Submit, Viewer};
-use crate::config::AddedProviders;
+use crate::actors::{CommandError, Decide, StopWork, Submit};
+use crate::fanout::Subscriber;
 use crate::model::{ConversationId, EventId, Pending, TurnId, UserId};
 use crate::relay::{Answer, Answered, List};
 use crate::store::{ConversationInfo, StoreError, Write};
 use node::Node;
 
 pub struct Cluster {
-    pub directory: Arc<Directory>,
+    local: LocalServer,
     /// `None` for a server on its own.
     node: Option<Arc<Node>>,
 }
 
 impl Cluster {
-    pub async fn start(
-        directory: Arc<Directory>,
-        added: Arc<AddedProviders>,
-        candidate: Option<Candidate>,
-    ) -> Result<Arc<Self>, StoreError> {
+    pub async fn start(local: LocalServer, candidate: Option<Candidate>) -> Result<Arc<Self>, StoreError> {
         let node = match candidate {
-            Some(candidate) => Some(candidate.join(directory.clone(), added).await?),
-            None => directory.recover().await.map(|()| None)?,
+            Some(candidate) => Some(candidate.join(local.clone()).await?),
+            None => local.directory.recover().await.map(|()| None)?,
         };
-        let cluster = Arc::new(Self { directory, node });
+        let cluster = Arc::new(Self { local, node });
         actix::spawn(cluster.clone().finish_deletions());
         Ok(cluster)
     }
 
+    pub fn store(&self) -> &crate::store::Store {
+        &self.local.store
+    }
+
     /// Fails while this node may not know of a change to people, tokens or providers.
-    pub async fn check_current(&self) -> Result<(), Refusal> {
+    pub async fn check_current(&self) -> Result<(), CommandError> {
         match &self.node {
             Some(node) => node.check_current().await,
             None => Ok(()),
@@ -60,11 +64,11 @@ impl Cluster {
     }
 
     /// Whether a load balancer should send requests here.
-    pub async fn check_ready(&self) -> Result<(), Refusal> {
+    pub async fn check_ready(&self) -> Result<(), CommandError> {
         match &self.node {
-            _ if self.directory.services.turns.is_closed() => Err(Refusal::ShuttingDown),
+            _ if self.local.activity.is_shutting_down() => Err(CommandError::ShuttingDown),
             Some(node) => node.check_current().await.and(node.bus.check_connected()),
-            None => Ok(self.directory.services.store.write(Write::default()).await?),
+            None => Ok(self.local.store.write(Write::default()).await?),
         }
     }
 
@@ -74,10 +78,10 @@ impl Cluster {
         id: ConversationId,
         owner: &UserId,
         command: C,
-    ) -> Result<C::Reply, Refusal> {
+    ) -> Result<C::Reply, CommandError> {
         match &self.node {
             Some(node) => Box::pin(node.route(id, owner, command)).await,
-            None => command.run(&self.directory, id, owner).await,
+            None => command.run(&self.local.directory, id, owner).await,
         }
     }
 
@@ -86,10 +90,10 @@ impl Cluster {
         id: ConversationId,
         owner: &UserId,
         submit: Submit,
-    ) -> Result<TurnId, Refusal> {
+    ) -> Result<TurnId, CommandError> {
         match &self.node {
             Some(node) => Box::pin(node.submit(id, owner, submit)).await,
-            None => self.directory.ask(id, owner, submit).await,
+            None => self.local.directory.ask(id, owner, submit).await,
         }
     }
 
@@ -98,35 +102,41 @@ impl Cluster {
         &self,
         id: ConversationId,
         owner: &UserId,
-        viewer: &Arc<Viewer>,
+        viewer: &Arc<Subscriber>,
         cursor: Option<EventId>,
-    ) -> Result<(), Refusal> {
-        let (audience, guest) = self.directory.expect(id, owner, viewer, None, cursor);
+    ) -> Result<(), CommandError> {
+        let (subscribers, guest) = self.local.directory.expect(id, owner, viewer, None, cursor);
         match &self.node {
-            Some(node) => Box::pin(node.seat(&audience, owner, guest)).await,
-            None => audience.usher(guest, async |follow| self.directory.ask(id, owner, follow).await).await,
+            Some(node) => Box::pin(node.seat(&subscribers, owner, guest)).await,
+            None => {
+                subscribers
+                    .usher(guest, async |follow| self.local.directory.ask(id, owner, follow).await)
+                    .await
+            }
         }
     }
 
     /// All that waits, oldest first.
-    pub async fn pending(&self) -> Result<Vec<Arc<Pending>>, Refusal> {
+    pub async fn pending(&self) -> Result<Vec<Arc<Pending>>, CommandError> {
         match &self.node {
-            Some(_) => Ok(self.directory.services.store.pending(None).await?),
-            None => self.directory.relay.send(List).await.map_err(|_| Refusal::Panicked),
+            Some(_) => Ok(self.local.store.pending(None).await?),
+            None => self.local.directory.relay.send(List).await.map_err(|_| CommandError::Panicked),
         }
     }
 
-    pub async fn answer(&self, request: &Pending, answer: Answer) -> Result<Answered, Refusal> {
+    pub async fn answer(&self, request: &Pending, answer: Answer) -> Result<Answered, CommandError> {
         match self.ask(request.conversation, &request.owner, Decide(answer.clone())).await {
             // A decision outlives its conversation.
-            Err(Refusal::Gone) => self.directory.relay.send(answer).await.map_err(|_| Refusal::Panicked),
+            Err(CommandError::Gone) => {
+                self.local.directory.relay.send(answer).await.map_err(|_| CommandError::Panicked)
+            }
             answered => answered,
         }
     }
 
     /// Cancels the turns and requests of someone who has been removed, in every conversation.
-    pub async fn stop_work_of(&self, author: &UserId) -> Result<(), Refusal> {
-        let store = &self.directory.services.store;
+    pub async fn stop_work_of(&self, author: &UserId) -> Result<(), CommandError> {
+        let store = &self.local.store;
         // A message that was admitted just before the removal may still be on its way to the store.
         store.settle().await;
         let stop = async |conversation: ConversationInfo| {
@@ -138,12 +148,12 @@ impl Cluster {
 
     /// Waits for the turns that run or stream here, until `deadline`, and then dismisses all viewers.
     pub async fn drain(&self, grace: Duration, deadline: &CancellationToken) {
-        let hosted = self.directory.drain(deadline.cancelled());
+        let hosted = self.local.directory.drain(deadline.cancelled());
         match &self.node {
             Some(node) => node.drain(hosted, grace, deadline).await,
             None => hosted.await,
         }
-        self.directory.audiences().iter().for_each(|audience| audience.dismiss());
+        self.local.directory.all_subscribers().iter().for_each(|subscribers| subscribers.dismiss());
     }
 
     pub async fn leave(&self) {
@@ -154,9 +164,9 @@ impl Cluster {
 }
 
 /// For a command that has nothing left to do if its conversation has been deleted.
-pub fn unless_gone(result: Result<(), Refusal>) -> Result<(), Refusal> {
+pub fn unless_gone(result: Result<(), CommandError>) -> Result<(), CommandError> {
     match result {
-        Err(Refusal::Gone) => Ok(()),
+        Err(CommandError::Gone) => Ok(()),
         other => other,
     }
 }

@@ -9,9 +9,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::Bus;
-use super::note::Note;
-use crate::actors::{Directory, Peers, Refusal, Tidings};
-use crate::config::AddedProviders;
+use super::message::PeerMessage;
+use crate::actors::CommandError;
+use crate::notify::{PeerEvent, Peers};
 use crate::store::{Store, StoreError};
 
 /// How many viewers are briefed again at once.
@@ -19,14 +19,15 @@ const USHERS: usize = 64;
 /// How long a request waits for a late beat.
 const LATE_BEAT: Duration = Duration::from_millis(1500);
 
+use super::local::LocalServer;
+
 pub struct Node {
-    pub directory: Arc<Directory>,
-    pub added: Arc<AddedProviders>,
+    pub local: LocalServer,
     pub bus: Bus,
     /// Until then, this node has its leases and knows of every change that has been acknowledged.
     pub current_until: watch::Sender<Instant>,
     /// The number of the last bulletin that has been applied.
-    pub bulletins: Mutex<i64>,
+    pub invalidations: Mutex<i64>,
     /// Has a token for each turn that is streamed to a client of this node.
     pub streams: TaskTracker,
     pub ushers: Semaphore,
@@ -36,28 +37,23 @@ pub struct Node {
 /// A node that has yet to load what it keeps in memory.
 pub struct Candidate {
     bus: Bus,
-    bulletins: i64,
-    tidings: mpsc::UnboundedReceiver<Tidings>,
+    invalidations: i64,
+    tidings: mpsc::UnboundedReceiver<PeerEvent>,
 }
 
 impl Candidate {
     pub async fn new(bus: Option<Bus>, store: &Store) -> Result<(Option<Self>, Peers), StoreError> {
         let Some(bus) = bus else { return Ok((None, Peers::default())) };
         let (sender, tidings) = mpsc::unbounded_channel();
-        Ok((Some(Self { bus, bulletins: store.last_bulletin().await?, tidings }), Peers(Some(sender))))
+        Ok((Some(Self { bus, invalidations: store.last_invalidation().await?, tidings }), Peers::new(sender)))
     }
 
-    pub(super) async fn join(
-        self,
-        directory: Arc<Directory>,
-        added: Arc<AddedProviders>,
-    ) -> Result<Arc<Node>, StoreError> {
+    pub(super) async fn join(self, local: LocalServer) -> Result<Arc<Node>, StoreError> {
         let node = Arc::new(Node {
-            directory,
-            added,
+            local,
             bus: self.bus,
             current_until: watch::Sender::new(Instant::now()),
-            bulletins: Mutex::new(self.bulletins),
+            invalidations: Mutex::new(self.invalidations),
             streams: TaskTracker::new(),
             ushers: Semaphore::new(USHERS),
             leaving: CancellationToken::new(),
@@ -74,7 +70,7 @@ impl Candidate {
 
 impl Node {
     pub fn store(&self) -> &Store {
-        &self.directory.services.store
+        &self.local.store
     }
 
     /// For as long as this node is in the cluster.
@@ -86,12 +82,13 @@ impl Node {
         Instant::now() < *self.current_until.borrow()
     }
 
-    pub async fn check_current(&self) -> Result<(), Refusal> {
+    pub async fn check_current(&self) -> Result<(), CommandError> {
         if self.is_current() {
             return Ok(());
         }
         let mut beats = self.current_until.subscribe();
-        let stale = |_| Refusal::Unreachable("this node cannot reach PostgreSQL. Try again shortly".into());
+        let stale =
+            |_| CommandError::Unreachable("this node cannot reach PostgreSQL. Try again shortly".into());
         Box::pin(timeout(LATE_BEAT, beats.wait_for(|until| Instant::now() < *until)))
             .await
             .map(drop)
@@ -117,7 +114,7 @@ impl Node {
     }
 
     pub async fn leave(&self) {
-        self.bus.broadcast(&Note::Bye);
+        self.bus.broadcast(&PeerMessage::Bye);
         self.leaving.cancel();
         self.bus.close().await;
     }

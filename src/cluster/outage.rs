@@ -19,7 +19,7 @@ impl Node {
             tracing::error!("the connection to NATS is lost");
             self.bus.links().iter().for_each(|link| link.abandon_requests());
             while timeout(HAND_OVER_INTERVAL, connected.wait_for(|&is_up| is_up)).await.is_err() {
-                self.directory.hand_over();
+                self.local.directory.hand_over();
             }
             tracing::info!("the connection to NATS is back");
         }
@@ -36,7 +36,11 @@ impl Node {
             }
             self.recall(|_| true);
             if timeout(REPLACEMENT, beats.wait_for(is_current)).await.is_err() {
-                self.directory.audiences().iter().for_each(|audience| audience.disconnect());
+                self.local
+                    .directory
+                    .all_subscribers()
+                    .iter()
+                    .for_each(|subscribers| subscribers.disconnect());
             }
         }
     }

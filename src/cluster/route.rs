@@ -8,9 +8,10 @@ use rand::seq::IndexedRandom;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::Command;
+use super::message::PeerRequest;
 use super::node::Node;
-use super::note::Request;
-use crate::actors::{Audience, Guest, Refusal, Submit};
+use crate::actors::{CommandError, Submit};
+use crate::fanout::{Subscribers, WaiterId};
 use crate::model::{ConversationId, TurnId, UserId};
 use crate::store::StoreError;
 
@@ -26,19 +27,23 @@ impl Node {
         id: ConversationId,
         owner: &UserId,
         command: C,
-    ) -> Result<C::Reply, Refusal> {
+    ) -> Result<C::Reply, CommandError> {
         let (deadline, mut is_in_doubt) = (Instant::now() + PATIENCE, false);
         let attempts = async {
             loop {
                 self.check_current().await?;
-                let link = match command.clone().run(&self.directory, id, owner).await {
-                    Err(Refusal::Elsewhere(Some(host))) => self.bus.link(host),
+                let link = match command.clone().run(&self.local.directory, id, owner).await {
+                    Err(CommandError::Elsewhere(Some(host))) => self.bus.link(host),
                     // This node is stopping, so any other is to host it.
-                    Err(Refusal::Elsewhere(None)) => Some(
-                        self.bus.links().choose(&mut rand::rng()).cloned().ok_or(Refusal::ShuttingDown)?,
+                    Err(CommandError::Elsewhere(None)) => Some(
+                        self.bus
+                            .links()
+                            .choose(&mut rand::rng())
+                            .cloned()
+                            .ok_or(CommandError::ShuttingDown)?,
                     ),
-                    Err(Refusal::ShuttingDown | Refusal::Store(StoreError::Fenced)) => None,
-                    Err(Refusal::Store(StoreError::Unconfirmed))
+                    Err(CommandError::ShuttingDown | CommandError::Store(StoreError::Fenced)) => None,
+                    Err(CommandError::Store(StoreError::Unconfirmed))
                         if command.clone().into().is_repeatable() =>
                     {
                         is_in_doubt = true;
@@ -50,18 +55,19 @@ impl Node {
                     let _ = timeout(RECONNECTION, self.bus.connected.clone().wait_for(|&is_up| is_up)).await;
                     self.bus.check_connected()?;
                     if link.is_busy() {
-                        return Err(Refusal::Full);
+                        return Err(CommandError::Full);
                     }
                     let order = Box::new(command.clone().into());
                     let (is_repeatable, was_in_doubt) =
                         (order.is_repeatable(), std::mem::replace(&mut is_in_doubt, true));
-                    let reply = link.request(&Request::Order { id, owner: owner.clone(), order }).await;
+                    let reply =
+                        link.request(&PeerRequest::RemoteCommand { id, owner: owner.clone(), order }).await;
                     match reply.and_then(|reply| serde_json::from_str(reply.get()).ok()) {
-                        Some(Err(Refusal::Store(StoreError::Unconfirmed))) if is_repeatable => {}
+                        Some(Err(CommandError::Store(StoreError::Unconfirmed))) if is_repeatable => {}
                         Some(Err(
-                            Refusal::Elsewhere(_)
-                            | Refusal::ShuttingDown
-                            | Refusal::Store(StoreError::Fenced),
+                            CommandError::Elsewhere(_)
+                            | CommandError::ShuttingDown
+                            | CommandError::Store(StoreError::Fenced),
                         )) => is_in_doubt = was_in_doubt,
                         Some(reply) => return reply,
                         None if is_repeatable => {}
@@ -76,11 +82,11 @@ impl Node {
             Err(_) => (Err(silent()), true),
         };
         result.map_err(|refusal| match refusal {
-            Refusal::Unreachable(why) if is_in_doubt || is_late => {
-                Refusal::Unreachable(format!("{why}. The request may have taken effect"))
+            CommandError::Unreachable(why) if is_in_doubt || is_late => {
+                CommandError::Unreachable(format!("{why}. The request may have taken effect"))
             }
-            Refusal::Full | Refusal::ShuttingDown | Refusal::Store(_) if is_in_doubt => {
-                Refusal::Unreachable(format!("{refusal}. The request may have taken effect"))
+            CommandError::Full | CommandError::ShuttingDown | CommandError::Store(_) if is_in_doubt => {
+                CommandError::Unreachable(format!("{refusal}. The request may have taken effect"))
             }
             other => other,
         })
@@ -92,52 +98,57 @@ impl Node {
         id: ConversationId,
         owner: &UserId,
         mut submit: Submit,
-    ) -> Result<TurnId, Refusal> {
+    ) -> Result<TurnId, CommandError> {
         let viewer = submit.viewer.take();
         if let Some(viewer) = &viewer {
             viewer.awaited.get_or_init(|| self.streams.token());
             if self.streams.is_closed() {
-                return Err(Refusal::ShuttingDown);
+                return Err(CommandError::ShuttingDown);
             }
         }
         let turn = self.route(id, owner, Submit { turn: Some(TurnId::generate()), ..submit }).await?;
         if let Some(viewer) = viewer {
-            let (audience, guest) = self.directory.expect(id, owner, &viewer, Some(turn), None);
-            self.spawn(self.clone().usher(audience, owner.clone(), guest, false));
+            let (subscribers, guest) = self.local.directory.expect(id, owner, &viewer, Some(turn), None);
+            self.spawn(self.clone().usher(subscribers, owner.clone(), guest, false));
         }
         Ok(turn)
     }
 
     /// One guest of a conversation at a time, or a crowd's snapshots would fill the link.
-    pub async fn seat(&self, audience: &Audience, owner: &UserId, guest: Guest) -> Result<(), Refusal> {
+    pub async fn seat(
+        &self,
+        subscribers: &Subscribers,
+        owner: &UserId,
+        guest: WaiterId,
+    ) -> Result<(), CommandError> {
         // Another's briefing may seat this guest meanwhile, and then nothing has failed.
-        let door = timeout(PATIENCE, audience.door.lock()).await;
+        let door = timeout(PATIENCE, subscribers.door.lock()).await;
         let ask = async |follow| match door {
-            Ok(_) => self.route(audience.conversation, owner, follow).await,
+            Ok(_) => self.route(subscribers.conversation, owner, follow).await,
             Err(_) => Err(silent()),
         };
-        audience.usher(guest, ask).await
+        subscribers.usher(guest, ask).await
     }
 
     /// Seats the viewers of a conversation who have been recalled.
-    pub fn usher_recalled(self: &Arc<Self>, audience: &Arc<Audience>, owner: &UserId) {
-        for guest in audience.take_recalled() {
-            self.spawn(self.clone().usher(audience.clone(), owner.clone(), guest, true));
+    pub fn usher_recalled(self: &Arc<Self>, subscribers: &Arc<Subscribers>, owner: &UserId) {
+        for guest in subscribers.take_recalled() {
+            self.spawn(self.clone().usher(subscribers.clone(), owner.clone(), guest, true));
         }
     }
 
     async fn usher(
         self: Arc<Self>,
-        audience: Arc<Audience>,
+        subscribers: Arc<Subscribers>,
         owner: UserId,
-        guest: Guest,
+        guest: WaiterId,
         mut is_one_of_many: bool,
     ) {
         loop {
             let place = OptionFuture::from(is_one_of_many.then(|| self.ushers.acquire())).await;
-            match self.seat(&audience, &owner, guest).await {
+            match self.seat(&subscribers, &owner, guest).await {
                 Ok(()) => return,
-                Err(Refusal::Gone) => return audience.turn_away(guest),
+                Err(CommandError::Gone) => return subscribers.turn_away(guest),
                 Err(_) => is_one_of_many = true,
             }
             drop(place);
@@ -146,6 +157,8 @@ impl Node {
     }
 }
 
-fn silent() -> Refusal {
-    Refusal::Unreachable("the node that hosts this conversation does not answer. Try again shortly".into())
+fn silent() -> CommandError {
+    CommandError::Unreachable(
+        "the node that hosts this conversation does not answer. Try again shortly".into(),
+    )
 }

@@ -1,6 +1,5 @@
 //! Settings, from the defaults, a TOML file, `GREENROOM_*` variables and flags, each over the last.
 
-mod added;
 mod child;
 mod data_dir;
 mod oidc;
@@ -20,15 +19,15 @@ use secrecy::SecretString;
 use serde::Deserialize;
 use url::Url;
 
-pub use added::{AddError, AddedProviders, ProviderChange};
 pub use data_dir::DataDir;
 pub use oidc::Oidc;
 pub use presets::{PRESETS, Preset, names as preset_names};
 pub use provider::{Names, ProviderFault, ProviderSettings, http_url};
 pub use storage::Nats;
 
-use crate::actors::{Provider, Webhook};
 use crate::model::Limits;
+use crate::providers::Provider;
+use crate::relay::Webhook;
 use provider::Problem;
 
 pub const ADMIN_TOKEN_VARIABLE: &str = "GREENROOM_ADMIN_TOKEN";

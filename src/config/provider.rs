@@ -12,9 +12,9 @@ use serde_json::{Map, Value};
 use url::Url;
 
 use super::{DataDir, Environment, child};
-use crate::actors::Provider;
-use crate::model::{Allow, ApprovalPolicy, Circle, Price};
+use crate::model::{Allow, ApprovalPolicy, Price, UserSelector};
 use crate::protocols::{APIS, AgentOptions, ApiKind, Endpoint, SetupError};
+use crate::providers::Provider;
 
 const DEFAULT_SILENCE_SECONDS: u32 = 300;
 
@@ -175,7 +175,7 @@ impl ProviderSettings {
         Some(if names.iter().any(|name| name.eq_ignore_ascii_case("everyone")) {
             Allow::Everyone
         } else {
-            Allow::Only(Circle(names))
+            Allow::Only(UserSelector(names))
         })
     }
 }

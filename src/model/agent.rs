@@ -21,46 +21,31 @@ pub struct Session {
     /// name for the run where stopping it needs one.
     pub run: Option<String>,
     /// The digest of the system prompt of its last completed turn.
-    pub briefing: Option<String>,
+    #[serde(rename = "briefing")]
+    pub system_prompt_digest: Option<String>,
     /// The latest turn that it may have been sent.
     #[serde(default)]
     pub last_turn: Option<TurnId>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct ToolStep {
-    /// Later reports on the same step have the same id.
-    pub id: String,
-    pub name: String,
-    pub status: ToolStatus,
-    /// The start of its command or arguments.
-    pub preview: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum ToolStatus {
-    Running,
-    Completed,
-    Failed,
-    /// The turn ended while it ran.
-    Stopped,
-}
-
 /// Something that an agent wants from a person.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Ask {
+pub struct CardContent {
     /// Everything that the person must see: the whole command, diff or question.
     pub text: String,
-    pub subject: Subject,
+    pub subject: CardSubject,
     /// How long the agent will wait.
-    pub patience: Duration,
+    #[serde(rename = "patience")]
+    pub timeout: Duration,
+    /// The id of the [`ToolStep`] that it is about, if that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<String>,
 }
 
-impl Ask {
+impl CardContent {
     /// Sets the working folder of an approval, and names it in the text. A question has none.
     pub fn in_folder(mut self, working_folder: Option<&str>) -> Self {
-        if let Subject::Approval { folder, .. } = &mut self.subject
+        if let CardSubject::Approval { folder, .. } = &mut self.subject
             && let Some(working_folder) = working_folder.filter(|path| !path.is_empty())
         {
             *folder = Some(working_folder.to_owned());
@@ -69,14 +54,14 @@ impl Ask {
         self
     }
 
-    /// What [`Ask::in_folder`] adds to the text.
+    /// What [`CardContent::in_folder`] adds to the text.
     pub fn folder_line(folder: &str) -> String {
         format!("\n\nIn {folder}")
     }
 
     /// For an approval whose text may not say all that it permits. No grant or `allow` rule then covers it.
     pub fn without_command(mut self) -> Self {
-        if let Subject::Approval { command, .. } = &mut self.subject {
+        if let CardSubject::Approval { command, .. } = &mut self.subject {
             *command = None;
         }
         self
@@ -84,7 +69,7 @@ impl Ask {
 
     /// Offers no decision wider than `limit`.
     pub fn at_most(mut self, limit: Choice) -> Self {
-        if let Subject::Approval { widest, .. } = &mut self.subject {
+        if let CardSubject::Approval { widest, .. } = &mut self.subject {
             *widest = limit.min(*widest);
         }
         self
@@ -143,7 +128,7 @@ impl std::fmt::Display for UnaskedStep {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Subject {
+pub enum CardSubject {
     Approval {
         tool: String,
         /// Exactly what will be done, if the agent says. A grant needs it.
@@ -204,6 +189,8 @@ pub type Answers = IndexMap<String, Vec<String>>;
 pub enum Verdict {
     AllowOnce,
     Deny,
+    /// Nobody decided in time. It is a denial, which the agent should not take for the user's own.
+    Expired,
     Answer(Answers),
 }
 

@@ -60,6 +60,6 @@ impl AuditEntry {
             subject: request.conversation.to_string(),
             detail,
         };
-        matches!(request.ask.subject, super::Subject::Approval { .. }).then_some(entry)
+        matches!(request.ask.subject, super::CardSubject::Approval { .. }).then_some(entry)
     }
 }

@@ -5,17 +5,17 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Failure, Role, Session, Traits, Usage};
+use super::{Capabilities, Role, Session, TurnError, Usage};
 
-/// The name under which [`Request::document`] is uploaded.
+/// The name under which [`ProviderRequest::document`] is uploaded.
 pub const DOCUMENT_NAME: &str = "page-context.md";
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Request {
+pub struct ProviderRequest {
     pub model: Arc<str>,
     pub system: Option<Arc<str>>,
     /// Alternates between the two roles, ends with the user's, and has no blank text.
-    pub history: Vec<Entry>,
+    pub history: Vec<HistoryMessage>,
     /// Context that goes as a file, beside the last message.
     pub document: Option<Arc<str>>,
     /// Fields of the request that a caller has set, such as `temperature`.
@@ -24,12 +24,12 @@ pub struct Request {
     pub session: Option<Session>,
 }
 
-impl Request {
+impl ProviderRequest {
     /// The user's words, and the system prompt if this is the only way to give it to `session`.
-    pub fn last_text(&self, traits: &Traits, session: Option<&Session>) -> String {
+    pub fn last_text(&self, capabilities: &Capabilities, session: Option<&Session>) -> String {
         let words = self.history.last().map_or("", |entry| &entry.text);
-        let briefed =
-            traits.takes_system_prompt || session.is_some_and(|session| session.briefing == self.briefing());
+        let briefed = capabilities.takes_system_prompt
+            || session.is_some_and(|session| session.system_prompt_digest == self.system_prompt_digest());
         match self.system.as_ref().filter(|_| !briefed) {
             Some(system) => format!("{words}\n\nInstructions for this whole conversation:\n{system}"),
             None => words.to_owned(),
@@ -43,7 +43,7 @@ impl Request {
         history + self.system.as_deref().map_or(0, str::len) + self.document.as_deref().map_or(0, str::len)
     }
 
-    pub fn briefing(&self) -> Option<String> {
+    pub fn system_prompt_digest(&self) -> Option<String> {
         self.system.as_deref().map(super::digest)
     }
 }
@@ -55,22 +55,22 @@ pub struct Prompt {
     model: Arc<str>,
     /// Null where the provider has no place for one. It then follows the text of a session's first turn.
     system: Option<Arc<str>>,
-    messages: Vec<Entry>,
+    messages: Vec<HistoryMessage>,
     /// Uploaded beside the message, as `page-context.md`.
     document: Option<Arc<str>>,
 }
 
 impl Prompt {
-    pub fn new(mut request: Request, traits: &Traits) -> Self {
-        let text = request.last_text(traits, request.session.as_ref());
+    pub fn new(mut request: ProviderRequest, capabilities: &Capabilities) -> Self {
+        let text = request.last_text(capabilities, request.session.as_ref());
         request.history.last_mut().into_iter().for_each(|last| last.text = text.as_str().into());
-        let system = request.system.filter(|_| traits.takes_system_prompt);
+        let system = request.system.filter(|_| capabilities.takes_system_prompt);
         Self { model: request.model, system, messages: request.history, document: request.document }
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Entry {
+pub struct HistoryMessage {
     pub role: Role,
     pub text: Arc<str>,
     /// As URLs.
@@ -78,7 +78,7 @@ pub struct Entry {
     pub images: Vec<Arc<str>>,
 }
 
-impl Entry {
+impl HistoryMessage {
     pub fn new(role: Role, text: Arc<str>) -> Self {
         Self { role, text, images: Vec::new() }
     }
@@ -89,19 +89,19 @@ pub struct Outcome {
     pub usage: Usage,
     /// An agent's own version of the answer, which replaces the streamed text.
     pub text: Option<String>,
-    pub end: Result<Stop, Failure>,
+    pub end: Result<Stop, TurnError>,
     /// Set if a smaller request might not have failed.
     pub overflow: Option<Overflow>,
 }
 
-impl From<Result<Stop, Failure>> for Outcome {
-    fn from(end: Result<Stop, Failure>) -> Self {
+impl From<Result<Stop, TurnError>> for Outcome {
+    fn from(end: Result<Stop, TurnError>) -> Self {
         Self { usage: Usage::default(), text: None, end, overflow: None }
     }
 }
 
-impl From<Failure> for Outcome {
-    fn from(failure: Failure) -> Self {
+impl From<TurnError> for Outcome {
+    fn from(failure: TurnError) -> Self {
         Err(failure).into()
     }
 }
@@ -126,7 +126,7 @@ pub enum Stop {
 
 /// Something that a person waiting for an answer should know.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Remark {
+pub enum StatusUpdate {
     Queued(String),
     Retrying(String),
     Notice(String),

@@ -43,8 +43,8 @@ pub struct Conversation {
     /// What waits for the next message.
     #[serde(default, skip_serializing_if = "Attached::is_empty")]
     pub attached: Attached,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub fit: Option<Fit>,
+    #[serde(rename = "fit", skip_serializing_if = "Option::is_none")]
+    pub context_trim: Option<ContextTrim>,
     /// An agent's next turn is to carry the turns that its session lacks.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub backfill: bool,
@@ -61,7 +61,7 @@ pub struct ProviderSession {
 
 /// What had to be left out for one model. Each number counts turns from the first.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Fit {
+pub struct ContextTrim {
     pub provider: Arc<str>,
     pub model: Arc<str>,
     /// The turn that learned it. It holds only on branches with that turn.
@@ -74,7 +74,7 @@ pub struct Fit {
     pub imageless: usize,
 }
 
-impl Fit {
+impl ContextTrim {
     pub fn leaves_out_anything(&self) -> bool {
         self.skipped + self.stubbed + self.imageless > 0
     }
@@ -105,7 +105,7 @@ impl Conversation {
             shared: false,
             bare: false,
             attached: Attached::default(),
-            fit: None,
+            context_trim: None,
             backfill: false,
             versions: Vec::new(),
         }

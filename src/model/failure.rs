@@ -4,25 +4,25 @@ use utoipa::ToSchema;
 /// Why a turn failed. The message is fit to show: it holds no secret.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema, thiserror::Error)]
 #[error("{message}")]
-pub struct Failure {
-    pub kind: FailureKind,
+pub struct TurnError {
+    pub kind: TurnErrorKind,
     pub message: String,
 }
 
-impl Failure {
-    pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
+impl TurnError {
+    pub fn new(kind: TurnErrorKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into() }
     }
 
     pub fn internal() -> Self {
         let message = "greenroom hit a bug during this turn. Send the message again; the log has details.";
-        Self::new(FailureKind::Internal, message)
+        Self::new(TurnErrorKind::Internal, message)
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum FailureKind {
+pub enum TurnErrorKind {
     Auth,
     Quota,
     RateLimit,
@@ -38,7 +38,7 @@ pub enum FailureKind {
     Internal,
 }
 
-impl FailureKind {
+impl TurnErrorKind {
     /// What a person can do about it.
     pub fn hint(self) -> &'static str {
         match self {

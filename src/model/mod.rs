@@ -6,12 +6,13 @@
 mod agent;
 mod attachment;
 mod audit;
-mod bulletin;
 mod call;
+mod capabilities;
 mod conversation;
 mod event;
 mod failure;
 mod id;
+mod invalidation;
 mod message;
 mod pending;
 mod people;
@@ -19,30 +20,32 @@ mod policy;
 mod preferences;
 mod shell;
 mod spending;
-mod traits;
+mod tool;
 mod view;
 
 pub use agent::{
-    Action, Answers, Ask, Choice, Field, Session, Subject, ToolStatus, ToolStep, UnaskedStep, Verdict,
-    answers_as_text,
+    Action, Answers, CardContent, CardSubject, Choice, Field, Session, UnaskedStep, Verdict, answers_as_text,
 };
 pub use attachment::{Attached, Attachment, AttachmentKind, LeftOut, embedded, with_content};
 pub use audit::{Act, AuditEntry};
-pub use bulletin::Bulletin;
-pub use call::{DOCUMENT_NAME, Entry, Outcome, Overflow, Prompt, Remark, Request, Stop};
-pub use conversation::{Conversation, Fit, ProviderSession, Thinking, WhenBusy};
+pub use call::{
+    DOCUMENT_NAME, HistoryMessage, Outcome, Overflow, Prompt, ProviderRequest, StatusUpdate, Stop,
+};
+pub use capabilities::Capabilities;
+pub use conversation::{ContextTrim, Conversation, ProviderSession, Thinking, WhenBusy};
 pub use event::{Envelope, Epoch, Event, EventId};
-pub use failure::{Failure, FailureKind};
+pub use failure::{TurnError, TurnErrorKind};
 pub use id::{
     AttachmentId, ConversationId, GrantId, MessageId, NodeId, PendingId, TokenId, TurnId, UserId, in_order,
 };
+pub use invalidation::Invalidation;
 pub use message::{Channel, Choices, Message, Part, Role, Status, Usage};
 pub use pending::{Card, CardKind, Decision, Grant, Pending, Settlement};
-pub use people::{Access, Allow, Circle, Member, Person, Rank, Token, TokenKind, is_same_name};
+pub use people::{Access, Allow, Member, Person, Token, TokenKind, UserRole, UserSelector, is_same_name};
 pub use policy::{ApprovalPolicy, Rule, StepInput};
-pub use preferences::{Manner, ModelChoice, Preferences};
+pub use preferences::{ModelChoice, Preferences, ReplyPreferences};
 pub use spending::{Allowance, Limits, Price, Spending};
-pub use traits::Traits;
+pub use tool::{ToolStatus, ToolStep};
 pub use view::{
     AttachedView, ConversationView, MessageView, PAGE_BYTES, PAGE_SIZE, Summary, THINKING_CLOSE,
     THINKING_OPEN,

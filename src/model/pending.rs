@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Ask, Choice, ConversationId, Field, GrantId, PendingId, Subject, TurnId, UserId};
+use super::{CardContent, CardSubject, Choice, ConversationId, Field, GrantId, PendingId, TurnId, UserId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pending {
@@ -20,25 +20,25 @@ pub struct Pending {
     /// Whose message led to it.
     pub author: UserId,
     pub provider: Arc<str>,
-    pub ask: Ask,
+    pub ask: CardContent,
 }
 
 impl Pending {
     /// In milliseconds since 1970.
     pub fn deadline(&self) -> u64 {
-        self.id.created_at().saturating_add(self.ask.patience.as_millis().try_into().unwrap_or(u64::MAX))
+        self.id.created_at().saturating_add(self.ask.timeout.as_millis().try_into().unwrap_or(u64::MAX))
     }
 
     pub fn outlives_turn(&self) -> bool {
-        matches!(self.ask.subject, Subject::Clarification { outlives_turn: true, .. })
+        matches!(self.ask.subject, CardSubject::Clarification { outlives_turn: true, .. })
     }
 
     /// The decisions that are open to a person. A question can only be declined, or answered.
     pub fn offers(&self, choice: Choice) -> bool {
         match &self.ask.subject {
-            Subject::Approval { command: Some(_), widest, .. } => choice <= *widest,
-            Subject::Approval { command: None, widest, .. } => choice <= Choice::Once.min(*widest),
-            Subject::Clarification { .. } => choice == Choice::Deny,
+            CardSubject::Approval { command: Some(_), widest, .. } => choice <= *widest,
+            CardSubject::Approval { command: None, widest, .. } => choice <= Choice::Once.min(*widest),
+            CardSubject::Clarification { .. } => choice == Choice::Deny,
         }
     }
 }
@@ -97,13 +97,13 @@ impl From<&Pending> for Card {
             deadline: pending.deadline(),
         };
         match ask.subject {
-            Subject::Approval { tool, folder, .. } => {
+            CardSubject::Approval { tool, folder, .. } => {
                 let all = [Choice::Once, Choice::Session, Choice::Always, Choice::Deny].into_iter();
                 let offered = all.filter(|&choice| pending.offers(choice));
                 let choices = offered.map(|choice| choice.as_str().into()).collect();
                 Self { kind: CardKind::Approval, tool: Some(tool), folder, choices, ..question }
             }
-            Subject::Clarification { fields, .. } => match <[Field; 1]>::try_from(fields) {
+            CardSubject::Clarification { fields, .. } => match <[Field; 1]>::try_from(fields) {
                 Ok([only]) => Self { choices: only.choices, ..question },
                 Err(fields) => Self { fields, ..question },
             },

@@ -12,7 +12,7 @@ use super::{Allowance, TokenId, UserId};
 pub struct Person {
     pub id: UserId,
     pub name: Arc<str>,
-    pub role: Rank,
+    pub role: UserRole,
     pub groups: Vec<String>,
     /// What an admin has set in place of the config file's figures.
     #[serde(default, skip_serializing_if = "Allowance::is_unset")]
@@ -46,7 +46,7 @@ impl Person {
         Self {
             id,
             name,
-            role: Rank::Member,
+            role: UserRole::Member,
             groups: Vec::new(),
             limits: Allowance::default(),
             invited: false,
@@ -74,7 +74,7 @@ impl Person {
 
     /// For the audit log.
     pub fn describe(&self) -> String {
-        let role = if self.role == Rank::Admin { "admin" } else { "member" };
+        let role = if self.role == UserRole::Admin { "admin" } else { "member" };
         let groups = (!self.groups.is_empty()).then(|| format!(" in {:?}", self.groups));
         let limits = (!self.limits.is_unset())
             .then(|| format!(", with the limits {}", serde_json::json!(self.limits)));
@@ -84,7 +84,7 @@ impl Person {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Rank {
+pub enum UserRole {
     Admin,
     #[default]
     Member,
@@ -179,23 +179,23 @@ impl Token {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Allow {
     Everyone,
-    Only(Circle),
+    Only(UserSelector),
 }
 
 impl Allow {
     pub fn admits(&self, person: &Person) -> bool {
         match self {
             Self::Everyone => true,
-            Self::Only(circle) => person.role == Rank::Admin || circle.holds(person),
+            Self::Only(circle) => person.role == UserRole::Admin || circle.holds(person),
         }
     }
 }
 
 /// Names, groups as `group:NAME`, and ids as `id:ID`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-pub struct Circle(pub Vec<String>);
+pub struct UserSelector(pub Vec<String>);
 
-impl Circle {
+impl UserSelector {
     pub fn holds(&self, person: &Person) -> bool {
         self.0.iter().any(|entry| match entry.trim().split_once(':') {
             Some(("group", group)) => person.groups.iter().any(|own| Self::is_same_group(own, group)),

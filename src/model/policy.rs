@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use wildmatch::WildMatch;
 
 use super::shell::{self, SimpleCommand};
-use super::{Action, Ask, Choice, Circle, Subject};
+use super::{Action, CardContent, CardSubject, Choice, UserSelector};
 
 /// In a `deny` or `ask` pattern, `*` stands for any text. An `allow` pattern matches whole words.
 #[derive(Clone, Debug, Deserialize)]
@@ -15,7 +15,7 @@ pub struct ApprovalPolicy {
     pub ask: Vec<String>,
     pub deny: Vec<String>,
     /// If there are any, only they may allow a command.
-    pub approvers: Circle,
+    pub approvers: UserSelector,
     pub self_approval: bool,
 }
 
@@ -25,7 +25,7 @@ impl Default for ApprovalPolicy {
             allow: Vec::new(),
             ask: Vec::new(),
             deny: Vec::new(),
-            approvers: Circle::default(),
+            approvers: UserSelector::default(),
             self_approval: true,
         }
     }
@@ -49,8 +49,8 @@ pub enum StepInput<'a> {
 
 impl ApprovalPolicy {
     /// `deny` outranks `ask`, which outranks `allow`. The first two look into each part of a compound command.
-    pub fn rule(&self, ask: &Ask) -> Option<Rule<'_>> {
-        let Subject::Approval { tool, command, .. } = &ask.subject else { return None };
+    pub fn rule(&self, ask: &CardContent) -> Option<Rule<'_>> {
+        let CardSubject::Approval { tool, command, .. } = &ask.subject else { return None };
         let restriction = self
             .restricts_steps()
             .then(|| self.restriction(&request_parts(tool, command.as_ref(), &ask.text)));
@@ -73,7 +73,7 @@ impl ApprovalPolicy {
     }
 
     /// Takes away the offer of any grant that could never apply.
-    pub fn limit_grants(&self, ask: Ask) -> Ask {
+    pub fn limit_grants(&self, ask: CardContent) -> CardContent {
         if matches!(self.rule(&ask), Some(Rule::Ask(_))) {
             ask.at_most(Choice::Once)
         } else if !self.self_approval {
@@ -159,15 +159,15 @@ mod tests {
         serde_json::from_value(rules).unwrap()
     }
 
-    fn request(tool: &str, action: Action) -> Ask {
+    fn request(tool: &str, action: Action) -> CardContent {
         let text = action.to_string();
-        let subject = Subject::Approval {
+        let subject = CardSubject::Approval {
             tool: tool.into(),
             command: Some(action),
             folder: None,
             widest: Choice::Always,
         };
-        Ask { text, subject, patience: Default::default() }
+        CardContent { step: None, text, subject, timeout: Default::default() }
     }
 
     #[test]

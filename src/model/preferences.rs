@@ -10,13 +10,14 @@ pub struct Preferences {
     pub default: Option<ModelChoice>,
     /// The user has chosen a default, or a ping has. No later ping moves it.
     pub settled: bool,
-    pub manner: Manner,
+    #[serde(rename = "manner")]
+    pub replies: ReplyPreferences,
 }
 
 /// How a person wants to be answered, in the conversations that they own.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Manner {
+pub struct ReplyPreferences {
     /// They follow the operator's system prompt.
     pub instructions: String,
     /// A language's name or tag. Empty means the server's.

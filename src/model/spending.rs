@@ -7,7 +7,7 @@ use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Circle, Person, UserId};
+use super::{Person, UserId, UserSelector};
 
 /// For everyone but the owner, whose token also hosts an application's tabs.
 const DEFAULT_STORAGE_MIB: NonZeroU32 = NonZeroU32::new(2048).unwrap();
@@ -27,7 +27,7 @@ pub struct Limits {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Exception {
-    who: Circle,
+    who: UserSelector,
     tokens: Option<NonZeroU64>,
     turns_per_minute: Option<NonZeroU32>,
     concurrent_turns: Option<NonZeroU32>,

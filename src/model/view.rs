@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    Attached, Attachment, Card, Channel, Choices, Conversation, ConversationId, Failure, Message, MessageId,
-    Part, Pending, Role, Status, Thinking, ToolStep, TurnId, Usage, UserId,
+    Attached, Attachment, Card, Channel, Choices, Conversation, ConversationId, Message, MessageId, Part,
+    Pending, Role, Status, Thinking, ToolStep, TurnError, TurnId, Usage, UserId,
 };
 
 /// One read of a conversation returns whole turns, until it has this many messages or [`PAGE_BYTES`].
@@ -141,7 +141,7 @@ pub struct MessageView<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub error: Option<Failure>,
+    pub error: Option<TurnError>,
     #[serde(flatten)]
     pub attached: AttachedView,
     #[serde(skip_serializing_if = "Option::is_none")]

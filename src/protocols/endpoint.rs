@@ -79,7 +79,7 @@ impl Endpoint {
 
     /// Where `route` is. The base may already end with `own_route`, the protocol's main one.
     pub(super) fn url(&self, own_route: &str, route: &str, versioned: Versioned) -> Url {
-        static VERSION: LazyLock<Regex> = LazyLock::new(|| super::fault::pattern(r"^v\d+[a-z]*\d*$"));
+        static VERSION: LazyLock<Regex> = LazyLock::new(|| super::error::pattern(r"^v\d+[a-z]*\d*$"));
         let path = self.base_url.path().trim_end_matches('/');
         let has_version = match versioned {
             Versioned::AnySegment => {
@@ -126,7 +126,7 @@ pub fn client_for(url: &Url) -> reqwest::Result<reqwest::Client> {
 
 /// Removes `secrets`, and anything else shaped like an API key.
 pub(super) fn redact(text: &str, mut secrets: Vec<&str>) -> String {
-    static KEY_LIKE: LazyLock<Regex> = LazyLock::new(|| super::fault::pattern(r"\bsk-[\w*.-]{6,}\w"));
+    static KEY_LIKE: LazyLock<Regex> = LazyLock::new(|| super::error::pattern(r"\bsk-[\w*.-]{6,}\w"));
     secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
     let text = secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"));
     KEY_LIKE.replace_all(&text, "[redacted]").into_owned()

@@ -5,9 +5,9 @@ use std::num::NonZeroUsize;
 use sse_core::{MessageEvent, SseDecoder, SseEvent};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::fault::Fault;
-use super::json::{MOST_VALUES, has_too_many_values};
-use crate::model::FailureKind;
+use super::error::ProviderError;
+use super::json::{MAX_VALUES, has_too_many_values};
+use crate::model::TurnErrorKind;
 
 /// The limit on one event, on a JSON body, and on an answer with its reasoning.
 pub const SIZE_LIMIT: usize = 16 << 20;
@@ -44,7 +44,7 @@ pub enum Tail {
 
 impl Framer {
     /// Takes bytes up to the end of the next event. `None` once it has taken them all.
-    pub fn next(&mut self, bytes: &mut &[u8]) -> Result<Option<MessageEvent>, Fault> {
+    pub fn next(&mut self, bytes: &mut &[u8]) -> Result<Option<MessageEvent>, ProviderError> {
         let size = bytes.len();
         match self.shape.next(bytes)? {
             Some(event) if has_too_many_values(event.data.as_bytes()) => Err(intricate()),
@@ -56,14 +56,18 @@ impl Framer {
         }
     }
 
-    fn hold(&mut self, size: usize) -> Result<(), Fault> {
+    fn hold(&mut self, size: usize) -> Result<(), ProviderError> {
         self.unfinished += size;
         if self.unfinished > SIZE_LIMIT {
             return Err(oversized(if let Shape::Json(_) = self.shape { "a reply" } else { "an event" }));
         }
         if self.unfinished > SMALL {
-            let crowded =
-                |_| Fault::new(FailureKind::Upstream, "Providers are sending too many large events at once");
+            let crowded = |_| {
+                ProviderError::new(
+                    TurnErrorKind::Upstream,
+                    "Providers are sending too many large events at once",
+                )
+            };
             let mut share = ROOM.try_acquire_many(size as u32).map_err(crowded)?;
             self.share.take().into_iter().for_each(|earlier| share.merge(earlier));
             self.share = Some(share);
@@ -71,7 +75,7 @@ impl Framer {
         Ok(())
     }
 
-    pub fn end(&mut self) -> Result<Tail, Fault> {
+    pub fn end(&mut self) -> Result<Tail, ProviderError> {
         Ok(match std::mem::take(self).shape {
             Shape::Undecided => Tail::Nothing,
             Shape::Json(body) if has_too_many_values(&body) => return Err(intricate()),
@@ -84,15 +88,15 @@ impl Framer {
 }
 
 impl Shape {
-    fn next(&mut self, bytes: &mut &[u8]) -> Result<Option<MessageEvent>, Fault> {
+    fn next(&mut self, bytes: &mut &[u8]) -> Result<Option<MessageEvent>, ProviderError> {
         while let Some(first) = bytes.first() {
             match self {
                 Self::Undecided => match first {
                     b' ' | b'\t' | b'\r' | b'\n' | 0xEF | 0xBB | 0xBF => *bytes = &bytes[1..],
                     b'{' | b'[' => *self = Self::Json(Vec::new()),
                     b'<' => {
-                        return Err(Fault::new(
-                            FailureKind::Protocol,
+                        return Err(ProviderError::new(
+                            TurnErrorKind::Protocol,
                             "The provider sent a web page instead of an answer",
                         ));
                     }
@@ -119,17 +123,23 @@ pub fn is_filler(data: &str) -> bool {
     !data.contains(['{', '"'])
 }
 
-pub fn unreadable(error: serde_json::Error) -> Fault {
-    Fault::new(FailureKind::Protocol, format!("The provider sent JSON that cannot be read: {error}"))
+pub fn unreadable(error: serde_json::Error) -> ProviderError {
+    ProviderError::new(
+        TurnErrorKind::Protocol,
+        format!("The provider sent JSON that cannot be read: {error}"),
+    )
 }
 
-pub fn oversized(what: &str) -> Fault {
-    Fault::new(
-        FailureKind::Protocol,
+pub fn oversized(what: &str) -> ProviderError {
+    ProviderError::new(
+        TurnErrorKind::Protocol,
         format!("The provider sent {what} larger than {} MiB", SIZE_LIMIT >> 20),
     )
 }
 
-fn intricate() -> Fault {
-    Fault::new(FailureKind::Protocol, format!("The provider sent JSON with more than {MOST_VALUES} values"))
+fn intricate() -> ProviderError {
+    ProviderError::new(
+        TurnErrorKind::Protocol,
+        format!("The provider sent JSON with more than {MAX_VALUES} values"),
+    )
 }

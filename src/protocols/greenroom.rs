@@ -6,14 +6,14 @@ use std::cell::RefCell;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::agent::{Agent, Driven, EventStream, Rest, Trouble, Turn, Undelivered};
-use super::fault::Fault;
+use super::agents::{Agent, AgentDriver, AttemptError, EventStream, Rest, Turn, Undelivered};
+use super::error::ProviderError;
+use super::http::{Client, Method};
 use super::json::{items, text};
-use super::{Backend, Endpoint, SetupError};
+use super::{Backend, Endpoint, SetupError, http};
 use crate::model::{
-    Ask, Card, CardKind, Channel, Failure, FailureKind, Field, Session, Stop, Usage, Verdict,
+    Card, CardContent, CardKind, Channel, Field, Session, Stop, TurnError, TurnErrorKind, Usage, Verdict,
 };
-use crate::protocols::http::{self, Client, Method};
 
 pub struct Greenroom(Rest);
 
@@ -21,7 +21,7 @@ impl Greenroom {
     /// A model is named `PROVIDER/MODEL`, or `PROVIDER` for its first.
     pub fn open(endpoint: Endpoint) -> Result<Box<dyn Backend>, SetupError> {
         let (headers, options) = (endpoint.header_map(&[], None)?, endpoint.options);
-        Ok(Driven::boxed(Self(Rest::new(endpoint, headers, "/api")), options))
+        Ok(AgentDriver::boxed(Self(Rest::new(endpoint, headers, "/api")), options))
     }
 }
 
@@ -36,11 +36,11 @@ impl Agent for Greenroom {
         self.0.endpoint.redact(text)
     }
 
-    async fn health(&self, http: &Client) -> Result<(), Fault> {
+    async fn health(&self, http: &Client) -> Result<(), ProviderError> {
         self.0.get(http, &["api", "me"]).await.map(drop)
     }
 
-    async fn models(&self, http: &Client) -> Result<Vec<String>, Fault> {
+    async fn models(&self, http: &Client) -> Result<Vec<String>, ProviderError> {
         let listing = self.0.get(http, &["api", "providers"]).await?;
         Ok(items(&listing["choices"])
             .iter()
@@ -48,7 +48,7 @@ impl Agent for Greenroom {
             .collect())
     }
 
-    async fn open(&self, turn: &Turn<'_>) -> Result<Self::Run, Trouble> {
+    async fn open(&self, turn: &Turn<'_>) -> Result<Self::Run, AttemptError> {
         if turn.session().is_none() {
             let (provider, model) = turn
                 .model()
@@ -62,7 +62,7 @@ impl Agent for Greenroom {
         Ok(RefCell::default())
     }
 
-    async fn prompt(&self, run: &Self::Run, turn: &Turn<'_>) -> Result<(), Trouble> {
+    async fn prompt(&self, run: &Self::Run, turn: &Turn<'_>) -> Result<(), AttemptError> {
         let request = self.0.request(
             turn.http,
             Method::POST,
@@ -70,13 +70,16 @@ impl Agent for Greenroom {
         );
         let words = turn.request.history.last().map(|entry| &entry.text);
         run.replace(Some(
-            EventStream::open(request.json(&json!({"text": words}))).await.map_err(Trouble::of_prompt)?,
+            EventStream::open(request.json(&json!({"text": words})))
+                .await
+                .map_err(AttemptError::of_prompt)?,
         ));
         Ok(())
     }
 
-    async fn follow(&self, run: &Self::Run, turn: &Turn<'_>) -> Result<Stop, Trouble> {
-        let lost = || Fault::new(FailureKind::Network, "The server's stream ended before its turn did");
+    async fn follow(&self, run: &Self::Run, turn: &Turn<'_>) -> Result<Stop, AttemptError> {
+        let lost =
+            || ProviderError::new(TurnErrorKind::Network, "The server's stream ended before its turn did");
         let mut events = run.take().ok_or_else(lost)?;
         while let Some((event, _)) = events.next().await? {
             turn.alive();
@@ -113,22 +116,27 @@ impl Agent for Greenroom {
     ) -> Result<(), Undelivered> {
         let reply = match verdict {
             Verdict::AllowOnce => json!({"decision": "once"}),
-            Verdict::Deny => json!({"decision": "deny"}),
+            Verdict::Deny | Verdict::Expired => json!({"decision": "deny"}),
             Verdict::Answer(answers) if answers.len() == 1 => json!({"answer": answers[0].join(", ")}),
             Verdict::Answer(answers) => json!({"answer": answers}),
         };
         Ok(self.0.post(turn.http, &["api", "pending", id], reply).await.map(drop)?)
     }
 
-    async fn stop(&self, http: &Client, session: &Session, _: Option<&Self::Run>) -> Result<(), Fault> {
+    async fn stop(
+        &self,
+        http: &Client,
+        session: &Session,
+        _: Option<&Self::Run>,
+    ) -> Result<(), ProviderError> {
         self.0.post(http, &["api", "conversations", &session.id, "cancel"], json!({})).await.map(drop)
     }
 
-    async fn title(&self, _: &Client, _: &str, _: &str) -> Result<(), Fault> {
+    async fn title(&self, _: &Client, _: &str, _: &str) -> Result<(), ProviderError> {
         Ok(())
     }
 
-    async fn forget(&self, http: &Client, session: &Session) -> Result<(), Fault> {
+    async fn forget(&self, http: &Client, session: &Session) -> Result<(), ProviderError> {
         self.0.delete(http, &["api", "conversations", &session.id]).await
     }
 }
@@ -138,7 +146,7 @@ fn ask(card: Card, turn: &Turn) {
     let asked = match card.kind {
         // The card gives the command, then any details after a blank line. A rule must fit them all.
         CardKind::Approval => {
-            let folder_line = card.folder.as_deref().map(Ask::folder_line).unwrap_or_default();
+            let folder_line = card.folder.as_deref().map(CardContent::folder_line).unwrap_or_default();
             let command = card.text.strip_suffix(&folder_line).unwrap_or(&card.text);
             turn.approval(&card.tool.unwrap_or_default(), Some(command), &[])
                 .in_folder(card.folder.as_deref())
@@ -150,7 +158,7 @@ fn ask(card: Card, turn: &Turn) {
     turn.ask(&card.id.to_string(), asked);
 }
 
-fn ending(event: &Value, turn: &Turn) -> Result<Stop, Trouble> {
+fn ending(event: &Value, turn: &Turn) -> Result<Stop, AttemptError> {
     let message = &event["message"];
     turn.set_usage(Usage::deserialize(&message["usage"]).unwrap_or_default());
     turn.set_final_text(text(&message["text"]));
@@ -159,10 +167,10 @@ fn ending(event: &Value, turn: &Turn) -> Result<Stop, Trouble> {
         "done" => Ok(Stop::Done),
         "cancelled" => Ok(Stop::Aborted),
         _ => {
-            let stopped = || Failure::new(FailureKind::Upstream, "The server stopped during the turn");
-            let Failure { kind, message } =
-                Failure::deserialize(&message["error"]).unwrap_or_else(|_| stopped());
-            Err(Trouble::Reported(Fault::new(kind, message).hinting("")))
+            let stopped = || TurnError::new(TurnErrorKind::Upstream, "The server stopped during the turn");
+            let TurnError { kind, message } =
+                TurnError::deserialize(&message["error"]).unwrap_or_else(|_| stopped());
+            Err(AttemptError::Reported(ProviderError::new(kind, message).hinting("")))
         }
     }
 }

@@ -5,19 +5,19 @@ use std::sync::LazyLock;
 use regex::bytes::Regex;
 use serde_json::{Map, Value};
 
-pub const MOST_VALUES: usize = 250_000;
+pub const MAX_VALUES: usize = 250_000;
 
 /// Parsed, a small value takes forty times its text, so a limit in bytes is not enough.
 pub fn has_too_many_values(json: &[u8]) -> bool {
     static STRING_OR_VALUE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"(?s-u)"(?:[^"\\]|\\.)*"?|[,\[{]"#).expect("the pattern is a literal"));
     let is_start = |byte: &u8| b",[{".contains(byte);
-    json.len() > MOST_VALUES
-        && json.iter().filter(|byte| is_start(byte)).count() > MOST_VALUES
+    json.len() > MAX_VALUES
+        && json.iter().filter(|byte| is_start(byte)).count() > MAX_VALUES
         && STRING_OR_VALUE
             .find_iter(json)
             .filter(|found| is_start(&json[found.start()]))
-            .nth(MOST_VALUES)
+            .nth(MAX_VALUES)
             .is_some()
 }
 

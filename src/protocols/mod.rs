@@ -3,44 +3,40 @@
 //! A call knows nothing of conversations and never paces its output. Dropping an LLM's call hangs
 //! up on it; an agent's is stopped through its sink. No failure leaves this module with a secret in it.
 //!
-//! Each protocol is one module on one of two skeletons, `llm` and `agent`. Both use `framer`, which cuts
-//! bytes into events, and `fault`, which classifies errors.
+//! Each protocol is one module on one of two skeletons, `llm` and `agents`. Both use `framer`, which cuts
+//! bytes into events, and `error`, which classifies errors.
 
-mod acp;
-mod agent;
-mod anthropic;
-mod bridge;
-mod chat;
-mod content;
+mod agents;
 mod endpoint;
-mod fault;
+mod error;
 mod framer;
 mod greenroom;
-mod hermes;
 pub mod http;
 pub mod json;
 mod listing;
 mod llm;
-mod opencode;
-mod responses;
 pub mod sim;
-mod squilla;
 
 use std::sync::Arc;
 
 use futures_util::future::LocalBoxFuture;
 use tokio_util::sync::CancellationToken;
 
-pub use acp::{Folder, Launch};
-pub use agent::{AgentBackend, AgentOptions, Courier, DEFAULT_MODEL, Parcel, Titled, Undelivered};
+pub use agents::acp::{Folder, Launch};
+pub use agents::{
+    AgentBackend, AgentOptions, DEFAULT_MODEL, DecisionDelivery, DecisionSender, Titled, Undelivered,
+};
 pub use endpoint::{Endpoint, POOLED, client_for, is_loopback};
 pub use greenroom::Greenroom;
-pub use llm::passage::{Fields, Passage};
+pub use llm::passthrough::{Fields, Passthrough};
 
 use crate::model::{
-    ApprovalPolicy, Ask, Channel, Failure, Outcome, Remark, Request, Session, ToolStep, Traits, UnaskedStep,
+    ApprovalPolicy, Capabilities, CardContent, Channel, Outcome, ProviderRequest, Session, StatusUpdate,
+    ToolStep, TurnError, UnaskedStep,
 };
+use agents::{acp, bridge, hermes, opencode, squilla};
 use llm::stream::Streaming;
+use llm::{anthropic, chat, responses};
 
 /// Every protocol, under the name that the config's `api` key gives it.
 pub const APIS: &[Api] = &[
@@ -83,12 +79,12 @@ pub trait Backend: Send + Sync {
     /// A client that suits this provider. Its connections belong to the arbiter that first uses them.
     fn client(&self) -> Result<http::Client, http::Error>;
 
-    fn traits(&self) -> Traits {
-        Traits::LLM
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::LLM
     }
 
     /// Set if the provider itself speaks chat completions.
-    fn passage(&self) -> Option<Passage<'_>> {
+    fn passthrough(&self) -> Option<Passthrough<'_>> {
         None
     }
 
@@ -100,8 +96,8 @@ pub trait Backend: Send + Sync {
     fn call<'a>(
         &'a self,
         http: &'a http::Client,
-        request: &'a Request,
-        policy: Policy,
+        request: &'a ProviderRequest,
+        policy: CallOptions,
         sink: &'a mut dyn Sink,
     ) -> LocalBoxFuture<'a, Outcome>;
 
@@ -109,7 +105,7 @@ pub trait Backend: Send + Sync {
     fn models<'a>(
         &'a self,
         http: &'a http::Client,
-    ) -> LocalBoxFuture<'a, Result<Option<Vec<String>>, Failure>>;
+    ) -> LocalBoxFuture<'a, Result<Option<Vec<String>>, TurnError>>;
 }
 
 /// Receives a call's output the moment that it is decoded.
@@ -117,12 +113,12 @@ pub trait Sink {
     /// `text` is never empty.
     fn write(&mut self, channel: Channel, text: &str);
 
-    fn remark(&mut self, _: Remark) {}
+    fn status_update(&mut self, _: StatusUpdate) {}
 
     fn tool(&mut self, _: ToolStep) {}
 
     /// Dropping the courier denies the request.
-    fn ask(&mut self, _: Ask, _: Courier) {}
+    fn ask(&mut self, _: CardContent, _: DecisionSender) {}
 
     /// The rules that an agent's steps are watched against.
     fn approval_policy(&self) -> Arc<ApprovalPolicy> {
@@ -147,7 +143,7 @@ pub trait Sink {
 
 /// How hard a call tries.
 #[derive(Clone, Copy, Debug)]
-pub struct Policy {
+pub struct CallOptions {
     /// Further attempts after a passing fault, while there has been no output.
     pub retries: u32,
     /// Asks for no more output tokens than this.
@@ -157,7 +153,7 @@ pub struct Policy {
     pub asks_once: bool,
 }
 
-impl Policy {
+impl CallOptions {
     pub const TURN: Self = Self { retries: 2, ceiling: None, asks_once: false };
     pub const PING: Self = Self { retries: 0, ceiling: Some(16), asks_once: false };
 

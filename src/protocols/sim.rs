@@ -9,14 +9,14 @@ use futures_util::{FutureExt, Stream, StreamExt, stream};
 use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 
-use super::fault::Fault;
+use super::error::ProviderError;
 use super::llm::negotiate::{Attempt, Negotiator};
-use super::llm::terms::{BudgetField, IfRefused, Terms};
-use super::{Backend, Policy, Sink, http};
-use crate::model::{Channel, Failure, FailureKind, Outcome, Request, Role, Stop, Usage, shorten};
+use super::llm::params::{BudgetField, IfRefused, RequestParams};
+use super::{Backend, CallOptions, Sink, http};
+use crate::model::{Channel, Outcome, ProviderRequest, Role, Stop, TurnError, TurnErrorKind, Usage, shorten};
 
 pub const MODEL: &str = "sim";
-const MOST_TOKENS: u32 = 1_000_000;
+const MAX_TOKENS: u32 = 1_000_000;
 
 /// What one answer will look like.
 #[derive(Clone, Debug)]
@@ -55,7 +55,7 @@ pub enum Ending {
     Done,
     Length,
     /// An error inside the stream.
-    Error(Refusal),
+    Error(SimulatedError),
     Filtered,
     /// The stream stops with no finish signal.
     Cut,
@@ -64,13 +64,13 @@ pub enum Ending {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Refusal {
+pub struct SimulatedError {
     pub status: u16,
     pub code: &'static str,
     pub message: String,
 }
 
-impl Refusal {
+impl SimulatedError {
     pub fn bad_request(message: String) -> Self {
         Self { status: 400, code: "invalid_request_error", message }
     }
@@ -98,7 +98,7 @@ struct Steering {
 }
 
 impl Steering {
-    fn read(prompt: &str) -> Result<Self, Refusal> {
+    fn read(prompt: &str) -> Result<Self, SimulatedError> {
         let mut steering = Self::default();
         for (name, value) in prompt.split_whitespace().filter_map(|word| word.split_once('=')) {
             let value = value.trim_end_matches(|c: char| c.is_ascii_punctuation());
@@ -119,14 +119,15 @@ impl Steering {
                 }
                 _ => continue,
             };
-            let wrong = || Refusal::bad_request(format!("`{name}=` takes a whole number up to a million"));
-            *slot = Some(value.parse().ok().filter(|&number| number <= MOST_TOKENS).ok_or_else(wrong)?);
+            let wrong =
+                || SimulatedError::bad_request(format!("`{name}=` takes a whole number up to a million"));
+            *slot = Some(value.parse().ok().filter(|&number| number <= MAX_TOKENS).ok_or_else(wrong)?);
         }
         Ok(steering)
     }
 }
 
-fn failure(name: &str) -> Result<Ending, Refusal> {
+fn failure(name: &str) -> Result<Ending, SimulatedError> {
     let (status, code) = match name {
         "cut" => return Ok(Ending::Cut),
         "stall" => return Ok(Ending::Stall),
@@ -140,15 +141,21 @@ fn failure(name: &str) -> Result<Ending, Refusal> {
         "upstream" => (500, "server_error"),
         _ => {
             let names = "auth, quota, rate_limit, context_overflow, bad_request, not_found, upstream";
-            return Err(Refusal::bad_request(format!("`fail=` takes {names}, content_filter, cut or stall")));
+            return Err(SimulatedError::bad_request(format!(
+                "`fail=` takes {names}, content_filter, cut or stall"
+            )));
         }
     };
-    Ok(Ending::Error(Refusal { status, code, message: "The simulator failed as the prompt asked".into() }))
+    Ok(Ending::Error(SimulatedError {
+        status,
+        code,
+        message: "The simulator failed as the prompt asked".into(),
+    }))
 }
 
 impl Script {
     /// `history` ends with the user's message. A failure before any output is a refusal.
-    pub fn new(history: &[(Role, &str)], budget: Option<u32>) -> Result<Self, Refusal> {
+    pub fn new(history: &[(Role, &str)], budget: Option<u32>) -> Result<Self, SimulatedError> {
         let prompt = history.last().map_or("", |(_, text)| text);
         let mut steering = Steering::read(prompt)?;
         let mut parts = 0;
@@ -158,7 +165,9 @@ impl Script {
             (steering, parts) = cut;
         }
         if let Some((budget, cap)) = budget.zip(steering.cap).filter(|(budget, cap)| budget > cap) {
-            return Err(Refusal::bad_request(format!("max_tokens is {budget}, but may be at most {cap}")));
+            return Err(SimulatedError::bad_request(format!(
+                "max_tokens is {budget}, but may be at most {cap}"
+            )));
         }
 
         let is_cut = parts < steering.truncate.unwrap_or(0);
@@ -263,25 +272,28 @@ pub struct Simulator(Negotiator);
 impl Simulator {
     pub fn open() -> Box<dyn Backend> {
         let budget = BudgetField { name: "max_tokens", if_refused: IfRefused::Fail };
-        Box::new(Self(Negotiator::new(Terms::new(budget, []))))
+        Box::new(Self(Negotiator::new(RequestParams::new(budget, []))))
     }
 }
 
-async fn attempt(request: &Request, terms: &Terms, sink: &mut dyn Sink) -> Attempt {
+async fn attempt(request: &ProviderRequest, terms: &RequestParams, sink: &mut dyn Sink) -> Attempt {
     let history: Vec<_> = request.history.iter().map(|entry| (entry.role, &*entry.text)).collect();
     let script = match Script::new(&history, terms.sent_budget()) {
         Ok(script) => script,
         Err(refusal) => {
-            return Fault::refusal(refusal.status, &Default::default(), &refusal.body().to_string()).into();
+            return ProviderError::refusal(refusal.status, &Default::default(), &refusal.body().to_string())
+                .into();
         }
     };
     script.play().map(|(channel, text)| sink.write(channel, &text)).collect::<()>().await;
     let end = match script.ending {
         Ending::Done => Ok(Stop::Done),
         Ending::Length => Ok(Stop::Length),
-        Ending::Error(refusal) => Err(Fault::in_stream(&refusal.body().to_string())),
-        Ending::Filtered => Err(Fault::filtered()),
-        Ending::Cut | Ending::Stall => Err(Fault::new(FailureKind::Network, "The simulator cut its stream")),
+        Ending::Error(refusal) => Err(ProviderError::in_stream(&refusal.body().to_string())),
+        Ending::Filtered => Err(ProviderError::filtered()),
+        Ending::Cut | Ending::Stall => {
+            Err(ProviderError::new(TurnErrorKind::Network, "The simulator cut its stream"))
+        }
     };
     Attempt { usage: script.usage, end }
 }
@@ -294,15 +306,19 @@ impl Backend for Simulator {
     fn call<'a>(
         &'a self,
         _: &'a http::Client,
-        request: &'a Request,
-        policy: Policy,
+        request: &'a ProviderRequest,
+        policy: CallOptions,
         sink: &'a mut dyn Sink,
     ) -> LocalBoxFuture<'a, Outcome> {
-        let attempt = async move |terms: &Terms, sink: &mut dyn Sink| attempt(request, terms, sink).await;
+        let attempt =
+            async move |terms: &RequestParams, sink: &mut dyn Sink| attempt(request, terms, sink).await;
         self.0.call(&request.model, policy, sink, |fault| fault.shown(str::to_owned), attempt).boxed_local()
     }
 
-    fn models<'a>(&'a self, _: &'a http::Client) -> LocalBoxFuture<'a, Result<Option<Vec<String>>, Failure>> {
+    fn models<'a>(
+        &'a self,
+        _: &'a http::Client,
+    ) -> LocalBoxFuture<'a, Result<Option<Vec<String>>, TurnError>> {
         future::ok(Some(vec![MODEL.to_owned()])).boxed_local()
     }
 }

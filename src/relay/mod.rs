@@ -1,11 +1,14 @@
 //! Pending approvals and questions, from an agent's request until the first answer.
 //!
 //! Each request settles exactly once, and leaves a record: answered, expired or withdrawn. The relay
-//! actor knows them all, and each is a `case` that takes its events one at a time. What an answer
+//! actor knows them all, and each is a `task` that takes its events one at a time. What an answer
 //! means is decided in `rules`; how it travels, in `protocols`.
 
-mod case;
+mod approvers;
 mod rules;
+mod task;
+mod unasked;
+mod webhook;
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -18,17 +21,24 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use tokio::task::AbortHandle;
 
+pub use approvers::{ApprovalRight, Approvers};
 pub use rules::Reply;
+pub use unasked::StepAudit;
+pub use webhook::Webhook;
 
 use crate::model::{ApprovalPolicy, Decision, Pending, PendingId, Settlement, TurnId, UserId, now};
-use crate::protocols::Courier;
+use crate::protocols::DecisionSender;
 use crate::store::{Store, StoreError, Write};
-use case::{Case, Handle, Order};
+use task::{Handle, PendingTask, TaskCommand};
 
 /// How the relay reaches the conversation of a request.
 pub trait Conversations {
     /// Ready once the conversation has taken it in.
-    fn tell<'a>(&'a self, pending: &'a Pending, news: News) -> LocalBoxFuture<'a, Result<(), StoreError>>;
+    fn tell<'a>(
+        &'a self,
+        pending: &'a Pending,
+        news: PendingEvent,
+    ) -> LocalBoxFuture<'a, Result<(), StoreError>>;
 
     fn policy(&self, pending: &Pending) -> Arc<ApprovalPolicy>;
 
@@ -45,7 +55,7 @@ pub trait Conversations {
 
 /// A request is opened at most once, and then settled exactly once.
 #[derive(Clone)]
-pub enum News {
+pub enum PendingEvent {
     Opened(Arc<Pending>),
     Settled {
         decision: Arc<Decision>,
@@ -71,26 +81,29 @@ pub enum AnswerError {
 }
 
 pub struct Relay {
-    desk: Rc<Desk>,
+    desk: Rc<RelayShared>,
     cases: HashMap<PendingId, (Handle, AbortHandle)>,
 }
 
 /// What all cases share.
-struct Desk {
+struct RelayShared {
     store: Store,
     conversations: Box<dyn Conversations>,
 }
 
 impl Relay {
     pub fn new(store: Store, conversations: impl Conversations + 'static) -> Self {
-        Self { desk: Rc::new(Desk { store, conversations: Box::new(conversations) }), cases: HashMap::new() }
+        Self {
+            desk: Rc::new(RelayShared { store, conversations: Box::new(conversations) }),
+            cases: HashMap::new(),
+        }
     }
 
-    fn start_case(&mut self, case: Case, handle: Handle, ctx: &mut Context<Self>) {
+    fn start_case(&mut self, task: PendingTask, handle: Handle, ctx: &mut Context<Self>) {
         let (id, relay) = (handle.pending.id, ctx.address());
         // A task of its own, since a context polls all of its futures at every wake.
         let task = actix::spawn(async move {
-            case.run().await;
+            task.run().await;
             relay.do_send(Forget(id));
         });
         self.cases.insert(id, (handle, task.abort_handle()));
@@ -104,14 +117,14 @@ impl Actor for Relay {
 /// A question that outlives its turn has no courier.
 #[derive(Message)]
 #[rtype(result = "()")]
-pub struct Open(pub Arc<Pending>, pub Option<Courier>);
+pub struct Open(pub Arc<Pending>, pub Option<DecisionSender>);
 
 impl Handler<Open> for Relay {
     type Result = ();
 
-    fn handle(&mut self, Open(pending, courier): Open, ctx: &mut Context<Self>) {
-        let (case, handle) = Case::new(self.desk.clone(), pending, courier);
-        self.start_case(case, handle, ctx);
+    fn handle(&mut self, Open(pending, decision_sender): Open, ctx: &mut Context<Self>) {
+        let (task, handle) = PendingTask::new(self.desk.clone(), pending, decision_sender);
+        self.start_case(task, handle, ctx);
     }
 }
 
@@ -125,7 +138,7 @@ impl Handler<Withdraw> for Relay {
     type Result = ResponseFuture<()>;
 
     fn handle(&mut self, Withdraw(id): Withdraw, _: &mut Context<Self>) -> Self::Result {
-        Box::pin(OptionFuture::from(self.cases.get(&id).map(|(case, _)| case.withdraw())).map(drop))
+        Box::pin(OptionFuture::from(self.cases.get(&id).map(|(task, _)| task.withdraw())).map(drop))
     }
 }
 
@@ -145,8 +158,8 @@ impl Handler<Answer> for Relay {
 
     fn handle(&mut self, Answer { id, by, reply }: Answer, _: &mut Context<Self>) -> Self::Result {
         let (done, result) = oneshot::channel();
-        if let Some((case, _)) = self.cases.get(&id) {
-            case.order(Order::Answer { by, reply, done });
+        if let Some((task, _)) = self.cases.get(&id) {
+            task.order(TaskCommand::Answer { by, reply, done });
         }
         let desk = self.desk.clone();
         Box::pin(async move {
@@ -174,7 +187,7 @@ impl Handler<Find> for Relay {
     type Result = ResponseFuture<<Find as Message>::Result>;
 
     fn handle(&mut self, Find(id): Find, _: &mut Context<Self>) -> Self::Result {
-        let (waiting, desk) = (self.cases.get(&id).map(|(case, _)| case.pending.clone()), self.desk.clone());
+        let (waiting, desk) = (self.cases.get(&id).map(|(task, _)| task.pending.clone()), self.desk.clone());
         Box::pin(async move {
             match waiting {
                 Some(pending) => Ok(pending),
@@ -193,8 +206,8 @@ impl Handler<List> for Relay {
     type Result = Vec<Arc<Pending>>;
 
     fn handle(&mut self, _: List, _: &mut Context<Self>) -> Self::Result {
-        let open = self.cases.values().map(|(case, _)| case).filter(|case| case.is_listed());
-        let mut listed: Vec<_> = open.map(|case| (case.opened, case.pending.clone())).collect();
+        let open = self.cases.values().map(|(task, _)| task).filter(|task| task.is_listed());
+        let mut listed: Vec<_> = open.map(|task| (task.opened, task.pending.clone())).collect();
         listed.sort_by_key(|(opened, _)| *opened);
         listed.into_iter().map(|(_, pending)| pending).collect()
     }
@@ -230,8 +243,8 @@ impl Handler<Adopt> for Relay {
         };
         Box::pin(surviving.into_actor(self).map_ok(|surviving: Vec<Arc<Pending>>, relay, ctx| {
             for pending in &surviving {
-                let (case, handle) = Case::new(relay.desk.clone(), pending.clone(), None);
-                relay.start_case(case.already_shown(), handle, ctx);
+                let (task, handle) = PendingTask::new(relay.desk.clone(), pending.clone(), None);
+                relay.start_case(task.already_shown(), handle, ctx);
             }
             [known, surviving].concat()
         }))

@@ -6,8 +6,8 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use crate::model::{
-    Answers, Card, Choice, Decision, Field, Grant, GrantId, Pending, Settlement, Subject, UserId, Verdict,
-    answers_as_text,
+    Answers, Card, CardSubject, Choice, Decision, Field, Grant, GrantId, Pending, Settlement, UserId,
+    Verdict, answers_as_text,
 };
 
 /// A person's reply: one of the two fields.
@@ -37,7 +37,9 @@ pub fn judge(pending: &Pending, by: UserId, reply: Reply, at: u64) -> Result<Rul
     match (reply.decision, reply.answer, &pending.ask.subject) {
         (Some(choice), None, subject) if pending.offers(choice) => {
             let grant = match subject {
-                Subject::Approval { tool, command: Some(command), folder, .. } if choice > Choice::Once => {
+                CardSubject::Approval { tool, command: Some(command), folder, .. }
+                    if choice > Choice::Once =>
+                {
                     Some(Grant {
                         id: GrantId::generate(),
                         user: by.clone(),
@@ -55,16 +57,16 @@ pub fn judge(pending: &Pending, by: UserId, reply: Reply, at: u64) -> Result<Rul
             let verdict = if choice == Choice::Deny { Verdict::Deny } else { Verdict::AllowOnce };
             Ok(Ruling { decision: decided(choice.into()), verdict, grant })
         }
-        (None, Some(answer), Subject::Clarification { fields, .. }) => {
+        (None, Some(answer), CardSubject::Clarification { fields, .. }) => {
             let answers = read_answers(fields, answer)?;
             let decision =
                 Decision { answer: Some(answers_as_text(&answers)), ..decided(Settlement::Answered) };
             Ok(Ruling { decision, verdict: Verdict::Answer(answers), grant: None })
         }
-        (.., Subject::Approval { .. }) => {
+        (.., CardSubject::Approval { .. }) => {
             Err(format!("send a `decision`, as one of: {}", Card::from(pending).choices.join(", ")))
         }
-        (.., Subject::Clarification { .. }) => {
+        (.., CardSubject::Clarification { .. }) => {
             Err("this is a question. Send an `answer`, or the `decision` deny".into())
         }
     }
@@ -137,9 +139,9 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::model::{Ask, ConversationId, PendingId, TurnId};
+    use crate::model::{CardContent, ConversationId, PendingId, TurnId};
 
-    fn pending(subject: Subject) -> Pending {
+    fn pending(subject: CardSubject) -> Pending {
         Pending {
             id: PendingId::generate(),
             conversation: ConversationId::generate(),
@@ -148,12 +150,12 @@ mod tests {
             turn: TurnId::generate(),
             author: UserId::owner(),
             provider: "p".into(),
-            ask: Ask { text: String::new(), subject, patience: Default::default() },
+            ask: CardContent { step: None, text: String::new(), subject, timeout: Default::default() },
         }
     }
 
     fn approval(command: Option<&str>, widest: Choice) -> Pending {
-        pending(Subject::Approval {
+        pending(CardSubject::Approval {
             tool: "bash".into(),
             command: command.map(Into::into),
             folder: None,
@@ -211,7 +213,7 @@ mod tests {
             multiple: !required,
             ..Field::default()
         };
-        let form = pending(Subject::Clarification {
+        let form = pending(CardSubject::Clarification {
             fields: vec![field("size", true), field("extras", false)],
             outlives_turn: false,
         });

@@ -1,6 +1,6 @@
 //! The one access check: who is calling, and whether they may reach a conversation.
 //!
-//! [`guard`] stands before every route. A [`Permit`] is the only way from here to a conversation.
+//! [`guard`] stands before every route. A [`ConversationAccess`] is the only way from here to a conversation.
 
 use std::future::{Ready, ready};
 use std::sync::Arc;
@@ -16,9 +16,12 @@ use futures_util::future::LocalBoxFuture;
 use super::error::{ApiError, ErrorKind};
 use super::sign_in::{link, oidc, session};
 use super::{Server, page};
-use crate::actors::{self, Credential, Refusal, Submit, Viewer};
-use crate::cluster::{self, Cluster};
-use crate::model::{Access, ConversationId, EventId, Rank, TurnId, UserId};
+use crate::accounts::Credential;
+use crate::actors::{CommandError, Submit};
+use crate::cluster::Cluster;
+use crate::fanout::Subscriber;
+use crate::model::{Access, ConversationId, EventId, TurnId, UserId, UserRole};
+use crate::{actors, cluster};
 
 const OPEN_PATHS: [&str; 6] =
     ["/", "/healthz", link::INVITATION, link::RECOVERY, oidc::LOGIN, oidc::CALLBACK];
@@ -41,7 +44,7 @@ pub fn identify(server: &Server, request: &HttpRequest) -> Result<Caller, ApiErr
     };
     let wrong = "the token is wrong or revoked. The owner's is the server's GREENROOM_ADMIN_TOKEN, or the `token` \
                  file in its data folder";
-    let credential = server.directory.services.roster.identify(token).ok_or_else(|| refuse(wrong))?;
+    let credential = server.accounts.users.identify(token).ok_or_else(|| refuse(wrong))?;
     if expected_user(request.headers()).is_some_and(|expected| expected != credential.token.user.as_str()) {
         return Err(refuse(
             "this browser has signed in as someone else since this page was loaded. Reload it",
@@ -95,7 +98,7 @@ pub async fn confirm(request: &HttpRequest) -> Result<(), ApiError> {
     if request.extensions().contains::<Admin>() {
         Admin::extract(request).await?;
     }
-    let Some(earlier) = request.extensions_mut().remove::<Permit>() else { return Ok(()) };
+    let Some(earlier) = request.extensions_mut().remove::<ConversationAccess>() else { return Ok(()) };
     Box::pin(earlier.renewed()).await?.require(earlier.access)
 }
 
@@ -111,8 +114,9 @@ impl FromRequest for Admin {
         let (server, mut extensions) = (request.app_data::<Data<Server>>(), request.extensions_mut());
         let person = server
             .zip(extensions.get::<Caller>())
-            .and_then(|(server, caller)| server.directory.services.roster.person(&caller.user));
-        let admin = person.filter(|person| person.role == Rank::Admin).map(|admin| Self(admin.id.clone()));
+            .and_then(|(server, caller)| server.accounts.users.person(&caller.user));
+        let admin =
+            person.filter(|person| person.role == UserRole::Admin).map(|admin| Self(admin.id.clone()));
         admin.clone().map(|admin| extensions.insert(admin));
         ready(admin.ok_or_else(|| ApiError::new(ErrorKind::Forbidden, "only an admin may do this")))
     }
@@ -154,7 +158,7 @@ needs! {
 
 /// Proof of how far the caller may use one conversation.
 #[derive(Clone)]
-pub struct Permit {
+pub struct ConversationAccess {
     pub caller: Caller,
     pub conversation: ConversationId,
     pub owner: UserId,
@@ -162,14 +166,14 @@ pub struct Permit {
     cluster: Arc<Cluster>,
 }
 
-impl Permit {
+impl ConversationAccess {
     /// A conversation that the caller may not see looks like one that does not exist.
     pub async fn check(
         server: &Server,
         caller: Caller,
         conversation: ConversationId,
     ) -> Result<Self, ApiError> {
-        let owner = server.directory.owner(conversation).await?.ok_or(Refusal::Gone)?;
+        let owner = server.directory.owner(conversation).await?.ok_or(CommandError::Gone)?;
         Self::check_owned(&server.cluster, caller, conversation, owner).await
     }
 
@@ -179,13 +183,13 @@ impl Permit {
         conversation: ConversationId,
         owner: UserId,
     ) -> Result<Self, ApiError> {
-        let access = cluster.directory.services.store.access(conversation, &owner, &caller.user).await?;
+        let access = cluster.store().access(conversation, &owner, &caller.user).await?;
         caller.check_token()?;
         Ok(Self {
             caller,
             conversation,
             owner,
-            access: access.ok_or(Refusal::Gone)?,
+            access: access.ok_or(CommandError::Gone)?,
             cluster: cluster.clone(),
         })
     }
@@ -218,7 +222,7 @@ impl Permit {
         if has_viewer { self.renewed().await.map(|_| turn) } else { Ok(turn) }
     }
 
-    pub async fn subscribe(&self, viewer: &Arc<Viewer>, cursor: Option<EventId>) -> Result<(), ApiError> {
+    pub async fn subscribe(&self, viewer: &Arc<Subscriber>, cursor: Option<EventId>) -> Result<(), ApiError> {
         self.cluster.subscribe(self.conversation, &self.owner, viewer, cursor).await?;
         self.renewed().await.map(drop)
     }
@@ -230,7 +234,7 @@ impl Permit {
 }
 
 /// For the conversation that the route's `{id}` names.
-impl FromRequest for Permit {
+impl FromRequest for ConversationAccess {
     type Error = ApiError;
     type Future = LocalBoxFuture<'static, Result<Self, ApiError>>;
 
@@ -240,7 +244,7 @@ impl FromRequest for Permit {
         let id = request.match_info().get("id").and_then(|id| id.parse().ok());
         let request = request.clone();
         Box::pin(async move {
-            let ((server, caller), id) = server.zip(caller).zip(id).ok_or(Refusal::Gone)?;
+            let ((server, caller), id) = server.zip(caller).zip(id).ok_or(CommandError::Gone)?;
             let permit = Self::check(&server, caller, id).await?;
             request.extensions_mut().insert(permit.clone());
             Ok(permit)

@@ -12,7 +12,7 @@ use super::access;
 use super::error::{ApiError, ErrorKind};
 use super::intake::Intake;
 use crate::model::shorten;
-use crate::protocols::json::{MOST_VALUES, has_too_many_values};
+use crate::protocols::json::{MAX_VALUES, has_too_many_values};
 
 pub const BODY_LIMIT: usize = 16 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -65,7 +65,7 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
     let json = match bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii() {
         [] => b"{}",
         json if has_too_many_values(json) => {
-            let message = format!("the request has more than {MOST_VALUES} JSON values. Send less at once");
+            let message = format!("the request has more than {MAX_VALUES} JSON values. Send less at once");
             return Err(ApiError::new(ErrorKind::TooLarge, message));
         }
         json @ [b'{', ..] => json,

@@ -8,7 +8,7 @@ use actix_web::dev::{ServiceRequest, ServiceResponse};
 use actix_web::middleware::Next;
 
 use super::error::ApiError;
-use crate::actors::Refusal;
+use crate::actors::CommandError;
 
 /// Calls to a provider and rendering store nothing that needs finishing, and should stop with their caller.
 const CANCELLABLE: [&str; 2] = ["/v1/", "/api/render"];
@@ -27,5 +27,5 @@ pub async fn detach_writes(
 pub async fn to_the_end<T: 'static>(
     work: impl Future<Output = Result<T, ApiError>> + 'static,
 ) -> Result<T, ApiError> {
-    actix::spawn(work).await.map_err(|_| Refusal::Panicked)?
+    actix::spawn(work).await.map_err(|_| CommandError::Panicked)?
 }

@@ -18,7 +18,7 @@ use super::Server;
 use super::access::Caller;
 use super::error::{ApiError, ErrorKind};
 use super::fair_queue::PerPerson;
-use crate::actors::Refusal;
+use crate::actors::CommandError;
 use crate::store::in_batches;
 
 const ALLOWANCE: usize = 32 << 20;
@@ -46,7 +46,7 @@ pub struct Download {
 }
 
 /// A part of a person's allowance, which is given back when this is dropped.
-pub struct Room {
+pub struct DownloadPermit {
     _permit: OwnedSemaphorePermit,
 }
 
@@ -58,14 +58,14 @@ pub struct Output {
 
 impl Download {
     pub fn new(server: &Data<Server>, caller: &Caller) -> Self {
-        let allowance = server.downloads.0.semaphore(&caller.user);
+        let allowance = server.fairness.downloads.0.semaphore(&caller.user);
         Self { server: server.clone(), caller: caller.clone(), allowance }
     }
 
     /// Waits until there is room for `bytes` of content.
-    pub async fn reserve(&self, bytes: usize) -> Result<Room, ApiError> {
+    pub async fn reserve(&self, bytes: usize) -> Result<DownloadPermit, ApiError> {
         let room = self.allowance.clone().acquire_many_owned(bytes.min(MAX_ROOM) as u32).await;
-        Ok(Room { _permit: room.map_err(|_| Refusal::Panicked)? })
+        Ok(DownloadPermit { _permit: room.map_err(|_| CommandError::Panicked)? })
     }
 
     /// A body of all that `produce` writes. If that fails, the connection is broken off, so that the client does
@@ -79,13 +79,17 @@ impl Download {
         stream::try_unfold((received, producing), async |(mut received, producing)| {
             match received.recv().await {
                 Some(piece) => Ok(Some((piece, (received, producing)))),
-                None => producing.await.map_err(|_| Refusal::Panicked)?.map(|()| None),
+                None => producing.await.map_err(|_| CommandError::Panicked)?.map(|()| None),
             }
         })
     }
 
     /// A body of `content`, for which `room` was reserved.
-    pub fn body_of(self, room: Room, content: Vec<u8>) -> impl Stream<Item = Result<Bytes, ApiError>> {
+    pub fn body_of(
+        self,
+        room: DownloadPermit,
+        content: Vec<u8>,
+    ) -> impl Stream<Item = Result<Bytes, ApiError>> {
         self.body(async move |output| output.write(&room, &content).await)
     }
 }
@@ -133,13 +137,13 @@ impl Output {
         &self,
         bytes: usize,
         content: impl Future<Output = Result<Vec<u8>, ApiError>> + 'static,
-    ) -> Result<(Room, Vec<u8>), ApiError> {
+    ) -> Result<(DownloadPermit, Vec<u8>), ApiError> {
         let Download { server, caller, .. } = &self.download;
         let room = self.download.reserve(bytes).await?;
-        Ok((room, server.queues.store.run(&caller.user, content).await?))
+        Ok((room, server.fairness.queues.store.run(&caller.user, content).await?))
     }
 
-    async fn write(&self, _: &Room, content: &[u8]) -> Result<(), ApiError> {
+    async fn write(&self, _: &DownloadPermit, content: &[u8]) -> Result<(), ApiError> {
         let broken_off = || ApiError::new(ErrorKind::Timeout, "the response was broken off");
         for piece in content.chunks(PIECE) {
             let place = loop {
@@ -162,7 +166,7 @@ impl Output {
 
 /// Runs `encode` on the blocking pool, where it holds up nobody's stream.
 pub async fn encoded(encode: impl FnOnce() -> Vec<u8> + Send + 'static) -> Result<Vec<u8>, ApiError> {
-    Ok(web::block(encode).await.map_err(|_| Refusal::Panicked)?)
+    Ok(web::block(encode).await.map_err(|_| CommandError::Panicked)?)
 }
 
 pub fn json(value: &impl Serialize) -> Vec<u8> {

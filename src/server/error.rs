@@ -3,9 +3,11 @@ use actix_web::{HttpResponse, ResponseError};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::actors::{ChoiceError, Refusal, RosterError};
-use crate::config::AddError;
-use crate::model::{Failure, FailureKind, Settlement, UserId};
+use crate::accounts::AdmissionError;
+use crate::accounts::UserError;
+use crate::actors::CommandError;
+use crate::model::{Settlement, TurnError, TurnErrorKind, UserId};
+use crate::providers::{AddError, ChoiceError};
 use crate::relay::AnswerError;
 use crate::store::StoreError;
 
@@ -128,31 +130,42 @@ impl ResponseError for ApiError {
     }
 }
 
-impl From<Refusal> for ApiError {
-    fn from(refusal: Refusal) -> Self {
+impl From<CommandError> for ApiError {
+    fn from(refusal: CommandError) -> Self {
         let kind = match refusal {
-            Refusal::Store(error) => return error.into(),
-            Refusal::Empty(_) | Refusal::NotOnBranch => return Self::invalid(refusal.to_string().trim_end()),
-            Refusal::Denied(denied) => {
-                let code = (denied.kind == FailureKind::Quota).then_some("insufficient_quota");
-                return Self {
-                    wait: Some(denied.wait.as_secs() + 1),
-                    code,
-                    ..Self::new(ErrorKind::RateLimit, denied.to_string())
-                };
+            CommandError::Store(error) => return error.into(),
+            CommandError::Empty(_) | CommandError::NotOnBranch => {
+                return Self::invalid(refusal.to_string().trim_end());
             }
-            Refusal::TooMuchAttached | Refusal::StorageFull { .. } => ErrorKind::TooLarge,
-            Refusal::Gone | Refusal::NotWaiting => ErrorKind::NotFound,
-            Refusal::Busy | Refusal::NotIdle => ErrorKind::Busy,
-            Refusal::NotAllowed(_) | Refusal::NotYours => ErrorKind::Forbidden,
-            Refusal::KeyReused => ErrorKind::Conflict,
-            Refusal::QueueFull => ErrorKind::RateLimit,
-            Refusal::ShuttingDown | Refusal::Full | Refusal::Elsewhere(_) | Refusal::Unreachable(_) => {
-                ErrorKind::Unavailable
-            }
-            Refusal::Panicked => ErrorKind::Internal,
+            CommandError::NotAdmitted(error) => return error.into(),
+            CommandError::TooMuchAttached => ErrorKind::TooLarge,
+            CommandError::Gone | CommandError::NotWaiting => ErrorKind::NotFound,
+            CommandError::Busy | CommandError::NotIdle => ErrorKind::Busy,
+            CommandError::NotYours => ErrorKind::Forbidden,
+            CommandError::KeyReused => ErrorKind::Conflict,
+            CommandError::QueueFull => ErrorKind::RateLimit,
+            CommandError::ShuttingDown
+            | CommandError::Full
+            | CommandError::Elsewhere(_)
+            | CommandError::Unreachable(_) => ErrorKind::Unavailable,
+            CommandError::Panicked => ErrorKind::Internal,
         };
         Self::new(kind, refusal.to_string())
+    }
+}
+
+impl From<AdmissionError> for ApiError {
+    fn from(error: AdmissionError) -> Self {
+        match error {
+            AdmissionError::NotAllowed(_) => Self::new(ErrorKind::Forbidden, error.to_string()),
+            AdmissionError::StorageFull { .. } => Self::new(ErrorKind::TooLarge, error.to_string()),
+            AdmissionError::LimitExceeded(limit) => Self {
+                wait: Some(limit.wait.as_secs() + 1),
+                code: (limit.kind == TurnErrorKind::Quota).then_some("insufficient_quota"),
+                ..Self::new(ErrorKind::RateLimit, limit.to_string())
+            },
+            AdmissionError::Store(error) => error.into(),
+        }
     }
 }
 
@@ -200,34 +213,32 @@ impl From<AddError> for ApiError {
     }
 }
 
-impl From<RosterError> for ApiError {
-    fn from(error: RosterError) -> Self {
+impl From<UserError> for ApiError {
+    fn from(error: UserError) -> Self {
         let kind = match error {
-            RosterError::Store(error) => return error.into(),
-            RosterError::NoSuchPerson | RosterError::NoSuchLink | RosterError::NoSuchToken => {
-                ErrorKind::NotFound
-            }
-            RosterError::Revoked => ErrorKind::Auth,
-            RosterError::NameTaken(_)
-            | RosterError::TooManyTokens
-            | RosterError::NotRemoved(_)
-            | RosterError::Ambiguous(_) => ErrorKind::Conflict,
-            RosterError::Owner | RosterError::Removed | RosterError::NotServerToken => ErrorKind::Forbidden,
+            UserError::Store(error) => return error.into(),
+            UserError::NoSuchPerson | UserError::NoSuchLink | UserError::NoSuchToken => ErrorKind::NotFound,
+            UserError::Revoked => ErrorKind::Auth,
+            UserError::NameTaken(_)
+            | UserError::TooManyTokens
+            | UserError::NotRemoved(_)
+            | UserError::Ambiguous(_) => ErrorKind::Conflict,
+            UserError::Owner | UserError::Removed | UserError::NotServerToken => ErrorKind::Forbidden,
         };
         Self::new(kind, error.to_string())
     }
 }
 
 /// A provider's refusal of our key is not the caller's 401.
-impl From<Failure> for ApiError {
-    fn from(Failure { kind, message }: Failure) -> Self {
+impl From<TurnError> for ApiError {
+    fn from(TurnError { kind, message }: TurnError) -> Self {
         match kind {
-            FailureKind::RateLimit => Self::new(ErrorKind::RateLimit, message),
-            FailureKind::Quota => Self::new(ErrorKind::RateLimit, message).coded("insufficient_quota"),
-            FailureKind::ContextOverflow => Self::invalid(message).coded("context_length_exceeded"),
-            FailureKind::ContentFilter => Self::invalid(message).coded("content_filter"),
-            FailureKind::BadRequest => Self::invalid(message),
-            FailureKind::NotFound => Self::not_found(message),
+            TurnErrorKind::RateLimit => Self::new(ErrorKind::RateLimit, message),
+            TurnErrorKind::Quota => Self::new(ErrorKind::RateLimit, message).coded("insufficient_quota"),
+            TurnErrorKind::ContextOverflow => Self::invalid(message).coded("context_length_exceeded"),
+            TurnErrorKind::ContentFilter => Self::invalid(message).coded("content_filter"),
+            TurnErrorKind::BadRequest => Self::invalid(message),
+            TurnErrorKind::NotFound => Self::not_found(message),
             _ => Self::new(ErrorKind::Upstream, message),
         }
     }

@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 
 use super::detach::to_the_end;
 use super::error::ApiError;
-use crate::actors::Refusal;
+use crate::actors::CommandError;
 use crate::model::UserId;
 
 /// How many people's jobs run at once. A job cannot be interrupted, so a newcomer needs a place that is free.
@@ -61,8 +61,8 @@ impl FairQueue {
         job: impl Future<Output = Result<T, ApiError>> + 'static,
     ) -> Result<T, ApiError> {
         // Only as many of a person's jobs as may run are in the common line, so people alternate there.
-        let own = self.each.semaphore(user).acquire_owned().await.map_err(|_| Refusal::Panicked)?;
-        let common = self.all.clone().acquire_owned().await.map_err(|_| Refusal::Panicked)?;
+        let own = self.each.semaphore(user).acquire_owned().await.map_err(|_| CommandError::Panicked)?;
+        let common = self.all.clone().acquire_owned().await.map_err(|_| CommandError::Panicked)?;
         to_the_end(async move {
             let _places = (common, own);
             job.await

@@ -10,7 +10,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::error::{ApiError, ErrorKind};
-use crate::actors::Refusal;
+use crate::actors::CommandError;
 
 static ROOM: Semaphore = Semaphore::const_new(128 << 20);
 /// These do not count, so large ones cannot shut them out.
@@ -49,7 +49,7 @@ impl Intake {
         self.bytes.update(|bytes| bytes + chunk.len());
         if self.bytes.get() >= SMALL {
             let room = Box::pin(timeout(2 * STRIDE, ROOM.acquire_many(chunk.len() as u32))).await;
-            let mut share = room.ok().and_then(Result::ok).ok_or(Refusal::Full)?;
+            let mut share = room.ok().and_then(Result::ok).ok_or(CommandError::Full)?;
             self.share.take().into_iter().for_each(|earlier| share.merge(earlier));
             self.share.replace(Some(share));
             if self.bytes.get() >= self.goal.get() {

@@ -16,8 +16,9 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 
-use super::{Server, app};
-use crate::actors::Berth;
+use super::Server;
+use super::app::{GatewayRoutes, app};
+use crate::activity::CapacityPermit;
 
 /// Longer than proxies and clients keep an idle connection, so that they are the ones to close it.
 const KEEP_ALIVE: Duration = Duration::from_secs(120);
@@ -25,7 +26,7 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
 const LAST_REPLIES: Duration = Duration::from_secs(2);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
 
-type Arrival = (TcpStream, Berth);
+type Arrival = (TcpStream, CapacityPermit);
 
 /// Binds with room for a crowd that connects at once.
 pub fn bind(address: &str) -> io::Result<TcpListener> {
@@ -44,19 +45,21 @@ pub fn bind(address: &str) -> io::Result<TcpListener> {
 }
 
 /// Serves until `server.closing` is cancelled.
-pub async fn run(server: Server, listener: TcpListener) -> io::Result<()> {
+pub async fn run(server: Server, listener: TcpListener, gateway_routes: GatewayRoutes) -> io::Result<()> {
     let (server, address, connections) = (Data::new(server), listener.local_addr()?, TaskTracker::new());
     listener.set_nonblocking(true)?;
-    let mut stages = Vec::new();
+    let mut workers = Vec::new();
     for arbiter in server.directory.arbiters() {
         let ((sender, arrivals), server, connections) =
             (mpsc::unbounded_channel(), server.clone(), connections.clone());
-        arbiter.spawn_fn(move || drop(actix::spawn(serve(server, address, arrivals, connections))));
-        stages.push(sender);
+        arbiter.spawn_fn(move || {
+            drop(actix::spawn(serve(server, gateway_routes, address, arrivals, connections)))
+        });
+        workers.push(sender);
     }
     let (done, accepted) = tokio::sync::oneshot::channel();
     let accepting =
-        server.closing.clone().run_until_cancelled_owned(accept(server.clone(), listener, stages));
+        server.closing.clone().run_until_cancelled_owned(accept(server.clone(), listener, workers));
     if let Some(first) = server.directory.arbiters().next() {
         first.spawn(async { drop(done.send(accepting.await)) });
     }
@@ -69,13 +72,13 @@ pub async fn run(server: Server, listener: TcpListener) -> io::Result<()> {
 async fn accept(
     server: Data<Server>,
     listener: TcpListener,
-    stages: Vec<mpsc::UnboundedSender<Arrival>>,
+    workers: Vec<mpsc::UnboundedSender<Arrival>>,
 ) -> io::Result<()> {
     let listener = tokio::net::TcpListener::from_std(listener)?;
-    for stage in stages.iter().cycle() {
+    for worker in workers.iter().cycle() {
         match listener.accept().await {
-            Ok((stream, _)) => match server.directory.services.capacity.connection() {
-                Some(berth) => drop(stream.into_std().map(|stream| stage.send((stream, berth)))),
+            Ok((stream, _)) => match server.activity.capacity.connection() {
+                Some(berth) => drop(stream.into_std().map(|stream| worker.send((stream, berth)))),
                 None => super::overload::turn_away(stream).await,
             },
             Err(error) => {
@@ -89,12 +92,13 @@ async fn accept(
 
 async fn serve(
     server: Data<Server>,
+    gateway_routes: GatewayRoutes,
     address: SocketAddr,
     mut arrivals: mpsc::UnboundedReceiver<Arrival>,
     connections: TaskTracker,
 ) {
     let closing = server.closing.clone();
-    let app = app(server).into_factory().map_err(|error| error.error_response());
+    let app = app(server, gateway_routes).into_factory().map_err(|error| error.error_response());
     let http = HttpService::build()
         .keep_alive(KEEP_ALIVE)
         .client_request_timeout(HEAD_TIMEOUT)

@@ -10,7 +10,8 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::error::ApiError;
-use crate::actors::{Capacity, Refusal};
+use crate::activity::Capacity;
+use crate::actors::CommandError;
 
 const PATIENCE: Duration = Duration::from_secs(1);
 
@@ -20,7 +21,7 @@ pub async fn turn_away(mut stream: TcpStream) {
     /// Silent connections have filled every place, so those behind them have had time to speak.
     static IS_BACKED_UP: AtomicBool = AtomicBool::new(false);
     let place = ANSWERING.acquire().await;
-    let body = serde_json::json!({"error": ApiError::from(Refusal::Full)}).to_string();
+    let body = serde_json::json!({"error": ApiError::from(CommandError::Full)}).to_string();
     let head = "HTTP/1.1 503 Service Unavailable\r\nretry-after: 2\r\nconnection: close\r\ncontent-type: application/json";
     let patience = if IS_BACKED_UP.load(Relaxed) { PATIENCE / 25 } else { PATIENCE };
     tokio::spawn(async move {

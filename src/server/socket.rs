@@ -23,20 +23,22 @@ use tokio::sync::{Mutex, Notify};
 use tokio::time::{Instant, timeout};
 use utoipa::ToSchema;
 
-use super::access::{Caller, Permit};
-use super::body::{self, BODY_LIMIT, client_key};
+use super::access::{Caller, ConversationAccess};
+use super::body::{BODY_LIMIT, client_key};
 use super::error::{ApiError, ErrorKind};
 use super::intake::Intake;
 use super::routes::attachments::NewContext;
 use super::routes::pending;
 use super::routes::turns::NewMessage;
-use super::{Server, sse};
-use crate::actors::{Bell, Cancel, Frame, Outbox, Refusal, Submit, Viewer};
+use super::{Server, body, sse};
+use crate::actors::{Cancel, CommandError, Submit};
+use crate::fanout::{Frame, Outbox, Subscriber};
 use crate::model::{Card, Choice, ConversationId, EventId, MessageId, PendingId, TurnId, WhenBusy};
+use crate::notify::Topic;
 use crate::relay::Reply;
 
 const SUBPROTOCOL: &str = "greenroom";
-const MOST_SUBSCRIPTIONS: usize = 100_000;
+const MAX_SUBSCRIPTIONS: usize = 100_000;
 /// How many commands may be in progress at once.
 const LANES: usize = 16;
 const FEED_SPACING: Duration = Duration::from_millis(200);
@@ -120,7 +122,7 @@ pub async fn connect(
     });
     let metered =
         Payload::from_request(&request, &mut dev::Payload::from(chunks.fuse().boxed_local())).into_inner();
-    let payload = metered.map_err(|_| Refusal::Panicked)?;
+    let payload = metered.map_err(|_| CommandError::Panicked)?;
     let (response, session, incoming) = actix_ws::handle_with_protocols(&request, payload, &[SUBPROTOCOL])
         .map_err(|error| ApiError::invalid(format!("{error}. Open this route with a WebSocket client")))?;
     let incoming =
@@ -131,7 +133,7 @@ pub async fn connect(
         intake,
         outbox: Arc::default(),
         subscriptions: RefCell::default(),
-        lanes: Default::default(),
+        session_locks: Default::default(),
         heard: Cell::new(Instant::now()),
         wants_inbox: Notify::new(),
         wants_activity: Notify::new(),
@@ -145,8 +147,8 @@ struct Connection {
     caller: Caller,
     intake: Rc<Intake>,
     outbox: Arc<Outbox>,
-    subscriptions: RefCell<HashMap<ConversationId, Arc<Viewer>>>,
-    lanes: [Mutex<()>; LANES],
+    subscriptions: RefCell<HashMap<ConversationId, Arc<Subscriber>>>,
+    session_locks: [Mutex<()>; LANES],
     heard: Cell<Instant>,
     wants_inbox: Notify,
     wants_activity: Notify,
@@ -190,8 +192,8 @@ impl Connection {
     async fn keep_inbox(&self) {
         self.wants_inbox.notified().await;
         let user = &self.caller.user;
-        let mut changes = self.server.directory.services.activity.watch(Bell::Inbox(user.clone()));
-        let inbox = self.server.inboxes.of(user);
+        let mut changes = self.server.notifier.watch(Topic::Inbox(user.clone()));
+        let inbox = self.server.fairness.inboxes.of(user);
         let mut shown = None;
         loop {
             let count = *changes.borrow_and_update();
@@ -207,7 +209,7 @@ impl Connection {
 
     async fn report_activity(&self) {
         self.wants_activity.notified().await;
-        let mut changes = self.server.directory.services.activity.watch(Bell::List(self.caller.user.clone()));
+        let mut changes = self.server.notifier.watch(Topic::List(self.caller.user.clone()));
         loop {
             self.outbox.push(&Frame::plain(&SocketReply::Activity));
             tokio::time::sleep(FEED_SPACING).await;
@@ -278,8 +280,8 @@ impl Connection {
 
     async fn obey(&self, command: SocketCommand) -> Result<Option<TurnId>, ApiError> {
         use SocketCommand as Command;
-        let lane = |id: ConversationId| self.lanes[id.shard(LANES)].lock();
-        let permit = |id| Permit::check(&self.server, self.caller.clone(), id);
+        let lane = |id: ConversationId| self.session_locks[id.shard(LANES)].lock();
+        let permit = |id| ConversationAccess::check(&self.server, self.caller.clone(), id);
         match command {
             Command::Subscribe { conversation_id: id, cursor } => {
                 let _in_order = lane(id).await;
@@ -329,14 +331,14 @@ impl Connection {
     }
 
     /// Replaces an earlier subscription to the same conversation.
-    async fn subscribe(&self, permit: Permit, cursor: Option<EventId>) -> Result<(), ApiError> {
+    async fn subscribe(&self, permit: ConversationAccess, cursor: Option<EventId>) -> Result<(), ApiError> {
         self.subscriptions.borrow_mut().remove(&permit.conversation);
-        if self.subscriptions.borrow().len() >= MOST_SUBSCRIPTIONS {
+        if self.subscriptions.borrow().len() >= MAX_SUBSCRIPTIONS {
             let message =
-                format!("a socket carries at most {MOST_SUBSCRIPTIONS} conversations. Unsubscribe from some");
+                format!("a socket carries at most {MAX_SUBSCRIPTIONS} conversations. Unsubscribe from some");
             return Err(ApiError::new(ErrorKind::RateLimit, message));
         }
-        let viewer = Viewer::sharing(self.outbox.clone(), self.caller.credential.clone());
+        let viewer = Subscriber::sharing(self.outbox.clone(), self.caller.credential.clone());
         permit.subscribe(&viewer, cursor).await?;
         self.subscriptions.borrow_mut().insert(permit.conversation, viewer);
         Ok(())

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures_util::Stream;
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 
-use crate::actors::Viewer;
+use crate::fanout::Subscriber;
 
 pub const CONTENT_TYPE: &str = "text/event-stream";
 /// Keeps proxies from closing a quiet stream, and a browser from stopping an extension's worker.
@@ -25,7 +25,7 @@ pub fn heartbeat() -> Interval {
     interval
 }
 
-pub fn respond(viewer: Arc<Viewer>) -> HttpResponse {
+pub fn respond(viewer: Arc<Subscriber>) -> HttpResponse {
     let (mut heartbeat, mut unwritten) = (heartbeat(), Bytes::new());
     let frames = futures_util::stream::poll_fn(move |cx| {
         if unwritten.is_empty() {

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 pub use agents::acp::serve as serve_acp;
 
 use crate::model::{Channel, Role};
-use crate::protocols::sim::{Ending, MODEL, Refusal, Script};
+use crate::protocols::sim::{Ending, MODEL, Script, SimulatedError};
 use dialects::{Anthropic, Chat, Dialect, Responses, Written};
 
 const REQUEST_LIMIT: usize = 64 << 20;
@@ -88,9 +88,9 @@ async fn answer<D: Dialect>(body: Bytes) -> HttpResponse {
 }
 
 /// The three protocols spell a request alike enough for one reading.
-fn read(body: &[u8]) -> Result<(Value, Script), Refusal> {
+fn read(body: &[u8]) -> Result<(Value, Script), SimulatedError> {
     let request: Value = serde_json::from_slice(body)
-        .map_err(|error| Refusal::bad_request(format!("the body is not valid JSON: {error}")))?;
+        .map_err(|error| SimulatedError::bad_request(format!("the body is not valid JSON: {error}")))?;
     fn text(content: &Value) -> &str {
         let last_text = || content.as_array()?.iter().rev().find_map(|part| part["text"].as_str());
         content.as_str().or_else(last_text).unwrap_or_default()
@@ -103,7 +103,9 @@ fn read(body: &[u8]) -> Result<(Value, Script), Refusal> {
                 Some((serde::Deserialize::deserialize(&message["role"]).ok()?, text(&message["content"])))
             })
             .collect(),
-        _ => return Err(Refusal::bad_request("the request has neither `messages` nor `input`".into())),
+        _ => {
+            return Err(SimulatedError::bad_request("the request has neither `messages` nor `input`".into()));
+        }
     };
     let budget =
         ["max_tokens", "max_completion_tokens", "max_output_tokens"].iter().find_map(|n| request[n].as_u64());
@@ -111,7 +113,7 @@ fn read(body: &[u8]) -> Result<(Value, Script), Refusal> {
     Ok((request, script))
 }
 
-fn refuse(refusal: &Refusal) -> HttpResponse {
+fn refuse(refusal: &SimulatedError) -> HttpResponse {
     reply(refusal.status, refusal.body())
 }
 

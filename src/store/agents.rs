@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use super::write::{Cell, Statement, id, json};
 use super::{Store, StoreError, Write};
 use crate::model::{
-    Act, AuditEntry, ConversationId, Decision, Grant, GrantId, Pending, PendingId, Subject, UserId,
+    Act, AuditEntry, CardSubject, ConversationId, Decision, Grant, GrantId, Pending, PendingId, UserId,
 };
 
 /// One session of one provider, in one conversation.
@@ -121,7 +121,7 @@ impl Store {
 
     /// The grants for exactly this command, folder and author.
     pub async fn grants_for(&self, pending: &Pending) -> Result<Vec<Grant>, StoreError> {
-        let Subject::Approval { tool, command: Some(command), folder, .. } = &pending.ask.subject else {
+        let CardSubject::Approval { tool, command: Some(command), folder, .. } = &pending.ask.subject else {
             return Ok(Vec::new());
         };
         let what = [&*pending.provider, tool, &command.to_string()];

@@ -10,7 +10,7 @@ use super::write::{Cell, Row, Statement};
 
 /// Longer statements come in multiples of this many rows, so that few kinds are prepared.
 const ROW_STEP: usize = 16;
-const MOST_ROWS: usize = 64;
+const MAX_ROWS: usize = 64;
 
 #[derive(Clone, Default)]
 pub struct Batch(BTreeMap<Statement, Vec<Row>>);
@@ -60,7 +60,7 @@ impl Statements {
                     // PostgreSQL lets no statement update a row twice, and nothing keeps two of these apart.
                     _ if statement == Statement::Share => 1,
                     few @ ..ROW_STEP => few,
-                    many => many.min(MOST_ROWS) / ROW_STEP * ROW_STEP,
+                    many => many.min(MAX_ROWS) / ROW_STEP * ROW_STEP,
                 };
                 let sql = self.1.entry((statement, count)).or_insert_with(|| {
                     let (before, after) = statement.sql();

@@ -32,8 +32,8 @@ const TABLES: [&str; 16] = [
     "identities",
     "providers",
 ];
-const MOST_ROWS: usize = 256;
-const MOST_BYTES: usize = 8 << 20;
+const MAX_ROWS: usize = 256;
+const MAX_BYTES: usize = 8 << 20;
 
 /// Into the new SQLite file `copy`. Servers may be using the store.
 pub async fn back_up(store: &Location, copy: &Path) -> Result<(), OpenError> {
@@ -122,7 +122,7 @@ async fn transfer(
                 }
             }
             let count = cells.len() / row.len();
-            if count == MOST_ROWS || bytes > MOST_BYTES || next.is_none() {
+            if count == MAX_ROWS || bytes > MAX_BYTES || next.is_none() {
                 let columns: Vec<_> = row.columns().iter().map(Column::name).collect();
                 let values = dialect.placeholders(count, row.len());
                 let sql = format!("INSERT INTO {table} ({}) VALUES {values}", columns.join(", "));

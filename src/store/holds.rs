@@ -9,7 +9,7 @@ use super::write::{Cell, Statement, id};
 use super::{Store, StoreError, Write};
 
 /// A place in a line. Dropping it leaves no trace, and so does its node's death.
-pub struct Hold {
+pub struct ClusterPermit {
     store: Store,
     id: Ulid,
     line: String,
@@ -28,7 +28,7 @@ pub struct Ahead {
     pub age: Duration,
 }
 
-impl Hold {
+impl ClusterPermit {
     /// Takes the place, if need be.
     pub async fn ahead(&mut self) -> Result<Ahead, StoreError> {
         const AHEAD: &str = "SELECT COUNT(*) FILTER (WHERE h.is_open),
@@ -51,7 +51,7 @@ impl Hold {
                 }
             }
             let row = vec![id(self.id), id(&self.line), Cell::Number(self.weight.cast_signed())];
-            self.store.write(Write::default().with(Statement::Hold, row)).await?;
+            self.store.write(Write::default().with(Statement::ClusterPermit, row)).await?;
         }
     }
 
@@ -62,7 +62,7 @@ impl Hold {
     }
 }
 
-impl Drop for Hold {
+impl Drop for ClusterPermit {
     fn drop(&mut self) {
         if self.is_stored {
             drop(self.store.write(Write::default().with(Statement::DeleteHold, vec![id(self.id)])));
@@ -72,8 +72,8 @@ impl Drop for Hold {
 
 impl Store {
     /// `None` unless the store is shared.
-    pub fn hold(&self, line: impl FnOnce() -> String, weight: u64) -> Option<Hold> {
-        self.is_shared().then(|| Hold {
+    pub fn hold(&self, line: impl FnOnce() -> String, weight: u64) -> Option<ClusterPermit> {
+        self.is_shared().then(|| ClusterPermit {
             store: self.clone(),
             id: Ulid::generate(),
             line: line(),

@@ -35,7 +35,7 @@ pub use agents::SessionKey;
 pub use copy::{back_up, import};
 pub use erase::Tombstone;
 pub use history::Tree;
-pub use holds::{Ahead, Hold};
+pub use holds::{Ahead, ClusterPermit};
 pub use lists::{ConversationInfo, ListCursor};
 pub use nodes::{Exclusive, Host};
 pub use open::{Location, OpenError};

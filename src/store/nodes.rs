@@ -7,7 +7,7 @@ use sqlx::{Any, Transaction};
 use super::readers::within;
 use super::write::{Cell, Statement, id};
 use super::{Store, StoreError, Write, parse, postgres};
-use crate::model::{Bulletin, Conversation, ConversationId, NodeId};
+use crate::model::{Conversation, ConversationId, Invalidation, NodeId};
 
 /// Who hosts a conversation.
 #[derive(Debug, PartialEq)]
@@ -32,8 +32,8 @@ impl Write {
         self.with(Statement::Release, vec![id(conversation)])
     }
 
-    pub fn bulletin(self, bulletin: &Bulletin) -> Self {
-        self.with(Statement::Bulletin, vec![Cell::json(bulletin)])
+    pub fn invalidation(self, invalidation: &Invalidation) -> Self {
+        self.with(Statement::Invalidation, vec![Cell::json(invalidation)])
     }
 }
 
@@ -98,14 +98,14 @@ impl Store {
         self.records(sqlx::query_scalar(sqlx::AssertSqlSafe(sql))).await
     }
 
-    pub async fn last_bulletin(&self) -> Result<i64, StoreError> {
+    pub async fn last_invalidation(&self) -> Result<i64, StoreError> {
         Ok(sqlx::query_scalar("SELECT COALESCE(MAX(number), 0) FROM bulletins")
             .fetch_one(&self.readers)
             .await?)
     }
 
     /// In order, each with its number.
-    pub async fn bulletins(&self, after: i64) -> Result<Vec<(i64, Bulletin)>, StoreError> {
+    pub async fn invalidations(&self, after: i64) -> Result<Vec<(i64, Invalidation)>, StoreError> {
         let query = sqlx::query_as::<_, (i64, String)>(
             "SELECT number, body FROM bulletins WHERE number > $1 ORDER BY number",
         );

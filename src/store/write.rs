@@ -70,10 +70,10 @@ pub(super) enum Statement {
     Lease,
     Release,
     // These come last, because two of them take a lock that other nodes wait for.
-    Hold,
+    ClusterPermit,
     EndHold,
     DeleteHold,
-    Bulletin,
+    Invalidation,
 }
 
 impl Statement {
@@ -207,10 +207,12 @@ impl Statement {
                 "DELETE FROM leases WHERE node = current_setting('greenroom.node') AND conversation IN (",
                 ")",
             ),
-            Self::Hold => ("INSERT INTO holds (id, line, weight) SELECT new.* FROM (VALUES ", IN_ORDER),
+            Self::ClusterPermit => {
+                ("INSERT INTO holds (id, line, weight) SELECT new.* FROM (VALUES ", IN_ORDER)
+            }
             Self::EndHold => ("UPDATE holds SET is_open = false, node = NULL WHERE id IN (", ")"),
             Self::DeleteHold => ("DELETE FROM holds WHERE id IN (", ")"),
-            Self::Bulletin => ("INSERT INTO bulletins (body) SELECT new.* FROM (VALUES ", IN_ORDER),
+            Self::Invalidation => ("INSERT INTO bulletins (body) SELECT new.* FROM (VALUES ", IN_ORDER),
         }
     }
 }

@@ -12,7 +12,7 @@ use super::batch::Batch;
 use super::readers::{Readers, within};
 use super::write::{Statement, Write};
 
-const MOST_JOBS: usize = 1024;
+const MAX_JOBS: usize = 1024;
 /// A commit costs as much as dozens of rows. While writes come in crowds, commits keep this far apart.
 const CROWDED_SPACING: Duration = Duration::from_millis(3);
 const PAUSE_IN_DOUBT: Duration = Duration::from_millis(200);
@@ -70,7 +70,7 @@ pub async fn run(
                     maintenance.as_mut().reset(Instant::now() + pause);
                     continue;
                 }
-                received = closing.do_until(queue.recv_many(&mut waiting, MOST_JOBS)) => {
+                received = closing.do_until(queue.recv_many(&mut waiting, MAX_JOBS)) => {
                     let Ok(1..) = received else { break };
                 }
             }
@@ -114,7 +114,7 @@ pub async fn run(
         if is_searchable {
             written.notify_one();
         }
-        let crowded = jobs.len() + queue.len() > 1 && queue.len() < MOST_JOBS;
+        let crowded = jobs.len() + queue.len() > 1 && queue.len() < MAX_JOBS;
         for job in jobs {
             let _ = job.done.send(result.clone());
         }

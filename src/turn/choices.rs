@@ -6,7 +6,7 @@ use crate::model::Choices;
 
 const MARKER: &str = "CHOICE_REQUEST:";
 const LONGEST: usize = 16 << 10;
-const MOST_CHOICES: usize = 20;
+const MAX_CHOICES: usize = 20;
 
 /// The reply without its choices, if it ends in well-formed ones.
 pub fn split_choices(reply: &str) -> Option<(&str, Choices)> {
@@ -14,7 +14,7 @@ pub fn split_choices(reply: &str) -> Option<(&str, Choices)> {
     reply[tail..].match_indices(MARKER).find_map(|(at, _)| {
         let (text, request) = reply.split_at(tail + at);
         let offer: Choices = serde_json::from_str(&request[MARKER.len()..]).ok()?;
-        let is_sound = (1..=MOST_CHOICES).contains(&offer.choices.len())
+        let is_sound = (1..=MAX_CHOICES).contains(&offer.choices.len())
             && offer.choices.iter().chain([&offer.question]).all(|text| !text.trim().is_empty());
         is_sound.then_some((text.trim_end(), offer))
     })

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::context;
-use super::ladder::Exchange;
+use super::request_builder::Exchange;
 use crate::model::{Message, Status};
 
 const BACKFILL_LIMIT: usize = 200_000;

@@ -3,17 +3,17 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use url::Url;
 
-use crate::model::{Attached, Attachment, AttachmentKind, LeftOut, Traits};
+use crate::model::{Attached, Attachment, AttachmentKind, Capabilities, LeftOut};
 
-const MOST_IMAGES: usize = 8;
+const MAX_IMAGES: usize = 8;
 /// Characters of URL, which is what a request's body must carry.
-const MOST_SIZE: usize = 3 << 20;
+const MAX_SIZE: usize = 3 << 20;
 const LONGEST_LINK: usize = 8 << 10;
 
 /// Providers refuse a whole request over one bad image, so each is checked, and put in one spelling.
 pub fn read_image(url: &str) -> Result<Attachment, LeftOut> {
     let url = url.trim();
-    if url.len() > MOST_SIZE {
+    if url.len() > MAX_SIZE {
         return Err(LeftOut::TooLarge);
     }
     let image =
@@ -54,9 +54,9 @@ pub fn gather(earlier: Attached, now: Attached, now_first: bool) -> Attached {
 
     let (mut count, mut size) = (0, 0);
     for image in if now_first { [more_images, images] } else { [images, more_images] }.into_iter().flatten() {
-        if count == MOST_IMAGES {
+        if count == MAX_IMAGES {
             all.leave_out(LeftOut::TooMany);
-        } else if size + image.size > MOST_SIZE {
+        } else if size + image.size > MAX_SIZE {
             all.leave_out(LeftOut::TooLarge);
         } else {
             (count, size) = (count + 1, size + image.size);
@@ -66,6 +66,6 @@ pub fn gather(earlier: Attached, now: Attached, now_first: bool) -> Attached {
     all
 }
 
-pub fn is_taken(image: &Attachment, traits: &Traits) -> bool {
-    image.url.as_ref().is_none_or(|link| traits.image_links.iter().any(|start| link.starts_with(start)))
+pub fn is_taken(image: &Attachment, capabilities: &Capabilities) -> bool {
+    image.url.as_ref().is_none_or(|link| capabilities.image_links.iter().any(|start| link.starts_with(start)))
 }

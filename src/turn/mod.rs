@@ -1,15 +1,15 @@
 //! What a turn sends, and what to do when a request ends. Plain functions: no socket, clock or actor.
 //!
-//! The conversation decides when to ask again; the [`Ladder`] builds what is sent each time.
+//! The conversation decides when to ask again; the [`RequestBuilder`] builds what is sent each time.
 
 mod choices;
 mod context;
 mod handover;
 mod images;
-mod ladder;
 mod next;
 mod prompt;
-mod rescue;
+mod request_builder;
+mod shrink;
 mod timestamps;
 mod title;
 
@@ -17,7 +17,7 @@ pub use choices::{split_choices, visible_end};
 pub use context::{mark_changed, quote, without_credentials};
 pub use handover::has_turn;
 pub use images::{gather, is_taken, read_image};
-pub use ladder::{Form, Ladder, unsent_quote};
 pub use next::{Next, after_answer};
 pub use prompt::SystemPrompt;
+pub use request_builder::{RequestBuilder, RequestKind, unsent_quote};
 pub use title::session_title;

@@ -1,12 +1,12 @@
 //! What follows an answer that has ended without an error.
 
-use super::{Form, Ladder};
+use super::{RequestBuilder, RequestKind};
 use crate::model::Stop;
 
 #[derive(Debug, PartialEq)]
 pub enum Next {
     /// Ask again, silently, after this notice.
-    Ask(Form, &'static str),
+    Ask(RequestKind, &'static str),
     Finish {
         truncated: bool,
         notice: Option<&'static str>,
@@ -14,17 +14,25 @@ pub enum Next {
 }
 
 /// `text` is the answer so far, and `form` the request that has just ended.
-pub fn after_answer(ladder: &Ladder, form: Form, stop: Stop, text: &str, used_tools: bool) -> Next {
-    let (is_blank, is_agent) = (text.trim().is_empty(), ladder.traits.is_agent);
+pub fn after_answer(
+    request_builder: &RequestBuilder,
+    form: RequestKind,
+    stop: Stop,
+    text: &str,
+    used_tools: bool,
+) -> Next {
+    let (is_blank, is_agent) = (text.trim().is_empty(), request_builder.capabilities.is_agent);
     let notice = match (form, stop) {
-        (Form::Initial, Stop::Length) if !is_blank && ladder.may_ask_again() => {
+        (RequestKind::Initial, Stop::Length) if !is_blank && request_builder.may_ask_again() => {
             return Next::Ask(
-                Form::Continuation,
+                RequestKind::Continuation,
                 "The answer reached the model's output limit. Asking for the rest.",
             );
         }
-        (Form::Initial | Form::Continuation, Stop::Done) if ladder.wants_timestamps(text) => {
-            return Next::Ask(Form::Rewrite, "Adding the video's timestamps to these notes.");
+        (RequestKind::Initial | RequestKind::Continuation, Stop::Done)
+            if request_builder.wants_timestamps(text) =>
+        {
+            return Next::Ask(RequestKind::Rewrite, "Adding the video's timestamps to these notes.");
         }
         (_, Stop::Done) if is_blank && is_agent => {
             (!used_tools).then_some("The agent ended its turn with no answer. Its own log may say why.")

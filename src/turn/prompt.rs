@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use crate::model::{Conversation, Manner, Traits};
+use crate::model::{Capabilities, Conversation, ReplyPreferences};
 
 /// The contract with the renderer. A model follows a rule better when it knows the reason, so each
 /// keeps its own, and a format that models get wrong is mended here rather than in their output.
@@ -35,8 +35,8 @@ pub struct SystemPrompt {
 
 impl SystemPrompt {
     /// With an assistant's prompt and then a person's own instructions after the operator's.
-    pub fn adapted(&self, assistant: Option<String>, own: &Manner) -> Cow<'_, Self> {
-        if assistant.is_none() && *own == Manner::default() {
+    pub fn adapted(&self, assistant: Option<String>, own: &ReplyPreferences) -> Cow<'_, Self> {
+        if assistant.is_none() && *own == ReplyPreferences::default() {
             return Cow::Borrowed(self);
         }
         let parts = self.text.iter().chain(&assistant).chain([&own.instructions]);
@@ -48,9 +48,9 @@ impl SystemPrompt {
     }
 
     /// Nearly every turn has the same as the one before, so they share one copy.
-    pub(super) fn assemble(&self, conversation: &Conversation, traits: &Traits) -> Arc<str> {
+    pub(super) fn assemble(&self, conversation: &Conversation, capabilities: &Capabilities) -> Arc<str> {
         thread_local!(static LATEST: RefCell<Arc<str>> = RefCell::default());
-        let text = self.write(conversation, traits);
+        let text = self.write(conversation, capabilities);
         LATEST.with_borrow_mut(|latest| {
             if **latest != text {
                 *latest = text.into();
@@ -59,16 +59,16 @@ impl SystemPrompt {
         })
     }
 
-    fn write(&self, conversation: &Conversation, traits: &Traits) -> String {
+    fn write(&self, conversation: &Conversation, capabilities: &Capabilities) -> String {
         if conversation.bare {
             return conversation.instructions.as_deref().unwrap_or_default().into();
         }
         if conversation.parent.is_some() {
             return RENDERING.into();
         }
-        let language = self.language_line().filter(|_| !traits.forgets_language);
+        let language = self.language_line().filter(|_| !capabilities.forgets_language);
         // In the text of a message, the choice hint would read as part of the task.
-        let choices = traits.takes_system_prompt.then_some(CHOICES);
+        let choices = capabilities.takes_system_prompt.then_some(CHOICES);
         let parts = [
             self.text.as_deref(),
             conversation.instructions.as_deref(),

@@ -6,25 +6,25 @@ use futures_util::future::join_all;
 use tokio::sync::oneshot;
 
 use super::alarms::Alarm;
-use super::{ConversationActor, Refusal};
+use super::{CommandError, ConversationActor};
 use crate::actors::naming::Name;
 use crate::actors::provider::Abandon;
-use crate::actors::team::unasked::StepAudit;
-use crate::model::{Ask, PendingId, Session, Traits};
-use crate::protocols::{Courier, Titled};
-use crate::relay::{News, Open, Withdraw};
+use crate::model::{Capabilities, CardContent, PendingId, Session};
+use crate::protocols::{DecisionSender, Titled};
+use crate::relay::StepAudit;
+use crate::relay::{Open, PendingEvent, Withdraw};
 use crate::store::SessionKey;
 use crate::turn::session_title;
 
 /// From the relay.
 #[derive(Clone, Message)]
-#[rtype(result = "Result<(), Refusal>")]
-pub struct Hear(pub News);
+#[rtype(result = "Result<(), CommandError>")]
+pub struct PendingChanged(pub PendingEvent);
 
-impl Handler<Hear> for ConversationActor {
-    type Result = AtomicResponse<Self, Result<(), Refusal>>;
+impl Handler<PendingChanged> for ConversationActor {
+    type Result = AtomicResponse<Self, Result<(), CommandError>>;
 
-    fn handle(&mut self, Hear(news): Hear, ctx: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, PendingChanged(news): PendingChanged, ctx: &mut Context<Self>) -> Self::Result {
         // The commit stores the epoch, in case this is the first event since loading.
         let heard = self.commit(self.state.hear(news), ctx);
         AtomicResponse::new(Box::pin(heard.map_ok(|(), actor, ctx| actor.advance_before_next_message(ctx))))
@@ -33,16 +33,22 @@ impl Handler<Hear> for ConversationActor {
 
 impl ConversationActor {
     /// A provider that is no longer configured fails its call, whatever it is taken for.
-    pub(super) fn traits(&self, provider: &str) -> Traits {
-        self.stage.services.catalog.get(provider).map_or(Traits::LLM, |provider| provider.backend.traits())
+    pub(super) fn capabilities(&self, provider: &str) -> Capabilities {
+        self.worker
+            .deps
+            .providers
+            .catalog
+            .get(provider)
+            .map_or(Capabilities::LLM, |provider| provider.backend.capabilities())
     }
 
     /// `None` unless `provider` is an agent.
     pub(super) fn step_audit(&self, provider: &str) -> Option<Box<StepAudit>> {
-        let services = &self.stage.services;
-        let agent = services.catalog.get(provider).ok().filter(|found| found.backend.agent().is_some())?;
+        let deps = &self.worker.deps;
+        let agent =
+            deps.providers.catalog.get(provider).ok().filter(|found| found.backend.agent().is_some())?;
         Some(Box::new(StepAudit {
-            store: services.store.clone(),
+            store: deps.store.clone(),
             policy: agent.approvals.clone(),
             provider: agent.id.clone(),
             conversation: self.state.conversation().id,
@@ -62,23 +68,23 @@ impl ConversationActor {
         }
     }
 
-    pub(super) fn open_request(&mut self, ask: Ask, courier: Courier) {
+    pub(super) fn open_request(&mut self, ask: CardContent, decision_sender: DecisionSender) {
         if let Some(pending) = self.state.expect_request(ask) {
-            let courier = Some(courier).filter(|_| !pending.outlives_turn());
-            self.stage.relay.do_send(Open(pending, courier));
+            let decision_sender = Some(decision_sender).filter(|_| !pending.outlives_turn());
+            self.worker.relay.do_send(Open(pending, decision_sender));
         }
     }
 
     pub(super) fn withdraw(&self, requests: impl Iterator<Item = PendingId>) {
-        requests.for_each(|id| self.stage.relay.do_send(Withdraw(id)));
+        requests.for_each(|id| self.worker.relay.do_send(Withdraw(id)));
     }
 
     /// Ready when the requests of a turn that is ending are in nobody's inbox. Other nodes list them
     /// from the store, so there it takes a write.
     pub(super) fn until_unlisted(&self) -> impl Future<Output = ()> + use<> {
-        let must_wait = self.stage.services.store.is_shared() && self.state.is_ending();
+        let must_wait = self.worker.deps.settings.hosting.keeps_cards_with_actor && self.state.is_ending();
         let requests = self.state.cards().of_turn().filter(|_| must_wait);
-        join_all(requests.map(|id| self.stage.relay.send(Withdraw(id)))).map(drop)
+        join_all(requests.map(|id| self.worker.relay.send(Withdraw(id)))).map(drop)
     }
 
     /// Stops the runs that an earlier actor left going, so that they wait on nobody.
@@ -86,7 +92,7 @@ impl ConversationActor {
         for (provider, session) in
             self.state.conversation().sessions.iter().filter(|(_, session)| session.run.is_some())
         {
-            self.stage
+            self.worker
                 .provider(provider)
                 .iter()
                 .for_each(|provider| provider.do_send(Abandon(session.clone())));
@@ -99,9 +105,9 @@ impl ConversationActor {
             self.state.succeeded().filter(|(_, question)| !question.text().trim().is_empty())?;
         let conversation = Some(self.state.conversation()).filter(|own| own.parent.is_none())?;
         let session = conversation.sessions.get(&provider)?.id.clone();
-        let unique = self.traits(&provider).unique_titles;
+        let unique = self.capabilities(&provider).unique_titles;
         let title = session_title(question.text(), unique.then_some(conversation.id));
-        let agent = self.stage.services.catalog.get(&provider).ok()?;
+        let agent = self.worker.deps.providers.catalog.get(&provider).ok()?;
         let key = SessionKey { conversation: conversation.id, provider, session: session.clone() };
         let call = Box::new(move || {
             let call = async move {
@@ -110,7 +116,7 @@ impl ConversationActor {
             call.map(|titled| titled.unwrap_or(Titled::Unreachable)).boxed_local()
         });
         self.state.hold_end(true);
-        Alarm::when(self.stage.naming.send(Name { key, call }).map(|_| Alarm::Titled), ctx);
+        Alarm::when(self.worker.naming.send(Name { key, call }).map(|_| Alarm::Titled), ctx);
         Some(())
     }
 }

@@ -88,14 +88,15 @@ impl ConversationActor {
 
     fn checkpoint(&mut self, ctx: &mut Context<Self>) {
         let Some((write, mark)) = self.state.checkpoint() else { return self.checkpointing = false };
-        let stored = self.stage.services.store.write(write);
+        let stored = self.worker.deps.store.write(write);
         Alarm::when(stored.map(move |stored| Alarm::Checkpointed(stored.ok().map(|()| mark))), ctx);
     }
 
     fn leave_if_idle(&mut self, ctx: &mut Context<Self>) {
-        let idle = self.stage.services.idle;
+        let idle = self.worker.deps.settings.idle_timeout;
         // A request waits on the node that has the lease.
-        let is_asking = self.stage.services.store.is_shared() && self.state.cards().all().next().is_some();
+        let is_asking = self.worker.deps.settings.hosting.keeps_cards_with_actor
+            && self.state.cards().all().next().is_some();
         match idle.checked_sub(self.last_used.elapsed()).filter(|left| !left.is_zero()) {
             None if self.state.is_idle() && !self.checkpointing && !is_asking => self.leave(Exit::Idle, ctx),
             left => Alarm::MayBeIdle.after(left.unwrap_or(idle), ctx),

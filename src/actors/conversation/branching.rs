@@ -3,7 +3,7 @@
 use actix::prelude::*;
 
 use super::ConversationActor;
-use super::commands::{Fork, OpenThread, Refusal};
+use super::commands::{CommandError, Fork, OpenThread};
 use super::handlers::Reply;
 use crate::model::{Conversation, MessageId};
 use crate::store::{MessageInfo, Write};
@@ -12,20 +12,20 @@ impl Handler<Fork> for ConversationActor {
     type Result = Reply<()>;
 
     fn handle(&mut self, Fork { mut copy, message }: Fork, _: &mut Context<Self>) -> Self::Result {
-        let services = self.stage.services.clone();
+        let deps = self.worker.deps.clone();
         let Conversation { id: source, head, .. } = *self.state.conversation();
         let forking = async move {
-            services.check_storage(&copy.owner).await?;
-            let outline = services.store.outline(source).await?;
+            deps.accounts.check_storage(&copy.owner).await?;
+            let outline = deps.store.outline(source).await?;
             let last = match message {
-                Some(message) => Some(outline.tip(message).ok_or(Refusal::NotOnBranch)?),
+                Some(message) => Some(outline.tip(message).ok_or(CommandError::NotOnBranch)?),
                 None => head,
             };
             let branch = outline.branch(last);
             let copied = finished_turns(&branch, message);
             copy.head = copied.last().map(|message| message.id);
-            let bytes = services.store.fork(source, copied, &copy).await?;
-            services.storage.count(&copy.owner, bytes);
+            let bytes = deps.store.fork(source, copied, &copy).await?;
+            deps.accounts.storage.count(&copy.owner, bytes);
             Ok(())
         };
         AtomicResponse::new(Box::pin(forking.into_actor(self)))
@@ -48,16 +48,16 @@ impl Handler<OpenThread> for ConversationActor {
     type Result = Reply<()>;
 
     fn handle(&mut self, OpenThread { thread, quote }: OpenThread, _: &mut Context<Self>) -> Self::Result {
-        let services = self.stage.services.clone();
+        let deps = self.worker.deps.clone();
         let thread = Conversation { shared: self.state.conversation().shared, attached: quote, ..thread };
         let opening = async move {
-            services.check_storage(&thread.owner).await?;
+            deps.accounts.check_storage(&thread.owner).await?;
             let mut write = Write::default().create(&thread);
             for item in &thread.attached.items {
                 write = write.attachment(thread.id, item);
             }
-            services.storage.count(&thread.owner, write.size());
-            Ok(services.store.write(write).await?)
+            deps.accounts.storage.count(&thread.owner, write.size());
+            Ok(deps.store.write(write).await?)
         };
         AtomicResponse::new(Box::pin(opening.into_actor(self)))
     }

@@ -2,43 +2,50 @@
 
 use actix::prelude::*;
 
-use super::tap::{Output, Report, Tap};
-use super::{ConversationActor, Refusal, Turn};
+use super::call_sink::{CallSink, Output, Report};
+use super::{ConversationActor, Turn};
+use crate::accounts::AdmissionError;
 use crate::actors::provider::{Call, CallGuard, CallId};
-use crate::model::{Failure, FailureKind, Outcome, Request};
-use crate::protocols::Policy;
+use crate::model::{Outcome, ProviderRequest, TurnError, TurnErrorKind};
+use crate::protocols::CallOptions;
 
 impl ConversationActor {
-    pub(super) fn call(&mut self, provider: &str, request: Request, ctx: &mut Context<Self>) {
+    pub(super) fn call(&mut self, provider: &str, request: ProviderRequest, ctx: &mut Context<Self>) {
         let audit = self.step_audit(provider);
         let Some(turn) = &mut self.turn else { return };
         let id = CallId::generate();
-        let caller = Box::new(Tap::new(id, ctx.address(), audit));
-        match &mut turn.ticket {
-            Ok(ticket) => ticket.sending(request.size()),
+        let caller = Box::new(CallSink::new(id, ctx.address(), audit));
+        match &mut turn.reservation {
+            Ok(reservation) => reservation.sending(request.size()),
             Err(refusal) => {
-                let kind =
-                    if let Refusal::Denied(denied) = refusal { denied.kind } else { FailureKind::Auth };
-                turn.call =
-                    Some(CallGuard::refuse(id, caller, Failure::new(kind, format!("Not sent: {refusal}."))));
+                let kind = if let AdmissionError::LimitExceeded(denied) = refusal {
+                    denied.kind
+                } else {
+                    TurnErrorKind::Auth
+                };
+                turn.call = Some(CallGuard::refuse(
+                    id,
+                    caller,
+                    TurnError::new(kind, format!("Not sent: {refusal}.")),
+                ));
                 return;
             }
         }
-        turn.call = Some(match self.stage.provider(provider) {
+        turn.call = Some(match self.worker.provider(provider) {
             Ok(provider) => CallGuard::start(
                 provider,
                 Call {
                     id,
                     author: turn.author.clone(),
                     request: request.into(),
-                    policy: Policy::TURN,
+                    policy: CallOptions::TURN,
                     caller,
                     span: turn.span.clone(),
                 },
             ),
             Err(error) => {
                 let message = format!("This conversation's provider is no longer configured: {error}.");
-                CallGuard::refuse(id, caller, Failure::new(FailureKind::NotFound, message))
+                CallGuard::refuse(id, caller, TurnError::new(TurnErrorKind::NotFound, message))
             }
         });
     }
@@ -75,23 +82,23 @@ impl Handler<Report> for ConversationActor {
         match output {
             Output::Written(channel, text) => {
                 if let Some(started) = turn.awaiting_output.take() {
-                    self.stage.services.metrics.first_token(started.elapsed());
+                    self.worker.deps.activity.metrics.first_token(started.elapsed());
                 }
-                turn.ticket.iter_mut().for_each(|ticket| ticket.received(text.len()));
+                turn.reservation.iter_mut().for_each(|reservation| reservation.received(text.len()));
                 self.state.write(channel, &text);
                 self.checkpoint_soon(ctx);
             }
-            Output::Remarked(remark) => self.state.remark(remark),
+            Output::Status(status_update) => self.state.status_update(status_update),
             Output::Tool(step) => {
                 self.state.tool(*step);
                 self.checkpoint_soon(ctx);
             }
-            Output::Asked(ask, courier) => self.open_request(*ask, courier),
+            Output::Asked(ask, decision_sender) => self.open_request(*ask, decision_sender),
             Output::Session(session, kept) => self.keep_session(*session, kept, ctx),
             Output::Finished(outcome) => {
-                turn.ticket
+                turn.reservation
                     .iter_mut()
-                    .for_each(|ticket| ticket.request_ended(outcome.usage, outcome.end.is_err()));
+                    .for_each(|reservation| reservation.request_ended(outcome.usage, outcome.end.is_err()));
                 self.finish_call(*outcome, ctx);
             }
         }

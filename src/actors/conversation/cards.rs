@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::actors::viewers::journal::Journal;
-use crate::model::{Card, Event, Pending, PendingId, Subject, TurnId, UserId, shorten};
-use crate::relay::News;
+use crate::fanout::EventLog;
+use crate::model::{Card, CardSubject, Event, Pending, PendingId, TurnId, UserId, shorten};
+use crate::relay::PendingEvent;
 
 #[derive(Default)]
 pub struct Cards {
@@ -51,20 +51,20 @@ impl Cards {
         all.filter(move |pending| pending.author == *author).map(|pending| pending.id)
     }
 
-    pub fn hear(&mut self, news: News, journal: &mut Journal) {
+    pub fn hear(&mut self, news: PendingEvent, event_log: &mut EventLog) {
         match news {
-            News::Opened(pending) => {
-                journal.emit(Some(pending.turn), Event::Pending { pending: Card::from(&*pending) });
+            PendingEvent::Opened(pending) => {
+                event_log.emit(Some(pending.turn), Event::Pending { pending: Card::from(&*pending) });
                 self.awaited.retain(|other| other.id != pending.id || !other.outlives_turn());
                 self.shown.retain(|other| other.id != pending.id);
                 self.shown.push(pending);
             }
-            News::Settled { decision, shown } => {
+            PendingEvent::Settled { decision, shown } => {
                 let Pending { id, turn, ask, .. } = &decision.request;
                 if shown {
                     // Nothing follows the end of a turn, so a question that outlived its own has none.
                     let turn = self.awaited.iter().any(|other| other.id == *id).then_some(*turn);
-                    journal.emit(
+                    event_log.emit(
                         turn,
                         Event::Settled { id: *id, outcome: decision.outcome, by: decision.by.clone() },
                     );
@@ -74,12 +74,12 @@ impl Cards {
                         decision.outcome.describe(),
                         shorten(&ask.text, 200)
                     );
-                    journal.emit(Some(*turn), Event::Notice { text: text.into() });
-                } else if let (Some(_), Subject::Approval { command: Some(command), .. }) =
+                    event_log.emit(Some(*turn), Event::Notice { text: text.into() });
+                } else if let (Some(_), CardSubject::Approval { command: Some(command), .. }) =
                     (decision.grant, &ask.subject)
                 {
                     let text = format!("Allowed by an earlier grant: {}", shorten(&command.to_string(), 200));
-                    journal.emit(Some(*turn), Event::Notice { text: text.into() });
+                    event_log.emit(Some(*turn), Event::Notice { text: text.into() });
                 }
                 self.shown.retain(|other| other.id != *id);
                 self.awaited.retain(|other| other.id != *id);

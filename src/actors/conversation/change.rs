@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use crate::model::{Attachment, AttachmentId, Conversation, Message};
-use crate::relay::News;
+use crate::relay::PendingEvent;
 use crate::store::Write;
-use crate::turn::Ladder;
+use crate::turn::RequestBuilder;
 
 pub struct Change {
     /// The record as it will be.
@@ -22,7 +22,7 @@ pub enum Step {
     Start {
         question: Arc<Message>,
         answer: Arc<Message>,
-        ladder: Box<Ladder>,
+        request_builder: Box<RequestBuilder>,
         /// For a turn that replaces another: how many messages of the branch stay.
         keep: Option<usize>,
         notices: Vec<String>,
@@ -49,7 +49,7 @@ pub enum Step {
     },
     /// An agent's session has changed in the record.
     Session,
-    Hear(News),
+    PendingChanged(PendingEvent),
     Delete,
 }
 
@@ -75,9 +75,11 @@ impl Change {
             Step::Edit { renamed: true } => write.searchable(id, None),
             Step::Attach { removed: Some(item) } => write.delete_attachment(id, *item),
             Step::Delete => write.delete(&self.conversation),
-            Step::Switch { .. } | Step::Edit { .. } | Step::Attach { .. } | Step::Session | Step::Hear(_) => {
-                write
-            }
+            Step::Switch { .. }
+            | Step::Edit { .. }
+            | Step::Attach { .. }
+            | Step::Session
+            | Step::PendingChanged(_) => write,
         }
     }
 }

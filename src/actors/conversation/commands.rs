@@ -6,17 +6,18 @@ use actix::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::state::Page;
-use crate::actors::viewers::audience::{Mirror, Pass};
-use crate::actors::{Denied, Viewer};
+use crate::accounts::AdmissionError;
+use crate::fanout::Follow;
+use crate::fanout::Subscriber;
 use crate::model::{
-    Attached, AttachmentId, Conversation, EventId, MessageId, ModelChoice, NodeId, Prompt, TurnId, UserId,
-    WhenBusy, with_content,
+    Attached, AttachmentId, Conversation, MessageId, ModelChoice, NodeId, Prompt, TurnId, UserId, WhenBusy,
+    with_content,
 };
 use crate::relay::{Answer, Answered};
 use crate::store::StoreError;
 
 #[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
-pub enum Refusal {
+pub enum CommandError {
     #[error("there is no such conversation")]
     Gone,
     #[error("a turn is running. Wait for it, cancel it, or send with `when_busy` as `queue` or `interrupt`")]
@@ -32,19 +33,12 @@ pub enum Refusal {
     TooMuchAttached,
     #[error("no such attachment waits for the next message")]
     NotWaiting,
-    #[error("you may not use the provider {0:?}. Ask an admin to add you to its `allow`")]
-    NotAllowed(Arc<str>),
     #[error("under this provider's approval policy, only its author may regenerate or edit a message")]
     NotYours,
     #[error("this idempotency key was used for a different message. Use a new key for each message")]
     KeyReused,
     #[error("too many messages are waiting in this conversation. Let some be answered, or cancel them")]
     QueueFull,
-    #[error(
-        "this conversation's owner has reached their storage limit of {limit_mib} MiB. Delete some conversations, \
-         or ask an admin to raise the limit"
-    )]
-    StorageFull { limit_mib: u32 },
     #[error("the server is at its capacity. Try again shortly")]
     Full,
     #[error("the server is shutting down. Send the message again once it is back")]
@@ -57,14 +51,23 @@ pub enum Refusal {
     #[error("{0}")]
     Unreachable(String),
     #[error(transparent)]
-    Denied(#[from] Denied),
+    NotAdmitted(AdmissionError),
     #[error(transparent)]
     Store(#[from] StoreError),
 }
 
+impl From<AdmissionError> for CommandError {
+    fn from(error: AdmissionError) -> Self {
+        match error {
+            AdmissionError::Store(error) => Self::Store(error),
+            other => Self::NotAdmitted(other),
+        }
+    }
+}
+
 /// Sends a user's message. It is stored by the time of the reply.
 #[derive(Clone, Message, Serialize, Deserialize)]
-#[rtype(result = "Result<TurnId, Refusal>")]
+#[rtype(result = "Result<TurnId, CommandError>")]
 pub struct Submit {
     pub author: UserId,
     /// `None` repeats the text of the message that it replaces.
@@ -80,7 +83,7 @@ pub struct Submit {
     pub turn: Option<TurnId>,
     /// Gets the turn's events, up to its last.
     #[serde(skip)]
-    pub viewer: Option<Arc<Viewer>>,
+    pub viewer: Option<Arc<Subscriber>>,
 }
 
 impl Submit {
@@ -101,54 +104,45 @@ impl Submit {
 
 /// The first request that a message would make.
 #[derive(Clone, Message, Serialize, Deserialize)]
-#[rtype(result = "Result<Prompt, Refusal>")]
+#[rtype(result = "Result<Prompt, CommandError>")]
 pub struct Preview(pub Submit);
 
 /// Replies with all that now waits for the next message.
 #[derive(Clone, Message, Serialize, Deserialize)]
-#[rtype(result = "Result<Attached, Refusal>")]
+#[rtype(result = "Result<Attached, CommandError>")]
 pub struct Attach(pub UserId, #[serde(with = "with_content")] pub Attached);
 
 #[derive(Clone, Message, Serialize, Deserialize)]
-#[rtype(result = "Result<(), Refusal>")]
+#[rtype(result = "Result<(), CommandError>")]
 pub struct Detach(pub AttachmentId);
 
 /// Makes the latest branch through this message the current one.
 #[derive(Clone, Message, Serialize, Deserialize)]
-#[rtype(result = "Result<(), Refusal>")]
+#[rtype(result = "Result<(), CommandError>")]
 pub struct Switch(pub MessageId);
 
 /// Stops that turn, else the running one. Replies with the turn that it stopped, if any.
 #[derive(Clone, Message, Serialize, Deserialize)]
-#[rtype(result = "Result<Option<TurnId>, Refusal>")]
+#[rtype(result = "Result<Option<TurnId>, CommandError>")]
 pub struct Cancel(pub Option<TurnId>);
 
 /// The record, its newest messages and what is pending.
 #[derive(Clone, Message, Serialize, Deserialize)]
-#[rtype(result = "Result<Page, Refusal>")]
+#[rtype(result = "Result<Page, CommandError>")]
 pub struct Read;
 
-/// Seats a guest, after what it missed since `cursor` or else a snapshot.
-#[derive(Clone, Message, Serialize, Deserialize)]
-#[rtype(result = "Result<(), Refusal>")]
-pub struct Follow {
-    pub pass: Pass,
-    /// Set if it follows only this turn.
-    pub turn: Option<TurnId>,
-    pub cursor: Option<EventId>,
-    /// Set if it is on another node.
-    #[serde(skip)]
-    pub mirror: Option<Arc<dyn Mirror>>,
+impl Message for Follow {
+    type Result = Result<(), CommandError>;
 }
 
 /// For the relay, which has a request on the node that hosts its conversation.
 #[derive(Clone, Message, Serialize, Deserialize)]
-#[rtype(result = "Result<Answered, Refusal>")]
+#[rtype(result = "Result<Answered, CommandError>")]
 pub struct Decide(pub Answer);
 
 /// Changes what is given. A running turn is not affected.
 #[derive(Clone, Default, Message, Serialize, Deserialize)]
-#[rtype(result = "Result<(), Refusal>")]
+#[rtype(result = "Result<(), CommandError>")]
 pub struct Edit {
     pub title: Option<Arc<str>>,
     pub choice: Option<ModelChoice>,
@@ -160,7 +154,7 @@ pub struct Edit {
 
 /// Stores `copy` with this conversation's turns, up to that of `message` or else the last finished one.
 #[derive(Clone, Message, Serialize, Deserialize)]
-#[rtype(result = "Result<(), Refusal>")]
+#[rtype(result = "Result<(), CommandError>")]
 pub struct Fork {
     pub copy: Conversation,
     pub message: Option<MessageId>,
@@ -168,7 +162,7 @@ pub struct Fork {
 
 /// Stores `thread` as a thread of this conversation, with `quote` waiting for its first message.
 #[derive(Clone, Message, Serialize, Deserialize)]
-#[rtype(result = "Result<(), Refusal>")]
+#[rtype(result = "Result<(), CommandError>")]
 pub struct OpenThread {
     pub thread: Conversation,
     #[serde(with = "with_content")]
@@ -177,7 +171,7 @@ pub struct OpenThread {
 
 /// Cancels what one person has under way.
 #[derive(Clone, Message, Serialize, Deserialize)]
-#[rtype(result = "Result<(), Refusal>")]
+#[rtype(result = "Result<(), CommandError>")]
 pub struct StopWork {
     pub author: UserId,
     /// If not set, only their queued messages are withdrawn, and their running turn and its requests go on.
@@ -186,7 +180,7 @@ pub struct StopWork {
 
 /// Leaves a tombstone in the store. The sender then deletes the threads, and has the content erased.
 #[derive(Clone, Message, Serialize, Deserialize)]
-#[rtype(result = "Result<(), Refusal>")]
+#[rtype(result = "Result<(), CommandError>")]
 pub struct Delete;
 
 /// Why this node will not host the conversation for much longer.

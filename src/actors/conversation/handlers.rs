@@ -10,21 +10,23 @@ use super::change::Change;
 use super::commands::*;
 use super::state::Admission;
 use super::{Committed, ConversationActor, Exit, Turn};
-use crate::actors::Ticket;
+use crate::accounts::UsageReservation;
 use crate::actors::provider::CallGuard;
-use crate::model::{self, Attached, Prompt, Status, TurnId, UserId, WhenBusy};
+use crate::fanout::Follow;
+use crate::model;
+use crate::model::{Attached, Prompt, Status, TurnId, UserId, WhenBusy};
 use crate::store::{StoreError, Tree};
-use crate::turn::Form;
+use crate::turn::RequestKind;
 
 /// A reply that holds the mailbox until it is ready.
-pub(super) type Reply<T> = AtomicResponse<ConversationActor, Result<T, Refusal>>;
+pub(super) type Reply<T> = AtomicResponse<ConversationActor, Result<T, CommandError>>;
 
 impl ConversationActor {
     fn submit(
         &mut self,
         submit: Submit,
         elsewhere: &[Arc<model::Message>],
-    ) -> ResponseActFuture<Self, Result<TurnId, Refusal>> {
+    ) -> ResponseActFuture<Self, Result<TurnId, CommandError>> {
         let (turn, change) = match self
             .check_use(&submit.author)
             .and_then(|()| self.state.admit(&submit, elsewhere, &self.setting()))
@@ -37,21 +39,21 @@ impl ConversationActor {
             Err(refusal) => return Box::pin(fut::err(refusal)),
         };
         if self.state.is_idle()
-            && !self.stage.services.capacity.has_room_for_turn(&change.conversation.provider)
+            && !self.worker.deps.activity.capacity.has_room_for_turn(&change.conversation.provider)
         {
-            return Box::pin(fut::err(Refusal::Full));
+            return Box::pin(fut::err(CommandError::Full));
         }
         // A turn that would start now is refused outright. One that waits is judged when it starts.
         let admitting = self
             .check_storage()
-            .and_then(|(), actor, _| actor.admit(&change).map(|ticket, _, _| Ok((change, ticket))));
-        Box::pin(admitting.and_then(move |(change, ticket), actor, ctx| -> ResponseActFuture<Self, _> {
-            if let Some(Err(refusal)) = ticket {
-                return Box::pin(fut::err(refusal));
+            .and_then(|(), actor, _| actor.admit(&change).map(|reservation, _, _| Ok((change, reservation))));
+        Box::pin(admitting.and_then(move |(change, reservation), actor, ctx| -> ResponseActFuture<Self, _> {
+            if let Some(Err(refusal)) = reservation {
+                return Box::pin(fut::err(refusal.into()));
             }
             let interrupts = submit.when_busy == WhenBusy::Interrupt && actor.state.is_running();
             actor.state.open(turn, &submit);
-            Box::pin(actor.commit_admitted(change, ticket, ctx).map_ok(move |(), actor, ctx| {
+            Box::pin(actor.commit_admitted(change, reservation, ctx).map_ok(move |(), actor, ctx| {
                 if interrupts {
                     actor.state.stop(None, Status::Cancelled);
                     actor.advance_before_next_message(ctx);
@@ -65,9 +67,9 @@ impl ConversationActor {
     fn load_history(
         &self,
         key: Option<String>,
-    ) -> impl ActorFuture<Self, Output = Result<Vec<Arc<model::Message>>, Refusal>> + use<> {
+    ) -> impl ActorFuture<Self, Output = Result<Vec<Arc<model::Message>>, CommandError>> + use<> {
         let (store, conversation, missing) =
-            (self.stage.services.store.clone(), self.state.conversation(), self.state.missing());
+            (self.worker.deps.store.clone(), self.state.conversation(), self.state.missing());
         let (id, key) = (conversation.id, key.filter(|_| !conversation.versions.is_empty()));
         let tree = missing.map(|_| Box::pin(self.read_tree()));
         let loading = async move {
@@ -87,12 +89,12 @@ impl ConversationActor {
     }
 
     fn read_tree(&self) -> impl Future<Output = Result<Tree, StoreError>> + use<> {
-        let services = self.stage.services.clone();
+        let deps = self.worker.deps.clone();
         let id = self.state.conversation().id;
         let owner = self.state.conversation().owner.clone();
         async move {
-            let _reading = services.storage.lock_for_reading(&owner).await;
-            services.store.tree(id).await
+            let _reading = deps.accounts.storage.lock_for_reading(&owner).await;
+            deps.store.tree(id).await
         }
     }
 
@@ -110,11 +112,11 @@ impl ConversationActor {
         self.advance(ctx)
     }
 
-    fn check_use(&self, author: &UserId) -> Result<(), Refusal> {
-        self.stage.services.check_use(author, &self.state.conversation().provider)
+    fn check_use(&self, author: &UserId) -> Result<(), CommandError> {
+        Ok(self.worker.deps.providers.check_use(author, &self.state.conversation().provider)?)
     }
 
-    fn try_commit(&mut self, change: Result<Change, Refusal>, ctx: &mut Context<Self>) -> Committed {
+    fn try_commit(&mut self, change: Result<Change, CommandError>, ctx: &mut Context<Self>) -> Committed {
         change.map_or_else(
             |refusal| -> Committed { Box::pin(fut::err(refusal)) },
             |change| self.commit(change, ctx),
@@ -139,12 +141,15 @@ impl Handler<Preview> for ConversationActor {
     fn handle(&mut self, Preview(submit): Preview, _: &mut Context<Self>) -> Self::Result {
         AtomicResponse::new(Box::pin(self.load_history(None).and_then(move |_, actor, _| {
             let (store, preview) =
-                (actor.stage.services.store.clone(), actor.state.preview(&submit, &actor.setting()));
+                (actor.worker.deps.store.clone(), actor.state.preview(&submit, &actor.setting()));
             fut::wrap_future(async move {
-                let (conversation, ladder) = preview?;
-                store.fill(conversation.id, ladder.unloaded()).await?;
+                let (conversation, request_builder) = preview?;
+                store.fill(conversation.id, request_builder.unloaded()).await?;
                 let session = conversation.sessions.get(&conversation.provider).cloned();
-                Ok(Prompt::new(ladder.request(Form::Initial, "", session), &ladder.traits))
+                Ok(Prompt::new(
+                    request_builder.request(RequestKind::Initial, "", session),
+                    &request_builder.capabilities,
+                ))
             })
         })))
     }
@@ -175,9 +180,9 @@ impl Handler<Switch> for ConversationActor {
     type Result = Reply<()>;
 
     fn handle(&mut self, Switch(message): Switch, _: &mut Context<Self>) -> Self::Result {
-        let (store, id) = (self.stage.services.store.clone(), self.state.conversation().id);
+        let (store, id) = (self.worker.deps.store.clone(), self.state.conversation().id);
         let branch = async move {
-            let tip = store.outline(id).await?.tip(message).ok_or(Refusal::NotOnBranch)?;
+            let tip = store.outline(id).await?.tip(message).ok_or(CommandError::NotOnBranch)?;
             Ok(store.page(id, tip).await?)
         };
         AtomicResponse::new(Box::pin(
@@ -200,7 +205,7 @@ impl Handler<Cancel> for ConversationActor {
         let ((report, stored), unlisted) = (oneshot::channel(), self.until_unlisted());
         ctx.wait(storing.map(|stored, _, _| drop(report.send(stored))));
         Box::pin(async move {
-            stored.await.map_err(|_| Refusal::Panicked)??;
+            stored.await.map_err(|_| CommandError::Panicked)??;
             unlisted.await;
             Ok(stopped)
         })
@@ -247,8 +252,8 @@ impl Handler<Decide> for ConversationActor {
     type Result = ResponseFuture<<Decide as Message>::Result>;
 
     fn handle(&mut self, Decide(answer): Decide, _: &mut Context<Self>) -> Self::Result {
-        let answered = self.stage.relay.send(answer);
-        Box::pin(async { answered.await.map_err(|_| Refusal::Panicked) })
+        let answered = self.worker.relay.send(answer);
+        Box::pin(async { answered.await.map_err(|_| CommandError::Panicked) })
     }
 }
 
@@ -288,9 +293,9 @@ impl Handler<Quit> for ConversationActor {
                 self.advance_before_next_message(ctx);
             }
             Quit::Depose => {
-                if let Some(Turn { call, ticket, .. }) = self.turn.take() {
+                if let Some(Turn { call, reservation, .. }) = self.turn.take() {
                     call.into_iter().for_each(CallGuard::abort);
-                    ticket.into_iter().for_each(Ticket::void);
+                    reservation.into_iter().for_each(UsageReservation::void);
                 }
                 self.leave(Exit::Deposed, ctx);
             }

@@ -6,6 +6,7 @@
 mod agent;
 mod alarms;
 mod branching;
+mod call_sink;
 mod calls;
 mod cards;
 mod change;
@@ -14,7 +15,6 @@ mod draft;
 mod handlers;
 mod running;
 mod state;
-mod tap;
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -29,25 +29,28 @@ use tokio::time::Instant;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Span;
 
-pub use agent::Hear;
+pub use agent::PendingChanged;
 pub use commands::{
-    Attach, Cancel, Decide, Delete, Detach, Edit, Follow, Fork, OpenThread, Preview, Quit, Read, Refusal,
+    Attach, Cancel, CommandError, Decide, Delete, Detach, Edit, Fork, OpenThread, Preview, Quit, Read,
     StopWork, Submit, Switch,
 };
 pub use state::{Cause, Page};
 
+use super::Dependencies;
 use super::provider::CallGuard;
-use super::stage::Stage;
-use super::viewers::audience::Audience;
-use super::viewers::journal::Journal;
-use super::{Berth, Services, Ticket};
-use crate::model::{Conversation, Failure, Message, NodeId, Part, Usage, UserId};
+use super::worker::Worker;
+use crate::accounts::AdmissionError;
+use crate::accounts::UsageReservation;
+use crate::activity::CapacityPermit;
+use crate::fanout::EventLog;
+use crate::fanout::Subscribers;
+use crate::model::{Conversation, Message, NodeId, Part, TurnError, Usage, UserId};
 use crate::relay::Forget;
 use crate::store::{Loaded, StoreError};
-use crate::turn::Form;
+use crate::turn::RequestKind;
 use alarms::Alarm;
 use change::{Change, Step};
-use state::{Setting, State};
+use state::{State, TurnContext};
 
 const STORE_RETRY: Duration = Duration::from_secs(1);
 
@@ -66,7 +69,7 @@ pub enum Exit {
 
 pub struct ConversationActor {
     state: State,
-    stage: Arc<Stage>,
+    worker: Arc<Worker>,
     turn: Option<Turn>,
     last_used: Instant,
     /// A checkpoint is due or being written.
@@ -80,62 +83,62 @@ pub struct ConversationActor {
 struct Turn {
     call: Option<CallGuard>,
     author: UserId,
-    ticket: Result<Ticket, Refusal>,
+    reservation: Result<UsageReservation, AdmissionError>,
     span: Span,
     /// When it started, until its first output.
     awaiting_output: Option<Instant>,
     _running: TaskTrackerToken,
-    _berth: Berth,
+    _berth: CapacityPermit,
 }
 
 impl Turn {
     fn new(
         conversation: &Conversation,
         answer: &Message,
-        ticket: Result<Ticket, Refusal>,
-        services: &Services,
+        reservation: Result<UsageReservation, AdmissionError>,
+        deps: &Dependencies,
     ) -> Self {
         Self {
             call: None,
             author: answer.author.clone(),
-            ticket,
+            reservation,
             span: tracing::debug_span!("turn", conversation = %conversation.id, turn = %answer.turn),
             awaiting_output: Some(Instant::now()),
-            _running: services.turns.token(),
-            _berth: services.capacity.turn(&conversation.provider),
+            _running: deps.activity.turns.token(),
+            _berth: deps.activity.capacity.turn(&conversation.provider),
         }
     }
 
     /// One that a crash left open. What it used is estimated from what was saved.
-    fn cut_short(state: &State, services: &Services) -> Option<Self> {
+    fn cut_short(state: &State, deps: &Dependencies) -> Option<Self> {
         let (answer, history) = state.recovered()?;
-        let mut ticket =
-            services.meter.readmit(&answer.author, answer.provider.as_ref()?, answer.model.as_ref()?);
-        ticket.sending(history);
-        ticket.received(answer.parts.iter().filter_map(Part::content).map(|(_, text)| text.len()).sum());
-        ticket.request_ended(Usage::default(), true);
-        Some(Self::new(state.conversation(), answer, Ok(ticket), services))
+        let mut reservation =
+            deps.accounts.quotas.readmit(&answer.author, answer.provider.as_ref()?, answer.model.as_ref()?);
+        reservation.sending(history);
+        reservation.received(answer.parts.iter().filter_map(Part::content).map(|(_, text)| text.len()).sum());
+        reservation.request_ended(Usage::default(), true);
+        Some(Self::new(state.conversation(), answer, Ok(reservation), deps))
     }
 }
 
-type Committed = ResponseActFuture<ConversationActor, Result<(), Refusal>>;
+type Committed = ResponseActFuture<ConversationActor, Result<(), CommandError>>;
 
 impl ConversationActor {
     pub fn run(
         loaded: Loaded,
         cause: Cause,
         mailbox: AddressReceiver<Self>,
-        stage: Arc<Stage>,
-        audience: Arc<Audience>,
+        worker: Arc<Worker>,
+        subscribers: Arc<Subscribers>,
     ) -> impl Future<Output = Exit> {
         let exit = Rc::new(Cell::new(Exit::Idle));
-        let journal = Journal::new(loaded.conversation.epoch, audience);
-        let state = State::new(loaded, cause, journal);
+        let event_log = EventLog::new(loaded.conversation.epoch, subscribers);
+        let state = State::new(loaded, cause, event_log);
         let actor = Self {
             // After a panic, the lost turn's own ticket has recorded it.
-            turn: Turn::cut_short(&state, &stage.services).filter(|_| matches!(cause, Cause::Restart)),
+            turn: Turn::cut_short(&state, &worker.deps).filter(|_| matches!(cause, Cause::Restart)),
             state,
-            stage,
+            worker,
             last_used: Instant::now(),
             checkpointing: false,
             retrying: false,
@@ -149,64 +152,75 @@ impl ConversationActor {
         if !matches!(change.step, Step::Start { .. }) {
             return self.commit_admitted(change, None, ctx);
         }
-        Box::pin(self.admit(&change).then(|ticket, actor, ctx| match ticket {
-            Some(Err(failed @ Refusal::Store(_))) => Box::pin(fut::err(failed)),
+        Box::pin(self.admit(&change).then(|reservation, actor, ctx| match reservation {
+            Some(Err(failed @ AdmissionError::Store(_))) => Box::pin(fut::err(failed.into())),
             judged => actor.commit_admitted(change, judged, ctx),
         }))
     }
 
     /// Refuses once the conversation's owner has no storage left.
-    fn check_storage(&self) -> impl ActorFuture<Self, Output = Result<(), Refusal>> + use<> {
-        let services = self.stage.services.clone();
+    fn check_storage(&self) -> impl ActorFuture<Self, Output = Result<(), CommandError>> + use<> {
+        let deps = self.worker.deps.clone();
         let owner = self.state.conversation().owner.clone();
-        fut::wrap_future(async move { services.check_storage(&owner).await })
+        fut::wrap_future(async move { Ok(deps.accounts.check_storage(&owner).await?) })
     }
 
     /// Yields `None` unless `change` starts a turn.
     fn admit(
         &self,
         Change { conversation, step, .. }: &Change,
-    ) -> impl ActorFuture<Self, Output = Option<Result<Ticket, Refusal>>> + use<> {
-        let Step::Start { ladder, answer, .. } = step else {
+    ) -> impl ActorFuture<Self, Output = Option<Result<UsageReservation, AdmissionError>>> + use<> {
+        let Step::Start { request_builder, answer, .. } = step else {
             return fut::wrap_future(OptionFuture::from(None));
         };
         let size = || {
-            let unloaded: usize = ladder.unloaded().iter().map(|item| item.size.min(1 << 20)).sum();
-            (ladder.request(Form::Initial, "", None).size() + unloaded, 0)
+            let unloaded: usize = request_builder.unloaded().iter().map(|item| item.size.min(1 << 20)).sum();
+            (request_builder.request(RequestKind::Initial, "", None).size() + unloaded, 0)
         };
-        let admitting =
-            self.stage.services.admit(&answer.author, &conversation.provider, &conversation.model, size);
+        let admitting = self.worker.deps.providers.admit(
+            &answer.author,
+            &conversation.provider,
+            &conversation.model,
+            size,
+        );
         fut::wrap_future(OptionFuture::from(Some(admitting)))
     }
 
     fn commit_admitted(
         &mut self,
         change: Change,
-        ticket: Option<Result<Ticket, Refusal>>,
+        reservation: Option<Result<UsageReservation, AdmissionError>>,
         ctx: &mut Context<Self>,
     ) -> Committed {
         self.last_used = Instant::now();
         let (id, mut asks_after_commit) = (change.conversation.id, false);
-        if let (Step::Start { ladder, answer, .. }, Some(ticket)) = (&change.step, ticket) {
-            self.turn = Some(Turn::new(&change.conversation, answer, ticket, &self.stage.services));
+        if let (Step::Start { request_builder, answer, .. }, Some(reservation)) = (&change.step, reservation)
+        {
+            self.turn = Some(Turn::new(&change.conversation, answer, reservation, &self.worker.deps));
             // An LLM's answer costs nothing to throw away. An agent's prompt must be on record first, and
             // so must any that another node may have taken over.
-            asks_after_commit = ladder.traits.is_agent
-                || !ladder.unloaded().is_empty()
-                || self.stage.services.store.is_shared();
+            asks_after_commit = request_builder.capabilities.is_agent
+                || !request_builder.unloaded().is_empty()
+                || self.worker.deps.settings.hosting.commits_before_calling;
             if !asks_after_commit {
-                self.call(&change.conversation.provider, ladder.request(Form::Initial, "", None), ctx);
+                self.call(
+                    &change.conversation.provider,
+                    request_builder.request(RequestKind::Initial, "", None),
+                    ctx,
+                );
             }
         }
-        let (store, mut write) = (self.stage.services.store.clone(), change.write(self.state.conversation()));
-        if let (Step::End { .. }, Some(Turn { ticket: Ok(ticket), .. })) = (&change.step, &mut self.turn) {
-            write = ticket.settle(write);
+        let (store, mut write) = (self.worker.deps.store.clone(), change.write(self.state.conversation()));
+        if let (Step::End { .. }, Some(Turn { reservation: Ok(reservation), .. })) =
+            (&change.step, &mut self.turn)
+        {
+            write = reservation.settle(write);
         }
-        self.stage.services.storage.count(&change.conversation.owner, write.size());
+        self.worker.deps.accounts.storage.count(&change.conversation.owner, write.size());
         let storing = async move {
             match &change.step {
-                Step::Start { ladder, .. } if asks_after_commit => {
-                    Box::pin(store.fill(id, ladder.unloaded())).await?
+                Step::Start { request_builder, .. } if asks_after_commit => {
+                    Box::pin(store.fill(id, request_builder.unloaded())).await?
                 }
                 // The request leaves first, or the store's threads would take the core from it.
                 Step::Start { .. } => {
@@ -237,15 +251,15 @@ impl ConversationActor {
 
     /// Tells the world outside of a change that is stored.
     fn note(&self, change: &Change) {
-        if !matches!(change.step, Step::Session | Step::Hear(_) | Step::Attach { .. }) {
-            self.stage.services.ring_about(&change.conversation);
+        if !matches!(change.step, Step::Session | Step::PendingChanged(_) | Step::Attach { .. }) {
+            self.worker.deps.notifier.notify_list_changed(&change.conversation);
         }
         match &change.step {
             // The agent takes this message as the answer to any question that it left open.
             Step::Start { .. } => self.withdraw(self.state.cards().all()),
             Step::End { answer, .. } | Step::Withdraw { answer, .. } => {
-                self.stage.services.metrics.turn_ended(answer);
-                if let Some(Failure { message, .. }) = &answer.error {
+                self.worker.deps.activity.metrics.turn_ended(answer);
+                if let Some(TurnError { message, .. }) = &answer.error {
                     let (id, provider) = (change.conversation.id, answer.provider.as_deref());
                     tracing::warn!(conversation = %id, provider, error = message, "a turn failed");
                 }
@@ -254,21 +268,22 @@ impl ConversationActor {
         }
     }
 
-    fn setting(&self) -> Setting<'_> {
-        let services = &self.stage.services;
+    fn setting(&self) -> TurnContext<'_> {
+        let deps = &self.worker.deps;
         let provider = &self.state.conversation().provider;
-        let traits = self.traits(provider);
-        let known = services.catalog.get(provider).ok();
+        let capabilities = self.capabilities(provider);
+        let known = deps.providers.catalog.get(provider).ok();
         let assistant = known.as_ref().and_then(|provider| provider.prompt.clone());
-        Setting {
-            prompt: services
-                .prompt
-                .adapted(assistant, &services.roster.preferences(&self.state.conversation().owner).manner),
-            roster: &services.roster,
+        TurnContext {
+            prompt: deps.settings.prompt.adapted(
+                assistant,
+                &deps.accounts.users.preferences(&self.state.conversation().owner).replies,
+            ),
+            users: &deps.accounts.users,
             self_approval: known.is_none_or(|provider| provider.approvals.self_approval),
-            traits,
-            may_start: !services.turns.is_closed(),
-            has_heirs: services.store.is_shared(),
+            capabilities,
+            may_start: !deps.activity.is_shutting_down(),
+            hands_over_at_shutdown: deps.settings.hosting.hands_over_at_shutdown,
         }
     }
 
@@ -280,7 +295,7 @@ impl ConversationActor {
         }
         let setting = self.setting();
         let Some(change) = self.state.due(&setting) else {
-            if !setting.may_start && setting.has_heirs {
+            if !setting.may_start && setting.hands_over_at_shutdown {
                 ctx.address().do_send(Quit::HandOver);
             }
             return Box::pin(fut::ok(()));
@@ -307,8 +322,8 @@ impl ConversationActor {
         if let Exit::Idle = exit {
             self.state.rest();
         }
-        if self.stage.services.store.is_shared() && !matches!(exit, Exit::Gone) {
-            self.state.cards().all().for_each(|request| self.stage.relay.do_send(Forget(request)));
+        if self.worker.deps.settings.hosting.keeps_cards_with_actor && !matches!(exit, Exit::Gone) {
+            self.state.cards().all().for_each(|request| self.worker.relay.do_send(Forget(request)));
         }
         self.exit.set(exit);
         ctx.stop();
@@ -319,7 +334,7 @@ impl Actor for ConversationActor {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        Alarm::MayBeIdle.after(self.stage.services.idle, ctx);
+        Alarm::MayBeIdle.after(self.worker.deps.settings.idle_timeout, ctx);
         if self.state.is_running() {
             self.abandon_runs();
         }

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use super::draft::Draft;
 use super::state::Cause;
-use crate::actors::viewers::journal::Journal;
+use crate::fanout::EventLog;
 use crate::model::{
-    Channel, Choices, Event, Failure, Fit, Message, Outcome, Part, Remark, Request, Session, Status, Stop,
-    Thinking, ToolStep, TurnId, Usage,
+    Channel, Choices, ContextTrim, Event, Message, Outcome, Part, ProviderRequest, Session, Status,
+    StatusUpdate, Stop, Thinking, ToolStep, TurnError, TurnId, Usage,
 };
-use crate::turn::{self, Form, Ladder, Next};
+use crate::turn;
+use crate::turn::{Next, RequestBuilder, RequestKind};
 
 pub struct Running {
     /// The answer as it is stored: empty and streaming.
@@ -18,7 +19,7 @@ pub struct Running {
     usage: Usage,
     phase: Phase,
     /// What had to be left out, once a request has fitted.
-    pub fit: Option<Fit>,
+    pub context_trim: Option<ContextTrim>,
     /// The agent's session when the turn began.
     pub began_in: Option<String>,
     /// Whether viewers know all that they can about a failing store.
@@ -33,8 +34,8 @@ enum Phase {
 }
 
 struct Asking {
-    ladder: Ladder,
-    form: Form,
+    request_builder: RequestBuilder,
+    form: RequestKind,
     /// The answer as it stands, once the first request has ended.
     text: Option<String>,
     choices: Option<Choices>,
@@ -45,12 +46,14 @@ struct Asking {
 }
 
 impl Running {
-    pub fn new(stored: Arc<Message>, ladder: Ladder, thinking: Thinking) -> Self {
-        let (draft, began_in) =
-            (Draft::new(thinking, ladder.may_ask_again()), ladder.session().map(Into::into));
+    pub fn new(stored: Arc<Message>, request_builder: RequestBuilder, thinking: Thinking) -> Self {
+        let (draft, began_in) = (
+            Draft::new(thinking, request_builder.may_ask_again()),
+            request_builder.session().map(Into::into),
+        );
         let asking = Asking {
-            ladder,
-            form: Form::Initial,
+            request_builder,
+            form: RequestKind::Initial,
             text: None,
             choices: None,
             silent: String::new(),
@@ -61,7 +64,7 @@ impl Running {
             draft,
             usage: Usage::default(),
             phase: Phase::Asking(asking.into()),
-            fit: None,
+            context_trim: None,
             began_in,
             warned: false,
             held: false,
@@ -73,7 +76,7 @@ impl Running {
         let draft = Draft::recovered(checkpoints, thinking);
         let (status, error) = match cause {
             Cause::Restart => (Status::Interrupted, None),
-            Cause::Panic => (Status::Failed, Some(Failure::internal())),
+            Cause::Panic => (Status::Failed, Some(TurnError::internal())),
         };
         let answer =
             Box::new(Message { status, error, parts: draft.final_parts(None), ..Message::clone(&stored) });
@@ -82,7 +85,7 @@ impl Running {
             draft,
             usage: Usage::default(),
             phase: Phase::Over(answer),
-            fit: None,
+            context_trim: None,
             began_in: None,
             warned: true,
             held: false,
@@ -109,56 +112,56 @@ impl Running {
     }
 
     /// What to ask the provider now.
-    pub fn request(&self, session: Option<Session>) -> Option<Request> {
+    pub fn request(&self, session: Option<Session>) -> Option<ProviderRequest> {
         let Phase::Asking(asking) = &self.phase else { return None };
-        Some(asking.ladder.request(asking.form, asking.text.as_deref().unwrap_or_default(), session))
+        Some(asking.request_builder.request(asking.form, asking.text.as_deref().unwrap_or_default(), session))
     }
 
-    pub fn write(&mut self, channel: Channel, text: &str, journal: &mut Journal) {
+    pub fn write(&mut self, channel: Channel, text: &str, event_log: &mut EventLog) {
         let Phase::Asking(asking) = &mut self.phase else { return };
         asking.has_output = true;
         match (asking.form, channel) {
-            (Form::Initial, _) => {
-                self.draft.append(channel, text, |event| journal.emit(Some(self.stored.turn), event))
+            (RequestKind::Initial, _) => {
+                self.draft.append(channel, text, |event| event_log.emit(Some(self.stored.turn), event))
             }
             (_, Channel::Text) => asking.silent.push_str(text),
             (_, Channel::Reasoning) => {}
         }
     }
 
-    pub fn tool(&mut self, step: ToolStep, journal: &mut Journal) {
+    pub fn tool(&mut self, step: ToolStep, event_log: &mut EventLog) {
         if let Phase::Asking(asking) = &mut self.phase {
             asking.has_output = true;
-            journal.emit(Some(self.stored.turn), Event::Tool(step.clone()));
+            event_log.emit(Some(self.stored.turn), Event::Tool(step.clone()));
             self.draft.report(step);
         }
     }
 
-    pub fn remark(&self, remark: Remark, journal: &mut Journal) {
-        let event = match remark {
-            Remark::Queued(text) => Event::Queued { text: text.into(), message: None },
-            Remark::Retrying(text) => Event::Retrying { text: text.into() },
-            Remark::Notice(text) => Event::Notice { text: text.into() },
+    pub fn status_update(&self, status_update: StatusUpdate, event_log: &mut EventLog) {
+        let event = match status_update {
+            StatusUpdate::Queued(text) => Event::Queued { text: text.into(), message: None },
+            StatusUpdate::Retrying(text) => Event::Retrying { text: text.into() },
+            StatusUpdate::Notice(text) => Event::Notice { text: text.into() },
         };
-        journal.emit(Some(self.turn()), event);
+        event_log.emit(Some(self.turn()), event);
     }
 
     /// Afterwards the turn is either over or has another [`Self::request`]. An agent that has just
     /// asked a question is not asked again, since it would take that for the answer.
-    pub fn call_ended(&mut self, outcome: Outcome, has_asked: bool, journal: &mut Journal) {
+    pub fn call_ended(&mut self, outcome: Outcome, has_asked: bool, event_log: &mut EventLog) {
         self.usage = self.usage.plus(outcome.usage);
         let (turn, Phase::Asking(asking)) = (Some(self.stored.turn), &mut self.phase) else { return };
-        self.draft.show_rest(|event| journal.emit(turn, event));
-        let mut notice = |text: &str| journal.emit(turn, Event::Notice { text: text.into() });
+        self.draft.show_rest(|event| event_log.emit(turn, event));
+        let mut notice = |text: &str| event_log.emit(turn, Event::Notice { text: text.into() });
         let had_output = std::mem::take(&mut asking.has_output);
         if let (false, Err(failure)) = (had_output, &outcome.end)
-            && let Some(told) = asking.ladder.rescue(asking.form, failure, outcome.overflow)
+            && let Some(told) = asking.request_builder.shrink(asking.form, failure, outcome.overflow)
         {
             return notice(&told);
         }
 
         let written = outcome.text.unwrap_or_else(|| match asking.form {
-            Form::Initial => self.draft.text().to_owned(),
+            RequestKind::Initial => self.draft.text().to_owned(),
             _ => std::mem::take(&mut asking.silent),
         });
         let stop = match (asking.form, outcome.end) {
@@ -166,28 +169,30 @@ impl Running {
                 self.stop(Status::Cancelled);
                 return;
             }
-            (Form::Initial, Err(failure)) => return self.finish(Status::Failed, false, Some(failure)),
-            (Form::Continuation, Err(failure)) => {
+            (RequestKind::Initial, Err(failure)) => return self.finish(Status::Failed, false, Some(failure)),
+            (RequestKind::Continuation, Err(failure)) => {
                 notice(&format!("The rest of the answer could not be fetched. {failure}"));
                 return self.finish(Status::Done, true, None);
             }
-            (Form::Rewrite, Ok(Stop::Done)) if !written.trim().is_empty() => {
+            (RequestKind::Rewrite, Ok(Stop::Done)) if !written.trim().is_empty() => {
                 asking.text = None;
                 Stop::Done
             }
-            (Form::Rewrite, _) => {
+            (RequestKind::Rewrite, _) => {
                 notice("The timestamps could not be added, so the notes stand as they were.");
                 return self.finish(Status::Done, false, None);
             }
             (_, Ok(stop)) => stop,
         };
-        self.fit = Some(asking.ladder.fit.clone());
+        self.context_trim = Some(asking.request_builder.context_trim.clone());
         let mut text = asking.text.take().unwrap_or_default() + &written;
-        if let Some((reply, choices)) = turn::split_choices(&text).filter(|_| asking.ladder.may_ask_again()) {
+        if let Some((reply, choices)) =
+            turn::split_choices(&text).filter(|_| asking.request_builder.may_ask_again())
+        {
             (text, asking.choices) = (reply.to_owned(), Some(choices));
         }
         let next = turn::after_answer(
-            &asking.ladder,
+            &asking.request_builder,
             asking.form,
             stop,
             &text,
@@ -211,22 +216,22 @@ impl Running {
     pub fn stop(&mut self, status: Status) -> bool {
         let Phase::Asking(asking) = &self.phase else { return false };
         if asking.has_output {
-            self.fit = Some(asking.ladder.fit.clone());
+            self.context_trim = Some(asking.request_builder.context_trim.clone());
         }
-        self.finish(status, asking.form == Form::Continuation, None);
+        self.finish(status, asking.form == RequestKind::Continuation, None);
         true
     }
 
-    pub fn store_failed(&mut self, journal: &mut Journal) {
+    pub fn store_failed(&mut self, event_log: &mut EventLog) {
         if !std::mem::replace(&mut self.warned, true) {
-            self.remark(
-                Remark::Notice("The store is failing. This turn ends once it is saved.".into()),
-                journal,
+            self.status_update(
+                StatusUpdate::Notice("The store is failing. This turn ends once it is saved.".into()),
+                event_log,
             );
         }
     }
 
-    fn finish(&mut self, status: Status, truncated: bool, error: Option<Failure>) {
+    fn finish(&mut self, status: Status, truncated: bool, error: Option<TurnError>) {
         let Phase::Asking(asking) = &mut self.phase else { return };
         let (parts, choices) =
             (self.draft.final_parts(asking.text.as_deref()), asking.choices.take().map(Box::new));

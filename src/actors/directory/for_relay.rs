@@ -5,25 +5,29 @@ use std::sync::{Arc, Weak};
 use futures_util::future::LocalBoxFuture;
 
 use super::Directory;
-use crate::actors::conversation::Hear;
-use crate::actors::{Refusal, Say, Submit};
+use crate::actors::conversation::PendingChanged;
+use crate::actors::{CommandError, Submit};
 use crate::model::{ApprovalPolicy, Pending, TurnId, UserId};
-use crate::relay::{Conversations, News};
+use crate::relay::{ApprovalRight, Conversations, PendingEvent};
 use crate::store::StoreError;
 
 impl Conversations for Weak<Directory> {
-    fn tell<'a>(&'a self, pending: &'a Pending, news: News) -> LocalBoxFuture<'a, Result<(), StoreError>> {
+    fn tell<'a>(
+        &'a self,
+        pending: &'a Pending,
+        news: PendingEvent,
+    ) -> LocalBoxFuture<'a, Result<(), StoreError>> {
         Box::pin(async move {
             let Some(directory) = self.upgrade() else { return Ok(()) };
-            let is_new = matches!(news, News::Opened(_));
+            let is_new = matches!(news, PendingEvent::Opened(_));
             // A conversation that is gone need not know, and one that is rebuilt reads the store.
-            if let Err(Refusal::Store(error)) =
-                directory.ask(pending.conversation, &pending.owner, Hear(news)).await
+            if let Err(CommandError::Store(error)) =
+                directory.ask(pending.conversation, &pending.owner, PendingChanged(news)).await
             {
                 return Err(error);
             }
-            directory.services.ring_inboxes(pending).await;
-            if let Some(webhook) = directory.services.webhook.clone().filter(|_| is_new) {
+            directory.approvers.notify_inboxes(pending).await;
+            if let Some(webhook) = directory.approvers.webhook.clone().filter(|_| is_new) {
                 actix::spawn(webhook.announce(pending.into()));
             }
             Ok(())
@@ -31,16 +35,16 @@ impl Conversations for Weak<Directory> {
     }
 
     fn policy(&self, pending: &Pending) -> Arc<ApprovalPolicy> {
-        self.upgrade().map(|directory| directory.services.policy(pending)).unwrap_or_default()
+        self.upgrade().map(|directory| directory.approvers.policy(pending)).unwrap_or_default()
     }
 
     fn may_allow<'a>(&'a self, pending: &'a Pending, user: &'a UserId) -> LocalBoxFuture<'a, bool> {
         Box::pin(async move {
-            let Some(services) = self.upgrade().map(|directory| directory.services.clone()) else {
+            let Some(approvers) = self.upgrade().map(|directory| directory.approvers.clone()) else {
                 return false;
             };
-            let access = services.store.access(pending.conversation, &pending.owner, user).await;
-            access.is_ok_and(|access| services.say(pending, user, access) == Say::Allow)
+            let access = approvers.store.access(pending.conversation, &pending.owner, user).await;
+            access.is_ok_and(|access| approvers.right(pending, user, access) == ApprovalRight::Allow)
         })
     }
 
@@ -51,7 +55,7 @@ impl Conversations for Weak<Directory> {
         text: String,
     ) -> LocalBoxFuture<'a, Result<TurnId, String>> {
         Box::pin(async move {
-            let directory = self.upgrade().ok_or_else(|| Refusal::ShuttingDown.to_string())?;
+            let directory = self.upgrade().ok_or_else(|| CommandError::ShuttingDown.to_string())?;
             let idempotency_key = Some(format!("answer to {}", pending.id));
             let submit = Submit { idempotency_key, ..Submit::new(author, text.into()) };
             directory

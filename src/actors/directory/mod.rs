@@ -5,6 +5,7 @@
 
 mod for_relay;
 mod host;
+mod leases;
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -16,31 +17,37 @@ use futures_util::future::{join, join_all};
 use tokio::sync::SetOnce;
 use tokio::time::{sleep, timeout};
 
-use super::conversation::{Cause, ConversationActor, Exit, Quit, Read, Refusal};
-use super::metrics::Census;
+use super::Dependencies;
+use super::conversation::{Cause, CommandError, ConversationActor, Exit, Quit, Read};
 use super::naming::Naming;
-use super::stage::Stage;
-use super::{Audience, Guest, Services, Viewer};
+use super::worker::Worker;
+use crate::activity::Activity;
+use crate::activity::ActivityCounts;
+use crate::fanout::{Subscriber, Subscribers, WaiterId};
 use crate::model::{Conversation, ConversationId, EventId, TurnId, UserId};
+use crate::relay::Approvers;
 use crate::relay::Relay;
 use crate::store::{StoreError, Write};
 use host::Source;
+pub use leases::{LeaseError, Leases, SoleHost};
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
 /// At shutdown, how long interrupted turns get to reach the store and stop their agents.
 const LAST_WORK: Duration = Duration::from_secs(8);
 
 pub struct Directory {
-    pub services: Arc<Services>,
+    deps: Arc<Dependencies>,
+    approvers: Arc<Approvers>,
+    leases: Box<dyn Leases>,
     pub relay: Addr<Relay>,
-    stages: Vec<Arc<Stage>>,
+    workers: Vec<Arc<Worker>>,
     /// The conversations that are loaded or watched.
-    entries: DashMap<ConversationId, Entry>,
+    entries: DashMap<ConversationId, DirectoryEntry>,
 }
 
-struct Entry {
+struct DirectoryEntry {
     owner: UserId,
-    audience: Arc<Audience>,
+    subscribers: Arc<Subscribers>,
     actor: Option<Arc<Hosted>>,
 }
 
@@ -52,22 +59,34 @@ struct Hosted {
 
 impl Directory {
     /// Hosts conversations on `workers` threads of their own.
-    pub fn start(services: Services, workers: usize) -> std::io::Result<Arc<Self>> {
+    pub fn start(
+        deps: Dependencies,
+        approvers: Arc<Approvers>,
+        leases: Box<dyn Leases>,
+        workers: usize,
+    ) -> std::io::Result<Arc<Self>> {
         let arbiters =
-            (0..workers).map(|_| Ok(Stage::arbiter()?.handle())).collect::<std::io::Result<_>>()?;
-        Ok(Self::on(arbiters, services))
+            (0..workers).map(|_| Ok(Worker::arbiter()?.handle())).collect::<std::io::Result<_>>()?;
+        Ok(Self::on(arbiters, deps, approvers, leases))
     }
 
-    pub(super) fn on(arbiters: Vec<ArbiterHandle>, services: Services) -> Arc<Self> {
-        let services = Arc::new(services);
-        let naming = Naming::new(services.store.clone(), services.errands.clone()).start();
+    pub(super) fn on(
+        arbiters: Vec<ArbiterHandle>,
+        deps: Dependencies,
+        approvers: Arc<Approvers>,
+        leases: Box<dyn Leases>,
+    ) -> Arc<Self> {
+        let deps = Arc::new(deps);
+        let naming = Naming::new(deps.store.clone(), deps.activity.background_tasks.clone()).start();
         let directory = Arc::new_cyclic(|directory: &Weak<Self>| {
-            let relay = Relay::new(services.store.clone(), directory.clone()).start();
-            let stage =
-                |arbiter| Arc::new(Stage::new(arbiter, services.clone(), relay.clone(), naming.clone()));
+            let relay = Relay::new(deps.store.clone(), directory.clone()).start();
+            let worker =
+                |arbiter| Arc::new(Worker::new(arbiter, deps.clone(), relay.clone(), naming.clone()));
             Self {
-                stages: arbiters.into_iter().map(stage).collect(),
-                services,
+                workers: arbiters.into_iter().map(worker).collect(),
+                deps,
+                approvers,
+                leases,
                 relay,
                 entries: DashMap::new(),
             }
@@ -77,33 +96,33 @@ impl Directory {
     }
 
     pub fn arbiters(&self) -> impl Iterator<Item = &ArbiterHandle> {
-        self.stages.iter().map(|stage| &stage.arbiter)
+        self.workers.iter().map(|worker| &worker.arbiter)
     }
 
     /// Ends the turns that an earlier run left open, and starts the ones that it left queued.
     pub async fn recover(self: &Arc<Self>) -> Result<(), StoreError> {
-        for conversation in self.services.store.unfinished().await? {
+        for conversation in self.deps.store.unfinished().await? {
             self.find(conversation.id, &conversation.owner, || Source::Store(Cause::Restart));
         }
         // The inbox is right once these have loaded.
-        let waiting = self.services.store.pending(None).await?;
+        let waiting = self.deps.store.pending(None).await?;
         join_all(waiting.iter().map(|pending| self.ask(pending.conversation, &pending.owner, Read))).await;
         Ok(())
     }
 
     /// Stores `new`, unless its key is taken. Returns the id of the conversation that has the key.
-    pub async fn create(self: &Arc<Self>, new: &Conversation) -> Result<ConversationId, Refusal> {
-        self.services.check_storage(&new.owner).await?;
-        let store = &self.services.store;
+    pub async fn create(self: &Arc<Self>, new: &Conversation) -> Result<ConversationId, CommandError> {
+        self.deps.accounts.check_storage(&new.owner).await?;
+        let store = &self.deps.store;
         let mut write = Write::default().create(new);
-        self.services.storage.count(&new.owner, write.size());
-        if !self.services.turns.is_closed() {
+        self.deps.accounts.storage.count(&new.owner, write.size());
+        if !self.deps.activity.is_shutting_down() {
             // Started before anyone can know the id, the actor has nothing to read from the store.
             self.find(new.id, &new.owner, || Source::New(Box::new(new.clone().into())));
             write = write.lease(new.id);
         }
         store.write(write).await?;
-        self.services.ring_about(new);
+        self.deps.notifier.notify_list_changed(new);
         match &new.key {
             Some(key) => {
                 Ok(store.conversation_by_key(&new.owner, key).await?.map_or(new.id, |found| found.id))
@@ -116,7 +135,7 @@ impl Directory {
         let known = self.entries.get(&id).map(|entry| entry.owner.clone());
         match known {
             Some(owner) => Ok(Some(owner)),
-            None => Ok(self.services.store.conversation(id).await?.map(|conversation| conversation.owner)),
+            None => Ok(self.deps.store.conversation(id).await?.map(|conversation| conversation.owner)),
         }
     }
 
@@ -126,9 +145,9 @@ impl Directory {
         id: ConversationId,
         owner: &UserId,
         command: M,
-    ) -> Result<T, Refusal>
+    ) -> Result<T, CommandError>
     where
-        M: Message<Result = Result<T, Refusal>> + Clone + Send + 'static,
+        M: Message<Result = Result<T, CommandError>> + Clone + Send + 'static,
         T: Send,
         ConversationActor: Handler<M>,
     {
@@ -140,10 +159,10 @@ impl Directory {
             match hosted.exit.wait().await {
                 // It stopped with the command still in its mailbox.
                 Exit::Idle => {}
-                Exit::Gone => return Err(Refusal::Gone),
-                Exit::Panicked => return Err(Refusal::Panicked),
+                Exit::Gone => return Err(CommandError::Gone),
+                Exit::Panicked => return Err(CommandError::Panicked),
                 Exit::Unreadable(error) => return Err(error.clone().into()),
-                Exit::Elsewhere(host) => return Err(Refusal::Elsewhere(*host)),
+                Exit::Elsewhere(host) => return Err(CommandError::Elsewhere(*host)),
                 Exit::Deposed => return Err(StoreError::Fenced.into()),
             }
         }
@@ -151,23 +170,24 @@ impl Directory {
 
     /// Starts no more turns, and lets the running ones go on until `deadline`.
     pub async fn drain(&self, deadline: impl Future<Output = ()>) {
-        let Services { turns, errands, catalog, store, .. } = &*self.services;
+        let Activity { turns, background_tasks, .. } = &*self.deps.activity;
+        let hands_over = self.deps.settings.hosting.hands_over_at_shutdown;
         turns.close();
-        errands.close();
-        if store.is_shared() {
+        background_tasks.close();
+        if hands_over {
             self.hand_over();
         }
-        let quiet = async || (turns.wait().await, errands.wait().await);
+        let quiet = async || (turns.wait().await, background_tasks.wait().await);
         tokio::select! {
             _ = quiet() => {}
             () = deadline => {}
         }
         let hosted = self.tell_all(Quit::Interrupt);
-        let handed_over = join_all(hosted.iter().filter(|_| store.is_shared()).map(|one| one.exit.wait()));
+        let handed_over = join_all(hosted.iter().filter(|_| hands_over).map(|one| one.exit.wait()));
         if timeout(LAST_WORK, join(quiet(), handed_over)).await.is_err() {
             tracing::warn!(turns = turns.len(), "stopping with work that the next start will finish");
         }
-        let providers = catalog.all();
+        let providers = self.deps.providers.catalog.all();
         let agents = providers.iter().filter_map(|provider| provider.backend.agent());
         let _ = timeout(LAST_WORK, join_all(agents.map(|agent| agent.close()))).await;
     }
@@ -192,50 +212,55 @@ impl Directory {
         &self,
         id: ConversationId,
         owner: &UserId,
-        viewer: &Arc<Viewer>,
+        viewer: &Arc<Subscriber>,
         turn: Option<TurnId>,
         cursor: Option<EventId>,
-    ) -> (Arc<Audience>, Guest) {
+    ) -> (Arc<Subscribers>, WaiterId) {
         let entry = self.entry(id, owner);
-        (entry.audience.clone(), entry.audience.expect(viewer, turn, cursor))
+        (entry.subscribers.clone(), entry.subscribers.expect(viewer, turn, cursor))
     }
 
     /// With its conversation's owner.
-    pub fn audience(&self, id: ConversationId) -> Option<(Arc<Audience>, UserId)> {
-        self.entries.get(&id).map(|entry| (entry.audience.clone(), entry.owner.clone()))
+    pub fn subscribers(&self, id: ConversationId) -> Option<(Arc<Subscribers>, UserId)> {
+        self.entries.get(&id).map(|entry| (entry.subscribers.clone(), entry.owner.clone()))
     }
 
-    pub fn audiences(&self) -> Vec<Arc<Audience>> {
-        self.entries.iter().map(|entry| entry.audience.clone()).collect()
+    pub fn all_subscribers(&self) -> Vec<Arc<Subscribers>> {
+        self.entries.iter().map(|entry| entry.subscribers.clone()).collect()
     }
 
     /// Ends the subscriptions of `user` to these conversations.
     pub fn evict(&self, conversations: &[ConversationId], user: &UserId) {
         for entry in conversations.iter().filter_map(|id| self.entries.get(id)) {
-            entry.audience.evict(|held| held.token.user == *user);
+            entry.subscribers.evict(|held| held.token.user == *user);
         }
     }
 
     /// Ends the subscriptions that were made with a token that is now revoked.
     pub fn evict_revoked(&self) {
-        self.entries.iter().for_each(|entry| entry.audience.evict(|held| held.revoked.is_cancelled()));
+        self.entries.iter().for_each(|entry| entry.subscribers.evict(|held| held.revoked.is_cancelled()));
     }
 
     pub fn metrics(&self) -> String {
-        self.services.metrics.render(&self.census())
+        self.deps.activity.metrics.render(&self.counts())
     }
 
-    pub fn census(&self) -> Census {
-        let mut census = Census { running: self.services.turns.len(), ..Census::default() };
+    pub fn counts(&self) -> ActivityCounts {
+        let mut counts =
+            ActivityCounts { running: self.deps.activity.turns.len(), ..ActivityCounts::default() };
         for entry in &self.entries {
-            census.loaded += usize::from(entry.actor.is_some());
-            census.viewers += entry.audience.size();
+            counts.loaded += usize::from(entry.actor.is_some());
+            counts.viewers += entry.subscribers.size();
         }
-        let Services { capacity, errands, .. } = &*self.services;
-        let for_providers: usize = self.stages.iter().map(|stage| stage.background_tasks()).sum();
-        Census {
-            tasks: for_providers + capacity.connections() + census.loaded + census.running + errands.len(),
-            ..census
+        let Activity { capacity, background_tasks, .. } = &*self.deps.activity;
+        let for_providers: usize = self.workers.iter().map(|worker| worker.background_tasks()).sum();
+        ActivityCounts {
+            tasks: for_providers
+                + capacity.connections()
+                + counts.loaded
+                + counts.running
+                + background_tasks.len(),
+            ..counts
         }
     }
 
@@ -245,19 +270,20 @@ impl Directory {
         owner: &UserId,
         source: impl FnOnce() -> Source,
     ) -> Arc<Hosted> {
-        let Entry { audience, actor, .. } = &mut *self.entry(id, owner);
-        actor.get_or_insert_with(|| self.launch(audience.clone(), source())).clone()
+        let DirectoryEntry { subscribers, actor, .. } = &mut *self.entry(id, owner);
+        actor.get_or_insert_with(|| self.launch(subscribers.clone(), source())).clone()
     }
 
-    fn entry(&self, id: ConversationId, owner: &UserId) -> RefMut<'_, ConversationId, Entry> {
-        let vacant = || Entry { owner: owner.clone(), audience: Audience::new(id), actor: None };
+    fn entry(&self, id: ConversationId, owner: &UserId) -> RefMut<'_, ConversationId, DirectoryEntry> {
+        let vacant =
+            || DirectoryEntry { owner: owner.clone(), subscribers: Subscribers::new(id), actor: None };
         self.entries.entry(id).or_insert_with(vacant)
     }
 }
 
-impl Entry {
+impl DirectoryEntry {
     fn is_unused(&self) -> bool {
-        self.actor.is_none() && self.audience.is_empty()
+        self.actor.is_none() && self.subscribers.is_empty()
     }
 }
 

@@ -256,7 +256,7 @@ impl Chat<'_> {
                 Event::Tool(step) => screen.tool(&step),
                 Event::Pending { pending } => cards.push(pending),
                 Event::Queued { text, .. } | Event::Retrying { text } | Event::Notice { text } => {
-                    screen.remark(&text)
+                    screen.status_update(&text)
                 }
                 Event::Done { message } | Event::Cancelled { message } | Event::Failed { message } => {
                     ended = Some(message)

@@ -31,7 +31,11 @@ impl Screen {
             ToolStatus::Failed => "failed",
             ToolStatus::Stopped => "stopped",
         };
-        self.remark(&format!("{} {status}: {}", step.name, shorten(&step.preview.replace('\n', " "), 100)));
+        self.status_update(&format!(
+            "{} {status}: {}",
+            step.name,
+            shorten(&step.preview.replace('\n', " "), 100)
+        ));
     }
 
     /// Ends any open line, so that something else can be shown.
@@ -65,7 +69,7 @@ impl Screen {
         }
     }
 
-    pub fn remark(&mut self, text: &str) {
+    pub fn status_update(&mut self, text: &str) {
         self.make_room();
         aside(&format!("[{text}]"), "\n");
     }
@@ -89,10 +93,14 @@ impl Screen {
             self.text("\n")?;
         }
         match (message.status, &message.error) {
-            (_, Some(error)) => self.remark(&format!("Failed. {error}")),
-            (Status::Cancelled, _) => self.remark("Cancelled."),
-            (Status::Interrupted, _) => self.remark("Interrupted: the server stopped during this answer."),
-            _ if message.truncated => self.remark("The answer is cut short. Ask the model to continue."),
+            (_, Some(error)) => self.status_update(&format!("Failed. {error}")),
+            (Status::Cancelled, _) => self.status_update("Cancelled."),
+            (Status::Interrupted, _) => {
+                self.status_update("Interrupted: the server stopped during this answer.")
+            }
+            _ if message.truncated => {
+                self.status_update("The answer is cut short. Ask the model to continue.")
+            }
             _ => self.end_reasoning(),
         }
         if let Some(offer) = &message.choices {

@@ -31,7 +31,7 @@ impl From<reqwest::Error> for Error {
 }
 
 /// Why one attempt on one connection got no response.
-pub(super) enum AttemptError {
+pub(super) enum SendError {
     /// The server did not take the request, so another attempt is safe.
     NotTaken(BoxError),
     /// The connection seems to have been dead before the request was written to it.

@@ -8,7 +8,7 @@ use hyper_util::client::proxy::matcher::Intercept;
 
 use super::Response;
 use super::connector::Socket;
-use super::error::{AttemptError, BoxError, Error};
+use super::error::{BoxError, Error, SendError};
 use super::request::Request;
 
 pub struct Connection(SendRequest<Full<Bytes>>);
@@ -33,7 +33,7 @@ impl Connection {
         &mut self,
         request: &Request,
         forward_proxy: Option<&Intercept>,
-    ) -> Result<Response, AttemptError> {
+    ) -> Result<Response, SendError> {
         let mut request = request.clone().map(Full::new);
         if let Some(host) =
             request.uri().authority().and_then(|host| HeaderValue::from_str(host.as_str()).ok())
@@ -49,11 +49,9 @@ impl Connection {
         }
         match self.0.try_send_request(request).await {
             Ok(response) => Ok(response.map(|body| body.map_err(Error::lost).boxed())),
-            Err(error) if error.message().is_some() => Err(AttemptError::NotTaken(error.into_error().into())),
-            Err(error) if error.error().is_parse() => {
-                Err(AttemptError::Failed(Error::lost(error.into_error())))
-            }
-            Err(error) => Err(AttemptError::DeadConnection(error.into_error().into())),
+            Err(error) if error.message().is_some() => Err(SendError::NotTaken(error.into_error().into())),
+            Err(error) if error.error().is_parse() => Err(SendError::Failed(Error::lost(error.into_error()))),
+            Err(error) => Err(SendError::DeadConnection(error.into_error().into())),
         }
     }
 }

@@ -20,7 +20,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, timeout};
 
 use super::connector::Socket;
-use super::error::{AttemptError, BoxError, Error};
+use super::error::{BoxError, Error, SendError};
 use super::request::Request;
 use super::{Body, Method, Response};
 
@@ -139,12 +139,12 @@ impl Stream {
         &self.0
     }
 
-    pub async fn send(self, request: &Request) -> Result<Response, AttemptError> {
+    pub async fn send(self, request: &Request) -> Result<Response, SendError> {
         if self.0.streams() > self.0.stream_limit() {
-            return Err(AttemptError::NotTaken("it lowered its limit on streams".into()));
+            return Err(SendError::NotTaken("it lowered its limit on streams".into()));
         }
         let sent = Instant::now();
-        match self.start(request).map_err(|error| AttemptError::NotTaken(error.into()))?.await {
+        match self.start(request).map_err(|error| SendError::NotTaken(error.into()))?.await {
             Ok(response) => Ok(response.map(|data| Body::new(ResponseBody { data, _stream: self }))),
             // h2 gives a GOAWAY only to the streams after the last one that the server says it may have processed.
             Err(error)
@@ -152,12 +152,12 @@ impl Stream {
                     && (error.is_go_away() || error.reason() == Some(Reason::REFUSED_STREAM)) =>
             {
                 self.0.ceiling.fetch_min(self.0.streams() - 1, Relaxed);
-                Err(AttemptError::NotTaken(error.into()))
+                Err(SendError::NotTaken(error.into()))
             }
             Err(error) if error.is_io() && self.0.last_read() <= sent => {
-                Err(AttemptError::DeadConnection(error.into()))
+                Err(SendError::DeadConnection(error.into()))
             }
-            Err(error) => Err(AttemptError::Failed(Error::lost(error))),
+            Err(error) => Err(SendError::Failed(Error::lost(error))),
         }
     }
 

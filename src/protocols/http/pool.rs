@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 use url::Url;
 
 use super::connector::{CONNECT_TIMEOUT, Connector};
-use super::error::{AttemptError, BoxError, Error};
+use super::error::{BoxError, Error, SendError};
 use super::request::Request;
 use super::{Response, http1, http2};
 
@@ -98,8 +98,8 @@ impl Pool {
             let began = Instant::now();
             match self.attempt(request, &attempts).await {
                 Ok(response) => return Ok(response),
-                Err(AttemptError::Failed(error)) => return Err(error),
-                Err(AttemptError::DeadConnection(cause)) => {
+                Err(SendError::Failed(error)) => return Err(error),
+                Err(SendError::DeadConnection(cause)) => {
                     self.retire_quiet_since(began);
                     if !attempts.may_repeat {
                         return Err(Error::lost(cause));
@@ -107,7 +107,7 @@ impl Pool {
                     tracing::debug!(%cause, "a pooled connection was dead; sending the request again");
                     attempts.may_repeat = false;
                 }
-                Err(AttemptError::NotTaken(cause)) => {
+                Err(SendError::NotTaken(cause)) => {
                     if attempts.refusals == MAX_REFUSALS {
                         return Err(Error::unsent(cause));
                     }
@@ -124,7 +124,7 @@ impl Pool {
         self: &Arc<Self>,
         request: &Request,
         attempts: &Attempts,
-    ) -> Result<Response, AttemptError> {
+    ) -> Result<Response, SendError> {
         let began = Instant::now();
         let pooled = self.state.lock().lease(attempts);
         match pooled {
@@ -143,23 +143,23 @@ impl Pool {
                 tokio::select! {
                     biased;
                     result = stream.send(request) => result,
-                    () = found_dead => Err(AttemptError::DeadConnection(NO_PONG.into())),
+                    () = found_dead => Err(SendError::DeadConnection(NO_PONG.into())),
                 }
             }
             // A request that cannot be repeated is risked only on a connection that has just shown itself alive.
             Some(Lease::Http2(stream)) => {
                 if !stream.connection().is_alive(began).await {
                     self.retire_quiet_since(began);
-                    return Err(AttemptError::NotTaken(NO_PONG.into()));
+                    return Err(SendError::NotTaken(NO_PONG.into()));
                 }
                 stream.send(request).await
             }
-            None => match self.lease_new(attempts.refusals).await.map_err(AttemptError::Failed)? {
+            None => match self.lease_new(attempts.refusals).await.map_err(SendError::Failed)? {
                 Some(Lease::Http1(connection)) => {
                     self.send_http1(connection, request).await.map_err(blame_server)
                 }
                 Some(Lease::Http2(stream)) => stream.send(request).await.map_err(blame_server),
-                None => Err(AttemptError::NotTaken("its new connections have no room".into())),
+                None => Err(SendError::NotTaken("its new connections have no room".into())),
             },
         }
     }
@@ -168,7 +168,7 @@ impl Pool {
         self: &Arc<Self>,
         mut connection: http1::Connection,
         request: &Request,
-    ) -> Result<Response, AttemptError> {
+    ) -> Result<Response, SendError> {
         let response = connection.send(request, self.connector.forward_proxy()).await?;
         self.keep_when_idle(connection);
         Ok(response)
@@ -267,9 +267,9 @@ fn share_of(limit: usize, refusals: u32) -> usize {
 }
 
 /// Makes a lost connection final, for a request that must not hide it.
-fn blame_server(error: AttemptError) -> AttemptError {
+fn blame_server(error: SendError) -> SendError {
     match error {
-        AttemptError::DeadConnection(cause) => AttemptError::Failed(Error::lost(cause)),
+        SendError::DeadConnection(cause) => SendError::Failed(Error::lost(cause)),
         other => other,
     }
 }

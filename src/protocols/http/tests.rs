@@ -146,7 +146,7 @@ async fn a_request_is_not_queued_by_a_lower_stream_limit_that_arrives_as_it_leav
     tokio::select! {
         biased;
         sent = connection.reserve(2).unwrap().send(&second) => {
-            assert!(matches!(sent, Err(error::AttemptError::NotTaken(_))));
+            assert!(matches!(sent, Err(error::SendError::NotTaken(_))));
         }
         _ = read_through(&mut peer, b"second") => {}
     }

@@ -7,9 +7,9 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::terms::Terms;
-use crate::model::{FailureKind, Overflow};
-use crate::protocols::fault::{Fault, Retry, pattern};
+use super::params::RequestParams;
+use crate::model::{Overflow, TurnErrorKind};
+use crate::protocols::error::{ProviderError, Retry, pattern};
 
 /// Providers count a few tokens of framing that their error leaves out.
 const MARGIN: u32 = 32;
@@ -25,14 +25,14 @@ pub enum Correction {
     /// The model's own limit on output, which holds for every prompt.
     Cap(u32),
     /// A budget that fits this prompt only.
-    Shrink(Squeeze, u32),
+    Shrink(ShrinkCause, u32),
     /// No budget helps, and neither does waiting.
     Hopeless,
 }
 
 /// What made a budget too large for one prompt.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Squeeze {
+pub enum ShrinkCause {
     /// Prompt and budget together exceed the context window.
     Window,
     /// The same, with only a lower bound for the prompt. Each halving brings a new bound.
@@ -86,13 +86,13 @@ static LIMIT: LazyLock<Regex> = LazyLock::new(|| pattern(&format!(r"limit{FILLER
 static AFFORDABLE: LazyLock<Regex> = LazyLock::new(|| pattern(&format!(r"afford{FILLER}(\d+)")));
 
 /// What to change in `terms`, which the provider has just refused with `fault`.
-pub fn correct(fault: &Fault, terms: &Terms) -> Option<Correction> {
+pub fn correct(fault: &ProviderError, terms: &RequestParams) -> Option<Correction> {
     let prose = &plain_numbers(&fault.prose);
     let budget = terms.sent_budget();
     match fault.kind {
-        FailureKind::Quota => shrink(Squeeze::Credit, labelled(&AFFORDABLE, prose).next()?, budget?),
-        FailureKind::RateLimit => over_allowance(prose, budget),
-        FailureKind::Auth | FailureKind::ContentFilter => None,
+        TurnErrorKind::Quota => shrink(ShrinkCause::Credit, labelled(&AFFORDABLE, prose).next()?, budget?),
+        TurnErrorKind::RateLimit => over_allowance(prose, budget),
+        TurnErrorKind::Auth | TurnErrorKind::ContentFilter => None,
         // A wait that the provider names shows a passing fault, whatever its words.
         _ if matches!(fault.retry, Retry::After(_)) => None,
         _ => unknown_field(prose, terms, fault.kind).or_else(|| too_large(prose, budget?, fault.kind)),
@@ -100,8 +100,8 @@ pub fn correct(fault: &Fault, terms: &Terms) -> Option<Correction> {
 }
 
 /// `None` unless the request was refused for its size.
-pub fn overflow(fault: &Fault) -> Option<Overflow> {
-    (fault.kind == FailureKind::ContextOverflow || fault.status == Some(413)).then(|| {
+pub fn overflow(fault: &ProviderError) -> Option<Overflow> {
+    (fault.kind == TurnErrorKind::ContextOverflow || fault.status == Some(413)).then(|| {
         let prose = &plain_numbers(&fault.prose);
         let window = labelled(&WINDOW, prose).next();
         let sizes = labelled(&PROMPT, prose).chain(labelled(&REQUESTED, prose));
@@ -116,8 +116,8 @@ fn plain_numbers(prose: &str) -> Cow<'_, str> {
 }
 
 /// The sent field that stands closest to a word such as "unsupported".
-fn unknown_field(prose: &str, terms: &Terms, kind: FailureKind) -> Option<Correction> {
-    let is_refusal = kind == FailureKind::BadRequest && !ABOUT_VALUE.is_match(prose);
+fn unknown_field(prose: &str, terms: &RequestParams, kind: TurnErrorKind) -> Option<Correction> {
+    let is_refusal = kind == TurnErrorKind::BadRequest && !ABOUT_VALUE.is_match(prose);
     let outright = COMPLAINT.find_iter(prose).map(|found| (found.range(), 120));
     let milder = OBJECTION.find_iter(prose).filter(|_| is_refusal).map(|found| (found.range(), 16));
     let complaints: Vec<_> = outright.chain(milder).take(16).collect();
@@ -141,13 +141,13 @@ fn unknown_field(prose: &str, terms: &Terms, kind: FailureKind) -> Option<Correc
     Some(Correction::Field(field.to_owned()))
 }
 
-fn too_large(prose: &str, budget: u32, kind: FailureKind) -> Option<Correction> {
+fn too_large(prose: &str, budget: u32, kind: TurnErrorKind) -> Option<Correction> {
     if let Some(sum) = SUM.captures(prose) {
         let [a, b, window] = sum.extract().1.map(|number| number.parse().unwrap_or(u32::MAX));
-        return fit(Squeeze::Window, window, if a == budget { b } else { a }, budget);
+        return fit(ShrinkCause::Window, window, if a == budget { b } else { a }, budget);
     }
     // An outage is worded freely and then passes, so a misreading of one would be remembered as right.
-    let is_refusal = kind != FailureKind::Upstream;
+    let is_refusal = kind != TurnErrorKind::Upstream;
     let about_budget = BUDGET_FIELD.is_match(prose)
         || is_refusal && (BUDGET_WORDS.is_match(prose) || numbers(prose).any(|(_, number)| number == budget));
     let window = labelled(&WINDOW, prose).next();
@@ -157,21 +157,23 @@ fn too_large(prose: &str, budget: u32, kind: FailureKind) -> Option<Correction> 
     match (window, prompt) {
         // vLLM reports only the least prompt that would overflow: the window less the budget, plus one.
         (Some(window), Some(prompt)) if about_budget && prose.contains("at least") && prompt <= window => {
-            shrink(Squeeze::WindowBound(prompt), (budget / 2).min(window - prompt), budget)
+            shrink(ShrinkCause::WindowBound(prompt), (budget / 2).min(window - prompt), budget)
         }
-        (Some(window), Some(prompt)) => fit(Squeeze::Window, window, prompt, budget),
+        (Some(window), Some(prompt)) => fit(ShrinkCause::Window, window, prompt, budget),
         // An unlabelled window, as in "inputs + max_new_tokens must be <= 4096".
         (None, Some(prompt)) if about_budget => {
             let known = [budget, prompt, prompt.saturating_add(budget)];
             let window = numbers(prose).map(|(_, number)| number).filter(|n| !known.contains(n)).max()?;
-            fit(Squeeze::Window, window, prompt, budget)
+            fit(ShrinkCause::Window, window, prompt, budget)
         }
         (Some(window), None) if about_budget && window <= budget => {
-            shrink(Squeeze::WholeWindow, window / 2, budget)
+            shrink(ShrinkCause::WholeWindow, window / 2, budget)
         }
         (_, None) if about_budget => match (stated_cap(prose, budget), kind) {
             // The number may be the size of this prompt, so it is not kept as a cap.
-            (cap, FailureKind::ContextOverflow) => shrink(Squeeze::Window, cap.unwrap_or(budget / 2), budget),
+            (cap, TurnErrorKind::ContextOverflow) => {
+                shrink(ShrinkCause::Window, cap.unwrap_or(budget / 2), budget)
+            }
             (Some(cap), _) => Some(Correction::Cap(cap)),
             (None, _) => (is_refusal && GUESSED_CAP < budget).then_some(Correction::Cap(GUESSED_CAP)),
         },
@@ -182,15 +184,15 @@ fn too_large(prose: &str, budget: u32, kind: FailureKind) -> Option<Correction> 
 /// Groq and OpenAI count the budget against the tokens allowed per minute.
 fn over_allowance(prose: &str, budget: Option<u32>) -> Option<Correction> {
     let (limit, requested) = (labelled(&LIMIT, prose).next()?, labelled(&REQUESTED, prose).next()?);
-    let smaller = || fit(Squeeze::Allowance, limit, requested.checked_sub(budget?)?, budget?);
+    let smaller = || fit(ShrinkCause::Allowance, limit, requested.checked_sub(budget?)?, budget?);
     (requested > limit).then(|| smaller().unwrap_or(Correction::Hopeless))
 }
 
-fn fit(cause: Squeeze, room: u32, prompt: u32, budget: u32) -> Option<Correction> {
+fn fit(cause: ShrinkCause, room: u32, prompt: u32, budget: u32) -> Option<Correction> {
     shrink(cause, room.checked_sub(prompt)?.checked_sub(MARGIN)?, budget)
 }
 
-fn shrink(cause: Squeeze, smaller: u32, budget: u32) -> Option<Correction> {
+fn shrink(cause: ShrinkCause, smaller: u32, budget: u32) -> Option<Correction> {
     (LEAST_BUDGET..budget).contains(&smaller).then_some(Correction::Shrink(cause, smaller))
 }
 
@@ -243,7 +245,10 @@ mod tests {
         let extra = json!({"reasoning": {"effort": "low"}});
         let terms = Chat::terms().with_extra_body(extra.as_object().unwrap()).unwrap();
         let body = json!({"error": {"message": message, "code": "20015"}}).to_string();
-        assert_eq!(correct(&Fault::refusal(status, &Default::default(), &body), &terms), expected.into());
+        assert_eq!(
+            correct(&ProviderError::refusal(status, &Default::default(), &body), &terms),
+            expected.into()
+        );
     }
 
     #[test]
@@ -278,7 +283,7 @@ mod tests {
 
     #[test]
     fn a_budget_that_overflows_the_window_shrinks_to_what_the_prompt_leaves() {
-        let left = |window: u32, prompt: u32| Shrink(Squeeze::Window, window - prompt - MARGIN);
+        let left = |window: u32, prompt: u32| Shrink(ShrinkCause::Window, window - prompt - MARGIN);
         let sum = "maximum context length is 32768 tokens. You requested about 32790 tokens";
         check(400, &format!("{sum} (22 of text input, 32768 in the output)"), left(32768, 22));
         check(400, sum, left(32768, 22));
@@ -295,7 +300,7 @@ mod tests {
         check(
             400,
             "max_tokens=32768 cannot exceed max_model_len=max_total_tokens=8192",
-            Shrink(Squeeze::WholeWindow, 4096),
+            Shrink(ShrinkCause::WholeWindow, 4096),
         );
     }
 
@@ -308,12 +313,16 @@ mod tests {
 
     #[test]
     fn a_budget_beyond_the_allowance_or_the_credit_shrinks_rather_than_waits() {
-        check(429, "Request too large (TPM): Limit 8000, Requested 32979", Shrink(Squeeze::Allowance, 7757));
+        check(
+            429,
+            "Request too large (TPM): Limit 8000, Requested 32979",
+            Shrink(ShrinkCause::Allowance, 7757),
+        );
         check(429, "Request too large (TPM): Limit 8000, Requested 52979", Hopeless);
         check(
             402,
             "You requested up to 32768 tokens, but can only afford 27342",
-            Shrink(Squeeze::Credit, 27342),
+            Shrink(ShrinkCause::Credit, 27342),
         );
     }
 
@@ -329,7 +338,7 @@ mod tests {
 
     #[test]
     fn a_prompt_size_is_never_taken_for_a_cap() {
-        let left = |window: u32, prompt: u32| Shrink(Squeeze::Window, window - prompt - MARGIN);
+        let left = |window: u32, prompt: u32| Shrink(ShrinkCause::Window, window - prompt - MARGIN);
         check(
             400,
             "A 3000-token prompt plus max_tokens does not fit the 16384-token window",
@@ -340,7 +349,11 @@ mod tests {
             "Context length 40000 exceeded: prompt occupies 20000, max_tokens 32768",
             left(40000, 20000),
         );
-        check(400, "Context length 40000 exceeded by 20000 and max_tokens", Shrink(Squeeze::Window, 20000));
+        check(
+            400,
+            "Context length 40000 exceeded by 20000 and max_tokens",
+            Shrink(ShrinkCause::Window, 20000),
+        );
     }
 
     #[test]

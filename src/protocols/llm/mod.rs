@@ -2,11 +2,15 @@
 //!
 //! A protocol adds a [`stream::Wire`]: a request builder and a pure decoder.
 
+pub mod anthropic;
+pub mod chat;
+pub mod chunk_template;
+pub mod content;
 pub mod correction;
-pub mod mould;
 pub mod negotiate;
-pub mod passage;
+pub mod params;
+pub mod passthrough;
 pub mod reader;
+pub mod responses;
 pub mod stream;
-pub mod terms;
 pub mod think;

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use dashmap::DashMap;
 
-use super::correction::{Correction, Squeeze, correct, overflow};
-use super::terms::Terms;
-use crate::model::{Channel, Failure, Outcome, Remark, Stop, Usage};
-use crate::protocols::fault::{Fault, Retry};
-use crate::protocols::{Policy, Sink};
+use super::correction::{Correction, ShrinkCause, correct, overflow};
+use super::params::RequestParams;
+use crate::model::{Channel, Outcome, StatusUpdate, Stop, TurnError, Usage};
+use crate::protocols::error::{ProviderError, Retry};
+use crate::protocols::{CallOptions, Sink};
 
 const FIRST_WAIT: Duration = Duration::from_millis(500);
 const LONGEST_WAIT: Duration = Duration::from_secs(120);
@@ -18,18 +18,18 @@ const LONGEST_WAIT: Duration = Duration::from_secs(120);
 /// How one request went.
 pub struct Attempt {
     pub usage: Usage,
-    pub end: Result<Stop, Fault>,
+    pub end: Result<Stop, ProviderError>,
 }
 
-impl From<Fault> for Attempt {
-    fn from(fault: Fault) -> Self {
+impl From<ProviderError> for Attempt {
+    fn from(fault: ProviderError) -> Self {
         Self { usage: Usage::default(), end: Err(fault) }
     }
 }
 
 pub struct Negotiator {
-    first: Arc<Terms>,
-    learned: DashMap<String, Arc<Terms>>,
+    first: Arc<RequestParams>,
+    learned: DashMap<String, Arc<RequestParams>>,
 }
 
 /// Each cause gets one corrected request.
@@ -38,21 +38,21 @@ enum Cause {
     BudgetField,
     Field(String),
     Cap,
-    Squeeze(Squeeze),
+    ShrinkCause(ShrinkCause),
 }
 
 impl Negotiator {
-    pub fn new(first: Terms) -> Self {
+    pub fn new(first: RequestParams) -> Self {
         Self { first: Arc::new(first), learned: DashMap::new() }
     }
 
     pub async fn call(
         &self,
         model: &str,
-        policy: Policy,
+        policy: CallOptions,
         sink: &mut dyn Sink,
-        show: impl Fn(&Fault) -> Failure,
-        attempt: impl AsyncFn(&Terms, &mut dyn Sink) -> Attempt,
+        show: impl Fn(&ProviderError) -> TurnError,
+        attempt: impl AsyncFn(&RequestParams, &mut dyn Sink) -> Attempt,
     ) -> Outcome {
         let mut lasting = self.learned.get(model).map_or_else(|| self.first.clone(), |terms| terms.clone());
         let mut terms = lasting.clone();
@@ -64,7 +64,7 @@ impl Negotiator {
         let (mut causes, mut retries, mut usage) = (Vec::new(), Retries::new(policy), Usage::default());
         loop {
             let lesson = (!causes.is_empty()).then_some((model, &lasting));
-            let mut witness = Witness { sink, heard: false, lesson, learned: &self.learned };
+            let mut witness = OutputTracker { sink, heard: false, lesson, learned: &self.learned };
             let attempted = attempt(&terms, &mut witness).await;
             usage = usage.plus(attempted.usage);
             let mut fault = match attempted.end {
@@ -88,10 +88,10 @@ impl Negotiator {
                 _ => {}
             }
 
-            let Some((wait, remark)) = retries.next(&mut fault, &show) else {
+            let Some((wait, status_update)) = retries.next(&mut fault, &show) else {
                 return Outcome { usage, overflow: overflow(&fault), ..show(&fault).into() };
             };
-            sink.remark(remark);
+            sink.status_update(status_update);
             tokio::time::sleep(wait).await;
         }
     }
@@ -104,16 +104,16 @@ pub struct Retries {
 }
 
 impl Retries {
-    pub fn new(policy: Policy) -> Self {
+    pub fn new(policy: CallOptions) -> Self {
         Self { allowed: policy.retries, made: 0 }
     }
 
     /// How long to wait before trying again, and what to tell the person. `None` to give up.
     pub fn next(
         &mut self,
-        fault: &mut Fault,
-        show: impl Fn(&Fault) -> Failure,
-    ) -> Option<(Duration, Remark)> {
+        fault: &mut ProviderError,
+        show: impl Fn(&ProviderError) -> TurnError,
+    ) -> Option<(Duration, StatusUpdate)> {
         let wait = match fault.retry {
             Retry::After(wait) if wait > LONGEST_WAIT => {
                 fault.message = format!("Not accepted for another {} s. {}", wait.as_secs(), fault.message);
@@ -126,16 +126,16 @@ impl Retries {
         };
         self.made += 1;
         let cause = show(&fault.clone().hinting("Trying again in"));
-        Some((wait, Remark::Retrying(format!("{cause} {:.1} s.", wait.as_secs_f32()))))
+        Some((wait, StatusUpdate::Retrying(format!("{cause} {:.1} s.", wait.as_secs_f32()))))
     }
 }
 
-fn is_new(correction: &Correction, terms: &Terms, causes: &mut Vec<Cause>) -> bool {
+fn is_new(correction: &Correction, terms: &RequestParams, causes: &mut Vec<Cause>) -> bool {
     let cause = match correction {
         Correction::Field(name) if terms.is_budget(name) => Cause::BudgetField,
         Correction::Field(name) => Cause::Field(name.clone()),
         Correction::Cap(_) => Cause::Cap,
-        Correction::Shrink(squeeze, _) => Cause::Squeeze(*squeeze),
+        Correction::Shrink(squeeze, _) => Cause::ShrinkCause(*squeeze),
         Correction::Hopeless => return false,
     };
     let new = !causes.contains(&cause);
@@ -144,11 +144,16 @@ fn is_new(correction: &Correction, terms: &Terms, causes: &mut Vec<Cause>) -> bo
 }
 
 /// Changes this call's `terms`, and the `lasting` ones unless the cause lay in this prompt.
-fn apply(correction: Correction, terms: &mut Terms, lasting: &mut Arc<Terms>, sink: &mut dyn Sink) {
+fn apply(
+    correction: Correction,
+    terms: &mut RequestParams,
+    lasting: &mut Arc<RequestParams>,
+    sink: &mut dyn Sink,
+) {
     match correction {
         Correction::Field(name) => {
             if !terms.is_budget(&name) {
-                sink.remark(Remark::Notice(format!(
+                sink.status_update(StatusUpdate::Notice(format!(
                     "This model does not accept `{name}`, so it is left out."
                 )));
             }
@@ -162,14 +167,14 @@ fn apply(correction: Correction, terms: &mut Terms, lasting: &mut Arc<Terms>, si
 }
 
 /// Notices the first output, which proves corrected terms right even if the call is then cancelled.
-struct Witness<'a> {
+struct OutputTracker<'a> {
     sink: &'a mut dyn Sink,
     heard: bool,
-    lesson: Option<(&'a str, &'a Arc<Terms>)>,
-    learned: &'a DashMap<String, Arc<Terms>>,
+    lesson: Option<(&'a str, &'a Arc<RequestParams>)>,
+    learned: &'a DashMap<String, Arc<RequestParams>>,
 }
 
-impl Witness<'_> {
+impl OutputTracker<'_> {
     fn accepted(&mut self) {
         self.heard = true;
         if let Some((model, terms)) = self.lesson.take() {
@@ -178,7 +183,7 @@ impl Witness<'_> {
     }
 }
 
-impl Sink for Witness<'_> {
+impl Sink for OutputTracker<'_> {
     fn write(&mut self, channel: Channel, text: &str) {
         self.accepted();
         self.sink.write(channel, text);
@@ -192,33 +197,33 @@ mod tests {
     use tokio::time::Instant;
 
     use super::*;
-    use crate::model::FailureKind;
+    use crate::model::TurnErrorKind;
     use crate::protocols::chat::Chat;
     use crate::protocols::llm::reader::tests::Heard;
     use crate::protocols::llm::stream::Wire;
 
     /// The budget and the time in ms of each request, when the provider first fails with `faults`.
-    async fn requests(negotiator: &Negotiator, model: &str, faults: &[Fault]) -> Vec<(u32, u128)> {
+    async fn requests(negotiator: &Negotiator, model: &str, faults: &[ProviderError]) -> Vec<(u32, u128)> {
         let (began, seen) = (Instant::now(), RefCell::new(Vec::new()));
-        let attempt = async |terms: &Terms, _: &mut dyn Sink| {
+        let attempt = async |terms: &RequestParams, _: &mut dyn Sink| {
             let end = faults.get(seen.borrow().len()).cloned().map_or(Ok(Stop::Done), Err);
             seen.borrow_mut().push((terms.budget, began.elapsed().as_millis()));
             Attempt { usage: Usage::default(), end }
         };
         negotiator
-            .call(model, Policy::TURN, &mut Heard::default(), |f| f.shown(str::to_owned), attempt)
+            .call(model, CallOptions::TURN, &mut Heard::default(), |f| f.shown(str::to_owned), attempt)
             .await;
         seen.into_inner()
     }
 
-    fn refusal(text: &str) -> Fault {
-        Fault::refusal(400, &Default::default(), text)
+    fn refusal(text: &str) -> ProviderError {
+        ProviderError::refusal(400, &Default::default(), text)
     }
 
-    fn busy_for(seconds: u64) -> Fault {
-        Fault {
+    fn busy_for(seconds: u64) -> ProviderError {
+        ProviderError {
             retry: Retry::After(Duration::from_secs(seconds)),
-            ..Fault::new(FailureKind::RateLimit, "busy")
+            ..ProviderError::new(TurnErrorKind::RateLimit, "busy")
         }
     }
 

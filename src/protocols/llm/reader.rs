@@ -6,9 +6,9 @@ use serde_json::value::RawValue;
 use sse_core::MessageEvent;
 
 use super::negotiate::Attempt;
-use crate::model::{Channel, FailureKind, Stop, Usage};
+use crate::model::{Channel, Stop, TurnErrorKind, Usage};
 use crate::protocols::Sink;
-use crate::protocols::fault::Fault;
+use crate::protocols::error::ProviderError;
 use crate::protocols::framer::{Framer, SIZE_LIMIT, Tail, is_filler, oversized, unreadable};
 use crate::protocols::json::{is_error, text};
 
@@ -47,7 +47,7 @@ pub struct Reply<'a> {
     pub budget: Option<u32>,
     pub usage: Usage,
     /// The finish signal. Usage may still follow it.
-    pub end: Option<Result<Stop, Fault>>,
+    pub end: Option<Result<Stop, ProviderError>>,
     /// The terminator has come, and nothing more will.
     pub terminated: bool,
 }
@@ -97,7 +97,7 @@ impl<'a, D: Decoder> Reader<'a, D> {
     }
 
     /// Judges the reply. `broken` is why the body did not end properly, if it did not.
-    pub fn finish(mut self, broken: Option<Fault>) -> Attempt {
+    pub fn finish(mut self, broken: Option<ProviderError>) -> Attempt {
         let last = match self.framer.end() {
             _ if self.reply.terminated => Ok(()),
             Err(fault) => Err(fault),
@@ -113,7 +113,8 @@ impl<'a, D: Decoder> Reader<'a, D> {
             self.fail(fault);
         }
         self.decoder.finish(&mut self.reply);
-        let cut = || Fault::new(FailureKind::Network, "The provider stopped before finishing its answer");
+        let cut =
+            || ProviderError::new(TurnErrorKind::Network, "The provider stopped before finishing its answer");
         let end = match self.reply.end {
             Some(end) => end,
             None if self.reply.terminated => Ok(Stop::Done),
@@ -122,11 +123,11 @@ impl<'a, D: Decoder> Reader<'a, D> {
         Attempt { usage: self.reply.usage, end }
     }
 
-    fn fail(&mut self, fault: Fault) {
+    fn fail(&mut self, fault: ProviderError) {
         (self.reply.end, self.reply.terminated) = (Some(Err(fault)), true);
     }
 
-    fn try_feed(&mut self, mut bytes: &[u8]) -> Result<(), Fault> {
+    fn try_feed(&mut self, mut bytes: &[u8]) -> Result<(), ProviderError> {
         while !self.reply.terminated
             && let Some(event) = self.framer.next(&mut bytes)?
         {
@@ -156,22 +157,22 @@ impl<'a, D: Decoder> Reader<'a, D> {
     }
 
     fn object(&mut self, name: &str, data: &str) -> Result<(), DecodeError> {
-        match self.decoder.event(name, data, &mut self.reply)? || !Stranger::read(data).is_error() {
+        match self.decoder.event(name, data, &mut self.reply)? || !UnknownJson::read(data).is_error() {
             true => Ok(()),
             false => Err(DecodeError::Reported),
         }
     }
 
-    fn whole(&mut self, body: &str) -> Result<(), Fault> {
+    fn whole(&mut self, body: &str) -> Result<(), ProviderError> {
         let wrapped = serde_json::from_str::<Vec<&RawValue>>(body).unwrap_or_default();
         let bodies = if wrapped.is_empty() { vec![body] } else { wrapped.iter().map(|b| b.get()).collect() };
         for body in bodies {
             if !self.decoder.whole(body, &mut self.reply).map_err(|error| fault(error, body))? {
-                let stranger = Stranger::read(body);
+                let stranger = UnknownJson::read(body);
                 return Err(match stranger.is_error() || stranger.has_message() {
-                    true => Fault::in_stream(body),
-                    false => Fault::new(
-                        FailureKind::Protocol,
+                    true => ProviderError::in_stream(body),
+                    false => ProviderError::new(
+                        TurnErrorKind::Protocol,
                         "The provider's reply is JSON, but neither an answer nor an error",
                     ),
                 });
@@ -185,7 +186,7 @@ impl<'a, D: Decoder> Reader<'a, D> {
 /// JSON that the protocol does not know, which may be an error with no envelope.
 #[derive(Deserialize, Default)]
 #[serde(default)]
-struct Stranger {
+struct UnknownJson {
     error: Value,
     detail: Value,
     object: Value,
@@ -194,7 +195,7 @@ struct Stranger {
     msg: Value,
 }
 
-impl Stranger {
+impl UnknownJson {
     fn read(json: &str) -> Self {
         serde_json::from_str(json).unwrap_or_default()
     }
@@ -211,9 +212,9 @@ impl Stranger {
     }
 }
 
-fn fault(error: DecodeError, data: &str) -> Fault {
+fn fault(error: DecodeError, data: &str) -> ProviderError {
     match error {
-        DecodeError::Reported => Fault::in_stream(data),
+        DecodeError::Reported => ProviderError::in_stream(data),
         DecodeError::Malformed(error) => unreadable(error),
     }
 }

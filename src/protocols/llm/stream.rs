@@ -12,15 +12,15 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep_until, timeout};
 use url::Url;
 
+use super::chat::Chat;
 use super::negotiate::{Attempt, Negotiator};
+use super::params::RequestParams;
 use super::reader::{Decoder, Reader};
-use super::terms::Terms;
-use crate::model::{Failure, FailureKind, Outcome, Request};
-use crate::protocols::chat::Chat;
+use crate::model::{Outcome, ProviderRequest, TurnError, TurnErrorKind};
 use crate::protocols::endpoint::Versioned;
-use crate::protocols::fault::{ERROR_BODY_LIMIT, Fault, Retry};
-use crate::protocols::http::{self, Body, Client, HeaderMap, Response, next_chunk};
-use crate::protocols::{Backend, Endpoint, Passage, Policy, SetupError, Sink, listing};
+use crate::protocols::error::{ERROR_BODY_LIMIT, ProviderError, Retry};
+use crate::protocols::http::{Body, Client, HeaderMap, Response, next_chunk};
+use crate::protocols::{Backend, CallOptions, Endpoint, Passthrough, SetupError, Sink, http, listing};
 
 /// How long to wait for what trails an answer: its usage, or the end of the body.
 const TRAILER_WAIT: Duration = Duration::from_secs(2);
@@ -38,10 +38,10 @@ pub trait Wire: Send + Sync + 'static {
     const KEY_HEADER: Option<&'static str> = None;
 
     /// The terms of a first request.
-    fn terms() -> Terms;
+    fn terms() -> RequestParams;
 
     /// The fields of the request that carry the system prompt and the history.
-    fn transcript(request: &Request, terms: &Terms) -> impl Serialize;
+    fn transcript(request: &ProviderRequest, terms: &RequestParams) -> impl Serialize;
 }
 
 pub struct Streaming<W> {
@@ -64,11 +64,17 @@ impl<W: Wire> Streaming<W> {
         }))
     }
 
-    fn show(&self, fault: &Fault) -> Failure {
+    fn show(&self, fault: &ProviderError) -> TurnError {
         fault.shown(|text| self.endpoint.redact(text))
     }
 
-    async fn attempt(&self, http: &Client, request: &Request, terms: &Terms, sink: &mut dyn Sink) -> Attempt {
+    async fn attempt(
+        &self,
+        http: &Client,
+        request: &ProviderRequest,
+        terms: &RequestParams,
+        sink: &mut dyn Sink,
+    ) -> Attempt {
         // Boxed, so that a long answer does not hold the memory that sending needed.
         match Box::pin(self.send(http, request, terms)).await {
             Ok(response) => {
@@ -79,13 +85,18 @@ impl<W: Wire> Streaming<W> {
         }
     }
 
-    async fn send(&self, http: &Client, request: &Request, terms: &Terms) -> Result<Response, Fault> {
+    async fn send(
+        &self,
+        http: &Client,
+        request: &ProviderRequest,
+        terms: &RequestParams,
+    ) -> Result<Response, ProviderError> {
         #[derive(Serialize)]
         struct Payload<'a, T> {
             model: &'a str,
             stream: bool,
             #[serde(flatten)]
-            terms: &'a Terms,
+            terms: &'a RequestParams,
             #[serde(flatten)]
             transcript: T,
         }
@@ -101,7 +112,7 @@ impl<W: Wire> Streaming<W> {
             http.post(self.url.clone()).headers(self.headers.clone()).json(&body).repeatable().send();
         let silence = self.endpoint.options.silence;
         let response = timeout(silence, sending).await.map_err(|_| silent(silence))?;
-        accepted(response.map_err(Fault::transport)?).await
+        accepted(response.map_err(ProviderError::transport)?).await
     }
 }
 
@@ -110,8 +121,8 @@ impl<W: Wire> Backend for Streaming<W> {
         self.endpoint.client()
     }
 
-    fn passage(&self) -> Option<Passage<'_>> {
-        (W::ROUTE == Chat::ROUTE).then_some(Passage {
+    fn passthrough(&self) -> Option<Passthrough<'_>> {
+        (W::ROUTE == Chat::ROUTE).then_some(Passthrough {
             endpoint: &self.endpoint,
             url: &self.url,
             headers: &self.headers,
@@ -121,30 +132,35 @@ impl<W: Wire> Backend for Streaming<W> {
     fn call<'a>(
         &'a self,
         http: &'a Client,
-        request: &'a Request,
-        policy: Policy,
+        request: &'a ProviderRequest,
+        policy: CallOptions,
         sink: &'a mut dyn Sink,
     ) -> LocalBoxFuture<'a, Outcome> {
-        let attempt =
-            async move |terms: &Terms, sink: &mut dyn Sink| self.attempt(http, request, terms, sink).await;
+        let attempt = async move |terms: &RequestParams, sink: &mut dyn Sink| {
+            self.attempt(http, request, terms, sink).await
+        };
         self.negotiator.call(&request.model, policy, sink, |fault| self.show(fault), attempt).boxed_local()
     }
 
-    fn models<'a>(&'a self, http: &'a Client) -> LocalBoxFuture<'a, Result<Option<Vec<String>>, Failure>> {
+    fn models<'a>(&'a self, http: &'a Client) -> LocalBoxFuture<'a, Result<Option<Vec<String>>, TurnError>> {
         let url = self.endpoint.url(W::ROUTE, "/models", W::VERSIONED);
         listing::list(http, url, &self.headers).map(|listed| listed.map_err(|f| self.show(&f))).boxed_local()
     }
 }
 
 /// Passes a success on, and turns any other status into a fault.
-pub async fn accepted(mut response: Response) -> Result<Response, Fault> {
+pub async fn accepted(mut response: Response) -> Result<Response, ProviderError> {
     if response.status().is_success() {
         return Ok(response);
     }
     let mut body = Vec::new();
     // The status says enough if the body never ends.
     let _ = timeout(TRAILER_WAIT, read_up_to(ERROR_BODY_LIMIT, &mut response, &mut body)).await;
-    Err(Fault::refusal(response.status().as_u16(), response.headers(), &String::from_utf8_lossy(&body)))
+    Err(ProviderError::refusal(
+        response.status().as_u16(),
+        response.headers(),
+        &String::from_utf8_lossy(&body),
+    ))
 }
 
 /// Stops reading once `body` has passed `limit`.
@@ -188,7 +204,7 @@ async fn read<D: Decoder>(mut body: Body, mut reader: Reader<'_, D>, silence: Du
                         alarm.as_mut().reset(heard + TRAILER_WAIT);
                     }
                 }
-                Some(Err(error)) => return reader.finish(Some(Fault::transport(error))),
+                Some(Err(error)) => return reader.finish(Some(ProviderError::transport(error))),
                 None => return reader.finish(None),
             },
             () = &mut alarm => match reader.has_finish_signal() {
@@ -206,9 +222,9 @@ async fn read<D: Decoder>(mut body: Body, mut reader: Reader<'_, D>, silence: Du
 }
 
 /// Not retried: the person has waited long enough.
-pub fn silent(length: Duration) -> Fault {
+pub fn silent(length: Duration) -> ProviderError {
     let message = format!("The provider sent no more of its answer for {} s", length.as_secs());
-    Fault { retry: Retry::Never, ..Fault::new(FailureKind::Network, message) }
+    ProviderError { retry: Retry::Never, ..ProviderError::new(TurnErrorKind::Network, message) }
 }
 
 #[cfg(test)]
@@ -226,7 +242,12 @@ mod tests {
     const FINISH: &str = "data: {\"choices\":[{\"finish_reason\":\"stop\"}]}\n\n";
 
     /// Sends each write after its pause in seconds, then stays open. The silence limit is 300 s.
-    async fn check(writes: Vec<(u64, &'static str)>, text: &str, end: Result<Stop, FailureKind>, took: u64) {
+    async fn check(
+        writes: Vec<(u64, &'static str)>,
+        text: &str,
+        end: Result<Stop, TurnErrorKind>,
+        took: u64,
+    ) {
         let writes = stream::iter(writes).then(async |(pause, write)| {
             tokio::time::sleep(Duration::from_secs(pause)).await;
             Ok(Frame::data(write.into()))
@@ -243,12 +264,12 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn the_timeout_is_on_silence_and_not_on_total_time() {
-        check(vec![(299, WORD); 10], "aaaaaaaaaa", Err(FailureKind::Network), 2990 + 300).await;
+        check(vec![(299, WORD); 10], "aaaaaaaaaa", Err(TurnErrorKind::Network), 2990 + 300).await;
     }
 
     #[tokio::test(start_paused = true)]
     async fn keep_alives_alone_do_not_hold_a_turn_open_for_ever() {
-        check(vec![(100, ": alive\n\n"); 50], "", Err(FailureKind::Network), 1900).await;
+        check(vec![(100, ": alive\n\n"); 50], "", Err(TurnErrorKind::Network), 1900).await;
     }
 
     #[tokio::test(start_paused = true)]

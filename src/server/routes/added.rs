@@ -5,8 +5,9 @@ use actix_web::{HttpResponse, delete, get, put};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::config::{self, ProviderChange};
+use crate::config;
 use crate::protocols::{APIS, ApiKind};
+use crate::providers::ProviderChange;
 use crate::server::Server;
 use crate::server::access::Admin;
 use crate::server::body::Body;
@@ -38,7 +39,7 @@ pub async fn set(
     id: Path<String>,
     Body(change): Body<ProviderChange>,
 ) -> Result<HttpResponse, ApiError> {
-    server.added.set(&server.directory.services, &by, &id, change).await?;
+    server.added.set(&by, &id, change).await?;
     Ok(HttpResponse::NoContent().finish())
 }
 
@@ -50,6 +51,6 @@ pub async fn remove(
     Admin(by): Admin,
     id: Path<String>,
 ) -> Result<HttpResponse, ApiError> {
-    server.added.remove(&server.directory.services, &by, &id).await?;
+    server.added.remove(&by, &id).await?;
     Ok(HttpResponse::NoContent().finish())
 }

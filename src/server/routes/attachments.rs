@@ -12,19 +12,21 @@ use serde::Deserialize;
 use tokio::time::timeout;
 use utoipa::ToSchema;
 
-use crate::actors::{Attach, Detach, Refusal};
+use crate::actors::{Attach, CommandError, Detach};
+use crate::documents::pdf;
+use crate::documents::pdf::PdfError;
 use crate::model::{
     Access, Attached, AttachedView, Attachment, AttachmentId, AttachmentKind, ConversationId, UserId,
     embedded, shorten,
 };
-use crate::server::access::Permit;
+use crate::server::Server;
+use crate::server::access::ConversationAccess;
 use crate::server::body::{Body, at_most};
 use crate::server::download::Download;
 use crate::server::error::{ApiError, ErrorKind};
-use crate::server::{Server, pdf};
 use crate::turn::{read_image, without_credentials};
 
-const MOST_CONTEXT: usize = 64;
+const MAX_CONTEXT: usize = 64;
 const TITLE_LIMIT: usize = 500;
 const URL_LIMIT: usize = 8192;
 /// For waiting in line and then being read, which has a limit of its own.
@@ -65,9 +67,9 @@ impl NewAttachments {
         if context.is_empty() && images.is_empty() {
             return Ok(Attached::default());
         }
-        if context.len() > MOST_CONTEXT {
+        if context.len() > MAX_CONTEXT {
             return Err(ApiError::invalid(format!(
-                "`context` has more than {MOST_CONTEXT} items. Join some of them"
+                "`context` has more than {MAX_CONTEXT} items. Join some of them"
             )));
         }
         let mut texts = Vec::new();
@@ -89,7 +91,7 @@ impl NewAttachments {
             }
             attached
         };
-        Ok(web::block(describe).await.map_err(|_| Refusal::Panicked)?)
+        Ok(web::block(describe).await.map_err(|_| CommandError::Panicked)?)
     }
 }
 
@@ -115,12 +117,13 @@ impl NewContext {
             (None, Some(pdf), _) => {
                 let busy = |kind| ApiError::new(kind, "too many PDFs are being read. Send it again");
                 let _waiting = server
+                    .fairness
                     .queues
                     .pdf_bytes
                     .semaphore(user)
                     .try_acquire_many_owned(pdf.len() as u32)
                     .map_err(|_| busy(ErrorKind::RateLimit))?;
-                let reading = server.queues.pdfs.run(user, read_pdf(pdf, title.clone()));
+                let reading = server.fairness.queues.pdfs.run(user, read_pdf(pdf, title.clone()));
                 let text =
                     timeout(PDF_TIMEOUT, reading).await.map_err(|_| busy(ErrorKind::Unavailable))??;
                 (AttachmentKind::Pdf, text.into())
@@ -140,9 +143,13 @@ async fn read_pdf(base64: String, title: String) -> Result<String, ApiError> {
         let base64 = embedded(&base64).map_or(&*base64, |(_, data)| data);
         BASE64_STANDARD.decode(base64.split_ascii_whitespace().collect::<String>())
     };
-    let bytes = web::block(decode).await.map_err(|_| Refusal::Panicked)?;
+    let bytes = web::block(decode).await.map_err(|_| CommandError::Panicked)?;
     let bytes = bytes.map_err(|error| ApiError::invalid(format!("`pdf` must be base64: {error}")))?;
-    pdf::text(&bytes, &title).await
+    pdf::text(&bytes).await.map_err(|error| {
+        let kind =
+            if let PdfError::Reader(_) = error { ErrorKind::Unavailable } else { ErrorKind::BadRequest };
+        ApiError::new(kind, format!("the PDF {title:?} {error}"))
+    })
 }
 
 /// Attach things for the next message, without starting a turn
@@ -152,7 +159,7 @@ async fn read_pdf(base64: String, title: String) -> Result<String, ApiError> {
 #[post("/api/conversations/{id}/attachments")]
 pub async fn attach(
     server: Data<Server>,
-    permit: Permit,
+    permit: ConversationAccess,
     Body(new): Body<NewAttachments>,
 ) -> Result<Json<AttachedView>, ApiError> {
     permit.require(Access::Writer)?;
@@ -170,16 +177,17 @@ pub async fn attach(
 #[get("/api/conversations/{id}/attachments/{attachment}")]
 pub async fn read(
     server: Data<Server>,
-    permit: Permit,
+    permit: ConversationAccess,
     path: Path<(String, String)>,
 ) -> Result<HttpResponse, ApiError> {
-    let store = &server.directory.services.store;
+    let store = &server.store;
     let item = path.1.parse().map_err(|_| missing())?;
     let size = store.attachment_size(permit.conversation, item).await?.ok_or_else(missing)?;
     let download = Download::new(&server, &permit.caller);
     let room = download.reserve(size).await?;
     let content = store.attachment(permit.conversation, item).await?.ok_or_else(missing)?;
-    let (content_type, bytes) = web::block(move || as_file(&content)).await.map_err(|_| Refusal::Panicked)?;
+    let (content_type, bytes) =
+        web::block(move || as_file(&content)).await.map_err(|_| CommandError::Panicked)?;
     Ok(HttpResponse::Ok()
         .content_type(content_type)
         .insert_header((X_CONTENT_TYPE_OPTIONS, "nosniff"))
@@ -200,7 +208,10 @@ fn as_file(content: &str) -> (String, Vec<u8>) {
     (status = 204, description = "Removed"),
 ))]
 #[delete("/api/conversations/{id}/attachments/{attachment}")]
-pub async fn detach(permit: Permit, path: Path<(String, String)>) -> Result<HttpResponse, ApiError> {
+pub async fn detach(
+    permit: ConversationAccess,
+    path: Path<(String, String)>,
+) -> Result<HttpResponse, ApiError> {
     permit.ask(Detach(path.1.parse().map_err(|_| missing())?)).await?;
     Ok(HttpResponse::NoContent().finish())
 }

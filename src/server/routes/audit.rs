@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use ulid::Ulid;
 use utoipa::{IntoParams, ToSchema};
 
-use super::sheet::{self, RecordFormat};
+use super::csv_export;
+use super::csv_export::RecordFormat;
 use crate::model::AuditEntry;
 use crate::server::Server;
 use crate::server::access::Admin;
@@ -62,16 +63,15 @@ pub async fn read(
         let AuditPage { entries, next } = page(&server, from).await?;
         Ok(Some((csv(&entries), (server, next.map(Some)))))
     });
-    Ok(sheet::download("greenroom-audit.csv")
+    Ok(csv_export::download("greenroom-audit.csv")
         .streaming(stream::iter([Ok(Bytes::from_static(b"at,by,act,subject,detail,by_name\n"))]).chain(rows)))
 }
 
 async fn page(server: &Server, from: Option<Ulid>) -> Result<AuditPage, StoreError> {
-    let services = &server.directory.services;
-    let rows = services.store.audit_log(from, PAGE + 1).await?;
+    let rows = server.store.audit_log(from, PAGE + 1).await?;
     let next = rows.get(PAGE as usize).and_then(|(place, _)| place.parse().ok());
     let view = |(_, entry): (String, AuditEntry)| AuditView {
-        by_name: entry.by.as_ref().map(|by| services.roster.name_of(by)),
+        by_name: entry.by.as_ref().map(|by| server.accounts.users.name_of(by)),
         entry,
     };
     Ok(AuditPage { entries: rows.into_iter().take(PAGE as usize).map(view).collect(), next })
@@ -79,14 +79,14 @@ async fn page(server: &Server, from: Option<Ulid>) -> Result<AuditPage, StoreErr
 
 fn csv(entries: &[AuditView]) -> Bytes {
     let time = |at: u64| jiff::Timestamp::from_millisecond(at.cast_signed()).ok();
-    sheet::rows(entries.iter().map(|AuditView { entry, by_name }| {
-        let by_name = by_name.as_deref().map(sheet::text);
+    csv_export::rows(entries.iter().map(|AuditView { entry, by_name }| {
+        let by_name = by_name.as_deref().map(csv_export::text);
         (
             time(entry.at),
             &entry.by,
             entry.act,
-            sheet::text(&entry.subject),
-            sheet::text(&entry.detail),
+            csv_export::text(&entry.subject),
+            csv_export::text(&entry.detail),
             by_name,
         )
     }))

@@ -8,12 +8,13 @@ use serde::Deserialize;
 use utoipa::ToSchema;
 
 use super::conversations::newest_page;
-use crate::actors::{Bell, Fork, OpenThread, Read};
+use crate::actors::{Fork, OpenThread, Read};
 use crate::model::{
     Access, Attached, Conversation, ConversationId, ConversationView, Message, MessageId, Role,
 };
+use crate::notify::Topic;
 use crate::server::Server;
-use crate::server::access::Permit;
+use crate::server::access::ConversationAccess;
 use crate::server::body::{Body, not_blank};
 use crate::server::error::ApiError;
 
@@ -34,14 +35,14 @@ pub struct NewFork {
 #[post("/api/conversations/{id}/fork")]
 pub async fn fork(
     server: Data<Server>,
-    permit: Permit,
+    permit: ConversationAccess,
     Body(new): Body<NewFork>,
 ) -> Result<HttpResponse, ApiError> {
     let source = permit.ask(Read).await?.conversation;
     let copy = Conversation {
         title: source.title.clone(),
         instructions: source.instructions.clone(),
-        fit: source.fit.clone(),
+        context_trim: source.context_trim.clone(),
         backfill: new.backfill,
         ..like(&source, &permit)
     };
@@ -50,7 +51,7 @@ pub async fn fork(
         let permit = permit.clone();
         async move { permit.ask(Fork { copy, message: new.message }).await }
     };
-    server.queues.store.run(&permit.caller.user, forking).await?;
+    server.fairness.queues.store.run(&permit.caller.user, forking).await?;
     created(&server, &permit, id).await
 }
 
@@ -70,12 +71,12 @@ pub struct NewThread {
 #[post("/api/conversations/{id}/threads")]
 pub async fn create_thread(
     server: Data<Server>,
-    permit: Permit,
+    permit: ConversationAccess,
     Body(new): Body<NewThread>,
 ) -> Result<HttpResponse, ApiError> {
     permit.require(Access::Writer)?;
     not_blank("quote", Some(&new.quote))?;
-    let (store, page) = (&server.directory.services.store, permit.ask(Read).await?);
+    let (store, page) = (&server.store, permit.ask(Read).await?);
     if page.conversation.parent.is_some() {
         return Err(ApiError::invalid("a thread has no threads of its own. Ask in this one"));
     }
@@ -101,18 +102,19 @@ pub async fn create_thread(
 }
 
 /// An empty conversation of the caller's, with the same provider.
-fn like(source: &Conversation, permit: &Permit) -> Conversation {
+fn like(source: &Conversation, permit: &ConversationAccess) -> Conversation {
     let new = Conversation::new(permit.caller.user.clone(), source.provider.clone(), source.model.clone());
     Conversation { thinking: source.thinking, ..new }
 }
 
 async fn created(
     server: &Data<Server>,
-    permit: &Permit,
+    permit: &ConversationAccess,
     id: ConversationId,
 ) -> Result<HttpResponse, ApiError> {
-    server.directory.services.ring(Bell::List(permit.caller.user.clone()));
-    let mut response = newest_page(server, &Permit::check(server, permit.caller.clone(), id).await?).await?;
+    server.notifier.notify(Topic::List(permit.caller.user.clone()));
+    let mut response =
+        newest_page(server, &ConversationAccess::check(server, permit.caller.clone(), id).await?).await?;
     *response.status_mut() = actix_web::http::StatusCode::CREATED;
     Ok(response)
 }

@@ -14,7 +14,7 @@ use crate::model::{
     Access, Conversation, ConversationId, ConversationView, MessageId, ModelChoice, Thinking,
 };
 use crate::server::Server;
-use crate::server::access::{Caller, Permit};
+use crate::server::access::{Caller, ConversationAccess};
 use crate::server::body::{Body, at_most, client_key, not_blank, parameter};
 use crate::server::download::{self, Download};
 use crate::server::error::ApiError;
@@ -46,21 +46,17 @@ pub async fn create(
 ) -> Result<HttpResponse, ApiError> {
     client_key("key", new.key.as_deref())?;
     at_most(Conversation::INSTRUCTIONS_LIMIT, "instructions", new.instructions.as_deref())?;
-    let existing =
-        async |id| newest_page(&server, &Permit::check(&server, Caller::clone(&caller), id).await?).await;
+    let existing = async |id| {
+        newest_page(&server, &ConversationAccess::check(&server, Caller::clone(&caller), id).await?).await
+    };
     if let Some(key) = &new.key
-        && let Some(found) = server.directory.services.store.conversation_by_key(&caller.user, key).await?
+        && let Some(found) = server.store.conversation_by_key(&caller.user, key).await?
     {
         return existing(found.id).await;
     }
 
-    let ModelChoice { provider, model } = defaults::for_new(
-        &server.directory.services,
-        &caller.user,
-        new.provider.as_deref(),
-        new.model.as_deref(),
-    )
-    .await?;
+    let ModelChoice { provider, model } =
+        defaults::for_new(&server, &caller.user, new.provider.as_deref(), new.model.as_deref()).await?;
     let conversation = Conversation {
         key: new.key,
         thinking: new.thinking.unwrap_or_default(),
@@ -88,14 +84,14 @@ pub struct ReadQuery {
 #[get("/api/conversations/{id}")]
 pub async fn read(
     server: Data<Server>,
-    permit: Permit,
+    permit: ConversationAccess,
     Query(query): Query<ReadQuery>,
 ) -> Result<HttpResponse, ApiError> {
     const WRONG: &str = "`before` must be the id of a message in this conversation";
     let Some(before) = parameter::<MessageId>(query.before, WRONG)? else {
         return newest_page(&server, &permit).await;
     };
-    let store = server.directory.services.store.clone();
+    let store = server.store.clone();
     let id = permit.conversation;
     let last = store.message_info(id, before).await?.ok_or_else(|| ApiError::invalid(WRONG))?.parent;
     let page = Page { messages: Vec::new(), ..permit.ask(Read).await? };
@@ -127,7 +123,7 @@ pub struct ConversationChange {
 #[patch("/api/conversations/{id}")]
 pub async fn edit(
     server: Data<Server>,
-    permit: Permit,
+    permit: ConversationAccess,
     Body(change): Body<ConversationChange>,
 ) -> Result<HttpResponse, ApiError> {
     let ConversationChange { title, provider, model, instructions, backfill, head } = change;
@@ -143,10 +139,7 @@ pub async fn edit(
     let current = permit.ask(Read).await?.conversation;
     let provider = provider.as_deref().unwrap_or(&current.provider);
     let choice = match provider != &*current.provider || model.is_some() {
-        true => Some(
-            defaults::choose(&server.directory.services, &permit.caller.user, provider, model.as_deref())
-                .await?,
-        ),
+        true => Some(defaults::choose(&server, &permit.caller.user, provider, model.as_deref()).await?),
         false => None,
     };
     if let Some(head) = head {
@@ -163,12 +156,15 @@ pub async fn edit(
     (status = 204, description = "Deleted"),
 ))]
 #[delete("/api/conversations/{id}")]
-pub async fn delete(permit: Permit) -> Result<HttpResponse, ApiError> {
+pub async fn delete(permit: ConversationAccess) -> Result<HttpResponse, ApiError> {
     permit.delete().await?;
     Ok(HttpResponse::NoContent().finish())
 }
 
-pub async fn newest_page(server: &Data<Server>, permit: &Permit) -> Result<HttpResponse, ApiError> {
+pub async fn newest_page(
+    server: &Data<Server>,
+    permit: &ConversationAccess,
+) -> Result<HttpResponse, ApiError> {
     let page = permit.ask(Read).await?;
     respond_with_page(server, permit, page.size(), async { Ok(page) }).await
 }
@@ -176,7 +172,7 @@ pub async fn newest_page(server: &Data<Server>, permit: &Permit) -> Result<HttpR
 /// `page` yields about `size` bytes.
 async fn respond_with_page(
     server: &Data<Server>,
-    permit: &Permit,
+    permit: &ConversationAccess,
     size: usize,
     page: impl Future<Output = Result<Page, ApiError>> + 'static,
 ) -> Result<HttpResponse, ApiError> {

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::actors::{ChoiceError, Provider, Services};
 use crate::model::{ModelChoice, Preferences, UserId};
+use crate::providers::{ChoiceError, Provider};
+use crate::server::Server;
 use crate::server::body::{at_most, not_blank};
 use crate::server::error::{ApiError, ErrorKind};
 
@@ -11,44 +12,44 @@ const MODEL_LIMIT: usize = 256;
 
 /// With no `model`, the provider's first.
 pub async fn choose(
-    services: &Services,
+    server: &Server,
     user: &UserId,
     provider: &str,
     model: Option<&str>,
 ) -> Result<ModelChoice, ApiError> {
     not_blank("model", model)?;
     at_most(MODEL_LIMIT, "model", model)?;
-    services.check_use(user, provider)?;
-    let provider = services.catalog.get(provider)?;
+    server.providers.check_use(user, provider)?;
+    let provider = server.providers.catalog.get(provider)?;
     Ok(ModelChoice { provider: provider.id.clone(), model: provider.choose_model(model).await? })
 }
 
 /// Fills in what the request for a new conversation leaves open.
 pub async fn for_new(
-    services: &Services,
+    server: &Server,
     user: &UserId,
     provider: Option<&str>,
     model: Option<&str>,
 ) -> Result<ModelChoice, ApiError> {
     match (provider, model) {
-        (Some(provider), _) => choose(services, user, provider, model).await,
+        (Some(provider), _) => choose(server, user, provider, model).await,
         (None, Some(_)) => {
             choose(
-                services,
+                server,
                 user,
-                &default_provider(services, user, &services.roster.preferences(user))?.id,
+                &default_provider(server, user, &server.accounts.users.preferences(user))?.id,
                 model,
             )
             .await
         }
-        (None, None) => of(services, user).await,
+        (None, None) => of(server, user).await,
     }
 }
 
 /// The user's default. One that is no longer configured is repaired, and the repair stored.
-pub async fn of(services: &Services, user: &UserId) -> Result<ModelChoice, ApiError> {
-    let preferences = services.roster.preferences(user);
-    let provider = default_provider(services, user, &preferences)?;
+pub async fn of(server: &Server, user: &UserId) -> Result<ModelChoice, ApiError> {
+    let preferences = server.accounts.users.preferences(user);
+    let provider = default_provider(server, user, &preferences)?;
     let stored = preferences.default.as_ref().filter(|stored| stored.provider == provider.id);
     let model = match provider.choose_model(stored.map(|stored| &*stored.model)).await {
         Err(ChoiceError::UnknownModel { .. }) => provider.choose_model(None).await?,
@@ -56,33 +57,34 @@ pub async fn of(services: &Services, user: &UserId) -> Result<ModelChoice, ApiEr
     };
     let choice = ModelChoice { provider: provider.id.clone(), model };
     if preferences.default.as_ref().is_some_and(|stored| *stored != choice) {
-        services.roster.prefer(user, |own| own.default = Some(choice.clone())).await?;
+        server.accounts.users.prefer(user, |own| own.default = Some(choice.clone())).await?;
     }
     Ok(choice)
 }
 
-pub async fn set(services: &Services, user: &UserId, choice: ModelChoice) -> Result<(), ApiError> {
-    Ok(services.roster.prefer(user, |own| (own.default, own.settled) = (Some(choice), true)).await?)
+pub async fn set(server: &Server, user: &UserId, choice: ModelChoice) -> Result<(), ApiError> {
+    Ok(server.accounts.users.prefer(user, |own| (own.default, own.settled) = (Some(choice), true)).await?)
 }
 
 /// The first provider that answers a user's ping becomes the default, unless one has been chosen.
-pub async fn pinged(services: &Services, user: &UserId, provider: &str) -> Result<(), ApiError> {
-    match services.roster.preferences(user).settled {
+pub async fn pinged(server: &Server, user: &UserId, provider: &str) -> Result<(), ApiError> {
+    match server.accounts.users.preferences(user).settled {
         true => Ok(()),
-        false => set(services, user, choose(services, user, provider, None).await?).await,
+        false => set(server, user, choose(server, user, provider, None).await?).await,
     }
 }
 
 fn default_provider(
-    services: &Services,
+    server: &Server,
     user: &UserId,
     preferences: &Preferences,
 ) -> Result<Arc<Provider>, ApiError> {
-    let stored = preferences.default.as_ref().and_then(|stored| services.catalog.get(&stored.provider).ok());
+    let stored =
+        preferences.default.as_ref().and_then(|stored| server.providers.catalog.get(&stored.provider).ok());
     let usable = stored
         .into_iter()
-        .chain(services.catalog.all().to_vec())
-        .find(|provider| services.may_use(user, provider));
+        .chain(server.providers.catalog.all().to_vec())
+        .find(|provider| server.providers.may_use(user, provider));
     usable.ok_or_else(|| {
         ApiError::new(
             ErrorKind::Forbidden,

@@ -13,12 +13,12 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::actors::{Read, Refusal};
+use crate::actors::{CommandError, Read};
 use crate::model::{
     AttachedView, Conversation, ConversationId, Message, MessageId, MessageView, Part, Role, Status, Summary,
 };
 use crate::server::Server;
-use crate::server::access::Permit;
+use crate::server::access::ConversationAccess;
 use crate::server::download::{self, Download, Output};
 use crate::server::error::ApiError;
 use crate::store::{MessageInfo, Store};
@@ -58,14 +58,19 @@ struct Heading {
 #[get("/api/conversations/{id}/export")]
 pub async fn export(
     server: Data<Server>,
-    permit: Permit,
+    permit: ConversationAccess,
     Query(query): Query<ExportQuery>,
 ) -> Result<HttpResponse, ApiError> {
     let conversation = Arc::new(permit.ask(Read).await?.conversation);
-    let store = server.directory.services.store.clone();
+    let store = server.store.clone();
     let outline = {
         let (store, id) = (store.clone(), conversation.id);
-        server.queues.store.run(&permit.caller.user, async move { Ok(store.outline(id).await?) }).await?
+        server
+            .fairness
+            .queues
+            .store
+            .run(&permit.caller.user, async move { Ok(store.outline(id).await?) })
+            .await?
     };
     let (extension, content_type, messages) = match query.format {
         Format::Markdown => ("md", "text/markdown; charset=utf-8", outline.branch(conversation.head)),
@@ -123,7 +128,7 @@ impl Export {
             self.output.send_text(&format!("{separator}\n    \"{item}\": ")).await?;
             let (store, id) = (self.store.clone(), self.conversation.id);
             let encoding = async move {
-                let content = store.attachment(id, item).await?.ok_or(Refusal::Gone)?;
+                let content = store.attachment(id, item).await?.ok_or(CommandError::Gone)?;
                 download::encoded(move || download::json(&content)).await
             };
             self.output.send(size, encoding).await?;

@@ -8,7 +8,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::model::{ConversationId, Summary};
 use crate::server::Server;
-use crate::server::access::{Caller, Permit};
+use crate::server::access::{Caller, ConversationAccess};
 use crate::server::body::{at_most, parameter};
 use crate::server::download::{self, Download};
 use crate::server::error::ApiError;
@@ -78,8 +78,8 @@ pub async fn conversations(
     (status = 200, description = "Every thread", body = ThreadList),
 ))]
 #[get("/api/conversations/{id}/threads")]
-pub async fn threads(server: Data<Server>, permit: Permit) -> Result<HttpResponse, ApiError> {
-    let found = server.directory.services.store.threads(permit.conversation).await?;
+pub async fn threads(server: Data<Server>, permit: ConversationAccess) -> Result<HttpResponse, ApiError> {
+    let found = server.store.threads(permit.conversation).await?;
     respond(&server, &permit.caller, r#"{"threads":["#, found, "]}".into()).await
 }
 
@@ -95,7 +95,7 @@ async fn most_recent(
     limit: u32,
 ) -> Result<ListPage, ApiError> {
     let after = parameter(cursor, WRONG_CURSOR)?;
-    let mut found = server.directory.services.store.conversations(&caller.user, after, limit + 1).await?;
+    let mut found = server.store.conversations(&caller.user, after, limit + 1).await?;
     let has_more = found.len() > limit as usize;
     found.truncate(limit as usize);
     let next = found.last().filter(|_| has_more).map(|last| ListCursor::from(last).to_string());
@@ -112,7 +112,7 @@ async fn search(
     at_most(QUERY_LIMIT, "q", Some(text))?;
     let start = parameter::<u32>(cursor, WRONG_CURSOR)?.unwrap_or(0) as usize;
     let end = start + limit as usize;
-    let store = server.directory.services.store.clone();
+    let store = server.store.clone();
     let user = caller.user.clone();
     let text = text.to_owned();
     let searching = async move {
@@ -121,7 +121,7 @@ async fn search(
         let wanted: Vec<_> = found.into_iter().take(end).skip(start).collect();
         Ok(ListPage { conversations: store.conversation_infos(&wanted).await?, next })
     };
-    server.queues.store.run(&caller.user, searching).await
+    server.fairness.queues.store.run(&caller.user, searching).await
 }
 
 /// The JSON of `listed`, between `start` and `end`. A large list is read and sent a part at a time.
@@ -132,7 +132,7 @@ async fn respond(
     listed: Vec<ConversationInfo>,
     end: String,
 ) -> Result<HttpResponse, ApiError> {
-    let store = server.directory.services.store.clone();
+    let store = server.store.clone();
     let mut response = HttpResponse::Ok();
     response.content_type(ContentType::json());
     if listed.iter().map(|info| info.size).sum::<usize>() <= download::SMALL {

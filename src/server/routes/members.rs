@@ -7,11 +7,12 @@ use actix_web::{HttpResponse, delete, get, put};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::actors::{Bell, Edit, Read, Refusal, StopWork};
+use crate::actors::{CommandError, Edit, Read, StopWork};
 use crate::cluster::unless_gone;
-use crate::model::{Access, Act, AuditEntry, Bulletin, ConversationId, Member, UserId};
+use crate::model::{Access, Act, AuditEntry, ConversationId, Invalidation, Member, UserId};
+use crate::notify::Topic;
 use crate::server::Server;
-use crate::server::access::Permit;
+use crate::server::access::ConversationAccess;
 use crate::server::body::Body;
 use crate::server::error::ApiError;
 use crate::store::Write;
@@ -34,11 +35,11 @@ pub struct MemberView {
     (status = 200, description = "Everyone with access", body = MemberList),
 ))]
 #[get("/api/conversations/{id}/members")]
-pub async fn list(server: Data<Server>, permit: Permit) -> Result<Json<MemberList>, ApiError> {
-    let mut members = server.directory.services.store.members(permit.conversation).await?;
+pub async fn list(server: Data<Server>, permit: ConversationAccess) -> Result<Json<MemberList>, ApiError> {
+    let mut members = server.store.members(permit.conversation).await?;
     members.insert(0, Member { user: permit.owner, role: Access::Owner });
-    let roster = &server.directory.services.roster;
-    let view = |member: Member| MemberView { name: roster.name_of(&member.user), member };
+    let users = &server.accounts.users;
+    let view = |member: Member| MemberView { name: users.name_of(&member.user), member };
     Ok(Json(MemberList { members: members.into_iter().map(view).collect() }))
 }
 
@@ -56,13 +57,13 @@ pub struct NewShare {
 #[put("/api/conversations/{id}/members/{user}")]
 pub async fn share(
     server: Data<Server>,
-    permit: Permit,
+    permit: ConversationAccess,
     path: Path<(String, String)>,
     Body(new): Body<NewShare>,
 ) -> Result<Json<Member>, ApiError> {
     permit.require(Access::Owner)?;
     let family = family(&server, &permit).await?;
-    let member = Member { user: server.directory.services.roster.find(&path.1)?.id.clone(), role: new.role };
+    let member = Member { user: server.accounts.users.find(&path.1)?.id.clone(), role: new.role };
     if member.role == Access::Owner || member.user == permit.owner {
         return Err(ApiError::invalid(
             "a conversation keeps its owner. Share it with someone else, as viewer, writer or approver",
@@ -70,7 +71,7 @@ pub async fn share(
     }
     for &id in &family {
         match server.cluster.ask(id, &permit.owner, Edit { share: true, ..Edit::default() }).await {
-            Err(Refusal::Gone) if id != permit.conversation => {}
+            Err(CommandError::Gone) if id != permit.conversation => {}
             marked => marked?,
         }
     }
@@ -80,10 +81,9 @@ pub async fn share(
         permit.conversation,
         format!("{} as {}", member.user, member.role.as_str()),
     );
-    let services = &server.directory.services;
-    services.store.write(Write::default().share(permit.conversation, &member).audit(&entry)).await?;
-    services.ring(Bell::Inbox(member.user.clone()));
-    services.ring(Bell::List(member.user.clone()));
+    server.store.write(Write::default().share(permit.conversation, &member).audit(&entry)).await?;
+    server.notifier.notify(Topic::Inbox(member.user.clone()));
+    server.notifier.notify(Topic::List(member.user.clone()));
     if member.role < Access::Writer {
         withdraw_queued(&server, &permit, &family, &member.user).await?;
     }
@@ -97,10 +97,10 @@ pub async fn share(
 #[delete("/api/conversations/{id}/members/{user}")]
 pub async fn unshare(
     server: Data<Server>,
-    permit: Permit,
+    permit: ConversationAccess,
     path: Path<(String, String)>,
 ) -> Result<HttpResponse, ApiError> {
-    let user = server.directory.services.roster.find(&path.1)?.id.clone();
+    let user = server.accounts.users.find(&path.1)?.id.clone();
     if user != permit.caller.user {
         permit.require(Access::Owner)?;
     }
@@ -109,23 +109,22 @@ pub async fn unshare(
     }
     let family = family(&server, &permit).await?;
     let entry = AuditEntry::new(&permit.caller.user, Act::Unshared, permit.conversation, user.as_str());
-    let (services, write) =
-        (&server.directory.services, Write::default().unshare(permit.conversation, &user));
-    let bulletin = Bulletin::Unshared { conversations: family.clone(), user: user.clone() };
-    services.peers.publish(&services.store, write.audit(&entry), &bulletin).await?;
+    let write = Write::default().unshare(permit.conversation, &user);
+    let invalidation = Invalidation::Unshared { conversations: family.clone(), user: user.clone() };
+    server.notifier.peers.publish(&server.store, write.audit(&entry), &invalidation).await?;
     server.directory.evict(&family, &user);
-    services.ring(Bell::Inbox(user.clone()));
-    services.ring(Bell::List(user.clone()));
+    server.notifier.notify(Topic::Inbox(user.clone()));
+    server.notifier.notify(Topic::List(user.clone()));
     withdraw_queued(&server, &permit, &family, &user).await?;
     Ok(HttpResponse::NoContent().finish())
 }
 
 async fn withdraw_queued(
     server: &Server,
-    permit: &Permit,
+    permit: &ConversationAccess,
     family: &[ConversationId],
     author: &UserId,
-) -> Result<(), Refusal> {
+) -> Result<(), CommandError> {
     for &id in family {
         let stop = StopWork { author: author.clone(), includes_running: false };
         unless_gone(server.cluster.ask(id, &permit.owner, stop).await)?;
@@ -134,10 +133,10 @@ async fn withdraw_queued(
 }
 
 /// The conversation and its threads.
-async fn family(server: &Server, permit: &Permit) -> Result<Vec<ConversationId>, ApiError> {
+async fn family(server: &Server, permit: &ConversationAccess) -> Result<Vec<ConversationId>, ApiError> {
     if permit.ask(Read).await?.conversation.parent.is_some() {
         return Err(ApiError::invalid("a thread has its parent's members. Change those"));
     }
-    let threads = server.directory.services.store.threads(permit.conversation).await?;
+    let threads = server.store.threads(permit.conversation).await?;
     Ok(threads.iter().map(|thread| thread.id).chain([permit.conversation]).collect())
 }

@@ -7,11 +7,11 @@ use actix_web::{HttpResponse, delete, get, post};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::actors::{Refusal, Say};
+use crate::actors::CommandError;
 use crate::model::{
     Access, Card, Choice, Decision, Grant, GrantId, Pending, PendingId, Settlement, TurnId, UserId,
 };
-use crate::relay::{Answer, AnswerError, Find, Reply};
+use crate::relay::{Answer, AnswerError, ApprovalRight, Find, Reply};
 use crate::server::Server;
 use crate::server::access::Caller;
 use crate::server::body::{Body, parameter};
@@ -34,15 +34,16 @@ pub async fn list(server: Data<Server>, caller: ReqData<Caller>) -> Result<Json<
 
 /// Each card offers only what `user` may decide.
 pub async fn inbox(server: &Server, user: &UserId) -> Result<Vec<Card>, ApiError> {
-    let services = &server.directory.services;
-    let shared = services.store.shared_with(user).await?;
+    let shared = server.store.shared_with(user).await?;
     let card = |pending: &Pending| {
         let access =
             (pending.owner == *user).then_some(Access::Owner).or(shared.get(&pending.conversation).copied());
-        match services.say(pending, user, access) {
-            Say::Allow => Some(Card::from(pending)),
-            Say::Deny => Some(Card { choices: vec![Choice::Deny.as_str().into()], ..pending.into() }),
-            Say::Watch | Say::None => None,
+        match server.approvers.right(pending, user, access) {
+            ApprovalRight::Allow => Some(Card::from(pending)),
+            ApprovalRight::Deny => {
+                Some(Card { choices: vec![Choice::Deny.as_str().into()], ..pending.into() })
+            }
+            ApprovalRight::Watch | ApprovalRight::None => None,
         }
     };
     Ok(server.cluster.pending().await?.iter().filter_map(|pending| card(pending)).collect())
@@ -61,19 +62,21 @@ pub async fn submit(
     id: PendingId,
     reply: Reply,
 ) -> Result<Accepted, ApiError> {
-    let (by, request) =
-        (caller.user.clone(), server.directory.relay.send(Find(id)).await.map_err(|_| Refusal::Panicked)??);
-    let access = server.directory.services.store.access(request.conversation, &request.owner, &by).await?;
+    let (by, request) = (
+        caller.user.clone(),
+        server.directory.relay.send(Find(id)).await.map_err(|_| CommandError::Panicked)??,
+    );
+    let access = server.store.access(request.conversation, &request.owner, &by).await?;
     let forbid = |message| Err(ApiError::new(ErrorKind::Forbidden, message));
-    match server.directory.services.say(&request, &by, access) {
-        Say::None => return Err(AnswerError::Unknown.into()),
-        Say::Watch => return forbid("answering takes this conversation's approver"),
-        Say::Deny if reply.decision != Some(Choice::Deny) => {
+    match server.approvers.right(&request, &by, access) {
+        ApprovalRight::None => return Err(AnswerError::Unknown.into()),
+        ApprovalRight::Watch => return forbid("answering takes this conversation's approver"),
+        ApprovalRight::Deny if reply.decision != Some(Choice::Deny) => {
             return forbid(
                 "this provider's policy lets you deny this request, but another approver must allow it",
             );
         }
-        Say::Deny | Say::Allow => {}
+        ApprovalRight::Deny | ApprovalRight::Allow => {}
     }
     let answered = server.cluster.answer(&request, Answer { id, by, reply }).await?;
     Ok(answered.map(|(outcome, turn)| Accepted { outcome, turn })?)
@@ -103,7 +106,7 @@ pub struct GrantList {
 #[utoipa::path(operation_id = "listGrants", responses((status = 200, description = "Every grant", body = GrantList)))]
 #[get("/api/grants")]
 pub async fn grants(server: Data<Server>, caller: ReqData<Caller>) -> Result<Json<GrantList>, ApiError> {
-    Ok(Json(GrantList { grants: server.directory.services.store.grants(&caller.user).await? }))
+    Ok(Json(GrantList { grants: server.store.grants(&caller.user).await? }))
 }
 
 /// Revoke a grant
@@ -114,7 +117,7 @@ pub async fn revoke(
     caller: ReqData<Caller>,
     id: Path<String>,
 ) -> Result<HttpResponse, ApiError> {
-    let (store, id) = (&server.directory.services.store, id.parse().ok());
+    let (store, id) = (&server.store, id.parse().ok());
     let own = store.grants(&caller.user).await?.into_iter().find(|grant| Some(grant.id) == id);
     let grant = own.ok_or_else(|| ApiError::not_found("there is no such grant"))?;
     store.write(Write::default().revoke(grant.id)).await?;
@@ -160,13 +163,13 @@ pub async fn decisions(
     Query(query): Query<DecisionQuery>,
 ) -> Result<Json<DecisionList>, ApiError> {
     let from = parameter(query.cursor, "`cursor` must be the `next` of an earlier page")?;
-    let mut page = server.directory.services.store.decisions(&caller.user, from, DECISIONS_PAGE + 1).await?;
+    let mut page = server.store.decisions(&caller.user, from, DECISIONS_PAGE + 1).await?;
     let next = page.get(DECISIONS_PAGE as usize).map(|decision| decision.request.id);
     page.truncate(DECISIONS_PAGE as usize);
     let view = |Decision { request, outcome, by, at, grant, rule, answer: given }| DecisionView {
         request: Card::from(&request),
         outcome,
-        by_name: by.as_ref().map(|by| server.directory.services.roster.name_of(by)),
+        by_name: by.as_ref().map(|by| server.accounts.users.name_of(by)),
         by,
         at,
         grant,

@@ -7,8 +7,9 @@ use actix_web::{HttpRequest, HttpResponse, delete, get, patch, post, put};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::actors::{Bell, Newcomer, RosterError};
-use crate::model::{Act, Allowance, AuditEntry, Conversation, Manner, Person, Rank, TokenKind};
+use crate::accounts::{NewUser, UserError};
+use crate::model::{Act, Allowance, AuditEntry, Conversation, Person, ReplyPreferences, TokenKind, UserRole};
+use crate::notify::Topic;
 use crate::server::Server;
 use crate::server::access::{Admin, Caller};
 use crate::server::body::{Body, at_most, not_blank};
@@ -17,34 +18,34 @@ use crate::server::sign_in::link;
 use crate::store::Write;
 
 pub const NAME_LIMIT: usize = 100;
-const MOST_GROUPS: usize = 100;
+const MAX_GROUPS: usize = 100;
 
 /// Read who you are, and any recovery links that were made for your account
 #[utoipa::path(operation_id = "readSelf", responses((status = 200, description = "You", body = Person)))]
 #[get("/api/me")]
 pub async fn me(server: Data<Server>, caller: ReqData<Caller>) -> Result<Json<Arc<Person>>, ApiError> {
-    Ok(Json(server.directory.services.roster.person(&caller.user).ok_or(RosterError::NoSuchPerson)?))
+    Ok(Json(server.accounts.users.person(&caller.user).ok_or(UserError::NoSuchPerson)?))
 }
 
 /// Read your instructions and reply language
-#[utoipa::path(operation_id = "readPreferences", responses((status = 200, description = "Yours", body = Manner)))]
+#[utoipa::path(operation_id = "readPreferences", responses((status = 200, description = "Yours", body = ReplyPreferences)))]
 #[get("/api/me/preferences")]
-pub async fn preferences(server: Data<Server>, caller: ReqData<Caller>) -> Json<Manner> {
-    Json(server.directory.services.roster.preferences(&caller.user).manner.clone())
+pub async fn preferences(server: Data<Server>, caller: ReqData<Caller>) -> Json<ReplyPreferences> {
+    Json(server.accounts.users.preferences(&caller.user).replies.clone())
 }
 
 /// Set your instructions and reply language, for every later turn in the conversations that you own
-#[utoipa::path(operation_id = "setPreferences", request_body = Manner, responses((status = 204, description = "Stored")))]
+#[utoipa::path(operation_id = "setPreferences", request_body = ReplyPreferences, responses((status = 204, description = "Stored")))]
 #[put("/api/me/preferences")]
 pub async fn prefer(
     server: Data<Server>,
     caller: ReqData<Caller>,
-    Body(manner): Body<Manner>,
+    Body(replies): Body<ReplyPreferences>,
 ) -> Result<HttpResponse, ApiError> {
-    at_most(Conversation::INSTRUCTIONS_LIMIT, "instructions", Some(&manner.instructions))?;
-    at_most(NAME_LIMIT, "reply_language", Some(&manner.reply_language))?;
-    let manner = Manner { reply_language: manner.reply_language.trim().into(), ..manner };
-    server.directory.services.roster.prefer(&caller.user, |own| own.manner = manner).await?;
+    at_most(Conversation::INSTRUCTIONS_LIMIT, "instructions", Some(&replies.instructions))?;
+    at_most(NAME_LIMIT, "reply_language", Some(&replies.reply_language))?;
+    let replies = ReplyPreferences { reply_language: replies.reply_language.trim().into(), ..replies };
+    server.accounts.users.prefer(&caller.user, |own| own.replies = replies).await?;
     Ok(HttpResponse::NoContent().finish())
 }
 
@@ -64,10 +65,10 @@ pub struct PersonQuery {
 #[utoipa::path(operation_id = "listUsers", params(PersonQuery), responses((status = 200, description = "Everyone", body = PersonList)))]
 #[get("/api/users")]
 pub async fn list(server: Data<Server>, Query(query): Query<PersonQuery>) -> Json<PersonList> {
-    let roster = &server.directory.services.roster;
-    let mut people = roster.people();
+    let users = &server.accounts.users;
+    let mut people = users.people();
     if query.include_removed {
-        people.extend(roster.removed_people());
+        people.extend(users.removed_people());
     }
     let public = |person: Arc<Person>| Person {
         limits: Allowance::default(),
@@ -82,7 +83,7 @@ pub async fn list(server: Data<Server>, Query(query): Query<PersonQuery>) -> Jso
 pub struct NewPerson {
     name: String,
     #[serde(default)]
-    role: Rank,
+    role: UserRole,
     #[serde(default)]
     groups: Vec<String>,
     /// Gives a link that signs a browser in, once, in place of a token.
@@ -110,7 +111,7 @@ pub async fn add(
     request: HttpRequest,
     Body(new): Body<NewPerson>,
 ) -> Result<HttpResponse, ApiError> {
-    let newcomer = Newcomer {
+    let newcomer = NewUser {
         name: read_name("name", &new.name)?.into(),
         role: new.role,
         groups: read_groups(new.groups)?,
@@ -118,7 +119,7 @@ pub async fn add(
     };
     let (origin, kind) =
         (server.site.origin(&request), if new.invite { TokenKind::Invitation } else { TokenKind::Program });
-    let (person, secret) = server.directory.services.roster.add(&by, newcomer, kind).await?;
+    let (person, secret) = server.accounts.users.add(&by, newcomer, kind).await?;
     let link = new.invite.then(|| link::url(&origin, kind, &secret));
     Ok(HttpResponse::Created().json(AddedPerson {
         person,
@@ -130,7 +131,7 @@ pub async fn add(
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PersonChange {
-    role: Option<Rank>,
+    role: Option<UserRole>,
     /// In place of the present ones.
     groups: Option<Vec<String>>,
     /// In place of the present ones. The config file decides what these leave unset.
@@ -154,9 +155,9 @@ pub async fn change(
         person.limits = new.limits.unwrap_or(person.limits);
         groups.into_iter().for_each(|groups| person.groups = groups);
     };
-    let person = server.directory.services.roster.change(&by, &user, change).await?;
+    let person = server.accounts.users.change(&by, &user, change).await?;
     // A group can make someone an approver.
-    server.directory.services.ring(Bell::Inbox(person.id.clone()));
+    server.notifier.notify(Topic::Inbox(person.id.clone()));
     Ok(Json(person))
 }
 
@@ -168,7 +169,7 @@ pub async fn remove(
     Admin(by): Admin,
     user: Path<String>,
 ) -> Result<HttpResponse, ApiError> {
-    let id = server.directory.services.roster.remove(&by, &user).await?;
+    let id = server.accounts.users.remove(&by, &user).await?;
     server.directory.evict_revoked();
     server.cluster.stop_work_of(&id).await?;
     Ok(HttpResponse::NoContent().finish())
@@ -182,11 +183,10 @@ pub async fn erase(
     Admin(by): Admin,
     user: Path<String>,
 ) -> Result<HttpResponse, ApiError> {
-    let services = &server.directory.services;
-    let person = services.roster.find_removed(&user)?;
+    let person = server.accounts.users.find_removed(&user)?;
     let count = server.cluster.delete_all_of(&person.id).await?;
     let entry = AuditEntry::new(&by, Act::Erased, &person.id, format!("conversations deleted: {count}"));
-    services.store.write(Write::default().audit(&entry)).await?;
+    server.store.write(Write::default().audit(&entry)).await?;
     Ok(HttpResponse::NoContent().finish())
 }
 
@@ -202,8 +202,8 @@ pub fn read_name(field: &str, given: &str) -> Result<String, ApiError> {
 }
 
 fn read_groups(groups: Vec<String>) -> Result<Vec<String>, ApiError> {
-    if groups.len() > MOST_GROUPS {
-        return Err(ApiError::invalid(format!("a person may be in at most {MOST_GROUPS} `groups`")));
+    if groups.len() > MAX_GROUPS {
+        return Err(ApiError::invalid(format!("a person may be in at most {MAX_GROUPS} `groups`")));
     }
     groups.iter().map(|group| read_name("groups", group)).collect()
 }

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::defaults;
-use crate::actors::Provider;
-use crate::model::{AuditEntry, Failure, ModelChoice, Rank, now};
+use crate::model::{AuditEntry, ModelChoice, TurnError, UserRole, now};
+use crate::providers::Provider;
 use crate::server::Server;
 use crate::server::access::Caller;
 use crate::server::body::Body;
@@ -49,7 +49,7 @@ pub struct ProviderView {
     reachable: Option<bool>,
     /// Why listing its models, or the ping, failed.
     #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<Failure>,
+    error: Option<TurnError>,
     /// In the list, for admins: the latest step of the last seven days that this agent took without asking.
     #[serde(skip_serializing_if = "Option::is_none")]
     unasked: Option<AuditEntry>,
@@ -74,16 +74,21 @@ async fn view(provider: &Arc<Provider>) -> ProviderView {
 #[utoipa::path(operation_id = "listProviders", responses((status = 200, description = "Every provider", body = ProviderList)))]
 #[get("/api/providers")]
 pub async fn list(server: Data<Server>, caller: ReqData<Caller>) -> Json<ProviderList> {
-    let services = &server.directory.services;
     let mut providers = join_all(
-        services.catalog.all().iter().filter(|provider| services.may_use(&caller.user, provider)).map(view),
+        server
+            .providers
+            .catalog
+            .all()
+            .iter()
+            .filter(|provider| server.providers.may_use(&caller.user, provider))
+            .map(view),
     )
     .await;
-    if services.roster.person(&caller.user).is_some_and(|person| person.role == Rank::Admin) {
+    if server.accounts.users.person(&caller.user).is_some_and(|person| person.role == UserRole::Admin) {
         let since = now().saturating_sub(UNASKED_WARNING_MS);
         for agent in providers.iter_mut().filter(|provider| provider.agent) {
             // The list is of use without the warning, and the audit log has the same entry.
-            agent.unasked = services.store.last_unasked(&agent.id, since).await.unwrap_or_default();
+            agent.unasked = server.store.last_unasked(&agent.id, since).await.unwrap_or_default();
         }
     }
     providers.sort_by_key(|provider| provider.reachable != Some(true));
@@ -96,7 +101,7 @@ pub async fn list(server: Data<Server>, caller: ReqData<Caller>) -> Json<Provide
     Json(ProviderList {
         choices: choices.collect(),
         providers,
-        default: defaults::of(services, &caller.user).await.ok(),
+        default: defaults::of(&server, &caller.user).await.ok(),
     })
 }
 
@@ -118,10 +123,8 @@ pub async fn set_default(
     caller: ReqData<Caller>,
     Body(new): Body<NewDefault>,
 ) -> Result<Json<ModelChoice>, ApiError> {
-    let choice =
-        defaults::choose(&server.directory.services, &caller.user, &new.provider, new.model.as_deref())
-            .await?;
-    defaults::set(&server.directory.services, &caller.user, choice.clone()).await?;
+    let choice = defaults::choose(&server, &caller.user, &new.provider, new.model.as_deref()).await?;
+    defaults::set(&server, &caller.user, choice.clone()).await?;
     Ok(Json(choice))
 }
 
@@ -135,17 +138,16 @@ pub async fn ping(
     caller: ReqData<Caller>,
     id: Path<String>,
 ) -> Result<Json<ProviderView>, ApiError> {
-    let provider =
-        server.directory.services.catalog.get(&id).map_err(|e| ApiError::not_found(e.to_string()))?;
+    let provider = server.providers.catalog.get(&id).map_err(|e| ApiError::not_found(e.to_string()))?;
     let model = provider.choose_model(None).await.unwrap_or_default();
-    let mut ticket = server.directory.services.admit(&caller.user, &id, &model, || (0, 0)).await?;
+    let mut reservation = server.providers.admit(&caller.user, &id, &model, || (0, 0)).await?;
     let error = provider.ping().await.err();
     if error.is_none() && provider.backend.agent().is_none() {
-        ticket.sending(PING_BYTES);
-        ticket.received(PING_BYTES);
+        reservation.sending(PING_BYTES);
+        reservation.received(PING_BYTES);
     }
     if error.is_none() {
-        defaults::pinged(&server.directory.services, &caller.user, &id).await?;
+        defaults::pinged(&server, &caller.user, &id).await?;
     }
     Ok(Json(ProviderView { reachable: Some(error.is_none()), error, ..view(&provider).await }))
 }

@@ -11,16 +11,16 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use utoipa::ToSchema;
 
-use crate::actors::Refusal;
+use crate::actors::CommandError;
 use crate::model::UserId;
-use crate::server::Server;
+use crate::render::Rendering;
 use crate::server::access::Caller;
-use crate::server::body::{self, BODY_LIMIT, Body};
-use crate::server::download::{self, Download};
+use crate::server::body::{BODY_LIMIT, Body};
+use crate::server::download::Download;
 use crate::server::error::{ApiError, ErrorKind};
-use crate::server::markdown::{self, Rendering};
+use crate::server::{Server, body, download};
 
-const MOST_TEXTS: usize = 200;
+const MAX_TEXTS: usize = 200;
 /// About how many times larger than its Markdown the HTML of highlighted code is.
 const HTML_FACTOR: usize = 4;
 /// Enough for the deepest formula. Only what is touched takes memory.
@@ -74,12 +74,12 @@ async fn render_all(
     user: &UserId,
     Texts { texts, growing }: Texts,
 ) -> Result<RenderingList, ApiError> {
-    if texts.len() > MOST_TEXTS {
+    if texts.len() > MAX_TEXTS {
         return Err(ApiError::invalid(format!(
-            "`texts` has more than {MOST_TEXTS} items. Send fewer at once"
+            "`texts` has more than {MAX_TEXTS} items. Send fewer at once"
         )));
     }
-    let queue = &server.queues.rendering;
+    let queue = &server.fairness.queues.rendering;
     let builder = ThreadPoolBuilder::new().num_threads(queue.capacity()).stack_size(STACK);
     let threads = THREADS
         .get_or_init(|| builder.thread_name(|_| "render".into()).build())
@@ -90,8 +90,9 @@ async fn render_all(
     for text in texts {
         let job = async move {
             let (done, rendered) = oneshot::channel();
-            threads.spawn(move || drop(done.send(catch_unwind(|| markdown::render(&text, growing)).ok())));
-            Ok(rendered.await.ok().flatten().ok_or(Refusal::Panicked)?)
+            threads
+                .spawn(move || drop(done.send(catch_unwind(|| crate::render::render(&text, growing)).ok())));
+            Ok(rendered.await.ok().flatten().ok_or(CommandError::Panicked)?)
         };
         renderings.push(queue.run(user, job).await?);
     }

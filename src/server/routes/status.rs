@@ -5,7 +5,9 @@ use actix_web::{HttpResponse, get};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::actors::{Census, ProviderLoad, Refusal};
+use crate::activity::ActivityCounts;
+use crate::actors::CommandError;
+use crate::providers::ProviderLoad;
 use crate::server::Server;
 use crate::server::access::Admin;
 use crate::server::error::ApiError;
@@ -26,8 +28,8 @@ pub async fn health(
     if query.ready.is_some() {
         // Anyone may ask, and the database's own words can name its hosts and roles.
         server.cluster.check_ready().await.map_err(|refusal| match refusal {
-            Refusal::Store(_) => {
-                Refusal::Unreachable("the store is failing. The server's log says why".into())
+            CommandError::Store(_) => {
+                CommandError::Unreachable("the store is failing. The server's log says why".into())
             }
             other => other,
         })?;
@@ -47,7 +49,7 @@ pub async fn metrics(server: Data<Server>, _: Admin) -> HttpResponse {
 #[derive(Serialize, ToSchema)]
 pub struct Load {
     #[serde(flatten)]
-    census: Census,
+    counts: ActivityCounts,
     providers: Vec<ProviderLoad>,
 }
 
@@ -55,6 +57,6 @@ pub struct Load {
 #[utoipa::path(operation_id = "readLoad", responses((status = 200, description = "The counts", body = Load)))]
 #[get("/api/load")]
 pub async fn load(server: Data<Server>, _: Admin) -> Json<Load> {
-    let providers = server.directory.services.catalog.all().iter().map(|provider| provider.load()).collect();
-    Json(Load { census: server.directory.census(), providers })
+    let providers = server.providers.catalog.all().iter().map(|provider| provider.load()).collect();
+    Json(Load { counts: server.directory.counts(), providers })
 }

@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::people::read_name;
-use crate::actors::{Bell, RosterError};
+use crate::accounts::UserError;
 use crate::model::{Token, TokenId, TokenKind};
+use crate::notify::Topic;
 use crate::server::Server;
 use crate::server::access::{Admin, Caller};
 use crate::server::body::Body;
@@ -32,7 +33,7 @@ pub struct TokenView {
 #[utoipa::path(operation_id = "listTokens", responses((status = 200, description = "Oldest first", body = TokenList)))]
 #[get("/api/tokens")]
 pub async fn list(server: Data<Server>, caller: ReqData<Caller>) -> Json<TokenList> {
-    let tokens = server.directory.services.roster.tokens(&caller.user);
+    let tokens = server.accounts.users.tokens(&caller.user);
     let latest: IndexMap<_, _> = tokens
         .into_iter()
         .filter(|token| !token.has_expired())
@@ -64,7 +65,7 @@ pub async fn issue(
     Body(new): Body<NewToken>,
 ) -> Result<HttpResponse, ApiError> {
     let name = read_name("name", &new.name)?;
-    let (id, token) = server.directory.services.roster.issue(&caller.credential, &name).await?;
+    let (id, token) = server.accounts.users.issue(&caller.credential, &name).await?;
     Ok(HttpResponse::Created().json(IssuedToken { id, token }))
 }
 
@@ -76,8 +77,8 @@ pub async fn revoke(
     caller: ReqData<Caller>,
     id: Path<String>,
 ) -> Result<HttpResponse, ApiError> {
-    let id = id.parse().map_err(|_| RosterError::NoSuchToken)?;
-    server.directory.services.roster.revoke(&caller.user, id).await?;
+    let id = id.parse().map_err(|_| UserError::NoSuchToken)?;
+    server.accounts.users.revoke(&caller.user, id).await?;
     server.directory.evict_revoked();
     Ok(HttpResponse::NoContent().finish())
 }
@@ -90,7 +91,7 @@ pub async fn end_all(
     Admin(by): Admin,
     user: Path<String>,
 ) -> Result<HttpResponse, ApiError> {
-    server.directory.services.roster.end_tokens(&by, &user).await?;
+    server.accounts.users.end_tokens(&by, &user).await?;
     server.directory.evict_revoked();
     Ok(HttpResponse::NoContent().finish())
 }
@@ -112,9 +113,8 @@ pub async fn make_recovery_link(
     request: HttpRequest,
     user: Path<String>,
 ) -> Result<HttpResponse, ApiError> {
-    let services = &server.directory.services;
-    let (user, code) = services.roster.make_recovery(&caller.credential, &user).await?;
-    services.ring(Bell::List(user));
+    let (user, code) = server.accounts.users.make_recovery(&caller.credential, &user).await?;
+    server.notifier.notify(Topic::List(user));
     let link = link::url(&server.site.origin(&request), TokenKind::Recovery, &code);
     Ok(HttpResponse::Created().json(RecoveryLink { link }))
 }

@@ -9,15 +9,16 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::attachments::{NewAttachments, NewContext};
-use crate::actors::{Cancel, Preview, Read, Submit, Viewer};
+use crate::actors::{Cancel, Preview, Read, Submit};
+use crate::fanout::Subscriber;
 use crate::model::{
     Access, ConversationId, Envelope, EventId, Message, MessageId, Prompt, Role, Status, TurnId, WhenBusy,
 };
-use crate::server::access::Permit;
+use crate::server::access::ConversationAccess;
 use crate::server::body::{Body, client_key};
-use crate::server::download::{self, Download};
+use crate::server::download::Download;
 use crate::server::error::{ApiError, ErrorKind};
-use crate::server::{Server, sse};
+use crate::server::{Server, download, sse};
 
 const CONTINUE: &str = "Continue from exactly where you stopped.";
 
@@ -37,7 +38,7 @@ pub struct NewMessage {
 }
 
 impl NewMessage {
-    pub async fn read(self, server: &Server, permit: &Permit) -> Result<Submit, ApiError> {
+    pub async fn read(self, server: &Server, permit: &ConversationAccess) -> Result<Submit, ApiError> {
         permit.require(Access::Writer)?;
         Ok(Submit {
             attached: NewAttachments { context: self.context, images: self.images }
@@ -69,11 +70,15 @@ enum Started {
     Streamed(Envelope<'static>),
 }
 
-async fn start(request: &HttpRequest, permit: &Permit, submit: Submit) -> Result<HttpResponse, ApiError> {
+async fn start(
+    request: &HttpRequest,
+    permit: &ConversationAccess,
+    submit: Submit,
+) -> Result<HttpResponse, ApiError> {
     let streams =
         header(request, ACCEPT.as_str())?.is_some_and(|accepted| accepted.contains(sse::CONTENT_TYPE));
     let (viewer, key) = (
-        streams.then(|| Viewer::alone(permit.caller.credential.clone())),
+        streams.then(|| Subscriber::alone(permit.caller.credential.clone())),
         header(request, "idempotency-key")?,
     );
     client_key("Idempotency-Key", key)?;
@@ -91,7 +96,7 @@ async fn start(request: &HttpRequest, permit: &Permit, submit: Submit) -> Result
 pub async fn send(
     server: Data<Server>,
     request: HttpRequest,
-    permit: Permit,
+    permit: ConversationAccess,
     Body(message): Body<NewMessage>,
 ) -> Result<HttpResponse, ApiError> {
     start(&request, &permit, message.read(&server, &permit).await?).await
@@ -112,7 +117,7 @@ pub struct Regeneration {
 #[post("/api/conversations/{id}/regenerate")]
 pub async fn regenerate(
     request: HttpRequest,
-    permit: Permit,
+    permit: ConversationAccess,
     Body(again): Body<Regeneration>,
 ) -> Result<HttpResponse, ApiError> {
     let replaces = again.message.or(last_answer(&permit).await?.map(|answer| answer.id));
@@ -131,7 +136,10 @@ pub async fn regenerate(
 /// Ask for the rest of an answer that was cut short, as an ordinary turn
 #[utoipa::path(operation_id = "continueAnswer", params(("id" = ConversationId, Path)), responses(Started))]
 #[post("/api/conversations/{id}/continue")]
-pub async fn continue_answer(request: HttpRequest, permit: Permit) -> Result<HttpResponse, ApiError> {
+pub async fn continue_answer(
+    request: HttpRequest,
+    permit: ConversationAccess,
+) -> Result<HttpResponse, ApiError> {
     let is_cut =
         |answer: Arc<Message>| answer.truncated || answer.status != Status::Done && !answer.text().is_empty();
     if !last_answer(&permit).await?.is_some_and(is_cut) {
@@ -146,7 +154,7 @@ pub async fn continue_answer(request: HttpRequest, permit: Permit) -> Result<Htt
 }
 
 /// A message that was withdrawn from the queue was never asked, so its turn does not count.
-async fn last_answer(permit: &Permit) -> Result<Option<Arc<Message>>, ApiError> {
+async fn last_answer(permit: &ConversationAccess) -> Result<Option<Arc<Message>>, ApiError> {
     permit.require(Access::Writer)?;
     let messages = permit.ask(Read).await?.messages;
     let is_asked = |[question, answer]: &&[Arc<Message>; 2]| {
@@ -162,7 +170,7 @@ async fn last_answer(permit: &Permit) -> Result<Option<Arc<Message>>, ApiError> 
 #[post("/api/conversations/{id}/prompt")]
 pub async fn preview(
     server: Data<Server>,
-    permit: Permit,
+    permit: ConversationAccess,
     Body(message): Body<NewMessage>,
 ) -> Result<HttpResponse, ApiError> {
     let submit = message.read(&server, &permit).await?;
@@ -184,11 +192,11 @@ pub async fn preview(
         content_type = sse::CONTENT_TYPE, body = Envelope))
 )]
 #[get("/api/conversations/{id}/events")]
-pub async fn events(request: HttpRequest, permit: Permit) -> Result<HttpResponse, ApiError> {
+pub async fn events(request: HttpRequest, permit: ConversationAccess) -> Result<HttpResponse, ApiError> {
     // A cursor that cannot be read is one more cursor that is not held.
     let cursor =
         header(&request, "last-event-id").ok().flatten().and_then(|id| id.trim().parse().ok()).map(EventId);
-    let viewer = Viewer::alone(permit.caller.credential.clone());
+    let viewer = Subscriber::alone(permit.caller.credential.clone());
     permit.subscribe(&viewer, cursor).await?;
     Ok(sse::respond(viewer))
 }
@@ -198,7 +206,10 @@ pub async fn events(request: HttpRequest, permit: Permit) -> Result<HttpResponse
     (status = 200, description = "The turn that was stopped; null if there was none to stop", body = WhichTurn),
 ))]
 #[post("/api/conversations/{id}/cancel")]
-pub async fn cancel(permit: Permit, Body(which): Body<WhichTurn>) -> Result<Json<WhichTurn>, ApiError> {
+pub async fn cancel(
+    permit: ConversationAccess,
+    Body(which): Body<WhichTurn>,
+) -> Result<Json<WhichTurn>, ApiError> {
     Ok(Json(WhichTurn { turn: permit.ask(Cancel(which.turn)).await? }))
 }
 

@@ -7,8 +7,9 @@ use actix_web::{HttpResponse, get};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::sheet::{self, RecordFormat};
-use crate::actors::{Budget, today};
+use super::csv_export;
+use super::csv_export::RecordFormat;
+use crate::accounts::{Budget, today};
 use crate::model::Spending;
 use crate::server::Server;
 use crate::server::access::{Admin, Caller};
@@ -52,12 +53,13 @@ pub async fn report(
     Query(query): Query<UsageQuery>,
 ) -> Result<HttpResponse, ApiError> {
     const WRONG: &str = "`from` and `to` must be days, such as 2027-01-31";
-    let (services, to) = (&server.directory.services, parameter(query.to, WRONG)?.unwrap_or_else(today));
+    let to = parameter(query.to, WRONG)?.unwrap_or_else(today);
     let mut usage =
-        services.store.usage(parameter(query.from, WRONG)?.unwrap_or(to.first_of_month()), to).await?;
+        server.store.usage(parameter(query.from, WRONG)?.unwrap_or(to.first_of_month()), to).await?;
     usage.retain(|row| admin.is_some() || row.user == caller.user);
     for row in &mut usage {
-        let price = services
+        let price = server
+            .providers
             .catalog
             .get(&row.provider)
             .ok()
@@ -68,20 +70,19 @@ pub async fn report(
     }
     let usage = usage
         .into_iter()
-        .map(|spending| UsageRow { user_name: services.roster.name_of(&spending.user), spending });
+        .map(|spending| UsageRow { user_name: server.accounts.users.name_of(&spending.user), spending });
     let safe = |UsageRow { spending, user_name }| {
         let spending = Spending {
-            provider: sheet::text(&spending.provider),
-            model: sheet::text(&spending.model),
+            provider: csv_export::text(&spending.provider),
+            model: csv_export::text(&spending.model),
             ..spending
         };
-        (spending, sheet::text(&user_name))
+        (spending, csv_export::text(&user_name))
     };
     Ok(match query.format {
         RecordFormat::Json => HttpResponse::Ok().json(UsageList { usage: usage.collect() }),
-        RecordFormat::Csv => {
-            sheet::download("greenroom-usage.csv").body([HEADER, &sheet::rows(usage.map(safe))].concat())
-        }
+        RecordFormat::Csv => csv_export::download("greenroom-usage.csv")
+            .body([HEADER, &csv_export::rows(usage.map(safe))].concat()),
     })
 }
 
@@ -98,9 +99,9 @@ pub async fn budgets(
     caller: ReqData<Caller>,
     admin: Option<Admin>,
 ) -> Result<Json<BudgetList>, ApiError> {
-    let mut people = server.directory.services.roster.people();
+    let mut people = server.accounts.users.people();
     people.retain(|person| admin.is_some() || person.id == caller.user);
-    let meter = server.directory.services.meter.clone();
-    let measuring = async move { Ok(meter.budgets(people).await?) };
-    Ok(Json(BudgetList { budgets: server.queues.store.run(&caller.user, measuring).await? }))
+    let quotas = server.accounts.quotas.clone();
+    let measuring = async move { Ok(quotas.budgets(people).await?) };
+    Ok(Json(BudgetList { budgets: server.fairness.queues.store.run(&caller.user, measuring).await? }))
 }

@@ -4,9 +4,9 @@
 
 use serde_json::{Map, Value};
 
-use crate::actors::Newcomer;
+use crate::accounts::NewUser;
 use crate::config::Oidc;
-use crate::model::{Circle, Rank, is_same_name, shorten};
+use crate::model::{UserRole, UserSelector, is_same_name, shorten};
 use crate::protocols::json::strings;
 use crate::server::routes::people::{NAME_LIMIT, read_name};
 
@@ -21,7 +21,7 @@ pub struct Claims {
 }
 
 pub struct Admitted {
-    pub person: Newcomer,
+    pub person: NewUser,
     /// Whether the provider manages this person's groups, or else admins do.
     pub update_groups: bool,
 }
@@ -88,10 +88,10 @@ impl Claims {
             groups.is_ok() || is_overage || !settings.groups.is_empty() || settings.groups_claim.is_some();
         let address =
             self.verified_address(settings).ok().and_then(|address| read_name("email", address).ok());
-        let person = Newcomer {
+        let person = NewUser {
             has_unverified_name: address.is_none(),
             name: address.unwrap_or_else(|| self.unverified_name()).into(),
-            role: Rank::Member,
+            role: UserRole::Member,
             groups: groups.unwrap_or_default(),
         };
         Admitted { person, update_groups }
@@ -111,7 +111,7 @@ impl Claims {
 
     fn check_groups(&self, settings: &Oidc) -> Result<(), ClaimError> {
         let is_listed =
-            |own: &String| settings.groups.iter().any(|listed| Circle::is_same_group(listed, own));
+            |own: &String| settings.groups.iter().any(|listed| UserSelector::is_same_group(listed, own));
         if self.groups(settings)?.iter().any(is_listed) {
             Ok(())
         } else {

@@ -7,8 +7,9 @@ use actix_web::{HttpRequest, HttpResponse};
 use serde::Deserialize;
 
 use super::{prompt, session};
-use crate::actors::{Bell, RosterError};
+use crate::accounts::UserError;
 use crate::model::TokenKind;
+use crate::notify::Topic;
 use crate::server::Server;
 use crate::server::error::ApiError;
 
@@ -28,16 +29,16 @@ pub struct LinkQuery {
 
 /// Only the page's button uses the link up, since chat and mail programs open links to preview them.
 pub async fn show(server: Data<Server>, request: HttpRequest, query: Query<LinkQuery>) -> HttpResponse {
-    let roster = &server.directory.services.roster;
+    let users = &server.accounts.users;
     let title =
         if request.path() == RECOVERY { "Get back into greenroom" } else { "You are invited to greenroom" };
     let mut paragraphs = Vec::new();
     let mut controls =
         String::from(r#"<form method="post"><button type="submit" class="primary">Sign in</button></form>"#);
-    if let Some((person, _)) = roster.link(&query.code) {
+    if let Some((person, _)) = users.link(&query.code) {
         paragraphs.push(format!("This link signs one browser in as {}, once.", person.name));
         if let Some(cookie) = session::cookie(&server, &request).filter(|held| held.token.user != person.id) {
-            let name = roster.name_of(&cookie.token.user);
+            let name = users.name_of(&cookie.token.user);
             paragraphs.push(format!(
                 "This browser is signed in as {name}. Going on signs {name} out, in every tab. If the link is \
                  for someone else, send it to them instead."
@@ -56,17 +57,16 @@ pub async fn accept(
     query: Query<LinkQuery>,
 ) -> Result<HttpResponse, ApiError> {
     server.site.check_origin(&request)?;
-    let services = &server.directory.services;
-    let link = services.roster.link(&query.code);
+    let link = server.accounts.users.link(&query.code);
     let cookie = session::cookie(&server, &request);
-    let token = match services.roster.redeem(&query.code, cookie.as_deref()).await {
-        Err(RosterError::NoSuchLink) if is_from_a_form(&request) => {
+    let token = match server.accounts.users.redeem(&query.code, cookie.as_deref()).await {
+        Err(UserError::NoSuchLink) if is_from_a_form(&request) => {
             return Ok(HttpResponse::SeeOther().insert_header((LOCATION, "/#/expired")).finish());
         }
         token => token?,
     };
     if let Some((person, TokenKind::Recovery)) = link {
-        services.ring(Bell::List(person.id.clone()));
+        server.notifier.notify(Topic::List(person.id.clone()));
     }
     Ok(session::signed_in(session::to_the_page(), &server, &request, token).await)
 }

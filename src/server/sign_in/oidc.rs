@@ -169,8 +169,8 @@ async fn finish(
     })?;
     let identity = serde_json::json!([settings.issuer, claims.subject()]).to_string();
     let cookie = session::cookie(&server, &request);
-    let roster = &server.directory.services.roster;
-    let token = roster.sign_in(&identity, person, update_groups, cookie.as_deref()).await?;
+    let users = &server.accounts.users;
+    let token = users.sign_in(&identity, person, update_groups, cookie.as_deref()).await?;
     Ok(session::signed_in(session::to_the_page(), &server, &request, token).await)
 }
 

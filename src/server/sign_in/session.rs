@@ -6,7 +6,7 @@ use actix_web::http::header::LOCATION;
 use actix_web::web::{Data, ReqData};
 use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder, delete, post};
 
-use crate::actors::{Credential, RosterError};
+use crate::accounts::{Credential, UserError};
 use crate::model::{Token, TokenKind};
 use crate::server::Server;
 use crate::server::access::Caller;
@@ -25,7 +25,7 @@ pub async fn open(
     request: HttpRequest,
 ) -> Result<HttpResponse, ApiError> {
     let cookie = cookie(&server, &request);
-    let token = server.directory.services.roster.open_session(&caller.credential, cookie.as_deref()).await?;
+    let token = server.accounts.users.open_session(&caller.credential, cookie.as_deref()).await?;
     let mut response = HttpResponse::NoContent();
     response.insert_header((USER_HEADER, caller.user.as_str()));
     Ok(signed_in(response, &server, &request, token).await)
@@ -45,15 +45,15 @@ pub async fn close(
     Ok(HttpResponse::NoContent().cookie(server.site.cookie(&request, COOKIE, String::new(), 0)).finish())
 }
 
-async fn end(server: &Server, token: &Token) -> Result<(), RosterError> {
-    server.directory.services.roster.revoke(&token.user, token.id).await?;
+async fn end(server: &Server, token: &Token) -> Result<(), UserError> {
+    server.accounts.users.revoke(&token.user, token.id).await?;
     server.directory.evict_revoked();
     Ok(())
 }
 
 /// The session that the browser which sent `request` is signed in with.
 pub fn cookie(server: &Server, request: &HttpRequest) -> Option<Arc<Credential>> {
-    let credential = server.directory.services.roster.identify(request.cookie(COOKIE)?.value())?;
+    let credential = server.accounts.users.identify(request.cookie(COOKIE)?.value())?;
     (credential.token.kind == TokenKind::Browser).then_some(credential)
 }
 
@@ -71,7 +71,7 @@ pub async fn signed_in(
     request: &HttpRequest,
     token: String,
 ) -> HttpResponse {
-    let session = server.directory.services.roster.identify(&token).map(|new| new.token.session());
+    let session = server.accounts.users.identify(&token).map(|new| new.token.session());
     if let Some(replaced) = cookie(server, request).filter(|old| Some(old.token.session()) != session)
         && let Err(error) = end(server, &replaced.token).await
     {

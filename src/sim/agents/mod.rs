@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 use ulid::Ulid;
 
 use crate::model::{Channel, Role, Usage};
-use crate::protocols::sim::{Ending, Refusal, Script};
+use crate::protocols::sim::{Ending, Script, SimulatedError};
 
 const TOOL: &str = "shell";
 const QUESTION: &str = "Which colour?";
@@ -60,8 +60,8 @@ pub enum End {
     Cut,
 }
 
-impl From<Refusal> for End {
-    fn from(Refusal { status, code, message }: Refusal) -> Self {
+impl From<SimulatedError> for End {
+    fn from(SimulatedError { status, code, message }: SimulatedError) -> Self {
         Self::Failed(format!("HTTP {status}: {code}: {message}"))
     }
 }

@@ -41,9 +41,9 @@ const HOLDERS: &str = "SELECT n.conversation AS id
 /// An entry's number, and the bytes that reading it takes.
 type SizedEntry = (i64, i64);
 /// An entry's number, its answer or conversation, and the user's message if it has an answer.
-type Entry = (i64, String, Option<String>);
+type SearchEntry = (i64, String, Option<String>);
 
-fn folded_text((_, body, question): &Entry) -> Result<String, StoreError> {
+fn folded_text((_, body, question): &SearchEntry) -> Result<String, StoreError> {
     let Some(question) = question else {
         return Ok(terms::fold(&parse::<Conversation>(body)?.title.unwrap_or_default()));
     };
@@ -74,7 +74,7 @@ impl Store {
             // One or two characters match many terms, which is slow if they are common. If they are, the
             // newest entries hold them, so those are read first.
             let narrowed = (!is_short || before != i64::MAX).then_some(&*wanted);
-            let sieve = Sieve { owner, wanted: narrowed, before, found: &found };
+            let sieve = CandidateQuery { owner, wanted: narrowed, before, found: &found };
             let (candidates, next) = match self.dialect() {
                 Dialect::Sqlite => sqlite::candidates(self, &sieve).await?,
                 Dialect::Postgres => postgres::candidates(self, &sieve).await?,
@@ -109,7 +109,7 @@ impl Store {
                 sqlx::query_as(AssertSqlSafe(sql)).bind(json(&numbers)).fetch_all(&self.readers).await?;
             for batch in in_batches(&sizes, size_of_entry) {
                 let wanted = wanted.clone();
-                let holds = move |entry: &Entry| Ok(folded_text(entry)?.contains(&*wanted));
+                let holds = move |entry: &SearchEntry| Ok(folded_text(entry)?.contains(&*wanted));
                 let judged = self.dialect().read_entries(&self.readers, batch, holds).await?;
                 matches.extend(judged.into_iter().filter(|(_, holds)| *holds).map(|(number, _)| number));
             }
@@ -152,7 +152,7 @@ impl Store {
 }
 
 /// Asks for the newest entries `before` that one which may hold `wanted`, outside the conversations `found`.
-struct Sieve<'a> {
+struct CandidateQuery<'a> {
     owner: &'a UserId,
     wanted: Option<&'a str>,
     before: i64,
@@ -162,7 +162,7 @@ struct Sieve<'a> {
 /// Newest first, with the next `before` if there may be more.
 type Candidates = (Vec<(i64, ConversationId)>, Option<i64>);
 
-impl Sieve<'_> {
+impl CandidateQuery<'_> {
     /// `sql` takes `before`, `found`, `owner`, the most rows, and `terms`.
     async fn run(&self, store: &Store, sql: String, terms: Option<String>) -> Result<Candidates, StoreError> {
         let query = sqlx::query_scalar(AssertSqlSafe(sql)).bind(self.before).bind(json(self.found));
@@ -195,7 +195,7 @@ fn size_of_entry(&(_, size): &SizedEntry) -> usize {
 }
 
 /// A record that cannot be read is filed under no terms, so that it does not hold up those that follow it.
-fn text_to_file(entry: &Entry) -> String {
+fn text_to_file(entry: &SearchEntry) -> String {
     folded_text(entry).unwrap_or_default()
 }
 
@@ -214,7 +214,7 @@ impl Dialect {
         self,
         executor: impl Executor<'_, Database = Any>,
         batch: &[SizedEntry],
-        examine: impl Fn(&Entry) -> Result<T, StoreError> + Send + 'static,
+        examine: impl Fn(&SearchEntry) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<Vec<(i64, T)>, StoreError> {
         let numbers: Vec<_> = batch.iter().map(|(number, _)| number).collect();
         let sql = format!(
@@ -222,7 +222,7 @@ impl Dialect {
              WHERE e.number {} AND (a.id IS NOT NULL OR c.is_deleted = 0)",
             self.listed()
         );
-        let entries: Vec<Entry> =
+        let entries: Vec<SearchEntry> =
             sqlx::query_as(AssertSqlSafe(sql)).bind(json(&numbers)).fetch_all(executor).await?;
         let examining = move || entries.iter().map(|entry| Ok((entry.0, examine(entry)?))).collect();
         tokio::task::spawn_blocking(examining).await.map_err(|_| StoreError::Closed)?

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use sqlx::AssertSqlSafe;
 
 use super::{
-    Candidates, ENTRIES, HOLDERS, INDEX_BATCH, More, SIZES, Sieve, WINDOW, size_of_entry, terms, text_to_file,
+    CandidateQuery, Candidates, ENTRIES, HOLDERS, INDEX_BATCH, More, SIZES, WINDOW, size_of_entry, terms,
+    text_to_file,
 };
 use crate::store::readers::within;
 use crate::store::write::json;
@@ -17,7 +18,7 @@ const MAX_BATCHES: usize = 2;
 const COMMON: usize = WINDOW / 100;
 
 /// The index gives all matches or none, which is slow for common terms. So the newest entries are tried first.
-pub async fn candidates(store: &Store, sieve: &Sieve<'_>) -> Result<Candidates, StoreError> {
+pub async fn candidates(store: &Store, sieve: &CandidateQuery<'_>) -> Result<Candidates, StoreError> {
     let among = |entries: &str| {
         format!(
             "SELECT COALESCE(json_agg(json_build_array(number, id)), '[]')::text FROM (

@@ -3,7 +3,8 @@
 use sqlx::AssertSqlSafe;
 
 use super::{
-    Candidates, ENTRIES, HOLDERS, INDEX_BATCH, More, SIZES, Sieve, size_of_entry, terms, text_to_file,
+    CandidateQuery, Candidates, ENTRIES, HOLDERS, INDEX_BATCH, More, SIZES, size_of_entry, terms,
+    text_to_file,
 };
 use crate::store::write::{Cell, Statement};
 use crate::store::{Dialect, Store, StoreError, Write, in_batches};
@@ -14,7 +15,7 @@ const MAX_TERMS_BYTES: usize = 768 << 10;
 /// its first letter.
 const UNINDEXED: &str = "Àll";
 
-pub async fn candidates(store: &Store, sieve: &Sieve<'_>) -> Result<Candidates, StoreError> {
+pub async fn candidates(store: &Store, sieve: &CandidateQuery<'_>) -> Result<Candidates, StoreError> {
     let (source, number) = match sieve.wanted {
         Some(_) => ("search_terms($5) t CROSS JOIN search_entries n ON n.number = t.rowid", "t.rowid"),
         None => ("search_entries n", "n.number"),

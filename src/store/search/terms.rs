@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 use unicode_normalization::UnicodeNormalization;
 
 /// More terms narrow a search no further, and each costs a look-up.
-const MOST_QUERY_TERMS: usize = 12;
+const MAX_QUERY_TERMS: usize = 12;
 
 /// Without case, accents or differences of width. Punctuation stays as it is.
 pub fn fold(text: &str) -> String {
@@ -62,8 +62,8 @@ pub fn wanted(folded: &str) -> Vec<String> {
         return vec![String::from_iter(letters)];
     }
     let runs = letters.windows(3).rev();
-    let step = runs.len().div_ceil(MOST_QUERY_TERMS);
-    let joints = joints(folded).take(MOST_QUERY_TERMS).map(|joint| String::from_iter(&joint[..5]));
+    let step = runs.len().div_ceil(MAX_QUERY_TERMS);
+    let joints = joints(folded).take(MAX_QUERY_TERMS).map(|joint| String::from_iter(&joint[..5]));
     joints.chain(runs.step_by(step).map(String::from_iter)).collect()
 }
 

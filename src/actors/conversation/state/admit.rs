@@ -4,29 +4,30 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::State;
-use crate::actors::Roster;
+use crate::accounts::Users;
 use crate::actors::conversation::change::{Change, Step};
-use crate::actors::conversation::commands::{Refusal, Submit};
+use crate::actors::conversation::commands::{CommandError, Submit};
 use crate::model::{
-    Attachment, Conversation, Message, MessageId, Role, Status, Traits, TurnId, UserId, WhenBusy,
+    Attachment, Capabilities, Conversation, Message, MessageId, Role, Status, TurnId, UserId, WhenBusy,
 };
-use crate::turn::{self, Ladder, SystemPrompt};
+use crate::turn;
+use crate::turn::{RequestBuilder, SystemPrompt};
 
-const MOST_QUEUED: usize = 128;
-const MOST_QUEUED_SIZE: usize = 32 << 20;
+const MAX_QUEUED: usize = 128;
+const MAX_QUEUED_SIZE: usize = 32 << 20;
 
 /// What a turn needs from outside the conversation in order to start.
-pub struct Setting<'a> {
+pub struct TurnContext<'a> {
     pub prompt: Cow<'a, SystemPrompt>,
-    pub roster: &'a Roster,
+    pub users: &'a Users,
     /// Of the conversation's provider.
-    pub traits: Traits,
+    pub capabilities: Capabilities,
     /// If not, nobody may ask again in their own name what someone else wrote, who could then approve it.
     pub self_approval: bool,
     /// `false` once the server is stopping.
     pub may_start: bool,
     /// Another node would start what this one leaves queued.
-    pub has_heirs: bool,
+    pub hands_over_at_shutdown: bool,
 }
 
 pub enum Admission {
@@ -41,8 +42,8 @@ impl State {
         &self,
         submit: &Submit,
         elsewhere: &[Arc<Message>],
-        setting: &Setting,
-    ) -> Result<Admission, Refusal> {
+        setting: &TurnContext,
+    ) -> Result<Admission, CommandError> {
         let known = || elsewhere.iter().chain(self.messages());
         if let Some(key) = &submit.idempotency_key
             && let Some(first) = known().rfind(|message| message.idempotency_key.as_ref() == Some(key))
@@ -56,13 +57,13 @@ impl State {
                 && submit.attached.items.iter().all(was_attached)
                 && first.author == submit.author;
             let last = known().rfind(|message| message.turn == first.turn).unwrap_or(first);
-            return if same { Ok(Admission::Repeat(last.clone())) } else { Err(Refusal::KeyReused) };
+            return if same { Ok(Admission::Repeat(last.clone())) } else { Err(CommandError::KeyReused) };
         }
         if let Some(last) = submit.turn.and_then(|turn| self.last_of(turn)) {
             return Ok(Admission::Repeat(last));
         }
-        if !setting.may_start && (self.is_idle() || !setting.has_heirs) {
-            return Err(Refusal::ShuttingDown);
+        if !setting.may_start && (self.is_idle() || !setting.hands_over_at_shutdown) {
+            return Err(CommandError::ShuttingDown);
         }
         let (record, question, keep) = self.compose(submit, setting)?;
         let turn = question.turn;
@@ -70,7 +71,7 @@ impl State {
         let attachments = submit.attached.items.iter().filter(is_kept).cloned().collect();
         let change = match self.is_idle() {
             true => self.start(record, question, keep, setting),
-            false if keep.is_some() => return Err(Refusal::NotIdle),
+            false if keep.is_some() => return Err(CommandError::NotIdle),
             false => {
                 Change { conversation: record, ..self.change(self.enqueue(question, submit.when_busy)?) }
             }
@@ -82,17 +83,19 @@ impl State {
     pub fn preview(
         &self,
         submit: &Submit,
-        setting: &Setting,
-    ) -> Result<(Conversation, Box<Ladder>), Refusal> {
+        setting: &TurnContext,
+    ) -> Result<(Conversation, Box<RequestBuilder>), CommandError> {
         let (record, question, keep) = self.compose(submit, setting)?;
         match self.start(record, question, keep, setting) {
-            Change { conversation, step: Step::Start { ladder, .. }, .. } => Ok((conversation, ladder)),
+            Change { conversation, step: Step::Start { request_builder, .. }, .. } => {
+                Ok((conversation, request_builder))
+            }
             _ => unreachable!("`start` makes a start"),
         }
     }
 
     /// The start of the next queued turn.
-    pub(super) fn start_next(&self, setting: &Setting) -> Option<Change> {
+    pub(super) fn start_next(&self, setting: &TurnContext) -> Option<Change> {
         let next = self.queue.front().filter(|_| setting.may_start)?;
         Some(self.start(self.record(), Message::clone(next), None, setting))
     }
@@ -116,14 +119,14 @@ impl State {
     fn compose(
         &self,
         submit: &Submit,
-        setting: &Setting,
-    ) -> Result<(Conversation, Message, Option<usize>), Refusal> {
+        setting: &TurnContext,
+    ) -> Result<(Conversation, Message, Option<usize>), CommandError> {
         let mut record = self.record();
         record.backfill |= submit.backfill;
         let keep = submit.replaces.map(|message| self.question_of(message)).transpose()?;
         let replaced = keep.map(|index| &self.branch[index]);
         if !setting.self_approval && replaced.is_some_and(|old| old.author != submit.author) {
-            return Err(Refusal::NotYours);
+            return Err(CommandError::NotYours);
         }
         let text = submit.text.clone().or(replaced.map(|old| old.text().into())).unwrap_or_default();
         let mut question = Message::question(submit.author.clone(), text);
@@ -132,11 +135,11 @@ impl State {
         question.author_name = match replaced {
             // The words are still those of whoever wrote them.
             Some(old) if submit.text.is_none() && old.author != submit.author => setting
-                .roster
+                .users
                 .person(&old.author)
                 .map(|person| person.name.clone())
                 .or(old.author_name.clone()),
-            _ if record.shared => setting.roster.person(&submit.author).map(|person| person.name.clone()),
+            _ if record.shared => setting.users.person(&submit.author).map(|person| person.name.clone()),
             _ => None,
         };
         let earlier = match replaced {
@@ -154,29 +157,30 @@ impl State {
         question.attached = turn::gather(earlier, submit.attached.clone(), true);
         turn::mark_changed(&mut question.attached, &self.branch[..keep.unwrap_or(self.branch.len())]);
         if question.text().trim().is_empty() && question.attached.items.is_empty() {
-            return Err(Refusal::Empty(question.attached.explanations().join(" ")));
+            return Err(CommandError::Empty(question.attached.explanations().join(" ")));
         }
         Ok((record, question, keep))
     }
 
     /// Where in the branch the turn of `message` begins.
-    fn question_of(&self, message: MessageId) -> Result<usize, Refusal> {
-        let index = self.branch.iter().rposition(|other| other.id == message).ok_or(Refusal::NotOnBranch)?;
+    fn question_of(&self, message: MessageId) -> Result<usize, CommandError> {
+        let index =
+            self.branch.iter().rposition(|other| other.id == message).ok_or(CommandError::NotOnBranch)?;
         Ok(index - usize::from(self.branch[index].role == Role::Assistant))
     }
 
-    fn enqueue(&self, mut question: Message, when_busy: WhenBusy) -> Result<Step, Refusal> {
+    fn enqueue(&self, mut question: Message, when_busy: WhenBusy) -> Result<Step, CommandError> {
         let place = |end: Option<&Arc<Message>>| end.and_then(|message| message.place).unwrap_or(0);
         question.place = Some(match when_busy {
-            WhenBusy::Reject => return Err(Refusal::Busy),
+            WhenBusy::Reject => return Err(CommandError::Busy),
             WhenBusy::Queue => place(self.queue.back()) + 1,
             WhenBusy::Interrupt => place(self.queue.front()) - 1,
         });
         let waiting = self.queue.iter().map(|message| &**message).chain([&question]);
         let size: usize = waiting.map(|message| message.text().len() + message.attached.size()).sum();
-        match self.queue.len() < MOST_QUEUED && size <= MOST_QUEUED_SIZE {
+        match self.queue.len() < MAX_QUEUED && size <= MAX_QUEUED_SIZE {
             true => Ok(Step::Queue { question: question.into() }),
-            false => Err(Refusal::QueueFull),
+            false => Err(CommandError::QueueFull),
         }
     }
 
@@ -185,18 +189,18 @@ impl State {
         mut conversation: Conversation,
         question: Message,
         keep: Option<usize>,
-        setting: &Setting,
+        setting: &TurnContext,
     ) -> Change {
         let branch = &self.branch[..keep.unwrap_or(self.branch.len())];
         let mut notices = Vec::new();
         // An agent cannot unsee a turn, so a branch without its latest one needs a new session.
         let last_had =
             conversation.sessions.get(&conversation.provider).and_then(|session| session.last_turn);
-        if setting.traits.is_agent
+        if setting.capabilities.is_agent
             && last_had.is_some_and(|turn| !branch.iter().rev().any(|message| message.turn == turn))
         {
             conversation.leave_session();
-            if setting.traits.holds_transcript && !conversation.backfill && !branch.is_empty() {
+            if setting.capabilities.holds_transcript && !conversation.backfill && !branch.is_empty() {
                 notices.push(
                     "This version starts a new session with the agent, which has not seen the earlier turns."
                         .into(),
@@ -204,13 +208,18 @@ impl State {
             }
         }
         let (question, mut answer) = put_at_head(&mut conversation, question, Status::Done);
-        let ladder =
-            Box::new(Ladder::new(&conversation, &setting.prompt, setting.traits, branch, question.clone()));
-        answer.backfilled = ladder.carries_backfill();
-        notices.extend(ladder.notices());
+        let request_builder = Box::new(RequestBuilder::new(
+            &conversation,
+            &setting.prompt,
+            setting.capabilities,
+            branch,
+            question.clone(),
+        ));
+        answer.backfilled = request_builder.carries_backfill();
+        notices.extend(request_builder.notices());
         Change {
             conversation,
-            step: Step::Start { question, answer: answer.into(), ladder, keep, notices },
+            step: Step::Start { question, answer: answer.into(), request_builder, keep, notices },
             attachments: Vec::new(),
         }
     }

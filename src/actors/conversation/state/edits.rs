@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use super::State;
 use crate::actors::conversation::change::{Change, Step};
-use crate::actors::conversation::commands::{Edit, Refusal};
+use crate::actors::conversation::commands::{CommandError, Edit};
 use crate::model::{Attached, AttachmentId, Message, ModelChoice};
-use crate::relay::News;
+use crate::relay::PendingEvent;
 use crate::turn;
 
-const MOST_WAITING: usize = 64;
-const MOST_WAITING_SIZE: usize = 16 << 20;
+const MAX_WAITING: usize = 64;
+const MAX_WAITING_SIZE: usize = 16 << 20;
 
 impl State {
     pub fn edit(&self, Edit { title, choice, instructions, backfill, share }: Edit) -> Change {
@@ -29,14 +29,14 @@ impl State {
     }
 
     /// Keeps `new` for the next message.
-    pub fn attach(&self, mut new: Attached) -> Result<Change, Refusal> {
+    pub fn attach(&self, mut new: Attached) -> Result<Change, CommandError> {
         let mut change = self.change(Step::Attach { removed: None });
         let before = std::mem::take(&mut change.conversation.attached);
         // A command from another node may come twice.
         new.items.retain(|item| before.items.iter().all(|old| old.id != item.id));
         let all = turn::gather(before.clone(), new, false);
-        if all.items.len() > MOST_WAITING || all.size() > MOST_WAITING_SIZE {
-            return Err(Refusal::TooMuchAttached);
+        if all.items.len() > MAX_WAITING || all.size() > MAX_WAITING_SIZE {
+            return Err(CommandError::TooMuchAttached);
         }
         change.attachments = all
             .items
@@ -48,22 +48,22 @@ impl State {
         Ok(change)
     }
 
-    pub fn detach(&self, item: AttachmentId) -> Result<Change, Refusal> {
+    pub fn detach(&self, item: AttachmentId) -> Result<Change, CommandError> {
         let mut change = self.change(Step::Attach { removed: Some(item) });
         let waiting = &mut change.conversation.attached.items;
-        waiting.remove(waiting.iter().position(|other| other.id == item).ok_or(Refusal::NotWaiting)?);
+        waiting.remove(waiting.iter().position(|other| other.id == item).ok_or(CommandError::NotWaiting)?);
         Ok(change)
     }
 
-    pub fn switch(&self, branch: Vec<Arc<Message>>) -> Result<Change, Refusal> {
-        let head = branch.last().ok_or(Refusal::NotOnBranch)?.id;
+    pub fn switch(&self, branch: Vec<Arc<Message>>) -> Result<Change, CommandError> {
+        let head = branch.last().ok_or(CommandError::NotOnBranch)?.id;
         let mut change = self.change(Step::Switch { branch });
         change.conversation.head = Some(head);
-        if self.is_idle() { Ok(change) } else { Err(Refusal::NotIdle) }
+        if self.is_idle() { Ok(change) } else { Err(CommandError::NotIdle) }
     }
 
-    pub fn hear(&self, news: News) -> Change {
-        self.change(Step::Hear(news))
+    pub fn hear(&self, news: PendingEvent) -> Change {
+        self.change(Step::PendingChanged(news))
     }
 
     pub fn delete(&self) -> Change {

@@ -11,13 +11,13 @@ mod viewers;
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-pub use admit::{Admission, Setting};
+pub use admit::{Admission, TurnContext};
 pub use viewers::Page;
 
 use super::cards::Cards;
 use super::change::{Change, Step};
 use super::running::Running;
-use crate::actors::viewers::journal::Journal;
+use crate::fanout::EventLog;
 use crate::model::{
     AttachedView, Conversation, Event, EventId, Message, MessageId, MessageView, Status, TurnId,
 };
@@ -41,14 +41,14 @@ pub struct State {
     cards: Cards,
     /// For each turn that a viewer may join late, the last event before its first since loading.
     openings: HashMap<TurnId, EventId>,
-    journal: Journal,
+    event_log: EventLog,
 }
 
 impl State {
     pub fn new(
         Loaded { conversation, branch, queued, checkpoints, pending }: Loaded,
         cause: Cause,
-        journal: Journal,
+        event_log: EventLog,
     ) -> Self {
         let open = branch.iter().rfind(|message| message.status == Status::Streaming);
         let running =
@@ -56,11 +56,11 @@ impl State {
         Self {
             conversation,
             branch,
-            openings: queued.iter().map(|message| (message.turn, journal.last())).collect(),
+            openings: queued.iter().map(|message| (message.turn, event_log.last())).collect(),
             queue: queued.into(),
             running,
             cards: Cards::new(pending),
-            journal,
+            event_log,
         }
     }
 
@@ -105,25 +105,27 @@ impl State {
                     "Waiting for the turn before this one to end.".into(),
                     MessageView::new(&question, &self.conversation),
                 );
-                self.journal.emit(Some(question.turn), Event::Queued { text, message: Some(message) });
+                self.event_log.emit(Some(question.turn), Event::Queued { text, message: Some(message) });
                 self.queue.insert(self.queue.partition_point(|other| other.place < question.place), question);
             }
-            Step::Start { question, answer, ladder, keep, notices } => {
+            Step::Start { question, answer, request_builder, keep, notices } => {
                 if let Some(keep) = keep {
                     self.branch.truncate(keep);
                     self.announce_branch();
                 }
                 let (turn, message) = (Some(question.turn), MessageView::new(&question, &self.conversation));
-                self.journal.emit(turn, Event::Started { message, agent: ladder.traits.is_agent });
+                self.event_log
+                    .emit(turn, Event::Started { message, agent: request_builder.capabilities.is_agent });
                 notices
                     .into_iter()
-                    .for_each(|text| self.journal.emit(turn, Event::Notice { text: text.into() }));
-                self.running = Some(Running::new(answer.clone(), *ladder, self.conversation.thinking));
+                    .for_each(|text| self.event_log.emit(turn, Event::Notice { text: text.into() }));
+                self.running =
+                    Some(Running::new(answer.clone(), *request_builder, self.conversation.thinking));
                 self.join_branch(question, answer);
             }
             Step::End { answer, .. } => {
                 if let Some(mut running) = self.running.take() {
-                    running.draft.close(|event| self.journal.emit(Some(answer.turn), event));
+                    running.draft.close(|event| self.event_log.emit(Some(answer.turn), event));
                 }
                 self.announce_end(&answer);
                 if let Some(stored) = self.branch.iter_mut().rfind(|message| message.id == answer.id) {
@@ -139,13 +141,13 @@ impl State {
                 self.announce_branch();
             }
             Step::Edit { .. } => {
-                self.journal.emit(None, Event::Updated { conversation: (&self.conversation).into() })
+                self.event_log.emit(None, Event::Updated { conversation: (&self.conversation).into() })
             }
             Step::Attach { .. } => self
-                .journal
+                .event_log
                 .emit(None, Event::Attached { attached: AttachedView::from(&self.conversation.attached) }),
-            Step::Session => self.journal.forget_snapshot(),
-            Step::Hear(news) => self.cards.hear(news, &mut self.journal),
+            Step::Session => self.event_log.forget_snapshot(),
+            Step::PendingChanged(news) => self.cards.hear(news, &mut self.event_log),
             Step::Delete => {
                 let Conversation { provider, model, .. } = self.conversation.clone();
                 let running = self.running.take().map(|running| running.answer());
@@ -155,7 +157,7 @@ impl State {
                 for answer in running.into_iter().chain(queued) {
                     self.announce_end(&Message { status: Status::Cancelled, ..answer });
                 }
-                self.journal.emit(None, Event::Deleted);
+                self.event_log.emit(None, Event::Deleted);
             }
         }
     }
@@ -166,7 +168,7 @@ impl State {
 
     /// The record as it is, with the epoch that the next event needs.
     fn record(&self) -> Conversation {
-        Conversation { epoch: self.journal.last().epoch_to_store(), ..self.conversation.clone() }
+        Conversation { epoch: self.event_log.last().epoch_to_store(), ..self.conversation.clone() }
     }
 
     fn change(&self, step: Step) -> Change {
@@ -179,11 +181,11 @@ impl State {
     }
 
     fn announce_end(&mut self, answer: &Message) {
-        self.journal.emit(Some(answer.turn), Event::ending(MessageView::new(answer, &self.conversation)));
+        self.event_log.emit(Some(answer.turn), Event::ending(MessageView::new(answer, &self.conversation)));
     }
 
     fn announce_branch(&mut self) {
         let page = self.page();
-        self.journal.emit(None, Event::Snapshot { conversation: page.view() });
+        self.event_log.emit(None, Event::Snapshot { conversation: page.view() });
     }
 }

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Setting, State};
+use super::{State, TurnContext};
 use crate::actors::conversation::change::{Change, Step};
 use crate::actors::conversation::draft::Mark;
 use crate::actors::conversation::running::Running;
 use crate::model::{
-    Ask, Channel, Fit, Message, Outcome, Pending, PendingId, Remark, Request, Session, Status, ToolStep,
-    TurnId,
+    CardContent, Channel, ContextTrim, Message, Outcome, Pending, PendingId, ProviderRequest, Session,
+    Status, StatusUpdate, ToolStep, TurnId,
 };
 use crate::store::Write;
 use crate::turn;
@@ -29,7 +29,7 @@ impl State {
     }
 
     /// The end of the running turn if it is over, else the start of the next if none is running.
-    pub fn due(&self, setting: &Setting) -> Option<Change> {
+    pub fn due(&self, setting: &TurnContext) -> Option<Change> {
         match &self.running {
             Some(running) if running.held || self.cards.holds_turn() => None,
             Some(running) => self.end(running),
@@ -46,15 +46,15 @@ impl State {
         // A session that replaced a lost one has had only what the lost one lacked.
         answer.backfilled &= running.began_in.is_none() || running.began_in == answer.session;
         conversation.backfill &= !(answer.backfilled && turn::has_turn(&answer, answer.session.as_deref()));
-        if let Some(fit) = running.fit.clone().filter(Fit::leaves_out_anything) {
-            conversation.fit = Some(fit);
+        if let Some(fit) = running.context_trim.clone().filter(ContextTrim::leaves_out_anything) {
+            conversation.context_trim = Some(fit);
         }
         let step = Step::End { answer: answer.into(), checkpointed: running.draft.is_checkpointed() };
         Some(Change { conversation, step, attachments: Vec::new() })
     }
 
     /// The provider and the request, if the running turn has something to ask.
-    pub fn request(&self) -> Option<(Arc<str>, Request)> {
+    pub fn request(&self) -> Option<(Arc<str>, ProviderRequest)> {
         let running = self.running.as_ref()?;
         let provider = running.stored().provider.clone()?;
         let request = running.request(self.conversation.sessions.get(&provider).cloned())?;
@@ -69,30 +69,30 @@ impl State {
     }
 
     pub fn write(&mut self, channel: Channel, text: &str) {
-        self.running.iter_mut().for_each(|running| running.write(channel, text, &mut self.journal));
+        self.running.iter_mut().for_each(|running| running.write(channel, text, &mut self.event_log));
     }
 
     pub fn tool(&mut self, step: ToolStep) {
         if let Some(running) = &mut self.running {
-            running.tool(step, &mut self.journal);
+            running.tool(step, &mut self.event_log);
         }
     }
 
-    pub fn remark(&mut self, remark: Remark) {
+    pub fn status_update(&mut self, status_update: StatusUpdate) {
         if let Some(running) = &self.running {
-            running.remark(remark, &mut self.journal);
+            running.status_update(status_update, &mut self.event_log);
         }
     }
 
     pub fn call_ended(&mut self, outcome: Outcome) {
         if let Some(running) = &mut self.running {
             let has_asked = self.cards.has_parting_question(running.turn());
-            running.call_ended(outcome, has_asked, &mut self.journal);
+            running.call_ended(outcome, has_asked, &mut self.event_log);
         }
     }
 
     pub fn store_failed(&mut self) {
-        self.running.iter_mut().for_each(|running| running.store_failed(&mut self.journal));
+        self.running.iter_mut().for_each(|running| running.store_failed(&mut self.event_log));
     }
 
     pub fn checkpoint(&mut self) -> Option<(Write, (TurnId, Mark))> {
@@ -125,7 +125,7 @@ impl State {
     }
 
     /// Makes the running turn's request, for the relay to open.
-    pub fn expect_request(&mut self, ask: Ask) -> Option<Arc<Pending>> {
+    pub fn expect_request(&mut self, ask: CardContent) -> Option<Arc<Pending>> {
         let Message { turn, author, provider, .. } = self.running.as_ref()?.stored().clone();
         let (id, conversation, parent, owner) = (
             PendingId::generate(),

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::State;
-use crate::actors::Viewer;
-use crate::actors::conversation::commands::{Follow, Submit};
-use crate::actors::viewers::audience::Briefing;
+use crate::actors::conversation::commands::Submit;
+use crate::fanout::CatchUp;
+use crate::fanout::Follow;
+use crate::fanout::Subscriber;
 use crate::model::{
     Conversation, ConversationView, Event, EventId, Message, MessageView, PAGE_BYTES, PAGE_SIZE, Pending,
     Role, Status, TurnId,
@@ -70,47 +71,47 @@ impl State {
     /// `last` is the last message of the turn that it follows.
     pub fn follow(&self, Follow { pass, turn, cursor, mirror }: Follow, last: Option<&Message>) {
         let briefing = match (turn, last) {
-            (None, _) => self.journal.replay(cursor, None).unwrap_or_else(|| self.snapshot()),
+            (None, _) => self.event_log.replay(cursor, None).unwrap_or_else(|| self.snapshot()),
             (Some(_), Some(last)) => self.briefing_on(last, cursor),
-            (Some(_), None) => Briefing { is_over: true, ..self.journal.nothing() },
+            (Some(_), None) => CatchUp { is_over: true, ..self.event_log.nothing() },
         };
-        self.journal.audience.admit(pass, briefing, mirror);
+        self.event_log.subscribers.admit(pass, briefing, mirror);
     }
 
     /// Notes that `turn` is about to have its first event, and lets `viewer` follow it.
     pub fn open(&mut self, turn: TurnId, submit: &Submit) {
         if submit.idempotency_key.is_some() || submit.turn.is_some() {
-            self.openings.insert(turn, self.journal.last());
+            self.openings.insert(turn, self.event_log.last());
         }
         submit
             .viewer
             .iter()
-            .for_each(|viewer| self.journal.audience.seat(viewer, turn, &self.journal.nothing()));
+            .for_each(|viewer| self.event_log.subscribers.seat(viewer, turn, &self.event_log.nothing()));
     }
 
     /// Lets `viewer` follow the turn whose last message is `last`.
-    pub fn rejoin(&self, last: &Message, viewer: &Arc<Viewer>) {
-        self.journal.audience.seat(viewer, last.turn, &self.briefing_on(last, None));
+    pub fn rejoin(&self, last: &Message, viewer: &Arc<Subscriber>) {
+        self.event_log.subscribers.seat(viewer, last.turn, &self.briefing_on(last, None));
     }
 
     /// Tells viewers that nothing more happens until the conversation is loaded again.
     pub fn rest(&self) {
-        self.journal.rest(self.conversation.epoch);
+        self.event_log.rest(self.conversation.epoch);
     }
 
     /// A turn's events after `cursor`, or else from its first, if those are held.
-    fn briefing_on(&self, last: &Message, cursor: Option<EventId>) -> Briefing {
+    fn briefing_on(&self, last: &Message, cursor: Option<EventId>) -> CatchUp {
         let (turn, is_over) = (Some(last.turn), !last.status.is_open());
-        let replayed = self.journal.replay(cursor.max(self.openings.get(&last.turn).copied()), turn);
+        let replayed = self.event_log.replay(cursor.max(self.openings.get(&last.turn).copied()), turn);
         let summed_up = || match is_over {
-            true => self.journal.brief(turn, Event::ending(MessageView::new(last, &self.conversation))),
+            true => self.event_log.brief(turn, Event::ending(MessageView::new(last, &self.conversation))),
             false => self.snapshot(),
         };
-        Briefing { is_over, ..replayed.unwrap_or_else(summed_up) }
+        CatchUp { is_over, ..replayed.unwrap_or_else(summed_up) }
     }
 
-    fn snapshot(&self) -> Briefing {
+    fn snapshot(&self) -> CatchUp {
         let page = self.page();
-        self.journal.snapshot(|| Event::Snapshot { conversation: page.view() })
+        self.event_log.snapshot(|| Event::Snapshot { conversation: page.view() })
     }
 }

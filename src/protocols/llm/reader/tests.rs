@@ -4,10 +4,10 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::protocols::anthropic::AnthropicDecoder;
-use crate::protocols::chat::ChatDecoder;
 use crate::protocols::json::items;
-use crate::protocols::responses::ResponsesDecoder;
+use crate::protocols::llm::anthropic::AnthropicDecoder;
+use crate::protocols::llm::chat::ChatDecoder;
+use crate::protocols::llm::responses::ResponsesDecoder;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Heard {
@@ -21,7 +21,7 @@ impl Sink for Heard {
     }
 }
 
-type Decoded = (Heard, Usage, Result<Stop, FailureKind>);
+type Decoded = (Heard, Usage, Result<Stop, TurnErrorKind>);
 
 fn decode(api: &str, writes: &[&[u8]]) -> Decoded {
     fn with<D: Decoder>(writes: &[&[u8]]) -> Decoded {
@@ -49,7 +49,7 @@ fn sse(events: &[Value]) -> String {
 }
 
 #[track_caller]
-fn check(api: &str, body: &str, text: &str, end: Result<Stop, FailureKind>) {
+fn check(api: &str, body: &str, text: &str, end: Result<Stop, TurnErrorKind>) {
     let (heard, _, ended) = decode(api, &[body.as_bytes()]);
     assert_eq!((&*heard.text, ended), (text, end));
 }
@@ -158,31 +158,31 @@ fn filler_is_skipped_but_broken_json_fails_the_turn() {
         "chat",
         &format!("{WORD}data: {{\"choices\":[\n\ndata: [DONE]\n\n"),
         "a",
-        Err(FailureKind::Protocol),
+        Err(TurnErrorKind::Protocol),
     );
 }
 
 #[test]
 fn a_stream_that_never_says_it_is_finished_has_failed() {
-    check("chat", WORD, "a", Err(FailureKind::Network));
-    check("chat", &format!("{WORD}data: {{\"choi"), "a", Err(FailureKind::Network));
-    check("anthropic", "", "", Err(FailureKind::Network));
+    check("chat", WORD, "a", Err(TurnErrorKind::Network));
+    check("chat", &format!("{WORD}data: {{\"choi"), "a", Err(TurnErrorKind::Network));
+    check("anthropic", "", "", Err(TurnErrorKind::Network));
 }
 
 #[test]
 fn a_200_that_is_no_answer_is_an_error() {
     for api in ["chat", "responses", "anthropic"] {
-        check(api, "\n<!doctype html>", "", Err(FailureKind::Protocol));
-        check(api, r#"{"hello":"world"}"#, "", Err(FailureKind::Protocol));
-        check(api, r#"[{"error":{"code":429,"message":"slow down"}}]"#, "", Err(FailureKind::RateLimit));
-        check(api, r#"{"detail":"Invalid API key"}"#, "", Err(FailureKind::Auth));
-        check(api, "event: error\ndata: it broke\n\ndata: [DONE]\n\n", "", Err(FailureKind::Upstream));
+        check(api, "\n<!doctype html>", "", Err(TurnErrorKind::Protocol));
+        check(api, r#"{"hello":"world"}"#, "", Err(TurnErrorKind::Protocol));
+        check(api, r#"[{"error":{"code":429,"message":"slow down"}}]"#, "", Err(TurnErrorKind::RateLimit));
+        check(api, r#"{"detail":"Invalid API key"}"#, "", Err(TurnErrorKind::Auth));
+        check(api, "event: error\ndata: it broke\n\ndata: [DONE]\n\n", "", Err(TurnErrorKind::Upstream));
     }
 }
 
 #[test]
 fn a_line_that_never_ends_is_refused_at_the_limit() {
-    check("chat", &format!("{WORD}data: {}", "x".repeat(SIZE_LIMIT + 1)), "a", Err(FailureKind::Protocol));
+    check("chat", &format!("{WORD}data: {}", "x".repeat(SIZE_LIMIT + 1)), "a", Err(TurnErrorKind::Protocol));
 }
 
 #[test]
@@ -216,7 +216,7 @@ fn a_responses_item_without_deltas_is_taken_once_beside_one_that_had_them() {
 fn a_response_is_judged_by_its_status_and_token_count_and_not_by_its_event() {
     let end = |response: Value| sse(&[json!({"type": "response.completed", "response": response})]);
     check("responses", &end(json!({"status": "incomplete"})), "", Ok(Stop::Length));
-    check("responses", &end(json!({"status": "failed"})), "", Err(FailureKind::Upstream));
+    check("responses", &end(json!({"status": "failed"})), "", Err(TurnErrorKind::Upstream));
     check(
         "responses",
         &end(json!({"status": "completed", "usage": {"output_tokens": 100}})),
@@ -252,7 +252,7 @@ fn an_unknown_event_is_an_error_only_if_it_says_so() {
             json!({"detail": "x"}),
             json!({"code": 500, "message": "x"}),
         ] {
-            check(api, &then_done(error), "", Err(FailureKind::Upstream));
+            check(api, &then_done(error), "", Err(TurnErrorKind::Upstream));
         }
     }
 }

@@ -1,0 +1,53 @@
+//! People: who they are, the tokens that they hold, and how much they may use.
+
+mod error;
+mod quotas;
+mod reservation;
+mod storage;
+mod users;
+
+use std::sync::Arc;
+
+pub use error::{AdmissionError, LimitExceeded};
+pub use quotas::{Admitting, Budget, Quotas, today};
+pub use reservation::UsageReservation;
+pub use storage::StorageQuotas;
+pub use users::{Credential, NewUser, UserError, Users};
+
+use crate::model::{Limits, UserId};
+use crate::notify::Peers;
+use crate::store::{Store, StoreError};
+
+/// Every person's account, held in memory and kept in step with the store.
+pub struct Accounts {
+    pub users: Users,
+    pub quotas: Arc<Quotas>,
+    pub storage: StorageQuotas,
+}
+
+impl Accounts {
+    pub async fn load(
+        store: &Store,
+        peers: Peers,
+        owner_token: &str,
+        limits: Limits,
+    ) -> Result<Self, StoreError> {
+        Ok(Self {
+            users: Users::load(store.clone(), peers, owner_token).await?,
+            quotas: Quotas::load(store.clone(), limits).await?,
+            storage: StorageQuotas::new(store.clone()),
+        })
+    }
+
+    /// Passes while `owner` has any storage left, so the limit is exceeded only by what was admitted last.
+    pub async fn check_storage(&self, owner: &UserId) -> Result<(), AdmissionError> {
+        let limit_mib = match self.users.person(owner) {
+            Some(person) => self.quotas.limits.of(&person).storage_mib,
+            None => self.quotas.limits.general_storage_mib(owner),
+        };
+        match limit_mib {
+            Some(limit_mib) => self.storage.check(owner, limit_mib).await,
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Keeps what each person's conversations hold within that person's limit.
+//!
+//! Only the store knows the true figure, and asking it is slow. So each measurement allows a part of the room
+//! that it found to be written without asking again.
+
+use std::collections::HashMap;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::OwnedMutexGuard;
+
+use super::AdmissionError;
+use crate::model::UserId;
+use crate::store::Store;
+
+/// A node writes this fraction of a person's room unchecked, since other nodes may be writing too.
+const UNCHECKED_FRACTION: u64 = 4;
+
+pub struct StorageQuotas {
+    store: Store,
+    accounts: Mutex<HashMap<UserId, Account>>,
+}
+
+#[derive(Default)]
+struct Account {
+    /// The limit at the last measurement.
+    limit: Option<NonZeroU32>,
+    /// The bytes that may still be written before the next measurement.
+    unchecked: u64,
+    reading: Arc<tokio::sync::Mutex<()>>,
+}
+
+impl StorageQuotas {
+    pub fn new(store: Store) -> Self {
+        Self { store, accounts: Mutex::default() }
+    }
+
+    /// Counts `bytes` that have been added to a conversation of `owner`.
+    pub fn count(&self, owner: &UserId, bytes: usize) {
+        if let Some(account) = self.accounts.lock().get_mut(owner) {
+            account.unchecked = account.unchecked.saturating_sub(bytes as u64);
+        }
+    }
+
+    /// For reading much of what `owner` has. Such reads take turns, so they keep only one connection busy.
+    pub async fn lock_for_reading(&self, owner: &UserId) -> OwnedMutexGuard<()> {
+        let reading = self.accounts.lock().entry(owner.clone()).or_default().reading.clone();
+        reading.lock_owned().await
+    }
+
+    fn is_known_to_have_room(&self, owner: &UserId, limit: NonZeroU32) -> bool {
+        self.accounts
+            .lock()
+            .get(owner)
+            .is_some_and(|account| account.limit == Some(limit) && account.unchecked > 0)
+    }
+
+    /// Fails if the conversations of `owner` already hold `limit` MiB.
+    pub(super) async fn check(&self, owner: &UserId, limit: NonZeroU32) -> Result<(), AdmissionError> {
+        if self.is_known_to_have_room(owner, limit) {
+            return Ok(());
+        }
+        Box::pin(self.measure_storage(owner, limit)).await
+    }
+
+    async fn measure_storage(&self, owner: &UserId, limit: NonZeroU32) -> Result<(), AdmissionError> {
+        let _reading = self.lock_for_reading(owner).await;
+        if self.is_known_to_have_room(owner, limit) {
+            return Ok(());
+        }
+        let room = (u64::from(limit.get()) << 20).saturating_sub(self.store.stored_bytes(owner).await?);
+        let mut accounts = self.accounts.lock();
+        let account = accounts.entry(owner.clone()).or_default();
+        account.limit = Some(limit);
+        account.unchecked = room.div_ceil(UNCHECKED_FRACTION);
+        if room > 0 { Ok(()) } else { Err(AdmissionError::StorageFull { limit_mib: limit.get() }) }
+    }
+}

@@ -1,0 +1,33 @@
+//! The work that is running in this process: how much there is, whether more fits, and when it has ended.
+
+mod capacity;
+mod metrics;
+
+use tokio_util::task::TaskTracker;
+
+pub use capacity::{Capacity, CapacityPermit};
+pub use metrics::{ActivityCounts, Metrics};
+
+pub struct Activity {
+    pub capacity: Capacity,
+    pub metrics: Metrics,
+    /// Has a token for each running turn and gateway call. It is closed at shutdown, after which none starts.
+    pub turns: TaskTracker,
+    /// Work that goes on after a turn has ended, such as stopping its agent or titling its session.
+    pub background_tasks: TaskTracker,
+}
+
+impl Activity {
+    pub fn new(capacity: Capacity) -> Self {
+        Self {
+            capacity,
+            metrics: Metrics::default(),
+            turns: TaskTracker::new(),
+            background_tasks: TaskTracker::new(),
+        }
+    }
+
+    pub fn is_shutting_down(&self) -> bool {
+        self.turns.is_closed()
+    }
+}

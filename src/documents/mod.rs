@@ -1,0 +1,3 @@
+//! Turns the bytes of an attached file into text.
+
+pub mod pdf;

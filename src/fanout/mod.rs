@@ -1,0 +1,17 @@
+//! Delivers a conversation's events to the connections that follow it.
+//!
+//! The `event_log` encodes each event once. `subscribers` puts those bytes in the `outbox` of each subscriber, and
+//! the subscriber's connection writes them out. `pacing` and `wake` batch this work when a worker thread is busy.
+
+mod event_log;
+mod outbox;
+pub mod pacing;
+mod subscriber;
+mod subscribers;
+mod wake;
+
+pub use event_log::EventLog;
+pub use outbox::{Frame, Outbox};
+pub use pacing::{Pacer, count_tokens};
+pub use subscriber::Subscriber;
+pub use subscribers::{CatchUp, Follow, RemoteSubscribers, SubscriberUpdate, Subscribers, WaiterId};

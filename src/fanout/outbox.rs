@@ -1,0 +1,159 @@
+//! What waits to be written to one client's connection.
+//!
+//! Pushing never blocks. A client that stops reading is dropped, and resumes from its cursor.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytestring::ByteString;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use super::wake::Sleeper;
+use crate::model::Envelope;
+
+/// A backlog above this size may stand still for only [`STALL_TIME`].
+const STALL_BYTES: usize = 1 << 20;
+const STALL_TIME: Duration = Duration::from_secs(5);
+const MAX_BYTES: usize = 32 << 20;
+
+/// JSON, encoded once for any number of clients, inside the framing that SSE needs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Frame(ByteString);
+
+impl Frame {
+    pub fn event(envelope: &Envelope) -> Self {
+        Self::encode(format_args!("id: {}\n", envelope.cursor), envelope)
+    }
+
+    /// Something that is not an event of a conversation, and so has no id.
+    pub fn plain(json: &impl Serialize) -> Self {
+        Self::encode(format_args!(""), json)
+    }
+
+    fn encode(id_line: std::fmt::Arguments, json: &impl Serialize) -> Self {
+        use std::io::Write;
+        // A frame may be kept for long, so it is copied out at its exact size.
+        thread_local!(static SCRATCH: RefCell<Vec<u8>> = RefCell::default());
+        SCRATCH.with_borrow_mut(|bytes| {
+            bytes.clear();
+            let written = write!(bytes, "{id_line}data: ")
+                .and_then(|()| Ok(serde_json::to_writer(&mut *bytes, json)?))
+                .and_then(|()| bytes.write_all(b"\n\n"));
+            written.expect("frames hold only what JSON can express");
+            let exact = if bytes.len() > STALL_BYTES { std::mem::take(bytes) } else { bytes.clone() };
+            Self(exact.try_into().expect("JSON is UTF-8"))
+        })
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn into_sse(self) -> bytes::Bytes {
+        self.0.into_bytes()
+    }
+
+    pub fn json(&self) -> ByteString {
+        let start = self.0.find('{').unwrap_or_default();
+        self.0.slice_ref(self.0[start..].trim_end())
+    }
+}
+
+#[derive(Default)]
+pub struct Outbox(Mutex<Queue>);
+
+#[derive(Default)]
+struct Queue {
+    frames: VecDeque<Frame>,
+    bytes: usize,
+    /// When the backlog was first seen to be large, if nothing has been taken since.
+    stalled_since: Option<Instant>,
+    closed: bool,
+    reader: Option<Sleeper>,
+}
+
+impl Outbox {
+    /// Returns `false` if the outbox is closed, or has just been closed because its client lags.
+    pub fn push(&self, frame: &Frame) -> bool {
+        self.change(|queue| {
+            let stalled = queue.bytes > STALL_BYTES
+                && queue.stalled_since.get_or_insert_with(Instant::now).elapsed() > STALL_TIME;
+            // A snapshot may be larger than any bound, and its reader has done nothing wrong yet.
+            let behind_first = queue.bytes - queue.frames.front().map_or(0, Frame::size);
+            if stalled || behind_first > MAX_BYTES {
+                tracing::debug!(bytes = queue.bytes, "dropping a client that does not read");
+                (queue.frames, queue.bytes, queue.closed) = (VecDeque::new(), 0, true);
+            }
+            if !queue.closed {
+                queue.bytes += frame.size();
+                queue.frames.push_back(frame.clone());
+            }
+            !queue.closed
+        })
+    }
+
+    /// The client still gets what is waiting.
+    pub fn close(&self) {
+        self.change(|queue| queue.closed = true);
+    }
+
+    pub fn poll_next(&self, cx: &mut Context) -> Poll<Option<Frame>> {
+        let mut queue = self.0.lock();
+        match queue.frames.pop_front() {
+            Some(frame) => {
+                queue.bytes -= frame.size();
+                queue.stalled_since = None;
+                Poll::Ready(Some(frame))
+            }
+            None if queue.closed => Poll::Ready(None),
+            None => {
+                queue.reader = Some(Sleeper::new(cx.waker()));
+                Poll::Pending
+            }
+        }
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Queue) -> T) -> T {
+        let mut queue = self.0.lock();
+        let result = change(&mut queue);
+        let reader = queue.reader.take();
+        drop(queue);
+        reader.into_iter().for_each(Sleeper::wake);
+        result
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn half_a_mebibyte() -> Frame {
+        Frame::plain(&"x".repeat(1 << 19))
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_client_that_stops_reading_is_dropped_but_a_slow_one_is_not() {
+        let (slow, stuck, frame) = (Outbox::default(), Outbox::default(), half_a_mebibyte());
+        let mut accepted = (0, 0);
+        for _ in 0..20 {
+            for _ in 0..2 {
+                accepted.0 += usize::from(slow.push(&frame));
+                accepted.1 += usize::from(stuck.push(&frame));
+            }
+            std::future::poll_fn(|cx| slow.poll_next(cx)).await.unwrap();
+            tokio::time::advance(Duration::from_secs(1)).await;
+        }
+        assert_eq!(accepted, (40, 14));
+        assert!(std::future::poll_fn(|cx| stuck.poll_next(cx)).await.is_none());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_flood_cannot_outgrow_the_bound() {
+        let (outbox, frame) = (Outbox::default(), half_a_mebibyte());
+        assert_eq!((0..1000).take_while(|_| outbox.push(&frame)).count(), 65);
+    }
+}

@@ -1,0 +1,61 @@
+//! The channel through which the rest of the program reaches other nodes. On a single server it has no receiver.
+
+use tokio::sync::{mpsc, oneshot};
+
+use super::topics::Topic;
+use crate::model::{ConversationId, Invalidation};
+use crate::store::{Exclusive, Store, StoreError, Write};
+
+#[derive(Clone, Default)]
+pub struct Peers {
+    sender: Option<mpsc::UnboundedSender<PeerEvent>>,
+}
+
+/// Something that has happened on this node, and that `cluster` must act on.
+pub enum PeerEvent {
+    /// Other nodes are to notify their listeners on this topic.
+    Notified(Topic),
+    /// This node has begun to host the conversation.
+    Claimed(ConversationId),
+    /// This node is to apply every stored invalidation, and then reply.
+    ApplyInvalidations(oneshot::Sender<Result<(), StoreError>>),
+    /// Every node is to apply every stored invalidation. The reply comes when they have.
+    AnnounceInvalidations(oneshot::Sender<()>),
+}
+
+impl Peers {
+    pub fn new(sender: mpsc::UnboundedSender<PeerEvent>) -> Self {
+        Self { sender: Some(sender) }
+    }
+
+    pub fn tell(&self, event: PeerEvent) {
+        if let Some(sender) = &self.sender {
+            let _ = sender.send(event);
+        }
+    }
+
+    /// Takes the lock that all nodes share, and brings this node's caches up to date. While the lock is held, a
+    /// change can be checked against the caches, because no other node can make one.
+    pub async fn exclusive(&self, store: &Store) -> Result<Exclusive, StoreError> {
+        let lock = store.exclusive().await?;
+        let (reply, applied) = oneshot::channel();
+        self.tell(PeerEvent::ApplyInvalidations(reply));
+        // On a single server the event is dropped, and there is nothing to apply.
+        applied.await.unwrap_or(Ok(()))?;
+        Ok(lock)
+    }
+
+    /// Stores `write` with `invalidation`, and waits until no node can act on its old cached value.
+    pub async fn publish(
+        &self,
+        store: &Store,
+        write: Write,
+        invalidation: &Invalidation,
+    ) -> Result<(), StoreError> {
+        store.write(write.invalidation(invalidation)).await?;
+        let (reply, announced) = oneshot::channel();
+        self.tell(PeerEvent::AnnounceInvalidations(reply));
+        let _ = announced.await;
+        Ok(())
+    }
+}

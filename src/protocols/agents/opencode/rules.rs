@@ -1,0 +1,393 @@
+//! OpenCode's permission rules, and the ones that greenroom adds so that it asks before it acts.
+//!
+//! The last rule that matches wins, so a blanket `ask` would also undo the operator's `deny`. Instead each
+//! agent's own rules are restated, with `allow` turned into `ask` for the actions that change something.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use wildmatch::WildMatch;
+
+use super::Version;
+use crate::model::TurnErrorKind;
+use crate::protocols::error::ProviderError;
+
+/// Matches every MCP tool, whatever its server is called.
+pub const ANY_MCP_TOOL: &str = "*_*";
+const EXTERNAL_DIRECTORY: &str = "external_directory";
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Effect {
+    Allow,
+    Ask,
+    Deny,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(from = "WireRule")]
+pub struct Rule {
+    /// A pattern for the names of actions, which are mostly those of tools.
+    pub action: String,
+    /// A pattern for what the action is applied to: a command, a path or an address.
+    pub resource: String,
+    pub effect: Effect,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum WireRule {
+    V1 { permission: String, pattern: String, action: Effect },
+    V2 { action: String, resource: String, effect: Effect },
+}
+
+impl From<WireRule> for Rule {
+    fn from(rule: WireRule) -> Self {
+        match rule {
+            WireRule::V1 { permission, pattern, action } => Self::new(&permission, &pattern, action),
+            WireRule::V2 { action, resource, effect } => Self { action, resource, effect },
+        }
+    }
+}
+
+impl Rule {
+    pub fn new(action: &str, resource: &str, effect: Effect) -> Self {
+        Self { action: action.to_owned(), resource: resource.to_owned(), effect }
+    }
+
+    /// Whether it lets `self.action` go ahead where a person should be asked. OpenCode allows a few outside
+    /// folders of its own by name, and an operator may add more.
+    fn skips_asking(&self) -> bool {
+        self.effect == Effect::Allow && (self.action != EXTERNAL_DIRECTORY || self.resource == "*")
+    }
+}
+
+impl Version {
+    /// The built-in actions that must ask.
+    fn acting(self) -> &'static [&'static str] {
+        match self {
+            Self::V1 => &["bash", "edit", "webfetch", "websearch", EXTERNAL_DIRECTORY],
+            Self::V2 => &[
+                "shell",
+                "edit",
+                "webfetch",
+                "websearch",
+                "opencode_list_mcp_resources",
+                "opencode_read_mcp_resource",
+                EXTERNAL_DIRECTORY,
+            ],
+        }
+    }
+
+    /// The built-in actions that only read, or that act through other tools, which then ask.
+    fn passive(self) -> &'static [&'static str] {
+        match self {
+            Self::V1 => &[
+                "read",
+                "glob",
+                "grep",
+                "list",
+                "lsp",
+                "question",
+                "skill",
+                "task",
+                "todoread",
+                "todowrite",
+                "execute",
+                "invalid",
+                "doom_loop",
+                "plan_enter",
+                "plan_exit",
+            ],
+            Self::V2 => &["read", "glob", "grep", "question", "skill", "subagent", "todowrite", "execute"],
+        }
+    }
+
+    /// The action that starts a subagent.
+    pub fn delegation(self) -> &'static str {
+        match self {
+            Self::V1 => "task",
+            Self::V2 => "subagent",
+        }
+    }
+
+    pub fn is_built_in(self, tool: &str) -> bool {
+        let other_names_for_edit = ["write", "multiedit", "patch", "apply_patch"];
+        self.acting().iter().chain(self.passive()).chain(&other_names_for_edit).any(|known| *known == tool)
+    }
+
+    pub fn encode(self, rules: &[Rule]) -> Value {
+        let encode = |Rule { action, resource, effect }: &Rule| match self {
+            Self::V1 => json!({"permission": action, "pattern": resource, "action": effect}),
+            Self::V2 => json!({"action": action, "resource": resource, "effect": effect}),
+        };
+        rules.iter().map(encode).collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Primary,
+    Subagent,
+    #[default]
+    All,
+}
+
+/// One of OpenCode's agents, such as `build` or `general`, with every rule that its configuration gives it.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Profile {
+    /// Version 1 has only a name.
+    pub id: Option<String>,
+    pub name: String,
+    #[serde(default, rename = "mode")]
+    pub role: Role,
+    pub hidden: Option<bool>,
+    #[serde(rename = "permissions", alias = "permission")]
+    pub rules: Vec<Rule>,
+}
+
+impl Profile {
+    pub fn new(name: &str, role: Role, rules: Vec<Rule>) -> Self {
+        Self { name: name.to_owned(), role, rules, ..Self::default() }
+    }
+
+    pub fn id(&self) -> &str {
+        self.id.as_deref().unwrap_or(&self.name)
+    }
+
+    pub fn effect(&self, action: &str, resource: &str) -> Effect {
+        let applies = |rule: &&Rule| matches(&rule.action, action) && matches(&rule.resource, resource);
+        self.rules.iter().rfind(applies).map_or(Effect::Ask, |rule| rule.effect)
+    }
+
+    /// The rules that decide `action`, narrowed to it. The first covers every resource. `action` is a name,
+    /// or a pattern for the tools of an MCP server.
+    fn rules_for(&self, action: &str) -> Vec<Rule> {
+        let mut rules = vec![Rule::new(action, "*", Effect::Ask)];
+        for rule in &self.rules {
+            if matches(&rule.action, action) {
+                if rule.resource == "*" {
+                    rules.clear();
+                }
+                rules.push(Rule::new(action, &rule.resource, rule.effect));
+            } else if action.contains('*') {
+                // A denial such as `*_delete` covers some of the server's tools without naming the server.
+                let fixed_start = rule.action.split(['*', '?']).next().unwrap_or_default();
+                let may_overlap = rule.effect == Effect::Deny && action.starts_with(fixed_start);
+                if matches(action, &rule.action) || may_overlap {
+                    rules.push(rule.clone());
+                }
+            }
+        }
+        rules
+    }
+
+    fn asking_rules_for(&self, action: &str) -> Vec<Rule> {
+        let mut rules = self.rules_for(action);
+        for rule in rules.iter_mut().filter(|rule| rule.skips_asking()) {
+            rule.effect = Effect::Ask;
+        }
+        rules
+    }
+}
+
+/// What an OpenCode is set up with, as far as that bears on asking.
+pub struct Setup {
+    pub version: Version,
+    /// The default one is the first that a person could choose.
+    pub profiles: Vec<Profile>,
+    /// A pattern for the tools of each MCP server.
+    pub mcp_tools: Vec<String>,
+    /// Version 1's tools from plugins and `tools/` folders. They have no way to be made to ask.
+    pub custom_tools: Vec<String>,
+}
+
+impl Setup {
+    pub fn profile(&self, id: Option<&str>) -> Option<&Profile> {
+        self.profiles.iter().find(|profile| match id {
+            Some(id) => profile.id() == id,
+            None => profile.role != Role::Subagent && profile.hidden != Some(true),
+        })
+    }
+
+    /// MCP tools come first, so that a server's name cannot capture a built-in action.
+    fn acting(&self) -> impl Iterator<Item = &str> {
+        self.mcp_tools.iter().map(String::as_str).chain(self.version.acting().iter().copied())
+    }
+
+    /// Rules that make `profile` ask before each known action that changes something.
+    pub fn asking_rules(&self, profile: &Profile) -> Vec<Rule> {
+        self.acting().flat_map(|action| profile.asking_rules_for(action)).collect()
+    }
+
+    /// Rules to take the place of all of `profile`'s. They also turn off every tool that is not known to ask.
+    pub fn replacement_rules(&self, profile: &Profile) -> Vec<Rule> {
+        let mut rules = vec![Rule::new("*", "*", Effect::Deny)];
+        rules.extend(self.asking_rules(profile));
+        rules.extend(self.version.passive().iter().flat_map(|action| profile.rules_for(action)));
+        rules
+    }
+
+    /// The rules for a session of `profile` that now has `current`.
+    pub fn session_rules(&self, profile: &Profile, current: &[Rule]) -> Vec<Rule> {
+        if self.version == Version::V2 {
+            return self.replacement_rules(profile);
+        }
+        // A subagent of version 1 inherits only its parent session's denials, and starts before its own
+        // session can be changed. So what it would do unasked is denied here, and the session's own rules
+        // follow, which override those denials for the session itself.
+        let mut rules = Vec::new();
+        for action in self.acting() {
+            let denials = self.subagent_denials(profile, action);
+            // Rules can only be appended, so earlier ones of ours must be overridden.
+            let has_ours = current.iter().any(|rule| rule.action == action);
+            if has_ours || !denials.is_empty() || profile.rules_for(action).iter().any(Rule::skips_asking) {
+                rules.extend(denials);
+                rules.extend(profile.asking_rules_for(action));
+            }
+        }
+        rules.extend(self.custom_tools.iter().map(|tool| Rule::new(tool, "*", Effect::Deny)));
+        rules
+    }
+
+    /// Whether the subagents of `profile` lose a tool, or part of one, since they would use it unasked.
+    pub fn restricts_subagents(&self, profile: &Profile) -> bool {
+        self.version == Version::V1
+            && self.acting().any(|action| !self.subagent_denials(profile, action).is_empty())
+    }
+
+    fn subagent_denials(&self, parent: &Profile, action: &str) -> Vec<Rule> {
+        // Version 1 will start any agent as a subagent, whatever its role.
+        let startable =
+            self.profiles.iter().filter(|child| parent.effect("task", child.id()) != Effect::Deny);
+        let mut denials = Vec::new();
+        for allowed in startable.flat_map(|child| child.rules_for(action)).filter(Rule::skips_asking) {
+            let denial = Rule { effect: Effect::Deny, ..allowed };
+            if !denials.contains(&denial) {
+                denials.push(denial);
+            }
+        }
+        denials
+    }
+}
+
+/// An "always" that somebody gave in OpenCode 2 itself. It outranks every `ask` in its project.
+#[derive(Deserialize)]
+pub struct SavedPermission {
+    action: String,
+    resource: String,
+}
+
+pub fn refuse_saved(saved: &[SavedPermission]) -> Result<(), ProviderError> {
+    let acts = |saved: &&SavedPermission| {
+        saved.action != EXTERNAL_DIRECTORY && !Version::V2.passive().contains(&saved.action.as_str())
+    };
+    let Some(SavedPermission { action, resource }) = saved.iter().find(acts) else { return Ok(()) };
+    let cause = format!("OpenCode has a saved permission for `{action}` ({resource}), so it would not ask");
+    Err(ProviderError::new(TurnErrorKind::Policy, cause).hinting(
+        "Remove the project's saved permissions in OpenCode, or set `unattended = true` on this provider.",
+    ))
+}
+
+/// The pattern for the tools of the MCP server `name`.
+pub fn mcp_pattern(name: &str) -> String {
+    format!("{}_*", name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_"))
+}
+
+/// As in OpenCode, a pattern that ends in ` *` also matches without that ending.
+fn matches(pattern: &str, text: &str) -> bool {
+    [Some(pattern), pattern.strip_suffix(" *")]
+        .into_iter()
+        .flatten()
+        .any(|own| WildMatch::new(own).matches(text))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Effect::*;
+    use super::*;
+
+    fn profile(name: &str, rules: &[(&str, &str, Effect)]) -> Profile {
+        let rules = [("*", "*", Allow)].iter().chain(rules);
+        Profile::new(
+            name,
+            Role::All,
+            rules.map(|(action, on, effect)| Rule::new(action, on, *effect)).collect(),
+        )
+    }
+
+    fn setup(version: Version, profiles: &[Profile]) -> Setup {
+        let mcp_tools = vec![mcp_pattern("my ops")];
+        Setup { version, profiles: profiles.to_vec(), mcp_tools, custom_tools: vec!["deploy".into()] }
+    }
+
+    fn with(profile: &Profile, session: &[Rule]) -> Profile {
+        Profile { rules: [&profile.rules, session].concat(), ..profile.clone() }
+    }
+
+    #[test]
+    fn what_acts_asks_and_what_the_operator_denies_stays_denied() {
+        for (version, shell) in [(Version::V1, "bash"), (Version::V2, "shell")] {
+            let own = [
+                (shell, "rm *", Deny),
+                (shell, "rm -i *", Allow),
+                ("webfetch", "*", Deny),
+                ("read", "*.key", Deny),
+                ("*_drop", "*", Deny),
+                ("my_ops_wipe", "*", Deny),
+                (EXTERNAL_DIRECTORY, "/srv/docs/*", Allow),
+            ];
+            let build = profile("build", &own);
+            let rules = setup(version, std::slice::from_ref(&build)).session_rules(&build, &[]);
+            for (action, resource, effect) in [
+                (shell, "ls", Ask),
+                (shell, "rm", Deny),
+                (shell, "rm -i a", Ask),
+                ("edit", "a", Ask),
+                ("webfetch", "http://a", Deny),
+                ("read", "a", Allow),
+                ("read", "a.key", Deny),
+                ("my_ops_restart", "*", Ask),
+                ("my_ops_drop", "*", Deny),
+                ("my_ops_wipe", "*", Deny),
+                ("deploy", "*", Deny),
+                (EXTERNAL_DIRECTORY, "/etc/*", Ask),
+                (EXTERNAL_DIRECTORY, "/srv/docs/a/*", Allow),
+            ] {
+                assert_eq!(with(&build, &rules).effect(action, resource), effect, "{action} {resource}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_subagent_of_version_1_is_denied_only_what_it_would_not_ask_about() {
+        let build = profile("build", &[("bash", "*", Ask)]);
+        let general = profile("general", &[("bash", "*", Ask), ("bash", "make *", Allow)]);
+        let mut inherited = setup(Version::V1, &[build.clone(), general.clone()]).session_rules(&build, &[]);
+        assert_eq!(with(&build, &inherited).effect("bash", "make all"), Ask);
+        inherited.retain(|rule| rule.effect == Deny);
+        let child = with(&general, &inherited);
+        assert_eq!(child.effect("bash", "ls"), Ask);
+        assert_eq!(child.effect("bash", "make all"), Deny);
+        assert_eq!(child.effect("my_ops_restart", "*"), Deny);
+        assert_eq!(child.effect("read", "a"), Allow);
+    }
+
+    #[test]
+    fn subagents_that_the_operator_has_set_to_ask_lose_nothing() {
+        let asks = ["bash", "edit", "webfetch", "websearch", "my_ops_*", EXTERNAL_DIRECTORY]
+            .map(|action| (action, "*", Ask));
+        let build = profile("build", &asks);
+        assert!(!setup(Version::V1, std::slice::from_ref(&build)).restricts_subagents(&build));
+        assert!(setup(Version::V1, &[profile("general", &asks[1..])]).restricts_subagents(&build));
+    }
+
+    #[test]
+    fn a_denial_added_later_overrides_the_rules_that_a_session_of_version_1_already_has() {
+        let before = profile("build", &[]);
+        let old = setup(Version::V1, std::slice::from_ref(&before)).session_rules(&before, &[]);
+        let after = profile("build", &[("bash", "*", Deny)]);
+        let new = setup(Version::V1, std::slice::from_ref(&after)).session_rules(&after, &old);
+        assert_eq!(with(&after, &[old, new].concat()).effect("bash", "ls"), Deny);
+    }
+}

@@ -1,0 +1,40 @@
+//! What every request handler can reach.
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+use super::sign_in::site::Site;
+use super::{download, fair_queue, inbox};
+use crate::accounts::Accounts;
+use crate::activity::Activity;
+use crate::actors::Directory;
+use crate::cluster::Cluster;
+use crate::notify::Notifier;
+use crate::providers::{AddedProviders, Providers};
+use crate::relay::Approvers;
+use crate::store::Store;
+
+pub struct Server {
+    pub directory: Arc<Directory>,
+    pub cluster: Arc<Cluster>,
+    pub store: Store,
+    pub accounts: Arc<Accounts>,
+    pub providers: Arc<Providers>,
+    pub added: Arc<AddedProviders>,
+    pub approvers: Arc<Approvers>,
+    pub notifier: Arc<Notifier>,
+    pub activity: Arc<Activity>,
+    pub site: Site,
+    /// Cancelled when the last turn has ended and connections should close.
+    pub closing: CancellationToken,
+    pub fairness: Fairness,
+}
+
+/// Keeps one person's costly requests from holding up other people.
+#[derive(Default)]
+pub struct Fairness {
+    pub(super) queues: fair_queue::Queues,
+    pub(super) downloads: download::Allowances,
+    pub(super) inboxes: inbox::Inboxes,
+}
