@@ -1,5 +1,6 @@
 //! What goes into a provider call and what comes out of it, whatever the protocol.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -82,6 +83,25 @@ impl HistoryMessage {
     pub fn new(role: Role, text: Arc<str>) -> Self {
         Self { role, text, images: Vec::new() }
     }
+
+    /// A message with images, given as URLs.
+    pub fn with_images(role: Role, text: Arc<str>, images: Vec<Arc<str>>) -> Self {
+        Self { role, text, images }
+    }
+
+    /// The message's text.
+    pub fn text(&self) -> Cow<'_, str> {
+        Cow::Borrowed(&self.text)
+    }
+
+    /// The URLs of the message's images, in order.
+    pub fn images(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.images.iter()
+    }
+
+    pub fn has_images(&self) -> bool {
+        !self.images.is_empty()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -127,7 +147,12 @@ pub enum Stop {
 /// Something that a person waiting for an answer should know.
 #[derive(Clone, Debug, PartialEq)]
 pub enum StatusUpdate {
+    /// The turn waits for its place, for example behind a concurrency limit.
     Queued(String),
+    /// An attempt failed, and another will follow.
     Retrying(String),
+    /// A fact that changes how the answer should be read. It is stored as a part of the answer.
     Notice(String),
+    /// A passing remark that matters only while the turn runs. It is shown but not stored.
+    Progress(String),
 }

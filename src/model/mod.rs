@@ -19,6 +19,7 @@ mod people;
 mod policy;
 mod preferences;
 mod shell;
+mod signature;
 mod spending;
 mod tool;
 mod view;
@@ -44,6 +45,7 @@ pub use pending::{Card, CardKind, Decision, Grant, Pending, Settlement};
 pub use people::{Access, Allow, Member, Person, Token, TokenKind, UserRole, UserSelector, is_same_name};
 pub use policy::{ApprovalPolicy, Rule, StepInput};
 pub use preferences::{ModelChoice, Preferences, ReplyPreferences};
+pub use signature::Signature;
 pub use spending::{Allowance, Limits, Price, Spending};
 pub use tool::{ToolStatus, ToolStep};
 pub use view::{

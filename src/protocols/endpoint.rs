@@ -8,9 +8,22 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Map, Value};
 use url::{Host, Url};
 
+use super::AgentOptions;
 pub use super::http::POOLED;
 use super::http::{CONNECT_TIMEOUT, Client, Error, USER_AGENT};
-use super::{AgentOptions, SetupError};
+
+/// Why a provider's settings cannot be used with its protocol.
+#[derive(Debug, thiserror::Error)]
+pub enum SetupError {
+    #[error("`extra_body` may not set `{0}`, which greenroom fills in for each request. Remove it")]
+    ReservedField(String),
+    #[error("`extra_body.{0}` must be a positive whole number")]
+    Budget(&'static str),
+    #[error("the API key has characters that cannot go in an HTTP header. Copy it again")]
+    Key,
+    #[error("`headers.{0}` is not a valid HTTP header. Check its name and value")]
+    Header(String),
+}
 
 pub struct Endpoint {
     pub base_url: Url,

@@ -141,7 +141,7 @@ impl Running {
         let event = match status_update {
             StatusUpdate::Queued(text) => Event::Queued { text: text.into(), message: None },
             StatusUpdate::Retrying(text) => Event::Retrying { text: text.into() },
-            StatusUpdate::Notice(text) => Event::Notice { text: text.into() },
+            StatusUpdate::Notice(text) | StatusUpdate::Progress(text) => Event::Notice { text: text.into() },
         };
         event_log.emit(Some(self.turn()), event);
     }

@@ -237,7 +237,7 @@ mod tests {
 
     use super::Correction::*;
     use super::*;
-    use crate::protocols::chat::Chat;
+    use crate::protocols::llm::chat::Chat;
     use crate::protocols::llm::stream::Wire;
 
     #[track_caller]

@@ -198,7 +198,7 @@ mod tests {
 
     use super::*;
     use crate::model::TurnErrorKind;
-    use crate::protocols::chat::Chat;
+    use crate::protocols::llm::chat::Chat;
     use crate::protocols::llm::reader::tests::Heard;
     use crate::protocols::llm::stream::Wire;
 

@@ -16,16 +16,13 @@ use super::chat::Chat;
 use super::negotiate::{Attempt, Negotiator};
 use super::params::RequestParams;
 use super::reader::{Decoder, Reader};
-use crate::model::{Outcome, ProviderRequest, TurnError, TurnErrorKind};
+use crate::model::{Outcome, ProviderRequest, TurnError};
 use crate::protocols::endpoint::Versioned;
-use crate::protocols::error::{ERROR_BODY_LIMIT, ProviderError, Retry};
-use crate::protocols::http::{Body, Client, HeaderMap, Response, next_chunk};
+use crate::protocols::error::ProviderError;
+use crate::protocols::http::{Body, Client, HeaderMap, Response};
+use crate::protocols::response::TRAILER_WAIT;
+pub use crate::protocols::response::{KEEP_ALIVE_SILENCES, accepted, drain, read_up_to, silent};
 use crate::protocols::{Backend, CallOptions, Endpoint, Passthrough, SetupError, Sink, http, listing};
-
-/// How long to wait for what trails an answer: its usage, or the end of the body.
-const TRAILER_WAIT: Duration = Duration::from_secs(2);
-/// Keep-alives vouch for a model that is queued or thinking, but only for this many silences.
-pub const KEEP_ALIVE_SILENCES: u32 = 6;
 
 /// All that is particular to one protocol.
 pub trait Wire: Send + Sync + 'static {
@@ -148,40 +145,6 @@ impl<W: Wire> Backend for Streaming<W> {
     }
 }
 
-/// Passes a success on, and turns any other status into a fault.
-pub async fn accepted(mut response: Response) -> Result<Response, ProviderError> {
-    if response.status().is_success() {
-        return Ok(response);
-    }
-    let mut body = Vec::new();
-    // The status says enough if the body never ends.
-    let _ = timeout(TRAILER_WAIT, read_up_to(ERROR_BODY_LIMIT, &mut response, &mut body)).await;
-    Err(ProviderError::refusal(
-        response.status().as_u16(),
-        response.headers(),
-        &String::from_utf8_lossy(&body),
-    ))
-}
-
-/// Stops reading once `body` has passed `limit`.
-pub async fn read_up_to(
-    limit: usize,
-    response: &mut Response,
-    body: &mut Vec<u8>,
-) -> Result<(), http::Error> {
-    while body.len() <= limit
-        && let Some(chunk) = next_chunk(response.body_mut()).await?
-    {
-        body.extend_from_slice(&chunk);
-    }
-    Ok(())
-}
-
-/// A connection is reused only if its body is read to the end.
-pub fn drain(mut body: Body) {
-    tokio::spawn(timeout(TRAILER_WAIT, async move { while let Some(Ok(_)) = body.frame().await {} }));
-}
-
 async fn read<D: Decoder>(mut body: Body, mut reader: Reader<'_, D>, silence: Duration) -> Attempt {
     let began = Instant::now();
     let (mut heard, mut advanced) = (began, began);
@@ -221,12 +184,6 @@ async fn read<D: Decoder>(mut body: Body, mut reader: Reader<'_, D>, silence: Du
     attempt
 }
 
-/// Not retried: the person has waited long enough.
-pub fn silent(length: Duration) -> ProviderError {
-    let message = format!("The provider sent no more of its answer for {} s", length.as_secs());
-    ProviderError { retry: Retry::Never, ..ProviderError::new(TurnErrorKind::Network, message) }
-}
-
 #[cfg(test)]
 mod tests {
     use futures_util::{StreamExt, stream};
@@ -234,8 +191,8 @@ mod tests {
     use http_body_util::StreamBody;
 
     use super::*;
-    use crate::model::Stop;
-    use crate::protocols::chat::ChatDecoder;
+    use crate::model::{Stop, TurnErrorKind};
+    use crate::protocols::llm::chat::ChatDecoder;
     use crate::protocols::llm::reader::tests::Heard;
 
     const WORD: &str = "data: {\"choices\":[{\"delta\":{\"content\":\"a\"}}]}\n\n";
