@@ -4,6 +4,7 @@ use futures_util::future::LocalBoxFuture;
 
 use super::agents::AgentBackend;
 use super::http;
+use super::llm::params::FIRST_BUDGET;
 use super::llm::passthrough::Passthrough;
 use super::sink::Sink;
 use crate::model::{Capabilities, Outcome, ProviderRequest, TurnError};
@@ -18,6 +19,11 @@ pub trait Backend: Send + Sync {
     /// What this provider can take in a request.
     fn capabilities(&self) -> Capabilities {
         Capabilities::LLM
+    }
+
+    /// The most output tokens that one request to `model` may ask for.
+    fn output_limit(&self, _model: &str) -> u32 {
+        FIRST_BUDGET
     }
 
     /// A way to forward a gateway request untranslated, if the provider itself speaks chat completions.

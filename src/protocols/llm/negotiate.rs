@@ -46,6 +46,11 @@ impl Negotiator {
         Self { first: Arc::new(first), learned: DashMap::new() }
     }
 
+    /// The output budget that a request to `model` starts with.
+    pub fn budget(&self, model: &str) -> u32 {
+        self.learned.get(model).map_or(self.first.budget, |params| params.budget)
+    }
+
     pub async fn call(
         &self,
         model: &str,

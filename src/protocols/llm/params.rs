@@ -7,7 +7,7 @@ use crate::protocols::SetupError;
 use crate::protocols::json::merge;
 
 /// The output budget of a first request. Refusals say what a model really allows.
-const FIRST_BUDGET: u32 = 32_768;
+pub const FIRST_BUDGET: u32 = 32_768;
 const MODEST_BUDGET: u32 = 4096;
 /// Anthropic's cache mark. It is optional like a top-level option, but sits inside the history.
 pub const CACHE_CONTROL: &str = "cache_control";

@@ -118,6 +118,10 @@ impl<W: Wire> Backend for Streaming<W> {
         self.endpoint.client()
     }
 
+    fn output_limit(&self, model: &str) -> u32 {
+        self.negotiator.budget(model)
+    }
+
     fn passthrough(&self) -> Option<Passthrough<'_>> {
         (W::ROUTE == Chat::ROUTE).then_some(Passthrough {
             endpoint: &self.endpoint,
