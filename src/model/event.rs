@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 
 use super::{
     AttachedView, Card, ConversationId, ConversationView, MessageView, PendingId, Settlement, Status,
-    Summary, ToolStep, TurnId, UserId,
+    StepView, Summary, TurnId, UserId,
 };
 
 /// Counts the times that a conversation has been loaded and has had something to say.
@@ -91,7 +91,8 @@ pub enum Event<'a> {
     Reasoning {
         text: Cow<'a, str>,
     },
-    Tool(ToolStep),
+    /// Appends a step to the answer, or replaces in place the step that has the same id.
+    Tool(StepView),
     Pending {
         pending: Card,
     },

@@ -1,9 +1,12 @@
+//! A stored message, with its status and its token counts.
+
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Attached, MessageId, ToolStep, TurnError, TurnId, UserId};
+use super::{Attached, Channel, MessageId, Part, StepRecord, TurnError, TurnId, UserId};
 
 /// One node of a conversation's tree. Each turn adds two: the user's and the answer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -95,67 +98,79 @@ impl Message {
         }
     }
 
+    /// Returns the first part of `channel` only. Use [`Message::joined`].
     pub fn part(&self, channel: Channel) -> Option<&Arc<str>> {
-        self.parts.iter().filter_map(Part::content).find(|(own, _)| *own == channel).map(|(_, text)| text)
+        self.parts.iter().find_map(|part| part.written(channel))
     }
 
+    /// Returns the first text only. Use [`Message::joined_text`].
     pub fn text(&self) -> &str {
         self.part(Channel::Text).map_or("", |text| text)
     }
 
-    /// Bytes of text, reasoning and steps. The content of attachments is stored apart, and does not count.
+    /// Returns the message's texts or its reasonings, in order. Empty ones are left out.
+    pub fn written(&self, channel: Channel) -> impl Iterator<Item = &Arc<str>> {
+        self.parts.iter().filter_map(move |part| part.written(channel)).filter(|text| !text.is_empty())
+    }
+
+    /// Returns all texts or all reasonings as one, or `None` if there is none. A single one is not copied.
+    pub fn joined(&self, channel: Channel) -> Option<Arc<str>> {
+        let mut pieces = self.written(channel);
+        let first = pieces.next()?;
+        if pieces.next().is_none() {
+            return Some(first.clone());
+        }
+        Some(self.concatenate(channel).into())
+    }
+
+    /// Returns all texts as one. A single one is not copied.
+    pub fn joined_text(&self) -> Cow<'_, str> {
+        let mut texts = self.written(Channel::Text);
+        let first = texts.next().map_or("", |text| text);
+        if texts.next().is_none() {
+            return Cow::Borrowed(first);
+        }
+        Cow::Owned(self.concatenate(Channel::Text))
+    }
+
+    fn concatenate(&self, channel: Channel) -> String {
+        self.written(channel).map(|text| &**text).collect()
+    }
+
+    /// Returns the length of [`Message::joined_text`] in bytes, without joining.
+    pub fn text_len(&self) -> usize {
+        self.written(Channel::Text).map(|text| text.len()).sum()
+    }
+
+    /// Returns whether the message has any text other than white space.
+    pub fn has_words(&self) -> bool {
+        self.written(Channel::Text).any(|text| !text.trim().is_empty())
+    }
+
+    /// Returns whether the model or agent produced anything. Notices come from the server, and do not count.
+    pub fn has_output(&self) -> bool {
+        self.parts.iter().any(|part| part.notice().is_none())
+    }
+
+    /// Returns the answer's steps, in order.
+    pub fn steps(&self) -> impl Iterator<Item = &StepRecord> {
+        self.parts.iter().filter_map(Part::tool)
+    }
+
+    /// Returns the size of the parts in bytes. The content of attachments is stored apart, and does not count.
     pub fn size(&self) -> usize {
-        let size = |part: &Part| match part {
-            Part::Text { text } | Part::Reasoning { text } => text.len(),
-            Part::Tool(step) => step.id.len() + step.name.len() + step.preview.len(),
-        };
-        self.parts.iter().map(size).sum()
+        self.parts.iter().map(Part::size).sum()
     }
 
-    /// What to name it by: its text, or else what is attached to it.
+    /// Returns what to name a user message by: its text, or else the title of something attached to it.
     pub fn heading(&self) -> &str {
+        let texts = self.written(Channel::Text).map(|text| &**text);
         let titles = self.attached.items.iter().map(|item| &*item.title);
-        [self.text()].into_iter().chain(titles).find(|text| !text.trim().is_empty()).unwrap_or_default()
+        texts.chain(titles).find(|text| !text.trim().is_empty()).unwrap_or_default()
     }
 }
 
-/// A typed piece of a message. A message has at most one text and one reasoning.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
-pub enum Part {
-    Text { text: Arc<str> },
-    Reasoning { text: Arc<str> },
-    Tool(Box<ToolStep>),
-}
-
-impl Part {
-    pub fn new(channel: Channel, text: &str) -> Self {
-        match channel {
-            Channel::Text => Self::Text { text: text.into() },
-            Channel::Reasoning => Self::Reasoning { text: text.into() },
-        }
-    }
-
-    pub fn content(&self) -> Option<(Channel, &Arc<str>)> {
-        match self {
-            Self::Text { text } => Some((Channel::Text, text)),
-            Self::Reasoning { text } => Some((Channel::Reasoning, text)),
-            Self::Tool(_) => None,
-        }
-    }
-
-    pub fn tool(&self) -> Option<&ToolStep> {
-        if let Self::Tool(step) = self { Some(step) } else { None }
-    }
-}
-
-/// The two kinds of text that a model streams.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Channel {
-    Text,
-    Reasoning,
-}
-
+/// Which side of the conversation wrote a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {

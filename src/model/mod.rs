@@ -14,6 +14,8 @@ mod failure;
 mod id;
 mod invalidation;
 mod message;
+mod part;
+mod part_view;
 mod pending;
 mod people;
 mod policy;
@@ -40,14 +42,16 @@ pub use id::{
     AttachmentId, ConversationId, GrantId, MessageId, NodeId, PendingId, TokenId, TurnId, UserId, in_order,
 };
 pub use invalidation::Invalidation;
-pub use message::{Channel, Choices, Message, Part, Role, Status, Usage};
+pub use message::{Choices, Message, Role, Status, Usage};
+pub use part::{Channel, Part};
+pub use part_view::{NoticeView, PartView, StepView};
 pub use pending::{Card, CardKind, Decision, Grant, Pending, Settlement};
 pub use people::{Access, Allow, Member, Person, Token, TokenKind, UserRole, UserSelector, is_same_name};
 pub use policy::{ApprovalPolicy, Rule, StepInput};
 pub use preferences::{ModelChoice, Preferences, ReplyPreferences};
 pub use signature::Signature;
 pub use spending::{Allowance, Limits, Price, Spending};
-pub use tool::{ToolStatus, ToolStep};
+pub use tool::{StepDecision, StepRecord, ToolStatus, ToolStep};
 pub use view::{
     AttachedView, ConversationView, MessageView, PAGE_BYTES, PAGE_SIZE, Summary, THINKING_CLOSE,
     THINKING_OPEN,

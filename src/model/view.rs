@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    Attached, Attachment, Card, Channel, Choices, Conversation, ConversationId, Message, MessageId, Part,
-    Pending, Role, Status, Thinking, ToolStep, TurnError, TurnId, Usage, UserId,
+    Attached, Attachment, Card, Channel, Choices, Conversation, ConversationId, Message, MessageId,
+    NoticeView, Part, PartView, Pending, Role, Status, StepRecord, StepView, Thinking, TurnError, TurnId,
+    Usage, UserId,
 };
 
 /// One read of a conversation returns whole turns, until it has this many messages or [`PAGE_BYTES`].
@@ -126,11 +127,18 @@ pub struct MessageView<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub author_name: Option<Arc<str>>,
     pub status: Status,
+    /// All of the message's texts, joined.
     pub text: Cow<'a, str>,
+    /// All of the answer's reasonings, joined.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reasoning: Option<Arc<str>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub tools: Vec<ToolStep>,
+    pub tools: Vec<StepView>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notices: Vec<NoticeView>,
+    /// The answer in the order in which it was written. Absent if it is at most a reasoning followed by a text.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<PartView>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub provider: Option<Arc<str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -153,16 +161,29 @@ pub struct MessageView<'a> {
 }
 
 impl<'a> MessageView<'a> {
+    /// Creates the view for pages and events, in which long results of steps are cut.
     pub fn new(message: &'a Message, conversation: &Conversation) -> Self {
-        let text = message.text();
-        let (text, reasoning) = match (conversation.thinking, message.part(Channel::Reasoning)) {
-            (Thinking::Inline, Some(reasoning)) => {
-                // While the model still thinks the block stays open, so that later deltas extend it.
-                let close = if message.status.is_open() && text.is_empty() { "" } else { THINKING_CLOSE };
-                ([THINKING_OPEN, reasoning, close, text].concat().into(), None)
-            }
-            (_, reasoning) => (text.into(), reasoning.cloned()),
-        };
+        Self::with_steps(message, conversation, StepView::new)
+    }
+
+    /// Creates the view for exports, in which nothing is cut.
+    pub fn whole(message: &'a Message, conversation: &Conversation) -> Self {
+        Self::with_steps(message, conversation, StepView::whole)
+    }
+
+    fn with_steps(
+        message: &'a Message,
+        conversation: &Conversation,
+        step_view: fn(&StepRecord) -> StepView,
+    ) -> Self {
+        let mut text = message.joined_text();
+        let mut reasoning = message.joined(Channel::Reasoning);
+        if let Some(inline) = reasoning.take_if(|_| conversation.thinking == Thinking::Inline) {
+            // While the model still thinks the block stays open, so that later deltas extend it.
+            let close = if message.status.is_open() && text.is_empty() { "" } else { THINKING_CLOSE };
+            text = [THINKING_OPEN, &inline, close, &text].concat().into();
+        }
+        let notices = message.parts.iter().filter_map(Part::notice);
         Self {
             id: message.id,
             turn: message.turn,
@@ -173,7 +194,9 @@ impl<'a> MessageView<'a> {
             status: message.status,
             text,
             reasoning,
-            tools: message.parts.iter().filter_map(Part::tool).cloned().collect(),
+            tools: message.steps().map(step_view).collect(),
+            notices: notices.map(|text| NoticeView { text: text.clone() }).collect(),
+            parts: PartView::list(&message.parts),
             provider: message.provider.clone(),
             model: message.model.clone(),
             truncated: message.truncated,

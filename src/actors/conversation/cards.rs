@@ -84,6 +84,8 @@ impl Cards {
                 self.shown.retain(|other| other.id != *id);
                 self.awaited.retain(|other| other.id != *id);
             }
+            #[allow(unreachable_patterns)]
+            _ => {}
         }
     }
 }

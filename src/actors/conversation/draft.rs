@@ -2,7 +2,9 @@
 
 use indexmap::IndexMap;
 
-use crate::model::{Channel, Event, Part, THINKING_CLOSE, THINKING_OPEN, Thinking, ToolStatus, ToolStep};
+use crate::model::{
+    Channel, Event, Part, StepRecord, THINKING_CLOSE, THINKING_OPEN, Thinking, ToolStatus, ToolStep,
+};
 use crate::turn::visible_end;
 
 #[derive(Default)]
@@ -38,11 +40,14 @@ impl Draft {
 
     pub fn recovered(checkpoints: &[Part], thinking: Thinking) -> Self {
         let mut draft = Self { checkpointed: true, ..Self::new(thinking, false) };
-        checkpoints
-            .iter()
-            .filter_map(Part::content)
-            .for_each(|(channel, text)| draft.append(channel, text, |_| ()));
-        checkpoints.iter().filter_map(Part::tool).for_each(|step| draft.report(step.clone()));
+        for part in checkpoints {
+            match part {
+                Part::Text { text } => draft.append(Channel::Text, text, |_| ()),
+                Part::Reasoning { text, .. } => draft.append(Channel::Reasoning, text, |_| ()),
+                Part::Tool(record) => draft.report(record.step.clone()),
+                Part::Image { .. } | Part::Notice { .. } => {}
+            }
+        }
         draft
     }
 
@@ -102,10 +107,10 @@ impl Draft {
     pub fn final_parts(&self, text: Option<&str>) -> Vec<Part> {
         let mut parts = self.parts_after(Mark::default(), text.unwrap_or(&self.text));
         for part in &mut parts {
-            if let Part::Tool(step) = part
-                && step.status == ToolStatus::Running
+            if let Part::Tool(record) = part
+                && record.step.status == ToolStatus::Running
             {
-                step.status = ToolStatus::Stopped;
+                record.step.status = ToolStatus::Stopped;
             }
         }
         parts
@@ -147,6 +152,11 @@ impl Draft {
             .filter(|(_, text)| !text.is_empty())
             .map(|(channel, text)| Part::new(channel, text));
         let tools = self.tools.values().filter(|(report, _)| *report > mark.tool_reports);
-        prose.chain(tools.map(|(_, step)| Part::Tool(step.clone().into()))).collect()
+        prose
+            .chain(
+                tools
+                    .map(|(_, step)| Part::Tool(Box::new(StepRecord { step: step.clone(), decision: None }))),
+            )
+            .collect()
     }
 }

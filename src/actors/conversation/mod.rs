@@ -44,7 +44,7 @@ use crate::accounts::UsageReservation;
 use crate::activity::CapacityPermit;
 use crate::fanout::EventLog;
 use crate::fanout::Subscribers;
-use crate::model::{Conversation, Message, NodeId, Part, TurnError, Usage, UserId};
+use crate::model::{Channel, Conversation, Message, NodeId, TurnError, Usage, UserId};
 use crate::relay::Forget;
 use crate::store::{Loaded, StoreError};
 use crate::turn::RequestKind;
@@ -115,7 +115,13 @@ impl Turn {
         let mut reservation =
             deps.accounts.quotas.readmit(&answer.author, answer.provider.as_ref()?, answer.model.as_ref()?);
         reservation.sending(history);
-        reservation.received(answer.parts.iter().filter_map(Part::content).map(|(_, text)| text.len()).sum());
+        reservation.received(
+            answer
+                .written(Channel::Text)
+                .chain(answer.written(Channel::Reasoning))
+                .map(|text| text.len())
+                .sum(),
+        );
         reservation.request_ended(Usage::default(), true);
         Some(Self::new(state.conversation(), answer, Ok(reservation), deps))
     }

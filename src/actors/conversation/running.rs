@@ -132,7 +132,10 @@ impl Running {
     pub fn tool(&mut self, step: ToolStep, event_log: &mut EventLog) {
         if let Phase::Asking(asking) = &mut self.phase {
             asking.has_output = true;
-            event_log.emit(Some(self.stored.turn), Event::Tool(step.clone()));
+            event_log.emit(
+                Some(self.stored.turn),
+                Event::Tool(crate::model::StepView { step: step.clone(), result_cut: false, decision: None }),
+            );
             self.draft.report(step);
         }
     }

@@ -15,7 +15,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::actors::{CommandError, Read};
 use crate::model::{
-    AttachedView, Conversation, ConversationId, Message, MessageId, MessageView, Part, Role, Status, Summary,
+    AttachedView, Conversation, ConversationId, Message, MessageId, MessageView, Role, Status, Summary,
 };
 use crate::server::Server;
 use crate::server::access::ConversationAccess;
@@ -117,7 +117,7 @@ impl Export {
         let seen_sizes = sizes.clone();
         self.send_messages(",\n", move |message| {
             seen_sizes.lock().extend(message.attached.items.iter().map(|item| (item.id, item.size)));
-            pretty(&MessageView::new(message, &conversation))
+            pretty(&MessageView::whole(message, &conversation))
         })
         .await?;
 
@@ -186,7 +186,7 @@ fn markdown(message: &Message) -> String {
             code(&format!("{} {}", item.title, item.url.as_deref().unwrap_or_default()))
         ));
     }
-    for step in message.parts.iter().filter_map(Part::tool) {
+    for step in message.steps().map(|record| &record.step) {
         paragraph(&format!("Tool: {}", code(&format!("{} {}", step.name, step.preview))));
     }
     paragraph(message.text());

@@ -1,0 +1,1 @@
+//! A store written by the released version opens whole.
