@@ -1,10 +1,13 @@
 //! JSON requests and event streams, for the agents that speak HTTP.
+//!
+//! Bodies are bounded in size and returned as plain JSON. Each protocol reads them into its own types.
 
 use bytes::{Buf, Bytes};
+use serde::Serialize;
 use serde_json::Value;
 use url::Url;
 
-use super::REQUEST_TIMEOUT;
+use super::reconnect::REQUEST_TIMEOUT;
 use crate::model::TurnErrorKind;
 use crate::protocols::Endpoint;
 use crate::protocols::error::ProviderError;
@@ -12,21 +15,24 @@ use crate::protocols::framer::{Framer, SIZE_LIMIT, Tail, is_filler, unreadable};
 use crate::protocols::http::{Body, Client, HeaderMap, Method, RequestBuilder, next_chunk};
 use crate::protocols::llm::stream::{accepted, read_up_to};
 
+/// The address and the headers of an agent's HTTP API.
 pub struct Rest {
     pub endpoint: Endpoint,
     headers: HeaderMap,
+    /// The URL that routes are relative to.
     root: Url,
 }
 
 impl Rest {
-    /// People often include `suffix` in the base URL, though the routes begin above it.
+    /// `suffix`, such as `/v1`, is removed from the base URL. People often include it there, but the routes
+    /// begin above it.
     pub fn new(endpoint: Endpoint, headers: HeaderMap, suffix: &str) -> Self {
         let mut root = endpoint.base_url.clone();
         root.set_path(endpoint.base_url.path().trim_end_matches('/').trim_end_matches(suffix));
         Self { endpoint, headers, root }
     }
 
-    /// Each segment is percent-encoded, since ids come from the agent.
+    /// The URL of a route. Each segment is percent-encoded, since ids come from the agent.
     pub fn url(&self, segments: &[&str]) -> Url {
         let mut url = self.root.clone();
         url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().extend(segments);
@@ -37,6 +43,7 @@ impl Rest {
         &self.headers
     }
 
+    /// Starts a request to a route, with the API's headers.
     pub fn request(&self, http: &Client, method: Method, segments: &[&str]) -> RequestBuilder {
         http.request(method, self.url(segments)).headers(self.headers.clone())
     }
@@ -45,19 +52,24 @@ impl Rest {
         Self::json(self.request(http, Method::GET, segments)).await
     }
 
-    pub async fn post(&self, http: &Client, segments: &[&str], body: Value) -> Result<Value, ProviderError> {
+    pub async fn post(
+        &self,
+        http: &Client,
+        segments: &[&str],
+        body: impl Serialize,
+    ) -> Result<Value, ProviderError> {
         Self::json(self.request(http, Method::POST, segments).json(&body)).await
     }
 
-    /// What is already gone counts as deleted.
+    /// Deletes a resource. A resource that is already gone counts as deleted.
     pub async fn delete(&self, http: &Client, segments: &[&str]) -> Result<(), ProviderError> {
-        Self::json(self.request(http, Method::DELETE, segments))
-            .await
-            .map(drop)
-            .or_else(ProviderError::unless_missing)
+        match Self::json(self.request(http, Method::DELETE, segments)).await {
+            Ok(_) => Ok(()),
+            Err(error) => error.unless_missing(),
+        }
     }
 
-    /// Null for an empty body.
+    /// Sends `request` with a time limit, and parses the response. An empty body gives null.
     pub async fn json(request: RequestBuilder) -> Result<Value, ProviderError> {
         let response = request.timeout(REQUEST_TIMEOUT).send().await.map_err(ProviderError::transport)?;
         let mut body = Vec::new();
@@ -73,25 +85,29 @@ impl Rest {
     }
 }
 
-/// An SSE stream of JSON events, framed as an LLM's is.
+/// A stream of server-sent events whose data is JSON.
 pub struct EventStream {
     body: Body,
     framer: Framer,
+    /// The part of the latest chunk that the framer has not taken yet.
     unread: Bytes,
-    /// Whether `unread` has given an event.
-    fruitful: bool,
+    /// Whether the latest chunk has produced an event or a keep-alive. A chunk that holds no whole event
+    /// still shows that the agent is alive.
+    chunk_reported: bool,
+    /// Whether the body has ended.
     ended: bool,
 }
 
 impl EventStream {
+    /// Sends `request`, and fails unless the agent accepts it.
     pub async fn open(request: RequestBuilder) -> Result<Self, ProviderError> {
         let response =
             request.header("accept", "text/event-stream").send().await.map_err(ProviderError::transport)?;
         let body = accepted(response).await?.into_body();
-        Ok(Self { body, framer: Framer::default(), unread: Bytes::new(), fruitful: true, ended: false })
+        Ok(Self { body, framer: Framer::default(), unread: Bytes::new(), chunk_reported: true, ended: false })
     }
 
-    /// An event with its size, `Null` for a keep-alive, and `None` at the end of the body.
+    /// The next event with its size in bytes, `Null` for a keep-alive, or `None` at the end of the body.
     pub async fn next(&mut self) -> Result<Option<(Value, usize)>, ProviderError> {
         while !self.ended {
             let mut rest = &self.unread[..];
@@ -100,23 +116,35 @@ impl EventStream {
             match event {
                 Some(event) if is_filler(&event.data) => {}
                 Some(event) => {
-                    self.fruitful = true;
-                    return Ok(Some((
-                        serde_json::from_str(&event.data).map_err(unreadable)?,
-                        event.data.len(),
-                    )));
+                    self.chunk_reported = true;
+                    let json = serde_json::from_str(&event.data).map_err(unreadable)?;
+                    return Ok(Some((json, event.data.len())));
                 }
-                None if !std::mem::replace(&mut self.fruitful, true) => return Ok(Some((Value::Null, 0))),
-                None => match next_chunk(&mut self.body).await.map_err(ProviderError::transport)? {
-                    Some(chunk) => (self.unread, self.fruitful) = (chunk, false),
-                    None => self.ended = true,
-                },
+                None if !self.chunk_reported => {
+                    self.chunk_reported = true;
+                    return Ok(Some((Value::Null, 0)));
+                }
+                None => self.read_chunk().await?,
             }
         }
-        Ok(match self.framer.end()? {
-            Tail::Event(event) => serde_json::from_str(&event.data).ok().map(|json| (json, event.data.len())),
-            Tail::Json(body) => return Err(ProviderError::in_stream(&body)),
-            Tail::Nothing => None,
-        })
+        match self.framer.end()? {
+            // A last event with no blank line after it counts only if its JSON is whole.
+            Tail::Event(event) => {
+                Ok(serde_json::from_str(&event.data).ok().map(|json| (json, event.data.len())))
+            }
+            Tail::Json(body) => Err(ProviderError::in_stream(&body)),
+            Tail::Nothing => Ok(None),
+        }
+    }
+
+    async fn read_chunk(&mut self) -> Result<(), ProviderError> {
+        match next_chunk(&mut self.body).await.map_err(ProviderError::transport)? {
+            Some(chunk) => {
+                self.unread = chunk;
+                self.chunk_reported = false;
+            }
+            None => self.ended = true,
+        }
+        Ok(())
     }
 }

@@ -1,16 +1,33 @@
-//! Pairs requests with their responses, on a connection that carries other messages too.
+//! Pairs requests with their responses, on a connection that carries other messages too. It knows only a
+//! response's `id`; the protocol reads the rest.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
+use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::oneshot;
 
+/// The requests on one connection that still wait for their responses.
 pub struct Calls {
     next_id: AtomicU64,
-    /// `None` once the connection is closed.
+    /// The waiting requests by id, or `None` once the connection is closed.
     waiting: Mutex<Option<HashMap<u64, oneshot::Sender<Value>>>>,
+}
+
+/// The part of a response that says which request it is for.
+#[derive(Deserialize)]
+struct ResponseHeader {
+    id: ResponseId,
+}
+
+/// An id of ours, which some protocols carry as a string.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum ResponseId {
+    Number(u64),
+    Text(String),
 }
 
 impl Default for Calls {
@@ -20,29 +37,40 @@ impl Default for Calls {
 }
 
 impl Calls {
+    /// An id for a request whose response will not be awaited here.
     pub fn next_id(&self) -> u64 {
         self.next_id.fetch_add(1, Ordering::Relaxed)
     }
 
-    /// An id for a request, and its response, which fails if the connection closes first.
+    /// An id for a request, and the receiver of its response. The receiver fails if the connection closes
+    /// first.
     pub fn expect(&self) -> (u64, oneshot::Receiver<Value>) {
-        let (id, (sender, response)) = (self.next_id(), oneshot::channel());
+        let id = self.next_id();
+        let (sender, receiver) = oneshot::channel();
         if let Some(waiting) = &mut *self.waiting.lock() {
             waiting.retain(|_, sender| !sender.is_closed());
             waiting.insert(id, sender);
         }
-        (id, response)
+        (id, receiver)
     }
 
-    /// Hands `response` back if no call expects it.
+    /// Gives `response` to the request that waits for it. Returns it if no request does.
     pub fn resolve(&self, response: Value) -> Option<Value> {
-        let id = response["id"].as_u64().or_else(|| response["id"].as_str()?.parse().ok());
-        match id.and_then(|id| self.waiting.lock().as_mut()?.remove(&id)) {
+        match self.take_sender(&response) {
             Some(sender) => sender.send(response).err(),
             None => Some(response),
         }
     }
 
+    fn take_sender(&self, response: &Value) -> Option<oneshot::Sender<Value>> {
+        let id = match ResponseHeader::deserialize(response).ok()?.id {
+            ResponseId::Number(id) => id,
+            ResponseId::Text(id) => id.parse().ok()?,
+        };
+        self.waiting.lock().as_mut()?.remove(&id)
+    }
+
+    /// Fails every waiting request, and every later one.
     pub fn close(&self) {
         self.waiting.lock().take();
     }

@@ -1,0 +1,27 @@
+//! How long to wait for an agent, and how to find it again when a connection is lost during a turn.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use crate::protocols::error::{ProviderError, Retry};
+
+/// The most that one request to an agent may take. The turn's own event stream is exempt.
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// The pause between two attempts to reach an agent.
+pub const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
+/// How long a turn keeps trying to reach an agent that it has lost.
+const RECONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Repeats `attempt` while it fails with a transient error, for up to [`RECONNECT_TIMEOUT`].
+pub async fn patiently<T>(attempt: impl AsyncFn() -> Result<T, ProviderError>) -> Result<T, ProviderError> {
+    let began = Instant::now();
+    loop {
+        match attempt().await {
+            Err(error) if error.retry != Retry::Never && began.elapsed() < RECONNECT_TIMEOUT => {
+                sleep(RECONNECT_PAUSE).await;
+            }
+            result => return result,
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! How a protocol shows and withdraws cards on its [`Turn`], and how their verdicts reach the driver.
+//! Cards are known here by the agent's own ids.
+
+use std::future::poll_fn;
+use std::task::{Context, Poll};
+
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+
+use super::{CardEvent, Turn};
+use crate::model::{CardContent, CardSubject};
+
+/// The most cards that one turn may have waiting. Further cards are denied unseen.
+const MAX_OPEN_CARDS: usize = 256;
+
+impl Turn<'_> {
+    /// Shows `card` to a person, unless the card `id` is already shown. The step that an approval is about
+    /// is found by its command; prefer [`Turn::ask_about`] where the agent names the step.
+    pub fn ask(&self, id: &str, card: CardContent) {
+        let card = self.watch.borrow_mut().pair_approval(id, None, card);
+        self.show(id, card);
+    }
+
+    /// As [`Turn::ask`], for an approval of the step that is, or will be, reported as `step`.
+    pub fn ask_about(&self, step: &str, id: &str, card: CardContent) {
+        let card = self.asked_about(step, id, card);
+        self.show(id, card);
+    }
+
+    /// Pairs the approval `id` with `step` without showing it yet, so that the step does not count as
+    /// unasked. Returns the card to give to [`Turn::show`] later.
+    pub fn asked_about(&self, step: &str, id: &str, card: CardContent) -> CardContent {
+        self.watch.borrow_mut().pair_approval(id, Some(step), card)
+    }
+
+    /// Shows a card as [`Turn::ask`] does, but the policy check does not count it for any step.
+    pub fn show(&self, id: &str, card: CardContent) {
+        let watch = self.watch.borrow();
+        let mut state = self.state.borrow_mut();
+        if state.closed || state.open_cards.contains_key(id) || watch.has_violation() {
+            return;
+        }
+        let mut card = watch.policy().limit_grants(card);
+        if let CardSubject::Approval { command, .. } = &card.subject
+            && card.step.is_none()
+        {
+            card.step = state.steps.find_for_approval(command.as_ref());
+        }
+        if let Some(step) = &card.step {
+            state.steps.mark_has_approval(step);
+        }
+        let (decision_sender, deliveries) = mpsc::channel(1);
+        state.open_cards.insert(id.to_owned(), deliveries);
+        // Past a limit the sender is dropped here, which denies the card.
+        if state.open_cards.len() <= MAX_OPEN_CARDS && state.activity.admit(card.text.len()) {
+            self.sink.borrow_mut().ask(card, decision_sender);
+        }
+    }
+
+    /// Withdraws the card `id`, on which the agent no longer waits.
+    pub fn withdraw(&self, id: &str) {
+        self.keep_only(|open_id| open_id != id);
+    }
+
+    /// Withdraws every card whose id `keep` rejects.
+    pub fn keep_only(&self, keep: impl Fn(&str) -> bool) {
+        let mut state = self.state.borrow_mut();
+        let count_before = state.open_cards.len();
+        state.open_cards.retain(|id, _| keep(id));
+        if state.open_cards.len() < count_before {
+            // An agent that asks for one approval at a time can only now ask about its next step.
+            self.watch.borrow_mut().restart_deadlines(Instant::now());
+        }
+        state.activity.record_progress();
+    }
+
+    /// Waits until a card is decided or given up. Returns `None` once the turn is closed.
+    ///
+    /// It must be polled by the task that reports to this turn, and after the reporting future, since
+    /// nothing wakes it for a new card or for the close.
+    pub(in crate::protocols::agents) async fn next_card_event(&self) -> Option<CardEvent> {
+        let event = poll_fn(|cx| self.poll_cards(cx)).await?;
+        if event.delivery.is_none() {
+            self.withdraw(&event.id);
+        } else {
+            // The card stays open until the agent has taken the verdict.
+            self.progressed();
+        }
+        Some(event)
+    }
+
+    fn poll_cards(&self, cx: &mut Context<'_>) -> Poll<Option<CardEvent>> {
+        let mut state = self.state.borrow_mut();
+        for (id, deliveries) in &mut state.open_cards {
+            if let Poll::Ready(delivery) = deliveries.poll_recv(cx) {
+                return Poll::Ready(Some(CardEvent { id: id.clone(), delivery }));
+            }
+        }
+        if state.closed { Poll::Ready(None) } else { Poll::Pending }
+    }
+}
