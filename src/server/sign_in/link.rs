@@ -1,4 +1,4 @@
-//! Invitations and recovery links. Each signs one browser in, once.
+//! Sign-in links: invitations and recovery links. Each link signs one browser in, once.
 
 use actix_web::http::StatusCode;
 use actix_web::http::header::{ACCEPT, LOCATION};
@@ -6,6 +6,8 @@ use actix_web::web::{Data, Query};
 use actix_web::{HttpRequest, HttpResponse};
 use serde::Deserialize;
 
+pub use super::names::{INVITATION_PATH as INVITATION, RECOVERY_PATH as RECOVERY};
+use super::names::{INVITATION_PATH, RECOVERY_PATH};
 use super::{prompt, session};
 use crate::accounts::UserError;
 use crate::model::TokenKind;
@@ -13,32 +15,37 @@ use crate::notify::Topic;
 use crate::server::Server;
 use crate::server::error::ApiError;
 
-pub const INVITATION: &str = "/auth/invitation";
-pub const RECOVERY: &str = "/auth/recovery";
-
+/// Builds the link that carries the one-time `code`.
 pub fn url(origin: &str, kind: TokenKind, code: &str) -> String {
-    let path = if kind == TokenKind::Recovery { RECOVERY } else { INVITATION };
+    let path = if kind == TokenKind::Recovery { RECOVERY_PATH } else { INVITATION_PATH };
     format!("{origin}{path}?code={code}")
 }
 
+/// The query string of a sign-in link.
 #[derive(Deserialize)]
 pub struct LinkQuery {
     #[serde(default)]
     code: String,
 }
 
-/// Only the page's button uses the link up, since chat and mail programs open links to preview them.
+/// Shows the page that a link opens. Only the button on that page uses the link up, because chat and mail
+/// programs open links to preview them.
 pub async fn show(server: Data<Server>, request: HttpRequest, query: Query<LinkQuery>) -> HttpResponse {
     let users = &server.accounts.users;
-    let title =
-        if request.path() == RECOVERY { "Get back into greenroom" } else { "You are invited to greenroom" };
+    let title = if request.path() == RECOVERY_PATH {
+        "Get back into greenroom"
+    } else {
+        "You are invited to greenroom"
+    };
     let mut paragraphs = Vec::new();
     let mut controls =
         String::from(r#"<form method="post"><button type="submit" class="primary">Sign in</button></form>"#);
     if let Some((person, _)) = users.link(&query.code) {
         paragraphs.push(format!("This link signs one browser in as {}, once.", person.name));
-        if let Some(cookie) = session::cookie(&server, &request).filter(|held| held.token.user != person.id) {
-            let name = users.name_of(&cookie.token.user);
+        if let Some(current) = session::current(&server, &request)
+            && current.token.user != person.id
+        {
+            let name = users.name_of(&current.token.user);
             paragraphs.push(format!(
                 "This browser is signed in as {name}. Going on signs {name} out, in every tab. If the link is \
                  for someone else, send it to them instead."
@@ -51,6 +58,7 @@ pub async fn show(server: Data<Server>, request: HttpRequest, query: Query<LinkQ
     prompt::page(StatusCode::OK, title, &paragraphs, &controls)
 }
 
+/// Handles the page's button: uses the link up, and signs the browser in.
 pub async fn accept(
     server: Data<Server>,
     request: HttpRequest,
@@ -58,19 +66,21 @@ pub async fn accept(
 ) -> Result<HttpResponse, ApiError> {
     server.site.check_origin(&request)?;
     let link = server.accounts.users.link(&query.code);
-    let cookie = session::cookie(&server, &request);
-    let token = match server.accounts.users.redeem(&query.code, cookie.as_deref()).await {
-        Err(UserError::NoSuchLink) if is_from_a_form(&request) => {
+    let current = session::current(&server, &request);
+    let token = match server.accounts.users.redeem(&query.code, current.as_deref()).await {
+        Err(UserError::NoSuchLink) if is_form_submission(&request) => {
             return Ok(HttpResponse::SeeOther().insert_header((LOCATION, "/#/expired")).finish());
         }
-        token => token?,
+        result => result?,
     };
     if let Some((person, TokenKind::Recovery)) = link {
+        // The user's other browsers show a banner about the recovery.
         server.notifier.notify(Topic::List(person.id.clone()));
     }
-    Ok(session::signed_in(session::to_the_page(), &server, &request, token).await)
+    Ok(session::respond_with_session(session::redirect_to_app(), &server, &request, token).await)
 }
 
-fn is_from_a_form(request: &HttpRequest) -> bool {
+/// Whether a browser's form sent `request`, so that an error should be shown as a page instead of JSON.
+fn is_form_submission(request: &HttpRequest) -> bool {
     request.headers().get(ACCEPT).is_some_and(|accepted| accepted.as_bytes().starts_with(b"text/html"))
 }

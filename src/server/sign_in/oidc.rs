@@ -1,4 +1,8 @@
-//! Sign-in through an OpenID provider: the code flow, with PKCE. `claims` decides who gets in.
+//! Single sign-on through an OpenID provider, by the authorization code flow with PKCE.
+//!
+//! This file talks to the identity provider. `claims` decides from what the provider says who gets in.
+
+use std::time::Duration;
 
 use actix_web::http::header::LOCATION;
 use actix_web::web::{Data, Query};
@@ -17,6 +21,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::claims::{Admitted, Claims};
+pub use super::names::{CALLBACK_PATH as CALLBACK, LOGIN_PATH as LOGIN};
+use super::names::{CALLBACK_PATH, LOGIN_PATH};
 use super::{prompt, session};
 use crate::config::Oidc;
 use crate::model::shorten;
@@ -25,13 +31,15 @@ use crate::server::Server;
 use crate::server::detach::to_the_end;
 use crate::server::error::{ApiError, ErrorKind};
 
-pub const LOGIN: &str = "/auth/login";
-pub const CALLBACK: &str = "/auth/callback";
-/// Holds the [`Flow`], which ties a sign-in to the browser that began it.
-const FLOW_COOKIE: &str = "greenroom-sign-in";
-const FLOW_SECONDS: u64 = 600;
-const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);
+/// The cookie that holds the [`LoginState`], which ties a sign-in to the browser that began it.
+const LOGIN_COOKIE: &str = "greenroom-sign-in";
+/// How long a person has to sign in at the identity provider.
+const LOGIN_COOKIE_SECONDS: u64 = 600;
+/// The time limit of each request to the identity provider.
+const TIMEOUT: Duration = Duration::from_secs(10);
 
+/// An OpenID client as discovery configures it: it has an authorization endpoint, and may have token and
+/// UserInfo endpoints.
 type Client = CoreClient<
     EndpointSet,
     EndpointNotSet,
@@ -41,66 +49,72 @@ type Client = CoreClient<
     EndpointMaybeSet,
 >;
 
-/// A sign-in in progress.
+/// The secrets and options of a sign-in in progress. The browser keeps them, so any node can finish it.
 #[derive(Serialize, Deserialize)]
-struct Flow {
+struct LoginState {
     state: CsrfToken,
     nonce: Nonce,
     verifier: PkceCodeVerifier,
     options: LoginOptions,
 }
 
-impl Flow {
-    fn of(request: &HttpRequest) -> Option<Self> {
-        serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(request.cookie(FLOW_COOKIE)?.value()).ok()?)
-            .ok()
+impl LoginState {
+    fn from_cookie(request: &HttpRequest) -> Option<Self> {
+        let cookie = request.cookie(LOGIN_COOKIE)?;
+        let json = BASE64_URL_SAFE_NO_PAD.decode(cookie.value()).ok()?;
+        serde_json::from_slice(&json).ok()
     }
 
     fn encode(&self) -> String {
-        BASE64_URL_SAFE_NO_PAD.encode(serde_json::to_vec(self).expect("a flow holds only text and flags"))
+        BASE64_URL_SAFE_NO_PAD.encode(serde_json::to_vec(self).expect("the state holds only text and flags"))
     }
 }
 
+/// The query string of the login route.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LoginOptions {
-    /// Has the provider ask who is signing in, even if it knows.
+    /// Makes the provider ask who is signing in, even if someone is signed in there already.
     other_account: bool,
-    /// Leaves out the `profile` scope, which the provider has refused.
+    /// Leaves out the `profile` scope, after the provider has refused that scope.
     without_profile: bool,
 }
 
+/// The query string with which the identity provider sends the browser back: a code, or an error.
 #[derive(Deserialize)]
-pub struct Returned {
+pub struct CallbackQuery {
     state: Option<String>,
     code: Option<String>,
     error: Option<String>,
     error_description: Option<String>,
 }
 
+/// Starts a sign-in.
 pub async fn login(
     server: Data<Server>,
     request: HttpRequest,
     Query(options): Query<LoginOptions>,
 ) -> HttpResponse {
-    begin(&server, &request, options).await.unwrap_or_else(|error| refusal(&server, &error))
+    redirect_to_provider(&server, &request, options).await.unwrap_or_else(|error| error_page(&server, &error))
 }
 
+/// Finishes a sign-in. The work goes on if the browser disconnects, since a change to the users must not be
+/// cancelled part-way.
 pub async fn callback(
     server: Data<Server>,
     request: HttpRequest,
-    Query(returned): Query<Returned>,
+    Query(query): Query<CallbackQuery>,
 ) -> HttpResponse {
-    let finishing = to_the_end(finish(server.clone(), request, returned));
-    finishing.await.unwrap_or_else(|error| refusal(&server, &error))
+    let finishing = to_the_end(complete_sign_in(server.clone(), request, query));
+    finishing.await.unwrap_or_else(|error| error_page(&server, &error))
 }
 
-/// A browser is sent to these routes, so an error is a page with a way on from it.
-fn refusal(server: &Server, error: &ApiError) -> HttpResponse {
+/// Shows `error` as a page with buttons to try again, since a person's browser visits these routes.
+fn error_page(server: &Server, error: &ApiError) -> HttpResponse {
     let mut controls = String::new();
     if server.site.oidc.is_some() {
         controls = format!(
-            r#"<a class="button primary" href="{LOGIN}">Try again</a><a class="button" href="{LOGIN}?other_account=true">Use another account</a>"#
+            r#"<a class="button primary" href="{LOGIN_PATH}">Try again</a><a class="button" href="{LOGIN_PATH}?other_account=true">Use another account</a>"#
         );
     }
     controls.push_str(r#"<a class="button" href="/">Back to the sign-in page</a>"#);
@@ -112,13 +126,14 @@ fn refusal(server: &Server, error: &ApiError) -> HttpResponse {
     )
 }
 
-async fn begin(
+/// Sends the browser to the identity provider, with a new [`LoginState`] in its cookie.
+async fn redirect_to_provider(
     server: &Server,
     request: &HttpRequest,
     options: LoginOptions,
 ) -> Result<HttpResponse, ApiError> {
     let settings = settings(server)?;
-    let client = discover(settings, server.site.origin(request)).await.map_err(upstream)?;
+    let client = discover(settings, server.site.origin(request)).await.map_err(provider_error)?;
     let mut scopes = IndexSet::from(["email"]);
     // Entra and Authentik send a name only with this scope, and Authentik its groups too.
     if !options.without_profile {
@@ -131,35 +146,44 @@ async fn begin(
         .add_scopes(scopes.into_iter().map(|scope| Scope::new(scope.into())))
         .set_pkce_challenge(challenge);
     if options.other_account {
-        // Google has no `login`, and most others have no `select_account`.
+        // Google does not support `prompt=login`, and most others do not support `select_account`.
         let prompt = if settings.is_google() { CoreAuthPrompt::SelectAccount } else { CoreAuthPrompt::Login };
         authorization = authorization.add_prompt(prompt);
     }
     let (url, state, nonce) = authorization.url();
-    let flow = Flow { state, nonce, verifier, options };
-    let cookie = server.site.cookie(request, FLOW_COOKIE, flow.encode(), FLOW_SECONDS);
+    let login_state = LoginState { state, nonce, verifier, options };
+    let cookie = server.site.cookie(request, LOGIN_COOKIE, login_state.encode(), LOGIN_COOKIE_SECONDS);
     Ok(HttpResponse::SeeOther().insert_header((LOCATION, url.as_str())).cookie(cookie).finish())
 }
 
-async fn finish(
+/// Checks that this browser began the sign-in, fetches the person's claims, and opens a session if the claims
+/// admit them.
+async fn complete_sign_in(
     server: Data<Server>,
     request: HttpRequest,
-    returned: Returned,
+    query: CallbackQuery,
 ) -> Result<HttpResponse, ApiError> {
     let settings = settings(&server)?;
-    let flow = Flow::of(&request)
-        .filter(|flow| returned.state.as_ref() == Some(flow.state.secret()))
+    let login_state = LoginState::from_cookie(&request)
+        .filter(|login_state| query.state.as_ref() == Some(login_state.state.secret()))
         .ok_or_else(|| ApiError::invalid("the sign-in did not begin in this browser, or took too long"))?;
-    let Some(code) = returned.code else {
-        let error = shorten(returned.error.as_deref().unwrap_or("no code"), 100);
-        if error == "invalid_scope" && !flow.options.without_profile {
-            return begin(&server, &request, LoginOptions { without_profile: true, ..flow.options }).await;
+    let Some(code) = query.code else {
+        let error = shorten(query.error.as_deref().unwrap_or("no code"), 100);
+        if error == "invalid_scope" && !login_state.options.without_profile {
+            return redirect_to_provider(
+                &server,
+                &request,
+                LoginOptions { without_profile: true, ..login_state.options },
+            )
+            .await;
         }
-        let description = returned.error_description.map(|text| shorten(&text, 500));
+        let description = query.error_description.map(|text| shorten(&text, 500));
         tracing::warn!(error, description, "the identity provider refused a sign-in");
         return Err(ApiError::invalid(format!("the identity provider answered {error:?}")));
     };
-    let claims = claims(settings, server.site.origin(&request), code, flow).await.map_err(upstream)?;
+    let claims = fetch_claims(settings, server.site.origin(&request), code, login_state)
+        .await
+        .map_err(provider_error)?;
     let Admitted { person, update_groups } = claims.admit(settings).map_err(|reasons| {
         let reasons = reasons.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ");
         tracing::warn!(sub = claims.subject(), "an OpenID sign-in was refused: {reasons}");
@@ -168,53 +192,64 @@ async fn finish(
         ApiError::new(ErrorKind::Forbidden, message)
     })?;
     let identity = serde_json::json!([settings.issuer, claims.subject()]).to_string();
-    let cookie = session::cookie(&server, &request);
+    let current = session::current(&server, &request);
     let users = &server.accounts.users;
-    let token = users.sign_in(&identity, person, update_groups, cookie.as_deref()).await?;
-    Ok(session::signed_in(session::to_the_page(), &server, &request, token).await)
+    let token = users.sign_in(&identity, person, update_groups, current.as_deref()).await?;
+    Ok(session::respond_with_session(session::redirect_to_app(), &server, &request, token).await)
 }
 
-/// The verified ID token's claims, and any more that the provider gives for the same subject.
-async fn claims(settings: &Oidc, origin: String, code: String, flow: Flow) -> anyhow::Result<Claims> {
+/// Exchanges `code` for an ID token and verifies that token. Returns its claims, with those that the UserInfo
+/// endpoint gives for the same subject.
+async fn fetch_claims(
+    settings: &Oidc,
+    origin: String,
+    code: String,
+    login_state: LoginState,
+) -> anyhow::Result<Claims> {
     let client = discover(settings, origin).await?;
-    let exchange = client.exchange_code(AuthorizationCode::new(code))?.set_pkce_verifier(flow.verifier);
-    let tokens = exchange.request_async(&fetch).await?;
+    let exchange =
+        client.exchange_code(AuthorizationCode::new(code))?.set_pkce_verifier(login_state.verifier);
+    let tokens = exchange.request_async(&send_request).await?;
     let id_token = tokens.id_token().context("it sent no ID token")?;
-    id_token.claims(&client.id_token_verifier(), &flow.nonce)?;
-    // The library's type for the claims has no place for groups.
+    id_token.claims(&client.id_token_verifier(), &login_state.nonce)?;
+    // The library's type for claims has no field for groups, so read the verified payload again as JSON.
     let payload =
         BASE64_URL_SAFE_NO_PAD.decode(id_token.to_string().split('.').nth(1).unwrap_or_default())?;
     let mut claims = Claims { id_token: serde_json::from_slice(&payload)?, user_info: Map::new() };
     if let Some(url) = client.user_info_url().map(|url| url.url()) {
         let request =
             client_for(url)?.get(url.clone()).bearer_auth(tokens.access_token().secret()).timeout(TIMEOUT);
-        let more: Map<String, Value> = request.send().await?.json().await.unwrap_or_default();
-        if more.get("sub") == claims.id_token.get("sub") {
-            claims.user_info = more;
+        let user_info: Map<String, Value> = request.send().await?.json().await.unwrap_or_default();
+        if user_info.get("sub") == claims.id_token.get("sub") {
+            claims.user_info = user_info;
         }
     }
     Ok(claims)
 }
 
+/// Builds a client from the identity provider's discovery document.
 async fn discover(settings: &Oidc, origin: String) -> anyhow::Result<Client> {
-    let metadata = CoreProviderMetadata::discover_async(IssuerUrl::new(settings.issuer.clone())?, &fetch)
-        .await
-        .context(
+    let metadata =
+        CoreProviderMetadata::discover_async(IssuerUrl::new(settings.issuer.clone())?, &send_request)
+            .await
+            .context(
             "discovery failed. `oidc.issuer` must be exactly the `issuer` that the provider publishes",
         )?;
     let secret =
         settings.client_secret.as_ref().map(|secret| ClientSecret::new(secret.expose_secret().into()));
     let client =
         CoreClient::from_provider_metadata(metadata, ClientId::new(settings.client_id.clone()), secret);
-    Ok(client.set_redirect_uri(RedirectUrl::new(origin + CALLBACK)?))
+    Ok(client.set_redirect_uri(RedirectUrl::new(origin + CALLBACK_PATH)?))
 }
 
-async fn fetch(request: openidconnect::HttpRequest) -> reqwest::Result<openidconnect::HttpResponse> {
+/// Sends one of the `openidconnect` crate's requests with greenroom's own HTTP client.
+async fn send_request(request: openidconnect::HttpRequest) -> reqwest::Result<openidconnect::HttpResponse> {
     let mut request = reqwest::Request::try_from(request)?;
     *request.timeout_mut() = Some(TIMEOUT);
     let response = client_for(request.url())?.execute(request).await?;
     let mut converted = openidconnect::HttpResponse::default();
-    (*converted.status_mut(), *converted.headers_mut()) = (response.status(), response.headers().clone());
+    *converted.status_mut() = response.status();
+    *converted.headers_mut() = response.headers().clone();
     *converted.body_mut() = response.bytes().await?.into();
     Ok(converted)
 }
@@ -223,7 +258,8 @@ fn settings(server: &Server) -> Result<&Oidc, ApiError> {
     server.site.oidc.as_ref().ok_or_else(|| ApiError::not_found("this server has no single sign-on"))
 }
 
-fn upstream(error: anyhow::Error) -> ApiError {
+/// Logs why the identity provider failed. The browser gets an error without those details.
+fn provider_error(error: anyhow::Error) -> ApiError {
     tracing::warn!(error = format!("{error:#}"), "an OpenID sign-in failed");
     ApiError::new(
         ErrorKind::Upstream,

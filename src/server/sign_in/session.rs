@@ -1,4 +1,4 @@
-//! A browser's sign-in: a token of its own, in a cookie that scripts cannot read.
+//! Browser sessions. Each browser has a token of its own, in a cookie that scripts cannot read.
 
 use std::sync::Arc;
 
@@ -6,15 +6,14 @@ use actix_web::http::header::LOCATION;
 use actix_web::web::{Data, ReqData};
 use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder, delete, post};
 
+pub use super::names::SESSION_COOKIE as COOKIE;
+use super::names::SESSION_COOKIE;
+pub use super::names::USER_HEADER;
 use crate::accounts::{Credential, UserError};
 use crate::model::{Token, TokenKind};
 use crate::server::Server;
 use crate::server::access::Caller;
 use crate::server::error::ApiError;
-
-pub const COOKIE: &str = "greenroom";
-/// On a request, the id of the only person that it may act for. On a sign-in's response, who has signed in.
-pub const USER_HEADER: &str = "greenroom-user";
 
 /// Sign this browser in as the caller, with a cookie, or renew its session
 #[utoipa::path(operation_id = "openSession", responses((status = 204, description = "The cookie is set")))]
@@ -24,11 +23,11 @@ pub async fn open(
     caller: ReqData<Caller>,
     request: HttpRequest,
 ) -> Result<HttpResponse, ApiError> {
-    let cookie = cookie(&server, &request);
-    let token = server.accounts.users.open_session(&caller.credential, cookie.as_deref()).await?;
+    let current = current(&server, &request);
+    let token = server.accounts.users.open_session(&caller.credential, current.as_deref()).await?;
     let mut response = HttpResponse::NoContent();
     response.insert_header((USER_HEADER, caller.user.as_str()));
-    Ok(signed_in(response, &server, &request, token).await)
+    Ok(respond_with_session(response, &server, &request, token).await)
 }
 
 /// Sign this browser out
@@ -40,44 +39,51 @@ pub async fn close(
     request: HttpRequest,
 ) -> Result<HttpResponse, ApiError> {
     if caller.credential.token.kind == TokenKind::Browser {
-        end(&server, &caller.credential.token).await?;
+        revoke_session(&server, &caller.credential.token).await?;
     }
-    Ok(HttpResponse::NoContent().cookie(server.site.cookie(&request, COOKIE, String::new(), 0)).finish())
+    let expired_cookie = server.site.cookie(&request, SESSION_COOKIE, String::new(), 0);
+    Ok(HttpResponse::NoContent().cookie(expired_cookie).finish())
 }
 
-async fn end(server: &Server, token: &Token) -> Result<(), UserError> {
+/// Revokes the session that `token` belongs to, and closes the streams that were opened with it.
+async fn revoke_session(server: &Server, token: &Token) -> Result<(), UserError> {
     server.accounts.users.revoke(&token.user, token.id).await?;
     server.directory.evict_revoked();
     Ok(())
 }
 
-/// The session that the browser which sent `request` is signed in with.
-pub fn cookie(server: &Server, request: &HttpRequest) -> Option<Arc<Credential>> {
-    let credential = server.accounts.users.identify(request.cookie(COOKIE)?.value())?;
+/// Returns the credential in the session cookie of `request`, if the browser is signed in.
+pub fn current(server: &Server, request: &HttpRequest) -> Option<Arc<Credential>> {
+    let credential = server.accounts.users.identify(request.cookie(SESSION_COOKIE)?.value())?;
     (credential.token.kind == TokenKind::Browser).then_some(credential)
 }
 
-pub fn to_the_page() -> HttpResponseBuilder {
+/// Starts a response that sends the browser to the web app.
+pub fn redirect_to_app() -> HttpResponseBuilder {
     let mut response = HttpResponse::SeeOther();
     response.insert_header((LOCATION, "/"));
     response
 }
 
-/// Gives the browser `token` as its cookie. If that replaces another session, nobody could sign that one out
-/// any more, so it ends now.
-pub async fn signed_in(
+/// Finishes `response` with `token` as the session cookie.
+///
+/// If the cookie replaces that of another session, the older session is revoked, since no browser could sign
+/// it out any more.
+pub async fn respond_with_session(
     mut response: HttpResponseBuilder,
     server: &Server,
     request: &HttpRequest,
     token: String,
 ) -> HttpResponse {
-    let session = server.accounts.users.identify(&token).map(|new| new.token.session());
-    if let Some(replaced) = cookie(server, request).filter(|old| Some(old.token.session()) != session)
-        && let Err(error) = end(server, &replaced.token).await
+    let new_session = server.accounts.users.identify(&token).map(|new| new.token.session());
+    if let Some(replaced) = current(server, request)
+        && Some(replaced.token.session()) != new_session
+        && let Err(error) = revoke_session(server, &replaced.token).await
     {
-        // A link has been used up by now, so the new cookie must still reach the browser.
+        // A one-time link may have been used up by now, so the new cookie must reach the browser despite this
+        // error.
         tracing::warn!(%error, user = %replaced.token.user, "a replaced browser session could not be ended");
     }
     let seconds = TokenKind::Browser.lifetime().unwrap_or_default().as_secs();
-    response.cookie(server.site.cookie(request, COOKIE, token, seconds)).finish()
+    response.cookie(server.site.cookie(request, SESSION_COOKIE, token, seconds)).finish()
 }

@@ -1,19 +1,15 @@
-//! Where browsers reach this server, and which other origins may use it.
+//! The origin at which browsers reach this server, and the other origins that may use it.
 
-use actix_web::body::BoxBody;
-use actix_web::cookie::{Cookie, SameSite};
-use actix_web::dev::{ServiceRequest, ServiceResponse};
-use actix_web::http::Method;
+use actix_web::HttpRequest;
+use actix_web::cookie::{Cookie, SameSite, time};
 use actix_web::http::header::{self, HeaderValue};
-use actix_web::middleware::Next;
-use actix_web::web::Data;
-use actix_web::{HttpRequest, HttpResponse};
 use url::Url;
 
+pub use super::cors::cross_origin;
 use crate::config::Oidc;
-use crate::server::Server;
 use crate::server::error::{ApiError, ErrorKind};
 
+/// The settings that concern browsers. Each field is the config key of the same name.
 pub struct Site {
     pub public_url: Option<Url>,
     pub allowed_origins: Vec<String>,
@@ -21,65 +17,47 @@ pub struct Site {
 }
 
 impl Site {
-    /// Without `public_url`, the one that `request` names, through any proxy's headers.
+    /// Returns this server's own origin. Without `public_url`, that is the scheme and host that `request` was
+    /// sent to, as any proxy's forwarding headers give them.
     pub fn origin(&self, request: &HttpRequest) -> String {
-        let asked =
-            || format!("{}://{}", request.connection_info().scheme(), request.connection_info().host());
-        self.public_url.as_ref().map_or_else(asked, |url| url.origin().ascii_serialization())
+        if let Some(url) = &self.public_url {
+            return url.origin().ascii_serialization();
+        }
+        let connection = request.connection_info();
+        format!("{}://{}", connection.scheme(), connection.host())
     }
 
+    /// Guards against cross-site request forgery: fails unless the `Origin` header is this server's own origin
+    /// or an allowed one.
     pub fn check_origin(&self, request: &HttpRequest) -> Result<(), ApiError> {
-        let message =
-            "a browser may do this only from greenroom's own page. Check `public_url` and `allowed_origins`";
-        let is_known = |origin: &HeaderValue| *origin == self.origin(request) || self.allows(origin);
-        let is_known = request.headers().get(header::ORIGIN).is_some_and(is_known);
-        is_known.then_some(()).ok_or_else(|| ApiError::new(ErrorKind::Forbidden, message))
+        match request.headers().get(header::ORIGIN) {
+            Some(origin) if *origin == self.origin(request) || self.allows(origin) => Ok(()),
+            _ => Err(ApiError::new(
+                ErrorKind::Forbidden,
+                "a browser may do this only from greenroom's own page. Check `public_url` and `allowed_origins`",
+            )),
+        }
     }
 
+    /// Builds a cookie that scripts cannot read. It is `Secure` if browsers reach this server over HTTPS.
     pub fn cookie(
         &self,
         request: &HttpRequest,
         name: &'static str,
         value: String,
-        seconds: u64,
+        max_age_seconds: u64,
     ) -> Cookie<'static> {
-        let age = actix_web::cookie::time::Duration::seconds(seconds.cast_signed());
-        let cookie =
-            Cookie::build(name, value).path("/").http_only(true).same_site(SameSite::Lax).max_age(age);
-        cookie.secure(self.origin(request).starts_with("https:")).finish()
+        Cookie::build(name, value)
+            .path("/")
+            .http_only(true)
+            .same_site(SameSite::Lax)
+            .max_age(time::Duration::seconds(max_age_seconds.cast_signed()))
+            .secure(self.origin(request).starts_with("https:"))
+            .finish()
     }
 
-    fn allows(&self, origin: &HeaderValue) -> bool {
+    /// Whether `origin` is listed in `allowed_origins`.
+    pub(super) fn allows(&self, origin: &HeaderValue) -> bool {
         self.allowed_origins.iter().any(|allowed| allowed.trim().trim_end_matches('/') == *origin)
     }
-}
-
-pub async fn cross_origin(
-    server: Data<Server>,
-    request: ServiceRequest,
-    next: Next<BoxBody>,
-) -> actix_web::Result<ServiceResponse> {
-    let Some(origin) =
-        request.headers().get(header::ORIGIN).filter(|origin| server.site.allows(origin)).cloned()
-    else {
-        return next.call(request).await;
-    };
-    let asked = request.headers().get(header::ACCESS_CONTROL_REQUEST_HEADERS).cloned();
-    let mut response = match *request.method() {
-        Method::OPTIONS => request.into_response(HttpResponse::NoContent().finish()),
-        _ => next.call(request).await?,
-    };
-    let fixed = [
-        (header::ACCESS_CONTROL_ALLOW_CREDENTIALS, "true"),
-        (header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST, PUT, PATCH, DELETE"),
-        (header::ACCESS_CONTROL_EXPOSE_HEADERS, "retry-after"),
-        (header::VARY, "origin"),
-    ];
-    let fixed = fixed.map(|(name, value)| (name, HeaderValue::from_static(value)));
-    let asked = asked.map(|asked| (header::ACCESS_CONTROL_ALLOW_HEADERS, asked));
-    for (name, value) in fixed.into_iter().chain(asked).chain([(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin)])
-    {
-        response.headers_mut().insert(name, value);
-    }
-    Ok(response)
 }
