@@ -255,17 +255,13 @@ impl Chat<'_> {
                 Event::Reasoning { text } => screen.reasoning(&text),
                 Event::Tool(step) => screen.tool(&step),
                 Event::Pending { pending } => cards.push(pending),
-                Event::Queued { text, .. } | Event::Retrying { text } | Event::Notice { text } => {
+                Event::Queued { text, .. } | Event::Retrying { text } | Event::Notice { text, .. } => {
                     screen.status_update(&text)
                 }
                 Event::Done { message } | Event::Cancelled { message } | Event::Failed { message } => {
                     ended = Some(message)
                 }
-                Event::Started { .. }
-                | Event::Settled { .. }
-                | Event::Updated { .. }
-                | Event::Attached { .. }
-                | Event::Deleted => {}
+                _ => {}
             }
             for card in cards.iter().filter(|card| card.turn == turn) {
                 screen.make_room();
