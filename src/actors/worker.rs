@@ -34,7 +34,7 @@ impl Worker {
             tokio::runtime::Builder::new_current_thread()
                 .enable_all()
                 .event_interval(4096)
-                .on_thread_park(pacing::rest)
+                .on_thread_park(pacing::sleep_if_busy)
                 .build()
         })
     }

@@ -51,17 +51,17 @@ impl Node {
             }
             PeerMessage::Reply(number, reply) => link.answer(number, reply),
             PeerMessage::SubscriberUpdate(id, cue) => {
-                if !self.hear(id, &cue) && matches!(cue, SubscriberUpdate::Show(_)) {
+                if !self.hear(id, &cue) && matches!(cue, SubscriberUpdate::Event(_)) {
                     link.send(&PeerMessage::Unwatched(id));
                 }
             }
             PeerMessage::Unwatched(id) => {
-                let mirror: Arc<dyn RemoteSubscribers> = link.clone();
+                let remote: Arc<dyn RemoteSubscribers> = link.clone();
                 self.local
                     .directory
                     .subscribers(id)
                     .iter()
-                    .for_each(|(subscribers, _)| subscribers.drop_mirror(&mirror));
+                    .for_each(|(subscribers, _)| subscribers.remove_remote(&remote));
             }
             PeerMessage::Notified(bell) => self.local.notifier.notify_local(&bell),
             PeerMessage::Missed => link.abandon_requests(),
@@ -74,7 +74,7 @@ impl Node {
         let watched = self.local.directory.subscribers(id).filter(|(subscribers, _)| !subscribers.is_empty());
         let Some((subscribers, owner)) = watched else { return false };
         // A viewer may have lost its access without this node knowing yet.
-        subscribers.hear(if self.is_current() { cue } else { &SubscriberUpdate::Recall });
+        subscribers.receive(if self.is_current() { cue } else { &SubscriberUpdate::Reattach });
         self.usher_recalled(&subscribers, &owner);
         true
     }
@@ -84,7 +84,7 @@ impl Node {
             PeerRequest::CatchUp => encode(&self.catch_up().await.is_ok()),
             PeerRequest::RemoteCommand { id, owner, mut order } => {
                 if let RemoteCommand::Follow(follow) = &mut *order {
-                    follow.mirror = Some(link.clone());
+                    follow.remote = Some(link.clone());
                 }
                 match self.check_current().await {
                     Ok(()) => order.run(&self.local.directory, id, &owner).await,
@@ -99,14 +99,14 @@ impl Node {
     /// For when any note may have been missed.
     pub fn resynchronise(self: &Arc<Self>) {
         self.local.notifier.notify_all_local();
-        self.recall(|subscribers| !subscribers.is_at_home.load(Ordering::SeqCst));
+        self.recall(|subscribers| !subscribers.is_hosted_here.load(Ordering::SeqCst));
     }
 
     pub fn recall(self: &Arc<Self>, is_affected: impl Fn(&Subscribers) -> bool) {
         for subscribers in
             self.local.directory.all_subscribers().iter().filter(|subscribers| is_affected(subscribers))
         {
-            self.hear(subscribers.conversation, &SubscriberUpdate::Recall);
+            self.hear(subscribers.conversation, &SubscriberUpdate::Reattach);
         }
     }
 
@@ -118,7 +118,7 @@ impl Node {
                 match news {
                     PeerEvent::Notified(bell) => drop(bells.insert(bell)),
                     PeerEvent::Claimed(id) => {
-                        self.bus.broadcast(&PeerMessage::SubscriberUpdate(id, &SubscriberUpdate::Recall));
+                        self.bus.broadcast(&PeerMessage::SubscriberUpdate(id, &SubscriberUpdate::Reattach));
                         self.local
                             .directory
                             .subscribers(id)

@@ -29,7 +29,7 @@ impl Leases for NodeLeases {
             match self.store.host(id, is_willing).await.map_err(LeaseError::Store)? {
                 Host::Here => {
                     // Subscribers on every node were attached to the previous host, and must attach again.
-                    subscribers.hear(&SubscriberUpdate::Recall);
+                    subscribers.receive(&SubscriberUpdate::Reattach);
                     self.notifier.peers.tell(PeerEvent::Claimed(id));
                     Ok(())
                 }

@@ -147,7 +147,7 @@ impl Link {
 }
 
 impl RemoteSubscribers for Link {
-    fn cue(&self, conversation: ConversationId, cue: &SubscriberUpdate) -> bool {
+    fn send_update(&self, conversation: ConversationId, cue: &SubscriberUpdate) -> bool {
         self.send(&PeerMessage::SubscriberUpdate(conversation, cue))
     }
 }

@@ -153,7 +153,7 @@ impl Cluster {
             Some(node) => node.drain(hosted, grace, deadline).await,
             None => hosted.await,
         }
-        self.local.directory.all_subscribers().iter().for_each(|subscribers| subscribers.dismiss());
+        self.local.directory.all_subscribers().iter().for_each(|subscribers| subscribers.end_all());
     }
 
     pub async fn leave(&self) {

@@ -40,7 +40,7 @@ impl Node {
                     .directory
                     .all_subscribers()
                     .iter()
-                    .for_each(|subscribers| subscribers.disconnect());
+                    .for_each(|subscribers| subscribers.disconnect_all());
             }
         }
     }

@@ -101,7 +101,7 @@ impl Node {
     ) -> Result<TurnId, CommandError> {
         let viewer = submit.viewer.take();
         if let Some(viewer) = &viewer {
-            viewer.awaited.get_or_init(|| self.streams.token());
+            viewer.shutdown_guard.get_or_init(|| self.streams.token());
             if self.streams.is_closed() {
                 return Err(CommandError::ShuttingDown);
             }
@@ -122,17 +122,17 @@ impl Node {
         guest: WaiterId,
     ) -> Result<(), CommandError> {
         // Another's briefing may seat this guest meanwhile, and then nothing has failed.
-        let door = timeout(PATIENCE, subscribers.door.lock()).await;
-        let ask = async |follow| match door {
+        let attaching = timeout(PATIENCE, subscribers.attaching.lock()).await;
+        let ask = async |follow| match attaching {
             Ok(_) => self.route(subscribers.conversation, owner, follow).await,
             Err(_) => Err(silent()),
         };
-        subscribers.usher(guest, ask).await
+        subscribers.attach_waiter(guest, ask).await
     }
 
     /// Seats the viewers of a conversation who have been recalled.
     pub fn usher_recalled(self: &Arc<Self>, subscribers: &Arc<Subscribers>, owner: &UserId) {
-        for guest in subscribers.take_recalled() {
+        for guest in subscribers.take_detached() {
             self.spawn(self.clone().usher(subscribers.clone(), owner.clone(), guest, true));
         }
     }
@@ -148,7 +148,7 @@ impl Node {
             let place = OptionFuture::from(is_one_of_many.then(|| self.ushers.acquire())).await;
             match self.seat(&subscribers, &owner, guest).await {
                 Ok(()) => return,
-                Err(CommandError::Gone) => return subscribers.turn_away(guest),
+                Err(CommandError::Gone) => return subscribers.end_waiter_as_deleted(guest),
                 Err(_) => is_one_of_many = true,
             }
             drop(place);

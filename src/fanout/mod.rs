@@ -8,10 +8,13 @@ mod outbox;
 pub mod pacing;
 mod subscriber;
 mod subscribers;
+mod subscriptions;
+mod update;
 mod wake;
 
 pub use event_log::EventLog;
 pub use outbox::{Frame, Outbox};
 pub use pacing::{Pacer, count_tokens};
 pub use subscriber::Subscriber;
-pub use subscribers::{CatchUp, Follow, RemoteSubscribers, SubscriberUpdate, Subscribers, WaiterId};
+pub use subscribers::Subscribers;
+pub use update::{CatchUp, Follow, RemoteSubscribers, SubscriberUpdate, WaiterId};

@@ -1,4 +1,4 @@
-//! What waits to be written to one client's connection.
+//! Encoded frames, and the queue in which they wait to be written to one client's connection.
 //!
 //! Pushing never blocks. A client that stops reading is dropped, and resumes from its cursor.
 
@@ -12,12 +12,13 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::wake::Sleeper;
+use super::wake::BatchedWaker;
 use crate::model::Envelope;
 
-/// A backlog above this size may stand still for only [`STALL_TIME`].
+/// A client with a backlog above this size is dropped if it reads nothing for [`STALL_TIME`].
 const STALL_BYTES: usize = 1 << 20;
 const STALL_TIME: Duration = Duration::from_secs(5);
+/// A client with a backlog above this size is dropped at once.
 const MAX_BYTES: usize = 32 << 20;
 
 /// JSON, encoded once for any number of clients, inside the framing that SSE needs.
@@ -25,6 +26,7 @@ const MAX_BYTES: usize = 32 << 20;
 pub struct Frame(ByteString);
 
 impl Frame {
+    /// A conversation's event. Its cursor is also the SSE id.
     pub fn event(envelope: &Envelope) -> Self {
         Self::encode(format_args!("id: {}\n", envelope.cursor), envelope)
     }
@@ -44,6 +46,7 @@ impl Frame {
                 .and_then(|()| Ok(serde_json::to_writer(&mut *bytes, json)?))
                 .and_then(|()| bytes.write_all(b"\n\n"));
             written.expect("frames hold only what JSON can express");
+            // The buffer of a very large frame is given away, so that the thread does not keep it.
             let exact = if bytes.len() > STALL_BYTES { std::mem::take(bytes) } else { bytes.clone() };
             Self(exact.try_into().expect("JSON is UTF-8"))
         })
@@ -57,12 +60,14 @@ impl Frame {
         self.0.into_bytes()
     }
 
+    /// The JSON alone, without the SSE framing, for a WebSocket.
     pub fn json(&self) -> ByteString {
         let start = self.0.find('{').unwrap_or_default();
         self.0.slice_ref(self.0[start..].trim_end())
     }
 }
 
+/// The frames that wait for one connection. Any thread may push, and the connection's task takes them.
 #[derive(Default)]
 pub struct Outbox(Mutex<Queue>);
 
@@ -72,8 +77,9 @@ struct Queue {
     bytes: usize,
     /// When the backlog was first seen to be large, if nothing has been taken since.
     stalled_since: Option<Instant>,
-    closed: bool,
-    reader: Option<Sleeper>,
+    is_closed: bool,
+    /// The connection's task, while it waits for a frame.
+    reader: Option<BatchedWaker>,
 }
 
 impl Outbox {
@@ -82,25 +88,28 @@ impl Outbox {
         self.change(|queue| {
             let stalled = queue.bytes > STALL_BYTES
                 && queue.stalled_since.get_or_insert_with(Instant::now).elapsed() > STALL_TIME;
-            // A snapshot may be larger than any bound, and its reader has done nothing wrong yet.
+            // The first frame does not count: a snapshot can be larger than the bound by itself.
             let behind_first = queue.bytes - queue.frames.front().map_or(0, Frame::size);
             if stalled || behind_first > MAX_BYTES {
                 tracing::debug!(bytes = queue.bytes, "dropping a client that does not read");
-                (queue.frames, queue.bytes, queue.closed) = (VecDeque::new(), 0, true);
+                queue.frames = VecDeque::new();
+                queue.bytes = 0;
+                queue.is_closed = true;
             }
-            if !queue.closed {
+            if !queue.is_closed {
                 queue.bytes += frame.size();
                 queue.frames.push_back(frame.clone());
             }
-            !queue.closed
+            !queue.is_closed
         })
     }
 
-    /// The client still gets what is waiting.
+    /// Accepts no more frames. The client still gets those that are waiting.
     pub fn close(&self) {
-        self.change(|queue| queue.closed = true);
+        self.change(|queue| queue.is_closed = true);
     }
 
+    /// Takes the next frame. `None` once the outbox is closed and empty.
     pub fn poll_next(&self, cx: &mut Context) -> Poll<Option<Frame>> {
         let mut queue = self.0.lock();
         match queue.frames.pop_front() {
@@ -109,20 +118,23 @@ impl Outbox {
                 queue.stalled_since = None;
                 Poll::Ready(Some(frame))
             }
-            None if queue.closed => Poll::Ready(None),
+            None if queue.is_closed => Poll::Ready(None),
             None => {
-                queue.reader = Some(Sleeper::new(cx.waker()));
+                queue.reader = Some(BatchedWaker::new(cx.waker()));
                 Poll::Pending
             }
         }
     }
 
+    /// Changes the queue, and then wakes the connection's task without holding the lock.
     fn change<T>(&self, change: impl FnOnce(&mut Queue) -> T) -> T {
         let mut queue = self.0.lock();
         let result = change(&mut queue);
         let reader = queue.reader.take();
         drop(queue);
-        reader.into_iter().for_each(Sleeper::wake);
+        if let Some(reader) = reader {
+            reader.wake();
+        }
         result
     }
 }
@@ -137,7 +149,9 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_client_that_stops_reading_is_dropped_but_a_slow_one_is_not() {
-        let (slow, stuck, frame) = (Outbox::default(), Outbox::default(), half_a_mebibyte());
+        let slow = Outbox::default();
+        let stuck = Outbox::default();
+        let frame = half_a_mebibyte();
         let mut accepted = (0, 0);
         for _ in 0..20 {
             for _ in 0..2 {
@@ -153,7 +167,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_flood_cannot_outgrow_the_bound() {
-        let (outbox, frame) = (Outbox::default(), half_a_mebibyte());
+        let outbox = Outbox::default();
+        let frame = half_a_mebibyte();
         assert_eq!((0..1000).take_while(|_| outbox.push(&frame)).count(), 65);
     }
 }

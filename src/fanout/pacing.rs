@@ -1,9 +1,9 @@
-//! Trades a delay that people cannot see for system calls, on a busy stage only.
+//! Saves system calls on a busy worker, at the cost of a delay that people cannot see.
 //!
-//! A token costs a read, a write and their wake-ups, far more than its parsing. So while many arrive, an
-//! answer that has just written is left asleep for a moment. Its tokens wait in the kernel, and then cost
-//! one read and one write together. And the stage rests when it runs out of work, so that it wakes once
-//! for many sockets. All state is the thread's own.
+//! A token costs a read, a write and their wake-ups, which is far more than parsing it. So while a worker gets many
+//! tokens, the task of an answer that has just written is not woken for [`HOLD`]. Its tokens wait in the kernel, and
+//! are then read and written together. The worker also sleeps briefly when it runs out of work, so that it wakes once
+//! for many sockets. Each worker thread has its own state.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -18,124 +18,141 @@ use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
-/// Counted from an answer's oldest held token. Releasing all answers at once instead would merge fewer
-/// tokens for the same worst delay, and bunch the writes. With a rest on either side, it is within 50 ms.
+/// How long an answer is held, counted from its oldest unread token. Releasing all answers at once instead would merge
+/// fewer tokens for the same worst delay, and bunch the writes. With an [`IDLE_SLEEP`] on either side, the delay
+/// stays within 50 ms.
 const HOLD: Duration = Duration::from_millis(41);
-const REST: Duration = Duration::from_millis(1);
-/// An answer that keeps arriving while it is being read writes this often.
-const LONGEST_READ: Duration = Duration::from_millis(4);
-/// A stage is busy above this many tokens in a window.
-const QUIET_TOKENS: u32 = 120;
+/// How long a busy worker sleeps when it has nothing to do.
+const IDLE_SLEEP: Duration = Duration::from_millis(1);
+/// An answer whose tokens keep arriving while it is being read writes this often.
+const MAX_READ_TIME: Duration = Duration::from_millis(4);
+/// A worker is busy if it gets more tokens than this in one [`WINDOW`].
+const BUSY_TOKENS: u32 = 120;
 const WINDOW: Duration = Duration::from_millis(50);
 
 thread_local! {
-    static PACE: RefCell<Pace> = RefCell::new(Pace {
-        window: Instant::now(),
+    static WORKER: RefCell<WorkerPacing> = RefCell::new(WorkerPacing {
+        window_start: Instant::now(),
         tokens: 0,
-        tokens_before: 0,
+        previous_tokens: 0,
         held: VecDeque::new(),
         reading: Vec::new(),
     });
+    /// Cached, since `std::thread::current` is slow to call for every token.
     static THREAD: ThreadId = std::thread::current().id();
 }
 
-/// For each list, one task runs for as long as it is not empty.
-struct Pace {
-    window: Instant,
+/// One worker's token rate, and the answers that it holds or reads. Each of the two lists is served by one task,
+/// which runs for as long as the list is not empty.
+struct WorkerPacing {
+    window_start: Instant,
+    /// The tokens in the current window.
     tokens: u32,
-    tokens_before: u32,
-    /// In the order in which they are due.
-    held: VecDeque<(Instant, Arc<Gate>)>,
-    reading: Vec<Arc<Gate>>,
+    /// The tokens in the window before it.
+    previous_tokens: u32,
+    /// The answers in [`Phase::Held`], each with the time at which it is released, earliest first.
+    held: VecDeque<(Instant, Arc<PacedWaker>)>,
+    /// The answers in [`Phase::Reading`].
+    reading: Vec<Arc<PacedWaker>>,
 }
 
-impl Pace {
+impl WorkerPacing {
     fn is_busy(&mut self, now: Instant) -> bool {
-        let age = now - self.window;
+        let age = now - self.window_start;
         if age >= WINDOW {
-            self.tokens_before = if age < 2 * WINDOW { self.tokens } else { 0 };
-            (self.window, self.tokens) = (now, 0);
+            self.previous_tokens = if age < 2 * WINDOW { self.tokens } else { 0 };
+            self.window_start = now;
+            self.tokens = 0;
         }
-        self.tokens.max(self.tokens_before) > QUIET_TOKENS
+        self.tokens.max(self.previous_tokens) > BUSY_TOKENS
     }
 
-    fn hold(&mut self, gate: &Arc<Gate>, now: Instant) {
+    fn hold(&mut self, answer: &Arc<PacedWaker>, now: Instant) {
         if self.held.is_empty() {
             tokio::spawn(async {
-                while let Some(due) = PACE.with_borrow_mut(|pacing| pacing.release(Instant::now())) {
+                while let Some(due) = WORKER.with_borrow_mut(|worker| worker.release_due(Instant::now())) {
                     sleep_until(due).await;
                 }
             });
         }
-        self.held.push_back((now + HOLD, gate.clone()));
+        self.held.push_back((now + HOLD, answer.clone()));
     }
 
-    /// Returns when the next will be due.
-    fn release(&mut self, now: Instant) -> Option<Instant> {
-        while let Some((_, gate)) = self.held.pop_front_if(|(due, _)| *due <= now) {
-            gate.state.lock().phase = Phase::Reading { since: now, round: Round::Woken };
-            gate.task.wake();
-            self.read(gate);
+    /// Wakes the answers that have been held long enough. Returns when the next one will be due.
+    fn release_due(&mut self, now: Instant) -> Option<Instant> {
+        while let Some((_, answer)) = self.held.pop_front_if(|(due, _)| *due <= now) {
+            answer.state.lock().phase = Phase::Reading { since: now, progress: ReadProgress::Woken };
+            answer.task.wake();
+            self.start_reading(answer);
         }
         self.held.front().map(|(due, _)| *due)
     }
 
-    /// The HTTP client hands over one chunk each time that the scheduler goes round.
-    fn read(&mut self, gate: Arc<Gate>) {
+    /// The HTTP client hands over one chunk in each round of the scheduler, so reading all that has arrived takes
+    /// several rounds. A task that yields once a round finds out when each answer has had its last chunk.
+    fn start_reading(&mut self, answer: Arc<PacedWaker>) {
         if self.reading.is_empty() {
-            let has_readers = |pacing: &mut Pace| {
-                let now = Instant::now();
-                pacing.reading.retain(|gate| gate.reads_on(now));
-                !pacing.reading.is_empty()
-            };
-            tokio::spawn(async move {
-                while PACE.with_borrow_mut(has_readers) {
+            tokio::spawn(async {
+                while WORKER.with_borrow_mut(WorkerPacing::end_round) {
                     tokio::task::yield_now().await;
                 }
             });
         }
-        self.reading.push(gate);
+        self.reading.push(answer);
+    }
+
+    /// Returns whether any answer is still reading.
+    fn end_round(&mut self) -> bool {
+        let now = Instant::now();
+        self.reading.retain(|answer| answer.end_round(now));
+        !self.reading.is_empty()
     }
 }
 
-/// Stands between one answer and whatever wakes it.
-struct Gate {
+/// The waker that an answer's source is given. It passes a wake-up on to the answer's task, now or after a hold.
+struct PacedWaker {
     task: AtomicWaker,
+    /// The worker that the task runs on.
     thread: ThreadId,
-    state: Mutex<State>,
+    state: Mutex<AnswerState>,
 }
 
-struct State {
+struct AnswerState {
     phase: Phase,
-    wrote: Option<Instant>,
+    last_write: Option<Instant>,
 }
 
 #[derive(Clone, Copy)]
 enum Phase {
+    /// The answer waits for its next token, and may write at once.
     Waiting,
+    /// A token has arrived, but the task is not woken until the hold ends.
     Held,
-    /// It takes all that has arrived, and writes once a round of the scheduler has brought no more.
-    Reading {
-        since: Instant,
-        round: Round,
-    },
+    /// The answer reads all that arrived during the hold. It writes once a round has brought nothing more.
+    Reading { since: Instant, progress: ReadProgress },
 }
 
+/// What has happened to a reading answer in the current round of the scheduler.
 #[derive(Clone, Copy)]
-enum Round {
+enum ReadProgress {
+    /// More has arrived, and the task has not run yet.
     Woken,
+    /// The task has taken all that had arrived.
     Polled,
-    Quiet,
+    /// Nothing has arrived since the previous round.
+    Idle,
 }
 
-impl Gate {
-    /// Called once a round.
-    fn reads_on(&self, now: Instant) -> bool {
+impl PacedWaker {
+    /// Called once in each round of the scheduler. Returns whether the answer is still reading.
+    fn end_round(&self, now: Instant) -> bool {
         let mut state = self.state.lock();
         match &mut state.phase {
-            // One whose client does not read is woken but never polled.
-            Phase::Reading { round: Round::Woken, since } if now - *since < HOLD => {}
-            Phase::Reading { round: round @ Round::Polled, .. } => *round = Round::Quiet,
+            // The time limit is for an answer whose client does not read: its task is woken, but never polls.
+            Phase::Reading { progress: ReadProgress::Woken, since } if now - *since < HOLD => {}
+            Phase::Reading { progress: progress @ ReadProgress::Polled, .. } => {
+                *progress = ReadProgress::Idle
+            }
             Phase::Reading { .. } => {
                 state.phase = Phase::Waiting;
                 self.task.wake();
@@ -144,9 +161,14 @@ impl Gate {
         }
         matches!(state.phase, Phase::Reading { .. })
     }
+
+    /// `false` also while this thread is shutting down.
+    fn is_on_own_thread(&self) -> bool {
+        THREAD.try_with(|thread| *thread == self.thread).unwrap_or(false)
+    }
 }
 
-impl Wake for Gate {
+impl Wake for PacedWaker {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
@@ -154,17 +176,18 @@ impl Wake for Gate {
     fn wake_by_ref(self: &Arc<Self>) {
         let mut state = self.state.lock();
         match &mut state.phase {
-            Phase::Reading { round, .. } => *round = Round::Woken,
-            // What comes from another thread is no token. Nor is what comes as this one shuts down.
-            _ if THREAD.try_with(|own| *own != self.thread).unwrap_or(true) => {}
+            Phase::Reading { progress, .. } => *progress = ReadProgress::Woken,
+            // Tokens arrive on the answer's own thread. Any other wake-up, such as a cancellation, is never held.
+            _ if !self.is_on_own_thread() => {}
             Phase::Held => return,
             Phase::Waiting => {
                 let now = Instant::now();
-                // Tokens that come further apart than the hold would wait for nothing.
-                let is_flowing = state.wrote.is_some_and(|wrote| now - wrote < HOLD);
-                if is_flowing && PACE.with_borrow_mut(|pacing| pacing.is_busy(now)) {
+                // Holding gains nothing if the answer's tokens come further apart than the hold lasts.
+                let wrote_recently = state.last_write.is_some_and(|last_write| now - last_write < HOLD);
+                if wrote_recently && WORKER.with_borrow_mut(|worker| worker.is_busy(now)) {
                     state.phase = Phase::Held;
-                    return PACE.with_borrow_mut(|pacing| pacing.hold(self, now));
+                    WORKER.with_borrow_mut(|worker| worker.hold(self, now));
+                    return;
                 }
             }
         }
@@ -172,54 +195,63 @@ impl Wake for Gate {
     }
 }
 
-/// Decides when one answer reads and when it writes.
-pub struct Pacer(Arc<Gate>, Waker);
+/// Decides when one answer reads from its provider, and when it writes to its client.
+pub struct Pacer {
+    shared: Arc<PacedWaker>,
+    /// `shared`, in the form that a `Context` takes.
+    waker: Waker,
+}
 
 impl Pacer {
     pub fn new() -> Self {
-        let state = Mutex::new(State { phase: Phase::Waiting, wrote: None });
-        let gate = Arc::new(Gate { task: AtomicWaker::new(), thread: THREAD.with(|own| *own), state });
-        Self(gate.clone(), gate.into())
+        let shared = Arc::new(PacedWaker {
+            task: AtomicWaker::new(),
+            thread: THREAD.with(|thread| *thread),
+            state: Mutex::new(AnswerState { phase: Phase::Waiting, last_write: None }),
+        });
+        Self { waker: shared.clone().into(), shared }
     }
 
     /// Polls the answer's source, unless the answer is held.
     pub fn poll<T>(&self, cx: &Context, source: impl FnOnce(&mut Context) -> Poll<T>) -> Poll<T> {
-        self.0.task.register(cx.waker());
-        match &mut self.0.state.lock().phase {
+        self.shared.task.register(cx.waker());
+        match &mut self.shared.state.lock().phase {
             Phase::Held => return Poll::Pending,
-            Phase::Reading { round, .. } => *round = Round::Polled,
+            Phase::Reading { progress, .. } => *progress = ReadProgress::Polled,
             Phase::Waiting => {}
         }
-        source(&mut Context::from_waker(&self.1))
+        source(&mut Context::from_waker(&self.waker))
     }
 
-    /// For an answer that has something to write. If not now, its task is woken when it may.
+    /// Call this when the answer has something to write. After `false`, its task is woken when it may write.
     pub fn may_write(&self) -> bool {
-        let (now, mut state) = (Instant::now(), self.0.state.lock());
+        let now = Instant::now();
+        let mut state = self.shared.state.lock();
         match &mut state.phase {
-            Phase::Reading { since, .. } if now - *since < LONGEST_READ => return false,
+            Phase::Reading { since, .. } if now - *since < MAX_READ_TIME => return false,
             Phase::Reading { since, .. } => *since = now,
             Phase::Waiting | Phase::Held => {}
         }
-        state.wrote = Some(now);
+        state.last_write = Some(now);
         true
     }
 }
 
 impl Drop for Pacer {
-    /// What wakes it from now on wakes nothing.
+    /// The source may keep its waker. This makes sure that it no longer wakes the task or starts a hold.
     fn drop(&mut self) {
-        self.0.state.lock().phase = Phase::Held;
-        self.0.task.take();
+        self.shared.state.lock().phase = Phase::Held;
+        self.shared.task.take();
     }
 }
 
-/// Gathers an answer's tokens until it is told to write them.
+/// A buffer in which an answer's tokens collect until they may be written.
 pub trait Flush {
+    /// Writes the buffer out, if it has anything and `may_write` agrees.
     fn flush_if(&self, may_write: &dyn Fn() -> bool);
 }
 
-/// Runs a call whose tokens gather in `output`.
+/// Runs a provider call whose tokens collect in `output`, and paces its reads and writes.
 pub fn paced<T>(mut call: LocalBoxFuture<'_, T>, output: Arc<dyn Flush>) -> impl Future<Output = T> {
     let pacer = Pacer::new();
     poll_fn(move |cx| {
@@ -229,17 +261,19 @@ pub fn paced<T>(mut call: LocalBoxFuture<'_, T>, output: Arc<dyn Flush>) -> impl
     })
 }
 
+/// Whether this worker gets enough tokens for batching to pay.
 pub fn is_busy() -> bool {
-    PACE.with_borrow_mut(|pacing| !pacing.held.is_empty() || pacing.is_busy(Instant::now()))
+    WORKER.with_borrow_mut(|worker| !worker.held.is_empty() || worker.is_busy(Instant::now()))
 }
 
+/// Adds to this worker's token rate.
 pub fn count_tokens(count: u32) {
-    PACE.with_borrow_mut(|pacing| pacing.tokens = pacing.tokens.saturating_add(count));
+    WORKER.with_borrow_mut(|worker| worker.tokens = worker.tokens.saturating_add(count));
 }
 
-/// For the stage's runtime to call when it has nothing to do.
-pub fn rest() {
+/// The worker's runtime calls this when it has nothing to do.
+pub fn sleep_if_busy() {
     if is_busy() {
-        std::thread::sleep(REST);
+        std::thread::sleep(IDLE_SLEEP);
     }
 }

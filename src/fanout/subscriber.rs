@@ -1,31 +1,42 @@
+//! The connection's end of a subscription.
+
 use std::sync::{Arc, OnceLock};
 
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::Outbox;
+use super::outbox::Outbox;
 use crate::accounts::Credential;
 
-/// One subscription. It lasts for as long as its connection keeps the `Arc`.
+/// A client that follows one conversation. The subscription lasts for as long as its connection keeps the `Arc`.
 pub struct Subscriber {
     pub outbox: Arc<Outbox>,
-    /// Whether the connection serves only this subscription, and so ends with it.
-    sole: bool,
+    /// Whether the connection carries only this subscription, and so ends with it.
+    owns_connection: bool,
+    /// The token that the client subscribed with. Revoking it ends the subscription.
     pub(super) credential: Arc<Credential>,
-    /// Set if a node that is stopping waits for it.
-    pub awaited: OnceLock<TaskTrackerToken>,
+    /// Set if a node that is shutting down is to wait until this subscriber has been dropped.
+    pub shutdown_guard: OnceLock<TaskTrackerToken>,
 }
 
 impl Subscriber {
+    /// A subscriber with a connection to itself, such as an SSE stream.
     pub fn alone(credential: Arc<Credential>) -> Arc<Self> {
-        Arc::new(Self { outbox: Arc::default(), sole: true, credential, awaited: OnceLock::new() })
+        Arc::new(Self {
+            outbox: Arc::default(),
+            owns_connection: true,
+            credential,
+            shutdown_guard: OnceLock::new(),
+        })
     }
 
-    pub fn sharing(outbox: Arc<Outbox>, credential: Arc<Credential>) -> Arc<Self> {
-        Arc::new(Self { outbox, sole: false, credential, awaited: OnceLock::new() })
+    /// A subscriber on a WebSocket, whose `outbox` other subscribers write to as well.
+    pub fn on_shared_connection(outbox: Arc<Outbox>, credential: Arc<Credential>) -> Arc<Self> {
+        Arc::new(Self { outbox, owns_connection: false, credential, shutdown_guard: OnceLock::new() })
     }
 
-    pub(super) fn dismiss(&self) {
-        if self.sole {
+    /// Called when the subscription has ended. Closes the connection if it has no other purpose.
+    pub(super) fn end(&self) {
+        if self.owns_connection {
             self.outbox.close();
         }
     }

@@ -1,344 +1,176 @@
-//! Who is watching a conversation. This outlives the actor, so that watching keeps nothing loaded.
+//! Everyone who follows one conversation: connections to this node, and other nodes that have such connections.
 //!
-//! A viewer waits in the lobby until the actor has briefed it, and then has a seat that sees each later
-//! event. If the actor is on another node, both come as cues. A seat that may have missed an event goes
-//! back to the lobby.
+//! This outlives the conversation's actor, so following a conversation does not keep it loaded.
 
-use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
-use super::{Frame, Subscriber, pacing};
+use super::outbox::Frame;
+use super::subscriber::Subscriber;
+use super::subscriptions::{Subscription, Subscriptions};
+use super::update::{AttachAttempt, CatchUp, Follow, RemoteSubscribers, SubscriberUpdate, WaiterId};
 use crate::accounts::Credential;
 use crate::model::{ConversationId, Envelope, Event, EventId, TurnId};
 
-/// What the actor tells an audience.
-#[derive(Serialize, Deserialize)]
-pub enum SubscriberUpdate {
-    Seat(AttachAttempt, CatchUp),
-    Show(Shown),
-    /// The actor has stopped after the event `last`. The next numbers on from `next`, unless another comes between.
-    Rest {
-        last: EventId,
-        next: EventId,
-    },
-    /// No more cues will come from the actor that gave the seats.
-    Recall,
-    /// The conversation has been deleted.
-    End,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Shown {
-    pub frame: Frame,
-    pub id: EventId,
-    pub turn: Option<TurnId>,
-    pub ends_turn: bool,
-}
-
-/// What brings a viewer up to the event `last`.
-#[derive(Serialize, Deserialize)]
-pub struct CatchUp {
-    pub frames: Vec<Frame>,
-    pub last: EventId,
-    /// The turn that it follows has ended.
-    pub is_over: bool,
-}
-
-/// A place in the lobby.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct WaiterId(u64);
-
-/// One request to seat a guest. Only the latest counts.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct AttachAttempt(WaiterId, u32);
-
-/// Seats a guest, after what it missed since `cursor` or else a snapshot.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Follow {
-    pub pass: AttachAttempt,
-    /// Set if it follows only this turn.
-    pub turn: Option<TurnId>,
-    pub cursor: Option<EventId>,
-    /// Set if it is on another node.
-    #[serde(skip)]
-    pub mirror: Option<Arc<dyn RemoteSubscribers>>,
-}
-
-/// The way to the audiences on another node.
-pub trait RemoteSubscribers: Send + Sync {
-    /// `false` once that node is gone.
-    fn cue(&self, conversation: ConversationId, cue: &SubscriberUpdate) -> bool;
-}
-
 pub struct Subscribers {
     pub conversation: ConversationId,
-    /// Its actor is on this node, and has the lease.
-    pub is_at_home: AtomicBool,
-    /// In a cluster, held while a briefing is on its way.
-    pub door: tokio::sync::Mutex<()>,
-    hall: Mutex<Hall>,
+    /// Whether the conversation's actor is running on this node.
+    pub is_hosted_here: AtomicBool,
+    /// In a cluster, held while one waiter is being attached.
+    pub attaching: tokio::sync::Mutex<()>,
+    state: Mutex<State>,
 }
 
 #[derive(Default)]
-struct Hall {
-    seats: Vec<Seat>,
-    lobby: HashMap<WaiterId, Waiting>,
-    guests: u64,
-    /// Those in the lobby whom nobody is trying to seat yet.
-    recalled: Vec<WaiterId>,
-    mirrors: Vec<Arc<dyn RemoteSubscribers>>,
-}
-
-struct Seat {
-    viewer: Weak<Subscriber>,
-    /// Set if the viewer follows only this turn.
-    turn: Option<TurnId>,
-    /// It has missed nothing up to here.
-    last: Option<EventId>,
-}
-
-struct Waiting {
-    seat: Seat,
-    attempt: u32,
+struct State {
+    local: Subscriptions,
+    /// The other nodes that get every update. Empty unless the actor is on this node.
+    remote: Vec<Arc<dyn RemoteSubscribers>>,
 }
 
 impl Subscribers {
     pub fn new(conversation: ConversationId) -> Arc<Self> {
-        Arc::new(Self { conversation, is_at_home: false.into(), door: ().into(), hall: Mutex::default() })
+        Arc::new(Self {
+            conversation,
+            is_hosted_here: AtomicBool::new(false),
+            attaching: tokio::sync::Mutex::new(()),
+            state: Mutex::default(),
+        })
     }
 
-    pub fn expect(
+    /// Adds a subscriber that wants the events after `cursor`, of one turn or of all. It gets none until
+    /// [`Subscribers::attach_waiter`] has been called for it.
+    pub fn add_waiter(
         &self,
-        viewer: &Arc<Subscriber>,
+        subscriber: &Arc<Subscriber>,
         turn: Option<TurnId>,
         cursor: Option<EventId>,
     ) -> WaiterId {
-        self.hall.lock().wait(Seat { viewer: Arc::downgrade(viewer), turn, last: cursor })
+        self.state.lock().local.add_waiter(Subscription::new(subscriber, turn, cursor))
     }
 
-    /// Asks the actor until `guest` is seated, or has left.
-    pub async fn usher<E>(
+    /// Sends [`Follow`] to the actor through `ask` until the waiter is attached or its connection has ended.
+    /// More than one attempt is needed only if the conversation moves to another node meanwhile.
+    pub async fn attach_waiter<E>(
         &self,
-        guest: WaiterId,
+        waiter: WaiterId,
         ask: impl AsyncFn(Follow) -> Result<(), E>,
     ) -> Result<(), E> {
-        let next_attempt = || {
-            let mut hall = self.hall.lock();
-            let Waiting { seat, attempt } = hall.lobby.get_mut(&guest).filter(|own| own.seat.is_taken())?;
-            *attempt += 1;
-            Some(Follow {
-                pass: AttachAttempt(guest, *attempt),
-                turn: seat.turn,
-                cursor: seat.last,
-                mirror: None,
-            })
-        };
-        while let Some(follow) = next_attempt() {
+        loop {
+            let Some(follow) = self.state.lock().local.next_attempt(waiter) else { return Ok(()) };
             ask(follow).await?;
         }
-        Ok(())
     }
 
-    /// Each of these now needs an usher.
-    pub fn take_recalled(&self) -> Vec<WaiterId> {
-        std::mem::take(&mut self.hall.lock().recalled)
+    /// Returns the subscribers that may have missed an event. The caller must attach each of them again.
+    pub fn take_detached(&self) -> Vec<WaiterId> {
+        self.state.lock().local.take_detached()
     }
 
-    /// For a guest whose conversation turns out to have been deleted.
-    pub fn turn_away(&self, guest: WaiterId) {
-        let Some(Waiting { seat, .. }) = self.hall.lock().lobby.remove(&guest) else { return };
-        let cursor = seat.last.unwrap_or(EventId(0)).next();
+    /// Tells a waiter that the conversation has been deleted, and ends its subscription.
+    pub fn end_waiter_as_deleted(&self, waiter: WaiterId) {
+        let Some(subscription) = self.state.lock().local.remove_waiter(waiter) else { return };
+        let cursor = subscription.cursor.unwrap_or(EventId(0)).next();
         let deleted =
             Envelope { event: Event::Deleted, turn: None, conversation_id: self.conversation, cursor };
-        seat.part_with(&Frame::event(&deleted));
+        subscription.end_with(&Frame::event(&deleted));
     }
 
-    /// For a viewer on the actor's own node, which the actor has at hand.
-    pub fn seat(&self, viewer: &Arc<Subscriber>, turn: TurnId, briefing: &CatchUp) {
-        self.hall
-            .lock()
-            .seat(Seat { viewer: Arc::downgrade(viewer), turn: Some(turn), last: None }, briefing);
+    /// Attaches a subscriber that came to the actor together with a message, to follow that message's turn.
+    pub fn attach_to_turn(&self, subscriber: &Arc<Subscriber>, turn: TurnId, catch_up: &CatchUp) {
+        self.state.lock().local.attach(Subscription::new(subscriber, Some(turn), None), catch_up);
     }
 
-    /// Seats a guest of this audience, or of the one behind `mirror`, which then gets every later cue.
-    pub fn admit(&self, pass: AttachAttempt, briefing: CatchUp, mirror: Option<Arc<dyn RemoteSubscribers>>) {
-        let (is_over, cue, mut hall) =
-            (briefing.is_over, SubscriberUpdate::Seat(pass, briefing), self.hall.lock());
-        let Some(mirror) = mirror else { return hall.take(&cue) };
-        let is_known = hall.mirrors.iter().any(|known| Arc::ptr_eq(known, &mirror));
-        if mirror.cue(self.conversation, &cue) && !is_known && !is_over {
-            hall.mirrors.push(mirror);
+    /// Gives the actor's reply to a [`Follow`]. If that came from another node, the node gets every later update.
+    pub fn reply_to_follow(
+        &self,
+        attempt: AttachAttempt,
+        catch_up: CatchUp,
+        remote: Option<Arc<dyn RemoteSubscribers>>,
+    ) {
+        let is_over = catch_up.is_over;
+        let update = SubscriberUpdate::Attach(attempt, catch_up);
+        let mut state = self.state.lock();
+        let Some(remote) = remote else {
+            state.local.apply(&update);
+            return;
+        };
+        let is_reachable = remote.send_update(self.conversation, &update);
+        let is_known = state.remote.iter().any(|known| Arc::ptr_eq(known, &remote));
+        if is_reachable && !is_known && !is_over {
+            state.remote.push(remote);
         }
     }
 
-    /// From the actor on this node, for every audience.
-    pub fn cue(&self, cue: &SubscriberUpdate) {
-        let mut hall = self.hall.lock();
-        hall.take(cue);
-        hall.mirrors
-            .retain(|mirror| mirror.cue(self.conversation, cue) && matches!(cue, SubscriberUpdate::Show(_)));
+    /// Sends an update from the actor on this node to the subscribers on every node.
+    pub fn broadcast(&self, update: &SubscriberUpdate) {
+        let mut state = self.state.lock();
+        state.local.apply(update);
+        // Any update but an event is this actor's last.
+        let has_more = matches!(update, SubscriberUpdate::Event(_));
+        state.remote.retain(|remote| remote.send_update(self.conversation, update) && has_more);
     }
 
-    /// From an actor on another node.
-    pub fn hear(&self, cue: &SubscriberUpdate) {
-        let mut hall = self.hall.lock();
-        if let SubscriberUpdate::Show(shown) = cue {
-            hall.recall(|seat| seat.last.is_some_and(|last| last.next() < shown.id));
+    /// Applies an update from an actor on another node. Earlier ones may have been lost on the way.
+    pub fn receive(&self, update: &SubscriberUpdate) {
+        let mut state = self.state.lock();
+        if let SubscriberUpdate::Event(event) = update {
+            state
+                .local
+                .detach(|subscription| subscription.cursor.is_some_and(|cursor| cursor.next() < event.id));
         }
-        hall.take(cue);
+        state.local.apply(update);
     }
 
-    /// The recall is for a viewer who arrived there just as the last one left.
-    pub fn drop_mirror(&self, mirror: &Arc<dyn RemoteSubscribers>) {
-        let mut hall = self.hall.lock();
-        for dropped in hall.mirrors.extract_if(.., |known| Arc::ptr_eq(known, mirror)) {
-            dropped.cue(self.conversation, &SubscriberUpdate::Recall);
+    /// Stops sending updates to a node that has said that it has no subscribers.
+    pub fn remove_remote(&self, remote: &Arc<dyn RemoteSubscribers>) {
+        let mut state = self.state.lock();
+        for removed in state.remote.extract_if(.., |known| Arc::ptr_eq(known, remote)) {
+            // A new subscriber may have been attached there since the node said so.
+            removed.send_update(self.conversation, &SubscriberUpdate::Reattach);
         }
     }
 
-    pub fn dismiss(&self) {
-        self.hall
-            .lock()
-            .remove(|_| true, |seat| seat.viewer.upgrade().iter().for_each(|viewer| viewer.dismiss()));
+    /// Ends every subscription on this node.
+    pub fn end_all(&self) {
+        for subscriber in self.remove_all() {
+            subscriber.end();
+        }
     }
 
-    /// Closes their connections, whatever else those carry.
-    pub fn disconnect(&self) {
-        self.hall
-            .lock()
-            .remove(|_| true, |seat| seat.viewer.upgrade().iter().for_each(|viewer| viewer.outbox.close()));
+    /// Closes the connection of every subscriber on this node, even one that also carries other subscriptions.
+    pub fn disconnect_all(&self) {
+        for subscriber in self.remove_all() {
+            subscriber.outbox.close();
+        }
     }
 
-    /// Viewers that share their connection are told, and the rest are closed.
-    pub fn evict(&self, is_barred: impl Fn(&Credential) -> bool) {
-        let farewell =
-            || Frame::plain(&serde_json::json!({"type": "unshared", "conversation_id": self.conversation}));
-        self.hall.lock().remove(
-            |seat| seat.viewer.upgrade().is_some_and(|viewer| is_barred(&viewer.credential)),
-            |seat| {
-                seat.viewer.upgrade().iter().for_each(|viewer| viewer.dismiss());
-                seat.part_with(&farewell());
-            },
-        );
+    /// Ends the subscriptions whose token no longer gives access to the conversation.
+    pub fn evict(&self, has_lost_access: impl Fn(&Credential) -> bool) {
+        let evicted = self.state.lock().local.remove(|subscription| {
+            subscription.subscriber().is_some_and(|subscriber| has_lost_access(&subscriber.credential))
+        });
+        for subscriber in evicted.iter().filter_map(Subscription::subscriber) {
+            // This closes an SSE stream, so only a WebSocket takes the frame.
+            subscriber.end();
+            let unshared = serde_json::json!({"type": "unshared", "conversation_id": self.conversation});
+            subscriber.outbox.push(&Frame::plain(&unshared));
+        }
     }
 
-    pub fn size(&self) -> usize {
-        self.hall.lock().everyone().filter(|seat| seat.is_taken()).count()
+    /// The number of subscribers on this node.
+    pub fn count(&self) -> usize {
+        self.state.lock().local.connected().count()
     }
 
     pub fn is_empty(&self) -> bool {
-        !self.hall.lock().everyone().any(Seat::is_taken)
-    }
-}
-
-impl Hall {
-    fn take(&mut self, cue: &SubscriberUpdate) {
-        match cue {
-            SubscriberUpdate::Seat(AttachAttempt(guest, attempt), briefing) => {
-                if let Some(asker) = self.lobby.get(guest).filter(|waiting| waiting.attempt == *attempt) {
-                    // One briefing serves all who lack the same, so that a crowd shares its frames.
-                    let need = (asker.seat.turn, asker.seat.last);
-                    let alike = self.lobby.extract_if(|_, other| (other.seat.turn, other.seat.last) == need);
-                    for (_, Waiting { seat, .. }) in alike.collect::<Vec<_>>() {
-                        self.seat(seat, briefing);
-                    }
-                }
-                if self.lobby.is_empty() {
-                    self.lobby = HashMap::new();
-                }
-            }
-            SubscriberUpdate::Show(shown) => {
-                // Each further viewer costs a write, as a token of another answer would.
-                pacing::count_tokens(self.seats.len().saturating_sub(1) as u32);
-                self.seats.retain_mut(|seat| seat.show(shown));
-            }
-            SubscriberUpdate::Rest { last, next } => self
-                .seats
-                .iter_mut()
-                .filter(|seat| seat.last == Some(*last))
-                .for_each(|seat| seat.last = Some(*next)),
-            SubscriberUpdate::Recall => {
-                // A briefing that is on its way may be from before.
-                self.lobby.values_mut().for_each(|waiting| waiting.attempt += 1);
-                self.recall(|_| true);
-            }
-            SubscriberUpdate::End => self
-                .seats
-                .drain(..)
-                .filter_map(|seat| seat.viewer.upgrade())
-                .for_each(|viewer| viewer.dismiss()),
-        }
+        self.state.lock().local.connected().next().is_none()
     }
 
-    fn seat(&mut self, seat: Seat, CatchUp { frames, last, is_over }: &CatchUp) {
-        let Some(viewer) = seat.viewer.upgrade() else { return };
-        if !frames.iter().all(|frame| viewer.outbox.push(frame)) || *is_over {
-            return viewer.dismiss();
-        }
-        if self.seats.len() == self.seats.capacity() {
-            self.seats.retain(Seat::is_taken);
-        }
-        self.seats.push(Seat { last: Some(*last), ..seat });
-    }
-
-    fn wait(&mut self, seat: Seat) -> WaiterId {
-        if self.lobby.len() == self.lobby.capacity() {
-            self.lobby.retain(|_, waiting| waiting.seat.is_taken());
-        }
-        self.guests += 1;
-        self.lobby.insert(WaiterId(self.guests), Waiting { seat, attempt: 0 });
-        WaiterId(self.guests)
-    }
-
-    fn recall(&mut self, is_lost: impl Fn(&Seat) -> bool) {
-        for seat in self.seats.extract_if(.., |seat| is_lost(seat)).filter(Seat::is_taken).collect::<Vec<_>>()
-        {
-            let guest = self.wait(seat);
-            self.recalled.push(guest);
-        }
-    }
-
-    fn remove(&mut self, is_leaving: impl Fn(&Seat) -> bool, see_off: impl Fn(Seat)) {
-        let waiting =
-            self.lobby.extract_if(|_, waiting| is_leaving(&waiting.seat)).map(|(_, waiting)| waiting.seat);
-        self.seats.extract_if(.., |seat| is_leaving(seat)).chain(waiting).for_each(see_off);
-    }
-
-    fn everyone(&self) -> impl Iterator<Item = &Seat> {
-        self.seats.iter().chain(self.lobby.values().map(|waiting| &waiting.seat))
-    }
-}
-
-impl Seat {
-    fn is_taken(&self) -> bool {
-        self.viewer.strong_count() > 0
-    }
-
-    /// Returns whether the viewer stays.
-    fn show(&mut self, Shown { frame, id, turn, ends_turn }: &Shown) -> bool {
-        let Some(viewer) = self.viewer.upgrade() else { return false };
-        if self.last >= Some(*id) {
-            return true;
-        }
-        self.last = Some(*id);
-        if self.turn.is_some() && self.turn != *turn {
-            return true;
-        }
-        let stays = viewer.outbox.push(frame) && !(*ends_turn && self.turn.is_some());
-        if !stays {
-            viewer.dismiss();
-        }
-        stays
-    }
-
-    fn part_with(self, frame: &Frame) {
-        if let Some(viewer) = self.viewer.upgrade() {
-            viewer.outbox.push(frame);
-            viewer.dismiss();
-        }
+    fn remove_all(&self) -> Vec<Arc<Subscriber>> {
+        let removed = self.state.lock().local.remove(|_| true);
+        removed.iter().filter_map(Subscription::subscriber).collect()
     }
 }

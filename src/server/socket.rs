@@ -338,7 +338,7 @@ impl Connection {
                 format!("a socket carries at most {MAX_SUBSCRIPTIONS} conversations. Unsubscribe from some");
             return Err(ApiError::new(ErrorKind::RateLimit, message));
         }
-        let viewer = Subscriber::sharing(self.outbox.clone(), self.caller.credential.clone());
+        let viewer = Subscriber::on_shared_connection(self.outbox.clone(), self.caller.credential.clone());
         permit.subscribe(&viewer, cursor).await?;
         self.subscriptions.borrow_mut().insert(permit.conversation, viewer);
         Ok(())

@@ -54,7 +54,7 @@ impl Directory {
     /// No other actor of the conversation starts on this node until this is over.
     async fn retire(self: &Arc<Self>, subscribers: Arc<Subscribers>, exit: &Exit, cause: Cause) {
         let (id, deps) = (subscribers.conversation, &self.deps);
-        subscribers.is_at_home.store(false, Ordering::SeqCst);
+        subscribers.is_hosted_here.store(false, Ordering::SeqCst);
         let rebuild = match exit {
             Exit::Panicked => {
                 deps.activity.metrics.panics.inc();
@@ -72,7 +72,7 @@ impl Directory {
             self.leases.release(id).await;
         }
         if let Exit::Gone = exit {
-            subscribers.cue(&SubscriberUpdate::End);
+            subscribers.broadcast(&SubscriberUpdate::Deleted);
         }
         if let Some(mut entry) = self.entries.get_mut(&id) {
             entry.actor = rebuild.map(|cause| self.launch(subscribers, Source::Store(cause)));
@@ -93,7 +93,7 @@ async fn prepare(
         Source::New(loaded) => (*loaded, Cause::Restart),
         Source::Store(cause) => (Box::pin(load(&directory, &worker, &subscribers)).await?, cause),
     };
-    subscribers.is_at_home.store(true, Ordering::SeqCst);
+    subscribers.is_hosted_here.store(true, Ordering::SeqCst);
     Ok(ConversationActor::run(loaded, cause, mailbox, worker, subscribers))
 }
 

@@ -217,7 +217,7 @@ impl Directory {
         cursor: Option<EventId>,
     ) -> (Arc<Subscribers>, WaiterId) {
         let entry = self.entry(id, owner);
-        (entry.subscribers.clone(), entry.subscribers.expect(viewer, turn, cursor))
+        (entry.subscribers.clone(), entry.subscribers.add_waiter(viewer, turn, cursor))
     }
 
     /// With its conversation's owner.
@@ -250,7 +250,7 @@ impl Directory {
             ActivityCounts { running: self.deps.activity.turns.len(), ..ActivityCounts::default() };
         for entry in &self.entries {
             counts.loaded += usize::from(entry.actor.is_some());
-            counts.viewers += entry.subscribers.size();
+            counts.viewers += entry.subscribers.count();
         }
         let Activity { capacity, background_tasks, .. } = &*self.deps.activity;
         let for_providers: usize = self.workers.iter().map(|worker| worker.background_tasks()).sum();

@@ -69,13 +69,13 @@ impl State {
     }
 
     /// `last` is the last message of the turn that it follows.
-    pub fn follow(&self, Follow { pass, turn, cursor, mirror }: Follow, last: Option<&Message>) {
+    pub fn follow(&self, Follow { attempt, turn, cursor, remote }: Follow, last: Option<&Message>) {
         let briefing = match (turn, last) {
             (None, _) => self.event_log.replay(cursor, None).unwrap_or_else(|| self.snapshot()),
             (Some(_), Some(last)) => self.briefing_on(last, cursor),
-            (Some(_), None) => CatchUp { is_over: true, ..self.event_log.nothing() },
+            (Some(_), None) => CatchUp { is_over: true, ..self.event_log.up_to_date() },
         };
-        self.event_log.subscribers.admit(pass, briefing, mirror);
+        self.event_log.subscribers.reply_to_follow(attempt, briefing, remote);
     }
 
     /// Notes that `turn` is about to have its first event, and lets `viewer` follow it.
@@ -83,20 +83,19 @@ impl State {
         if submit.idempotency_key.is_some() || submit.turn.is_some() {
             self.openings.insert(turn, self.event_log.last());
         }
-        submit
-            .viewer
-            .iter()
-            .for_each(|viewer| self.event_log.subscribers.seat(viewer, turn, &self.event_log.nothing()));
+        submit.viewer.iter().for_each(|viewer| {
+            self.event_log.subscribers.attach_to_turn(viewer, turn, &self.event_log.up_to_date())
+        });
     }
 
     /// Lets `viewer` follow the turn whose last message is `last`.
     pub fn rejoin(&self, last: &Message, viewer: &Arc<Subscriber>) {
-        self.event_log.subscribers.seat(viewer, last.turn, &self.briefing_on(last, None));
+        self.event_log.subscribers.attach_to_turn(viewer, last.turn, &self.briefing_on(last, None));
     }
 
     /// Tells viewers that nothing more happens until the conversation is loaded again.
     pub fn rest(&self) {
-        self.event_log.rest(self.conversation.epoch);
+        self.event_log.announce_unload(self.conversation.epoch);
     }
 
     /// A turn's events after `cursor`, or else from its first, if those are held.
@@ -104,7 +103,7 @@ impl State {
         let (turn, is_over) = (Some(last.turn), !last.status.is_open());
         let replayed = self.event_log.replay(cursor.max(self.openings.get(&last.turn).copied()), turn);
         let summed_up = || match is_over {
-            true => self.event_log.brief(turn, Event::ending(MessageView::new(last, &self.conversation))),
+            true => self.event_log.summary(turn, Event::ending(MessageView::new(last, &self.conversation))),
             false => self.snapshot(),
         };
         CatchUp { is_over, ..replayed.unwrap_or_else(summed_up) }
