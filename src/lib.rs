@@ -7,6 +7,7 @@ mod bench;
 pub mod cli;
 mod cluster;
 mod config;
+mod conversations;
 mod documents;
 mod fanout;
 mod gateway;

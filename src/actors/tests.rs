@@ -229,10 +229,13 @@ async fn one_briefing_seats_all_who_lack_the_same_and_nobody_else() {
     let id = rig.create().await;
     let [asker, alike, further] = [None, None, Some(EventId(1))].map(|cursor| {
         let viewer = Subscriber::alone(rig.accounts.users.identify("token").unwrap());
-        (rig.directory.expect(id, &owner, &viewer, None, cursor), viewer)
+        (rig.directory.add_waiter(id, &owner, &viewer, None, cursor), viewer)
     });
     let (subscribers, guest) = asker.0;
-    subscribers.usher(guest, async |follow| rig.directory.ask(id, &owner, follow).await).await.unwrap();
+    subscribers
+        .attach_waiter(guest, async |follow| rig.directory.ask(id, &owner, follow).await)
+        .await
+        .unwrap();
     let is_seated = |viewer: &Subscriber| next(viewer).now_or_never().is_some();
     assert_eq!([&*asker.1, &alike.1, &further.1].map(is_seated), [true, true, false]);
 }

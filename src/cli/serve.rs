@@ -18,6 +18,7 @@ use crate::activity::{Activity, Capacity};
 use crate::actors::{ConversationSettings, Dependencies, Directory, HostingRules, Leases, SoleHost};
 use crate::cluster::{Bus, Candidate, Cluster, LocalServer, NODE_HOSTING_RULES, NodeLeases};
 use crate::config::{ADMIN_TOKEN_VARIABLE, CLIENT_TOKEN_VARIABLE, DataDir, Environment, Settings};
+use crate::conversations::Conversations;
 use crate::model::NodeId;
 use crate::notify::Notifier;
 use crate::providers::{AddedProviders, Catalog, Providers};
@@ -117,11 +118,11 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
         activity: activity.clone(),
         accounts: accounts.clone(),
         added: added.clone(),
-        providers: providers.clone(),
     };
     let cluster = Cluster::start(local, candidate).await?;
+    let conversations = Conversations::start(cluster.clone(), approvers.clone());
     if let Some(days) = settings.retention_days {
-        actix::spawn(cluster.clone().retain_for(Duration::from_hours(24 * u64::from(days.get()))));
+        actix::spawn(conversations.clone().retain_for(Duration::from_hours(24 * u64::from(days.get()))));
     }
     let closing = CancellationToken::new();
     let site = Site {
@@ -130,13 +131,13 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
         oidc: settings.oidc,
     };
     let server = Server {
+        conversations,
         directory,
         cluster: cluster.clone(),
         store: store.clone(),
         accounts,
         providers: providers.clone(),
         added,
-        approvers,
         notifier,
         activity: activity.clone(),
         site,

@@ -1,4 +1,4 @@
-//! The connection to NATS, with a link to each other node. A node hears only the subject with its own id.
+//! The connection to NATS, with a link to each other node. A node subscribes only to the subject with its own id.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -20,21 +20,23 @@ use crate::actors::CommandError;
 use crate::config::Nats;
 use crate::model::NodeId;
 
-/// With the queues below, this bounds what is in flight.
-const LARGEST_PIECE: usize = 128 << 10;
-const PIECES_OUT: usize = 256;
-const PIECES_IN: usize = 4096;
-/// Room for the line before a piece.
-const HEADER: usize = 64;
-/// A quiet link sends an empty piece this often, so that the loss of its last is noticed too.
-const QUIET: Duration = Duration::from_secs(2);
+/// Together with the lengths of the NATS client's two queues below, this bounds the bytes in flight.
+const MAX_PACKET_BYTES: usize = 128 << 10;
+const MAX_QUEUED_OUT: usize = 256;
+const MAX_QUEUED_IN: usize = 4096;
+/// Room for a packet's header line.
+const HEADER_BYTES: usize = 64;
+/// An idle link sends an empty packet this often, so that the loss of its last real packet is noticed too.
+const KEEP_ALIVE: Duration = Duration::from_secs(2);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 
 pub struct Bus {
     client: Client,
     pub(super) connected: watch::Receiver<bool>,
     links: Mutex<Links>,
+    /// One task for each link.
     publishers: TaskTracker,
+    /// Where those tasks run, whichever thread opens the link.
     runtime: tokio::runtime::Handle,
 }
 
@@ -43,7 +45,7 @@ struct Links {
     /// `None` while this node is not listening.
     own: Option<NodeId>,
     open: HashMap<NodeId, Arc<Link>>,
-    /// An id never comes back to life, so what such a node still says is stale.
+    /// The nodes that have left or died. An id is never used again, so later packets from these are ignored.
     gone: HashSet<NodeId>,
 }
 
@@ -52,14 +54,14 @@ impl Bus {
         Self::refuse_open_servers(nats).await?;
         let (state, connected) = watch::channel(true);
         let options = connect_options(nats)
-            .ping_interval(QUIET)
-            .client_capacity(PIECES_OUT)
-            .subscription_capacity(PIECES_IN)
+            .ping_interval(KEEP_ALIVE)
+            .client_capacity(MAX_QUEUED_OUT)
+            .subscription_capacity(MAX_QUEUED_IN)
             .reconnect_delay_callback(|attempts| if attempts > 1 { RECONNECT_PAUSE } else { Duration::ZERO })
             .event_callback(move |event| {
                 match event {
                     Event::Connected | Event::Disconnected => {
-                        state.send_modify(|is_up| *is_up = event == Event::Connected)
+                        state.send_modify(|is_up| *is_up = event == Event::Connected);
                     }
                     _ => tracing::debug!(%event, "from NATS"),
                 }
@@ -68,7 +70,7 @@ impl Bus {
         let names: Vec<_> = nats.servers.iter().map(without_credentials).collect();
         let client = options.connect(&names).await.map_err(|error| anyhow::anyhow!("{error}"));
         let client = client.with_context(|| format!("cannot connect to NATS at {}", names.join(", ")))?;
-        // This server may have been down a moment ago, when they were all asked.
+        // This server may have been down during `refuse_open_servers`, and so not checked there.
         require_authentication(nats, &client, &names.join(", "))?;
         if nats.must_authenticate() && !nats.requires_tls() && !client.server_info().tls_required {
             tracing::warn!(
@@ -91,28 +93,31 @@ impl Bus {
                 Err(_) => Ok(()),
             }
         });
-        try_join_all(checks).await.map(drop)
+        try_join_all(checks).await?;
+        Ok(())
     }
 
     pub(super) fn check_connected(&self) -> Result<(), CommandError> {
-        let down = || {
-            CommandError::Unreachable(
-                "this node cannot reach NATS, and so the other nodes. Try again shortly".into(),
-            )
-        };
-        self.connected.borrow().then_some(()).ok_or_else(down)
+        if *self.connected.borrow() {
+            return Ok(());
+        }
+        Err(CommandError::Unreachable(
+            "this node cannot reach NATS, and so the other nodes. Try again shortly".into(),
+        ))
     }
 
-    /// Starts afresh as `own`.
+    /// Closes every link, and subscribes to the packets for the node id `own`.
     pub(super) async fn listen(&self, own: NodeId) -> Option<Subscriber> {
         let mut old = std::mem::take(&mut *self.links.lock());
-        old.open.values().for_each(|link| link.close());
+        for link in old.open.values() {
+            link.close();
+        }
         old.gone.extend(old.own);
         *self.links.lock() = Links { own: Some(own), open: HashMap::new(), gone: old.gone };
         self.client.subscribe(subject(own)).await.ok()
     }
 
-    /// `None` if that node is gone, or is this one.
+    /// The link to `peer`, which is opened if need be. `None` if that node is gone, or is this one.
     pub(super) fn link(&self, peer: NodeId) -> Option<Arc<Link>> {
         let mut links = self.links.lock();
         let own = links.own.filter(|own| *own != peer && !links.gone.contains(&peer))?;
@@ -129,32 +134,49 @@ impl Bus {
         self.links.lock().open.values().cloned().collect()
     }
 
-    pub(super) fn broadcast(&self, note: &Outgoing) {
+    pub(super) fn broadcast(&self, message: &Outgoing) {
         for link in self.links() {
-            link.send(note);
+            link.send(message);
         }
     }
 
-    pub(super) fn part_from(&self, peer: NodeId) {
+    /// Closes the link to a node that has left or died, for good.
+    pub(super) fn close_link(&self, peer: NodeId) {
         let mut links = self.links.lock();
         links.gone.insert(peer);
-        links.open.remove(&peer).iter().for_each(|link| link.close());
+        if let Some(link) = links.open.remove(&peer) {
+            link.close();
+        }
     }
 
-    /// Keeps a link to each that was `living` at some time after `asked`. Returns whether any left unannounced.
-    pub(super) fn keep_to(&self, living: &[NodeId], asked: Instant) -> bool {
-        living.iter().for_each(|&peer| drop(self.link(peer)));
+    /// Opens a link to each node in `living`, and closes the others. Returns whether any was closed, which means that
+    /// its node died without saying that it leaves.
+    ///
+    /// A link that was opened after `queried_at` stays, since its node may have joined after `living` was read.
+    pub(super) fn sync_links(&self, living: &[NodeId], queried_at: Instant) -> bool {
+        for &peer in living {
+            self.link(peer);
+        }
         let mut dead = self.links();
-        dead.retain(|link| link.opened < asked && !living.contains(&link.peer));
-        dead.iter().for_each(|link| self.part_from(link.peer));
+        dead.retain(|link| link.opened < queried_at && !living.contains(&link.peer));
+        for link in &dead {
+            self.close_link(link.peer);
+        }
         !dead.is_empty()
     }
 
+    /// Closes every link, and waits briefly for the queued messages to reach NATS.
     pub(super) async fn close(&self) {
         self.links.lock().own = None;
-        self.links().iter().for_each(|link| link.close());
+        for link in self.links() {
+            link.close();
+        }
         self.publishers.close();
-        let _ = timeout(QUIET, async { (self.publishers.wait().await, self.client.flush().await) }).await;
+        let flushing = async {
+            self.publishers.wait().await;
+            self.client.flush().await
+        };
+        let _ = timeout(KEEP_ALIVE, flushing).await;
     }
 }
 
@@ -162,33 +184,56 @@ fn subject(node: NodeId) -> async_nats::Subject {
     format!("greenroom.{node}").into()
 }
 
-/// The sender, the number and the piece.
-pub(super) fn read_piece(payload: &[u8]) -> Option<(NodeId, u64, &[u8])> {
-    let (header, piece) = payload.split_at(payload.iter().position(|&byte| byte == b'\n')? + 1);
-    let (sender, number) = str::from_utf8(header).ok()?.trim_end().split_once(' ')?;
-    Some((sender.parse().ok()?, number.parse().ok()?, piece))
+/// One NATS message: the line `SENDER NUMBER`, and then the next bytes of the sender's link.
+pub(super) struct Packet<'a> {
+    pub sender: NodeId,
+    pub number: u64,
+    pub bytes: &'a [u8],
 }
 
+impl<'a> Packet<'a> {
+    pub fn parse(payload: &'a [u8]) -> Option<Self> {
+        let header_end = payload.iter().position(|&byte| byte == b'\n')?;
+        let (sender, number) = str::from_utf8(&payload[..header_end]).ok()?.split_once(' ')?;
+        Some(Self {
+            sender: sender.parse().ok()?,
+            number: number.parse().ok()?,
+            bytes: &payload[header_end + 1..],
+        })
+    }
+
+    fn encode(&self) -> Vec<u8> {
+        [format!("{} {}\n", self.sender, self.number).as_bytes(), self.bytes].concat()
+    }
+}
+
+/// Publishes what is sent on `link`, until it is closed.
 async fn publish(client: Client, connected: watch::Receiver<bool>, own: NodeId, link: Arc<Link>) {
-    let (subject, mut number) = (subject(link.peer), 0u64);
-    while let Some((bytes, was_dropped)) = link.take() {
-        number += u64::from(was_dropped);
-        let size = client.max_payload().saturating_sub(HEADER).clamp(1, LARGEST_PIECE);
-        for piece in bytes.chunks(size).chain(bytes.is_empty().then_some(&[][..])) {
-            // The client would keep it for later, when its sender has long been told that it failed.
+    let subject = subject(link.peer);
+    let mut number = 0;
+    while let Some((backlog, was_dropped)) = link.take() {
+        if was_dropped {
+            // Skipping a number shows the receiver that something is missing.
+            number += 1;
+        }
+        let packet_size = client.max_payload().saturating_sub(HEADER_BYTES).clamp(1, MAX_PACKET_BYTES);
+        let keep_alive = backlog.is_empty().then_some(&[][..]);
+        for bytes in backlog.chunks(packet_size).chain(keep_alive) {
+            // While disconnected, packets are dropped. The NATS client would deliver them later, long after their
+            // senders have been told that they failed.
             if *connected.borrow() {
-                let payload = [format!("{own} {number}\n").as_bytes(), piece].concat();
-                let _ = client.publish(subject.clone(), payload.into()).await;
+                let packet = Packet { sender: own, number, bytes };
+                let _ = client.publish(subject.clone(), packet.encode().into()).await;
             }
             number += 1;
         }
         if !link.is_closed() {
-            let _ = timeout(QUIET, link.ready.notified()).await;
+            let _ = timeout(KEEP_ALIVE, link.ready.notified()).await;
         }
     }
 }
 
-/// TLS and credentials. The last credentials that are given serve for every server.
+/// Sets up TLS and credentials. The last credentials in the list of servers are used for all of them.
 fn connect_options(nats: &Nats) -> ConnectOptions {
     let mut options = ConnectOptions::new().name("greenroom");
     if let Some(path) = &nats.ca_file {
@@ -211,10 +256,11 @@ fn connect_options(nats: &Nats) -> ConnectOptions {
     options
 }
 
-/// The library logs its addresses.
+/// The NATS library logs the addresses that it is given, so credentials are taken out of them.
 fn without_credentials(server: &Url) -> String {
     let mut server = server.clone();
-    let _ = server.set_password(None).and(server.set_username(""));
+    let _ = server.set_password(None);
+    let _ = server.set_username("");
     server.into()
 }
 

@@ -1,6 +1,6 @@
-//! A node's beat: it shows that it is alive, learns what has changed, and takes over from the dead.
+//! A node's heartbeat: it shows that the node is alive, applies changes to its caches, and finds dead nodes.
 //!
-//! The work is the same however many conversations a node hosts.
+//! A heartbeat costs the same however many conversations the node hosts.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,80 +17,92 @@ use crate::model::{Conversation, Invalidation, NodeId};
 use crate::notify::Topic;
 use crate::store::{StoreError, Write};
 
-const BEAT: Duration = Duration::from_secs(1);
-/// A node serves for this long on one beat. It must be well below [`DEATH`].
-const CURRENCY: Duration = Duration::from_secs(4);
-/// A node that has committed nothing for this long loses its leases.
-const DEATH: Duration = Duration::from_secs(8);
-/// Conversations are looked for this often even if no bell has rung.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
+/// How long one heartbeat keeps a node current, and so lets it serve. It must be well below [`DEAD_AFTER`].
+const CURRENT_FOR: Duration = Duration::from_secs(4);
+/// A node that has committed nothing for this long is declared dead, and loses its leases.
+const DEAD_AFTER: Duration = Duration::from_secs(8);
+/// Orphans are conversations that have unfinished work and no host. They are looked for at least this often.
 const ORPHAN_INTERVAL: Duration = Duration::from_secs(30);
-const ADOPTIONS_AT_ONCE: usize = 32;
+const MIN_ORPHAN_INTERVAL: Duration = Duration::from_millis(50);
+const MAX_CONCURRENT_ADOPTIONS: usize = 32;
 
 impl Node {
-    pub async fn keep_alive(self: Arc<Self>) {
-        let (mut living, mut current_since) = (Vec::new(), Instant::now());
+    pub async fn run_heartbeats(self: Arc<Self>) {
+        let mut living_nodes = Vec::new();
+        let mut current_since = Instant::now();
         loop {
-            let began = Instant::now();
-            if began > *self.current_until.borrow() {
-                current_since = began;
+            let started = Instant::now();
+            if started > *self.current_until.borrow() {
+                current_since = started;
             }
-            // After an outage of the store, the others get time to come back too.
-            match self.beat(began, &mut living, began - current_since > CURRENCY).await {
-                Ok(()) => sleep_until(began + BEAT).await,
+            // After an outage of the store, the other nodes get time to come back before any is declared dead.
+            let may_remove_dead = started - current_since > CURRENT_FOR;
+            match self.heartbeat(&mut living_nodes, may_remove_dead).await {
+                Ok(()) => {
+                    self.current_until.send_replace(started + CURRENT_FOR);
+                    sleep_until(started + HEARTBEAT_INTERVAL).await;
+                }
                 Err(StoreError::Fenced) if self.rejoin().await.is_ok() => {}
-                Err(_) => sleep(BEAT / 4).await,
+                Err(_) => sleep(HEARTBEAT_INTERVAL / 4).await,
             }
         }
     }
 
-    async fn beat(
+    /// `known_nodes` has the nodes that were alive at the previous heartbeat, and is brought up to date.
+    async fn heartbeat(
         self: &Arc<Self>,
-        began: Instant,
-        known: &mut Vec<NodeId>,
-        may_reap: bool,
+        known_nodes: &mut Vec<NodeId>,
+        may_remove_dead: bool,
     ) -> Result<(), StoreError> {
         let store = self.store();
+        // Every commit, even an empty one, updates this node's row.
         store.write(Write::default()).await?;
-        self.catch_up().await?;
-        if may_reap {
-            for node in store.reap(DEATH).await? {
+        self.apply_invalidations().await?;
+        if may_remove_dead {
+            for node in store.reap(DEAD_AFTER).await? {
                 tracing::warn!(%node, "a node has gone silent, and loses its conversations");
             }
         }
-        let (asked, living) = (Instant::now(), store.nodes().await?);
-        if self.bus.keep_to(&living, asked) {
+        let queried_at = Instant::now();
+        let living = store.nodes().await?;
+        let any_died = self.bus.sync_links(&living, queried_at);
+        if any_died {
             self.resynchronise();
         }
-        if known.iter().any(|node| !living.contains(node)) {
+        if known_nodes.iter().any(|node| !living.contains(node)) {
             self.local.notifier.notify_local(&Topic::Orphans);
         }
-        *known = living;
-        self.current_until.send_replace(began + CURRENCY);
+        *known_nodes = living;
         Ok(())
     }
 
+    /// Starts again under a new id, after other nodes have declared this one dead.
     async fn rejoin(self: &Arc<Self>) -> Result<(), StoreError> {
         tracing::warn!("this node was given up for dead. It drops its conversations and joins again");
         self.current_until.send_replace(Instant::now());
-        self.local.directory.depose().await;
+        self.local.directory.stop_after_losing_leases().await;
         self.store().rejoin(NodeId::generate()).await?;
         self.listen().await;
         self.resynchronise();
         Ok(())
     }
 
-    pub async fn catch_up(&self) -> Result<(), StoreError> {
-        let mut applied = self.invalidations.lock().await;
-        for (number, invalidation) in self.local.store.invalidations(*applied).await? {
+    /// Refreshes whatever this node has cached that the invalidations since the last call name.
+    pub async fn apply_invalidations(&self) -> Result<(), StoreError> {
+        let local = &self.local;
+        let mut applied = self.applied_invalidation.lock().await;
+        for (number, invalidation) in local.store.invalidations(*applied).await? {
             match invalidation {
                 Invalidation::Person(user) => {
-                    if self.local.accounts.users.refresh(&user).await? {
-                        self.local.directory.evict_revoked();
+                    let has_revoked_tokens = local.accounts.users.refresh(&user).await?;
+                    if has_revoked_tokens {
+                        local.directory.evict_revoked();
                     }
                 }
-                Invalidation::Providers => self.local.added.refresh().await?,
+                Invalidation::Providers => local.added.refresh().await?,
                 Invalidation::Unshared { conversations, user } => {
-                    self.local.directory.evict(&conversations, &user)
+                    local.directory.evict(&conversations, &user)
                 }
             }
             *applied = number;
@@ -98,43 +110,55 @@ impl Node {
         Ok(())
     }
 
-    /// Waits until each node has caught up, or else has had to stop serving.
-    pub async fn announce(&self) {
-        let confirmed = async {
-            let ask = async |node| {
-                let Some(link) = self.bus.link(node) else { return true };
-                link.request(&PeerRequest::CatchUp).await.is_some_and(|reply| reply.get() == "true")
-            };
-            let others =
-                async { Some(join_all(self.store().nodes().await.ok()?.into_iter().map(ask)).await) };
-            let (own, others) = join(self.catch_up(), others).await;
-            if own.is_err() || others.is_none_or(|replies| replies.contains(&false)) {
-                std::future::pending().await
-            }
-        };
-        let _ = timeout(CURRENCY, confirmed).await;
-    }
-
-    pub async fn adopt_orphans(self: Arc<Self>) {
-        let mut bell = self.local.notifier.watch(Topic::Orphans);
-        while !self.local.activity.is_shutting_down() {
-            match self.adopt().await {
-                Ok(()) => drop(timeout(ORPHAN_INTERVAL, bell.changed()).await),
-                Err(_) => sleep(BEAT).await,
-            }
-            sleep(BEAT / 20).await;
+    /// Returns once no node can serve from a cache that lacks the invalidations stored so far.
+    pub async fn announce_invalidations(&self) {
+        let deadline = Instant::now() + CURRENT_FOR;
+        let applying = join(self.apply_invalidations(), self.ask_peers_to_apply_invalidations());
+        if !matches!(timeout(CURRENT_FOR, applying).await, Ok((Ok(()), true))) {
+            // By the deadline, a node that did not confirm has either applied them in a heartbeat or stopped serving.
+            sleep_until(deadline).await;
         }
     }
 
-    /// Every node does this at once, each in its own order, which shares the conversations out.
-    async fn adopt(&self) -> Result<(), CommandError> {
+    /// Returns whether every other node has confirmed.
+    async fn ask_peers_to_apply_invalidations(&self) -> bool {
+        let Ok(nodes) = self.store().nodes().await else { return false };
+        let ask = async |node| match self.bus.link(node) {
+            Some(link) => link
+                .request(&PeerRequest::ApplyInvalidations)
+                .await
+                .is_some_and(|reply| reply.get() == "true"),
+            // It is this node, or one that has left.
+            None => true,
+        };
+        join_all(nodes.into_iter().map(ask)).await.into_iter().all(|has_confirmed| has_confirmed)
+    }
+
+    /// Runs until shutdown, hosting the orphans that dead or stopped nodes have left.
+    pub async fn adopt_orphans(self: Arc<Self>) {
+        let mut notifications = self.local.notifier.watch(Topic::Orphans);
+        while !self.local.activity.is_shutting_down() {
+            if self.adopt_once().await.is_ok() {
+                let _ = timeout(ORPHAN_INTERVAL, notifications.changed()).await;
+            } else {
+                sleep(HEARTBEAT_INTERVAL).await;
+            }
+            sleep(MIN_ORPHAN_INTERVAL).await;
+        }
+    }
+
+    /// All nodes do this at the same time, each in its own random order, which shares the orphans out among them.
+    async fn adopt_once(&self) -> Result<(), CommandError> {
         self.check_current().await?;
         self.store().forget_old_holds().await?;
         let mut orphans = self.store().unfinished().await?;
         orphans.shuffle(&mut rand::rng());
-        let load =
-            async |orphan: Conversation| drop(self.local.directory.ask(orphan.id, &orphan.owner, Read).await);
-        stream::iter(orphans).for_each_concurrent(ADOPTIONS_AT_ONCE, load).await;
+        // Any command loads the actor, which takes the lease and finishes the work. An error means that another
+        // node was first.
+        let load = async |orphan: Conversation| {
+            let _ = self.local.directory.ask(orphan.id, &orphan.owner, Read).await;
+        };
+        stream::iter(orphans).for_each_concurrent(MAX_CONCURRENT_ADOPTIONS, load).await;
         Ok(())
     }
 }

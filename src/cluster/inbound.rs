@@ -1,94 +1,100 @@
-//! What a node does with the notes that it gets, and with the tidings of its own actors.
+//! What a node does with the messages that other nodes send it.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
 use futures_util::StreamExt;
-use tokio::sync::mpsc;
-use tokio::time::sleep;
 
-use super::bus::read_piece;
-use super::link::{Link, Received};
+use super::bus::Packet;
+use super::link::Link;
 use super::message::{PeerMessage, PeerRequest, RemoteCommand, encode};
 use super::node::Node;
 use crate::actors::CommandError;
 use crate::fanout::{RemoteSubscribers, SubscriberUpdate, Subscribers};
 use crate::model::ConversationId;
-use crate::notify::PeerEvent;
-
-/// Bells that ring within this time cross the bus once.
-const TIDINGS_SPACING: Duration = Duration::from_millis(10);
 
 impl Node {
-    /// Under this node's present id, until it has another.
+    /// Starts receiving under this node's present id. That ends if the node rejoins under another id.
     pub async fn listen(self: &Arc<Self>) {
-        let Some(own) = self.store().node() else { return };
-        let (Some(mut pieces), node) = (self.bus.listen(own).await, self.clone()) else { return };
+        let Some(own_id) = self.store().node() else { return };
+        let Some(mut subscription) = self.bus.listen(own_id).await else { return };
+        let node = self.clone();
         self.spawn(async move {
-            while let Some(message) = pieces.next().await.filter(|_| node.store().node() == Some(own)) {
-                if let Some((sender, number, piece)) = read_piece(&message.payload)
-                    && let Some(link) = node.bus.link(sender)
-                {
-                    let Received { notes, follows_gap } = link.receive(number, piece);
-                    if follows_gap {
-                        tracing::info!(peer = %sender, "notes from another node were lost");
-                        link.abandon_requests();
-                        link.send(&PeerMessage::Missed);
-                        node.resynchronise();
-                    }
-                    notes.into_iter().for_each(|note| node.take(&link, note));
+            while let Some(published) = subscription.next().await
+                && node.store().node() == Some(own_id)
+            {
+                if let Some(packet) = Packet::parse(&published.payload) {
+                    node.receive_packet(&packet);
                 }
             }
         });
     }
 
-    fn take(self: &Arc<Self>, link: &Arc<Link>, note: PeerMessage) {
-        match note {
-            PeerMessage::PeerRequest(number, request) => {
-                self.spawn(self.clone().serve(link.clone(), number, request.into_owned()))
-            }
-            PeerMessage::Reply(number, reply) => link.answer(number, reply),
-            PeerMessage::SubscriberUpdate(id, cue) => {
-                if !self.hear(id, &cue) && matches!(cue, SubscriberUpdate::Event(_)) {
-                    link.send(&PeerMessage::Unwatched(id));
-                }
-            }
-            PeerMessage::Unwatched(id) => {
-                let remote: Arc<dyn RemoteSubscribers> = link.clone();
-                self.local
-                    .directory
-                    .subscribers(id)
-                    .iter()
-                    .for_each(|(subscribers, _)| subscribers.remove_remote(&remote));
-            }
-            PeerMessage::Notified(bell) => self.local.notifier.notify_local(&bell),
-            PeerMessage::Missed => link.abandon_requests(),
-            PeerMessage::Bye => self.bus.part_from(link.peer),
+    fn receive_packet(self: &Arc<Self>, packet: &Packet) {
+        let Some(link) = self.bus.link(packet.sender) else { return };
+        let received = link.receive(packet.number, packet.bytes);
+        if received.follows_gap {
+            tracing::info!(peer = %packet.sender, "messages from another node were lost");
+            link.abandon_requests();
+            link.send(&PeerMessage::MessagesLost);
+            self.resynchronise();
+        }
+        for message in received.messages {
+            self.handle(&link, message);
         }
     }
 
-    /// Returns whether anyone here is watching.
-    fn hear(self: &Arc<Self>, id: ConversationId, cue: &SubscriberUpdate) -> bool {
-        let watched = self.local.directory.subscribers(id).filter(|(subscribers, _)| !subscribers.is_empty());
-        let Some((subscribers, owner)) = watched else { return false };
-        // A viewer may have lost its access without this node knowing yet.
-        subscribers.receive(if self.is_current() { cue } else { &SubscriberUpdate::Reattach });
-        self.usher_recalled(&subscribers, &owner);
+    fn handle(self: &Arc<Self>, link: &Arc<Link>, message: PeerMessage) {
+        match message {
+            PeerMessage::Request(number, request) => {
+                self.spawn(self.clone().serve(link.clone(), number, request.into_owned()));
+            }
+            PeerMessage::Reply(number, reply) => link.complete_request(number, reply),
+            PeerMessage::Update(id, update) => {
+                let has_subscribers = self.update_subscribers(id, &update);
+                if !has_subscribers && matches!(update, SubscriberUpdate::Event(_)) {
+                    link.send(&PeerMessage::NoSubscribers(id));
+                }
+            }
+            PeerMessage::NoSubscribers(id) => {
+                if let Some((subscribers, _)) = self.local.directory.subscribers(id) {
+                    let remote: Arc<dyn RemoteSubscribers> = link.clone();
+                    subscribers.remove_remote(&remote);
+                }
+            }
+            PeerMessage::Notified(topic) => self.local.notifier.notify_local(&topic),
+            PeerMessage::MessagesLost => link.abandon_requests(),
+            PeerMessage::Leaving => self.bus.close_link(link.peer),
+        }
+    }
+
+    /// Passes an update to this node's subscribers of a conversation. Returns whether there are any.
+    fn update_subscribers(self: &Arc<Self>, id: ConversationId, update: &SubscriberUpdate) -> bool {
+        let Some((subscribers, owner)) = self.local.directory.subscribers(id) else { return false };
+        if subscribers.is_empty() {
+            return false;
+        }
+        if self.is_current() {
+            subscribers.receive(update);
+        } else {
+            // A subscriber may have lost its access without this node knowing, so it gets nothing for now.
+            subscribers.receive(&SubscriberUpdate::Reattach);
+        }
+        self.reattach_detached(&subscribers, &owner);
         true
     }
 
+    /// Carries out another node's request, and sends the reply.
     async fn serve(self: Arc<Self>, link: Arc<Link>, number: u64, request: PeerRequest) {
         let reply = match request {
-            PeerRequest::CatchUp => encode(&self.catch_up().await.is_ok()),
-            PeerRequest::RemoteCommand { id, owner, mut order } => {
-                if let RemoteCommand::Follow(follow) = &mut *order {
+            PeerRequest::ApplyInvalidations => encode(&self.apply_invalidations().await.is_ok()),
+            PeerRequest::Command { id, owner, mut command } => {
+                if let RemoteCommand::Follow(follow) = &mut *command {
                     follow.remote = Some(link.clone());
                 }
                 match self.check_current().await {
-                    Ok(()) => order.run(&self.local.directory, id, &owner).await,
-                    // The sender tries again, until this node is back or has been replaced.
+                    Ok(()) => command.run(&self.local.directory, id, &owner).await,
+                    // The sender tries again, until this node is current or has been replaced.
                     Err(_) => encode(&Err::<(), _>(CommandError::Elsewhere(None))),
                 }
             }
@@ -96,47 +102,18 @@ impl Node {
         link.send(&PeerMessage::Reply(number, reply));
     }
 
-    /// For when any note may have been missed.
+    /// Makes up for any message that may have been lost: every listener is notified, and the subscribers of
+    /// conversations on other nodes are attached again.
     pub fn resynchronise(self: &Arc<Self>) {
         self.local.notifier.notify_all_local();
-        self.recall(|subscribers| !subscribers.is_hosted_here.load(Ordering::SeqCst));
+        self.reattach_where(|subscribers| !subscribers.is_hosted_here.load(Ordering::SeqCst));
     }
 
-    pub fn recall(self: &Arc<Self>, is_affected: impl Fn(&Subscribers) -> bool) {
-        for subscribers in
-            self.local.directory.all_subscribers().iter().filter(|subscribers| is_affected(subscribers))
-        {
-            self.hear(subscribers.conversation, &SubscriberUpdate::Reattach);
-        }
-    }
-
-    pub async fn spread(self: Arc<Self>, mut tidings: mpsc::UnboundedReceiver<PeerEvent>) {
-        let (mut batch, mut bells) = (Vec::new(), HashSet::new());
-        while tidings.recv_many(&mut batch, usize::MAX).await > 0 {
-            for news in batch.drain(..) {
-                let node = self.clone();
-                match news {
-                    PeerEvent::Notified(bell) => drop(bells.insert(bell)),
-                    PeerEvent::Claimed(id) => {
-                        self.bus.broadcast(&PeerMessage::SubscriberUpdate(id, &SubscriberUpdate::Reattach));
-                        self.local
-                            .directory
-                            .subscribers(id)
-                            .iter()
-                            .for_each(|(subscribers, owner)| self.usher_recalled(subscribers, owner));
-                    }
-                    PeerEvent::ApplyInvalidations(done) => {
-                        self.spawn(async move { done.send(node.catch_up().await) })
-                    }
-                    PeerEvent::AnnounceInvalidations(done) => self.spawn(async move {
-                        node.announce().await;
-                        done.send(())
-                    }),
-                }
-            }
-            if !bells.is_empty() {
-                bells.drain().for_each(|bell| self.bus.broadcast(&PeerMessage::Notified(bell)));
-                sleep(TIDINGS_SPACING).await;
+    /// Detaches the subscribers of each conversation that matches, and attaches them again from their cursors.
+    pub fn reattach_where(self: &Arc<Self>, matches: impl Fn(&Subscribers) -> bool) {
+        for subscribers in self.local.directory.all_subscribers() {
+            if matches(&subscribers) {
+                self.update_subscribers(subscribers.conversation, &SubscriberUpdate::Reattach);
             }
         }
     }

@@ -1,4 +1,6 @@
-//! One node's line to another: notes in order, in numbered pieces, so that the receiver notices any loss.
+//! The connection between this node and one other.
+//!
+//! Messages are lines of JSON, sent in order. The bus cuts them into numbered packets, so the receiver notices any loss.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -12,37 +14,41 @@ use super::message::{Outgoing, PeerMessage, PeerRequest};
 use crate::fanout::{RemoteSubscribers, SubscriberUpdate};
 use crate::model::{ConversationId, NodeId};
 
-/// Past this backlog, new orders are refused. Past twice this, it is dropped, as a loss.
+/// With more than this waiting to be sent, new commands are refused. At twice this, the backlog is dropped, and
+/// the receiver sees that as lost packets.
 const BUSY_BYTES: usize = 128 << 20;
 
 pub struct Link {
     pub peer: NodeId,
     pub opened: Instant,
-    /// Rung when there is something to take.
+    /// Notified when there is something for [`Link::take`].
     pub ready: Notify,
     outgoing: Mutex<Backlog>,
-    incoming: Mutex<Arrivals>,
+    incoming: Mutex<Incoming>,
 }
 
+/// What waits to be sent, and the requests that wait for a reply.
 #[derive(Default)]
 struct Backlog {
     bytes: Vec<u8>,
+    /// Bytes have been dropped since the last were taken.
     was_dropped: bool,
     is_closed: bool,
-    requests: u64,
-    unanswered: HashMap<u64, oneshot::Sender<Box<RawValue>>>,
+    next_request: u64,
+    awaiting_reply: HashMap<u64, oneshot::Sender<Box<RawValue>>>,
 }
 
 #[derive(Default)]
-struct Arrivals {
-    next_piece: u64,
-    /// The start of a note that goes on in the next piece.
+struct Incoming {
+    next_packet: u64,
+    /// The start of a message that continues in the next packet.
     partial: Vec<u8>,
 }
 
+/// The messages that one packet has completed.
 pub struct Received {
-    pub notes: Vec<PeerMessage<'static>>,
-    /// Something went missing before these.
+    pub messages: Vec<PeerMessage<'static>>,
+    /// At least one packet was lost before this one.
     pub follows_gap: bool,
 }
 
@@ -57,19 +63,20 @@ impl Link {
         }
     }
 
-    /// `false` once it is closed.
-    pub fn send(&self, note: &Outgoing) -> bool {
+    /// Queues a message. Returns `false` if the link is closed.
+    pub fn send(&self, message: &Outgoing) -> bool {
         let mut backlog = self.outgoing.lock();
         if backlog.is_closed {
             return false;
         }
         if backlog.bytes.len() > 2 * BUSY_BYTES {
-            (backlog.bytes, backlog.was_dropped) = (Vec::new(), true);
+            backlog.bytes = Vec::new();
+            backlog.was_dropped = true;
         }
         if backlog.bytes.is_empty() {
             self.ready.notify_one();
         }
-        serde_json::to_writer(&mut backlog.bytes, note).expect("notes hold only what JSON can express");
+        serde_json::to_writer(&mut backlog.bytes, message).expect("messages hold only what JSON can express");
         backlog.bytes.push(b'\n');
         true
     }
@@ -82,73 +89,83 @@ impl Link {
         self.outgoing.lock().bytes.len() > BUSY_BYTES
     }
 
-    /// `None` if the request or its reply may have been lost.
+    /// Sends a request and waits for its reply. `None` if the request or its reply may have been lost.
     pub async fn request(&self, request: &PeerRequest) -> Option<Box<RawValue>> {
         let (sender, reply) = oneshot::channel();
         let number = {
             let mut backlog = self.outgoing.lock();
-            let number = backlog.requests;
-            backlog.requests += 1;
-            backlog.unanswered.insert(number, sender);
+            let number = backlog.next_request;
+            backlog.next_request += 1;
+            backlog.awaiting_reply.insert(number, sender);
             number
         };
-        if !self.send(&PeerMessage::PeerRequest(number, Cow::Borrowed(request))) {
+        if !self.send(&PeerMessage::Request(number, Cow::Borrowed(request))) {
             self.abandon_requests();
         }
         reply.await.ok()
     }
 
-    pub fn answer(&self, number: u64, reply: Box<RawValue>) {
-        self.outgoing.lock().unanswered.remove(&number).map(|waiting| waiting.send(reply));
+    pub fn complete_request(&self, number: u64, reply: Box<RawValue>) {
+        if let Some(waiting) = self.outgoing.lock().awaiting_reply.remove(&number) {
+            let _ = waiting.send(reply);
+        }
     }
 
+    /// Makes every request that waits for a reply return `None`.
     pub fn abandon_requests(&self) {
-        self.outgoing.lock().unanswered.clear();
+        self.outgoing.lock().awaiting_reply.clear();
     }
 
-    /// What has been sent so far still leaves.
+    /// Accepts no more messages. Those already queued are still published.
     pub fn close(&self) {
         self.outgoing.lock().is_closed = true;
         self.abandon_requests();
         self.ready.notify_one();
     }
 
-    /// The bytes to publish, and whether some were dropped before them. `None` after the last.
+    /// Takes the bytes to publish, and whether some were dropped before them. `None` once the link is closed and empty.
     pub fn take(&self) -> Option<(Vec<u8>, bool)> {
         let mut backlog = self.outgoing.lock();
-        let is_over = backlog.is_closed && backlog.bytes.is_empty();
-        (!is_over).then(|| (std::mem::take(&mut backlog.bytes), std::mem::take(&mut backlog.was_dropped)))
+        if backlog.is_closed && backlog.bytes.is_empty() {
+            return None;
+        }
+        Some((std::mem::take(&mut backlog.bytes), std::mem::take(&mut backlog.was_dropped)))
     }
 
-    pub fn receive(&self, number: u64, piece: &[u8]) -> Received {
-        let Arrivals { next_piece, partial } = &mut *self.incoming.lock();
-        let follows_gap = std::mem::replace(next_piece, number.saturating_add(1)) != number;
+    /// Takes in a packet from the other node.
+    pub fn receive(&self, number: u64, packet: &[u8]) -> Received {
+        let mut incoming = self.incoming.lock();
+        let follows_gap = number != incoming.next_packet;
+        incoming.next_packet = number.saturating_add(1);
         if follows_gap {
-            partial.clear();
+            incoming.partial.clear();
         }
-        let (whole, rest) =
-            piece.split_at(piece.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1));
-        let mut notes = Vec::new();
-        for line in whole.split_inclusive(|&byte| byte == b'\n') {
-            let line = if partial.is_empty() {
-                Cow::Borrowed(line)
+        let mut messages = Vec::new();
+        for piece in packet.split_inclusive(|&byte| byte == b'\n') {
+            if !piece.ends_with(b"\n") {
+                incoming.partial.extend(piece);
+                break;
+            }
+            let parsed = if incoming.partial.is_empty() {
+                serde_json::from_slice(piece)
             } else {
-                [&std::mem::take(partial), line].concat().into()
-            };
-            // The tail of a lost note is never valid JSON, and a newer release may have notes of its own.
-            notes.extend(
+                let mut line = std::mem::take(&mut incoming.partial);
+                line.extend(piece);
                 serde_json::from_slice(&line)
-                    .inspect_err(|error| tracing::debug!(%error, "a note was skipped")),
-            );
+            };
+            match parsed {
+                Ok(message) => messages.push(message),
+                // It is the tail of a lost message, or a kind of message that only a newer release knows.
+                Err(error) => tracing::debug!(%error, "a message from another node was skipped"),
+            }
         }
-        partial.extend(rest);
-        Received { notes, follows_gap }
+        Received { messages, follows_gap }
     }
 }
 
 impl RemoteSubscribers for Link {
-    fn send_update(&self, conversation: ConversationId, cue: &SubscriberUpdate) -> bool {
-        self.send(&PeerMessage::SubscriberUpdate(conversation, cue))
+    fn send_update(&self, conversation: ConversationId, update: &SubscriberUpdate) -> bool {
+        self.send(&PeerMessage::Update(conversation, update))
     }
 }
 
@@ -165,24 +182,26 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
         #[test]
-        fn notes_arrive_whole_and_in_order_however_they_are_cut_and_any_loss_is_noticed(
+        fn messages_arrive_whole_and_in_order_however_they_are_cut_and_any_loss_is_noticed(
             names in prop::collection::vec("(?s).{0,40}", 1..20),
             size in 1..200usize,
             lost in prop::option::of(any::<prop::sample::Index>()),
         ) {
-            let (sender, receiver) = (Link::new(NodeId::generate()), Link::new(NodeId::generate()));
+            let sender = Link::new(NodeId::generate());
+            let receiver = Link::new(NodeId::generate());
             for name in &names {
                 sender.send(&PeerMessage::Notified(Topic::List(UserId(name.as_str().into()))));
             }
             let (bytes, _) = sender.take().unwrap();
             let lost = lost.map(|index| index.index(bytes.len().div_ceil(size)) as u64);
-            let (mut arrived, mut gaps) = (Vec::new(), 0);
-            for (number, piece) in (0..).zip(bytes.chunks(size).chain([&[][..]])).filter(|(n, _)| Some(*n) != lost) {
-                let Received { notes, follows_gap } = receiver.receive(number, piece);
+            let mut arrived = Vec::new();
+            let mut gaps = 0;
+            for (number, packet) in (0..).zip(bytes.chunks(size).chain([&[][..]])).filter(|(n, _)| Some(*n) != lost) {
+                let Received { messages, follows_gap } = receiver.receive(number, packet);
                 gaps += usize::from(follows_gap);
-                arrived.extend(notes.into_iter().map(|note| match note {
+                arrived.extend(messages.into_iter().map(|message| match message {
                     PeerMessage::Notified(Topic::List(user)) => user.to_string(),
-                    _ => panic!("a note that was never sent"),
+                    _ => panic!("a message that was never sent"),
                 }));
             }
             prop_assert_eq!(gaps, usize::from(lost.is_some()));

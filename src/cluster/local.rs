@@ -6,7 +6,7 @@ use crate::accounts::Accounts;
 use crate::activity::Activity;
 use crate::actors::Directory;
 use crate::notify::Notifier;
-use crate::providers::{AddedProviders, Providers};
+use crate::providers::AddedProviders;
 use crate::store::Store;
 
 #[derive(Clone)]
@@ -19,5 +19,4 @@ pub struct LocalServer {
     pub accounts: Arc<Accounts>,
     /// A cache that invalidations keep current.
     pub added: Arc<AddedProviders>,
-    pub providers: Arc<Providers>,
 }

@@ -12,44 +12,46 @@ use crate::actors::{
     Attach, Cancel, CommandError, Decide, Delete, Detach, Directory, Edit, Fork, OpenThread, Preview, Read,
     StopWork, Submit, Switch,
 };
-use crate::fanout::Follow;
-use crate::fanout::SubscriberUpdate;
+use crate::fanout::{Follow, SubscriberUpdate};
 use crate::model::{Attached, ConversationId, Prompt, TurnId, UserId};
 use crate::notify::Topic;
 use crate::relay::Answered;
 
-/// A cue is sent by reference, since it is the same for every node.
+/// One message from a node to another.
+///
+/// `Update` is generic so that it can be sent by reference, as [`Outgoing`], and received as an owned value.
 #[derive(Serialize, Deserialize)]
-pub enum PeerMessage<'a, C = SubscriberUpdate> {
-    /// It gets a `Reply` with the same number.
-    PeerRequest(u64, Cow<'a, PeerRequest>),
+pub enum PeerMessage<'a, Update = SubscriberUpdate> {
+    /// The receiver sends a `Reply` with the same number.
+    Request(u64, Cow<'a, PeerRequest>),
     Reply(u64, Box<RawValue>),
-    SubscriberUpdate(ConversationId, C),
-    /// The sender has no viewers of it.
-    Unwatched(ConversationId),
+    /// For the receiver's subscribers of a conversation.
+    Update(ConversationId, Update),
+    /// The sender has no subscribers of this conversation, and needs no more updates.
+    NoSubscribers(ConversationId),
+    /// The receiver is to notify its listeners on this topic.
     Notified(Topic),
-    /// Some of the receiver's notes never arrived.
-    Missed,
-    Bye,
+    /// Some of the receiver's messages never arrived, so its open requests may get no reply.
+    MessagesLost,
+    /// The sender is shutting down.
+    Leaving,
 }
 
 pub type Outgoing<'a> = PeerMessage<'a, &'a SubscriberUpdate>;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum PeerRequest {
-    RemoteCommand {
-        id: ConversationId,
-        owner: UserId,
-        order: Box<RemoteCommand>,
-    },
-    /// The reply comes once every bulletin so far has been applied.
-    CatchUp,
+    /// Run a command on the conversation `id`, which belongs to `owner`.
+    Command { id: ConversationId, owner: UserId, command: Box<RemoteCommand> },
+    /// Apply every stored invalidation. The reply says whether that worked.
+    ApplyInvalidations,
 }
 
-/// What a conversation can be asked from any node.
+/// A command that can be sent to a conversation's actor from any node.
 pub trait Command: Message + Clone + Into<RemoteCommand> {
     type Reply: Serialize + DeserializeOwned;
 
+    /// Delivers the command to the actor on this node.
     async fn run(
         self,
         directory: &Arc<Directory>,
@@ -58,12 +60,15 @@ pub trait Command: Message + Clone + Into<RemoteCommand> {
     ) -> Result<Self::Reply, CommandError>;
 }
 
+/// From lines of the form `Command -> Reply`, defines [`RemoteCommand`] and implements [`Command`] for each.
 macro_rules! commands {
     ($($command:ident -> $reply:ty),+ $(,)?) => {
+        /// Any command, in the form in which it travels to another node.
         #[derive(Clone, Serialize, Deserialize)]
         pub enum RemoteCommand { $($command($command)),+ }
 
         impl RemoteCommand {
+            /// Delivers the command to the actor on this node, and returns its result as JSON.
             pub async fn run(self, directory: &Arc<Directory>, id: ConversationId, owner: &UserId) -> Box<RawValue> {
                 match self { $(Self::$command(command) => encode(&command.run(directory, id, owner).await)),+ }
             }

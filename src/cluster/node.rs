@@ -1,4 +1,4 @@
-//! One node of a cluster, from its joining to its leaving.
+//! This server as a node of a cluster: how it joins, whether it may serve, and how it leaves.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,63 +8,69 @@ use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::Bus;
+use super::bus::Bus;
+use super::local::LocalServer;
 use super::message::PeerMessage;
 use crate::actors::CommandError;
 use crate::notify::{PeerEvent, Peers};
 use crate::store::{Store, StoreError};
 
-/// How many viewers are briefed again at once.
-const USHERS: usize = 64;
-/// How long a request waits for a late beat.
-const LATE_BEAT: Duration = Duration::from_millis(1500);
-
-use super::local::LocalServer;
+/// How many subscribers are attached again at once, after a conversation has moved or messages were lost.
+const MAX_CONCURRENT_REATTACHMENTS: usize = 64;
+/// How long a request waits for a heartbeat that is late.
+const LATE_HEARTBEAT_WAIT: Duration = Duration::from_millis(1500);
+/// At shutdown, the time that the last event of an interrupted turn has to reach its subscriber.
+const LAST_EVENT_WAIT: Duration = Duration::from_millis(1500);
 
 pub struct Node {
     pub local: LocalServer,
     pub bus: Bus,
-    /// Until then, this node has its leases and knows of every change that has been acknowledged.
+    /// Until this time the node is *current*: it certainly holds its leases, and has applied every acknowledged change
+    /// to people, tokens and providers. Each heartbeat moves it on.
     pub current_until: watch::Sender<Instant>,
-    /// The number of the last bulletin that has been applied.
-    pub invalidations: Mutex<i64>,
-    /// Has a token for each turn that is streamed to a client of this node.
+    /// The number of the last invalidation that this node has applied.
+    pub applied_invalidation: Mutex<i64>,
+    /// Has a token for each turn that is streamed to a client of this node, wherever the turn runs.
     pub streams: TaskTracker,
-    pub ushers: Semaphore,
-    leaving: CancellationToken,
+    pub reattachments: Semaphore,
+    /// Cancelled when the node leaves the cluster, which stops its tasks.
+    left: CancellationToken,
 }
 
-/// A node that has yet to load what it keeps in memory.
+/// A server that is about to join. It is made before the caches are loaded, so that it misses no later invalidation.
 pub struct Candidate {
     bus: Bus,
-    invalidations: i64,
-    tidings: mpsc::UnboundedReceiver<PeerEvent>,
+    last_invalidation: i64,
+    events: mpsc::UnboundedReceiver<PeerEvent>,
 }
 
 impl Candidate {
+    /// Also returns the channel for events to other nodes. With no `bus` there is no candidate, and no receiver.
     pub async fn new(bus: Option<Bus>, store: &Store) -> Result<(Option<Self>, Peers), StoreError> {
         let Some(bus) = bus else { return Ok((None, Peers::default())) };
-        let (sender, tidings) = mpsc::unbounded_channel();
-        Ok((Some(Self { bus, invalidations: store.last_invalidation().await?, tidings }), Peers::new(sender)))
+        let (sender, events) = mpsc::unbounded_channel();
+        let candidate = Self { bus, last_invalidation: store.last_invalidation().await?, events };
+        Ok((Some(candidate), Peers::new(sender)))
     }
 
-    pub(super) async fn join(self, local: LocalServer) -> Result<Arc<Node>, StoreError> {
+    /// Starts the node's tasks.
+    pub(super) async fn join(self, local: LocalServer) -> Arc<Node> {
         let node = Arc::new(Node {
             local,
             bus: self.bus,
             current_until: watch::Sender::new(Instant::now()),
-            invalidations: Mutex::new(self.invalidations),
+            applied_invalidation: Mutex::new(self.last_invalidation),
             streams: TaskTracker::new(),
-            ushers: Semaphore::new(USHERS),
-            leaving: CancellationToken::new(),
+            reattachments: Semaphore::new(MAX_CONCURRENT_REATTACHMENTS),
+            left: CancellationToken::new(),
         });
         node.listen().await;
-        node.spawn(node.clone().spread(self.tidings));
+        node.spawn(node.clone().forward_events(self.events));
         node.spawn(node.clone().watch_bus());
         node.spawn(node.clone().watch_store());
-        node.spawn(node.clone().keep_alive());
+        node.spawn(node.clone().run_heartbeats());
         node.spawn(node.clone().adopt_orphans());
-        Ok(node)
+        node
     }
 }
 
@@ -73,49 +79,54 @@ impl Node {
         &self.local.store
     }
 
-    /// For as long as this node is in the cluster.
+    /// Runs `task` until it ends or this node leaves the cluster.
     pub fn spawn(&self, task: impl Future + 'static) {
-        actix::spawn(self.leaving.clone().run_until_cancelled_owned(task));
+        actix::spawn(self.left.clone().run_until_cancelled_owned(task));
     }
 
+    /// See [`Node::current_until`].
     pub fn is_current(&self) -> bool {
         Instant::now() < *self.current_until.borrow()
     }
 
+    /// Fails unless the node is current, or becomes so within [`LATE_HEARTBEAT_WAIT`].
     pub async fn check_current(&self) -> Result<(), CommandError> {
         if self.is_current() {
             return Ok(());
         }
-        let mut beats = self.current_until.subscribe();
-        let stale =
-            |_| CommandError::Unreachable("this node cannot reach PostgreSQL. Try again shortly".into());
-        Box::pin(timeout(LATE_BEAT, beats.wait_for(|until| Instant::now() < *until)))
-            .await
-            .map(drop)
-            .map_err(stale)
+        let mut heartbeats = self.current_until.subscribe();
+        let becoming_current = heartbeats.wait_for(|until| Instant::now() < *until);
+        match Box::pin(timeout(LATE_HEARTBEAT_WAIT, becoming_current)).await {
+            Ok(_) => Ok(()),
+            Err(_) => {
+                Err(CommandError::Unreachable("this node cannot reach PostgreSQL. Try again shortly".into()))
+            }
+        }
     }
 
-    /// It goes on passing turns to other nodes while its own end, but only those that can end in time.
+    /// Waits for `local_turns`, and for the turns that stream through this node from other hosts.
+    ///
+    /// While its own turns end, the node still passes new ones to other nodes. It stops that halfway through `grace`,
+    /// since a later turn might not finish streaming before the deadline.
     pub async fn drain(
         &self,
-        hosted: impl Future<Output = ()>,
+        local_turns: impl Future<Output = ()>,
         grace: Duration,
         deadline: &CancellationToken,
     ) {
-        let mut hosted = std::pin::pin!(hosted);
-        let is_busy = timeout(grace / 2, &mut hosted).await.is_err();
+        let mut local_turns = std::pin::pin!(local_turns);
+        let has_local_turns = timeout(grace / 2, &mut local_turns).await.is_err();
         self.streams.close();
-        if is_busy {
-            hosted.await;
+        if has_local_turns {
+            local_turns.await;
         }
-        // Even at the deadline, the end of a turn that was cut short gets to its viewer.
-        let _ = timeout(LATE_BEAT, self.streams.wait()).await;
+        let _ = timeout(LAST_EVENT_WAIT, self.streams.wait()).await;
         deadline.run_until_cancelled(self.streams.wait()).await;
     }
 
     pub async fn leave(&self) {
-        self.bus.broadcast(&PeerMessage::Bye);
-        self.leaving.cancel();
+        self.bus.broadcast(&PeerMessage::Leaving);
+        self.left.cancel();
         self.bus.close().await;
     }
 }

@@ -7,17 +7,20 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::node::Node;
 
-/// How often a node without the bus frees the conversations that no other can reach.
+/// How often a node without the bus releases its idle conversations, since other nodes cannot reach them here.
 const HAND_OVER_INTERVAL: Duration = Duration::from_secs(3);
-/// By this long after it has stopped serving, other nodes may have taken over.
-const REPLACEMENT: Duration = Duration::from_secs(6);
+/// By this long after a node has stopped being current, other nodes may have taken its conversations over.
+const TAKEOVER_TIME: Duration = Duration::from_secs(6);
 
 impl Node {
+    /// While NATS is unreachable, fails the requests to other nodes and lets those nodes host the conversations.
     pub async fn watch_bus(self: Arc<Self>) {
         let mut connected = self.bus.connected.clone();
         while connected.wait_for(|&is_up| !is_up).await.is_ok() {
             tracing::error!("the connection to NATS is lost");
-            self.bus.links().iter().for_each(|link| link.abandon_requests());
+            for link in self.bus.links() {
+                link.abandon_requests();
+            }
             while timeout(HAND_OVER_INTERVAL, connected.wait_for(|&is_up| is_up)).await.is_err() {
                 self.local.directory.hand_over();
             }
@@ -25,22 +28,21 @@ impl Node {
         }
     }
 
-    /// A node that is not current shows its viewers nothing. If that lasts, they are better off elsewhere.
+    /// When the node stops being current, detaches its subscribers, so that they get no events. If that lasts, closes
+    /// their connections, so that the clients reconnect through another node.
     pub async fn watch_store(self: Arc<Self>) {
-        let mut beats = self.current_until.subscribe();
+        let mut heartbeats = self.current_until.subscribe();
         let is_current = |until: &Instant| Instant::now() < *until;
-        while beats.wait_for(is_current).await.is_ok() {
+        while heartbeats.wait_for(is_current).await.is_ok() {
             while self.is_current() {
-                let until = *beats.borrow();
+                let until = *heartbeats.borrow();
                 sleep_until(until).await;
             }
-            self.recall(|_| true);
-            if timeout(REPLACEMENT, beats.wait_for(is_current)).await.is_err() {
-                self.local
-                    .directory
-                    .all_subscribers()
-                    .iter()
-                    .for_each(|subscribers| subscribers.disconnect_all());
+            self.reattach_where(|_| true);
+            if timeout(TAKEOVER_TIME, heartbeats.wait_for(is_current)).await.is_err() {
+                for subscribers in self.local.directory.all_subscribers() {
+                    subscribers.disconnect_all();
+                }
             }
         }
     }

@@ -48,18 +48,16 @@ pub async fn ask(call: Call, mut request: ProviderRequest) -> Result<Pieces, Api
         bare: true,
         ..Conversation::new(call.caller.user.clone(), call.provider.id.clone(), call.model)
     };
-    let (id, viewer) = (
-        call.server.directory.create(&conversation).await?,
-        Subscriber::alone(call.caller.credential.clone()),
-    );
+    call.server.conversations.create(&conversation).await?;
+    let viewer = Subscriber::alone(call.caller.credential.clone());
     let submit =
         Submit { attached, viewer: Some(viewer.clone()), ..Submit::new(call.caller.user.clone(), text) };
-    let mut line = Line(Some(ConversationAccess::check(&call.server, call.caller, id).await?));
+    let mut line = Line(Some(call.server.conversations.open(call.caller, conversation.id).await?));
     if let Some(permit) = &line.0
         && let Err(refusal) = permit.submit(submit).await
     {
         permit.delete().await?;
-        return Err(refusal);
+        return Err(refusal.into());
     }
     let frames = stream::poll_fn(move |cx| viewer.outbox.poll_next(cx));
     let pieces = frames.filter_map(move |frame| {

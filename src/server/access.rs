@@ -3,7 +3,6 @@
 //! [`guard`] stands before every route. A [`ConversationAccess`] is the only way from here to a conversation.
 
 use std::future::{Ready, ready};
-use std::sync::Arc;
 
 use actix_web::body::BoxBody;
 use actix_web::dev::{Payload, ServiceRequest, ServiceResponse};
@@ -16,11 +15,10 @@ use futures_util::future::LocalBoxFuture;
 use super::error::{ApiError, ErrorKind};
 use super::sign_in::{link, oidc, session};
 use super::{Server, page};
-use crate::accounts::Credential;
-use crate::actors::{CommandError, Submit};
-use crate::cluster::Cluster;
-use crate::fanout::Subscriber;
-use crate::model::{Access, ConversationId, EventId, TurnId, UserId, UserRole};
+use crate::actors::CommandError;
+use crate::conversations::ConversationError;
+pub use crate::conversations::{Caller, ConversationAccess};
+use crate::model::{UserId, UserRole};
 use crate::{actors, cluster};
 
 const OPEN_PATHS: [&str; 6] =
@@ -50,7 +48,7 @@ pub fn identify(server: &Server, request: &HttpRequest) -> Result<Caller, ApiErr
             "this browser has signed in as someone else since this page was loaded. Reload it",
         ));
     }
-    Ok(Caller { user: credential.token.user.clone(), credential })
+    Ok(Caller::new(credential))
 }
 
 /// Whom the page that sent a request acts for. All tabs share one cookie, and any of them can replace it.
@@ -77,29 +75,20 @@ fn offered_subprotocol<'a>(headers: &'a HeaderMap, prefix: &str) -> Option<&'a s
     offers.split(',').find_map(|offer| offer.trim().strip_prefix(prefix))
 }
 
-#[derive(Clone)]
-pub struct Caller {
-    pub user: UserId,
-    pub credential: Arc<Credential>,
-}
-
-impl Caller {
-    fn check_token(&self) -> Result<(), ApiError> {
-        match self.credential.revoked.is_cancelled() {
-            true => Err(ApiError::new(ErrorKind::Auth, "the token has been revoked")),
-            false => Ok(()),
-        }
-    }
-}
-
-/// Checks again what has been checked of `request`, since its body can arrive long after its head.
+/// Repeats the checks that `request` has passed. Its body can arrive long after its head, and the caller may have
+/// lost their token or their role in between.
 pub async fn confirm(request: &HttpRequest) -> Result<(), ApiError> {
-    request.extensions().get::<Caller>().map_or(Ok(()), Caller::check_token)?;
+    if request.extensions().get::<Caller>().is_some_and(Caller::is_revoked) {
+        return Err(ConversationError::TokenRevoked.into());
+    }
     if request.extensions().contains::<Admin>() {
         Admin::extract(request).await?;
     }
-    let Some(earlier) = request.extensions_mut().remove::<ConversationAccess>() else { return Ok(()) };
-    Box::pin(earlier.renewed()).await?.require(earlier.access)
+    let handle = request.extensions_mut().remove::<ConversationAccess>();
+    if let Some(handle) = handle {
+        Box::pin(handle.check_role_unchanged()).await?;
+    }
+    Ok(())
 }
 
 /// A caller who is an admin. That opens nobody's conversations.
@@ -137,102 +126,6 @@ pub async fn guard(
     next.call(request).await
 }
 
-/// A command to a conversation, and the least access that it takes.
-pub trait Command: cluster::Command {
-    const NEEDS: Access;
-}
-
-macro_rules! needs {
-    ($($access:ident: $($command:ident),+;)+) => {$($(
-        impl Command for actors::$command {
-            const NEEDS: Access = Access::$access;
-        }
-    )+)+};
-}
-
-needs! {
-    Viewer: Read, Fork;
-    Writer: Preview, Cancel, Attach, Detach, Switch, OpenThread;
-    Owner: Edit;
-}
-
-/// Proof of how far the caller may use one conversation.
-#[derive(Clone)]
-pub struct ConversationAccess {
-    pub caller: Caller,
-    pub conversation: ConversationId,
-    pub owner: UserId,
-    access: Access,
-    cluster: Arc<Cluster>,
-}
-
-impl ConversationAccess {
-    /// A conversation that the caller may not see looks like one that does not exist.
-    pub async fn check(
-        server: &Server,
-        caller: Caller,
-        conversation: ConversationId,
-    ) -> Result<Self, ApiError> {
-        let owner = server.directory.owner(conversation).await?.ok_or(CommandError::Gone)?;
-        Self::check_owned(&server.cluster, caller, conversation, owner).await
-    }
-
-    async fn check_owned(
-        cluster: &Arc<Cluster>,
-        caller: Caller,
-        conversation: ConversationId,
-        owner: UserId,
-    ) -> Result<Self, ApiError> {
-        let access = cluster.store().access(conversation, &owner, &caller.user).await?;
-        caller.check_token()?;
-        Ok(Self {
-            caller,
-            conversation,
-            owner,
-            access: access.ok_or(CommandError::Gone)?,
-            cluster: cluster.clone(),
-        })
-    }
-
-    pub fn require(&self, needed: Access) -> Result<(), ApiError> {
-        let message = || {
-            format!(
-                "you are this conversation's {}, and this takes its {}",
-                self.access.as_str(),
-                needed.as_str()
-            )
-        };
-        if self.access >= needed { Ok(()) } else { Err(ApiError::new(ErrorKind::Forbidden, message())) }
-    }
-
-    pub async fn ask<C: Command>(&self, command: C) -> Result<C::Reply, ApiError> {
-        self.require(C::NEEDS)?;
-        Ok(self.cluster.ask(self.conversation, &self.owner, command).await?)
-    }
-
-    pub async fn delete(&self) -> Result<(), ApiError> {
-        self.require(Access::Owner)?;
-        Ok(self.cluster.delete(self.conversation, &self.owner).await?)
-    }
-
-    pub async fn submit(&self, submit: Submit) -> Result<TurnId, ApiError> {
-        self.require(Access::Writer)?;
-        let has_viewer = submit.viewer.is_some();
-        let turn = self.cluster.submit(self.conversation, &self.owner, submit).await?;
-        if has_viewer { self.renewed().await.map(|_| turn) } else { Ok(turn) }
-    }
-
-    pub async fn subscribe(&self, viewer: &Arc<Subscriber>, cursor: Option<EventId>) -> Result<(), ApiError> {
-        self.cluster.subscribe(self.conversation, &self.owner, viewer, cursor).await?;
-        self.renewed().await.map(drop)
-    }
-
-    /// Also for after a viewer is seated, since an eviction may have passed between the check and the seat.
-    async fn renewed(&self) -> Result<Self, ApiError> {
-        Self::check_owned(&self.cluster, self.caller.clone(), self.conversation, self.owner.clone()).await
-    }
-}
-
 /// For the conversation that the route's `{id}` names.
 impl FromRequest for ConversationAccess {
     type Error = ApiError;
@@ -245,9 +138,9 @@ impl FromRequest for ConversationAccess {
         let request = request.clone();
         Box::pin(async move {
             let ((server, caller), id) = server.zip(caller).zip(id).ok_or(CommandError::Gone)?;
-            let permit = Self::check(&server, caller, id).await?;
-            request.extensions_mut().insert(permit.clone());
-            Ok(permit)
+            let handle = server.conversations.open(caller, id).await?;
+            request.extensions_mut().insert(handle.clone());
+            Ok(handle)
         })
     }
 }

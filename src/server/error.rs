@@ -6,6 +6,7 @@ use utoipa::ToSchema;
 use crate::accounts::AdmissionError;
 use crate::accounts::UserError;
 use crate::actors::CommandError;
+use crate::conversations::ConversationError;
 use crate::model::{Settlement, TurnError, TurnErrorKind, UserId};
 use crate::providers::{AddError, ChoiceError};
 use crate::relay::AnswerError;
@@ -151,6 +152,29 @@ impl From<CommandError> for ApiError {
             CommandError::Panicked => ErrorKind::Internal,
         };
         Self::new(kind, refusal.to_string())
+    }
+}
+
+impl From<ConversationError> for ApiError {
+    fn from(error: ConversationError) -> Self {
+        let kind = match error {
+            ConversationError::Command(error) => return error.into(),
+            ConversationError::Store(error) => return error.into(),
+            ConversationError::User(error) => return error.into(),
+            ConversationError::Decision(error) => return error.into(),
+            ConversationError::TokenRevoked => ErrorKind::Auth,
+            ConversationError::RoleTooLow { .. }
+            | ConversationError::MayNotDecide
+            | ConversationError::MayOnlyDeny => ErrorKind::Forbidden,
+            ConversationError::NothingToContinue => ErrorKind::Conflict,
+            ConversationError::NothingToRegenerate
+            | ConversationError::NestedThread
+            | ConversationError::NotAnAnswer
+            | ConversationError::ThreadHasNoMembers
+            | ConversationError::CannotChangeOwner
+            | ConversationError::CannotRemoveOwner => ErrorKind::BadRequest,
+        };
+        Self::new(kind, error.to_string())
     }
 }
 

@@ -5,8 +5,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::Server;
-use super::error::ApiError;
+use crate::conversations::{ConversationError, Conversations};
 use crate::model::{Card, UserId};
 
 #[derive(Default)]
@@ -36,12 +35,16 @@ impl Inboxes {
 
 impl SharedInbox {
     /// The cards, as they are after at least this many `changes`.
-    pub async fn after(&self, changes: u64, server: &Server) -> Result<Arc<[Card]>, ApiError> {
+    pub async fn after(
+        &self,
+        changes: u64,
+        conversations: &Conversations,
+    ) -> Result<Arc<[Card]>, ConversationError> {
         let mut latest = self.latest.lock().await;
         if let Some(reading) = latest.as_ref().filter(|reading| reading.changes >= changes) {
             return Ok(reading.cards.clone());
         }
-        let cards = Arc::<[Card]>::from(super::routes::pending::inbox(server, &self.user).await?);
+        let cards = Arc::<[Card]>::from(conversations.inbox(&self.user).await?);
         *latest = Some(Reading { changes, cards: cards.clone() });
         Ok(cards)
     }

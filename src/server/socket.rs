@@ -28,7 +28,6 @@ use super::body::{BODY_LIMIT, client_key};
 use super::error::{ApiError, ErrorKind};
 use super::intake::Intake;
 use super::routes::attachments::NewContext;
-use super::routes::pending;
 use super::routes::turns::NewMessage;
 use super::{Server, body, sse};
 use crate::actors::{Cancel, CommandError, Submit};
@@ -197,7 +196,7 @@ impl Connection {
         let mut shown = None;
         loop {
             let count = *changes.borrow_and_update();
-            let Ok(pending) = Box::pin(inbox.after(count, &self.server)).await else { return };
+            let Ok(pending) = Box::pin(inbox.after(count, &self.server.conversations)).await else { return };
             let ids: Vec<_> = pending.iter().map(|card| card.id).collect();
             if shown.replace(ids.clone()) != Some(ids) {
                 self.outbox.push(&Frame::plain(&SocketReply::Inbox { pending }));
@@ -281,11 +280,11 @@ impl Connection {
     async fn obey(&self, command: SocketCommand) -> Result<Option<TurnId>, ApiError> {
         use SocketCommand as Command;
         let lane = |id: ConversationId| self.session_locks[id.shard(LANES)].lock();
-        let permit = |id| ConversationAccess::check(&self.server, self.caller.clone(), id);
+        let handle = |id| self.server.conversations.open(self.caller.clone(), id);
         match command {
             Command::Subscribe { conversation_id: id, cursor } => {
                 let _in_order = lane(id).await;
-                self.subscribe(permit(id).await?, cursor).await.map(|()| None)
+                self.subscribe(handle(id).await?, cursor).await.map(|()| None)
             }
             Command::Unsubscribe { conversation_id: id } => {
                 let _in_order = lane(id).await;
@@ -304,15 +303,15 @@ impl Connection {
             } => {
                 let _in_order = lane(id).await;
                 client_key("idempotency_key", idempotency_key.as_deref())?;
-                let permit = permit(id).await?;
+                let handle = handle(id).await?;
                 let submit = NewMessage { text, context, images, when_busy, replaces, backfill }
-                    .read(&self.server, &permit)
+                    .into_submit(&self.server, &handle)
                     .await?;
-                permit.submit(Submit { idempotency_key, ..submit }).await.map(Some)
+                Ok(Some(handle.submit(Submit { idempotency_key, ..submit }).await?))
             }
             Command::Cancel { conversation_id: id, turn } => {
                 let _in_order = lane(id).await;
-                permit(id).await?.ask(Cancel(turn)).await
+                Ok(handle(id).await?.ask(Cancel(turn)).await?)
             }
             Command::Inbox {} => {
                 self.wants_inbox.notify_one();
@@ -323,24 +322,24 @@ impl Connection {
                 Ok(None)
             }
             Command::Answer { id, decision, answer } => {
-                Ok(pending::submit(&self.server, self.caller.clone(), id, Reply { decision, answer })
-                    .await?
-                    .turn)
+                let (_, started_turn) =
+                    self.server.conversations.decide(&self.caller, id, Reply { decision, answer }).await?;
+                Ok(started_turn)
             }
         }
     }
 
     /// Replaces an earlier subscription to the same conversation.
-    async fn subscribe(&self, permit: ConversationAccess, cursor: Option<EventId>) -> Result<(), ApiError> {
-        self.subscriptions.borrow_mut().remove(&permit.conversation);
+    async fn subscribe(&self, handle: ConversationAccess, cursor: Option<EventId>) -> Result<(), ApiError> {
+        self.subscriptions.borrow_mut().remove(&handle.conversation);
         if self.subscriptions.borrow().len() >= MAX_SUBSCRIPTIONS {
             let message =
                 format!("a socket carries at most {MAX_SUBSCRIPTIONS} conversations. Unsubscribe from some");
             return Err(ApiError::new(ErrorKind::RateLimit, message));
         }
         let viewer = Subscriber::on_shared_connection(self.outbox.clone(), self.caller.credential.clone());
-        permit.subscribe(&viewer, cursor).await?;
-        self.subscriptions.borrow_mut().insert(permit.conversation, viewer);
+        handle.subscribe(&viewer, cursor).await?;
+        self.subscriptions.borrow_mut().insert(handle.conversation, viewer);
         Ok(())
     }
 }

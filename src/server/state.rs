@@ -10,19 +10,19 @@ use crate::accounts::Accounts;
 use crate::activity::Activity;
 use crate::actors::Directory;
 use crate::cluster::Cluster;
+use crate::conversations::Conversations;
 use crate::notify::Notifier;
 use crate::providers::{AddedProviders, Providers};
-use crate::relay::Approvers;
 use crate::store::Store;
 
 pub struct Server {
+    pub conversations: Arc<Conversations>,
     pub directory: Arc<Directory>,
     pub cluster: Arc<Cluster>,
     pub store: Store,
     pub accounts: Arc<Accounts>,
     pub providers: Arc<Providers>,
     pub added: Arc<AddedProviders>,
-    pub approvers: Arc<Approvers>,
     pub notifier: Arc<Notifier>,
     pub activity: Arc<Activity>,
     pub site: Site,

@@ -198,7 +198,7 @@ impl Directory {
     }
 
     /// Stops every actor, after the store has fenced this node.
-    pub async fn depose(&self) {
+    pub async fn stop_after_losing_leases(&self) {
         join_all(self.tell_all(Quit::Depose).iter().map(|hosted| hosted.exit.wait())).await;
     }
 
@@ -208,7 +208,7 @@ impl Directory {
     }
 
     /// Puts `viewer` in the lobby, to follow one turn or else all that comes after `cursor`.
-    pub fn expect(
+    pub fn add_waiter(
         &self,
         id: ConversationId,
         owner: &UserId,

@@ -159,15 +159,15 @@ async fn read_pdf(base64: String, title: String) -> Result<String, ApiError> {
 #[post("/api/conversations/{id}/attachments")]
 pub async fn attach(
     server: Data<Server>,
-    permit: ConversationAccess,
+    handle: ConversationAccess,
     Body(new): Body<NewAttachments>,
 ) -> Result<Json<AttachedView>, ApiError> {
-    permit.require(Access::Writer)?;
-    let attached = new.read(&server, &permit.caller.user).await?;
+    handle.require(Access::Writer)?;
+    let attached = new.read(&server, &handle.caller.user).await?;
     if attached.is_empty() {
         return Err(ApiError::invalid("there is nothing to attach. Send `context` or `images`"));
     }
-    Ok(Json(AttachedView::from(&permit.ask(Attach(permit.caller.user.clone(), attached)).await?)))
+    Ok(Json(AttachedView::from(&handle.ask(Attach(handle.caller.user.clone(), attached)).await?)))
 }
 
 /// Read an attachment: its text, its image, or the link to an image that is not embedded
@@ -177,15 +177,15 @@ pub async fn attach(
 #[get("/api/conversations/{id}/attachments/{attachment}")]
 pub async fn read(
     server: Data<Server>,
-    permit: ConversationAccess,
+    handle: ConversationAccess,
     path: Path<(String, String)>,
 ) -> Result<HttpResponse, ApiError> {
     let store = &server.store;
     let item = path.1.parse().map_err(|_| missing())?;
-    let size = store.attachment_size(permit.conversation, item).await?.ok_or_else(missing)?;
-    let download = Download::new(&server, &permit.caller);
+    let size = store.attachment_size(handle.conversation, item).await?.ok_or_else(missing)?;
+    let download = Download::new(&server, &handle.caller);
     let room = download.reserve(size).await?;
-    let content = store.attachment(permit.conversation, item).await?.ok_or_else(missing)?;
+    let content = store.attachment(handle.conversation, item).await?.ok_or_else(missing)?;
     let (content_type, bytes) =
         web::block(move || as_file(&content)).await.map_err(|_| CommandError::Panicked)?;
     Ok(HttpResponse::Ok()
@@ -209,10 +209,10 @@ fn as_file(content: &str) -> (String, Vec<u8>) {
 ))]
 #[delete("/api/conversations/{id}/attachments/{attachment}")]
 pub async fn detach(
-    permit: ConversationAccess,
+    handle: ConversationAccess,
     path: Path<(String, String)>,
 ) -> Result<HttpResponse, ApiError> {
-    permit.ask(Detach(path.1.parse().map_err(|_| missing())?)).await?;
+    handle.ask(Detach(path.1.parse().map_err(|_| missing())?)).await?;
     Ok(HttpResponse::NoContent().finish())
 }
 

@@ -10,6 +10,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::defaults;
 use crate::actors::{Edit, Page, Read, Switch};
+use crate::conversations::Creation;
 use crate::model::{
     Access, Conversation, ConversationId, ConversationView, MessageId, ModelChoice, Thinking,
 };
@@ -46,13 +47,14 @@ pub async fn create(
 ) -> Result<HttpResponse, ApiError> {
     client_key("key", new.key.as_deref())?;
     at_most(Conversation::INSTRUCTIONS_LIMIT, "instructions", new.instructions.as_deref())?;
-    let existing = async |id| {
-        newest_page(&server, &ConversationAccess::check(&server, Caller::clone(&caller), id).await?).await
+    let respond_with_existing = async |id| {
+        let existing = server.conversations.open(Caller::clone(&caller), id).await?;
+        newest_page(&server, &existing).await
     };
     if let Some(key) = &new.key
-        && let Some(found) = server.store.conversation_by_key(&caller.user, key).await?
+        && let Some(id) = server.conversations.find_by_key(&caller, key).await?
     {
-        return existing(found.id).await;
+        return respond_with_existing(id).await;
     }
 
     let ModelChoice { provider, model } =
@@ -63,11 +65,10 @@ pub async fn create(
         instructions: new.instructions,
         ..Conversation::new(caller.user.clone(), provider, model)
     };
-    match server.directory.create(&conversation).await? {
-        id if id == conversation.id => {
-            Ok(HttpResponse::Created().json(ConversationView::new(&conversation, &[], &[])))
-        }
-        winner => existing(winner).await,
+    match server.conversations.create(&conversation).await? {
+        Creation::Created => Ok(HttpResponse::Created().json(ConversationView::new(&conversation, &[], &[]))),
+        // Another request with the same key came in between.
+        Creation::KeyTaken(id) => respond_with_existing(id).await,
     }
 }
 
@@ -84,21 +85,22 @@ pub struct ReadQuery {
 #[get("/api/conversations/{id}")]
 pub async fn read(
     server: Data<Server>,
-    permit: ConversationAccess,
+    handle: ConversationAccess,
     Query(query): Query<ReadQuery>,
 ) -> Result<HttpResponse, ApiError> {
-    const WRONG: &str = "`before` must be the id of a message in this conversation";
-    let Some(before) = parameter::<MessageId>(query.before, WRONG)? else {
-        return newest_page(&server, &permit).await;
+    const INVALID_BEFORE: &str = "`before` must be the id of a message in this conversation";
+    let Some(before) = parameter::<MessageId>(query.before, INVALID_BEFORE)? else {
+        return newest_page(&server, &handle).await;
     };
     let store = server.store.clone();
-    let id = permit.conversation;
-    let last = store.message_info(id, before).await?.ok_or_else(|| ApiError::invalid(WRONG))?.parent;
-    let page = Page { messages: Vec::new(), ..permit.ask(Read).await? };
+    let id = handle.conversation;
+    // The page ends with the parent of `before`.
+    let last = store.message_info(id, before).await?.ok_or_else(|| ApiError::invalid(INVALID_BEFORE))?.parent;
+    let page = Page { messages: Vec::new(), ..handle.ask(Read).await? };
     let Some(last) = last else { return Ok(HttpResponse::Ok().json(page.view())) };
     let size = store.page_size(id, last).await?;
     let loading = async move { Ok(Page { messages: store.page(id, last).await?, ..page }) };
-    respond_with_page(&server, &permit, size, loading).await
+    respond_with_page(&server, &handle, size, loading).await
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -123,7 +125,7 @@ pub struct ConversationChange {
 #[patch("/api/conversations/{id}")]
 pub async fn edit(
     server: Data<Server>,
-    permit: ConversationAccess,
+    handle: ConversationAccess,
     Body(change): Body<ConversationChange>,
 ) -> Result<HttpResponse, ApiError> {
     let ConversationChange { title, provider, model, instructions, backfill, head } = change;
@@ -132,23 +134,24 @@ pub async fn edit(
         || model.is_some()
         || instructions.is_some()
         || backfill.is_some();
-    permit.require(if is_edit { Access::Owner } else { Access::Writer })?;
+    handle.require(if is_edit { Access::Owner } else { Access::Writer })?;
     not_blank("title", title.as_deref())?;
     at_most(Conversation::TITLE_LIMIT, "title", title.as_deref())?;
     at_most(Conversation::INSTRUCTIONS_LIMIT, "instructions", instructions.as_deref())?;
-    let current = permit.ask(Read).await?.conversation;
+    let current = handle.ask(Read).await?.conversation;
     let provider = provider.as_deref().unwrap_or(&current.provider);
-    let choice = match provider != &*current.provider || model.is_some() {
-        true => Some(defaults::choose(&server, &permit.caller.user, provider, model.as_deref()).await?),
-        false => None,
+    let choice = if provider != &*current.provider || model.is_some() {
+        Some(defaults::choose(&server, &handle.caller.user, provider, model.as_deref()).await?)
+    } else {
+        None
     };
     if let Some(head) = head {
-        permit.ask(Switch(head)).await?;
+        handle.ask(Switch(head)).await?;
     }
     if is_edit {
-        permit.ask(Edit { title, choice, instructions, backfill, share: false }).await?;
+        handle.ask(Edit { title, choice, instructions, backfill, share: false }).await?;
     }
-    newest_page(&server, &permit).await
+    newest_page(&server, &handle).await
 }
 
 /// Delete a conversation and its threads, cancelling their turns
@@ -156,23 +159,24 @@ pub async fn edit(
     (status = 204, description = "Deleted"),
 ))]
 #[delete("/api/conversations/{id}")]
-pub async fn delete(permit: ConversationAccess) -> Result<HttpResponse, ApiError> {
-    permit.delete().await?;
+pub async fn delete(handle: ConversationAccess) -> Result<HttpResponse, ApiError> {
+    handle.delete().await?;
     Ok(HttpResponse::NoContent().finish())
 }
 
+/// Responds with the conversation and its newest messages.
 pub async fn newest_page(
     server: &Data<Server>,
-    permit: &ConversationAccess,
+    handle: &ConversationAccess,
 ) -> Result<HttpResponse, ApiError> {
-    let page = permit.ask(Read).await?;
-    respond_with_page(server, permit, page.size(), async { Ok(page) }).await
+    let page = handle.ask(Read).await?;
+    respond_with_page(server, handle, page.size(), async { Ok(page) }).await
 }
 
-/// `page` yields about `size` bytes.
+/// `size` is about how many bytes `page` will have. A large one is loaded only once the caller has memory to spare.
 async fn respond_with_page(
     server: &Data<Server>,
-    permit: &ConversationAccess,
+    handle: &ConversationAccess,
     size: usize,
     page: impl Future<Output = Result<Page, ApiError>> + 'static,
 ) -> Result<HttpResponse, ApiError> {
@@ -184,6 +188,6 @@ async fn respond_with_page(
         download::encoded(move || download::json(&page.view())).await
     };
     let body =
-        Download::new(server, &permit.caller).body(async move |output| output.send(size, encoding).await);
+        Download::new(server, &handle.caller).body(async move |output| output.send(size, encoding).await);
     Ok(HttpResponse::Ok().content_type(ContentType::json()).streaming(body))
 }

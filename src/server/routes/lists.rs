@@ -6,16 +6,17 @@ use actix_web::{HttpResponse, get};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+use crate::conversations::ListPage;
 use crate::model::{ConversationId, Summary};
 use crate::server::Server;
 use crate::server::access::{Caller, ConversationAccess};
 use crate::server::body::{at_most, parameter};
 use crate::server::download::{self, Download};
 use crate::server::error::ApiError;
-use crate::store::{ConversationInfo, ListCursor, Store};
+use crate::store::{ConversationInfo, Store};
 
-const QUERY_LIMIT: usize = 1000;
-const LIST_SIZE: u32 = 100;
+const MAX_QUERY_CHARS: usize = 1000;
+const DEFAULT_LIMIT: u32 = 100;
 const WRONG_CURSOR: &str = "`cursor` must be the `next` of an earlier page";
 
 #[derive(Deserialize, IntoParams)]
@@ -31,7 +32,7 @@ pub struct ListQuery {
 #[derive(ToSchema)]
 #[expect(dead_code, reason = "it only describes the response, which is written in parts")]
 pub struct ConversationList {
-    conversations: Vec<Listed>,
+    conversations: Vec<ListedConversation>,
     /// Null on the last page.
     next: Option<String>,
 }
@@ -39,11 +40,11 @@ pub struct ConversationList {
 #[derive(ToSchema)]
 #[expect(dead_code, reason = "it only describes the response, which is written in parts")]
 pub struct ThreadList {
-    threads: Vec<Listed>,
+    threads: Vec<ListedConversation>,
 }
 
 #[derive(Serialize, ToSchema)]
-pub struct Listed {
+pub struct ListedConversation {
     #[serde(flatten)]
     summary: Summary,
     /// A turn is running or queued.
@@ -55,19 +56,19 @@ pub struct Listed {
     (status = 200, description = "One page", body = ConversationList),
 ))]
 #[get("/api/conversations")]
-pub async fn conversations(
+pub async fn list(
     server: Data<Server>,
     caller: ReqData<Caller>,
     Query(query): Query<ListQuery>,
 ) -> Result<HttpResponse, ApiError> {
     const WRONG_LIMIT: &str = "`limit` must be a number from 1 to 1000";
-    let limit = parameter(query.limit, WRONG_LIMIT)?.unwrap_or(LIST_SIZE);
+    let limit = parameter(query.limit, WRONG_LIMIT)?.unwrap_or(DEFAULT_LIMIT);
     if !(1..=1000).contains(&limit) {
         return Err(ApiError::invalid(WRONG_LIMIT));
     }
     let page = match query.q.as_deref().map(str::trim).filter(|text| !text.is_empty()) {
         Some(text) => search(&server, &caller, text, query.cursor, limit).await?,
-        None => most_recent(&server, &caller, query.cursor, limit).await?,
+        None => server.conversations.list(&caller, parameter(query.cursor, WRONG_CURSOR)?, limit).await?,
     };
     let end = format!(r#"],"next":{}}}"#, serde_json::Value::from(page.next));
     respond(&server, &caller, r#"{"conversations":["#, page.conversations, end).await
@@ -78,30 +79,12 @@ pub async fn conversations(
     (status = 200, description = "Every thread", body = ThreadList),
 ))]
 #[get("/api/conversations/{id}/threads")]
-pub async fn threads(server: Data<Server>, permit: ConversationAccess) -> Result<HttpResponse, ApiError> {
-    let found = server.store.threads(permit.conversation).await?;
-    respond(&server, &permit.caller, r#"{"threads":["#, found, "]}".into()).await
+pub async fn threads(server: Data<Server>, handle: ConversationAccess) -> Result<HttpResponse, ApiError> {
+    let found = handle.threads().await?;
+    respond(&server, &handle.caller, r#"{"threads":["#, found, "]}".into()).await
 }
 
-struct ListPage {
-    conversations: Vec<ConversationInfo>,
-    next: Option<String>,
-}
-
-async fn most_recent(
-    server: &Server,
-    caller: &Caller,
-    cursor: Option<String>,
-    limit: u32,
-) -> Result<ListPage, ApiError> {
-    let after = parameter(cursor, WRONG_CURSOR)?;
-    let mut found = server.store.conversations(&caller.user, after, limit + 1).await?;
-    let has_more = found.len() > limit as usize;
-    found.truncate(limit as usize);
-    let next = found.last().filter(|_| has_more).map(|last| ListCursor::from(last).to_string());
-    Ok(ListPage { conversations: found, next })
-}
-
+/// A search can be slow, so it waits for the caller's turn. Its `cursor` is the number of results to skip.
 async fn search(
     server: &Server,
     caller: &Caller,
@@ -109,22 +92,18 @@ async fn search(
     cursor: Option<String>,
     limit: u32,
 ) -> Result<ListPage, ApiError> {
-    at_most(QUERY_LIMIT, "q", Some(text))?;
-    let start = parameter::<u32>(cursor, WRONG_CURSOR)?.unwrap_or(0) as usize;
-    let end = start + limit as usize;
-    let store = server.store.clone();
-    let user = caller.user.clone();
-    let text = text.to_owned();
-    let searching = async move {
-        let found = store.search(&user, &text, end + 1).await?;
-        let next = (found.len() > end).then(|| end.to_string());
-        let wanted: Vec<_> = found.into_iter().take(end).skip(start).collect();
-        Ok(ListPage { conversations: store.conversation_infos(&wanted).await?, next })
+    at_most(MAX_QUERY_CHARS, "q", Some(text))?;
+    let skip = parameter(cursor, WRONG_CURSOR)?.unwrap_or(0);
+    let searching = {
+        let conversations = server.conversations.clone();
+        let caller = caller.clone();
+        let text = text.to_owned();
+        async move { Ok(conversations.search(&caller, &text, skip, limit).await?) }
     };
     server.fairness.queues.store.run(&caller.user, searching).await
 }
 
-/// The JSON of `listed`, between `start` and `end`. A large list is read and sent a part at a time.
+/// Responds with the JSON of `listed`, between `start` and `end`. A large list is read and sent a part at a time.
 async fn respond(
     server: &Data<Server>,
     caller: &Caller,
@@ -145,13 +124,13 @@ async fn respond(
     })))
 }
 
-/// The JSON of each, with commas between them.
+/// Reads these conversations, and returns their JSON objects with commas between them.
 async fn encode(store: Store, batch: Vec<ConversationInfo>) -> Result<Vec<u8>, ApiError> {
     let ids: Vec<_> = batch.iter().map(|info| info.id).collect();
     let running = store.running(&ids).await?;
     let mut items = Vec::new();
     for record in store.conversation_records(&ids).await? {
-        items.push(download::json(&Listed {
+        items.push(download::json(&ListedConversation {
             summary: Summary::from(&record),
             running: running.contains(&record.id),
         }));

@@ -30,7 +30,7 @@ pub fn register(routes: &mut ServiceConfig) {
         .service(turns::continue_answer)
         .service(turns::preview)
         .service(conversations::create)
-        .service(lists::conversations)
+        .service(lists::list)
         .service(conversations::read)
         .service(conversations::edit)
         .service(conversations::delete)

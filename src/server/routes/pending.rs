@@ -7,15 +7,12 @@ use actix_web::{HttpResponse, delete, get, post};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::actors::CommandError;
-use crate::model::{
-    Access, Card, Choice, Decision, Grant, GrantId, Pending, PendingId, Settlement, TurnId, UserId,
-};
-use crate::relay::{Answer, AnswerError, ApprovalRight, Find, Reply};
+use crate::model::{Card, Decision, Grant, GrantId, PendingId, Settlement, TurnId, UserId};
+use crate::relay::{AnswerError, Reply};
 use crate::server::Server;
 use crate::server::access::Caller;
 use crate::server::body::{Body, parameter};
-use crate::server::error::{ApiError, ErrorKind};
+use crate::server::error::ApiError;
 use crate::store::Write;
 
 const DECISIONS_PAGE: u32 = 100;
@@ -29,24 +26,7 @@ pub struct PendingList {
 #[utoipa::path(operation_id = "listPending", responses((status = 200, description = "Every request", body = PendingList)))]
 #[get("/api/pending")]
 pub async fn list(server: Data<Server>, caller: ReqData<Caller>) -> Result<Json<PendingList>, ApiError> {
-    Ok(Json(PendingList { pending: inbox(&server, &caller.user).await? }))
-}
-
-/// Each card offers only what `user` may decide.
-pub async fn inbox(server: &Server, user: &UserId) -> Result<Vec<Card>, ApiError> {
-    let shared = server.store.shared_with(user).await?;
-    let card = |pending: &Pending| {
-        let access =
-            (pending.owner == *user).then_some(Access::Owner).or(shared.get(&pending.conversation).copied());
-        match server.approvers.right(pending, user, access) {
-            ApprovalRight::Allow => Some(Card::from(pending)),
-            ApprovalRight::Deny => {
-                Some(Card { choices: vec![Choice::Deny.as_str().into()], ..pending.into() })
-            }
-            ApprovalRight::Watch | ApprovalRight::None => None,
-        }
-    };
-    Ok(server.cluster.pending().await?.iter().filter_map(|pending| card(pending)).collect())
+    Ok(Json(PendingList { pending: server.conversations.inbox(&caller.user).await? }))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -54,32 +34,6 @@ pub struct Accepted {
     outcome: Settlement,
     /// The turn that the answer started, if the question had outlived its own.
     pub turn: Option<TurnId>,
-}
-
-pub async fn submit(
-    server: &Server,
-    caller: Caller,
-    id: PendingId,
-    reply: Reply,
-) -> Result<Accepted, ApiError> {
-    let (by, request) = (
-        caller.user.clone(),
-        server.directory.relay.send(Find(id)).await.map_err(|_| CommandError::Panicked)??,
-    );
-    let access = server.store.access(request.conversation, &request.owner, &by).await?;
-    let forbid = |message| Err(ApiError::new(ErrorKind::Forbidden, message));
-    match server.approvers.right(&request, &by, access) {
-        ApprovalRight::None => return Err(AnswerError::Unknown.into()),
-        ApprovalRight::Watch => return forbid("answering takes this conversation's approver"),
-        ApprovalRight::Deny if reply.decision != Some(Choice::Deny) => {
-            return forbid(
-                "this provider's policy lets you deny this request, but another approver must allow it",
-            );
-        }
-        ApprovalRight::Deny | ApprovalRight::Allow => {}
-    }
-    let answered = server.cluster.answer(&request, Answer { id, by, reply }).await?;
-    Ok(answered.map(|(outcome, turn)| Accepted { outcome, turn })?)
 }
 
 /// Answer an approval or a question
@@ -94,7 +48,8 @@ pub async fn answer(
     Body(reply): Body<Reply>,
 ) -> Result<Json<Accepted>, ApiError> {
     let id = id.parse().map_err(|_| AnswerError::Unknown)?;
-    submit(&server, caller.into_inner(), id, reply).await.map(Json)
+    let (outcome, turn) = server.conversations.decide(&caller, id, reply).await?;
+    Ok(Json(Accepted { outcome, turn }))
 }
 
 #[derive(Serialize, ToSchema)]

@@ -170,8 +170,8 @@ pub async fn remove(
     user: Path<String>,
 ) -> Result<HttpResponse, ApiError> {
     let id = server.accounts.users.remove(&by, &user).await?;
-    server.directory.evict_revoked();
-    server.cluster.stop_work_of(&id).await?;
+    server.conversations.evict_revoked();
+    server.conversations.stop_work_of(&id).await?;
     Ok(HttpResponse::NoContent().finish())
 }
 
@@ -184,7 +184,7 @@ pub async fn erase(
     user: Path<String>,
 ) -> Result<HttpResponse, ApiError> {
     let person = server.accounts.users.find_removed(&user)?;
-    let count = server.cluster.delete_all_of(&person.id).await?;
+    let count = server.conversations.delete_all_of(&person.id).await?;
     let entry = AuditEntry::new(&by, Act::Erased, &person.id, format!("conversations deleted: {count}"));
     server.store.write(Write::default().audit(&entry)).await?;
     Ok(HttpResponse::NoContent().finish())

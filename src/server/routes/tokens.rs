@@ -79,7 +79,7 @@ pub async fn revoke(
 ) -> Result<HttpResponse, ApiError> {
     let id = id.parse().map_err(|_| UserError::NoSuchToken)?;
     server.accounts.users.revoke(&caller.user, id).await?;
-    server.directory.evict_revoked();
+    server.conversations.evict_revoked();
     Ok(HttpResponse::NoContent().finish())
 }
 
@@ -92,7 +92,7 @@ pub async fn end_all(
     user: Path<String>,
 ) -> Result<HttpResponse, ApiError> {
     server.accounts.users.end_tokens(&by, &user).await?;
-    server.directory.evict_revoked();
+    server.conversations.evict_revoked();
     Ok(HttpResponse::NoContent().finish())
 }
 

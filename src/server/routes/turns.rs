@@ -9,18 +9,14 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::attachments::{NewAttachments, NewContext};
-use crate::actors::{Cancel, Preview, Read, Submit};
+use crate::actors::{Cancel, Preview, Submit};
 use crate::fanout::Subscriber;
-use crate::model::{
-    Access, ConversationId, Envelope, EventId, Message, MessageId, Prompt, Role, Status, TurnId, WhenBusy,
-};
+use crate::model::{Access, ConversationId, Envelope, EventId, MessageId, Prompt, TurnId, WhenBusy};
 use crate::server::access::ConversationAccess;
 use crate::server::body::{Body, client_key};
 use crate::server::download::Download;
-use crate::server::error::{ApiError, ErrorKind};
+use crate::server::error::ApiError;
 use crate::server::{Server, download, sse};
-
-const CONTINUE: &str = "Continue from exactly where you stopped.";
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -38,16 +34,17 @@ pub struct NewMessage {
 }
 
 impl NewMessage {
-    pub async fn read(self, server: &Server, permit: &ConversationAccess) -> Result<Submit, ApiError> {
-        permit.require(Access::Writer)?;
+    /// Reads the attachments, and builds the command that sends this message.
+    pub async fn into_submit(self, server: &Server, handle: &ConversationAccess) -> Result<Submit, ApiError> {
+        handle.require(Access::Writer)?;
         Ok(Submit {
             attached: NewAttachments { context: self.context, images: self.images }
-                .read(server, &permit.caller.user)
+                .read(server, &handle.caller.user)
                 .await?,
             when_busy: self.when_busy.unwrap_or_default(),
             replaces: self.replaces,
             backfill: self.backfill.unwrap_or_default(),
-            ..Submit::new(permit.caller.user.clone(), self.text.unwrap_or_default())
+            ..Submit::new(handle.caller.user.clone(), self.text.unwrap_or_default())
         })
     }
 }
@@ -70,21 +67,23 @@ enum Started {
     Streamed(Envelope<'static>),
 }
 
-async fn start(
+/// Submits a message, and responds with its turn's id or, if the client accepts a stream, with its events.
+async fn start_turn(
     request: &HttpRequest,
-    permit: &ConversationAccess,
+    handle: &ConversationAccess,
     submit: Submit,
 ) -> Result<HttpResponse, ApiError> {
-    let streams =
+    let wants_stream =
         header(request, ACCEPT.as_str())?.is_some_and(|accepted| accepted.contains(sse::CONTENT_TYPE));
-    let (viewer, key) = (
-        streams.then(|| Subscriber::alone(permit.caller.credential.clone())),
-        header(request, "idempotency-key")?,
-    );
+    let key = header(request, "idempotency-key")?;
     client_key("Idempotency-Key", key)?;
-    let submit = Submit { idempotency_key: key.map(str::to_owned), viewer: viewer.clone(), ..submit };
-    let turn = Some(permit.submit(submit).await?);
-    Ok(viewer.map_or_else(|| HttpResponse::Accepted().json(WhichTurn { turn }), sse::respond))
+    let subscriber = wants_stream.then(|| Subscriber::alone(handle.caller.credential.clone()));
+    let submit = Submit { idempotency_key: key.map(str::to_owned), viewer: subscriber.clone(), ..submit };
+    let turn = handle.submit(submit).await?;
+    Ok(match subscriber {
+        Some(subscriber) => sse::respond(subscriber),
+        None => HttpResponse::Accepted().json(WhichTurn { turn: Some(turn) }),
+    })
 }
 
 /// Send a message, or a new version of an earlier one
@@ -96,10 +95,10 @@ async fn start(
 pub async fn send(
     server: Data<Server>,
     request: HttpRequest,
-    permit: ConversationAccess,
+    handle: ConversationAccess,
     Body(message): Body<NewMessage>,
 ) -> Result<HttpResponse, ApiError> {
-    start(&request, &permit, message.read(&server, &permit).await?).await
+    start_turn(&request, &handle, message.into_submit(&server, &handle).await?).await
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -117,20 +116,11 @@ pub struct Regeneration {
 #[post("/api/conversations/{id}/regenerate")]
 pub async fn regenerate(
     request: HttpRequest,
-    permit: ConversationAccess,
-    Body(again): Body<Regeneration>,
+    handle: ConversationAccess,
+    Body(regeneration): Body<Regeneration>,
 ) -> Result<HttpResponse, ApiError> {
-    let replaces = again.message.or(last_answer(&permit).await?.map(|answer| answer.id));
-    let replaces = Some(
-        replaces.ok_or_else(|| ApiError::invalid("there is no turn to regenerate. Send a message first"))?,
-    );
-    let submit = Submit {
-        text: None,
-        replaces,
-        backfill: again.backfill,
-        ..Submit::new(permit.caller.user.clone(), "".into())
-    };
-    start(&request, &permit, submit).await
+    let submit = handle.regeneration(regeneration.message).await?;
+    start_turn(&request, &handle, Submit { backfill: regeneration.backfill, ..submit }).await
 }
 
 /// Ask for the rest of an answer that was cut short, as an ordinary turn
@@ -138,29 +128,9 @@ pub async fn regenerate(
 #[post("/api/conversations/{id}/continue")]
 pub async fn continue_answer(
     request: HttpRequest,
-    permit: ConversationAccess,
+    handle: ConversationAccess,
 ) -> Result<HttpResponse, ApiError> {
-    let is_cut =
-        |answer: Arc<Message>| answer.truncated || answer.status != Status::Done && !answer.text().is_empty();
-    if !last_answer(&permit).await?.is_some_and(is_cut) {
-        return Err(ApiError::new(
-            ErrorKind::Conflict,
-            "the last answer was not cut short. Send a message instead",
-        ));
-    }
-    let submit =
-        Submit { when_busy: WhenBusy::Reject, ..Submit::new(permit.caller.user.clone(), CONTINUE.into()) };
-    start(&request, &permit, submit).await
-}
-
-/// A message that was withdrawn from the queue was never asked, so its turn does not count.
-async fn last_answer(permit: &ConversationAccess) -> Result<Option<Arc<Message>>, ApiError> {
-    permit.require(Access::Writer)?;
-    let messages = permit.ask(Read).await?.messages;
-    let is_asked = |[question, answer]: &&[Arc<Message>; 2]| {
-        answer.role == Role::Assistant && question.status == Status::Done
-    };
-    Ok(messages.array_windows().rfind(is_asked).map(|[_, answer]| answer.clone()))
+    start_turn(&request, &handle, handle.continuation().await?).await
 }
 
 /// See what a message would send to the provider, without sending it
@@ -170,14 +140,14 @@ async fn last_answer(permit: &ConversationAccess) -> Result<Option<Arc<Message>>
 #[post("/api/conversations/{id}/prompt")]
 pub async fn preview(
     server: Data<Server>,
-    permit: ConversationAccess,
+    handle: ConversationAccess,
     Body(message): Body<NewMessage>,
 ) -> Result<HttpResponse, ApiError> {
-    let submit = message.read(&server, &permit).await?;
-    let download = Download::new(&server, &permit.caller);
-    // It has the whole history, whose size is not known in advance.
+    let submit = message.into_submit(&server, &handle).await?;
+    let download = Download::new(&server, &handle.caller);
+    // The prompt has the whole history, whose size is not known in advance.
     let room = download.reserve(download::MAX_ROOM).await?;
-    let prompt = permit.ask(Preview(submit)).await?;
+    let prompt = handle.ask(Preview(submit)).await?;
     let json = download::encoded(move || download::json(&prompt)).await?;
     Ok(HttpResponse::Ok().content_type(ContentType::json()).streaming(download.body_of(room, json)))
 }
@@ -192,13 +162,13 @@ pub async fn preview(
         content_type = sse::CONTENT_TYPE, body = Envelope))
 )]
 #[get("/api/conversations/{id}/events")]
-pub async fn events(request: HttpRequest, permit: ConversationAccess) -> Result<HttpResponse, ApiError> {
-    // A cursor that cannot be read is one more cursor that is not held.
-    let cursor =
-        header(&request, "last-event-id").ok().flatten().and_then(|id| id.trim().parse().ok()).map(EventId);
-    let viewer = Subscriber::alone(permit.caller.credential.clone());
-    permit.subscribe(&viewer, cursor).await?;
-    Ok(sse::respond(viewer))
+pub async fn events(request: HttpRequest, handle: ConversationAccess) -> Result<HttpResponse, ApiError> {
+    // An id that cannot be parsed is treated like one that is too old: the client gets a snapshot.
+    let last_event_id = header(&request, "last-event-id").unwrap_or(None);
+    let cursor = last_event_id.and_then(|id| id.trim().parse().ok()).map(EventId);
+    let subscriber = Subscriber::alone(handle.caller.credential.clone());
+    handle.subscribe(&subscriber, cursor).await?;
+    Ok(sse::respond(subscriber))
 }
 
 /// Stop a turn, by default the running one
@@ -207,10 +177,10 @@ pub async fn events(request: HttpRequest, permit: ConversationAccess) -> Result<
 ))]
 #[post("/api/conversations/{id}/cancel")]
 pub async fn cancel(
-    permit: ConversationAccess,
+    handle: ConversationAccess,
     Body(which): Body<WhichTurn>,
 ) -> Result<Json<WhichTurn>, ApiError> {
-    Ok(Json(WhichTurn { turn: permit.ask(Cancel(which.turn)).await? }))
+    Ok(Json(WhichTurn { turn: handle.ask(Cancel(which.turn)).await? }))
 }
 
 fn header<'a>(request: &'a HttpRequest, name: &str) -> Result<Option<&'a str>, ApiError> {

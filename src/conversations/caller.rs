@@ -1,0 +1,24 @@
+//! On whose behalf something is done.
+
+use std::sync::Arc;
+
+use crate::accounts::Credential;
+use crate::model::UserId;
+
+/// A person who has presented a valid token.
+#[derive(Clone)]
+pub struct Caller {
+    pub user: UserId,
+    pub credential: Arc<Credential>,
+}
+
+impl Caller {
+    pub fn new(credential: Arc<Credential>) -> Self {
+        Self { user: credential.token.user.clone(), credential }
+    }
+
+    /// Whether the token has been revoked since it was presented.
+    pub fn is_revoked(&self) -> bool {
+        self.credential.revoked.is_cancelled()
+    }
+}

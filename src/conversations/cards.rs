@@ -1,0 +1,54 @@
+//! A person's inbox of approvals and questions, and deciding them.
+//!
+//! An approver needs no access to the conversation itself, so these do not go through a conversation's handle.
+
+use super::caller::Caller;
+use super::error::ConversationError;
+use super::service::Conversations;
+use crate::actors::CommandError;
+use crate::model::{Access, Card, Choice, PendingId, Settlement, TurnId, UserId};
+use crate::relay::{Answer, AnswerError, ApprovalRight, Find, Reply};
+
+impl Conversations {
+    /// The cards that wait for `user`, oldest first. Each offers only the choices that `user` may make.
+    pub async fn inbox(&self, user: &UserId) -> Result<Vec<Card>, ConversationError> {
+        let shared = self.store.shared_with(user).await?;
+        let mut cards = Vec::new();
+        for pending in self.cluster.pending().await? {
+            let role = if pending.owner == *user {
+                Some(Access::Owner)
+            } else {
+                shared.get(&pending.conversation).copied()
+            };
+            match self.approvers.right(&pending, user, role) {
+                ApprovalRight::Allow => cards.push(Card::from(&*pending)),
+                ApprovalRight::Deny => {
+                    cards.push(Card { choices: vec![Choice::Deny.as_str().into()], ..Card::from(&*pending) });
+                }
+                ApprovalRight::Watch | ApprovalRight::None => {}
+            }
+        }
+        Ok(cards)
+    }
+
+    /// Settles a card. Returns the outcome, and the turn that the reply started if the card had outlived its own.
+    pub async fn decide(
+        &self,
+        caller: &Caller,
+        id: PendingId,
+        reply: Reply,
+    ) -> Result<(Settlement, Option<TurnId>), ConversationError> {
+        let pending = self.directory.relay.send(Find(id)).await.map_err(|_| CommandError::Panicked)??;
+        let role = self.store.access(pending.conversation, &pending.owner, &caller.user).await?;
+        match self.approvers.right(&pending, &caller.user, role) {
+            ApprovalRight::None => return Err(AnswerError::Unknown.into()),
+            ApprovalRight::Watch => return Err(ConversationError::MayNotDecide),
+            ApprovalRight::Deny if reply.decision != Some(Choice::Deny) => {
+                return Err(ConversationError::MayOnlyDeny);
+            }
+            ApprovalRight::Deny | ApprovalRight::Allow => {}
+        }
+        let answer = Answer { id, by: caller.user.clone(), reply };
+        Ok(self.cluster.answer(&pending, answer).await??)
+    }
+}
