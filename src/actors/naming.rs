@@ -1,7 +1,7 @@
-//! The naming actor: titles each agent session once.
+//! The naming actor, which gives each agent session a title, once.
 //!
-//! Any reply from the agent, a refusal too, stamps the session for good. Only a call that never got
-//! a reply leaves it for the next successful turn. Nobody waits on a call for longer than the race.
+//! After any reply from the agent, even a refusal, the session is recorded as titled and never tried again. Only a
+//! call that got no reply is repeated, after the next successful turn.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -14,78 +14,86 @@ use tokio_util::task::TaskTracker;
 use crate::protocols::Titled;
 use crate::store::{SessionKey, Store, StoreError, Write};
 
+/// After this long, a call counts as having got no reply.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
-const RACE: Duration = Duration::from_millis(2500);
+/// How long the sender of [`Name`] is kept waiting. The call itself may go on after that.
+const MAX_WAIT: Duration = Duration::from_millis(2500);
 
-/// Where stamps are kept.
-pub trait Stamps: Clone + Unpin + 'static {
-    async fn has(&self, key: &SessionKey) -> Result<bool, StoreError>;
-    async fn put(&self, key: &SessionKey) -> Result<(), StoreError>;
+/// The lasting record of which sessions have been titled. Tests keep it in memory.
+pub trait TitledSessions: Clone + Unpin + 'static {
+    async fn contains(&self, key: &SessionKey) -> Result<bool, StoreError>;
+    async fn add(&self, key: &SessionKey) -> Result<(), StoreError>;
 }
 
-impl Stamps for Store {
-    async fn has(&self, key: &SessionKey) -> Result<bool, StoreError> {
+impl TitledSessions for Store {
+    async fn contains(&self, key: &SessionKey) -> Result<bool, StoreError> {
         self.is_stamped(key).await
     }
 
-    async fn put(&self, key: &SessionKey) -> Result<(), StoreError> {
+    async fn add(&self, key: &SessionKey) -> Result<(), StoreError> {
         self.write(Write::default().stamp(key)).await
     }
 }
 
 pub struct Naming<S = Store> {
-    stamps: S,
-    /// Sessions with a call in flight, or with a stamp that the store did not take.
-    busy: HashSet<SessionKey>,
+    titled_sessions: S,
+    /// The sessions to make no call for: one is in flight, or the session was titled but storing that failed.
+    skipped: HashSet<SessionKey>,
     background_tasks: TaskTracker,
 }
 
 impl<S> Naming<S> {
-    pub fn new(stamps: S, background_tasks: TaskTracker) -> Self {
-        Self { stamps, busy: HashSet::new(), background_tasks }
+    pub fn new(titled_sessions: S, background_tasks: TaskTracker) -> Self {
+        Self { titled_sessions, skipped: HashSet::new(), background_tasks }
     }
 }
 
-impl<S: Stamps> Actor for Naming<S> {
+impl<S: TitledSessions> Actor for Naming<S> {
     type Context = Context<Self>;
 }
 
-/// Sent after each successful turn. The reply comes when the session is stamped, or the race is lost.
+/// Titles a session, unless that has been done. Sent after each successful turn. The reply comes when the work is
+/// done, or after [`MAX_WAIT`].
 #[derive(Message)]
 #[rtype(result = "()")]
 pub struct Name {
     pub key: SessionKey,
+    /// Sends the title to the agent.
     pub call: Box<dyn FnOnce() -> LocalBoxFuture<'static, Titled> + Send>,
 }
 
+/// The actor sends this to itself when a call is over and the store has its result.
 #[derive(Message)]
 #[rtype(result = "()")]
-struct Free(SessionKey);
+struct Finished(SessionKey);
 
-impl<S: Stamps> Handler<Name> for Naming<S> {
+impl<S: TitledSessions> Handler<Name> for Naming<S> {
     type Result = ResponseFuture<()>;
 
     fn handle(&mut self, Name { key, call }: Name, ctx: &mut Context<Self>) -> Self::Result {
-        if !self.busy.insert(key.clone()) {
+        if !self.skipped.insert(key.clone()) {
             return Box::pin(async {});
         }
-        let (stamps, naming) = (self.stamps.clone(), ctx.address());
+        let titled_sessions = self.titled_sessions.clone();
+        let naming = ctx.address();
         let task = self.background_tasks.spawn_local(async move {
-            let is_due = stamps.has(&key).await.is_ok_and(|stamped| !stamped);
-            let replied = is_due && timeout(CALL_TIMEOUT, call()).await == Ok(Titled::Replied);
-            if !replied || stamps.put(&key).await.is_ok() {
-                naming.do_send(Free(key));
+            let needs_title = titled_sessions.contains(&key).await.is_ok_and(|is_titled| !is_titled);
+            let replied = needs_title && timeout(CALL_TIMEOUT, call()).await == Ok(Titled::Replied);
+            if !replied || titled_sessions.add(&key).await.is_ok() {
+                naming.do_send(Finished(key));
             }
         });
-        Box::pin(async move { drop(timeout(RACE, task).await) })
+        Box::pin(async move {
+            let _ = timeout(MAX_WAIT, task).await;
+        })
     }
 }
 
-impl<S: Stamps> Handler<Free> for Naming<S> {
+impl<S: TitledSessions> Handler<Finished> for Naming<S> {
     type Result = ();
 
-    fn handle(&mut self, Free(key): Free, _: &mut Context<Self>) {
-        self.busy.remove(&key);
+    fn handle(&mut self, Finished(key): Finished, _: &mut Context<Self>) {
+        self.skipped.remove(&key);
     }
 }
 
@@ -100,13 +108,14 @@ mod tests {
 
     use super::*;
     use crate::model::ConversationId;
+    use crate::protocols::Titled::{Replied, Unreachable};
 
-    impl Stamps for Rc<RefCell<HashSet<SessionKey>>> {
-        async fn has(&self, key: &SessionKey) -> Result<bool, StoreError> {
+    impl TitledSessions for Rc<RefCell<HashSet<SessionKey>>> {
+        async fn contains(&self, key: &SessionKey) -> Result<bool, StoreError> {
             Ok(self.borrow().contains(key))
         }
 
-        async fn put(&self, key: &SessionKey) -> Result<(), StoreError> {
+        async fn add(&self, key: &SessionKey) -> Result<(), StoreError> {
             self.borrow_mut().insert(key.clone());
             Ok(())
         }
@@ -122,22 +131,24 @@ mod tests {
             provider: "p".into(),
             session: "s".into(),
         };
-        let (calls, mut waits) = (Arc::new(AtomicUsize::new(0)), Vec::new());
+        let calls = Arc::new(AtomicUsize::new(0));
+        let mut waits = Vec::new();
         for &(pause, titled, seconds) in turns {
             sleep(Duration::from_secs(pause)).await;
-            let (calls, began) = (calls.clone(), Instant::now());
+            let calls = calls.clone();
+            let began = Instant::now();
             let call = move || -> LocalBoxFuture<_> {
                 calls.fetch_add(1, Ordering::Relaxed);
-                Box::pin(async move { sleep(Duration::from_secs(seconds)).map(|()| titled).await })
+                Box::pin(async move {
+                    sleep(Duration::from_secs(seconds)).await;
+                    titled
+                })
             };
             naming.send(Name { key: key.clone(), call: Box::new(call) }).await.unwrap();
             waits.push(began.elapsed().as_millis() / 100);
         }
         (waits, calls.load(Ordering::Relaxed))
     }
-
-    use Titled::{Replied, Unreachable};
-    use futures_util::FutureExt;
 
     #[actix::test]
     async fn a_session_is_titled_after_a_network_failure_but_never_after_a_reply() {
@@ -148,7 +159,7 @@ mod tests {
     }
 
     #[actix::test]
-    async fn a_slow_call_loses_the_race_but_its_late_reply_counts_and_none_runs_beside_it() {
+    async fn nobody_waits_long_for_a_slow_call_but_its_late_reply_counts_and_none_runs_beside_it() {
         assert_eq!(turns(&[(0, Replied, 9), (1, Replied, 1), (20, Replied, 1)]).await, (vec![25, 0, 0], 1));
     }
 

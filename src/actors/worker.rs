@@ -1,6 +1,6 @@
-//! A thread for conversations and HTTP, with its own actor for each provider.
+//! A worker: a thread that runs conversations and serves HTTP, with its own actor for each provider.
 //!
-//! A pooled connection is driven by the arbiter that opened it, so stages share none.
+//! A connection to a provider is driven by the thread that opened it, so workers share none.
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
@@ -10,7 +10,7 @@ use actix::prelude::*;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
-use super::Dependencies;
+use super::dependencies::Dependencies;
 use super::naming::Naming;
 use super::provider::ProviderActor;
 use crate::fanout::pacing;
@@ -22,14 +22,20 @@ pub struct Worker {
     pub deps: Arc<Dependencies>,
     pub relay: Addr<Relay>,
     pub naming: Addr<Naming>,
+    /// The thread's runtime, which the thread itself fills in when it starts.
     runtime: Arc<OnceLock<Handle>>,
-    /// Each is started by its first call, and again once its provider has been changed.
-    providers: Mutex<HashMap<Arc<str>, Served>>,
+    /// This worker's provider actors, by id. Each is started by its first call, and again if the provider is changed.
+    providers: Mutex<HashMap<Arc<str>, StartedProvider>>,
+}
+
+struct StartedProvider {
+    provider: Arc<Provider>,
+    actor: Addr<ProviderActor>,
 }
 
 impl Worker {
-    /// A thread for a stage. Its scheduler runs all that is ready before it looks for more, as `pacing` expects.
-    pub fn arbiter() -> std::io::Result<Arbiter> {
+    /// Starts the thread of a worker. Its scheduler runs every ready task before it polls for I/O, as `pacing` expects.
+    pub fn start_thread() -> std::io::Result<Arbiter> {
         Arbiter::try_with_tokio_rt(|| {
             tokio::runtime::Builder::new_current_thread()
                 .enable_all()
@@ -46,36 +52,39 @@ impl Worker {
         naming: Addr<Naming>,
     ) -> Self {
         let runtime = Arc::<OnceLock<_>>::default();
-        let own = runtime.clone();
-        arbiter.spawn_fn(move || drop(own.set(Handle::current())));
+        let runtime_slot = runtime.clone();
+        arbiter.spawn_fn(move || {
+            runtime_slot.get_or_init(Handle::current);
+        });
         arbiter.spawn(return_memory());
         Self { arbiter, runtime, deps, relay, naming, providers: Mutex::default() }
     }
 
-    /// Those that are not actors' own: mostly one for each socket to a provider.
-    pub fn background_tasks(&self) -> usize {
+    /// How many tasks the runtime has, apart from actors and clients' connections: mostly one for each socket to a
+    /// provider.
+    pub fn runtime_tasks(&self) -> usize {
         self.runtime.get().map_or(0, |runtime| runtime.metrics().num_alive_tasks())
     }
 
-    /// Must be called on this stage's arbiter.
+    /// The actor for the provider `id`. Must be called on this worker's thread.
     pub fn provider(&self, id: &str) -> Result<Addr<ProviderActor>, ChoiceError> {
         let provider = self.deps.providers.catalog.get(id)?;
         let mut providers = self.providers.lock();
-        if let Some((_, actor)) = providers.get(id).filter(|(known, _)| Arc::ptr_eq(known, &provider)) {
-            return Ok(actor.clone());
+        if let Some(started) = providers.get(id)
+            && Arc::ptr_eq(&started.provider, &provider)
+        {
+            return Ok(started.actor.clone());
         }
         let actor = ProviderActor::new(provider.clone(), self.deps.clone()).start();
-        providers.insert(provider.id.clone(), (provider, actor.clone()));
+        providers.insert(provider.id.clone(), StartedProvider { provider, actor: actor.clone() });
         Ok(actor)
     }
 }
 
-/// The allocator gives freed pages back only as a thread goes on allocating, which an idle one does not.
+/// Returns freed memory to the system. The allocator does so by itself only while a thread keeps allocating.
 async fn return_memory() {
     loop {
         tokio::time::sleep(Duration::from_secs(5)).await;
         mimalloc::collect(!pacing::is_busy());
     }
 }
-
-type Served = (Arc<Provider>, Addr<ProviderActor>);

@@ -102,7 +102,7 @@ impl Node {
                 }
                 Invalidation::Providers => local.added.refresh().await?,
                 Invalidation::Unshared { conversations, user } => {
-                    local.directory.evict(&conversations, &user)
+                    local.directory.evict(&conversations, &user);
                 }
             }
             *applied = number;

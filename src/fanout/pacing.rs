@@ -151,7 +151,7 @@ impl PacedWaker {
             // The time limit is for an answer whose client does not read: its task is woken, but never polls.
             Phase::Reading { progress: ReadProgress::Woken, since } if now - *since < HOLD => {}
             Phase::Reading { progress: progress @ ReadProgress::Polled, .. } => {
-                *progress = ReadProgress::Idle
+                *progress = ReadProgress::Idle;
             }
             Phase::Reading { .. } => {
                 state.phase = Phase::Waiting;

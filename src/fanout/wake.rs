@@ -65,7 +65,7 @@ impl BatchedWaker {
     pub fn wake(self) {
         match self.batcher {
             Some(batcher) if !batcher.belongs_to_this_thread() && pacing::is_busy() => {
-                batcher.add(self.waker)
+                batcher.add(self.waker);
             }
             _ => self.waker.wake(),
         }

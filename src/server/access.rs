@@ -1,6 +1,6 @@
-//! The one access check: who is calling, and whether they may reach a conversation.
+//! Finds out who is calling, and provides the extractors that demand more: an admin, or access to a conversation.
 //!
-//! [`guard`] stands before every route. A [`ConversationAccess`] is the only way from here to a conversation.
+//! [`guard`] runs before every route, so a route is closed to strangers unless [`OPEN_PATHS`] lists it.
 
 use std::future::{Ready, ready};
 
@@ -24,6 +24,7 @@ use crate::{actors, cluster};
 const OPEN_PATHS: [&str; 6] =
     ["/", "/healthz", link::INVITATION, link::RECOVERY, oidc::LOGIN, oidc::CALLBACK];
 
+/// Finds the caller from the request's token, or else from its session cookie.
 pub fn identify(server: &Server, request: &HttpRequest) -> Result<Caller, ApiError> {
     let refuse = |message| ApiError::new(ErrorKind::Auth, message);
     let cookie;
@@ -51,7 +52,8 @@ pub fn identify(server: &Server, request: &HttpRequest) -> Result<Caller, ApiErr
     Ok(Caller::new(credential))
 }
 
-/// Whom the page that sent a request acts for. All tabs share one cookie, and any of them can replace it.
+/// The user that the page which sent this request believes is signed in. All tabs share one cookie, and any of them
+/// can replace it with another person's.
 fn expected_user(headers: &HeaderMap) -> Option<&str> {
     match headers.get(session::USER_HEADER) {
         Some(value) => Some(value.to_str().unwrap_or_default()),
@@ -59,12 +61,13 @@ fn expected_user(headers: &HeaderMap) -> Option<&str> {
     }
 }
 
+/// The bearer token in the `Authorization` header, or among the subprotocols of a WebSocket.
 fn presented_token(headers: &HeaderMap) -> Option<&str> {
     match headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()) {
         Some(value) => value
             .split_once(' ')
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-            .map(|v| v.1.trim()),
+            .map(|(_, token)| token.trim()),
         None => offered_subprotocol(headers, "bearer."),
     }
 }
@@ -100,17 +103,21 @@ impl FromRequest for Admin {
     type Future = Ready<Result<Self, ApiError>>;
 
     fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
-        let (server, mut extensions) = (request.app_data::<Data<Server>>(), request.extensions_mut());
-        let person = server
-            .zip(extensions.get::<Caller>())
-            .and_then(|(server, caller)| server.accounts.users.person(&caller.user));
-        let admin =
-            person.filter(|person| person.role == UserRole::Admin).map(|admin| Self(admin.id.clone()));
-        admin.clone().map(|admin| extensions.insert(admin));
-        ready(admin.ok_or_else(|| ApiError::new(ErrorKind::Forbidden, "only an admin may do this")))
+        let server = request.app_data::<Data<Server>>();
+        let caller = request.extensions().get::<Caller>().cloned();
+        if let Some(server) = server
+            && let Some(caller) = caller
+            && server.accounts.users.person(&caller.user).is_some_and(|person| person.role == UserRole::Admin)
+        {
+            // This tells `confirm` to check the role again.
+            request.extensions_mut().insert(Self(caller.user.clone()));
+            return ready(Ok(Self(caller.user)));
+        }
+        ready(Err(ApiError::new(ErrorKind::Forbidden, "only an admin may do this")))
     }
 }
 
+/// Middleware that refuses a request without a valid token, and records the [`Caller`] of any other.
 pub async fn guard(
     server: Data<Server>,
     request: ServiceRequest,
@@ -126,7 +133,7 @@ pub async fn guard(
     next.call(request).await
 }
 
-/// For the conversation that the route's `{id}` names.
+/// Opens the conversation that the route's `{id}` names.
 impl FromRequest for ConversationAccess {
     type Error = ApiError;
     type Future = LocalBoxFuture<'static, Result<Self, ApiError>>;
@@ -137,8 +144,11 @@ impl FromRequest for ConversationAccess {
         let id = request.match_info().get("id").and_then(|id| id.parse().ok());
         let request = request.clone();
         Box::pin(async move {
-            let ((server, caller), id) = server.zip(caller).zip(id).ok_or(CommandError::Gone)?;
+            let server = server.ok_or(CommandError::Gone)?;
+            let caller = caller.ok_or(CommandError::Gone)?;
+            let id = id.ok_or(CommandError::Gone)?;
             let handle = server.conversations.open(caller, id).await?;
+            // This tells `confirm` to check the access again.
             request.extensions_mut().insert(handle.clone());
             Ok(handle)
         })

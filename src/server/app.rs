@@ -49,7 +49,7 @@ pub fn app(
         .service(web::resource(oidc::CALLBACK).get(oidc::callback).wrap(page::headers()))
         .default_service(web::to(no_route))
         .app_data(server)
-        .app_data(Data::new(openapi::complete(document)))
+        .app_data(Data::new(openapi::with_shared_parts(document)))
         .app_data(
             web::QueryConfig::default().error_handler(|error, _| ApiError::invalid(error.to_string()).into()),
         )
@@ -57,7 +57,7 @@ pub fn app(
         .wrap(from_fn(detach::detach_writes))
         .wrap(from_fn(reshape_gateway_errors))
         .wrap(from_fn(site::cross_origin))
-        .wrap(from_fn(unread::hold_body))
+        .wrap(from_fn(unread::keep_request_body))
 }
 
 async fn no_route(request: HttpRequest) -> Result<&'static str, ApiError> {

@@ -10,14 +10,14 @@ use serde::de::DeserializeOwned;
 
 use super::access;
 use super::error::{ApiError, ErrorKind};
-use super::intake::Intake;
+use super::upload::Upload;
 use crate::model::shorten;
 use crate::protocols::json::{MAX_VALUES, has_too_many_values};
 
 pub const BODY_LIMIT: usize = 16 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// A JSON object, whatever the content type says. No body is the empty object.
+/// Extracts a request body as a JSON object, whatever its content type says.
 pub struct Body<T>(pub T);
 
 impl<T: DeserializeOwned> FromRequest for Body<T> {
@@ -26,15 +26,16 @@ impl<T: DeserializeOwned> FromRequest for Body<T> {
 
     fn from_request(request: &HttpRequest, payload: &mut Payload) -> Self::Future {
         let declared = declared_length(request);
-        let (mut payload, request) = (payload.take(), request.clone());
+        let mut payload = payload.take();
+        let request = request.clone();
         Box::pin(async move {
             if declared.is_some_and(|length| length > BODY_LIMIT) {
                 return Err(too_large());
             }
-            let late = format!("the body did not arrive within {} s. Send it again", BODY_TIMEOUT.as_secs());
-            let (mut bytes, intake) = (Vec::new(), Intake::default());
+            let mut bytes = Vec::new();
+            let upload = Upload::default();
             let reading = async {
-                while let Some(chunk) = intake.next(&mut payload).await? {
+                while let Some(chunk) = upload.next_chunk(&mut payload).await? {
                     if bytes.len() + chunk.len() > BODY_LIMIT {
                         return Err(too_large());
                     }
@@ -42,15 +43,14 @@ impl<T: DeserializeOwned> FromRequest for Body<T> {
                 }
                 Ok(())
             };
-            tokio::time::timeout(BODY_TIMEOUT, reading)
-                .await
-                .map_err(|_| ApiError::new(ErrorKind::Timeout, late))??;
+            tokio::time::timeout(BODY_TIMEOUT, reading).await.map_err(|_| too_slow())??;
             access::confirm(&request).await?;
             parse(&bytes).map(Self)
         })
     }
 }
 
+/// The `Content-Length`, if the request has a valid one.
 pub fn declared_length(request: &HttpRequest) -> Option<usize> {
     request.headers().get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }
@@ -61,6 +61,12 @@ pub fn too_large() -> ApiError {
     ApiError::new(ErrorKind::TooLarge, message)
 }
 
+fn too_slow() -> ApiError {
+    let message = format!("the body did not arrive within {} s. Send it again", BODY_TIMEOUT.as_secs());
+    ApiError::new(ErrorKind::Timeout, message)
+}
+
+/// Parses a JSON object. A byte order mark is ignored, and nothing at all counts as the empty object.
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
     let json = match bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii() {
         [] => b"{}",
@@ -73,17 +79,26 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
     };
     serde_json::from_slice(json).map_err(|error| {
         let cause = shorten(&error.to_string(), 400);
-        // Tracking the path costs time, so only a body that has failed pays for it.
-        let tracked =
-            serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(json));
-        ApiError::invalid(match tracked.err().map(|tracked| shorten(&tracked.path().to_string(), 100)) {
-            _ if !error.is_data() => format!("the body is not valid JSON: {cause}"),
-            Some(path) if path != "." => format!("`{path}`: {cause}"),
-            _ => cause,
-        })
+        if !error.is_data() {
+            return ApiError::invalid(format!("the body is not valid JSON: {cause}"));
+        }
+        match path_to_error::<T>(json) {
+            Some(path) => ApiError::invalid(format!("`{path}`: {cause}")),
+            None => ApiError::invalid(cause),
+        }
     })
 }
 
+/// The field at which parsing fails, unless that is the top level. Tracking the path costs time, so only a body that
+/// has already failed is parsed this way.
+fn path_to_error<T: DeserializeOwned>(json: &[u8]) -> Option<String> {
+    let mut deserializer = serde_json::Deserializer::from_slice(json);
+    let error = serde_path_to_error::deserialize::<_, T>(&mut deserializer).err()?;
+    let path = error.path().to_string();
+    (path != ".").then(|| shorten(&path, 100))
+}
+
+/// Refuses the field `name` if its text has more than `limit` characters.
 pub fn at_most(limit: usize, name: &str, text: Option<&str>) -> Result<(), ApiError> {
     match text.and_then(|text| text.chars().nth(limit)) {
         Some(_) => Err(ApiError::invalid(format!("`{name}` is longer than {limit} characters. Shorten it"))),
@@ -91,22 +106,26 @@ pub fn at_most(limit: usize, name: &str, text: Option<&str>) -> Result<(), ApiEr
     }
 }
 
+/// Refuses the field `name` if it is present and has only white space.
 pub fn not_blank(name: &str, text: Option<&str>) -> Result<(), ApiError> {
-    match text.is_some_and(|text| text.trim().is_empty()) {
-        true => Err(ApiError::invalid(format!("`{name}` is empty. Put some text in it"))),
-        false => Ok(()),
+    if text.is_some_and(|text| text.trim().is_empty()) {
+        return Err(ApiError::invalid(format!("`{name}` is empty. Put some text in it")));
     }
+    Ok(())
 }
 
-/// The rule for names that a client makes up: a conversation's `key` and an idempotency key.
+/// Checks a name that a client makes up: a conversation's `key` or an idempotency key.
 pub fn client_key(name: &str, key: Option<&str>) -> Result<(), ApiError> {
     not_blank(name, key)?;
     at_most(256, name, key)
 }
 
-/// An empty parameter is an absent one.
-pub fn parameter<T: std::str::FromStr>(text: Option<String>, wrong: &str) -> Result<Option<T>, ApiError> {
+/// Parses a query parameter, and refuses a bad one with `error_message`. An empty parameter counts as absent.
+pub fn parameter<T: std::str::FromStr>(
+    text: Option<String>,
+    error_message: &str,
+) -> Result<Option<T>, ApiError> {
     text.filter(|text| !text.is_empty())
-        .map(|text| text.parse().map_err(|_| ApiError::invalid(wrong)))
+        .map(|text| text.parse().map_err(|_| ApiError::invalid(error_message)))
         .transpose()
 }

@@ -10,9 +10,10 @@ use actix_web::middleware::Next;
 use super::error::ApiError;
 use crate::actors::CommandError;
 
-/// Calls to a provider and rendering store nothing that needs finishing, and should stop with their caller.
+/// The paths whose work should stop with its caller: provider calls and rendering store nothing that needs finishing.
 const CANCELLABLE: [&str; 2] = ["/v1/", "/api/render"];
 
+/// Middleware that runs each request that can write through [`to_the_end`].
 pub async fn detach_writes(
     request: ServiceRequest,
     next: Next<BoxBody>,

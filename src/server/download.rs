@@ -1,12 +1,12 @@
-//! Large responses, with a bound on the memory that one person's unread ones can hold.
+//! Large responses, with a bound on the memory that one person's unread responses can hold.
 //!
-//! A response takes room from its person's allowance before its content is read, and gives the room back once
-//! that content has been written out. Nobody else's responses wait for it.
+//! Each person has an allowance of bytes. A response reserves a part of it before its content is loaded, and gives that
+//! back once the content has been written out. Other people's responses never wait for it.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix_web::web::{self, Data};
+use actix_web::web;
 use bytes::Bytes;
 use futures_util::{Stream, stream};
 use serde::Serialize;
@@ -14,33 +14,40 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Server;
-use super::access::Caller;
 use super::error::{ApiError, ErrorKind};
-use super::fair_queue::PerPerson;
+use super::fair_queue::{FairQueue, PerPerson};
 use crate::actors::CommandError;
+use crate::conversations::Caller;
 use crate::store::in_batches;
 
-const ALLOWANCE: usize = 32 << 20;
-/// Larger content counts as this much, so that it can be sent at all.
-pub const MAX_ROOM: usize = ALLOWANCE / 2;
-/// A response up to this size is sent whole, and takes no room.
+const ALLOWANCE_BYTES: usize = 32 << 20;
+/// The most that one response reserves. Larger content counts as this much, so that it can be sent at all.
+pub const MAX_RESERVATION_BYTES: usize = ALLOWANCE_BYTES / 2;
+/// A response up to this many bytes is sent whole, and reserves nothing.
 pub const SMALL: usize = 256 << 10;
-/// While the allowance is used up, a response of which nothing is read for this long is broken off.
+/// While the allowance is used up, a response of which nothing is read for this long is aborted.
 const STALL_TIME: Duration = Duration::from_secs(5);
-const PIECE: usize = 64 << 10;
+const CHUNK_BYTES: usize = 64 << 10;
 
+/// A semaphore for each person, with a permit for each byte of their allowance.
 pub struct Allowances(PerPerson);
 
 impl Default for Allowances {
     fn default() -> Self {
-        Self(PerPerson::new(ALLOWANCE))
+        Self(PerPerson::new(ALLOWANCE_BYTES))
     }
 }
 
-/// One response.
+impl Allowances {
+    /// Begins a response to `caller`, whose content is loaded through `store_queue`.
+    pub fn download(&self, caller: &Caller, store_queue: Arc<FairQueue>) -> Download {
+        Download { store_queue, caller: caller.clone(), allowance: self.0.semaphore(&caller.user) }
+    }
+}
+
+/// One large response.
 pub struct Download {
-    server: Data<Server>,
+    store_queue: Arc<FairQueue>,
     caller: Caller,
     allowance: Arc<Semaphore>,
 }
@@ -50,25 +57,20 @@ pub struct DownloadPermit {
     _permit: OwnedSemaphorePermit,
 }
 
-/// Where a response's content goes.
+/// The writing end of a response's body.
 pub struct Output {
     download: Download,
     pieces: mpsc::Sender<Bytes>,
 }
 
 impl Download {
-    pub fn new(server: &Data<Server>, caller: &Caller) -> Self {
-        let allowance = server.fairness.downloads.0.semaphore(&caller.user);
-        Self { server: server.clone(), caller: caller.clone(), allowance }
-    }
-
-    /// Waits until there is room for `bytes` of content.
+    /// Waits until `bytes` of the allowance are free, and reserves them.
     pub async fn reserve(&self, bytes: usize) -> Result<DownloadPermit, ApiError> {
-        let room = self.allowance.clone().acquire_many_owned(bytes.min(MAX_ROOM) as u32).await;
-        Ok(DownloadPermit { _permit: room.map_err(|_| CommandError::Panicked)? })
+        let permit = self.allowance.clone().acquire_many_owned(bytes.min(MAX_RESERVATION_BYTES) as u32).await;
+        Ok(DownloadPermit { _permit: permit.map_err(|_| CommandError::Panicked)? })
     }
 
-    /// A body of all that `produce` writes. If that fails, the connection is broken off, so that the client does
+    /// Returns a body of all that `produce` writes. If that fails, the connection is aborted, so that the client does
     /// not take a part for the whole.
     pub fn body(
         self,
@@ -84,25 +86,25 @@ impl Download {
         })
     }
 
-    /// A body of `content`, for which `room` was reserved.
+    /// Returns a body of `content`, for which `permit` was reserved.
     pub fn body_of(
         self,
-        room: DownloadPermit,
+        permit: DownloadPermit,
         content: Vec<u8>,
     ) -> impl Stream<Item = Result<Bytes, ApiError>> {
-        self.body(async move |output| output.write(&room, &content).await)
+        self.body(async move |output| output.write(&permit, &content).await)
     }
 }
 
 impl Output {
-    /// Waits for room for about `bytes` and for the person's turn, and only then makes the content and writes it.
+    /// Reserves about `bytes` and waits for the person's turn. Only then does it await `content`, and write it.
     pub async fn send(
         &self,
         bytes: usize,
         content: impl Future<Output = Result<Vec<u8>, ApiError>> + 'static,
     ) -> Result<(), ApiError> {
-        let (room, content) = self.make(bytes, content).await?;
-        self.write(&room, &content).await
+        let (permit, content) = self.load_content(bytes, content).await?;
+        self.write(&permit, &content).await
     }
 
     /// Sends `items` a batch at a time, with `separator` between the batches.
@@ -115,56 +117,60 @@ impl Output {
     ) -> Result<(), ApiError> {
         let mut is_first = true;
         for batch in in_batches(items, size) {
-            let (room, content) = self.make(batch.iter().map(size).sum(), encode(batch.to_vec())).await?;
+            let (permit, content) =
+                self.load_content(batch.iter().map(size).sum(), encode(batch.to_vec())).await?;
             // All of a batch may have been deleted since it was listed.
             if content.is_empty() {
                 continue;
             }
-            if !std::mem::take(&mut is_first) {
-                self.write(&room, separator.as_bytes()).await?;
+            if !is_first {
+                self.write(&permit, separator.as_bytes()).await?;
             }
-            self.write(&room, &content).await?;
+            is_first = false;
+            self.write(&permit, &content).await?;
         }
         Ok(())
     }
 
-    /// For a few bytes between the parts that are sent.
+    /// Writes a few bytes, such as the punctuation between batches.
     pub async fn send_text(&self, text: &str) -> Result<(), ApiError> {
         self.write(&self.download.reserve(text.len()).await?, text.as_bytes()).await
     }
 
-    async fn make(
+    async fn load_content(
         &self,
         bytes: usize,
         content: impl Future<Output = Result<Vec<u8>, ApiError>> + 'static,
     ) -> Result<(DownloadPermit, Vec<u8>), ApiError> {
-        let Download { server, caller, .. } = &self.download;
-        let room = self.download.reserve(bytes).await?;
-        Ok((room, server.fairness.queues.store.run(&caller.user, content).await?))
+        let Download { store_queue, caller, .. } = &self.download;
+        let permit = self.download.reserve(bytes).await?;
+        Ok((permit, store_queue.run(&caller.user, content).await?))
     }
 
+    /// Writes `content` as fast as the client reads it. The permit shows that memory for it is reserved.
     async fn write(&self, _: &DownloadPermit, content: &[u8]) -> Result<(), ApiError> {
-        let broken_off = || ApiError::new(ErrorKind::Timeout, "the response was broken off");
-        for piece in content.chunks(PIECE) {
-            let place = loop {
+        let aborted = || ApiError::new(ErrorKind::Timeout, "the response was broken off");
+        for piece in content.chunks(CHUNK_BYTES) {
+            let slot = loop {
                 match timeout(STALL_TIME, self.pieces.reserve()).await {
-                    Ok(place) => break place.map_err(|_| broken_off())?,
-                    // A response that waits for room is handed all that is free, so none is left while it waits.
-                    Err(_) if self.download.allowance.available_permits() == 0 => return Err(broken_off()),
+                    Ok(slot) => break slot.map_err(|_| aborted())?,
+                    // The semaphore gives every free permit to its first waiter. So if none is free, another
+                    // response of this person is probably waiting, and this stalled one makes way.
+                    Err(_) if self.download.allowance.available_permits() == 0 => return Err(aborted()),
                     Err(_) => {}
                 }
             };
             if self.download.caller.credential.revoked.is_cancelled() {
-                return Err(broken_off());
+                return Err(aborted());
             }
             // A slice would keep all of the content in memory for as long as the connection holds it.
-            place.send(Bytes::copy_from_slice(piece));
+            slot.send(Bytes::copy_from_slice(piece));
         }
         Ok(())
     }
 }
 
-/// Runs `encode` on the blocking pool, where it holds up nobody's stream.
+/// Runs `encode` on the blocking pool, so that it does not hold up the worker's streams.
 pub async fn encoded(encode: impl FnOnce() -> Vec<u8> + Send + 'static) -> Result<Vec<u8>, ApiError> {
     Ok(web::block(encode).await.map_err(|_| CommandError::Panicked)?)
 }

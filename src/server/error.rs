@@ -1,10 +1,11 @@
+//! Errors as clients get them, and the HTTP status of each error from the rest of the program.
+
 use actix_web::http::{StatusCode, header};
 use actix_web::{HttpResponse, ResponseError};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::accounts::AdmissionError;
-use crate::accounts::UserError;
+use crate::accounts::{AdmissionError, UserError};
 use crate::actors::CommandError;
 use crate::conversations::ConversationError;
 use crate::model::{Settlement, TurnError, TurnErrorKind, UserId};
@@ -19,20 +20,21 @@ pub struct ApiError {
     pub kind: ErrorKind,
     /// The cause, and what to do about it.
     message: String,
-    /// How a request was settled before this answer came.
+    /// For a decision that came too late: how the card had already been settled.
     #[serde(skip_serializing_if = "Option::is_none")]
     outcome: Option<Settlement>,
     /// Who settled it.
     #[serde(skip_serializing_if = "Option::is_none")]
     by: Option<UserId>,
-    /// Seconds, for `Retry-After`.
+    /// For the `Retry-After` header.
     #[serde(skip)]
-    wait: Option<u64>,
-    /// Its name in OpenAI's shape.
+    retry_after_seconds: Option<u64>,
+    /// The error's `code` in OpenAI's format.
     #[serde(skip)]
     code: Option<&'static str>,
+    /// Tells OpenAI's client libraries not to repeat the request by themselves.
     #[serde(skip)]
-    is_final: bool,
+    forbids_retry: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, ToSchema)]
@@ -64,9 +66,9 @@ impl ApiError {
             message: message.into(),
             outcome: None,
             by: None,
-            wait: None,
+            retry_after_seconds: None,
             code: None,
-            is_final: false,
+            forbids_retry: false,
         }
     }
 
@@ -74,6 +76,7 @@ impl ApiError {
         Self::new(ErrorKind::BadRequest, message)
     }
 
+    /// The response body in the format that OpenAI's clients read.
     pub fn in_openai_shape(&self) -> serde_json::Value {
         let r#type = match self.kind {
             ErrorKind::Auth => "authentication_error",
@@ -85,10 +88,12 @@ impl ApiError {
         serde_json::json!({"error": {"message": self.message, "type": r#type, "code": self.code, "param": null, "kind": self.kind}})
     }
 
+    /// Marks the error so that OpenAI's client libraries do not repeat the request.
     pub fn not_to_repeat(self) -> Self {
-        Self { is_final: true, ..self }
+        Self { forbids_retry: true, ..self }
     }
 
+    /// Sets the `code` that the error has in OpenAI's format.
     pub fn coded(self, code: &'static str) -> Self {
         Self { code: Some(code), ..self }
     }
@@ -117,26 +122,28 @@ impl ResponseError for ApiError {
 
     fn error_response(&self) -> HttpResponse {
         let mut response = HttpResponse::build(self.status_code());
-        if self.is_final {
+        if self.forbids_retry {
             response.insert_header(("x-should-retry", "false"));
         }
         match self.kind {
-            ErrorKind::Auth => response.insert_header((header::WWW_AUTHENTICATE, "Bearer")),
-            ErrorKind::RateLimit | ErrorKind::Unavailable => {
-                response.insert_header((header::RETRY_AFTER, self.wait.unwrap_or(2)))
+            ErrorKind::Auth => {
+                response.insert_header((header::WWW_AUTHENTICATE, "Bearer"));
             }
-            _ => &mut response,
+            ErrorKind::RateLimit | ErrorKind::Unavailable => {
+                response.insert_header((header::RETRY_AFTER, self.retry_after_seconds.unwrap_or(2)));
+            }
+            _ => {}
         }
-        .json(ErrorBody { error: self })
+        response.json(ErrorBody { error: self })
     }
 }
 
 impl From<CommandError> for ApiError {
-    fn from(refusal: CommandError) -> Self {
-        let kind = match refusal {
+    fn from(error: CommandError) -> Self {
+        let kind = match error {
             CommandError::Store(error) => return error.into(),
             CommandError::Empty(_) | CommandError::NotOnBranch => {
-                return Self::invalid(refusal.to_string().trim_end());
+                return Self::invalid(error.to_string().trim_end());
             }
             CommandError::NotAdmitted(error) => return error.into(),
             CommandError::TooMuchAttached => ErrorKind::TooLarge,
@@ -151,7 +158,7 @@ impl From<CommandError> for ApiError {
             | CommandError::Unreachable(_) => ErrorKind::Unavailable,
             CommandError::Panicked => ErrorKind::Internal,
         };
-        Self::new(kind, refusal.to_string())
+        Self::new(kind, error.to_string())
     }
 }
 
@@ -184,7 +191,7 @@ impl From<AdmissionError> for ApiError {
             AdmissionError::NotAllowed(_) => Self::new(ErrorKind::Forbidden, error.to_string()),
             AdmissionError::StorageFull { .. } => Self::new(ErrorKind::TooLarge, error.to_string()),
             AdmissionError::LimitExceeded(limit) => Self {
-                wait: Some(limit.wait.as_secs() + 1),
+                retry_after_seconds: Some(limit.wait.as_secs() + 1),
                 code: (limit.kind == TurnErrorKind::Quota).then_some("insufficient_quota"),
                 ..Self::new(ErrorKind::RateLimit, limit.to_string())
             },
@@ -253,7 +260,7 @@ impl From<UserError> for ApiError {
     }
 }
 
-/// A provider's refusal of our key is not the caller's 401.
+/// A provider's refusal of greenroom's key becomes a 502, since a 401 would blame the caller's token.
 impl From<TurnError> for ApiError {
     fn from(TurnError { kind, message }: TurnError) -> Self {
         match kind {

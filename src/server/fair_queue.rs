@@ -11,7 +11,8 @@ use super::error::ApiError;
 use crate::actors::CommandError;
 use crate::model::UserId;
 
-/// How many people's jobs run at once. A job cannot be interrupted, so a newcomer needs a place that is free.
+/// How many people can have all their jobs running at once. A job cannot be interrupted, so there must be spare
+/// capacity for the next person who arrives.
 const PEOPLE_AT_ONCE: usize = 3;
 const MAX_WAITING_PDF_BYTES: usize = 64 << 20;
 
@@ -21,8 +22,8 @@ pub struct Queues {
     pub pdfs: FairQueue,
     /// Has a permit for each byte of PDF that a person may have waiting.
     pub pdf_bytes: PerPerson,
-    /// Work that reads much of the store. This leaves one of its connections free for all other queries.
-    pub store: FairQueue,
+    /// For work that reads much of the store. Its capacity leaves one of the store's connections free for other queries.
+    pub store: Arc<FairQueue>,
 }
 
 impl Default for Queues {
@@ -32,39 +33,42 @@ impl Default for Queues {
             rendering: FairQueue::new(half_the_cores),
             pdfs: FairQueue::new(1),
             pdf_bytes: PerPerson::new(MAX_WAITING_PDF_BYTES),
-            store: FairQueue::new(1),
+            store: Arc::new(FairQueue::new(1)),
         }
     }
 }
 
+/// Runs jobs with one limit for each person, and a larger one for everyone together.
 pub struct FairQueue {
-    each: PerPerson,
-    all: Arc<Semaphore>,
+    per_person: PerPerson,
+    everyone: Arc<Semaphore>,
 }
 
 impl FairQueue {
     fn new(jobs_per_person: usize) -> Self {
-        let all = Arc::new(Semaphore::new(jobs_per_person * PEOPLE_AT_ONCE));
-        Self { each: PerPerson::new(jobs_per_person), all }
+        let everyone = Arc::new(Semaphore::new(jobs_per_person * PEOPLE_AT_ONCE));
+        Self { per_person: PerPerson::new(jobs_per_person), everyone }
     }
 
     /// How many jobs can run at once.
     pub fn capacity(&self) -> usize {
-        self.each.permits * PEOPLE_AT_ONCE
+        self.per_person.permits * PEOPLE_AT_ONCE
     }
 
-    /// A job that has started keeps its place until it ends, even if its caller has gone. Otherwise hanging up
-    /// would let one person start any number.
+    /// Waits for the person's turn, and runs `job`. A job that has started keeps its permits until it ends, even if its
+    /// caller has gone. Otherwise a person could start any number by hanging up.
     pub async fn run<T: 'static>(
         &self,
         user: &UserId,
         job: impl Future<Output = Result<T, ApiError>> + 'static,
     ) -> Result<T, ApiError> {
-        // Only as many of a person's jobs as may run are in the common line, so people alternate there.
-        let own = self.each.semaphore(user).acquire_owned().await.map_err(|_| CommandError::Panicked)?;
-        let common = self.all.clone().acquire_owned().await.map_err(|_| CommandError::Panicked)?;
+        // A person's own limit is applied first. So few of their jobs wait for the common permits, and people alternate.
+        let own =
+            self.per_person.semaphore(user).acquire_owned().await.map_err(|_| CommandError::Panicked)?;
+        let common = self.everyone.clone().acquire_owned().await.map_err(|_| CommandError::Panicked)?;
         to_the_end(async move {
-            let _places = (common, own);
+            let _common = common;
+            let _own = own;
             job.await
         })
         .await
@@ -85,7 +89,7 @@ impl PerPerson {
     pub fn semaphore(&self, user: &UserId) -> Arc<Semaphore> {
         let mut semaphores = self.semaphores.lock();
         if !semaphores.contains_key(user) {
-            // Those that nobody holds or waits for are forgotten.
+            // Before one is added, the semaphores that nobody holds or waits for are removed.
             semaphores.retain(|_, semaphore| Arc::strong_count(semaphore) > 1);
         }
         semaphores.entry(user.clone()).or_insert_with(|| Arc::new(Semaphore::new(self.permits))).clone()
@@ -112,9 +116,10 @@ mod tests {
     }
 
     #[actix::test]
-    async fn a_newcomer_waits_for_no_backlog_and_busy_people_take_turns() {
+    async fn a_new_person_waits_for_no_backlog_and_busy_people_take_turns() {
         tokio::time::pause();
-        let (queue, now) = (FairQueue::new(1), Instant::now());
+        let queue = FairQueue::new(1);
+        let now = Instant::now();
         let jobs = ["a", "a", "a", "b", "b", "c", "c", "d"].map(|user| start_of_job(&queue, user, now));
         let starts = join_all(jobs).await;
         assert_eq!([starts[0], starts[3], starts[5], starts[7]], [0, 0, 0, 10]);
@@ -123,7 +128,8 @@ mod tests {
     #[actix::test]
     async fn hanging_up_frees_no_place() {
         tokio::time::pause();
-        let (queue, now) = (FairQueue::new(1), Instant::now());
+        let queue = FairQueue::new(1);
+        let now = Instant::now();
         assert!(timeout(Duration::from_secs(1), start_of_job(&queue, "a", now)).await.is_err());
         assert_eq!(start_of_job(&queue, "a", now).await, 10);
     }

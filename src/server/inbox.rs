@@ -1,4 +1,4 @@
-//! Shares each reading of a person's inbox among their sockets, so that a change costs one reading.
+//! Caches each person's inbox for their open sockets, so that a change costs one query however many they have.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -8,16 +8,18 @@ use parking_lot::Mutex;
 use crate::conversations::{ConversationError, Conversations};
 use crate::model::{Card, UserId};
 
+/// The inbox of each person who has a socket that follows it.
 #[derive(Default)]
 pub struct Inboxes(Mutex<HashMap<UserId, Weak<SharedInbox>>>);
 
+/// One person's inbox, shared by their sockets.
 pub struct SharedInbox {
     user: UserId,
-    latest: tokio::sync::Mutex<Option<Reading>>,
+    latest: tokio::sync::Mutex<Option<CachedCards>>,
 }
 
-struct Reading {
-    /// How often the person's inbox had changed when the reading began.
+struct CachedCards {
+    /// How many times the inbox had changed when the query began.
     changes: u64,
     cards: Arc<[Card]>,
 }
@@ -34,18 +36,18 @@ impl Inboxes {
 }
 
 impl SharedInbox {
-    /// The cards, as they are after at least this many `changes`.
-    pub async fn after(
+    /// The cards as they are after the inbox has changed at least `changes` times.
+    pub async fn cards(
         &self,
         changes: u64,
         conversations: &Conversations,
     ) -> Result<Arc<[Card]>, ConversationError> {
         let mut latest = self.latest.lock().await;
-        if let Some(reading) = latest.as_ref().filter(|reading| reading.changes >= changes) {
-            return Ok(reading.cards.clone());
+        if let Some(cached) = latest.as_ref().filter(|cached| cached.changes >= changes) {
+            return Ok(cached.cards.clone());
         }
         let cards = Arc::<[Card]>::from(conversations.inbox(&self.user).await?);
-        *latest = Some(Reading { changes, cards: cards.clone() });
+        *latest = Some(CachedCards { changes, cards: cards.clone() });
         Ok(cards)
     }
 }

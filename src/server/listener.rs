@@ -1,100 +1,133 @@
-//! Accepts connections and deals them out to the stages.
+//! Accepts connections, and hands them to the workers in turn.
 //!
-//! A stage serves HTTP beside its conversations, so that a token seldom changes threads. actix-web's
-//! own server would put HTTP on threads apart.
+//! A worker serves HTTP beside its conversations, so that a token seldom has to change threads. actix-web's own
+//! server would run HTTP on separate threads.
 
 use std::io;
 use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
+use actix::ArbiterHandle;
 use actix_http::HttpService;
 use actix_service::{IntoServiceFactory, Service, ServiceFactory, ServiceFactoryExt, map_config};
 use actix_web::dev::AppConfig;
 use actix_web::web::Data;
+use futures_util::FutureExt;
 use socket2::{Domain, Socket, Type};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 
-use super::Server;
 use super::app::{GatewayRoutes, app};
+use super::overload;
+use super::state::Server;
 use crate::activity::CapacityPermit;
 
 /// Longer than proxies and clients keep an idle connection, so that they are the ones to close it.
 const KEEP_ALIVE: Duration = Duration::from_secs(120);
+/// How long a new connection has to send the head of its request.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
-const LAST_REPLIES: Duration = Duration::from_secs(2);
+/// At shutdown, how long open connections get to finish their responses.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
+/// Large enough for thousands of clients that connect at once.
+const BACKLOG: i32 = 8192;
 
-type Arrival = (TcpStream, CapacityPermit);
+/// A connection on its way to a worker.
+struct Accepted {
+    stream: TcpStream,
+    /// Held until the connection closes.
+    permit: CapacityPermit,
+}
 
-/// Binds with room for a crowd that connects at once.
+/// Listens on `address`. If a host name has several addresses, an IPv4 one is preferred.
 pub fn bind(address: &str) -> io::Result<TcpListener> {
-    let mut addresses: Vec<SocketAddr> = address.trim().to_socket_addrs()?.collect();
-    addresses.sort_by_key(SocketAddr::is_ipv6);
-    let address = *addresses.first().ok_or(io::ErrorKind::AddrNotAvailable)?;
+    let address = address
+        .trim()
+        .to_socket_addrs()?
+        .min_by_key(SocketAddr::is_ipv6)
+        .ok_or(io::ErrorKind::AddrNotAvailable)?;
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
-    // Connections inherit these. The second frees those whose peer vanished, or stopped reading for good.
+    // Accepted connections inherit the next two options.
     socket.set_tcp_nodelay(true)?;
+    // This closes a connection whose peer has vanished, or has stopped reading for good.
     #[cfg(target_os = "linux")]
     socket.set_tcp_user_timeout(Some(Duration::from_secs(120)))?;
     socket.bind(&address.into())?;
-    socket.listen(8192)?;
+    socket.listen(BACKLOG)?;
     Ok(socket.into())
 }
 
-/// Serves until `server.closing` is cancelled.
+/// Serves HTTP on the worker threads, until `server.closing` is cancelled.
 pub async fn run(server: Server, listener: TcpListener, gateway_routes: GatewayRoutes) -> io::Result<()> {
-    let (server, address, connections) = (Data::new(server), listener.local_addr()?, TaskTracker::new());
+    let arbiters: Vec<ArbiterHandle> = server.cluster.local().directory.arbiters();
+    let server = Data::new(server);
+    let address = listener.local_addr()?;
+    let connections = TaskTracker::new();
     listener.set_nonblocking(true)?;
+
     let mut workers = Vec::new();
-    for arbiter in server.directory.arbiters() {
-        let ((sender, arrivals), server, connections) =
-            (mpsc::unbounded_channel(), server.clone(), connections.clone());
+    for arbiter in &arbiters {
+        let (sender, accepted) = mpsc::unbounded_channel();
+        let server = server.clone();
+        let connections = connections.clone();
         arbiter.spawn_fn(move || {
-            drop(actix::spawn(serve(server, gateway_routes, address, arrivals, connections)))
+            actix::spawn(serve(server, gateway_routes, address, accepted, connections));
         });
         workers.push(sender);
     }
-    let (done, accepted) = tokio::sync::oneshot::channel();
+
+    // Accepting runs on the first worker, so that with a single worker a connection never changes threads.
+    let (report_result, result) = oneshot::channel();
     let accepting =
         server.closing.clone().run_until_cancelled_owned(accept(server.clone(), listener, workers));
-    if let Some(first) = server.directory.arbiters().next() {
-        first.spawn(async { drop(done.send(accepting.await)) });
+    if let Some(first) = arbiters.first() {
+        first.spawn(async {
+            let _ = report_result.send(accepting.await);
+        });
     }
-    accepted.await.map_err(io::Error::other)?.transpose()?;
+    if let Some(Err(error)) = result.await.map_err(io::Error::other)? {
+        return Err(error);
+    }
     connections.close();
-    let _ = timeout(LAST_REPLIES, connections.wait()).await;
+    let _ = timeout(CLOSE_TIMEOUT, connections.wait()).await;
     Ok(())
 }
 
 async fn accept(
     server: Data<Server>,
     listener: TcpListener,
-    workers: Vec<mpsc::UnboundedSender<Arrival>>,
+    workers: Vec<mpsc::UnboundedSender<Accepted>>,
 ) -> io::Result<()> {
     let listener = tokio::net::TcpListener::from_std(listener)?;
     for worker in workers.iter().cycle() {
-        match listener.accept().await {
-            Ok((stream, _)) => match server.activity.capacity.connection() {
-                Some(berth) => drop(stream.into_std().map(|stream| worker.send((stream, berth)))),
-                None => super::overload::turn_away(stream).await,
-            },
+        let stream = match listener.accept().await {
+            Ok((stream, _)) => stream,
             Err(error) => {
                 tracing::debug!(%error, "a connection could not be accepted");
                 sleep(PAUSE_AFTER_ERROR).await;
+                continue;
             }
+        };
+        let Some(permit) = server.activity.capacity.connection() else {
+            overload::reject(stream).await;
+            continue;
+        };
+        // The stream leaves this thread's runtime, and is registered with the worker's.
+        if let Ok(stream) = stream.into_std() {
+            let _ = worker.send(Accepted { stream, permit });
         }
     }
     Ok(())
 }
 
+/// Runs on each worker, and serves the connections that it is handed.
 async fn serve(
     server: Data<Server>,
     gateway_routes: GatewayRoutes,
     address: SocketAddr,
-    mut arrivals: mpsc::UnboundedReceiver<Arrival>,
+    mut accepted: mpsc::UnboundedReceiver<Accepted>,
     connections: TaskTracker,
 ) {
     let closing = server.closing.clone();
@@ -111,9 +144,9 @@ async fn serve(
         .h1(map_config(app, move |()| AppConfig::new(address)))
         .tcp();
     let http = http.new_service(()).await.expect("no route has anything to set up");
-    while let Some((stream, berth)) = arrivals.recv().await {
+    while let Some(Accepted { stream, permit }) = accepted.recv().await {
         let Ok(stream) = tokio::net::TcpStream::from_std(stream) else { continue };
         let serving = http.call(stream);
-        connections.spawn_local(futures_util::FutureExt::map(serving, move |_| drop(berth)));
+        connections.spawn_local(serving.map(move |_| drop(permit)));
     }
 }

@@ -1,4 +1,4 @@
-//! HTTP, SSE and the WebSocket: thin translations between the wire and the directory's commands.
+//! HTTP, server-sent events and the WebSocket. Routes only translate between the wire and the modules that do the work.
 
 pub mod access;
 mod app;
@@ -8,7 +8,6 @@ mod download;
 pub mod error;
 mod fair_queue;
 mod inbox;
-mod intake;
 mod listener;
 mod openapi;
 mod overload;
@@ -19,6 +18,7 @@ mod socket;
 pub mod sse;
 mod state;
 mod unread;
+mod upload;
 
 pub use listener::{bind, run};
 pub use sign_in::site::Site;

@@ -13,7 +13,8 @@ use super::socket::{SocketCommand, SocketReply};
 #[openapi(security(("token" = [])), components(schemas(ErrorBody, SocketCommand, SocketReply)))]
 pub struct Document;
 
-pub fn complete(mut document: openapi::OpenApi) -> openapi::OpenApi {
+/// Adds the bearer token scheme, and the error response that every operation can give.
+pub fn with_shared_parts(mut document: openapi::OpenApi) -> openapi::OpenApi {
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("token", bearer);
     document.info.license = None;

@@ -1,7 +1,7 @@
-//! The reply to a connection that there is no room for.
+//! Replies 503 to a connection that the server has no capacity for.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::io::{AsyncWriteExt, copy, sink};
@@ -13,28 +13,37 @@ use super::error::ApiError;
 use crate::activity::Capacity;
 use crate::actors::CommandError;
 
-const PATIENCE: Duration = Duration::from_secs(1);
+/// How long a client has to begin its request, and then again to finish it.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(1);
+/// The time to begin a request while [`IS_BACKED_UP`] is set.
+const SHORT_REQUEST_TIMEOUT: Duration = Duration::from_millis(40);
 
-/// Only a few are answered at a time, since each takes a descriptor. The rest wait to be accepted.
-pub async fn turn_away(mut stream: TcpStream) {
-    static ANSWERING: Semaphore = Semaphore::const_new(Capacity::SPARE / 2);
-    /// Silent connections have filled every place, so those behind them have had time to speak.
-    static IS_BACKED_UP: AtomicBool = AtomicBool::new(false);
-    let place = ANSWERING.acquire().await;
+/// Limits how many connections are being rejected at once, since each takes a file descriptor.
+static REJECTIONS: Semaphore = Semaphore::const_new(Capacity::SPARE / 2);
+/// Set when connections that send nothing have used up [`REJECTIONS`]. Those waiting behind them have by then had
+/// time to send their requests, and need less.
+static IS_BACKED_UP: AtomicBool = AtomicBool::new(false);
+
+/// Returns once the rejection has begun. While too many are under way, later connections wait to be accepted.
+pub async fn reject(stream: TcpStream) {
+    let permit = REJECTIONS.acquire().await;
+    let wait = if IS_BACKED_UP.load(Ordering::Relaxed) { SHORT_REQUEST_TIMEOUT } else { REQUEST_TIMEOUT };
+    tokio::spawn(async move {
+        let _permit = permit;
+        // A client may treat a response that comes before its request as an error.
+        let is_silent = timeout(wait, stream.peek(&mut [0])).await.is_err();
+        IS_BACKED_UP.store(is_silent && REJECTIONS.available_permits() == 0, Ordering::Relaxed);
+        if !is_silent {
+            let _ = respond(stream).await;
+        }
+    });
+}
+
+async fn respond(mut stream: TcpStream) -> io::Result<()> {
     let body = serde_json::json!({"error": ApiError::from(CommandError::Full)}).to_string();
     let head = "HTTP/1.1 503 Service Unavailable\r\nretry-after: 2\r\nconnection: close\r\ncontent-type: application/json";
-    let patience = if IS_BACKED_UP.load(Relaxed) { PATIENCE / 25 } else { PATIENCE };
-    tokio::spawn(async move {
-        let _place = place;
-        // A client may reject a reply that comes before its request, and loses one if its request goes unread.
-        let is_silent = timeout(patience, stream.peek(&mut [0])).await.is_err();
-        IS_BACKED_UP.store(is_silent && ANSWERING.available_permits() == 0, Relaxed);
-        if !is_silent {
-            stream
-                .write_all(format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes())
-                .await?;
-            timeout(PATIENCE, copy(&mut stream, &mut sink())).await??;
-        }
-        std::io::Result::Ok(())
-    });
+    stream.write_all(format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes()).await?;
+    // Closing a socket with unread data resets it, and the client could then lose the response.
+    timeout(REQUEST_TIMEOUT, copy(&mut stream, &mut sink())).await??;
+    Ok(())
 }

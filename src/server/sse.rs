@@ -1,4 +1,4 @@
-//! A viewer's outbox as a server-sent event stream.
+//! Sends a subscriber's events as a stream of server-sent events.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -16,20 +16,24 @@ use crate::fanout::Subscriber;
 pub const CONTENT_TYPE: &str = "text/event-stream";
 /// Keeps proxies from closing a quiet stream, and a browser from stopping an extension's worker.
 const HEARTBEAT: Duration = Duration::from_secs(15);
-/// A connection copies what it is about to write, so a frame that others share goes in pieces.
-pub const PIECE: usize = 16 << 10;
+/// A connection copies what it is about to write. A large frame that many share is therefore written in pieces.
+pub const MAX_WRITE_BYTES: usize = 16 << 10;
 
+/// Ticks each time that a heartbeat is due.
 pub fn heartbeat() -> Interval {
     let mut interval = tokio::time::interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
     interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
     interval
 }
 
-pub fn respond(viewer: Arc<Subscriber>) -> HttpResponse {
-    let (mut heartbeat, mut unwritten) = (heartbeat(), Bytes::new());
+/// Streams the subscriber's outbox, with a heartbeat comment while it is idle.
+pub fn respond(subscriber: Arc<Subscriber>) -> HttpResponse {
+    let mut heartbeat = heartbeat();
+    // What is left of the frame that is being written.
+    let mut unwritten = Bytes::new();
     let frames = futures_util::stream::poll_fn(move |cx| {
         if unwritten.is_empty() {
-            unwritten = match viewer.outbox.poll_next(cx) {
+            unwritten = match subscriber.outbox.poll_next(cx) {
                 Poll::Ready(Some(frame)) => frame.into_sse(),
                 Poll::Ready(None) => return Poll::Ready(None),
                 Poll::Pending => {
@@ -38,11 +42,12 @@ pub fn respond(viewer: Arc<Subscriber>) -> HttpResponse {
                 }
             };
         }
-        Poll::Ready(Some(Ok(unwritten.split_to(unwritten.len().min(PIECE)))))
+        Poll::Ready(Some(Ok(unwritten.split_to(unwritten.len().min(MAX_WRITE_BYTES)))))
     });
     stream(frames)
 }
 
+/// Responds with frames that are already in SSE form.
 pub fn stream(frames: impl Stream<Item = Result<Bytes, Infallible>> + 'static) -> HttpResponse {
     HttpResponse::Ok()
         .content_type(HeaderValue::from_static(CONTENT_TYPE))

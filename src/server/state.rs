@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
+use super::download::{Allowances, Download};
+use super::fair_queue::Queues;
+use super::inbox::Inboxes;
 use super::sign_in::site::Site;
-use super::{download, fair_queue, inbox};
 use crate::accounts::Accounts;
 use crate::activity::Activity;
 use crate::actors::Directory;
 use crate::cluster::Cluster;
-use crate::conversations::Conversations;
+use crate::conversations::{Caller, Conversations};
 use crate::notify::Notifier;
 use crate::providers::{AddedProviders, Providers};
 use crate::store::Store;
@@ -34,7 +36,20 @@ pub struct Server {
 /// Keeps one person's costly requests from holding up other people.
 #[derive(Default)]
 pub struct Fairness {
-    pub(super) queues: fair_queue::Queues,
-    pub(super) downloads: download::Allowances,
-    pub(super) inboxes: inbox::Inboxes,
+    pub(super) queues: Queues,
+    pub(super) inboxes: Inboxes,
+    downloads: Allowances,
+}
+
+impl Server {
+    /// Begins a large response to `caller`.
+    pub(super) fn download(&self, caller: &Caller) -> Download {
+        self.fairness.downloads.download(caller, self.fairness.queues.store.clone())
+    }
+}
+
+impl Download {
+    pub fn new(server: &Server, caller: &Caller) -> Self {
+        server.download(caller)
+    }
 }

@@ -1,6 +1,6 @@
-//! Closes the connection of a chunked request that is still unfinished when its reply ends.
+//! Closes the connection of a chunked request that is still unfinished when its response ends.
 //!
-//! actix-web does so only while someone holds the body. Otherwise it waits for the rest, with no time limit.
+//! actix-web does so only while the request body has not been dropped. Otherwise it waits for the rest, with no time limit.
 
 use std::cell::RefCell;
 use std::pin::Pin;
@@ -15,33 +15,39 @@ use actix_web::middleware::Next;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 
-pub async fn hold_body(
+/// Middleware that keeps a chunked request body alive until the response has been sent.
+pub async fn keep_request_body(
     mut request: ServiceRequest,
     next: Next<BoxBody>,
 ) -> actix_web::Result<ServiceResponse> {
     if !request.headers().contains_key(TRANSFER_ENCODING) {
         return next.call(request).await;
     }
-    let held = Rc::new(RefCell::new(request.take_payload()));
-    let lent = held.clone();
-    request
-        .set_payload(stream::poll_fn(move |cx| lent.borrow_mut().poll_next_unpin(cx)).boxed_local().into());
-    Ok(next.call(request).await?.map_body(|_, reply| BoxBody::new(Holding { reply, _held: held })))
+    let body = Rc::new(RefCell::new(request.take_payload()));
+    let shared_body = body.clone();
+    request.set_payload(
+        stream::poll_fn(move |cx| shared_body.borrow_mut().poll_next_unpin(cx)).boxed_local().into(),
+    );
+    Ok(next
+        .call(request)
+        .await?
+        .map_body(|_, response| BoxBody::new(ResponseWithRequestBody { response, _request_body: body })))
 }
 
-struct Holding {
-    reply: BoxBody,
-    _held: Rc<RefCell<Payload>>,
+/// A response body that also owns the request body.
+struct ResponseWithRequestBody {
+    response: BoxBody,
+    _request_body: Rc<RefCell<Payload>>,
 }
 
-impl MessageBody for Holding {
+impl MessageBody for ResponseWithRequestBody {
     type Error = <BoxBody as MessageBody>::Error;
 
     fn size(&self) -> BodySize {
-        self.reply.size()
+        self.response.size()
     }
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, Self::Error>>> {
-        Pin::new(&mut self.reply).poll_next(cx)
+        Pin::new(&mut self.response).poll_next(cx)
     }
 }

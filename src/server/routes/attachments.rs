@@ -13,8 +13,7 @@ use tokio::time::timeout;
 use utoipa::ToSchema;
 
 use crate::actors::{Attach, CommandError, Detach};
-use crate::documents::pdf;
-use crate::documents::pdf::PdfError;
+use crate::documents::pdf::{self, PdfError};
 use crate::model::{
     Access, Attached, AttachedView, Attachment, AttachmentId, AttachmentKind, ConversationId, UserId,
     embedded, shorten,
@@ -22,14 +21,13 @@ use crate::model::{
 use crate::server::Server;
 use crate::server::access::ConversationAccess;
 use crate::server::body::{Body, at_most};
-use crate::server::download::Download;
 use crate::server::error::{ApiError, ErrorKind};
 use crate::turn::{read_image, without_credentials};
 
-const MAX_CONTEXT: usize = 64;
-const TITLE_LIMIT: usize = 500;
-const URL_LIMIT: usize = 8192;
-/// For waiting in line and then being read, which has a limit of its own.
+const MAX_CONTEXT_ITEMS: usize = 64;
+const MAX_TITLE_CHARS: usize = 500;
+const MAX_URL_CHARS: usize = 8192;
+/// Covers both waiting for the person's turn and reading. Reading alone has a shorter limit.
 const PDF_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Deserialize, ToSchema)]
@@ -62,14 +60,16 @@ pub struct NewAttachments {
 }
 
 impl NewAttachments {
+    /// Checks the items, and extracts the text of PDFs. An image that cannot be used is left out, with the reason.
     pub async fn read(self, server: &Server, user: &UserId) -> Result<Attached, ApiError> {
-        let (context, images) = (self.context.unwrap_or_default(), self.images.unwrap_or_default());
+        let context = self.context.unwrap_or_default();
+        let images = self.images.unwrap_or_default();
         if context.is_empty() && images.is_empty() {
             return Ok(Attached::default());
         }
-        if context.len() > MAX_CONTEXT {
+        if context.len() > MAX_CONTEXT_ITEMS {
             return Err(ApiError::invalid(format!(
-                "`context` has more than {MAX_CONTEXT} items. Join some of them"
+                "`context` has more than {MAX_CONTEXT_ITEMS} items. Join some of them"
             )));
         }
         let mut texts = Vec::new();
@@ -80,7 +80,7 @@ impl NewAttachments {
         let describe = move || {
             let items = texts
                 .into_iter()
-                .map(|(kind, title, url, text)| Attachment::new(kind, title, url, text))
+                .map(|item: ContextText| Attachment::new(item.kind, item.title, item.url, item.text))
                 .collect();
             let mut attached = Attached { items, ..Attached::default() };
             for image in images {
@@ -95,16 +95,20 @@ impl NewAttachments {
     }
 }
 
+/// An item of `context` that has been checked, and turned into text.
+struct ContextText {
+    kind: AttachmentKind,
+    title: String,
+    url: Option<String>,
+    text: Arc<str>,
+}
+
 impl NewContext {
-    async fn read(
-        self,
-        server: &Server,
-        user: &UserId,
-    ) -> Result<(AttachmentKind, String, Option<String>, Arc<str>), ApiError> {
-        at_most(URL_LIMIT, "context.url", self.url.as_deref())?;
-        // Each stands on a line of its own in the prompt.
+    async fn read(self, server: &Server, user: &UserId) -> Result<ContextText, ApiError> {
+        at_most(MAX_URL_CHARS, "context.url", self.url.as_deref())?;
+        // In the prompt, the title and the URL each take one line.
         let one_line = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
-        let title = shorten(&one_line(&self.title), TITLE_LIMIT);
+        let title = shorten(&one_line(&self.title), MAX_TITLE_CHARS);
         let url = self.url.map(|url| one_line(&without_credentials(&url))).filter(|url| !url.is_empty());
         let (kind, text) = match (self.text, self.pdf, self.kind) {
             (Some(text), None, _) if text.trim().is_empty() => {
@@ -115,18 +119,7 @@ impl NewContext {
             (Some(text), None, Some(ContextKind::Video)) => (AttachmentKind::Video, text),
             (Some(text), None, _) => (AttachmentKind::Page, text),
             (None, Some(pdf), _) => {
-                let busy = |kind| ApiError::new(kind, "too many PDFs are being read. Send it again");
-                let _waiting = server
-                    .fairness
-                    .queues
-                    .pdf_bytes
-                    .semaphore(user)
-                    .try_acquire_many_owned(pdf.len() as u32)
-                    .map_err(|_| busy(ErrorKind::RateLimit))?;
-                let reading = server.fairness.queues.pdfs.run(user, read_pdf(pdf, title.clone()));
-                let text =
-                    timeout(PDF_TIMEOUT, reading).await.map_err(|_| busy(ErrorKind::Unavailable))??;
-                (AttachmentKind::Pdf, text.into())
+                (AttachmentKind::Pdf, read_pdf_in_turn(server, user, pdf, &title).await?.into())
             }
             _ => {
                 return Err(ApiError::invalid(
@@ -134,10 +127,28 @@ impl NewContext {
                 ));
             }
         };
-        Ok((kind, title, url, text))
+        Ok(ContextText { kind, title, url, text })
     }
 }
 
+/// Waits for the person's turn to have a PDF read. Refuses at once if too many of their PDFs are already waiting.
+async fn read_pdf_in_turn(
+    server: &Server,
+    user: &UserId,
+    base64: String,
+    title: &str,
+) -> Result<String, ApiError> {
+    const BUSY: &str = "too many PDFs are being read. Send it again";
+    let queues = &server.fairness.queues;
+    let Ok(_waiting_bytes) = queues.pdf_bytes.semaphore(user).try_acquire_many_owned(base64.len() as u32)
+    else {
+        return Err(ApiError::new(ErrorKind::RateLimit, BUSY));
+    };
+    let reading = queues.pdfs.run(user, read_pdf(base64, title.to_owned()));
+    timeout(PDF_TIMEOUT, reading).await.map_err(|_| ApiError::new(ErrorKind::Unavailable, BUSY))?
+}
+
+/// `base64` may also be a `data:` URL. `title` is for error messages.
 async fn read_pdf(base64: String, title: String) -> Result<String, ApiError> {
     let decode = move || {
         let base64 = embedded(&base64).map_or(&*base64, |(_, data)| data);
@@ -181,26 +192,31 @@ pub async fn read(
     path: Path<(String, String)>,
 ) -> Result<HttpResponse, ApiError> {
     let store = &server.store;
-    let item = path.1.parse().map_err(|_| missing())?;
-    let size = store.attachment_size(handle.conversation, item).await?.ok_or_else(missing)?;
-    let download = Download::new(&server, &handle.caller);
-    let room = download.reserve(size).await?;
-    let content = store.attachment(handle.conversation, item).await?.ok_or_else(missing)?;
+    let item = path.1.parse().map_err(|_| no_such_attachment())?;
+    let size = store.attachment_size(handle.conversation, item).await?.ok_or_else(no_such_attachment)?;
+    let download = server.download(&handle.caller);
+    let permit = download.reserve(size).await?;
+    let content = store.attachment(handle.conversation, item).await?.ok_or_else(no_such_attachment)?;
     let (content_type, bytes) =
         web::block(move || as_file(&content)).await.map_err(|_| CommandError::Panicked)?;
     Ok(HttpResponse::Ok()
         .content_type(content_type)
         .insert_header((X_CONTENT_TYPE_OPTIONS, "nosniff"))
         .insert_header((CONTENT_SECURITY_POLICY, "sandbox"))
-        .body(SizedStream::new(bytes.len() as u64, download.body_of(room, bytes))))
+        .body(SizedStream::new(bytes.len() as u64, download.body_of(permit, bytes))))
 }
 
 /// The media type and the bytes of an embedded image, or else of the text.
 fn as_file(content: &str) -> (String, Vec<u8>) {
-    let image = read_image(content).ok().filter(|image| image.url.is_none());
-    let decoded =
-        image.and_then(|image| Some((image.title, BASE64_STANDARD.decode(embedded(content)?.1).ok()?)));
-    decoded.unwrap_or_else(|| ("text/plain; charset=utf-8".into(), content.into()))
+    if let Ok(image) = read_image(content)
+        && image.url.is_none()
+        && let Some((_, base64)) = embedded(content)
+        && let Ok(bytes) = BASE64_STANDARD.decode(base64)
+    {
+        // An embedded image's title is its media type.
+        return (image.title, bytes);
+    }
+    ("text/plain; charset=utf-8".into(), content.into())
 }
 
 /// Take back an attachment that waits for the next message
@@ -212,10 +228,10 @@ pub async fn detach(
     handle: ConversationAccess,
     path: Path<(String, String)>,
 ) -> Result<HttpResponse, ApiError> {
-    handle.ask(Detach(path.1.parse().map_err(|_| missing())?)).await?;
+    handle.ask(Detach(path.1.parse().map_err(|_| no_such_attachment())?)).await?;
     Ok(HttpResponse::NoContent().finish())
 }
 
-fn missing() -> ApiError {
+fn no_such_attachment() -> ApiError {
     ApiError::not_found("there is no such attachment")
 }

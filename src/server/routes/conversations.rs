@@ -17,7 +17,7 @@ use crate::model::{
 use crate::server::Server;
 use crate::server::access::{Caller, ConversationAccess};
 use crate::server::body::{Body, at_most, client_key, not_blank, parameter};
-use crate::server::download::{self, Download};
+use crate::server::download;
 use crate::server::error::ApiError;
 
 #[derive(Deserialize, ToSchema)]
@@ -187,7 +187,6 @@ async fn respond_with_page(
         let page = page.await?;
         download::encoded(move || download::json(&page.view())).await
     };
-    let body =
-        Download::new(server, &handle.caller).body(async move |output| output.send(size, encoding).await);
+    let body = server.download(&handle.caller).body(async move |output| output.send(size, encoding).await);
     Ok(HttpResponse::Ok().content_type(ContentType::json()).streaming(body))
 }

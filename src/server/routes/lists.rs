@@ -11,7 +11,7 @@ use crate::model::{ConversationId, Summary};
 use crate::server::Server;
 use crate::server::access::{Caller, ConversationAccess};
 use crate::server::body::{at_most, parameter};
-use crate::server::download::{self, Download};
+use crate::server::download;
 use crate::server::error::ApiError;
 use crate::store::{ConversationInfo, Store};
 
@@ -117,7 +117,7 @@ async fn respond(
     if listed.iter().map(|info| info.size).sum::<usize>() <= download::SMALL {
         return Ok(response.body([start.as_bytes(), &encode(store, listed).await?, end.as_bytes()].concat()));
     }
-    Ok(response.streaming(Download::new(server, caller).body(async move |output| {
+    Ok(response.streaming(server.download(caller).body(async move |output| {
         output.send_text(start).await?;
         output.send_batches(&listed, |info| info.size, ",", |batch| encode(store.clone(), batch)).await?;
         output.send_text(&end).await

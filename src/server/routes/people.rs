@@ -1,4 +1,4 @@
-//! People.
+//! Routes for the caller's own account, and for admins to add, change and remove people.
 
 use std::sync::Arc;
 
@@ -70,12 +70,12 @@ pub async fn list(server: Data<Server>, Query(query): Query<PersonQuery>) -> Jso
     if query.include_removed {
         people.extend(users.removed_people());
     }
-    let public = |person: Arc<Person>| Person {
+    let without_private_fields = |person: Arc<Person>| Person {
         limits: Allowance::default(),
         recoveries: Vec::new(),
         ..Person::clone(&person)
     };
-    Json(PersonList { users: people.into_iter().map(public).collect() })
+    Json(PersonList { users: people.into_iter().map(without_private_fields).collect() })
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -95,7 +95,7 @@ pub struct NewPerson {
 pub struct AddedPerson {
     #[serde(flatten)]
     person: Person,
-    /// Shown only here, as is `link`.
+    /// It is never shown again, and neither is `link`.
     #[serde(skip_serializing_if = "Option::is_none")]
     token: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -111,30 +111,33 @@ pub async fn add(
     request: HttpRequest,
     Body(new): Body<NewPerson>,
 ) -> Result<HttpResponse, ApiError> {
-    let newcomer = NewUser {
+    let new_user = NewUser {
         name: read_name("name", &new.name)?.into(),
         role: new.role,
         groups: read_groups(new.groups)?,
         has_unverified_name: false,
     };
-    let (origin, kind) =
-        (server.site.origin(&request), if new.invite { TokenKind::Invitation } else { TokenKind::Program });
-    let (person, secret) = server.accounts.users.add(&by, newcomer, kind).await?;
-    let link = new.invite.then(|| link::url(&origin, kind, &secret));
-    Ok(HttpResponse::Created().json(AddedPerson {
-        person,
-        token: Some(secret).filter(|_| !new.invite),
-        link,
-    }))
+    let kind = if new.invite { TokenKind::Invitation } else { TokenKind::Program };
+    let (person, secret) = server.accounts.users.add(&by, new_user, kind).await?;
+    let added = if new.invite {
+        AddedPerson {
+            person,
+            token: None,
+            link: Some(link::url(&server.site.origin(&request), kind, &secret)),
+        }
+    } else {
+        AddedPerson { person, token: Some(secret), link: None }
+    };
+    Ok(HttpResponse::Created().json(added))
 }
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PersonChange {
     role: Option<UserRole>,
-    /// In place of the present ones.
+    /// Replaces the person's groups.
     groups: Option<Vec<String>>,
-    /// In place of the present ones. The config file decides what these leave unset.
+    /// Replaces the person's own limits. The config file decides what these leave unset.
     limits: Option<Allowance>,
 }
 
@@ -153,7 +156,9 @@ pub async fn change(
     let change = move |person: &mut Person| {
         person.role = new.role.unwrap_or(person.role);
         person.limits = new.limits.unwrap_or(person.limits);
-        groups.into_iter().for_each(|groups| person.groups = groups);
+        if let Some(groups) = groups {
+            person.groups = groups;
+        }
     };
     let person = server.accounts.users.change(&by, &user, change).await?;
     // A group can make someone an approver.
@@ -190,15 +195,15 @@ pub async fn erase(
     Ok(HttpResponse::NoContent().finish())
 }
 
-/// A name stands before its bearer's words in a prompt, so it must keep to one line.
+/// Checks a name and puts it on one line, since in a prompt it stands before that person's message.
 pub fn read_name(field: &str, given: &str) -> Result<String, ApiError> {
     not_blank(field, Some(given))?;
     at_most(NAME_LIMIT, field, Some(given))?;
     let name = given.split_whitespace().collect::<Vec<_>>().join(" ");
-    match name.contains(char::is_control) {
-        true => Err(ApiError::invalid(format!("`{field}` holds a control character. Remove it"))),
-        false => Ok(name),
+    if name.contains(char::is_control) {
+        return Err(ApiError::invalid(format!("`{field}` holds a control character. Remove it")));
     }
+    Ok(name)
 }
 
 fn read_groups(groups: Vec<String>) -> Result<Vec<String>, ApiError> {

@@ -16,15 +16,14 @@ use crate::model::UserId;
 use crate::render::Rendering;
 use crate::server::access::Caller;
 use crate::server::body::{BODY_LIMIT, Body};
-use crate::server::download::Download;
 use crate::server::error::{ApiError, ErrorKind};
 use crate::server::{Server, body, download};
 
 const MAX_TEXTS: usize = 200;
 /// About how many times larger than its Markdown the HTML of highlighted code is.
 const HTML_FACTOR: usize = 4;
-/// Enough for the deepest formula. Only what is touched takes memory.
-const STACK: usize = 64 << 20;
+/// Enough for the most deeply nested formula. Only the part that is used takes memory.
+const STACK_BYTES: usize = 64 << 20;
 
 static THREADS: OnceLock<Result<ThreadPool, ThreadPoolBuildError>> = OnceLock::new();
 
@@ -52,21 +51,21 @@ pub async fn render(
     request: HttpRequest,
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {
-    let expected = body::declared_length(&request).unwrap_or(BODY_LIMIT).saturating_mul(HTML_FACTOR);
+    let expected_bytes = body::declared_length(&request).unwrap_or(BODY_LIMIT).saturating_mul(HTML_FACTOR);
     let mut payload = payload.into_inner();
     let rendering = async {
         let Body(texts) = Body::from_request(&request, &mut payload).await?;
         render_all(&server, &caller.user, texts).await
     };
-    if expected <= download::SMALL {
+    if expected_bytes <= download::SMALL {
         return Ok(HttpResponse::Ok().json(rendering.await?));
     }
-    // The body is read only once there is room, since it then waits in memory for its turn.
-    let download = Download::new(&server, &caller);
-    let room = download.reserve(expected).await?;
+    // Memory is reserved before the body is read, since the body then waits in memory for its turn.
+    let download = server.download(&caller);
+    let permit = download.reserve(expected_bytes).await?;
     let renderings = rendering.await?;
     let json = download::encoded(move || download::json(&renderings)).await?;
-    Ok(HttpResponse::Ok().content_type(ContentType::json()).streaming(download.body_of(room, json)))
+    Ok(HttpResponse::Ok().content_type(ContentType::json()).streaming(download.body_of(permit, json)))
 }
 
 async fn render_all(
@@ -80,7 +79,7 @@ async fn render_all(
         )));
     }
     let queue = &server.fairness.queues.rendering;
-    let builder = ThreadPoolBuilder::new().num_threads(queue.capacity()).stack_size(STACK);
+    let builder = ThreadPoolBuilder::new().num_threads(queue.capacity()).stack_size(STACK_BYTES);
     let threads = THREADS
         .get_or_init(|| builder.thread_name(|_| "render".into()).build())
         .as_ref()
@@ -89,10 +88,14 @@ async fn render_all(
     // One at a time, so that a long list does not go on after its caller has left.
     for text in texts {
         let job = async move {
-            let (done, rendered) = oneshot::channel();
-            threads
-                .spawn(move || drop(done.send(catch_unwind(|| crate::render::render(&text, growing)).ok())));
-            Ok(rendered.await.ok().flatten().ok_or(CommandError::Panicked)?)
+            let (report, rendered) = oneshot::channel();
+            threads.spawn(move || {
+                // A panic would otherwise end the process. It drops `report`, which the caller sees as an error.
+                if let Ok(rendering) = catch_unwind(|| crate::render::render(&text, growing)) {
+                    let _ = report.send(rendering);
+                }
+            });
+            Ok(rendered.await.map_err(|_| CommandError::Panicked)?)
         };
         renderings.push(queue.run(user, job).await?);
     }

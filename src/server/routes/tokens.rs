@@ -34,6 +34,7 @@ pub struct TokenView {
 #[get("/api/tokens")]
 pub async fn list(server: Data<Server>, caller: ReqData<Caller>) -> Json<TokenList> {
     let tokens = server.accounts.users.tokens(&caller.user);
+    // Tokens come oldest first, so each renewal of a browser session replaces the one before it in the map.
     let latest: IndexMap<_, _> = tokens
         .into_iter()
         .filter(|token| !token.has_expired())
@@ -114,6 +115,7 @@ pub async fn make_recovery_link(
     user: Path<String>,
 ) -> Result<HttpResponse, ApiError> {
     let (user, code) = server.accounts.users.make_recovery(&caller.credential, &user).await?;
+    // This makes the person's open tabs reload their account, and so show that a link was made.
     server.notifier.notify(Topic::List(user));
     let link = link::url(&server.site.origin(&request), TokenKind::Recovery, &code);
     Ok(HttpResponse::Created().json(RecoveryLink { link }))

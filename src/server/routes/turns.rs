@@ -14,7 +14,6 @@ use crate::fanout::Subscriber;
 use crate::model::{Access, ConversationId, Envelope, EventId, MessageId, Prompt, TurnId, WhenBusy};
 use crate::server::access::ConversationAccess;
 use crate::server::body::{Body, client_key};
-use crate::server::download::Download;
 use crate::server::error::ApiError;
 use crate::server::{Server, download, sse};
 
@@ -144,12 +143,12 @@ pub async fn preview(
     Body(message): Body<NewMessage>,
 ) -> Result<HttpResponse, ApiError> {
     let submit = message.into_submit(&server, &handle).await?;
-    let download = Download::new(&server, &handle.caller);
+    let download = server.download(&handle.caller);
     // The prompt has the whole history, whose size is not known in advance.
-    let room = download.reserve(download::MAX_ROOM).await?;
+    let permit = download.reserve(download::MAX_RESERVATION_BYTES).await?;
     let prompt = handle.ask(Preview(submit)).await?;
     let json = download::encoded(move || download::json(&prompt)).await?;
-    Ok(HttpResponse::Ok().content_type(ContentType::json()).streaming(download.body_of(room, json)))
+    Ok(HttpResponse::Ok().content_type(ContentType::json()).streaming(download.body_of(permit, json)))
 }
 
 /// Follow a conversation

@@ -1,6 +1,4 @@
-//! One WebSocket for any number of conversations.
-//!
-//! Commands for one conversation take effect in the order sent. Those for others do not wait on them.
+//! Serves one WebSocket: reads its commands, writes its outbox, and checks that its client is still there.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -17,88 +15,29 @@ use actix_ws::{
 };
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use tokio::sync::{Mutex, Notify};
 use tokio::time::{Instant, timeout};
-use utoipa::ToSchema;
 
-use super::access::{Caller, ConversationAccess};
-use super::body::{BODY_LIMIT, client_key};
-use super::error::{ApiError, ErrorKind};
-use super::intake::Intake;
-use super::routes::attachments::NewContext;
-use super::routes::turns::NewMessage;
-use super::{Server, body, sse};
+use super::messages::{SocketCommand, SocketReply};
 use crate::actors::{Cancel, CommandError, Submit};
+use crate::conversations::{Caller, ConversationAccess};
 use crate::fanout::{Frame, Outbox, Subscriber};
-use crate::model::{Card, Choice, ConversationId, EventId, MessageId, PendingId, TurnId, WhenBusy};
+use crate::model::{ConversationId, EventId, TurnId};
 use crate::notify::Topic;
 use crate::relay::Reply;
+use crate::server::body::{self, BODY_LIMIT, client_key};
+use crate::server::error::{ApiError, ErrorKind};
+use crate::server::routes::turns::NewMessage;
+use crate::server::upload::Upload;
+use crate::server::{Server, sse};
 
 const SUBPROTOCOL: &str = "greenroom";
 const MAX_SUBSCRIPTIONS: usize = 100_000;
-/// How many commands may be in progress at once.
-const LANES: usize = 16;
-const FEED_SPACING: Duration = Duration::from_millis(200);
+const MAX_CONCURRENT_COMMANDS: usize = 16;
+/// The least time between two `inbox` messages, or two `activity` messages.
+const NOTIFICATION_INTERVAL: Duration = Duration::from_millis(200);
 /// A client that has answered no ping for this long is gone.
-const SILENCE: Duration = Duration::from_secs(60);
-
-/// What a client sends. Each command gets one `ok` or `error`, which repeats its `ref`.
-#[derive(Deserialize, ToSchema)]
-#[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
-pub enum SocketCommand {
-    Subscribe {
-        conversation_id: ConversationId,
-        cursor: Option<EventId>,
-    },
-    Unsubscribe {
-        conversation_id: ConversationId,
-    },
-    Send {
-        conversation_id: ConversationId,
-        text: Option<Arc<str>>,
-        context: Option<Vec<NewContext>>,
-        images: Option<Vec<String>>,
-        replaces: Option<MessageId>,
-        backfill: Option<bool>,
-        when_busy: Option<WhenBusy>,
-        idempotency_key: Option<String>,
-    },
-    Cancel {
-        conversation_id: ConversationId,
-        turn: Option<TurnId>,
-    },
-    Answer {
-        id: PendingId,
-        decision: Option<Choice>,
-        answer: Option<Value>,
-    },
-    /// From now on, an `inbox` comes whenever what waits for you changes.
-    Inbox {},
-    /// From now on, an `activity` comes whenever your list of conversations changes.
-    Activity {},
-}
-
-/// What the server sends besides the conversations' events.
-#[derive(Serialize, ToSchema)]
-#[serde(tag = "type", rename_all = "snake_case")]
-pub enum SocketReply {
-    Ok {
-        r#ref: Value,
-        turn: Option<TurnId>,
-    },
-    Error {
-        r#ref: Value,
-        error: ApiError,
-    },
-    Heartbeat,
-    Inbox {
-        #[schema(value_type = Vec<Card>)]
-        pending: Arc<[Card]>,
-    },
-    Activity,
-}
+const PING_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Open the WebSocket
 ///
@@ -112,16 +51,12 @@ pub async fn connect(
     request: HttpRequest,
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {
-    let intake = Rc::<Intake>::default();
-    let chunks = stream::try_unfold((payload.into_inner(), intake.clone()), async |(mut payload, intake)| {
-        let chunk = intake.next(&mut payload).await;
-        intake.was_refused.set(chunk.as_ref().is_err_and(|error| error.kind != ErrorKind::BadRequest));
-        let chunk = chunk.map_err(|error| io::Error::other(error.to_string()))?;
-        Ok(chunk.map(|chunk| (chunk, (payload, intake))))
-    });
-    let metered =
-        Payload::from_request(&request, &mut dev::Payload::from(chunks.fuse().boxed_local())).into_inner();
-    let payload = metered.map_err(|_| CommandError::Panicked)?;
+    let upload = Rc::<Upload>::default();
+    let was_upload_refused = Rc::<Cell<bool>>::default();
+    let mut counted = count_chunks(payload.into_inner(), upload.clone(), was_upload_refused.clone());
+    // The extractor is the only way to make a `Payload` from a stream.
+    let payload =
+        Payload::from_request(&request, &mut counted).into_inner().map_err(|_| CommandError::Panicked)?;
     let (response, session, incoming) = actix_ws::handle_with_protocols(&request, payload, &[SUBPROTOCOL])
         .map_err(|error| ApiError::invalid(format!("{error}. Open this route with a WebSocket client")))?;
     let incoming =
@@ -129,11 +64,12 @@ pub async fn connect(
     let connection = Connection {
         server,
         caller: caller.into_inner(),
-        intake,
+        upload,
+        was_upload_refused,
         outbox: Arc::default(),
         subscriptions: RefCell::default(),
-        session_locks: Default::default(),
-        heard: Cell::new(Instant::now()),
+        order_locks: Default::default(),
+        last_heard: Cell::new(Instant::now()),
         wants_inbox: Notify::new(),
         wants_activity: Notify::new(),
     };
@@ -141,88 +77,122 @@ pub async fn connect(
     Ok(response)
 }
 
+/// Passes `payload` through `upload`, so that large messages count against the budget while they arrive.
+///
+/// The WebSocket library hides the cause of a read error, so a refusal for lack of memory also sets `was_refused`.
+fn count_chunks(payload: dev::Payload, upload: Rc<Upload>, was_refused: Rc<Cell<bool>>) -> dev::Payload {
+    let chunks = stream::try_unfold(payload, move |mut payload| {
+        let upload = upload.clone();
+        let was_refused = was_refused.clone();
+        async move {
+            match upload.next_chunk(&mut payload).await {
+                Ok(chunk) => Ok(chunk.map(|chunk| (chunk, payload))),
+                Err(error) => {
+                    was_refused.set(error.kind != ErrorKind::BadRequest);
+                    Err(io::Error::other(error.to_string()).into())
+                }
+            }
+        }
+    });
+    dev::Payload::from(chunks.fuse().boxed_local())
+}
+
 struct Connection {
     server: Data<Server>,
     caller: Caller,
-    intake: Rc<Intake>,
+    /// The message that is arriving.
+    upload: Rc<Upload>,
+    was_upload_refused: Rc<Cell<bool>>,
     outbox: Arc<Outbox>,
     subscriptions: RefCell<HashMap<ConversationId, Arc<Subscriber>>>,
-    session_locks: [Mutex<()>; LANES],
-    heard: Cell<Instant>,
+    /// A command holds the lock that its conversation's id maps to. The locks are fair, which keeps one
+    /// conversation's commands in order.
+    order_locks: [Mutex<()>; MAX_CONCURRENT_COMMANDS],
+    /// When the client last sent anything, including a pong.
+    last_heard: Cell<Instant>,
+    /// Notified by the client's `inbox` command.
     wants_inbox: Notify,
+    /// Notified by the client's `activity` command.
     wants_activity: Notify,
 }
 
 impl Connection {
+    /// Runs the connection's tasks until the first of them ends, and then closes it.
     async fn serve(self: Rc<Self>, session: Session, incoming: AggregatedMessageStream) {
         let revoked = self.caller.credential.revoked.cancelled();
         let reason = tokio::select! {
             reason = self.write(session.clone()) => reason.ok(),
             reason = self.read(incoming, &session) => Some(reason),
             () = revoked => Some((CloseCode::Policy, "the token was revoked").into()),
-            () = self.keep_inbox() => None,
+            () = self.report_inbox() => None,
             () = self.report_activity() => None,
-            () = self.beat(session.clone()) => None,
+            () = self.send_heartbeats(session.clone()) => None,
         };
         self.outbox.close();
         let _ = timeout(Duration::from_secs(1), session.close(reason)).await;
     }
 
+    /// Writes the outbox to the client. Returns once the outbox has been closed, with the reason to give.
     async fn write(&self, mut session: Session) -> Result<CloseReason, Closed> {
         while let Some(frame) = poll_fn(|cx| self.outbox.poll_next(cx)).await {
             let json = frame.json();
-            if json.len() <= sse::PIECE {
+            if json.len() <= sse::MAX_WRITE_BYTES {
                 session.text(json).await?;
                 continue;
             }
             let mut rest = json.into_bytes();
-            session.continuation(Item::FirstText(rest.split_to(sse::PIECE))).await?;
-            while rest.len() > sse::PIECE {
-                session.continuation(Item::Continue(rest.split_to(sse::PIECE))).await?;
+            session.continuation(Item::FirstText(rest.split_to(sse::MAX_WRITE_BYTES))).await?;
+            while rest.len() > sse::MAX_WRITE_BYTES {
+                session.continuation(Item::Continue(rest.split_to(sse::MAX_WRITE_BYTES))).await?;
             }
             session.continuation(Item::Last(rest)).await?;
         }
-        Ok(match self.server.closing.is_cancelled() {
-            true => (CloseCode::Restart, "the server is stopping; resume from your cursors").into(),
-            false => (CloseCode::Again, "events could not be delivered; resume from your cursors").into(),
-        })
+        if self.server.closing.is_cancelled() {
+            Ok((CloseCode::Restart, "the server is stopping; resume from your cursors").into())
+        } else {
+            Ok((CloseCode::Again, "events could not be delivered; resume from your cursors").into())
+        }
     }
 
-    async fn keep_inbox(&self) {
+    /// Once the client has asked for it, sends the inbox whenever its cards change.
+    async fn report_inbox(&self) {
         self.wants_inbox.notified().await;
         let user = &self.caller.user;
         let mut changes = self.server.notifier.watch(Topic::Inbox(user.clone()));
         let inbox = self.server.fairness.inboxes.of(user);
-        let mut shown = None;
+        let mut shown_ids = None;
         loop {
             let count = *changes.borrow_and_update();
-            let Ok(pending) = Box::pin(inbox.after(count, &self.server.conversations)).await else { return };
+            let Ok(pending) = Box::pin(inbox.cards(count, &self.server.conversations)).await else { return };
             let ids: Vec<_> = pending.iter().map(|card| card.id).collect();
-            if shown.replace(ids.clone()) != Some(ids) {
+            if shown_ids.as_ref() != Some(&ids) {
+                shown_ids = Some(ids);
                 self.outbox.push(&Frame::plain(&SocketReply::Inbox { pending }));
             }
-            tokio::time::sleep(FEED_SPACING).await;
+            tokio::time::sleep(NOTIFICATION_INTERVAL).await;
             let _ = changes.changed().await;
         }
     }
 
+    /// Once the client has asked for it, tells it whenever the caller's list of conversations changes.
     async fn report_activity(&self) {
         self.wants_activity.notified().await;
         let mut changes = self.server.notifier.watch(Topic::List(self.caller.user.clone()));
         loop {
             self.outbox.push(&Frame::plain(&SocketReply::Activity));
-            tokio::time::sleep(FEED_SPACING).await;
+            tokio::time::sleep(NOTIFICATION_INTERVAL).await;
             let _ = changes.changed().await;
         }
     }
 
-    /// Scripts cannot see pings, so each goes with a heartbeat that they can.
-    async fn beat(&self, mut session: Session) {
+    /// Pings the client, and returns if it has stopped answering. A browser's scripts cannot see pings, so each goes
+    /// with a `heartbeat` message.
+    async fn send_heartbeats(&self, mut session: Session) {
         let mut heartbeat = sse::heartbeat();
         while self.server.closing.run_until_cancelled(heartbeat.tick()).await.is_some() {
             self.outbox.push(&Frame::plain(&SocketReply::Heartbeat));
-            if self.heard.get().elapsed() > SILENCE
-                || !matches!(timeout(SILENCE, session.ping(b"")).await, Ok(Ok(())))
+            if self.last_heard.get().elapsed() > PING_TIMEOUT
+                || !matches!(timeout(PING_TIMEOUT, session.ping(b"")).await, Ok(Ok(())))
             {
                 return;
             }
@@ -232,25 +202,26 @@ impl Connection {
         std::future::pending().await
     }
 
+    /// Handles the client's messages. Returns when the connection is to close, with the reason to give.
     async fn read(self: &Rc<Self>, incoming: AggregatedMessageStream, session: &Session) -> CloseReason {
         let messages = incoming.map_err(|error| match error {
             ProtocolError::Overflow => (CloseCode::Size, body::too_large().to_string()).into(),
-            _ if self.intake.was_refused.get() => {
+            _ if self.was_upload_refused.get() => {
                 (CloseCode::Again, "the server is short of room; send it again").into()
             }
             other => (CloseCode::Protocol, other.to_string()).into(),
         });
-        let reading = messages.try_for_each_concurrent(LANES, async |message| {
-            self.heard.set(Instant::now());
+        let reading = messages.try_for_each_concurrent(MAX_CONCURRENT_COMMANDS, async |message| {
+            self.last_heard.set(Instant::now());
             match &message {
                 AggregatedMessage::Ping(bytes) | AggregatedMessage::Pong(bytes) => {
-                    self.intake.discount(bytes.len())
+                    self.upload.discount_control_frame(bytes.len());
                 }
-                _ => self.intake.clear(),
+                _ => self.upload.reset(),
             }
             match message {
-                AggregatedMessage::Text(text) => self.answer_to_the_end(text.into_bytes()).await,
-                AggregatedMessage::Binary(bytes) => self.answer_to_the_end(bytes).await,
+                AggregatedMessage::Text(text) => self.handle_detached(text.into_bytes()).await,
+                AggregatedMessage::Binary(bytes) => self.handle_detached(bytes).await,
                 AggregatedMessage::Ping(bytes) => session.clone().pong(&bytes).await.unwrap_or(()),
                 AggregatedMessage::Pong(_) => {}
                 AggregatedMessage::Close(_) => return Err(CloseCode::Normal.into()),
@@ -260,16 +231,17 @@ impl Connection {
         reading.await.err().unwrap_or(CloseCode::Normal.into())
     }
 
-    /// A command that has been read is carried out, even if the socket closes meanwhile.
-    async fn answer_to_the_end(self: &Rc<Self>, json: Bytes) {
+    /// Handles a command as a task of its own, so that it is carried out even if the socket closes meanwhile.
+    async fn handle_detached(self: &Rc<Self>, json: Bytes) {
         let connection = self.clone();
-        let _ = actix::spawn(async move { connection.answer(&json).await }).await;
+        let _ = actix::spawn(async move { connection.handle(&json).await }).await;
     }
 
-    async fn answer(&self, json: &[u8]) {
-        let (r#ref, result) = match parse(json) {
-            (r#ref, Ok(command)) => (r#ref, self.obey(command).await),
-            (r#ref, Err(error)) => (r#ref, Err(error)),
+    async fn handle(&self, json: &[u8]) {
+        let (r#ref, command) = SocketCommand::parse(json);
+        let result = match command {
+            Ok(command) => self.run_command(command).await,
+            Err(error) => Err(error),
         };
         self.outbox.push(&Frame::plain(&match result {
             Ok(turn) => SocketReply::Ok { r#ref, turn },
@@ -277,17 +249,18 @@ impl Connection {
         }));
     }
 
-    async fn obey(&self, command: SocketCommand) -> Result<Option<TurnId>, ApiError> {
+    /// Returns the turn that the command started or stopped, if any.
+    async fn run_command(&self, command: SocketCommand) -> Result<Option<TurnId>, ApiError> {
         use SocketCommand as Command;
-        let lane = |id: ConversationId| self.session_locks[id.shard(LANES)].lock();
-        let handle = |id| self.server.conversations.open(self.caller.clone(), id);
+        let lock_order = |id: ConversationId| self.order_locks[id.shard(MAX_CONCURRENT_COMMANDS)].lock();
+        let open = |id| self.server.conversations.open(self.caller.clone(), id);
         match command {
             Command::Subscribe { conversation_id: id, cursor } => {
-                let _in_order = lane(id).await;
-                self.subscribe(handle(id).await?, cursor).await.map(|()| None)
+                let _in_order = lock_order(id).await;
+                self.subscribe(open(id).await?, cursor).await.map(|()| None)
             }
             Command::Unsubscribe { conversation_id: id } => {
-                let _in_order = lane(id).await;
+                let _in_order = lock_order(id).await;
                 self.subscriptions.borrow_mut().remove(&id);
                 Ok(None)
             }
@@ -301,17 +274,17 @@ impl Connection {
                 when_busy,
                 idempotency_key,
             } => {
-                let _in_order = lane(id).await;
+                let _in_order = lock_order(id).await;
                 client_key("idempotency_key", idempotency_key.as_deref())?;
-                let handle = handle(id).await?;
+                let handle = open(id).await?;
                 let submit = NewMessage { text, context, images, when_busy, replaces, backfill }
                     .into_submit(&self.server, &handle)
                     .await?;
                 Ok(Some(handle.submit(Submit { idempotency_key, ..submit }).await?))
             }
             Command::Cancel { conversation_id: id, turn } => {
-                let _in_order = lane(id).await;
-                Ok(handle(id).await?.ask(Cancel(turn)).await?)
+                let _in_order = lock_order(id).await;
+                Ok(open(id).await?.ask(Cancel(turn)).await?)
             }
             Command::Inbox {} => {
                 self.wants_inbox.notify_one();
@@ -337,24 +310,10 @@ impl Connection {
                 format!("a socket carries at most {MAX_SUBSCRIPTIONS} conversations. Unsubscribe from some");
             return Err(ApiError::new(ErrorKind::RateLimit, message));
         }
-        let viewer = Subscriber::on_shared_connection(self.outbox.clone(), self.caller.credential.clone());
-        handle.subscribe(&viewer, cursor).await?;
-        self.subscriptions.borrow_mut().insert(handle.conversation, viewer);
+        let subscriber =
+            Subscriber::on_shared_connection(self.outbox.clone(), self.caller.credential.clone());
+        handle.subscribe(&subscriber, cursor).await?;
+        self.subscriptions.borrow_mut().insert(handle.conversation, subscriber);
         Ok(())
-    }
-}
-
-/// The `ref` is read apart, so that even a faulty command's error can repeat it.
-fn parse(json: &[u8]) -> (Value, Result<SocketCommand, ApiError>) {
-    match body::parse::<serde_json::Map<String, Value>>(json) {
-        Ok(mut fields) => {
-            let r#ref = fields.remove("ref").unwrap_or_default();
-            let command = serde_json::from_value(fields.into());
-            (
-                r#ref,
-                command.map_err(|error| ApiError::invalid(crate::model::shorten(&error.to_string(), 400))),
-            )
-        }
-        Err(error) => (Value::Null, Err(error)),
     }
 }
