@@ -12,17 +12,20 @@ use actix_web::web::Data;
 use actix_web::{FromRequest, HttpMessage, HttpRequest};
 use futures_util::future::LocalBoxFuture;
 
+use super::Server;
 use super::error::{ApiError, ErrorKind};
-use super::sign_in::{link, oidc, session};
-use super::{Server, page};
+use super::sign_in::names::{
+    CALLBACK_PATH, INVITATION_PATH, LOGIN_PATH, RECOVERY_PATH, SESSION_COOKIE, USER_HEADER,
+};
 use crate::actors::CommandError;
 use crate::conversations::ConversationError;
 pub use crate::conversations::{Caller, ConversationAccess};
 use crate::model::{UserId, UserRole};
-use crate::{actors, cluster};
 
-const OPEN_PATHS: [&str; 6] =
-    ["/", "/healthz", link::INVITATION, link::RECOVERY, oidc::LOGIN, oidc::CALLBACK];
+/// The web app's files are under this path, and need no token.
+pub const ASSETS_PREFIX: &str = "/assets/";
+/// The other paths that need no token.
+const OPEN_PATHS: [&str; 6] = ["/", "/healthz", INVITATION_PATH, RECOVERY_PATH, LOGIN_PATH, CALLBACK_PATH];
 
 /// Finds the caller from the request's token, or else from its session cookie.
 pub fn identify(server: &Server, request: &HttpRequest) -> Result<Caller, ApiError> {
@@ -32,7 +35,7 @@ pub fn identify(server: &Server, request: &HttpRequest) -> Result<Caller, ApiErr
         Some(token) => token,
         None => {
             cookie = request
-                .cookie(session::COOKIE)
+                .cookie(SESSION_COOKIE)
                 .ok_or_else(|| refuse("sign in, or send a token as `Authorization: Bearer TOKEN`"))?;
             // A browser adds the cookie to requests from other sites too.
             if !request.method().is_safe() || request.headers().contains_key(header::UPGRADE) {
@@ -55,7 +58,7 @@ pub fn identify(server: &Server, request: &HttpRequest) -> Result<Caller, ApiErr
 /// The user that the page which sent this request believes is signed in. All tabs share one cookie, and any of them
 /// can replace it with another person's.
 fn expected_user(headers: &HeaderMap) -> Option<&str> {
-    match headers.get(session::USER_HEADER) {
+    match headers.get(USER_HEADER) {
         Some(value) => Some(value.to_str().unwrap_or_default()),
         None => offered_subprotocol(headers, "user."),
     }
@@ -123,7 +126,7 @@ pub async fn guard(
     request: ServiceRequest,
     next: Next<BoxBody>,
 ) -> actix_web::Result<ServiceResponse> {
-    if !OPEN_PATHS.contains(&request.path()) && !request.path().starts_with(page::ASSETS) {
+    if !OPEN_PATHS.contains(&request.path()) && !request.path().starts_with(ASSETS_PREFIX) {
         let current = server.cluster.check_current().await.map_err(ApiError::from);
         match current.and_then(|()| identify(&server, request.request())) {
             Ok(caller) => request.extensions_mut().insert(caller),

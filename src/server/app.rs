@@ -10,12 +10,14 @@ use utoipa_actix_web::AppExt;
 use utoipa_actix_web::service_config::ServiceConfig;
 
 use super::error::ApiError;
-use super::sign_in::{link, oidc, session, site};
+use super::sign_in::names::{CALLBACK_PATH, INVITATION_PATH, LOGIN_PATH, RECOVERY_PATH};
+use super::sign_in::{cors, link, oidc, session};
 use super::{Server, access, detach, openapi, page, routes, socket, unread};
 
 /// Adds the routes under `/v1`. They are passed in, because the `gateway` module is built on this one.
 pub type GatewayRoutes = fn(&mut ServiceConfig);
 
+/// Builds the application for one worker. The middleware that is added last runs first.
 pub fn app(
     server: Data<Server>,
     gateway_routes: GatewayRoutes,
@@ -40,13 +42,13 @@ pub fn app(
         .split_for_parts();
     app.configure(page::routes)
         .service(
-            web::resource([link::INVITATION, link::RECOVERY])
+            web::resource([INVITATION_PATH, RECOVERY_PATH])
                 .get(link::show)
                 .post(link::accept)
                 .wrap(page::headers()),
         )
-        .service(web::resource(oidc::LOGIN).get(oidc::login).wrap(page::headers()))
-        .service(web::resource(oidc::CALLBACK).get(oidc::callback).wrap(page::headers()))
+        .service(web::resource(LOGIN_PATH).get(oidc::login).wrap(page::headers()))
+        .service(web::resource(CALLBACK_PATH).get(oidc::callback).wrap(page::headers()))
         .default_service(web::to(no_route))
         .app_data(server)
         .app_data(Data::new(openapi::with_shared_parts(document)))
@@ -56,7 +58,7 @@ pub fn app(
         .wrap(from_fn(access::guard))
         .wrap(from_fn(detach::detach_writes))
         .wrap(from_fn(reshape_gateway_errors))
-        .wrap(from_fn(site::cross_origin))
+        .wrap(from_fn(cors::cross_origin))
         .wrap(from_fn(unread::keep_request_body))
 }
 

@@ -5,10 +5,10 @@ use actix_web::middleware::{Compress, DefaultHeaders};
 use actix_web::web::{self, Data, Path, ServiceConfig};
 use actix_web::{HttpRequest, HttpResponse};
 
+use super::access::ASSETS_PREFIX;
 use super::error::ApiError;
 use super::{Server, access};
 
-pub const ASSETS: &str = "/assets/";
 /// Model output shares this page with the button that approves a command.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; \
                       form-action 'self'; base-uri 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; \
@@ -20,7 +20,10 @@ struct Files;
 
 pub fn routes(config: &mut ServiceConfig) {
     config.service(web::resource("/").get(index).wrap(headers()).wrap(Compress::default())).service(
-        web::resource(format!("{ASSETS}{{name:.*}}")).get(asset).wrap(headers()).wrap(Compress::default()),
+        web::resource(format!("{ASSETS_PREFIX}{{name:.*}}"))
+            .get(asset)
+            .wrap(headers())
+            .wrap(Compress::default()),
     );
 }
 
@@ -43,7 +46,7 @@ async fn index(server: Data<Server>, request: HttpRequest) -> HttpResponse {
     };
     let modules = Files::iter().filter(|name| name.ends_with(".js") && !name.starts_with("settings/"));
     let links: String =
-        modules.map(|name| format!("<link rel=\"modulepreload\" href=\"{ASSETS}{name}\">")).collect();
+        modules.map(|name| format!("<link rel=\"modulepreload\" href=\"{ASSETS_PREFIX}{name}\">")).collect();
     let page = include_str!("../../web/index.html")
         .replace("{door}", door)
         .replace("{user}", caller.as_ref().map_or("", |caller| caller.user.as_str()))

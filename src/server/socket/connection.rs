@@ -199,7 +199,7 @@ impl Connection {
         }
         // The writer ends the connection, once it has sent what is waiting.
         self.outbox.close();
-        std::future::pending().await
+        std::future::pending::<()>().await;
     }
 
     /// Handles the client's messages. Returns when the connection is to close, with the reason to give.
