@@ -38,6 +38,8 @@ pub struct Deeds {
     pub tools: u32,
     pub approvals: u32,
     pub questions: u32,
+    /// The status with which each of its commands exits.
+    pub exit_code: u32,
 }
 
 #[derive(Clone, Debug)]
@@ -94,6 +96,7 @@ struct Steering {
     tool: Option<u32>,
     approve: Option<u32>,
     ask: Option<u32>,
+    exit: Option<u32>,
     fail: Option<Ending>,
 }
 
@@ -113,6 +116,7 @@ impl Steering {
                 "tool" => &mut steering.tool,
                 "approve" => &mut steering.approve,
                 "ask" => &mut steering.ask,
+                "exit" => &mut steering.exit,
                 "fail" => {
                     steering.fail = Some(failure(value)?);
                     continue;
@@ -206,6 +210,7 @@ impl Script {
                 tools: steering.tool.unwrap_or(0),
                 approvals: steering.approve.unwrap_or(0),
                 questions: steering.ask.unwrap_or(0),
+                exit_code: steering.exit.unwrap_or(0),
             },
             ending,
             usage: Usage {

@@ -1,37 +1,58 @@
-//! A reply may end by offering choices. The model writes them as text; clients get them as data.
+//! An answer may end by offering choices. The model writes them as text; clients get them as data.
 
 use serde::de::IgnoredAny;
 
 use crate::model::Choices;
 
+/// What the system prompt tells the model to write before the JSON of its choices.
 const MARKER: &str = "CHOICE_REQUEST:";
-const LONGEST: usize = 16 << 10;
+/// The most bytes in an offer of choices, with its marker. Anything longer is ordinary text.
+const MAX_OFFER_BYTES: usize = 16 << 10;
 const MAX_CHOICES: usize = 20;
 
-/// The reply without its choices, if it ends in well-formed ones.
-pub fn split_choices(reply: &str) -> Option<(&str, Choices)> {
-    let tail = reply.floor_char_boundary(reply.len().saturating_sub(LONGEST));
-    reply[tail..].match_indices(MARKER).find_map(|(at, _)| {
-        let (text, request) = reply.split_at(tail + at);
-        let offer: Choices = serde_json::from_str(&request[MARKER.len()..]).ok()?;
-        let is_sound = (1..=MAX_CHOICES).contains(&offer.choices.len())
-            && offer.choices.iter().chain([&offer.question]).all(|text| !text.trim().is_empty());
-        is_sound.then_some((text.trim_end(), offer))
-    })
+/// Splits `answer` into its text and its choices, if it ends in a well-formed offer.
+pub fn split_choices(answer: &str) -> Option<(&str, Choices)> {
+    let search_start = answer.floor_char_boundary(answer.len().saturating_sub(MAX_OFFER_BYTES));
+    for (offset, _) in answer[search_start..].match_indices(MARKER) {
+        let (text, offer) = answer.split_at(search_start + offset);
+        if let Ok(choices) = serde_json::from_str(&offer[MARKER.len()..])
+            && is_well_formed(&choices)
+        {
+            return Some((text.trim_end(), choices));
+        }
+    }
+    None
 }
 
-/// How much of `unshown`, the end of a growing reply, cannot turn out to be its choices. Once the
-/// reply `has_ended`, the mere beginning of a marker is text.
+fn is_well_formed(offer: &Choices) -> bool {
+    (1..=MAX_CHOICES).contains(&offer.choices.len())
+        && !offer.question.trim().is_empty()
+        && offer.choices.iter().all(|choice| !choice.trim().is_empty())
+}
+
+/// How many bytes of `unshown`, the end of a streaming answer, can be shown now. The rest is held back,
+/// because it may turn out to be an offer of choices.
+///
+/// Once the answer `has_ended`, an incomplete marker is ordinary text.
 pub fn visible_end(unshown: &str, has_ended: bool) -> usize {
-    let may_be_choices = |&at: &usize| match unshown[at..].strip_prefix(MARKER).map(str::trim_start) {
-        Some("") => unshown.len() - at <= LONGEST,
-        Some(json) if json.starts_with('{') && unshown.len() - at <= LONGEST => {
-            serde_json::from_str::<IgnoredAny>(json).err().is_none_or(|error| error.is_eof())
-        }
-        Some(_) => false,
-        None => !has_ended && MARKER.starts_with(&unshown[at..]),
+    // 'C' is the first letter of the marker.
+    let mut starts = unshown.match_indices('C').map(|(start, _)| start);
+    starts.find(|&start| may_become_offer(&unshown[start..], has_ended)).unwrap_or(unshown.len())
+}
+
+/// Whether `tail`, which runs to the end of the answer so far, is an offer or the beginning of one.
+fn may_become_offer(tail: &str, has_ended: bool) -> bool {
+    let Some(after_marker) = tail.strip_prefix(MARKER) else {
+        return !has_ended && MARKER.starts_with(tail);
     };
-    unshown.match_indices('C').map(|(at, _)| at).find(may_be_choices).unwrap_or(unshown.len())
+    let json = after_marker.trim_start();
+    if tail.len() > MAX_OFFER_BYTES || !(json.is_empty() || json.starts_with('{')) {
+        return false;
+    }
+    match serde_json::from_str::<IgnoredAny>(json) {
+        Ok(_) => true,
+        Err(error) => error.is_eof(),
+    }
 }
 
 #[cfg(test)]
@@ -42,27 +63,27 @@ mod tests {
 
     #[test]
     fn no_prefix_of_an_offer_is_visible() {
-        let reply = format!("Choose. {OFFER}\n");
-        for (end, _) in reply.char_indices().skip("Choose. ".len()) {
-            assert_eq!(visible_end(&reply[..end], false), "Choose. ".len(), "{}", &reply[..end]);
+        let answer = format!("Choose. {OFFER}\n");
+        for (end, _) in answer.char_indices().skip("Choose. ".len()) {
+            assert_eq!(visible_end(&answer[..end], false), "Choose. ".len(), "{}", &answer[..end]);
         }
         assert_eq!(
-            split_choices(&reply).map(|(text, offer)| (text, offer.choices.len())),
+            split_choices(&answer).map(|(text, offer)| (text, offer.choices.len())),
             Some(("Choose.", 2))
         );
     }
 
     #[test]
-    fn what_is_not_a_sound_offer_at_the_very_end_is_text() {
-        let (followed, empty) =
-            (format!("{OFFER} And more."), r#"CHOICE_REQUEST: {"question": "?", "choices": []}"#);
-        for reply in [
+    fn what_is_not_a_well_formed_offer_at_the_very_end_is_text() {
+        let followed = format!("{OFFER} And more.");
+        let empty = r#"CHOICE_REQUEST: {"question": "?", "choices": []}"#;
+        for answer in [
             &followed,
             empty,
             "CHOICE_REQUEST: {broken}",
             r#"CHOICE_REQUEST: {"question": "?", "choices": [1]}"#,
         ] {
-            assert_eq!(split_choices(reply), None, "{reply}");
+            assert_eq!(split_choices(answer), None, "{answer}");
         }
         assert_eq!(visible_end(&followed, false), followed.len());
         assert_eq!(visible_end("Plan C", true), "Plan C".len());

@@ -1,9 +1,12 @@
 //! What a turn sends, and what to do when a request ends. Plain functions: no socket, clock or actor.
 //!
-//! The conversation decides when to ask again; the [`RequestBuilder`] builds what is sent each time.
+//! The conversation decides when to call the provider. The [`RequestBuilder`] builds each request, and
+//! makes it smaller if the provider rejects it for its size. [`after_answer`] decides whether an answer is
+//! final or needs another request.
 
 mod choices;
 mod context;
+mod exchange;
 mod handover;
 mod images;
 mod next;
@@ -15,9 +18,13 @@ mod title;
 
 pub use choices::{split_choices, visible_end};
 pub use context::{mark_changed, quote, without_credentials};
+pub use exchange::unsent_quote;
 pub use handover::has_turn;
 pub use images::{gather, is_taken, read_image};
 pub use next::{Next, after_answer};
 pub use prompt::SystemPrompt;
-pub use request_builder::{RequestBuilder, RequestKind, unsent_quote};
+pub use request_builder::{RequestBuilder, RequestKind};
 pub use title::session_title;
+
+#[cfg(test)]
+mod tests;

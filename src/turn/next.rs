@@ -1,48 +1,55 @@
-//! What follows an answer that has ended without an error.
+//! Decides what follows a request that ended without an error: another request, or the end of the turn.
 
-use super::{RequestBuilder, RequestKind};
+use super::request_builder::{RequestBuilder, RequestKind};
 use crate::model::Stop;
 
+/// What the conversation should do next.
 #[derive(Debug, PartialEq)]
 pub enum Next {
-    /// Ask again, silently, after this notice.
+    /// Make a request of this kind, whose output is not streamed. The text is a passing remark that tells
+    /// the person why they are waiting.
     Ask(RequestKind, &'static str),
+    /// End the turn.
     Finish {
+        /// Whether the answer stops before its natural end.
         truncated: bool,
+        /// A notice to store with the answer, which explains why it is empty or incomplete.
         notice: Option<&'static str>,
     },
 }
 
-/// `text` is the answer so far, and `form` the request that has just ended.
+/// Decides what follows a request of `kind` that ended with `stop`.
+///
+/// `text` is the whole answer so far. `has_other_output` says whether the answer also has tool calls,
+/// images or choices, in which case it is not empty even if its text is.
 pub fn after_answer(
-    request_builder: &RequestBuilder,
-    form: RequestKind,
+    builder: &RequestBuilder,
+    kind: RequestKind,
     stop: Stop,
     text: &str,
-    used_tools: bool,
+    has_other_output: bool,
 ) -> Next {
-    let (is_blank, is_agent) = (text.trim().is_empty(), request_builder.capabilities.is_agent);
-    let notice = match (form, stop) {
-        (RequestKind::Initial, Stop::Length) if !is_blank && request_builder.may_ask_again() => {
-            return Next::Ask(
-                RequestKind::Continuation,
-                "The answer reached the model's output limit. Asking for the rest.",
-            );
+    let is_blank = text.trim().is_empty();
+    // A blank answer spent its budget on reasoning, and asking again would only repeat that.
+    if kind == RequestKind::Initial && stop == Stop::Length && !is_blank && builder.may_ask_again() {
+        let remark = "The answer reached the model's output limit. Asking for the rest.";
+        return Next::Ask(RequestKind::Continuation, remark);
+    }
+    if kind != RequestKind::Rewrite && stop == Stop::Done && builder.wants_timestamps(text) {
+        return Next::Ask(RequestKind::Rewrite, "Adding the video's timestamps to these notes.");
+    }
+
+    let is_empty = is_blank && !has_other_output;
+    let is_agent = builder.capabilities.is_agent;
+    let notice = match stop {
+        Stop::Done if is_empty && is_agent => {
+            Some("The agent ended its turn with no answer. Its own log may say why.")
         }
-        (RequestKind::Initial | RequestKind::Continuation, Stop::Done)
-            if request_builder.wants_timestamps(text) =>
-        {
-            return Next::Ask(RequestKind::Rewrite, "Adding the video's timestamps to these notes.");
-        }
-        (_, Stop::Done) if is_blank && is_agent => {
-            (!used_tools).then_some("The agent ended its turn with no answer. Its own log may say why.")
-        }
-        (_, Stop::Done) if is_blank => {
+        Stop::Done if is_empty => {
             Some("The model's answer was empty. The conversation may be too long for it.")
         }
-        // Asking again would only repeat the reasoning.
-        (_, Stop::Length) if is_blank => Some("The model used up its output before it began to answer."),
-        (_, Stop::Window) if !is_agent => {
+        Stop::Length if is_blank => Some("The model used up its output before it began to answer."),
+        Stop::Window if !is_agent => {
             Some("The answer is cut short, because the model's context window is full.")
         }
         _ => None,

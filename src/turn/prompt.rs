@@ -1,13 +1,15 @@
-//! The system prompt. It is the same bytes on every turn, since providers cache from the first byte.
+//! The system prompt. It must be the same bytes on every turn, because a provider's cache covers a request
+//! only up to the first byte that differs.
 
 use std::borrow::Cow;
 use std::cell::RefCell;
 use std::sync::Arc;
 
+use super::context::paragraphs;
 use crate::model::{Capabilities, Conversation, ReplyPreferences};
 
-/// The contract with the renderer. A model follows a rule better when it knows the reason, so each
-/// keeps its own, and a format that models get wrong is mended here rather than in their output.
+/// Tells the model what the Markdown renderer can show. Each rule gives its reason, because models follow
+/// such rules better. If models keep getting a format wrong, fix it here instead of patching their output.
 const RENDERING: &str = "\
 Your replies are rendered as Markdown, with tables, highlighted code and math.
 - Fence code and name its language, because that gives it highlighting and a copy button. Diagram \
@@ -19,6 +21,7 @@ nothing else is typeset. Escape a dollar sign that means money, or it may open a
 and read aloud as such. Keep punctuation outside emphasis marks, or the asterisks may show.
 - Write no HTML and no images, because the one appears as typed and the other only as a link. Never invent a link.";
 
+/// Tells the model how to offer choices, in the form that the `choices` module reads.
 const CHOICES: &str = "\
 If you cannot go on until the user picks one of a few distinct paths, you may end your reply with \
 CHOICE_REQUEST: and one line of JSON, such as {\"question\": \"Which first?\", \"choices\": [\"Fix the \
@@ -28,26 +31,31 @@ message, so make each a complete one. Do not use this for yes-or-no or open ques
 /// The operator's part of the system prompt.
 #[derive(Clone, Debug, Default)]
 pub struct SystemPrompt {
+    /// The config's `system_prompt`.
     pub text: Option<String>,
     /// A language's name or tag, such as `es`.
     pub reply_language: Option<String>,
 }
 
 impl SystemPrompt {
-    /// With an assistant's prompt and then a person's own instructions after the operator's.
-    pub fn adapted(&self, assistant: Option<String>, own: &ReplyPreferences) -> Cow<'_, Self> {
-        if assistant.is_none() && *own == ReplyPreferences::default() {
+    /// Adds an assistant's prompt and then the person's own instructions to the operator's text.
+    /// The person's reply language replaces the operator's.
+    pub fn adapted(&self, assistant: Option<String>, preferences: &ReplyPreferences) -> Cow<'_, Self> {
+        if assistant.is_none() && *preferences == ReplyPreferences::default() {
             return Cow::Borrowed(self);
         }
-        let parts = self.text.iter().chain(&assistant).chain([&own.instructions]);
-        let language = Some(own.reply_language.clone()).filter(|language| !language.is_empty());
-        Cow::Owned(Self {
-            text: Some(super::context::paragraphs(parts.map(|part| part.trim()))),
-            reply_language: language.or(self.reply_language.clone()),
-        })
+        let texts = self.text.iter().chain(&assistant).chain([&preferences.instructions]);
+        let reply_language = if preferences.reply_language.is_empty() {
+            self.reply_language.clone()
+        } else {
+            Some(preferences.reply_language.clone())
+        };
+        Cow::Owned(Self { text: Some(paragraphs(texts.map(|text| text.trim()))), reply_language })
     }
 
-    /// Nearly every turn has the same as the one before, so they share one copy.
+    /// The whole system prompt for a turn of `conversation`.
+    ///
+    /// Nearly every turn on a worker has the same prompt as the one before it, so they share one copy.
     pub(super) fn assemble(&self, conversation: &Conversation, capabilities: &Capabilities) -> Arc<str> {
         thread_local!(static LATEST: RefCell<Arc<str>> = RefCell::default());
         let text = self.write(conversation, capabilities);
@@ -59,6 +67,7 @@ impl SystemPrompt {
         })
     }
 
+    /// Writes the prompt out. A gateway call gets only its caller's own, and a thread only the rendering hints.
     fn write(&self, conversation: &Conversation, capabilities: &Capabilities) -> String {
         if conversation.bare {
             return conversation.instructions.as_deref().unwrap_or_default().into();
@@ -66,8 +75,9 @@ impl SystemPrompt {
         if conversation.parent.is_some() {
             return RENDERING.into();
         }
+        // An agent that forgets the language is told it in every message instead.
         let language = self.language_line().filter(|_| !capabilities.forgets_language);
-        // In the text of a message, the choice hint would read as part of the task.
+        // Some agents get the system prompt inside a user message, where this hint would read as a task.
         let choices = capabilities.takes_system_prompt.then_some(CHOICES);
         let parts = [
             self.text.as_deref(),
@@ -76,16 +86,17 @@ impl SystemPrompt {
             Some(RENDERING),
             choices,
         ];
-        super::context::paragraphs(parts.into_iter().flatten().map(str::trim))
+        paragraphs(parts.into_iter().flatten().map(str::trim))
     }
 
+    /// The sentence that names the reply language, if one is set.
     pub(super) fn language_line(&self) -> Option<String> {
         let tag = self.reply_language.as_deref().map(str::trim).filter(|tag| !tag.is_empty())?;
         Some(format!("Reply in {} unless asked otherwise.", language_name(tag)))
     }
 }
 
-/// Small models follow a name more reliably than a tag.
+/// The English name for a common language tag. Small models follow a name more reliably than a tag.
 fn language_name(tag: &str) -> &str {
     match tag.to_ascii_lowercase().as_str() {
         "de" => "German",

@@ -1,117 +1,138 @@
 //! Builds every request of one turn, for every kind of backend. Stored messages are never changed.
+//!
+//! An LLM keeps nothing between requests, so it gets the whole history. An agent that keeps its own
+//! transcript gets one message, the *handover*, with only what its session has not seen.
+//!
+//! Of an earlier answer, only the text is sent. Notices and decisions are for people. Vendors need
+//! reasoning back only beside the result of a tool call that their model made, and no request has those.
 
 use std::sync::Arc;
 
-use super::context::paragraphs;
-use super::{SystemPrompt, context, handover, images, shrink, timestamps};
+use super::context::{self, paragraphs};
+use super::exchange::{self, Exchange, is_sent_again};
+use super::prompt::SystemPrompt;
+use super::{handover, images, timestamps};
 use crate::model::{
-    Attached, Attachment, AttachmentKind, Capabilities, Channel, ContextTrim, Conversation, DOCUMENT_NAME,
-    HistoryMessage, LeftOut, Message, ProviderRequest, Role, Session, Status, TurnErrorKind,
+    Attached, Attachment, Capabilities, Channel, ContextTrim, Conversation, DOCUMENT_NAME, HistoryMessage,
+    LeftOut, Message, ProviderRequest, Role, Session, Status,
 };
 
-const CONTINUE: &str = "Your answer was cut off. Carry on from the exact point where it stopped, even in the \
-                        middle of a word. Repeat nothing, and add no introduction.";
-/// Strict servers refuse an empty message, and some also two of the user's in a row.
-const NO_ANSWER: &str = "[This message was not answered.]";
-const NO_WORDS: &str = "[The user sent this without a message.]";
-const ALREADY_HERE: &str = "The attached content is above, so there is no need to fetch its URL.";
+/// The user message that asks for the rest of an answer that was cut for length.
+pub(super) const CONTINUE: &str = "Your answer was cut off. Carry on from the exact point where it stopped, \
+                                   even in the middle of a word. Repeat nothing, and add no introduction.";
+/// Stands in for an empty answer. Strict servers reject an empty message, and some also reject two user
+/// messages in a row.
+pub(super) const NO_ANSWER: &str = "[This message was not answered.]";
+/// Stands in for the text of a user message that has only attachments.
+pub(super) const NO_WORDS: &str = "[The user sent this without a message.]";
+/// Stands in for an image that is not sent.
+pub(super) const IMAGE_MARKER: &str = "[An image was here.]";
+/// Keeps an agent from downloading a page whose text it has just been given.
+const NO_NEED_TO_FETCH: &str = "The attached content is above, so there is no need to fetch its URL.";
 
-/// A user's message and its answer.
-pub(super) type Exchange = [Arc<Message>; 2];
-
-/// After [`RequestBuilder::shrink`], each form is built again, smaller.
+/// The purpose of one request within a turn.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RequestKind {
+    /// Asks for the answer to the user message.
     Initial,
+    /// Asks for the rest of an answer that was cut for length.
     Continuation,
+    /// Asks for the same notes on a video again, with timestamps.
     Rewrite,
 }
 
+/// Everything that the requests of one turn are built from.
+///
+/// Turns are numbered from 0 along the branch, and the turn in progress has the last number.
 pub struct RequestBuilder {
+    /// What the turn's backend can take.
     pub capabilities: Capabilities,
-    /// What is left out so that the request fits.
+    /// What is left out so that the request fits. [`RequestBuilder::shrink`] adds to it.
     pub context_trim: ContextTrim,
+    /// The system prompt, which may be empty.
     pub(super) system: Arc<str>,
-    pub(super) question: Arc<Message>,
-    /// For a thread, or a call through the front door.
-    pub(super) asks_once: bool,
-    /// How many times turns have been left out.
-    pub(super) trims: usize,
+    /// The user message that opened this turn.
+    pub(super) user_message: Arc<Message>,
+    /// How many times this turn has dropped old turns to make its request fit.
+    pub(super) trim_count: usize,
+    /// Set for a thread or a gateway call, where an answer that is cut or too large is only reported.
+    is_single_request: bool,
+    /// The messages before this turn, oldest first.
     branch: Vec<Arc<Message>>,
-    /// A line for the end of every message.
-    reminder: Option<String>,
+    /// A line that names the reply language, for an agent that needs it at the end of every message.
+    language_reminder: Option<String>,
+    /// The id of the agent's session when the turn began.
     session: Option<String>,
+    /// Whether the handover includes a transcript of the turns that the agent's session lacks.
     backfill: bool,
 }
 
+/// The one message that an agent with its own transcript is sent.
+struct Handover {
+    message: HistoryMessage,
+    /// Attached text that is uploaded as a file, because it is too long for the message.
+    document: Option<Arc<str>>,
+}
+
 impl RequestBuilder {
-    /// For `question`, after the whole of `branch`.
+    /// Prepares the turn that answers `user_message`, which follows the messages of `branch`.
     pub fn new(
         conversation: &Conversation,
         prompt: &SystemPrompt,
         capabilities: Capabilities,
         branch: &[Arc<Message>],
-        question: Arc<Message>,
+        user_message: Arc<Message>,
     ) -> Self {
-        let Conversation { provider, model, parent, .. } = conversation;
-        let holds = |context_trim: &ContextTrim| {
-            (&context_trim.provider, &context_trim.model) == (provider, model)
-                && branch.iter().rev().any(|message| message.turn == context_trim.turn)
-        };
-        let whole = || ContextTrim {
-            provider: provider.clone(),
-            model: model.clone(),
-            turn: question.turn,
-            skipped: 0,
-            stubbed: 0,
-            imageless: 0,
-        };
-        let context_trim = conversation.context_trim.clone().filter(holds).unwrap_or_else(whole);
+        let is_single_request = conversation.parent.is_some() || conversation.bare;
+        let needs_reminder = capabilities.forgets_language && !is_single_request;
         Self {
             capabilities,
-            context_trim,
+            context_trim: initial_trim(conversation, branch, &user_message),
             system: prompt.assemble(conversation, &capabilities),
-            question,
-            asks_once: parent.is_some() || conversation.bare,
-            trims: 0,
+            user_message,
+            trim_count: 0,
+            is_single_request,
             branch: branch.to_vec(),
-            reminder: prompt
-                .language_line()
-                .filter(|_| capabilities.forgets_language && parent.is_none() && !conversation.bare),
-            session: conversation.sessions.get(provider).map(|session| session.id.clone()),
+            language_reminder: if needs_reminder { prompt.language_line() } else { None },
+            session: conversation.sessions.get(&conversation.provider).map(|session| session.id.clone()),
             backfill: conversation.backfill && capabilities.holds_transcript,
         }
     }
 
-    /// `answer` is the text so far. `session` is the agent's, as it is now.
-    pub fn request(&self, form: RequestKind, answer: &str, session: Option<Session>) -> ProviderRequest {
-        let (mut history, mut document) = (Vec::new(), None);
-        let said = |role, text: &str| HistoryMessage::new(role, text.into());
-        match (form, self.capabilities.holds_transcript) {
-            (RequestKind::Initial, true) => history.push(self.handover(&mut document)),
-            (RequestKind::Continuation, true) => history.push(said(Role::User, CONTINUE)),
-            (RequestKind::Rewrite, true) => history.push(said(Role::User, timestamps::REWRITE)),
-            (RequestKind::Initial, false) => history = self.history(),
-            // It ends with a user's message, since newer models refuse a request that ends with their own.
-            (RequestKind::Continuation, false) => {
-                history = self.history();
-                history.extend([said(Role::Assistant, answer), said(Role::User, CONTINUE)]);
+    /// Builds a request. `answer` is the turn's text so far, and `session` the agent's session as it is now.
+    pub fn request(&self, kind: RequestKind, answer: &str, session: Option<Session>) -> ProviderRequest {
+        let user = |text: &str| HistoryMessage::new(Role::User, text.into());
+        let answer_so_far = || HistoryMessage::new(Role::Assistant, answer.into());
+        let mut document = None;
+        let history = if self.capabilities.holds_transcript {
+            match kind {
+                RequestKind::Initial => {
+                    let handover = self.handover();
+                    document = handover.document;
+                    vec![handover.message]
+                }
+                RequestKind::Continuation => vec![user(CONTINUE)],
+                RequestKind::Rewrite => vec![user(timestamps::REWRITE)],
             }
-            (RequestKind::Rewrite, false) => {
-                let asked = paragraphs([
-                    &self.video().map(context::render).unwrap_or_default(),
-                    self.question.text(),
-                ]);
-                history.extend([
-                    said(Role::User, &asked),
-                    said(Role::Assistant, answer),
-                    said(Role::User, timestamps::REWRITE),
-                ]);
+        } else {
+            match kind {
+                RequestKind::Initial => self.history(),
+                RequestKind::Continuation => {
+                    // Newer models reject a request that ends with their own message, so a user message follows.
+                    let mut history = self.history();
+                    history.extend([answer_so_far(), user(CONTINUE)]);
+                    history
+                }
+                RequestKind::Rewrite => {
+                    let transcript = self.video().map(context::render).unwrap_or_default();
+                    let asked = paragraphs([&*transcript, &*self.user_message.joined_text()]);
+                    vec![user(&asked), answer_so_far(), user(timestamps::REWRITE)]
+                }
             }
-        }
+        };
         ProviderRequest {
             model: self.context_trim.model.clone(),
-            system: Some(self.system.clone()).filter(|text| !text.is_empty()),
+            system: (!self.system.is_empty()).then(|| self.system.clone()),
             history,
             document,
             session,
@@ -121,25 +142,32 @@ impl RequestBuilder {
 
     /// The attachments whose content must be read from the store before any request is built.
     pub fn unloaded(&self) -> Vec<&Attachment> {
-        let earlier: Vec<&Attachment> = if self.capabilities.holds_transcript {
-            let trailing = self.trailing().iter().flat_map(|[question, _]| &question.attached.items);
-            let backfilled = self.backfilled().flat_map(|[question, _]| &question.attached.items);
-            trailing.chain(backfilled.filter(|item| !item.is_image())).collect()
+        let mut needed: Vec<&Attachment> = Vec::new();
+        if self.capabilities.holds_transcript {
+            for [user_message, _] in self.unanswered_turns() {
+                needed.extend(&user_message.attached.items);
+            }
+            for [user_message, _] in self.backfilled_turns() {
+                needed.extend(user_message.attached.items.iter().filter(|item| !item.is_image()));
+            }
         } else {
-            self.earlier_attachments().collect()
-        };
-        let needed = earlier.into_iter().chain(&self.question.attached.items).chain(self.video());
-        needed.filter(|item| item.content.get().is_none()).collect()
+            needed.extend(self.earlier_attachments());
+        }
+        needed.extend(&self.user_message.attached.items);
+        needed.extend(self.video());
+        needed.retain(|item| item.content.get().is_none());
+        needed
     }
 
-    /// What the person should know of the first request.
+    /// The notices that the answer starts with: which attachments the model will not get, and why.
     pub fn notices(&self) -> Vec<String> {
         let mut notices = self.current_attachments().explanations();
-        let is_lost =
-            |item: &Attachment| self.question.attached.items.iter().all(|own| own.digest != item.digest);
-        if let Some([question, answer]) = self.turns().last()
-            && was_refused(answer)
-            && question.attached.items.iter().any(is_lost)
+        let is_attached_again = |item: &Attachment| {
+            self.user_message.attached.items.iter().any(|current| current.digest == item.digest)
+        };
+        if let Some([previous, answer]) = self.turns().last()
+            && exchange::was_rejected(answer)
+            && !previous.attached.items.iter().all(is_attached_again)
         {
             notices.push(
                 "What was attached to the refused message is not sent again. Attach what you still need."
@@ -149,181 +177,213 @@ impl RequestBuilder {
         notices
     }
 
-    /// The agent's session that its requests are made for.
+    /// The id of the agent's session that the requests are built for.
     pub fn session(&self) -> Option<&str> {
         self.session.as_deref()
     }
 
+    /// Whether the first request includes a transcript of the turns that the agent's session lacks.
     pub fn carries_backfill(&self) -> bool {
         self.backfill
     }
 
-    /// A thread only flags a cut answer, and has no choices.
+    /// Whether the turn may continue, rewrite or shrink with a further request, and may offer choices.
+    /// A thread or a gateway call does none of these.
     pub fn may_ask_again(&self) -> bool {
-        !self.asks_once
+        !self.is_single_request
     }
 
-    pub(super) fn wants_timestamps(&self, reply: &str) -> bool {
-        !self.asks_once && self.video().is_some() && timestamps::notes_lack_times(self.question.text(), reply)
+    /// Whether `answer` is a set of notes on a video that should be rewritten with timestamps.
+    pub(super) fn wants_timestamps(&self, answer: &str) -> bool {
+        self.may_ask_again()
+            && self.video().is_some()
+            && timestamps::notes_lack_times(&self.user_message.joined_text(), answer)
     }
 
+    /// The turns before this one, oldest first.
     pub(super) fn turns(&self) -> &[Exchange] {
-        self.branch.as_chunks().0
+        exchange::exchanges(&self.branch)
     }
 
-    fn video(&self) -> Option<&Attachment> {
-        let earlier = self.turns().iter().rev().map(|[question, _]| &**question);
-        timestamps::video(
-            [&*self.question]
-                .into_iter()
-                .chain(earlier)
-                .filter(|question| question.status != Status::Cancelled),
-        )
-    }
-
+    /// Whether `item`, an attachment of the turn numbered `turn`, is replaced by a short placeholder.
     pub(super) fn is_stubbed(&self, turn: usize, item: &Attachment) -> bool {
-        match item.is_image() {
-            // The image that a question is about stays for as long as that question is the current one.
-            true => {
-                turn < self.turns().len()
-                    && (turn < self.context_trim.stubbed.max(self.context_trim.imageless)
-                        || !self.capabilities.images_in_history)
-            }
-            false => turn < self.context_trim.stubbed && shrink::is_large(item),
+        let trim = &self.context_trim;
+        if !item.is_image() {
+            return turn < trim.stubbed && context::is_large(item);
         }
+        // The current turn always keeps its images, since they are what the user is asking about.
+        let is_earlier_turn = turn < self.turns().len();
+        is_earlier_turn && (turn < trim.stubbed.max(trim.imageless) || !self.capabilities.images_in_history)
     }
 
-    /// For a backend that keeps nothing. Reasoning is never sent back.
+    /// The attachments of earlier turns that are still sent in full.
+    pub(super) fn earlier_attachments(&self) -> impl Iterator<Item = &Attachment> {
+        self.sent_turns().flat_map(move |(turn, [user_message, _])| {
+            user_message.attached.items.iter().filter(move |item| !self.is_stubbed(turn, item))
+        })
+    }
+
+    /// The earlier turns that an LLM is sent, each with its number.
+    fn sent_turns(&self) -> impl Iterator<Item = (usize, &Exchange)> {
+        let kept = self.turns().iter().enumerate().skip(self.context_trim.skipped);
+        kept.filter(|(_, exchange)| is_sent_again(exchange))
+    }
+
+    /// The transcript of the video that the conversation is about at present, if any.
+    fn video(&self) -> Option<&Attachment> {
+        let earlier = self.turns().iter().rev().map(|[user_message, _]| &**user_message);
+        let newest_first = std::iter::once(&*self.user_message).chain(earlier);
+        timestamps::video(newest_first.filter(|message| message.status != Status::Cancelled))
+    }
+
+    /// The whole history, for a backend that keeps none. It ends with this turn's user message.
     fn history(&self) -> Vec<HistoryMessage> {
-        let turns = self.turns();
-        let mut history = Vec::with_capacity(2 * (turns.len() - self.context_trim.skipped) + 3);
-        for (index, [question, answer]) in turns.iter().enumerate().skip(self.context_trim.skipped) {
-            let offer = answer.choices.as_ref().map(|offer| offer.question.as_str().into());
-            let answered =
-                answer.part(Channel::Text).filter(|text| !text.trim().is_empty()).cloned().or(offer);
-            if is_sent_again(question, answer) {
-                history.push(self.entry(index, question));
-                history
-                    .push(HistoryMessage::new(Role::Assistant, answered.unwrap_or_else(|| NO_ANSWER.into())));
-            }
+        let current_turn = self.turns().len();
+        // Room for the earlier turns, the user message, and the two messages that a continuation adds.
+        let mut history = Vec::with_capacity(2 * (current_turn - self.context_trim.skipped) + 3);
+        for (turn, [user_message, answer]) in self.sent_turns() {
+            history.push(self.user_message_to_send(turn, user_message));
+            history.push(answer_to_send(answer));
         }
-        history.push(self.entry(turns.len(), &self.question));
+        history.push(self.user_message_to_send(current_turn, &self.user_message));
         history
     }
 
-    fn entry(&self, turn: usize, question: &Message) -> HistoryMessage {
-        if let Some(words) = question
-            .part(Channel::Text)
-            .filter(|_| question.attached.is_empty() && question.author_name.is_none())
-        {
-            return HistoryMessage::new(Role::User, words.clone());
+    /// The user message of the turn numbered `turn`, with its attachments written out or stubbed.
+    fn user_message_to_send(&self, turn: usize, message: &Message) -> HistoryMessage {
+        let is_plain = message.attached.is_empty() && message.author_name.is_none();
+        if is_plain && let Some(text) = message.joined(Channel::Text) {
+            return HistoryMessage::new(Role::User, text);
         }
-        let (attached, mut entry) =
-            (self.taken(question.attached.clone()), HistoryMessage::new(Role::User, "".into()));
-        let mut parts = Vec::new();
+        let attached = self.without_unsupported_images(message.attached.clone());
+        let mut images = Vec::new();
+        let mut texts = Vec::new();
         for item in &attached.items {
-            match (item.is_image(), self.is_stubbed(turn, item)) {
-                (true, true) => parts.push("[An image was here.]".into()),
-                (true, false) => entry.images.push(item.content()),
-                (false, true) => parts.push(context::stub(item)),
-                (false, false) => parts.push(context::render(item)),
+            let is_stubbed = self.is_stubbed(turn, item);
+            if !item.is_image() {
+                texts.push(if is_stubbed { context::stub(item) } else { context::render(item) });
+            } else if is_stubbed {
+                texts.push(IMAGE_MARKER.to_owned());
+            } else {
+                images.push(item.content());
             }
         }
-        HistoryMessage {
-            text: paragraphs(parts.into_iter().chain(words(question, &attached))).into(),
-            ..entry
-        }
+        texts.push(user_text(message, &attached));
+        HistoryMessage::with_images(Role::User, paragraphs(texts).into(), images)
     }
 
-    /// For an agent that keeps the transcript: only what its session has not had.
-    fn handover(&self, document: &mut Option<Arc<str>>) -> HistoryMessage {
+    /// The message for an agent that keeps its own transcript: only what its session has not seen.
+    fn handover(&self) -> Handover {
         let attached = self.current_attachments();
-        let (images, context): (Vec<_>, Vec<_>) = attached.items.iter().partition(|item| item.is_image());
-        let mut run = paragraphs(context.iter().map(|item| context::render(item)));
-        if self
-            .capabilities
-            .uploads_over
-            .is_some_and(|limit| context.iter().map(|item| item.size).sum::<usize>() > limit)
-        {
-            let pointer = format!(
-                "Read the attached file {DOCUMENT_NAME} first. It holds the content, so there is no need to fetch any URL."
-            );
-            *document = Some(std::mem::replace(&mut run, pointer).into());
-        } else if context.iter().any(|item| item.url.is_some()) {
-            run = paragraphs([&run, ALREADY_HERE]);
+        let images = attached.items.iter().filter(|item| item.is_image()).map(Attachment::content).collect();
+        let pages: Vec<_> = attached.items.iter().filter(|item| !item.is_image()).collect();
+        let pages_text = paragraphs(pages.iter().map(|page| context::render(page)));
+        let pages_size: usize = pages.iter().map(|page| page.size).sum();
+
+        let mut texts = vec![handover::transcript(self.backfilled_turns())];
+        let mut document = None;
+        if self.capabilities.uploads_over.is_some_and(|limit| pages_size > limit) {
+            document = Some(pages_text.into());
+            texts.push(format!(
+                "Read the attached file {DOCUMENT_NAME} first. It holds the content, so there is no need to \
+                 fetch any URL."
+            ));
+        } else {
+            texts.push(pages_text);
+            if pages.iter().any(|page| page.url.is_some()) {
+                texts.push(NO_NEED_TO_FETCH.to_owned());
+            }
         }
-        let parts =
-            [handover::backfill(self.backfilled()), run].into_iter().chain(words(&self.question, &attached));
-        let text = paragraphs(parts.chain(self.reminder.clone())).into();
-        HistoryMessage {
-            images: images.iter().map(|image| image.content()).collect(),
-            ..HistoryMessage::new(Role::User, text)
+        texts.push(user_text(&self.user_message, &attached));
+        texts.extend(self.language_reminder.clone());
+        Handover {
+            message: HistoryMessage::with_images(Role::User, paragraphs(texts).into(), images),
+            document,
         }
     }
 
-    fn trailing(&self) -> &[Exchange] {
-        handover::trailing(self.turns(), self.session.as_deref())
+    /// The turns just before this one that nobody answered. An agent gets their attachments with this turn.
+    fn unanswered_turns(&self) -> &[Exchange] {
+        handover::unanswered_at_end(self.turns(), self.session())
     }
 
-    fn backfilled(&self) -> impl Iterator<Item = &Exchange> {
-        let before_trailing = if self.backfill { self.turns().len() - self.trailing().len() } else { 0 };
-        handover::lacking(&self.turns()[..before_trailing], self.session.as_deref())
+    /// The turns that the handover's transcript covers, newest first. There are none without backfill.
+    fn backfilled_turns(&self) -> Vec<&Exchange> {
+        if !self.backfill {
+            return Vec::new();
+        }
+        let answered = self.turns().len() - self.unanswered_turns().len();
+        handover::missed_by_session(&self.turns()[..answered], self.session())
     }
 
-    /// What goes with this turn's message.
+    /// The attachments that are sent with this turn's user message.
     fn current_attachments(&self) -> Attached {
-        let mut attached = self.question.attached.clone();
+        let mut attached = self.user_message.attached.clone();
         if self.capabilities.holds_transcript {
-            let unsent = self.trailing().iter().filter(|[question, answer]| is_sent_again(question, answer));
-            let mut items: Vec<_> =
-                unsent.flat_map(|[question, _]| question.attached.items.clone()).collect();
+            let mut carried_over = Attached::default();
+            for [user_message, _] in self.unanswered_turns().iter().filter(|turn| is_sent_again(turn)) {
+                carried_over.items.extend_from_slice(&user_message.attached.items);
+            }
             // A client that sends its message again attaches the same things again.
-            items.retain(|item| attached.items.iter().all(|other| other.digest != item.digest));
-            attached = images::gather(Attached { items, ..Attached::default() }, attached, true);
+            carried_over.items.retain(|item| attached.items.iter().all(|own| own.digest != item.digest));
+            attached = images::gather(carried_over, attached, true);
         }
-        self.taken(attached)
+        self.without_unsupported_images(attached)
     }
 
-    /// Without the images that this backend cannot take.
-    fn taken(&self, mut attached: Attached) -> Attached {
-        let refused = attached
-            .items
-            .extract_if(.., |item| item.is_image() && !images::is_taken(item, &self.capabilities))
-            .count();
-        (0..refused).for_each(|_| attached.leave_out(LeftOut::Link));
+    /// Removes the image links that this backend cannot take, and counts them as left out.
+    fn without_unsupported_images(&self, mut attached: Attached) -> Attached {
+        let count_before = attached.items.len();
+        attached.items.retain(|item| !item.is_image() || images::is_taken(item, &self.capabilities));
+        for _ in attached.items.len()..count_before {
+            attached.leave_out(LeftOut::Link);
+        }
         attached
     }
 }
 
-/// A thread's quote, if every message that has carried it was withdrawn or refused.
-pub fn unsent_quote(branch: &[Arc<Message>]) -> Option<Attachment> {
-    let quote = branch.first()?.attached.items.iter().find(|item| item.kind == AttachmentKind::Quote)?;
-    branch
-        .as_chunks()
-        .0
-        .iter()
-        .all(|[question, answer]| !is_sent_again(question, answer))
-        .then(|| quote.clone())
+/// The trim that an earlier turn of `branch` found for this provider and model, or else one that leaves
+/// nothing out.
+fn initial_trim(conversation: &Conversation, branch: &[Arc<Message>], user_message: &Message) -> ContextTrim {
+    if let Some(trim) = &conversation.context_trim
+        && trim.provider == conversation.provider
+        && trim.model == conversation.model
+        && branch.iter().rev().any(|message| message.turn == trim.turn)
+    {
+        return trim.clone();
+    }
+    ContextTrim {
+        provider: conversation.provider.clone(),
+        model: conversation.model.clone(),
+        turn: user_message.turn,
+        skipped: 0,
+        stubbed: 0,
+        imageless: 0,
+    }
 }
 
-pub(super) fn is_sent_again(question: &Message, answer: &Message) -> bool {
-    question.status != Status::Cancelled && !was_refused(answer)
+/// An earlier answer as the model is shown it: its text, or a stand-in if it has none.
+fn answer_to_send(answer: &Message) -> HistoryMessage {
+    let text = if let Some(text) = exchange::answer_text(answer) {
+        text
+    } else if let Some(offer) = &answer.choices {
+        offer.question.as_str().into()
+    } else if exchange::has_image(answer) {
+        // Providers take images only in user messages.
+        IMAGE_MARKER.into()
+    } else {
+        NO_ANSWER.into()
+    };
+    HistoryMessage::new(Role::Assistant, text)
 }
 
-/// Sending again what was refused for its size or content would get every later turn refused too.
-fn was_refused(answer: &Message) -> bool {
-    use TurnErrorKind::{BadRequest, ContentFilter, ContextOverflow};
-    answer
-        .error
-        .as_ref()
-        .is_some_and(|error| matches!(error.kind, ContextOverflow | ContentFilter | BadRequest))
-        && answer.text().trim().is_empty()
-}
-
-/// The user's words, then what was left out.
-fn words(question: &Message, attached: &Attached) -> impl Iterator<Item = String> {
-    let words = if question.text().trim().is_empty() { NO_WORDS } else { question.text() };
-    [question.author_name.as_ref().map_or_else(|| words.to_owned(), |name| format!("{name}: {words}"))]
-        .into_iter()
-        .chain(attached.explanations().into_iter().map(|why| format!("[{why}]")))
+/// What the user wrote, after their name in a shared conversation, and then which images were left out.
+fn user_text(message: &Message, attached: &Attached) -> String {
+    let words = if message.has_words() { message.joined_text() } else { NO_WORDS.into() };
+    let mut texts = vec![match &message.author_name {
+        Some(name) => format!("{name}: {words}"),
+        None => words.into_owned(),
+    }];
+    texts.extend(attached.explanations().iter().map(|explanation| format!("[{explanation}]")));
+    paragraphs(texts)
 }

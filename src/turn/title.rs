@@ -1,16 +1,21 @@
+//! The title that greenroom gives an agent's session, so that people can find it in the agent's own interface.
+
 use crate::model::ConversationId;
 
-const LINE_LIMIT: usize = 48;
-const SHORT_ID: usize = 6;
+/// The most characters of the user's text in a title.
+const MAX_TEXT_CHARS: usize = 48;
+/// How many characters of a conversation's id are added to make a title unique.
+const ID_SUFFIX_CHARS: usize = 6;
 
-/// The title of an agent's session. Give the conversation if the agent refuses duplicate titles.
+/// Makes a title from the first line of `user_text`. Pass `conversation` if the agent rejects duplicate titles.
 pub fn session_title(user_text: &str, conversation: Option<ConversationId>) -> String {
-    let line = user_text.trim_start().split(['\n', '\r']).next().unwrap_or_default();
-    let spaced = line.split_whitespace().flat_map(|word| word.chars().chain([' ']));
-    let mut title = format!("greenroom: {}", spaced.take(LINE_LIMIT).collect::<String>().trim_end());
+    let first_line = user_text.trim_start().split(['\n', '\r']).next().unwrap_or_default();
+    let single_spaced = first_line.split_whitespace().flat_map(|word| word.chars().chain([' ']));
+    let shortened: String = single_spaced.take(MAX_TEXT_CHARS).collect();
+    let mut title = format!("greenroom: {}", shortened.trim_end());
     if let Some(id) = conversation.map(|id| id.to_string()) {
-        // An id starts with the time, so its end is what sets it apart.
-        title += &format!(" ({})", &id[id.len() - SHORT_ID..]);
+        // An id starts with its time of creation, so its end is what sets it apart.
+        title += &format!(" ({})", &id[id.len() - ID_SUFFIX_CHARS..]);
     }
     title
 }
