@@ -29,6 +29,6 @@ pub use agents::{
 pub use backend::{Backend, CallOptions};
 pub use endpoint::{Endpoint, POOLED, SetupError, client_for, is_loopback};
 pub use greenroom::Greenroom;
-pub use llm::passthrough::{Fields, Passthrough};
+pub use llm::passthrough::{Fields, Passthrough, PassthroughStream};
 pub use registry::{APIS, Api, ApiKind};
 pub use sink::Sink;
