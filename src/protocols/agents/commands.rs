@@ -48,7 +48,15 @@ pub fn preview(arguments: &Value) -> String {
     if arguments.as_object().is_none_or(|fields| fields.is_empty()) {
         return String::new();
     }
-    command_in(arguments).unwrap_or_else(|| arguments.to_string())
+    command_in(arguments).unwrap_or_else(|| with_sorted_keys(arguments).to_string())
+}
+
+/// Copies `arguments` with the keys of every object sorted. Grants compare arguments as text, which must
+/// not depend on the order in which the model wrote them.
+pub fn with_sorted_keys(arguments: &Value) -> Value {
+    let mut sorted = arguments.clone();
+    sorted.sort_all_objects();
+    sorted
 }
 
 fn command_in(arguments: &Value) -> Option<String> {

@@ -13,7 +13,7 @@ use crate::protocols::Endpoint;
 use crate::protocols::error::ProviderError;
 use crate::protocols::framer::{Framer, SIZE_LIMIT, Tail, is_filler, unreadable};
 use crate::protocols::http::{Body, Client, HeaderMap, Method, RequestBuilder, next_chunk};
-use crate::protocols::llm::stream::{accepted, read_up_to};
+use crate::protocols::response::{accepted, read_up_to};
 
 /// The address and the headers of an agent's HTTP API.
 pub struct Rest {

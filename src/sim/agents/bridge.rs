@@ -1,4 +1,4 @@
-//! The simulated agent behind Agent Bridge, which has no questions.
+//! The simulated agent behind Agent Bridge, whose protocol carries no questions and no tool output.
 
 use std::sync::Arc;
 
@@ -7,7 +7,8 @@ use actix_web::web::{self, Data, Json, Path, ServiceConfig};
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
-use super::{Act, Agent, End, TOOL, acts, new_id, sse};
+use super::agent::{Act, Agent, End, Step, TOOL, new_id};
+use super::streams::{acts, sse};
 use crate::model::Channel;
 use crate::protocols::json::text;
 use crate::sim::reply;
@@ -20,10 +21,11 @@ pub fn routes(config: &mut ServiceConfig) {
         .route("/threads/{session}/title", web::post().to(title));
 }
 
-/// Closing the connection interrupts the turn.
+/// The connection that carries one turn. Closing it early interrupts the turn.
 struct Connection {
     agent: Arc<Agent>,
     session: String,
+    /// Whether a `<thinking>` block is open.
     thinking: bool,
     ended: bool,
 }
@@ -37,19 +39,14 @@ impl Drop for Connection {
 }
 
 impl Connection {
+    /// The events that report `act`.
     fn events(&mut self, act: Act) -> Vec<Value> {
-        let delta = |text: &str| json!({"type": "delta", "text": text});
-        let tool = |id, status, detail| json!({"type": "tool", "id": id, "name": TOOL, "status": status, "detail": detail});
         self.ended = matches!(act, Act::Ended(_));
-        vec![match act {
-            Act::Token(channel, text) => {
-                let thinking = channel == Channel::Reasoning;
-                let marker = delta(if thinking { "<thinking>\n" } else { "\n</thinking>\n" });
-                let changed = std::mem::replace(&mut self.thinking, thinking) != thinking;
-                return changed.then_some(marker).into_iter().chain([delta(&text)]).collect();
-            }
-            Act::ToolStarted(step) => tool(step.id, "started", step.command),
-            Act::ToolEnded(step, ok) => tool(step.id, if ok { "completed" } else { "failed" }, step.command),
+        let event = match act {
+            Act::Token(channel, text) => return self.token_events(channel, &text),
+            Act::ToolStarted(step) => tool_event(&step, "started"),
+            Act::ToolEnded(step, true) => tool_event(&step, "completed"),
+            Act::ToolEnded(step, false) => tool_event(&step, "failed"),
             Act::Approval(step) => {
                 json!({"type": "approval", "requestId": step.id, "tool": "command", "command": step.command})
             }
@@ -60,29 +57,49 @@ impl Connection {
             Act::Ended(End::Done { text, usage, cut_short }) => {
                 let usage =
                     json!({"prompt_tokens": usage.input_tokens, "completion_tokens": usage.output_tokens});
-                json!({"type": "done", "full": text, "usage": usage, "finishReason": if cut_short { "length" } else { "" }})
+                let finish_reason = if cut_short { "length" } else { "" };
+                json!({"type": "done", "full": text, "usage": usage, "finishReason": finish_reason})
             }
             Act::Ended(End::Failed(message)) => json!({"type": "error", "message": message}),
             Act::Ended(End::Cancelled) => json!({"type": "aborted"}),
             Act::Ended(End::Cut) => return Vec::new(),
-        }]
+        };
+        vec![event]
+    }
+
+    /// The bridge sends reasoning as ordinary deltas, between two deltas that mark its start and end.
+    fn token_events(&mut self, channel: Channel, text: &str) -> Vec<Value> {
+        let delta = |text: &str| json!({"type": "delta", "text": text});
+        let thinking = channel == Channel::Reasoning;
+        if thinking == self.thinking {
+            return vec![delta(text)];
+        }
+        self.thinking = thinking;
+        let marker = if thinking { "<thinking>\n" } else { "\n</thinking>\n" };
+        vec![delta(marker), delta(text)]
     }
 }
 
+fn tool_event(step: &Step, status: &str) -> Value {
+    json!({"type": "tool", "id": step.id, "name": TOOL, "status": status, "detail": step.command})
+}
+
 async fn turn(agent: Data<Agent>, Json(body): Json<Value>) -> HttpResponse {
-    let refuse = |message| sse(stream::iter([json!({"type": "error", "message": message})]));
+    let error = |message| sse(stream::iter([json!({"type": "error", "message": message})]));
     let session = match body["sessionId"].as_str() {
         None => agent.create(new_id("thread")),
-        Some(id) if !agent.knows(id) => return refuse("unknown session"),
+        Some(id) if !agent.knows(id) => return error("unknown session"),
         Some(id) if agent.busy_sessions().iter().any(|busy| busy == id) => {
-            return refuse("a turn is already in flight");
+            return error("a turn is already in flight");
         }
         Some(id) => id.to_owned(),
     };
-    let (agent, start) = (agent.into_inner(), json!({"type": "start", "sessionId": session, "turnId": ""}));
+    let agent = agent.into_inner();
+    let start = json!({"type": "start", "sessionId": session, "turnId": ""});
     let acts = acts(agent.run(&session, text(&body["text"])));
     let mut connection = Connection { agent, session, thinking: false, ended: false };
-    sse(stream::iter([start]).chain(acts.flat_map(move |act| stream::iter(connection.events(act)))))
+    let events = acts.flat_map(move |act| stream::iter(connection.events(act)));
+    sse(stream::iter([start]).chain(events))
 }
 
 async fn sessions(agent: Data<Agent>) -> Json<Value> {
@@ -92,13 +109,17 @@ async fn sessions(agent: Data<Agent>) -> Json<Value> {
 }
 
 async fn approval(agent: Data<Agent>, id: Path<String>, Json(body): Json<Value>) -> HttpResponse {
-    outcome(agent.reply(&id, (body["choice"] != "deny").then(String::new)).is_some(), 409, "not pending")
+    let allowed = (body["choice"] != "deny").then(String::new);
+    match agent.reply(&id, allowed) {
+        Some(_) => reply(200, json!({"ok": true})),
+        None => reply(409, json!({"ok": false, "error": "not pending"})),
+    }
 }
 
 async fn title(agent: Data<Agent>, session: Path<String>, Json(body): Json<Value>) -> HttpResponse {
-    outcome(agent.set_title(&session, &body["title"]), 502, "unknown thread")
-}
-
-fn outcome(ok: bool, status: u16, error: &str) -> HttpResponse {
-    if ok { reply(200, json!({"ok": true})) } else { reply(status, json!({"ok": false, "error": error})) }
+    if agent.set_title(&session, &body["title"]) {
+        reply(200, json!({"ok": true}))
+    } else {
+        reply(502, json!({"ok": false, "error": "unknown thread"}))
+    }
 }

@@ -1,37 +1,44 @@
-//! The simulated agent as Hermes, with the clarify route that compatible servers add.
+//! The simulated agent as Hermes, with the route for questions that compatible servers add.
+//!
+//! As in Hermes, events carry neither a tool's arguments nor its output. Those are in the session's
+//! messages, of which the simulator keeps only the latest run's.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use actix_web::HttpResponse;
 use actix_web::web::{self, Data, Json, Path, ServiceConfig};
-use futures_util::StreamExt;
+use futures_util::stream;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::{Act, Agent, COLOURS, End, QUESTION, TOOL, acts, new_id, sse};
+use super::agent::{Act, Agent, COLOURS, End, QUESTION, Step, TOOL, new_id};
+use super::streams::sse;
 use crate::model::Channel;
-use crate::protocols::json::text;
+use crate::protocols::json::{items, text};
 
+/// The state that Hermes's API keeps besides the agent's own.
 #[derive(Default)]
-pub struct Runs(Mutex<HashMap<String, Run>>);
+pub struct Runs {
+    by_id: Mutex<HashMap<String, Run>>,
+    /// The stored messages of each session.
+    messages: Mutex<HashMap<String, Vec<Value>>>,
+}
 
 struct Run {
     session: String,
-    /// Taken by the one subscriber.
+    /// The run's events, until the one subscriber takes them.
     events: Option<mpsc::UnboundedReceiver<Value>>,
-    /// Dropped when the stream is to end.
+    /// Feeds `events`. It is dropped to end the stream.
     sender: Option<mpsc::UnboundedSender<Value>>,
-    ended: Option<Value>,
+    /// The response of the status route, once the run has ended.
+    final_status: Option<Value>,
 }
 
 pub fn routes(config: &mut ServiceConfig) {
     config
-        .route(
-            "/v1/capabilities",
-            web::get().to(async || Json(json!({"features": {"run_submission": true}}))),
-        )
+        .route("/v1/capabilities", web::get().to(capabilities))
         .route("/v1/runs", web::post().to(start))
         .route("/v1/runs/{run}", web::get().to(status))
         .route("/v1/runs/{run}/events", web::get().to(events))
@@ -39,43 +46,85 @@ pub fn routes(config: &mut ServiceConfig) {
         .route("/v1/runs/{run}/clarifications/{id}/respond", web::post().to(clarify))
         .route("/v1/runs/{run}/stop", web::post().to(stop))
         .route("/api/sessions/{session}", web::patch().to(title))
-        .route(
-            "/api/sessions/{session}",
-            web::delete()
-                .to(async |agent: Data<Agent>, id: Path<String>| Json(json!({"deleted": agent.forget(&id)}))),
-        );
+        .route("/api/sessions/{session}", web::delete().to(delete))
+        .route("/api/sessions/{session}/messages", web::get().to(messages));
+}
+
+async fn capabilities() -> Json<Value> {
+    Json(json!({"features": {"run_submission": true}}))
 }
 
 async fn start(agent: Data<Agent>, runs: Data<Runs>, Json(body): Json<Value>) -> HttpResponse {
     let id = new_id("run");
     let session = body["session_id"].as_str().unwrap_or(&id).to_owned();
-    let parts = body["input"][0]["content"].as_array().into_iter().flatten();
-    let prompt = { parts }.find_map(|part| part["text"].as_str()).unwrap_or(text(&body["input"]));
-    let mut acts = acts(Arc::clone(&agent).run(&session, prompt));
+    // The input is a string, or one message with parts if it has images.
+    let text_part = items(&body["input"][0]["content"]).iter().find_map(|part| part["text"].as_str());
+    let prompt = text_part.unwrap_or(text(&body["input"]));
+
+    let mut acts = Arc::clone(&agent).run(&session, prompt);
     let (sender, events) = mpsc::unbounded_channel();
-    runs.0
-        .lock()
-        .insert(id.clone(), Run { session, events: Some(events), sender: Some(sender), ended: None });
+    let run =
+        Run { session: session.clone(), events: Some(events), sender: Some(sender), final_status: None };
+    runs.by_id.lock().insert(id.clone(), run);
+    runs.messages.lock().insert(session.clone(), vec![json!({"role": "user", "tool_calls": null})]);
     let response = HttpResponse::Accepted().json(json!({"run_id": id, "status": "started"}));
     tokio::spawn(async move {
-        while let Some(act) = acts.next().await {
-            runs.0.lock().get_mut(&id).into_iter().for_each(|run| run.report(&act));
+        while let Some(act) = acts.recv().await {
+            if let Some(message) = stored_message(&act)
+                && let Some(messages) = runs.messages.lock().get_mut(&session)
+            {
+                messages.push(message);
+            }
+            if let Some(run) = runs.by_id.lock().get_mut(&id) {
+                run.report(&act);
+            }
         }
     });
     response
 }
 
+/// The message that Hermes stores for a tool's call or for its result.
+fn stored_message(act: &Act) -> Option<Value> {
+    match act {
+        Act::ToolStarted(step) => {
+            let function = json!({"name": TOOL, "arguments": json!({"command": step.command}).to_string()});
+            let call = json!({"id": step.id, "type": "function", "function": function});
+            Some(json!({"role": "assistant", "content": "", "tool_call_id": null, "tool_calls": [call]}))
+        }
+        Act::ToolEnded(step, succeeded) => {
+            let output = step.output(*succeeded);
+            let was_denied = !succeeded && step.exit_code == 0;
+            let result = if was_denied {
+                json!({"output": "", "exit_code": -1, "error": output, "status": "blocked"})
+            } else {
+                json!({"output": output.trim_end(), "exit_code": step.exit_code, "error": null})
+            };
+            let content = result.to_string();
+            Some(json!({"role": "tool", "content": content, "tool_call_id": step.id, "tool_calls": null}))
+        }
+        _ => None,
+    }
+}
+
 impl Run {
     fn report(&mut self, act: &Act) {
-        self.send(match act {
+        let event = match act {
             Act::Token(Channel::Text, delta) => json!({"event": "message.delta", "delta": delta}),
             Act::Token(Channel::Reasoning, _) => return,
             Act::ToolStarted(step) => json!({"event": "tool.started", "tool": TOOL, "preview": step.command}),
-            Act::Approval(step) => json!({"event": "approval.request", "command": step.command, "choices": ["once", "session", "always", "deny"]}),
-            Act::ToolEnded(_, ok) => json!({"event": "tool.completed", "tool": TOOL, "error": !ok}),
-            Act::Question(step) => json!({"event": "clarify.request", "clarify_id": step.id, "question": QUESTION, "choices": COLOURS}),
+            Act::Approval(step) => {
+                let choices = ["once", "session", "always", "deny"];
+                json!({"event": "approval.request", "command": step.command, "choices": choices})
+            }
+            Act::ToolEnded(_, succeeded) => {
+                json!({"event": "tool.completed", "tool": TOOL, "error": !succeeded})
+            }
+            Act::Question(step) => json!({
+                "event": "clarify.request", "clarify_id": step.id, "question": QUESTION, "choices": COLOURS,
+            }),
             Act::Ended(end) => return self.end(end),
-        });
+        };
+        self.send(event);
     }
 
     fn end(&mut self, end: &End) {
@@ -85,7 +134,7 @@ impl Run {
             End::Failed(error) => json!({"status": "failed", "error": error}),
             End::Cancelled => json!({"status": "cancelled"}),
         };
-        self.ended = Some(status.clone());
+        self.final_status = Some(status.clone());
         if !matches!(end, End::Cut) {
             self.send(json!({"event": "reasoning.available", "text": status["output"]}));
             status["event"] = format!("run.{}", text(&status["status"])).into();
@@ -95,7 +144,17 @@ impl Run {
     }
 
     fn send(&self, event: Value) {
-        self.sender.as_ref().inspect(|sender| drop(sender.send(event)));
+        if let Some(sender) = &self.sender {
+            // The run goes on after its subscriber has left.
+            let _ = sender.send(event);
+        }
+    }
+
+    /// The run's commands that wait for approval, oldest first.
+    fn waiting_approvals(&self, agent: &Agent) -> Vec<Step> {
+        let mut waiting = agent.waiting();
+        waiting.retain(|step| step.session == self.session && step.command.is_some());
+        waiting
     }
 }
 
@@ -104,66 +163,78 @@ fn error(status: u16, code: &str) -> HttpResponse {
 }
 
 async fn status(agent: Data<Agent>, runs: Data<Runs>, id: Path<String>) -> HttpResponse {
-    let runs = runs.0.lock();
+    let runs = runs.by_id.lock();
     let Some(run) = runs.get(&*id) else { return error(404, "run_not_found") };
-    let is_waiting = agent.waiting().iter().any(|step| step.session == run.session && step.command.is_some());
-    HttpResponse::Ok().json(
-        run.ended
-            .clone()
-            .unwrap_or(json!({"status": if is_waiting { "waiting_for_approval" } else { "running" }})),
-    )
+    if let Some(status) = &run.final_status {
+        return HttpResponse::Ok().json(status);
+    }
+    let status = if run.waiting_approvals(&agent).is_empty() { "running" } else { "waiting_for_approval" };
+    HttpResponse::Ok().json(json!({"status": status}))
 }
 
 async fn events(runs: Data<Runs>, id: Path<String>) -> HttpResponse {
-    match runs.0.lock().get_mut(&*id).and_then(|run| run.events.take()) {
-        Some(mut events) => sse(futures_util::stream::poll_fn(move |cx| events.poll_recv(cx))),
+    match runs.by_id.lock().get_mut(&*id).and_then(|run| run.events.take()) {
+        Some(mut events) => sse(stream::poll_fn(move |cx| events.poll_recv(cx))),
         None => error(404, "run_not_found"),
     }
 }
 
-/// Like the real one, it settles the oldest request whatever the body names.
+/// Settles the run's oldest approval, whichever the body names, as Hermes does. `all` settles every one.
 async fn approval(
     agent: Data<Agent>,
     runs: Data<Runs>,
     id: Path<String>,
     Json(body): Json<Value>,
 ) -> HttpResponse {
-    let runs = runs.0.lock();
+    let runs = runs.by_id.lock();
     let Some(run) = runs.get(&*id) else { return error(404, "run_not_found") };
-    let waiting =
-        agent.waiting().into_iter().filter(|step| step.session == run.session && step.command.is_some());
-    let chosen = waiting.take(if body["all"] == true { usize::MAX } else { 1 });
-    match chosen
-        .filter_map(|step| agent.reply(&step.id, (body["choice"] != "deny").then(String::new)))
-        .count()
-    {
-        0 => error(409, "approval_not_pending"),
-        resolved => {
-            let responded =
-                json!({"event": "approval.responded", "choice": body["choice"], "resolved": resolved});
-            run.send(responded.clone());
-            HttpResponse::Ok().json(responded)
-        }
+    let mut chosen = run.waiting_approvals(&agent);
+    if body["all"] != true {
+        chosen.truncate(1);
     }
+    let reply = (body["choice"] != "deny").then(String::new);
+    let resolved = chosen.iter().filter_map(|step| agent.reply(&step.id, reply.clone())).count();
+    if resolved == 0 {
+        return error(409, "approval_not_pending");
+    }
+    let responded = json!({"event": "approval.responded", "choice": body["choice"], "resolved": resolved});
+    run.send(responded.clone());
+    HttpResponse::Ok().json(responded)
 }
 
 async fn clarify(agent: Data<Agent>, ids: Path<(String, String)>, Json(body): Json<Value>) -> HttpResponse {
-    match agent.reply(&ids.1, Some(text(&body["response"]).into())) {
+    let (_run, question) = ids.into_inner();
+    match agent.reply(&question, Some(text(&body["response"]).into())) {
         Some(_) => HttpResponse::Ok().json(json!({"resolved": 1})),
         None => error(409, "clarification_not_pending"),
     }
 }
 
 async fn stop(agent: Data<Agent>, runs: Data<Runs>, id: Path<String>) -> HttpResponse {
-    match runs.0.lock().get(&*id).filter(|run| run.ended.is_none() && agent.stop(&run.session)) {
-        Some(_) => HttpResponse::Ok().json(json!({"status": "stopping"})),
-        None => error(404, "run_not_found"),
+    if let Some(run) = runs.by_id.lock().get(&*id)
+        && run.final_status.is_none()
+        && agent.stop(&run.session)
+    {
+        return HttpResponse::Ok().json(json!({"status": "stopping"}));
     }
+    error(404, "run_not_found")
 }
 
 async fn title(agent: Data<Agent>, session: Path<String>, Json(body): Json<Value>) -> HttpResponse {
-    match agent.set_title(&session, &body["title"]) {
-        true => HttpResponse::Ok().json(json!({"session": {"id": *session, "title": body["title"]}})),
-        false => error(404, "session_not_found"),
+    if !agent.set_title(&session, &body["title"]) {
+        return error(404, "session_not_found");
+    }
+    HttpResponse::Ok().json(json!({"session": {"id": *session, "title": body["title"]}}))
+}
+
+async fn delete(agent: Data<Agent>, runs: Data<Runs>, session: Path<String>) -> Json<Value> {
+    runs.messages.lock().remove(&*session);
+    Json(json!({"deleted": agent.forget(&session)}))
+}
+
+async fn messages(runs: Data<Runs>, session: Path<String>) -> HttpResponse {
+    match runs.messages.lock().get(&*session) {
+        Some(messages) => HttpResponse::Ok().json(json!({"object": "list", "data": messages})),
+        None => error(404, "session_not_found"),
     }
 }

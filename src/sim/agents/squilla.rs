@@ -1,4 +1,5 @@
-//! The simulated agent as an OpenSquilla gateway, in protocol 4. It replays nothing after a drop.
+//! The simulated agent as an OpenSquilla gateway, in protocol 4. It replays nothing after a
+//! connection is lost.
 
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use actix_ws::{Message, Session};
 use futures_util::StreamExt;
 use serde_json::{Value, json};
 
-use super::{Act, Agent, COLOURS, End, QUESTION, Step, TOOL, acts, new_id};
+use super::agent::{Act, Agent, COLOURS, End, QUESTION, Step, TOOL, new_id};
 use crate::model::Channel;
 use crate::protocols::json::text;
 
@@ -17,17 +18,23 @@ pub fn routes(config: &mut ServiceConfig) {
     config.route("/api/v1/files/upload", web::post().to(upload));
 }
 
-/// The simulator reads no attachment.
+/// Accepts an upload and discards it, since the simulator reads no attachment.
 async fn upload(file: Payload) -> Json<Value> {
     file.count().await;
     Json(json!({"file_uuid": new_id("file")}))
 }
 
 async fn approvals(agent: Data<Agent>) -> Json<Value> {
-    let listed = |step: Step| {
-        Some(json!({"id": step.id, "sessionKey": step.session, "toolName": TOOL, "command": step.command?}))
-    };
-    Json(json!({"pending": agent.waiting().into_iter().filter_map(listed).collect::<Vec<_>>()}))
+    let mut pending = Vec::new();
+    for Step { id, session, command, .. } in agent.waiting() {
+        if let Some(command) = command {
+            let args = json!({"command": command});
+            pending.push(
+                json!({"id": id, "sessionKey": session, "toolName": TOOL, "command": command, "args": args}),
+            );
+        }
+    }
+    Json(json!({"pending": pending}))
 }
 
 async fn connect(
@@ -49,7 +56,8 @@ async fn connect(
                 (_, method) => match call(&agent, method, &frame["params"], &socket) {
                     Ok(payload) => json!({"type": "res", "id": frame["id"], "ok": true, "payload": payload}),
                     Err(code) => {
-                        json!({"type": "res", "id": frame["id"], "ok": false, "error": {"code": code, "message": code}})
+                        let error = json!({"code": code, "message": code});
+                        json!({"type": "res", "id": frame["id"], "ok": false, "error": error})
                     }
                 },
             };
@@ -65,80 +73,110 @@ async fn send(socket: &mut Session, frame: Value) {
     let _ = socket.text(frame.to_string()).await;
 }
 
+/// Serves one request, and returns the response's payload or an error code.
 fn call(agent: &Arc<Agent>, method: &str, params: &Value, socket: &Session) -> Result<Value, &'static str> {
     let key = text(&params["key"]);
-    let if_found = |found: bool| found.then(|| json!({})).ok_or("NOT_FOUND");
+    let if_found = |found: bool| if found { Ok(json!({})) } else { Err("NOT_FOUND") };
     match method {
         "sessions.create" => Ok(json!({"key": agent.create(new_id("agent:main:webchat:sim"))})),
         "sessions.messages.subscribe" => Ok(json!({"current_stream_seq": 0, "tasks": []})),
         "sessions.abort" => Ok(json!({"aborted": agent.stop(key)})),
         "sessions.delete" => if_found(agent.forget(key)),
         "sessions.rename" => if_found(agent.set_title(key, &params["displayName"])),
-        "exec.approval.resolve" => if_found(
-            agent.reply(text(&params["id"]), (params["approved"] == true).then(String::new)).is_some(),
-        ),
+        "exec.approval.resolve" => {
+            let allowed = (params["approved"] == true).then(String::new);
+            if_found(agent.reply(text(&params["id"]), allowed).is_some())
+        }
         "sessions.send" => {
             if_found(agent.knows(key))?;
-            let task = Task { id: new_id("task"), key: key.to_owned(), socket: socket.clone() };
+            let task = Task { id: new_id("task"), session_key: key.to_owned(), socket: socket.clone() };
             let accepted = json!({"status": "accepted", "task_id": task.id});
-            actix::spawn(task.report(agent.clone(), text(&params["message"]).to_owned()));
+            actix::spawn(task.run(agent.clone(), text(&params["message"]).to_owned()));
             Ok(accepted)
         }
         _ => Err("METHOD_NOT_FOUND"),
     }
 }
 
+/// One run, which the gateway calls a task.
 struct Task {
     id: String,
-    key: String,
+    session_key: String,
     socket: Session,
 }
 
 impl Task {
-    async fn event(&mut self, event: &str, mut payload: Value) {
-        (payload["task_id"], payload["session_key"]) = (self.id.clone().into(), self.key.clone().into());
-        send(&mut self.socket, json!({"type": "event", "event": event, "payload": payload})).await;
-    }
-
-    async fn report(mut self, agent: Arc<Agent>, prompt: String) {
-        let mut acts = acts(agent.run(&self.key, &prompt));
-        self.event("task.running", json!({})).await;
-        let tool = |step: &Step, failed: bool| json!({"tool_use_id": step.id, "tool_name": TOOL, "arguments": {"command": step.command}, "is_error": failed});
-        while let Some(act) = acts.next().await {
-            let (event, payload) = match act {
-                Act::Token(Channel::Text, text) => ("session.event.text_delta", json!({"text": text})),
-                Act::Token(Channel::Reasoning, text) => ("session.event.thinking", json!({"text": text})),
-                Act::ToolStarted(step) => ("session.event.tool_use_end", tool(&step, false)),
-                Act::ToolEnded(step, ok) => ("session.event.tool_result", tool(&step, !ok)),
-                Act::Approval(step) => (
-                    "exec.approval.requested",
-                    json!({"approval_id": step.id, "tool_name": TOOL, "command": step.command}),
-                ),
-                // The turn does not wait: the answer is the next message.
-                Act::Question(step) => {
-                    agent.reply(&step.id, None);
-                    let fields =
-                        json!([{"name": "colour", "prompt": QUESTION, "required": true, "choices": COLOURS}]);
-                    let input =
-                        json!({"kind": "user_input", "paused": true, "clarify_schema": {"fields": fields}});
-                    (
-                        "session.event.tool_result",
-                        json!({"tool_use_id": step.id, "tool_name": "ask", "arguments": input}),
-                    )
-                }
-                Act::Ended(End::Done { text, usage, .. }) => {
-                    let done = json!({"text": text, "input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens});
-                    self.event("session.event.done", done).await;
-                    ("task.succeeded", json!({}))
-                }
-                Act::Ended(End::Failed(message)) => {
-                    self.event("session.event.error", json!({"error_message": message})).await;
-                    ("task.failed", json!({}))
-                }
-                Act::Ended(End::Cut) => ("task.abandoned", json!({})),
-                Act::Ended(End::Cancelled) => ("task.cancelled", json!({})),
-            };
-            self.event(event, payload).await;
+    async fn run(mut self, agent: Arc<Agent>, prompt: String) {
+        let mut acts = agent.run(&self.session_key, &prompt);
+        self.send_event("task.running", json!({})).await;
+        while let Some(act) = acts.recv().await {
+            self.report(&agent, act).await;
         }
     }
+
+    async fn report(&mut self, agent: &Agent, act: Act) {
+        let (name, payload) = match act {
+            Act::Token(Channel::Text, text) => ("session.event.text_delta", json!({"text": text})),
+            Act::Token(Channel::Reasoning, text) => ("session.event.thinking", json!({"text": text})),
+            Act::ToolStarted(step) => ("session.event.tool_use_end", tool_call(&step)),
+            Act::ToolEnded(step, succeeded) => ("session.event.tool_result", tool_result(&step, succeeded)),
+            Act::Approval(Step { id, command, .. }) => {
+                let args = json!({"command": command});
+                let approval =
+                    json!({"approval_id": id, "tool_name": TOOL, "command": command, "args": args});
+                ("exec.approval.requested", approval)
+            }
+            Act::Question(step) => {
+                // The turn does not wait for the reply, which comes as the next user message.
+                agent.reply(&step.id, None);
+                ("session.event.tool_result", question(&step))
+            }
+            Act::Ended(End::Done { text, usage, .. }) => {
+                let done = json!({
+                    "text": text, "input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens,
+                });
+                self.send_event("session.event.done", done).await;
+                ("task.succeeded", json!({}))
+            }
+            Act::Ended(End::Failed(message)) => {
+                self.send_event("session.event.error", json!({"error_message": message})).await;
+                ("task.failed", json!({}))
+            }
+            Act::Ended(End::Cut) => ("task.abandoned", json!({})),
+            Act::Ended(End::Cancelled) => ("task.cancelled", json!({})),
+        };
+        self.send_event(name, payload).await;
+    }
+
+    async fn send_event(&mut self, name: &str, mut payload: Value) {
+        payload["task_id"] = self.id.clone().into();
+        payload["session_key"] = self.session_key.clone().into();
+        send(&mut self.socket, json!({"type": "event", "event": name, "payload": payload})).await;
+    }
+}
+
+fn tool_call(step: &Step) -> Value {
+    json!({"tool_use_id": step.id, "tool_name": TOOL, "arguments": {"command": step.command}})
+}
+
+fn tool_result(step: &Step, succeeded: bool) -> Value {
+    let output = step.output(succeeded);
+    let was_denied = !succeeded && step.exit_code == 0;
+    let mut payload = tool_call(step);
+    payload["is_error"] = json!(!succeeded);
+    if was_denied {
+        payload["result"] = json!({"status": "approval_denied", "message": output}).to_string().into();
+        payload["execution_status"] = json!({"exit_code": null, "reason": "approval_denied"});
+    } else {
+        payload["result"] = format!("exit_code={}\n{output}", step.exit_code).into();
+        payload["execution_status"] = json!({"exit_code": step.exit_code, "reason": null});
+    }
+    payload
+}
+
+/// The tool result in which the gateway asks a question.
+fn question(step: &Step) -> Value {
+    let fields = json!([{"name": "colour", "prompt": QUESTION, "required": true, "choices": COLOURS}]);
+    let arguments = json!({"kind": "user_input", "paused": true, "clarify_schema": {"fields": fields}});
+    json!({"tool_use_id": step.id, "tool_name": "ask", "arguments": arguments})
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::protocols::framer::SIZE_LIMIT;
-use crate::protocols::llm::stream::KEEP_ALIVE_SILENCES;
+use crate::protocols::response::KEEP_ALIVE_SILENCES;
 
 /// The size of an agent's output so far, and when it was last heard from.
 pub struct Activity {

@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::Turn;
 use crate::model::{Action, CardContent, CardSubject, Choice, Field};
+use crate::protocols::agents::commands::with_sorted_keys;
 
 /// How long a question waits if it outlives its turn. Such a question holds nothing up.
 const DETACHED_QUESTION_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
@@ -68,6 +69,7 @@ impl Turn<'_> {
             Some(target) => format!("{tool}: {target}"),
             None => tool.to_owned(),
         };
+        let arguments = with_sorted_keys(arguments);
         let action = Action::Call { target: target.map(Into::into), arguments: arguments.to_string() };
         self.approval_card(tool, Some(action), &[&heading, &format!("{arguments:#}")], details)
     }
@@ -151,8 +153,11 @@ fn join_non_empty(parts: &[&str], separator: &str) -> String {
     non_empty.join(separator)
 }
 
-/// One `name: value` line for each argument.
+/// One `name: value` line for each argument, sorted by name so that equal arguments give equal text.
 fn argument_lines(arguments: &Map<String, Value>) -> String {
-    let lines: Vec<String> = arguments.iter().map(|(name, value)| format!("{name}: {value}")).collect();
+    let mut arguments: Vec<_> = arguments.iter().collect();
+    arguments.sort_by_key(|(name, _)| *name);
+    let lines: Vec<String> =
+        arguments.into_iter().map(|(name, value)| format!("{name}: {}", with_sorted_keys(value))).collect();
     lines.join("\n")
 }

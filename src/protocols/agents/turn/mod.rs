@@ -33,7 +33,7 @@ use crate::protocols::Sink;
 use crate::protocols::error::ProviderError;
 use crate::protocols::framer::oversized;
 use crate::protocols::http::Client;
-use crate::protocols::llm::stream::silent;
+use crate::protocols::response::silent;
 use activity::{Activity, WaitingFor};
 use step_log::StepLog;
 use watch::StepWatch;
@@ -135,13 +135,13 @@ impl<'a> Turn<'a> {
     }
 
     /// The URLs of the user message's images.
-    pub fn images(&self) -> &[Arc<str>] {
-        self.request.history.last().map_or(&[], |entry| &entry.images)
+    pub fn images(&self) -> Vec<&Arc<str>> {
+        self.request.history.last().map(|message| message.images().collect()).unwrap_or_default()
     }
 
     /// The media type and base64 data of each image, for an agent that takes no links.
     pub fn embedded_images(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.images().iter().filter_map(|url| embedded(url))
+        self.images().into_iter().filter_map(|url| embedded(url))
     }
 
     /// The text of the prompt for an agent that turns out to take no images. It tells the agent that
