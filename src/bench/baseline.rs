@@ -1,111 +1,111 @@
-//! Compares a run with an earlier one.
+//! Compares a run with the report of an earlier run, so that a regression can fail a CI job.
 
 use std::path::Path;
 
-use anyhow::Context;
-use serde::{Deserialize, Serialize};
+use anyhow::{Context, ensure};
 
-use super::figures::{Figures, Quantiles};
-use super::report::Report;
+use super::metrics::StepMetrics;
+use super::report::{BaselineChange, Report};
 use super::slo::{Latency, Statistic};
-use super::verdict::Outcome;
+use super::verdict::BenchOutcome;
 
-/// Timers tick by the millisecond, so a smaller change in latency is noise.
-const LEAST_MS: f64 = 2.0;
+/// Timers tick once a millisecond, so a smaller change in latency than this is noise.
+const MIN_LATENCY_CHANGE_MS: f64 = 2.0;
 
+/// The report of an earlier run that got a verdict.
 pub struct Baseline(Report);
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Change {
-    pub figure: String,
-    pub before: f64,
-    pub now: f64,
-    pub regressed: bool,
-}
-
 impl Baseline {
+    /// Reads a file that `--json` wrote.
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let text =
             std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
         let report: Report = serde_json::from_str(text.trim_start_matches('\u{feff}'))
             .with_context(|| format!("{} is not a report from --json", path.display()))?;
-        anyhow::ensure!(
-            report.verdict.outcome != Outcome::Invalid,
+        ensure!(
+            report.verdict.outcome != BenchOutcome::Invalid,
             "{} is of a run that got no verdict. Measure the baseline again",
             path.display()
         );
         Ok(Self(report))
     }
 
-    /// A figure that is worse by more than the share `tolerance` is a miss.
+    /// Adds the comparison to `report`, and updates its verdict. A metric that has got worse by more than the
+    /// fraction `tolerance` makes the run a miss. A run that cannot be compared gets no verdict.
     pub fn compare(&self, report: &mut Report, tolerance: f64) {
-        let earlier = &self.0;
-        if report.verdict.outcome == Outcome::Invalid {
+        let baseline = &self.0;
+        let verdict = &mut report.verdict;
+        if verdict.outcome == BenchOutcome::Invalid {
             return;
         }
-        if earlier.workload != report.workload {
-            return report
-                .verdict
-                .note(Outcome::Invalid, format!("the baseline has another workload: {}", earlier.workload));
+        if baseline.workload != report.workload {
+            let reason = format!("the baseline has another workload: {}", baseline.workload);
+            verdict.add_reason(BenchOutcome::Invalid, reason);
+            return;
         }
-        let fell = |figure, before: f64, now| Change {
-            figure,
-            before,
-            now,
-            regressed: now < before * (1.0 - tolerance),
-        };
-        if let (Some(before), Some(now)) = (&earlier.capacity, &report.capacity) {
-            report.changes.push(fell("users within the SLO".into(), before.users.into(), now.users.into()));
+
+        if let (Some(before), Some(now)) = (&baseline.capacity, &report.capacity) {
+            let metric = "users within the SLO".into();
+            report.changes.push(higher_is_better(metric, before.users.into(), now.users.into(), tolerance));
         } else {
-            for now in report.steps.iter().map(|step| &step.figures) {
-                let Some(before) =
-                    earlier.steps.iter().map(|step| &step.figures).rfind(|old| old.load == now.load)
-                else {
-                    return report
-                        .verdict
-                        .note(Outcome::Invalid, format!("the baseline has no step at {}", now.load));
+            for step in &report.steps {
+                let load = step.metrics.load;
+                let Some(before) = baseline.steps.iter().rfind(|before| before.metrics.load == load) else {
+                    verdict.add_reason(BenchOutcome::Invalid, format!("the baseline has no step at {load}"));
+                    return;
                 };
-                report.changes.extend(latencies(before, now, tolerance));
-                if before.turns.completed.min(now.turns.completed) >= Statistic::Mean.samples_needed() {
-                    report.changes.push(fell(
-                        format!("output_tokens_per_s at {}", now.load),
-                        before.output_tokens_per_s,
-                        now.output_tokens_per_s,
-                    ));
-                }
+                report.changes.extend(compare_steps(&before.metrics, &step.metrics, tolerance));
             }
         }
-        if report.changes.is_empty() && report.verdict.outcome == Outcome::Pass {
-            report
-                .verdict
-                .note(Outcome::Invalid, "there are too few samples to compare with the baseline".into());
+
+        if report.changes.is_empty() && verdict.outcome == BenchOutcome::Pass {
+            let reason = "there are too few samples to compare with the baseline".into();
+            verdict.add_reason(BenchOutcome::Invalid, reason);
         }
-        for Change { figure, before, now, .. } in report.changes.iter().filter(|change| change.regressed) {
-            report.verdict.note(Outcome::Miss, format!("{figure} went from {before:.1} to {now:.1}"));
+        for BaselineChange { metric, before, now, regressed } in &report.changes {
+            if *regressed {
+                verdict.add_reason(BenchOutcome::Miss, format!("{metric} went from {before:.1} to {now:.1}"));
+            }
         }
     }
 }
 
-fn latencies(before: &Figures, now: &Figures, tolerance: f64) -> Vec<Change> {
+/// Compares two steps at the same load, in each metric for which both have enough samples.
+fn compare_steps(before: &StepMetrics, now: &StepMetrics, tolerance: f64) -> Vec<BaselineChange> {
+    let load = now.load;
     let mut changes = Vec::new();
-    let percentiles = |own: &Quantiles| [own.p50, own.p90, own.p99];
-    for kind in [Latency::FirstToken, Latency::Gap, Latency::Turn] {
-        let (old, new) = (before.latency(kind), now.latency(kind));
-        for (percent, pair) in
-            [50.0, 90.0, 99.0].into_iter().zip(percentiles(old).into_iter().zip(percentiles(new)))
-        {
-            if let ((Some(was), Some(is)), true) =
-                (pair, old.samples.min(new.samples) >= Statistic::Percentile(percent).samples_needed())
-            {
-                let regressed = is > was + (was * tolerance).max(LEAST_MS);
-                changes.push(Change {
-                    figure: format!("{}_p{percent} at {}", kind.key(), now.load),
-                    before: was,
-                    now: is,
-                    regressed,
-                });
+    for latency in [Latency::FirstToken, Latency::InterToken, Latency::Turn] {
+        let old = before.latency(latency);
+        let new = now.latency(latency);
+        let samples = old.samples.min(new.samples);
+        let percentiles = [(50.0, old.p50, new.p50), (90.0, old.p90, new.p90), (99.0, old.p99, new.p99)];
+        for (percent, old_ms, new_ms) in percentiles {
+            let (Some(old_ms), Some(new_ms)) = (old_ms, new_ms) else { continue };
+            if samples < Statistic::Percentile(percent).samples_needed() {
+                continue;
             }
+            let allowed_rise = (old_ms * tolerance).max(MIN_LATENCY_CHANGE_MS);
+            changes.push(BaselineChange {
+                metric: format!("{}_p{percent} at {load}", latency.key()),
+                before: old_ms,
+                now: new_ms,
+                regressed: new_ms > old_ms + allowed_rise,
+            });
         }
     }
+    if before.turns.completed.min(now.turns.completed) >= Statistic::Mean.samples_needed() {
+        let metric = format!("output_tokens_per_s at {load}");
+        changes.push(higher_is_better(
+            metric,
+            before.output_tokens_per_s,
+            now.output_tokens_per_s,
+            tolerance,
+        ));
+    }
     changes
+}
+
+/// Compares a metric that regresses by falling.
+fn higher_is_better(metric: String, before: f64, now: f64, tolerance: f64) -> BaselineChange {
+    BaselineChange { metric, before, now, regressed: now < before * (1.0 - tolerance) }
 }

@@ -1,56 +1,61 @@
-//! Conversations from a JSONL file. Only the user's side is taken, since the answers are to be real.
+//! Reads conversations from a JSONL data set. Only the user messages and the system prompt are kept, since the
+//! provider under test writes the answers.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use serde_json::Value;
 
 use crate::protocols::json::{items, text};
 
-const LARGEST: u64 = 1 << 30;
+const MAX_FILE_BYTES: u64 = 1 << 30;
 
-pub struct Dialogue {
+/// One line of a data set.
+pub struct DatasetConversation {
     pub system: Option<Arc<str>>,
-    /// At least one.
+    /// The user messages, in order. There is at least one.
     pub messages: Vec<Arc<str>>,
 }
 
-pub fn read(path: &Path) -> anyhow::Result<Vec<Dialogue>> {
+/// Reads the whole data set. Fails if any line is malformed, or if there is no conversation.
+pub fn read(path: &Path) -> anyhow::Result<Vec<DatasetConversation>> {
     let name = path.display();
-    let mut file =
-        BufReader::new(File::open(path).with_context(|| format!("cannot read {name}"))?.take(LARGEST));
-    let mut dialogues = Vec::new();
-    for (line, number) in file.by_ref().lines().zip(1..) {
+    let file = File::open(path).with_context(|| format!("cannot read {name}"))?;
+    let mut reader = BufReader::new(file.take(MAX_FILE_BYTES));
+    let mut conversations = Vec::new();
+    for (line, number) in reader.by_ref().lines().zip(1..) {
         let line = line.with_context(|| format!("cannot read {name}, line {number}. Save it as UTF-8"))?;
         let line = line.trim_start_matches('\u{feff}').trim();
         if !line.is_empty() {
-            dialogues.push(dialogue(line).with_context(|| format!("{name}, line {number}"))?);
+            conversations.push(parse_line(line).with_context(|| format!("{name}, line {number}"))?);
         }
     }
-    ensure!(file.get_ref().limit() > 0, "{name} is larger than 1 GiB. Use a part of it");
-    ensure!(!dialogues.is_empty(), "{name} holds no conversation");
-    Ok(dialogues)
+    let bytes_to_spare = reader.get_ref().limit();
+    ensure!(bytes_to_spare > 0, "{name} is larger than 1 GiB. Use a part of it");
+    ensure!(!conversations.is_empty(), "{name} holds no conversation");
+    Ok(conversations)
 }
 
-fn dialogue(line: &str) -> anyhow::Result<Dialogue> {
+/// Parses a line that has `prompt`, `turns`, OpenAI's `messages` or ShareGPT's `conversations`.
+fn parse_line(line: &str) -> anyhow::Result<DatasetConversation> {
     let record: Value = serde_json::from_str(line).map_err(|error| {
         anyhow!("it is not JSON, at column {}. Put each conversation on one line of its own", error.column())
     })?;
-    let (mut system, mut messages) = (None, Vec::<Arc<str>>::new());
-    messages.extend(
-        [&record["prompt"]].into_iter().chain(items(&record["turns"])).map(|turn| content(turn).into()),
-    );
-    // OpenAI's spelling, and ShareGPT's.
+    let mut system = None;
+    let mut messages = vec![content_text(&record["prompt"])];
+    messages.extend(items(&record["turns"]).iter().map(content_text));
     for message in items(&record["messages"]).iter().chain(items(&record["conversations"])) {
-        let said = content(message.get("content").unwrap_or(&message["value"]));
-        match &*text(message.get("role").unwrap_or(&message["from"])).trim().to_lowercase() {
-            "user" | "human" => messages.push(said.into()),
-            "system" | "developer" => system = Some(said.into()),
+        // OpenAI's format has `role` and `content`, and ShareGPT's has `from` and `value`.
+        let role = text(message.get("role").unwrap_or(&message["from"])).trim().to_lowercase();
+        let content = content_text(message.get("content").unwrap_or(&message["value"]));
+        match role.as_str() {
+            "user" | "human" => messages.push(content),
+            "system" | "developer" => system = Some(content),
             "assistant" | "gpt" | "chatgpt" | "bard" | "bing" | "model" | "tool" | "function" => {}
-            other => return Err(anyhow!("a message has the role {other:?}. Use user, assistant or system")),
+            other => bail!("a message has the role {other:?}. Use user, assistant or system"),
         }
     }
     messages.retain(|message| !message.trim().is_empty());
@@ -58,9 +63,14 @@ fn dialogue(line: &str) -> anyhow::Result<Dialogue> {
         !messages.is_empty(),
         "it has no user's message. Give it `prompt`, `turns`, `messages` or `conversations`"
     );
-    Ok(Dialogue { system, messages })
+    Ok(DatasetConversation { system, messages })
 }
 
-fn content(value: &Value) -> String {
-    value.as_str().map_or_else(|| items(value).iter().map(|part| text(&part["text"])).collect(), Into::into)
+/// The text of a message's content, which is a string or a list of parts. It is empty for anything else.
+fn content_text(content: &Value) -> Arc<str> {
+    if let Some(whole) = content.as_str() {
+        return whole.into();
+    }
+    let joined: String = items(content).iter().map(|part| text(&part["text"])).collect();
+    joined.into()
 }

@@ -1,44 +1,48 @@
-//! The load tester. It drives a provider through the protocol code that serves users.
+//! The load tester behind `greenroom bench`. It drives a provider through the protocol code that serves users.
 //!
-//! A turn is one request, timed from when it was due. Whatever does not end well is a miss, and a
-//! run that the generator itself distorted gets no verdict.
+//! A **run** has one or more **steps**, each at one load. A **turn** is one request, timed from when it was due
+//! to be sent. A turn that does not end well is a **miss**. A step that the load generator itself distorted gets
+//! no verdict.
+//!
+//! | Files | Job |
+//! | --- | --- |
+//! | `scenario`, `slo`, `script`, `distribution`, `parse` | Read what the person asked for |
+//! | `workload`, `dataset` | Make the simulated users' messages |
+//! | `setup`, `plan`, `step`, `schedule`, `user` | Run the steps, and start each conversation and turn on time |
+//! | `turn_timer`, `turn_result`, `aggregator`, `turn_group`, `histogram`, `generator_load`, `metrics` | Measure |
+//! | `verdict`, `baseline`, `report` | Judge the measurements, and show them |
 
+mod aggregator;
 mod baseline;
 mod dataset;
-mod figures;
+mod distribution;
 mod generator_load;
-mod load;
+mod histogram;
+mod metrics;
+mod parse;
 mod plan;
 mod report;
 mod scenario;
+mod schedule;
 mod script;
+mod setup;
 mod slo;
-mod spread;
-mod stopwatch;
-mod tally;
+mod step;
+mod turn_group;
+mod turn_result;
+mod turn_timer;
 mod user;
 mod verdict;
 mod workload;
 
-use std::sync::Arc;
-
 pub use baseline::Baseline;
-pub use plan::Bench;
-pub use scenario::{Scenario, share};
+pub use metrics::Progress;
+pub use parse::share;
+pub use scenario::Scenario;
 pub use script::Script;
-pub use tally::Progress;
-pub use verdict::Outcome;
-
-use crate::protocols::{Backend, http};
-
-/// What is under load.
-pub struct Target {
-    /// For the report. It holds no secret.
-    pub name: String,
-    pub backend: Arc<dyn Backend>,
-    pub http: http::Client,
-    pub model: Arc<str>,
-}
+pub use setup::{Bench, Target};
+pub use turn_result::TurnRecord;
+pub use verdict::BenchOutcome;
 
 #[cfg(test)]
 mod tests;

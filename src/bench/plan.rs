@@ -1,54 +1,20 @@
-//! The steps of a run: one load, a sweep, or a search for the most users.
+//! Chooses the steps of a run, and makes its report. A run is a sweep over the given loads, or a search for the
+//! most users that stay within the SLO.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use tokio_util::sync::CancellationToken;
+use super::metrics::Load;
+use super::report::{Capacity, Report, StepReport};
+use super::scenario::{Arrivals, SearchRange};
+use super::schedule::run_step;
+use super::setup::Bench;
+use super::verdict::{BenchOutcome, BenchVerdict, StepPurpose};
 
-use super::load::{Load, Purpose, Step};
-use super::report::{Capacity, Judged, Report};
-use super::scenario::Arrivals;
-use super::tally::{Progress, Record};
-use super::verdict::{Outcome, Verdict};
-use super::workload::Workload;
-use super::{Scenario, Script, Target};
-
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
-/// A search stops once it knows the capacity to within one part in this many.
-const PRECISION: u32 = 20;
-
-pub struct Bench {
-    pub(super) target: Target,
-    pub(super) scenario: Scenario,
-    pub(super) script: Script,
-    pub(super) workload: Workload,
-    pub(super) seed: u32,
-    /// Cancel it to end the run early, with a report.
-    pub interrupted: CancellationToken,
-    pub on_turn: Box<dyn Fn(&Record)>,
-    pub on_progress: Box<dyn Fn(&Progress)>,
-    pub on_step: Box<dyn Fn(&Judged)>,
-}
+/// A search stops narrowing once it knows the capacity to within one part in this many.
+const SEARCH_PRECISION: u32 = 20;
 
 impl Bench {
-    pub fn new(target: Target, scenario: Scenario, script: Script) -> anyhow::Result<Self> {
-        Ok(Self {
-            workload: Workload::new(&scenario)?,
-            seed: scenario.seed.unwrap_or_else(rand::random),
-            target,
-            scenario,
-            script,
-            interrupted: CancellationToken::new(),
-            on_turn: Box::new(|_| ()),
-            on_progress: Box::new(|_| ()),
-            on_step: Box::new(|_| ()),
-        })
-    }
-
-    pub(super) fn timeout(&self) -> Duration {
-        self.scenario.timeout.unwrap_or(DEFAULT_TIMEOUT)
-    }
-
+    /// Runs every step, and returns the report.
     pub async fn run(&self) -> Report {
         let mut steps = Vec::new();
         let (verdict, capacity) = match self.scenario.search {
@@ -58,85 +24,154 @@ impl Bench {
         if let Some(agent) = self.target.backend.agent() {
             agent.close().await;
         }
-        let Scenario { think, cancel, arrivals, rate, users, search, slo, .. } = &self.scenario;
-        let habits = [
-            think.as_ref().map(|think| format!(", pauses of {think}")),
-            cancel.map(|share| format!(", {}% cancelled", share * 100.0)),
-            (*arrivals == Some(Arrivals::Poisson)).then(|| ", Poisson arrivals".into()),
-            users.first().filter(|_| !rate.is_empty()).map(|most| format!(", at most {most} at once")),
-            search.map(|_| slo.iter().map(|limit| format!(", within {limit}")).collect()),
-        ];
-        let workload = self.workload.describe(self.target.backend.agent().is_none());
-        let workload = habits.into_iter().flatten().fold(workload, |all, habit| all + &habit);
-        Report::new(&self.target, workload, self.seed, steps, verdict, capacity)
+
+        // Both a sweep and a search run at least one step.
+        let capacity_load = capacity.as_ref().map(|capacity| Load::Users(capacity.users));
+        let confirming_step = steps.iter().rposition(|step| Some(step.metrics.load) == capacity_load);
+        let headline_step = confirming_step.unwrap_or(steps.len() - 1);
+        Report {
+            version: env!("CARGO_PKG_VERSION").into(),
+            finished_at: jiff::Timestamp::now(),
+            target: self.target.name.clone(),
+            model: self.target.model.to_string(),
+            workload: self.describe_workload(),
+            seed: self.seed,
+            verdict,
+            capacity,
+            changes: Vec::new(),
+            metrics: steps[headline_step].metrics.clone(),
+            steps,
+        }
     }
 
-    async fn step<'a>(&self, load: Load, purpose: Purpose, steps: &'a mut Vec<Judged>) -> &'a Verdict {
-        let figures = Step::run(self, steps.len(), load, purpose).await;
-        let verdict = Verdict::of(&figures, &self.scenario, purpose, self.interrupted.is_cancelled());
-        let judged = steps.push_mut(Judged { verdict, figures });
-        (self.on_step)(judged);
-        &judged.verdict
+    /// Describes the messages and the users' behaviour. A baseline must have the same description.
+    fn describe_workload(&self) -> String {
+        let scenario = &self.scenario;
+        let mut parts = vec![self.workload.describe(!self.target_is_agent())];
+        if let Some(think) = &scenario.think {
+            parts.push(format!("pauses of {think}"));
+        }
+        if let Some(share) = scenario.cancel {
+            parts.push(format!("{}% cancelled", share * 100.0));
+        }
+        if scenario.arrivals == Some(Arrivals::Poisson) {
+            parts.push("Poisson arrivals".into());
+        }
+        if !scenario.rate.is_empty()
+            && let Some(max_users) = scenario.users.first()
+        {
+            parts.push(format!("at most {max_users} at once"));
+        }
+        if scenario.search.is_some() {
+            parts.extend(scenario.slo.iter().map(|limit| format!("within {limit}")));
+        }
+        parts.join(", ")
     }
 
-    async fn sweep(&self, steps: &mut Vec<Judged>) -> Verdict {
-        let loads: Vec<_> = match (&self.scenario.rate[..], &self.scenario.users[..]) {
-            ([], []) => vec![Load::Users(1)],
-            ([], users) => users.iter().copied().map(Load::Users).collect(),
-            (rates, _) => rates.iter().copied().map(Load::Rate).collect(),
+    /// Runs one step, adds its report to `steps`, and returns its verdict.
+    async fn add_step(&self, load: Load, purpose: StepPurpose, steps: &mut Vec<StepReport>) -> BenchVerdict {
+        let metrics = run_step(self, steps.len(), load, purpose).await;
+        let verdict = if self.interrupted.is_cancelled() {
+            BenchVerdict::invalid("the run was interrupted".into())
+        } else {
+            BenchVerdict::of_step(&metrics, &self.scenario, purpose)
         };
-        let mut overall = Verdict::default();
+        let report = StepReport { verdict: verdict.clone(), metrics };
+        (self.on_step)(&report);
+        steps.push(report);
+        verdict
+    }
+
+    /// Runs a step at each load of the scenario. The sweep passes if every step passes.
+    async fn sweep(&self, steps: &mut Vec<StepReport>) -> BenchVerdict {
+        let loads = if !self.scenario.rate.is_empty() {
+            self.scenario.rate.iter().copied().map(Load::Rate).collect()
+        } else if !self.scenario.users.is_empty() {
+            self.scenario.users.iter().copied().map(Load::Users).collect()
+        } else {
+            vec![Load::Users(1)]
+        };
+        let mut overall = BenchVerdict::default();
         for &load in &loads {
-            let Verdict { outcome, reasons } = self.step(load, Purpose::Measure, steps).await;
-            let at = if loads.len() > 1 { format!("at {load}, ") } else { String::new() };
-            reasons.iter().for_each(|reason| overall.note(*outcome, format!("{at}{reason}")));
+            let verdict = self.add_step(load, StepPurpose::Measure, steps).await;
+            for reason in verdict.reasons {
+                let reason = if loads.len() > 1 { format!("at {load}, {reason}") } else { reason };
+                overall.add_reason(verdict.outcome, reason);
+            }
             if self.interrupted.is_cancelled() {
                 return overall;
             }
         }
-        if steps.iter().any(|step| step.verdict.outcome == Outcome::Miss) {
-            overall.outcome = Outcome::Miss;
+        // One sure miss fails the sweep, even if another step has no verdict.
+        if steps.iter().any(|step| step.verdict.outcome == BenchOutcome::Miss) {
+            overall.outcome = BenchOutcome::Miss;
         }
         overall
     }
 
-    /// Doubles until a step misses, then halves the gap. The answer is a load that has passed twice.
-    async fn search(&self, (low, high): (u32, u32), steps: &mut Vec<Judged>) -> (Verdict, Option<Capacity>) {
-        let (mut passes, mut broke) = (BTreeMap::<u32, u32>::new(), None::<(u32, Vec<String>)>);
-        loop {
-            let best = passes.last_key_value().map(|(&users, &times)| (users, times));
-            let next = match (best, broke.as_ref().map(|(users, _)| *users)) {
-                (None, None) => low,
-                (None, Some(_)) => break,
-                (Some((users, _)), None) if users < high => (users * 2).min(high),
-                (Some((users, _)), Some(over)) if over - users > (users / PRECISION).max(1) => {
-                    users.midpoint(over)
-                }
-                (Some((users, 1)), _) => users,
-                (Some(_), _) => break,
-            };
-            let purpose = if passes.contains_key(&next) { Purpose::Confirm } else { Purpose::Scout };
-            let verdict = self.step(Load::Users(next), purpose, steps).await.clone();
+    /// Searches for the capacity. A step with no verdict ends the search, and no capacity is returned.
+    async fn search(
+        &self,
+        range: SearchRange,
+        steps: &mut Vec<StepReport>,
+    ) -> (BenchVerdict, Option<Capacity>) {
+        let mut search =
+            CapacitySearch { range, passes: BTreeMap::new(), lowest_miss: None, miss_reasons: Vec::new() };
+        while let Some(users) = search.next_users() {
+            let load = Load::Users(users);
+            let has_passed = search.passes.contains_key(&users);
+            let purpose = if has_passed { StepPurpose::Confirm } else { StepPurpose::Probe };
+            let mut verdict = self.add_step(load, purpose, steps).await;
             match verdict.outcome {
-                Outcome::Pass => *passes.entry(next).or_default() += 1,
-                Outcome::Miss => {
-                    passes.remove(&next);
-                    broke = Some((next, verdict.reasons));
+                BenchOutcome::Pass => *search.passes.entry(users).or_default() += 1,
+                BenchOutcome::Miss => {
+                    search.passes.remove(&users);
+                    search.lowest_miss = Some(users);
+                    search.miss_reasons = verdict.reasons;
                 }
-                Outcome::Invalid => {
-                    let reasons = verdict
-                        .reasons
-                        .iter()
-                        .map(|reason| format!("at {}, {reason}", Load::Users(next)))
-                        .collect();
-                    return (Verdict { reasons, ..verdict }, None);
+                BenchOutcome::Invalid => {
+                    for reason in &mut verdict.reasons {
+                        *reason = format!("at {load}, {reason}");
+                    }
+                    return (verdict, None);
                 }
             }
         }
-        let users = passes.last_key_value().map_or(0, |(&users, _)| users);
-        let (broke_at, broken) = broke.unzip();
-        let capacity = Capacity { users, broke_at, broken: broken.unwrap_or_default() };
-        let outcome = if users > 0 { Outcome::Pass } else { Outcome::Miss };
-        (Verdict { outcome, reasons: vec![capacity.to_string()] }, Some(capacity))
+        let capacity = search.into_capacity();
+        let outcome = if capacity.users > 0 { BenchOutcome::Pass } else { BenchOutcome::Miss };
+        (BenchVerdict { outcome, reasons: vec![capacity.to_string()] }, Some(capacity))
+    }
+}
+
+/// The state of a search. It doubles the users until a step misses, bisects between the highest pass and the
+/// lowest miss, and then repeats the highest pass. The capacity is the highest load that has passed twice.
+struct CapacitySearch {
+    range: SearchRange,
+    /// How often each number of users has passed. A number is removed if it later misses.
+    passes: BTreeMap<u32, u32>,
+    lowest_miss: Option<u32>,
+    /// Why the step at `lowest_miss` missed.
+    miss_reasons: Vec<String>,
+}
+
+impl CapacitySearch {
+    /// The number of users for the next step, or `None` if the search is over.
+    fn next_users(&self) -> Option<u32> {
+        let Some((&highest_pass, &times_passed)) = self.passes.last_key_value() else {
+            // Either the search has just begun, or even the lowest load has missed.
+            return if self.lowest_miss.is_none() { Some(self.range.low) } else { None };
+        };
+        let acceptable_gap = (highest_pass / SEARCH_PRECISION).max(1);
+        match self.lowest_miss {
+            None if highest_pass < self.range.high => Some((highest_pass * 2).min(self.range.high)),
+            Some(miss) if miss - highest_pass > acceptable_gap => Some(highest_pass.midpoint(miss)),
+            _ if times_passed == 1 => Some(highest_pass),
+            _ => None,
+        }
+    }
+
+    fn into_capacity(self) -> Capacity {
+        let users = self.passes.keys().next_back().copied().unwrap_or(0);
+        Capacity { users, lowest_miss: self.lowest_miss, miss_reasons: self.miss_reasons }
     }
 }

@@ -1,35 +1,38 @@
-//! How simulated users reply to an agent. What no rule allows is denied.
+//! The rules by which simulated users decide an agent's approvals and reply to its questions.
+//!
+//! A card that matches no rule is denied.
 
 use std::time::Duration;
 
 use rand::Rng;
 use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use wildmatch::WildMatch;
 
-use super::scenario::times;
-use super::spread::Spread;
+use super::distribution::Distribution;
 use crate::model::{ApprovalPolicy, CardContent, CardSubject, Rule, Verdict};
 
-/// In each list, the first rule that fits decides.
+/// The `[[approvals]]` and `[[questions]]` of a scenario file. In each list, the first rule that matches applies.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Script {
-    approvals: Vec<Approval>,
-    questions: Vec<Question>,
+    approvals: Vec<ApprovalRule>,
+    questions: Vec<QuestionRule>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Approval {
-    /// With none, every command fits.
+struct ApprovalRule {
+    /// A pattern, as in the server's policy. A rule without a pattern matches every command.
     command: Option<String>,
-    decision: Decision,
-    #[serde(default, deserialize_with = "delay")]
-    delay: Option<Spread>,
+    decision: ScriptedDecision,
+    #[serde(default, deserialize_with = "deserialize_delay")]
+    delay: Option<Distribution>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
 #[serde(rename_all = "snake_case")]
-enum Decision {
+enum ScriptedDecision {
     #[serde(alias = "once")]
     Allow,
     Deny,
@@ -37,52 +40,77 @@ enum Decision {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Question {
+struct QuestionRule {
+    /// A wildcard pattern for the question's text. A rule without a pattern matches every question.
     text: Option<String>,
+    /// The reply, which is given for every field of the question.
     answer: String,
-    #[serde(default, deserialize_with = "delay")]
-    delay: Option<Spread>,
+    #[serde(default, deserialize_with = "deserialize_delay")]
+    delay: Option<Distribution>,
 }
 
-fn delay<'de, D: Deserializer<'de>>(given: D) -> Result<Option<Spread>, D::Error> {
-    let given = serde_json::Value::deserialize(given)?;
-    times(&given.as_str().map_or_else(|| given.to_string(), Into::into))
-        .map(Some)
-        .map_err(serde::de::Error::custom)
+/// What a simulated user does about one card.
+pub struct ScriptedReply {
+    pub verdict: Verdict,
+    /// How long the user takes before replying.
+    pub delay: Duration,
 }
 
 impl Script {
-    pub fn reply(&self, ask: &CardContent, random: &mut impl Rng) -> (Verdict, Duration) {
-        let ruled = match &ask.subject {
-            CardSubject::Approval { .. } => self.approvals.iter().find(|rule| rule.fits(ask)).map(|rule| {
-                (
-                    if rule.decision == Decision::Allow { Verdict::AllowOnce } else { Verdict::Deny },
-                    &rule.delay,
-                )
-            }),
-            CardSubject::Clarification { fields, .. } => {
-                let fits =
-                    |pattern: &String| wildmatch::WildMatch::new_case_insensitive(pattern).matches(&ask.text);
-                self.questions.iter().find(|rule| rule.text.as_ref().is_none_or(fits)).map(|rule| {
-                    let answers = fields.iter().map(|field| (field.name.clone(), vec![rule.answer.clone()]));
-                    (Verdict::Answer(answers.collect()), &rule.delay)
-                })
+    /// Applies the first rule that matches `card`. `random` draws the rule's delay.
+    pub fn reply(&self, card: &CardContent, random: &mut impl Rng) -> ScriptedReply {
+        match &card.subject {
+            CardSubject::Approval { .. } => {
+                if let Some(rule) = self.approvals.iter().find(|rule| rule.matches(card)) {
+                    let verdict = match rule.decision {
+                        ScriptedDecision::Allow => Verdict::AllowOnce,
+                        ScriptedDecision::Deny => Verdict::Deny,
+                    };
+                    return ScriptedReply { verdict, delay: sample_delay(rule.delay.as_ref(), random) };
+                }
             }
-        };
-        let (verdict, delay) = ruled.unwrap_or((Verdict::Deny, &None));
-        (verdict, delay.as_ref().map_or(Duration::ZERO, |delay| delay.time(random)))
+            CardSubject::Clarification { fields, .. } => {
+                if let Some(rule) = self.questions.iter().find(|rule| rule.matches(card)) {
+                    let replies = fields.iter().map(|field| (field.name.clone(), vec![rule.answer.clone()]));
+                    let verdict = Verdict::Answer(replies.collect());
+                    return ScriptedReply { verdict, delay: sample_delay(rule.delay.as_ref(), random) };
+                }
+            }
+        }
+        ScriptedReply { verdict: Verdict::Deny, delay: Duration::ZERO }
     }
 }
 
-impl Approval {
-    /// As in the server's policy, a pattern never allows a compound command.
-    fn fits(&self, ask: &CardContent) -> bool {
-        self.command.as_ref().is_none_or(|pattern| {
-            let policy = match self.decision {
-                Decision::Allow => ApprovalPolicy { allow: vec![pattern.clone()], ..Default::default() },
-                Decision::Deny => ApprovalPolicy { deny: vec![pattern.clone()], ..Default::default() },
-            };
-            matches!(policy.rule(ask), Some(Rule::Allow(_) | Rule::Deny(_)))
-        })
+impl ApprovalRule {
+    /// Matches through the server's own policy code, so a pattern never allows a compound command.
+    fn matches(&self, card: &CardContent) -> bool {
+        let Some(pattern) = &self.command else { return true };
+        let patterns = vec![pattern.clone()];
+        let policy = match self.decision {
+            ScriptedDecision::Allow => ApprovalPolicy { allow: patterns, ..Default::default() },
+            ScriptedDecision::Deny => ApprovalPolicy { deny: patterns, ..Default::default() },
+        };
+        matches!(policy.rule(card), Some(Rule::Allow(_) | Rule::Deny(_)))
     }
+}
+
+impl QuestionRule {
+    fn matches(&self, card: &CardContent) -> bool {
+        let Some(pattern) = &self.text else { return true };
+        WildMatch::new_case_insensitive(pattern).matches(&card.text)
+    }
+}
+
+fn sample_delay(delay: Option<&Distribution>, random: &mut impl Rng) -> Duration {
+    delay.map_or(Duration::ZERO, |delay| delay.sample_time(random))
+}
+
+/// Reads a delay that is a string, such as `"exp:2s"`, or a number of seconds.
+fn deserialize_delay<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Distribution>, D::Error> {
+    let text = match Value::deserialize(deserializer)? {
+        Value::String(text) => text,
+        other => other.to_string(),
+    };
+    let delay = Distribution::parse_times(&text).map_err(serde::de::Error::custom)?;
+    Ok(Some(delay))
 }

@@ -1,106 +1,180 @@
-//! Whether a step passed, missed, or cannot be judged.
+//! Judges a step's metrics against the SLO. A step passes, misses, or gets no verdict.
+
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::figures::{Figures, Quantiles};
-use super::load::Purpose;
+use super::aggregator::SampleCounts;
+use super::histogram::Quantiles;
+use super::metrics::{SloMeasurement, StepMetrics};
 use super::scenario::Scenario;
-use super::slo::{Figure, Latency, Limit, Statistic, TAIL};
+use super::slo::{Latency, SloLimit, SloMetric, Statistic, TAIL_SAMPLES};
 
-/// What the system says when this process, not the provider, has run out of sockets.
-const OWN_FAULTS: [&str; 2] = ["Too many open files", "assign requested address"];
+/// Parts of the system's error messages for a process that has run out of sockets or of local ports.
+const OUT_OF_SOCKETS_MESSAGES: [&str; 2] = ["Too many open files", "assign requested address"];
 
-/// The worse comes later.
+/// The result of a step or a run. The variants are ordered from best to worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Outcome {
+pub enum BenchOutcome {
     #[default]
     Pass,
     Miss,
+    /// No verdict: there are too few samples, or the measurements cannot be trusted.
     Invalid,
 }
 
+impl fmt::Display for BenchOutcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Pass => "pass",
+            Self::Miss => "miss",
+            Self::Invalid => "no verdict",
+        })
+    }
+}
+
+/// Why a step is run. That decides how long the step goes on, and how many samples a pass takes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum StepPurpose {
+    /// A step of a sweep. It runs for as long as the scenario says.
+    Measure,
+    /// A search's first step at a load. It may pass on few samples, if none of them is over its limit.
+    Probe,
+    /// A search's repeat of a load that has passed. It passes only on a full set of samples.
+    Confirm,
+}
+
+/// An outcome, with the sentences that explain it. The default is a pass.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Verdict {
-    pub outcome: Outcome,
+pub struct BenchVerdict {
+    pub outcome: BenchOutcome,
     pub reasons: Vec<String>,
 }
 
-impl Verdict {
-    pub fn note(&mut self, outcome: Outcome, reason: String) {
+impl BenchVerdict {
+    pub fn invalid(reason: String) -> Self {
+        Self { outcome: BenchOutcome::Invalid, reasons: vec![reason] }
+    }
+
+    /// Adds `reason`, and takes on `outcome` if that is worse than the outcome so far.
+    pub fn add_reason(&mut self, outcome: BenchOutcome, reason: String) {
         self.outcome = self.outcome.max(outcome);
         self.reasons.push(reason);
     }
 
-    pub fn of(figures: &Figures, scenario: &Scenario, purpose: Purpose, interrupted: bool) -> Self {
-        let own_fault = figures
-            .misses
-            .values()
-            .find(|misses| OWN_FAULTS.iter().any(|words| misses.example.contains(words)));
-        let distortion = [
-            interrupted.then(|| "the run was interrupted".into()),
-            own_fault.map(|_| "the generator ran out of sockets. Raise `ulimit -n`, or use less load".into()),
-            figures.generator.distortion(),
-            (figures.turns.all() == 0)
-                .then(|| "no turn started after the warm-up. Make --duration longer".into()),
-        ];
-        if let Some(reason) = distortion.into_iter().flatten().next() {
-            return Self { outcome: Outcome::Invalid, reasons: vec![reason] };
+    /// Judges a step that ran to its end.
+    pub fn of_step(metrics: &StepMetrics, scenario: &Scenario, purpose: StepPurpose) -> Self {
+        if let Some(reason) = reason_to_distrust(metrics) {
+            return Self::invalid(reason);
         }
+        let mut missed = Vec::new();
+        let mut undecided = Vec::new();
 
-        let (mut missed, mut unsure) = (Vec::new(), Vec::new());
-        let (failed, all) = (figures.turns.failed, figures.turns.all());
+        let failed = metrics.turns.failed;
+        let all = metrics.turns.all();
         if failed as f64 / all as f64 > scenario.allow_failed.unwrap_or(0.0) {
             let causes: Vec<_> =
-                figures.misses.iter().map(|(cause, misses)| format!("{} {cause}", misses.count)).collect();
+                metrics.misses.iter().map(|(cause, misses)| format!("{} {cause}", misses.count)).collect();
             missed.push(format!("{failed} of {all} turns failed: {}", causes.join(", ")));
         }
-        for (limit, measured) in scenario.slo.iter().zip(&figures.slo) {
-            let (lag, unit) = (
-                lag_for(limit, &figures.generator.lag_ms),
-                if limit.latency().is_some() { " ms" } else { "" },
-            );
-            let (value, samples) = (measured.value.unwrap_or_default(), measured.samples);
-            match early_outcome(limit, (samples, measured.over), purpose) {
-                Some(Outcome::Invalid) => unsure.push(format!(
-                    "{limit} needs {} samples, and has {samples}. Run more turns",
-                    limit.samples_needed()
-                )),
-                Some(Outcome::Pass) => {}
-                None if limit.admits(value) => {}
-                _ if lag > limit.bound / 10.0 && limit.admits(value - lag) => unsure.push(format!(
-                    "{limit} was {value:.1} ms, which the generator's own lag of {lag:.1} ms may explain"
-                )),
-                _ => missed.push(format!("{limit} was {value:.1}{unit}")),
+        for (limit, measurement) in scenario.slo.iter().zip(&metrics.slo) {
+            match judge_limit(limit, measurement, &metrics.generator.lag_ms, purpose) {
+                LimitResult::Met => {}
+                LimitResult::Missed(reason) => missed.push(reason),
+                LimitResult::Undecided(reason) => undecided.push(reason),
             }
         }
-        // One sure miss settles it, whatever else is unknown.
-        match (missed.is_empty(), unsure.is_empty()) {
-            (false, _) => Self { outcome: Outcome::Miss, reasons: missed },
-            (true, false) => Self { outcome: Outcome::Invalid, reasons: unsure },
-            (true, true) => Self::default(),
+
+        // One sure miss fails the step, even if other limits are undecided.
+        if !missed.is_empty() {
+            Self { outcome: BenchOutcome::Miss, reasons: missed }
+        } else if !undecided.is_empty() {
+            Self { outcome: BenchOutcome::Invalid, reasons: undecided }
+        } else {
+            Self::default()
         }
     }
 }
 
-/// What can be said of `limit` while it has too few samples. `None` once it has enough.
-pub fn early_outcome(limit: &Limit, (samples, over): (u64, u64), purpose: Purpose) -> Option<Outcome> {
-    let is_percentile = matches!(limit.figure, Figure::Latency(_, Statistic::Percentile(_)));
-    (samples < limit.samples_needed()).then_some(match purpose {
-        // However well the rest went, the percentile would be over.
-        Purpose::Scout | Purpose::Confirm if is_percentile && over > TAIL => Outcome::Miss,
-        Purpose::Scout if samples > 0 && over == 0 => Outcome::Pass,
-        _ => Outcome::Invalid,
-    })
+/// Returns why a step's metrics say nothing about the target, if that is so.
+fn reason_to_distrust(metrics: &StepMetrics) -> Option<String> {
+    let is_out_of_sockets =
+        |error: &str| OUT_OF_SOCKETS_MESSAGES.iter().any(|message| error.contains(message));
+    if metrics.misses.values().any(|misses| is_out_of_sockets(&misses.example)) {
+        return Some("the generator ran out of sockets. Raise `ulimit -n`, or use less load".into());
+    }
+    if let Some(reason) = metrics.generator.distortion() {
+        return Some(reason);
+    }
+    if metrics.turns.all() == 0 {
+        return Some("no turn started after the warm-up. Make --duration longer".into());
+    }
+    None
 }
 
-/// One pause of the generator shows in a worst case, and in the worst stall of every turn then running.
-fn lag_for(limit: &Limit, lag: &Quantiles) -> f64 {
-    let lag = match limit.figure {
-        Figure::Latency(Latency::Stall, _) | Figure::Latency(_, Statistic::Max) => lag.max,
-        Figure::Latency(_, Statistic::Percentile(99.0..)) => lag.p99,
-        Figure::Latency(..) => lag.p90,
-        Figure::TokenRate | Figure::Goodput => None,
+/// How one limit of the SLO fared, with the reason if it was not met.
+enum LimitResult {
+    Met,
+    Missed(String),
+    Undecided(String),
+}
+
+fn judge_limit(
+    limit: &SloLimit,
+    measurement: &SloMeasurement,
+    generator_lag: &Quantiles,
+    purpose: StepPurpose,
+) -> LimitResult {
+    let value = measurement.value.unwrap_or_default();
+    let counts = SampleCounts { total: measurement.samples, over: measurement.over };
+    match early_outcome(limit, counts, purpose) {
+        Some(BenchOutcome::Invalid) => {
+            let needed = limit.samples_needed();
+            let reason = format!("{limit} needs {needed} samples, and has {}. Run more turns", counts.total);
+            return LimitResult::Undecided(reason);
+        }
+        Some(BenchOutcome::Pass) => return LimitResult::Met,
+        None if limit.is_met_by(value) => return LimitResult::Met,
+        Some(BenchOutcome::Miss) | None => {}
+    }
+
+    // Do not blame the target for a miss that a large lag of the generator could have caused.
+    let lag = relevant_lag_ms(limit, generator_lag);
+    if lag > limit.bound / 10.0 && limit.is_met_by(value - lag) {
+        return LimitResult::Undecided(format!(
+            "{limit} was {value:.1} ms, which the generator's own lag of {lag:.1} ms may explain"
+        ));
+    }
+    let unit = if limit.latency().is_some() { " ms" } else { "" };
+    LimitResult::Missed(format!("{limit} was {value:.1}{unit}"))
+}
+
+/// Judges a limit that has fewer samples than it needs. Returns `None` if it has enough.
+pub fn early_outcome(limit: &SloLimit, samples: SampleCounts, purpose: StepPurpose) -> Option<BenchOutcome> {
+    if samples.total >= limit.samples_needed() {
+        return None;
+    }
+    let is_percentile = matches!(limit.metric, SloMetric::Latency(_, Statistic::Percentile(_)));
+    let outcome = match purpose {
+        // The percentile would be over the limit even if all the remaining samples were under it.
+        StepPurpose::Probe | StepPurpose::Confirm if is_percentile && samples.over > TAIL_SAMPLES => {
+            BenchOutcome::Miss
+        }
+        StepPurpose::Probe if samples.total > 0 && samples.over == 0 => BenchOutcome::Pass,
+        _ => BenchOutcome::Invalid,
+    };
+    Some(outcome)
+}
+
+/// How much of the value that `limit` is set on could be the generator's own lag.
+fn relevant_lag_ms(limit: &SloLimit, lag: &Quantiles) -> f64 {
+    let lag = match limit.metric {
+        // A single pause of the generator shows in any maximum, and in the stall of every turn then in flight.
+        SloMetric::Latency(Latency::Stall, _) | SloMetric::Latency(_, Statistic::Max) => lag.max,
+        SloMetric::Latency(_, Statistic::Percentile(99.0..)) => lag.p99,
+        SloMetric::Latency(..) => lag.p90,
+        SloMetric::TokenRate | SloMetric::Goodput => None,
     };
     lag.unwrap_or(0.0)
 }

@@ -1,4 +1,5 @@
-//! What users say. It differs by seed, step and conversation, so that no cache holds it from before.
+//! The messages that simulated users send. They differ by seed, step and conversation, so that the provider's
+//! prompt cache cannot have them from an earlier run.
 
 use std::sync::Arc;
 
@@ -6,13 +7,17 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-use super::dataset::{self, Dialogue};
+use super::dataset::{self, DatasetConversation};
+use super::distribution::Distribution;
 use super::scenario::Scenario;
-use super::spread::Spread;
 use crate::model::{digest, shorten};
 
+/// The default size of a synthetic message, and of its answer.
 const DEFAULT_TOKENS: f64 = 128.0;
-/// Common enough to be one token each in any vocabulary.
+/// About how many tokens the task at the end of a synthetic message takes.
+const TASK_TOKENS: u32 = 10;
+const MIN_RANDOM_WORDS: u32 = 4;
+/// The words of synthetic messages. They are common enough to be one token each in any vocabulary.
 const WORDS: &str = "time year people way day man thing woman life child world school state family student group country \
     problem hand part place case week company system program question work number night point home water room mother area \
     money story fact month lot right study book eye job word business issue side kind head house service friend father power \
@@ -21,42 +26,73 @@ const WORDS: &str = "time year people way day man thing woman life child world s
     field road river tree light fire stone bird fish rain snow wind star ship garden bridge window table paper glass green \
     red blue old young long short warm cold bright dark quiet early late open find give tell call keep walk read write build";
 
+/// Makes the messages of a run. Conversations are identified by their number within a step.
 pub struct Workload {
-    source: Source,
+    source: PromptSource,
+    /// The value of `--turns`.
     turns: Option<u32>,
-    output: Option<Spread>,
+    output_tokens: Option<Distribution>,
     prefix_tokens: u32,
     words: Vec<&'static str>,
 }
 
-enum Source {
+/// Where user messages come from.
+enum PromptSource {
+    /// The text of `--prompt`.
     Exact(Arc<str>),
-    MadeUp(Spread),
-    Dataset(Vec<Dialogue>),
+    /// Random words, in messages of this many tokens.
+    Synthetic(Distribution),
+    /// The conversations of `--dataset`. There is at least one.
+    Dataset(Vec<DatasetConversation>),
 }
 
+/// One user message, with the limit to set on its answer.
 pub struct Prompt {
     pub text: Arc<str>,
-    pub ceiling: Option<u32>,
+    pub max_output_tokens: Option<u32>,
 }
 
-/// The same for the same arguments, and unrelated otherwise.
-pub fn random(seed: u32, step: usize, stream: u64) -> StdRng {
-    StdRng::from_seed(
-        [seed.into(), step as u64, stream, 0].map(u64::to_le_bytes).concat().try_into().unwrap_or_default(),
-    )
+/// What a random number generator is used for. Each use has its own sequence of numbers, so that the course of
+/// one turn cannot change what another turn says.
+#[derive(Clone, Copy)]
+pub enum RandomStream {
+    /// The prefix that all conversations of a step share.
+    Prefix,
+    /// The gaps between Poisson arrivals.
+    Arrivals,
+    /// The message, sizes and pauses of one turn. Both numbers count from 0.
+    Turn { conversation: u64, turn: u32 },
+}
+
+/// Returns a generator that gives the same numbers for the same arguments, and unrelated numbers otherwise.
+pub fn seeded_random(seed: u32, step: usize, stream: RandomStream) -> StdRng {
+    let stream = match stream {
+        RandomStream::Prefix => u64::MAX,
+        RandomStream::Arrivals => u64::MAX - 1,
+        // `--turns` is at most a million, which fits in 20 bits.
+        RandomStream::Turn { conversation, turn } => conversation << 20 | u64::from(turn),
+    };
+    let mut bytes = [0; 32];
+    bytes[..8].copy_from_slice(&u64::from(seed).to_le_bytes());
+    bytes[8..16].copy_from_slice(&(step as u64).to_le_bytes());
+    bytes[16..24].copy_from_slice(&stream.to_le_bytes());
+    StdRng::from_seed(bytes)
 }
 
 impl Workload {
     pub fn new(scenario: &Scenario) -> anyhow::Result<Self> {
-        let usual = || Spread::fixed(DEFAULT_TOKENS);
+        let default_size = || Distribution::fixed(DEFAULT_TOKENS);
         let source = match (&scenario.prompt, &scenario.dataset) {
-            (Some(text), _) => Source::Exact(text.as_str().into()),
-            (_, Some(path)) => Source::Dataset(dataset::read(path)?),
-            _ => Source::MadeUp(scenario.prompt_tokens.clone().unwrap_or_else(usual)),
+            (Some(text), _) => PromptSource::Exact(text.as_str().into()),
+            (_, Some(path)) => PromptSource::Dataset(dataset::read(path)?),
+            _ => PromptSource::Synthetic(scenario.prompt_tokens.clone().unwrap_or_else(default_size)),
         };
+        let mut output_tokens = scenario.output_tokens.clone();
+        if matches!(source, PromptSource::Synthetic(_)) {
+            output_tokens.get_or_insert_with(default_size);
+        }
         Ok(Self {
-            output: scenario.output_tokens.clone().or(matches!(source, Source::MadeUp(_)).then(usual)),
+            output_tokens,
             source,
             turns: scenario.turns,
             prefix_tokens: scenario.prefix_tokens.unwrap_or(0),
@@ -64,68 +100,88 @@ impl Workload {
         })
     }
 
+    /// Makes the text with which every conversation of a step begins.
     pub fn prefix(&self, random: &mut StdRng) -> String {
-        self.filler(self.prefix_tokens, random)
+        self.random_words(self.prefix_tokens, random)
     }
 
+    /// The system prompt, which only a data set can give.
     pub fn system(&self, conversation: u64) -> Option<Arc<str>> {
-        self.dialogue(conversation)?.system.clone()
+        self.dataset_conversation(conversation)?.system.clone()
     }
 
+    /// How many turns `conversation` has.
     pub fn turns(&self, conversation: u64) -> u32 {
-        let own = self.dialogue(conversation).map(|dialogue| dialogue.messages.len() as u32);
-        own.into_iter().chain(self.turns).min().unwrap_or(1)
+        let Some(recorded) = self.dataset_conversation(conversation) else {
+            return self.turns.unwrap_or(1);
+        };
+        let available = recorded.messages.len() as u32;
+        available.min(self.turns.unwrap_or(u32::MAX))
     }
 
-    /// `turn` counts from 0.
+    /// Makes the user message for `turn`, which counts from 0. `prefix` goes in front of the message.
     pub fn prompt(&self, conversation: u64, turn: u32, prefix: &str, random: &mut StdRng) -> Prompt {
-        let ceiling = self.output.as_ref().map(|output| output.count(random));
-        let text = match (&self.source, self.dialogue(conversation)) {
-            (Source::Exact(text), _) => text.clone(),
-            (Source::MadeUp(size), _) => {
+        let max_output_tokens = self.output_tokens.as_ref().map(|size| size.sample_count(random));
+        let text = match &self.source {
+            PromptSource::Exact(text) => text.clone(),
+            PromptSource::Synthetic(size) => {
                 // An agent takes no limit on its answer, so the size is also asked for in words.
-                let task = format!("- write a story of {} words with these.", ceiling.unwrap_or_default());
-                let filler = self.filler(size.count(random).saturating_sub(10).max(4), random);
-                format!("{prefix}{filler}{task}").into()
+                let task =
+                    format!("- write a story of {} words with these.", max_output_tokens.unwrap_or_default());
+                let word_count = size.sample_count(random).saturating_sub(TASK_TOKENS).max(MIN_RANDOM_WORDS);
+                let words = self.random_words(word_count, random);
+                format!("{prefix}{words}{task}").into()
             }
-            (_, Some(dialogue)) if turn > 0 => dialogue.messages[turn as usize].clone(),
-            (_, dialogue) => {
-                let first = dialogue.map_or("", |dialogue| &dialogue.messages[0]);
-                format!("{prefix}[{:08x}] {first}", random.random::<u32>()).into()
+            PromptSource::Dataset(conversations) => {
+                let message = &pick(conversations, conversation).messages[turn as usize];
+                if turn == 0 {
+                    // A random tag keeps the provider's cache from recognising a conversation that is used again.
+                    format!("{prefix}[{:08x}] {message}", random.random::<u32>()).into()
+                } else {
+                    message.clone()
+                }
             }
         };
-        Prompt { text, ceiling }
+        Prompt { text, max_output_tokens }
     }
 
-    /// Two runs that describe themselves alike can be compared.
+    /// Describes the messages, for the report. Two runs can be compared only if their descriptions are equal.
+    /// `limits_output` is false for a target that takes no limit on its answers.
     pub fn describe(&self, limits_output: bool) -> String {
         let source = match &self.source {
-            Source::Exact(text) => format!("the message {:?} ({})", shorten(text, 60), digest(text)),
-            Source::MadeUp(size) => format!("messages of {size} tokens"),
-            Source::Dataset(dialogues) => {
-                let each: String =
-                    dialogues.iter().flat_map(|own| &own.messages).map(|message| digest(message)).collect();
-                format!("{} conversations from a data set ({})", dialogues.len(), digest(&each))
+            PromptSource::Exact(text) => format!("the message {:?} ({})", shorten(text, 60), digest(text)),
+            PromptSource::Synthetic(size) => format!("messages of {size} tokens"),
+            PromptSource::Dataset(conversations) => {
+                let messages = conversations.iter().flat_map(|conversation| &conversation.messages);
+                let digests: String = messages.map(|message| digest(message)).collect();
+                format!("{} conversations from a data set ({})", conversations.len(), digest(&digests))
             }
         };
-        let parts = [
-            Some(source),
-            self.output
-                .as_ref()
-                .filter(|_| limits_output)
-                .map(|output| format!("answers of up to {output} tokens")),
-            (self.prefix_tokens > 0).then(|| format!("a shared prefix of {} tokens", self.prefix_tokens)),
-            self.turns.filter(|turns| *turns > 1).map(|turns| format!("{turns} turns")),
-        ];
-        parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+        let mut parts = vec![source];
+        if limits_output && let Some(size) = &self.output_tokens {
+            parts.push(format!("answers of up to {size} tokens"));
+        }
+        if self.prefix_tokens > 0 {
+            parts.push(format!("a shared prefix of {} tokens", self.prefix_tokens));
+        }
+        if let Some(turns @ 2..) = self.turns {
+            parts.push(format!("{turns} turns"));
+        }
+        parts.join(", ")
     }
 
-    fn dialogue(&self, conversation: u64) -> Option<&Dialogue> {
-        let Source::Dataset(dialogues) = &self.source else { return None };
-        dialogues.get(conversation as usize % dialogues.len())
+    fn dataset_conversation(&self, conversation: u64) -> Option<&DatasetConversation> {
+        let PromptSource::Dataset(conversations) = &self.source else { return None };
+        Some(pick(conversations, conversation))
     }
 
-    fn filler(&self, count: u32, random: &mut StdRng) -> String {
+    /// Returns `count` words, each followed by a space.
+    fn random_words(&self, count: u32, random: &mut StdRng) -> String {
         (0..count).filter_map(|_| self.words.choose(random)).flat_map(|word| [word, " "]).collect()
     }
+}
+
+/// The data set's conversation for conversation `number`. After its last, the data set starts again.
+fn pick(conversations: &[DatasetConversation], number: u64) -> &DatasetConversation {
+    &conversations[number as usize % conversations.len()]
 }

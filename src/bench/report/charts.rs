@@ -1,120 +1,168 @@
-//! Line charts of a report: against load, time and turn number.
+//! The line charts of the HTML report. They plot metrics against load, time and turn number, as SVG.
 
-use plotters::prelude::*;
+use plotters::prelude::{ChartBuilder, Color, IntoDrawingArea, IntoFont, LineSeries, RGBColor, SVGBackend};
 
-use super::Report;
-use crate::bench::figures::{Figures, Quantiles, Slice};
-use crate::bench::load::Load;
+use super::data::Report;
+use crate::bench::histogram::Quantiles;
+use crate::bench::metrics::{Load, StepMetrics};
 
+/// The colours of a chart's series, in order.
 pub const COLOURS: [RGBColor; 3] = [RGBColor(32, 150, 104), RGBColor(214, 138, 30), RGBColor(208, 72, 88)];
-const AXES: RGBColor = RGBColor(125, 137, 130);
+const AXIS_COLOUR: RGBColor = RGBColor(125, 137, 130);
+/// A series with more points than this is drawn without a dot at each point.
+const MAX_DOTS: usize = 30;
 
 pub struct Chart {
-    pub title: String,
-    across: &'static str,
-    pub lines: Vec<Line>,
+    pub title: &'static str,
+    x_label: &'static str,
+    /// From one to three series.
+    pub series: Vec<Series>,
 }
 
-pub struct Line {
+/// One line of a chart.
+pub struct Series {
     pub name: &'static str,
+    /// Pairs of x and y.
     points: Vec<(f64, f64)>,
 }
 
-/// Only those with more than one point.
-pub fn of(report: &Report) -> Vec<Chart> {
-    let size = |figures: &Figures| match figures.load {
-        Load::Users(count) => count.into(),
-        Load::Rate(rate) => rate,
+/// Returns the charts of `report`, without those that would have fewer than two points.
+pub fn for_report(report: &Report) -> Vec<Chart> {
+    let mut charts = charts_by_load(report);
+    charts.extend(charts_over_time(&report.metrics));
+    charts.extend(charts_by_turn_number(&report.metrics));
+    charts.retain(|chart| chart.series[0].points.len() > 1);
+    charts
+}
+
+fn charts_by_load(report: &Report) -> Vec<Chart> {
+    let mut steps = Vec::new();
+    for step in &report.steps {
+        let x = match step.metrics.load {
+            Load::Users(count) => f64::from(count),
+            Load::Rate(rate) => rate,
+        };
+        steps.push((x, &step.metrics));
+    }
+    steps.sort_by(|(one, _), (other, _)| one.total_cmp(other));
+    let x_label = match report.metrics.load {
+        Load::Users(_) => "users",
+        Load::Rate(_) => "conversations a second",
     };
-    let mut steps: Vec<_> = report.steps.iter().map(|step| (size(&step.figures), &step.figures)).collect();
-    steps.sort_by(|one, other| one.0.total_cmp(&other.0));
-    let load = if let Load::Users(_) = report.figures.load { "users" } else { "conversations a second" };
-    let slices: Vec<_> = report.figures.over_time.iter().map(|slice| (slice.from_s, slice)).collect();
-    // A rate over the stub of a slice at the end is noise.
-    let whole: Vec<_> =
-        slices.iter().copied().filter(|(_, slice)| slice.seconds * 2.0 >= slices[0].1.seconds).collect();
-    let depths: Vec<_> =
-        report.figures.by_turn.iter().map(|depth| (depth.turn as f64, &depth.latencies)).collect();
-    let per_second = |count: u64, slice: &Slice| Some(count as f64 / slice.seconds);
-    let chart = |title: &str, across, lines| Chart { title: title.into(), across, lines };
-    let charts = [
-        chart("First token by load, ms", load, spread(&steps, |own| own.ttft_ms)),
-        chart("Gap between tokens by load, ms", load, spread(&steps, |own| own.itl_ms)),
+    let chart = |title, series| Chart { title, x_label, series };
+    vec![
+        chart("First token by load, ms", percentile_series(&steps, |step| step.ttft_ms)),
+        chart("Gap between tokens by load, ms", percentile_series(&steps, |step| step.itl_ms)),
         chart(
             "Output tokens a second by load",
-            load,
-            vec![line("tokens", &steps, |own| Some(own.output_tokens_per_s))],
+            vec![series("tokens", &steps, |step| Some(step.output_tokens_per_s))],
         ),
         chart(
             "Turns a second by load",
-            load,
             vec![
-                line("good", &steps, |own| Some(own.goodput)),
-                line("completed", &steps, |own| Some(own.turns_per_s)),
+                series("good", &steps, |step| Some(step.goodput)),
+                series("completed", &steps, |step| Some(step.turns_per_s)),
             ],
         ),
-        chart("First token over time, ms", "seconds", spread(&slices, |own| own.latencies.ttft_ms)),
-        chart("Gap between tokens over time, ms", "seconds", spread(&slices, |own| own.latencies.itl_ms)),
+    ]
+}
+
+fn charts_over_time(metrics: &StepMetrics) -> Vec<Chart> {
+    let intervals: Vec<_> = metrics.over_time.iter().map(|interval| (interval.from_s, interval)).collect();
+    // The last interval may be very short, and a rate over so short a time is noise.
+    let mut long_intervals = intervals.clone();
+    long_intervals.retain(|(_, interval)| interval.seconds * 2.0 >= metrics.over_time[0].seconds);
+    let chart = |title, series| Chart { title, x_label: "seconds", series };
+    vec![
+        chart("First token over time, ms", percentile_series(&intervals, |row| row.latencies.ttft_ms)),
+        chart("Gap between tokens over time, ms", percentile_series(&intervals, |row| row.latencies.itl_ms)),
         chart(
             "Output tokens a second over time",
-            "seconds",
-            vec![line("tokens", &whole, |own| Some(own.output_tokens_per_s))],
+            vec![series("tokens", &long_intervals, |row| Some(row.output_tokens_per_s))],
         ),
         chart(
             "Turns a second over time",
-            "seconds",
             vec![
-                line("good", &whole, |own| per_second(own.turns.good, own)),
-                line("completed", &whole, |own| per_second(own.turns.completed, own)),
-                line("failed", &whole, |own| per_second(own.turns.failed, own)),
+                series("good", &long_intervals, |row| Some(row.turns.good as f64 / row.seconds)),
+                series("completed", &long_intervals, |row| Some(row.turns.completed as f64 / row.seconds)),
+                series("failed", &long_intervals, |row| Some(row.turns.failed as f64 / row.seconds)),
             ],
         ),
-        chart("First token by turn, ms", "turn", spread(&depths, |own| own.ttft_ms)),
-        chart("Whole turn by turn, ms", "turn", spread(&depths, |own| own.turn_ms)),
-    ];
-    charts.into_iter().filter(|chart| chart.lines[0].points.len() > 1).collect()
+    ]
 }
 
-fn line<T: Copy>(name: &'static str, rows: &[(f64, T)], value: impl Fn(T) -> Option<f64>) -> Line {
-    Line { name, points: rows.iter().filter_map(|&(x, row)| Some((x, value(row)?))).collect() }
-}
-
-fn spread<T: Copy>(rows: &[(f64, T)], of: impl Fn(T) -> Quantiles) -> Vec<Line> {
+fn charts_by_turn_number(metrics: &StepMetrics) -> Vec<Chart> {
+    let turns: Vec<_> = metrics.by_turn.iter().map(|row| (row.turn as f64, &row.latencies)).collect();
+    let chart = |title, series| Chart { title, x_label: "turn", series };
     vec![
-        line("p50", rows, |row| of(row).p50),
-        line("p90", rows, |row| of(row).p90),
-        line("p99", rows, |row| of(row).p99),
+        chart("First token by turn, ms", percentile_series(&turns, |latencies| latencies.ttft_ms)),
+        chart("Whole turn by turn, ms", percentile_series(&turns, |latencies| latencies.turn_ms)),
+    ]
+}
+
+/// Makes a series from rows that are paired with their x. A row for which `y_of` gives `None` has no point.
+fn series<T>(name: &'static str, rows: &[(f64, &T)], y_of: impl Fn(&T) -> Option<f64>) -> Series {
+    let mut points = Vec::new();
+    for &(x, row) in rows {
+        if let Some(y) = y_of(row) {
+            points.push((x, y));
+        }
+    }
+    Series { name, points }
+}
+
+/// Makes a series for each of p50, p90 and p99.
+fn percentile_series<T>(rows: &[(f64, &T)], quantiles_of: impl Fn(&T) -> Quantiles) -> Vec<Series> {
+    vec![
+        series("p50", rows, |row| quantiles_of(row).p50),
+        series("p90", rows, |row| quantiles_of(row).p90),
+        series("p99", rows, |row| quantiles_of(row).p99),
     ]
 }
 
 impl Chart {
-    /// It holds only numbers and our own words.
+    /// Draws the chart. The SVG has only numbers and this file's labels, so it needs no escaping.
     pub fn svg(&self) -> anyhow::Result<String> {
-        let points = || self.lines.iter().flat_map(|line| &line.points);
-        let (left, right) =
-            points().fold((f64::MAX, 0.0_f64), |(left, right), (x, _)| (left.min(*x), right.max(*x)));
-        let top = points().fold(0.001_f64, |top, (_, y)| top.max(*y));
+        let mut min_x = f64::MAX;
+        let mut max_x = 0.0_f64;
+        let mut max_y = 0.001_f64;
+        for &(x, y) in self.series.iter().flat_map(|series| &series.points) {
+            min_x = min_x.min(x);
+            max_x = max_x.max(x);
+            max_y = max_y.max(y);
+        }
+        let x_span = max_x - min_x;
+        // No more ticks than whole numbers, so that an axis of users or turns shows no fractions.
+        let x_ticks = if x_span >= 1.0 { (x_span + 1.0).min(7.0) as usize } else { 4 };
+        let format_tick = |value: &f64| ((value * 1000.0).round() / 1000.0).to_string();
+
         let mut svg = String::new();
+        // The drawing area borrows `svg` until the end of this block.
         {
             let area = SVGBackend::with_string(&mut svg, (460, 250)).into_drawing_area();
             let mut chart = ChartBuilder::on(&area)
                 .margin(12)
                 .x_label_area_size(36)
                 .y_label_area_size(48)
-                .build_cartesian_2d(left..right.max(left + 1e-3), 0.0..top * 1.08)?;
-            let (font, label) = (("sans-serif", 15).into_font().color(&AXES), |value: &f64| {
-                ((value * 1000.0).round() / 1000.0).to_string()
-            });
-            let ticks = if right - left >= 1.0 { (right - left + 1.0).min(7.0) as usize } else { 4 };
-            let mut mesh = chart.configure_mesh();
-            mesh.disable_x_mesh().max_light_lines(0).bold_line_style(AXES.mix(0.2)).axis_style(AXES.mix(0.5));
-            mesh.x_labels(ticks).y_labels(6).x_label_formatter(&label).y_label_formatter(&label);
-            mesh.x_desc(self.across).label_style(font).draw()?;
-            for (line, colour) in self.lines.iter().zip(COLOURS).rev() {
-                let dots = if line.points.len() <= 30 { 2 } else { 0 };
-                chart.draw_series(
-                    LineSeries::new(line.points.clone(), colour.filled().stroke_width(2)).point_size(dots),
-                )?;
+                .build_cartesian_2d(min_x..max_x.max(min_x + 1e-3), 0.0..max_y * 1.08)?;
+            chart
+                .configure_mesh()
+                .disable_x_mesh()
+                .max_light_lines(0)
+                .bold_line_style(AXIS_COLOUR.mix(0.2))
+                .axis_style(AXIS_COLOUR.mix(0.5))
+                .x_labels(x_ticks)
+                .y_labels(6)
+                .x_label_formatter(&format_tick)
+                .y_label_formatter(&format_tick)
+                .x_desc(self.x_label)
+                .label_style(("sans-serif", 15).into_font().color(&AXIS_COLOUR))
+                .draw()?;
+            // Drawing in reverse puts the first series on top.
+            for (series, colour) in self.series.iter().zip(COLOURS).rev() {
+                let dot_size = if series.points.len() <= MAX_DOTS { 2 } else { 0 };
+                let line = LineSeries::new(series.points.clone(), colour.filled().stroke_width(2));
+                chart.draw_series(line.point_size(dot_size))?;
             }
             area.present()?;
         }

@@ -1,11 +1,13 @@
-//! The report as one page that needs nothing else.
+//! The report as one HTML page, with its styles and charts inline so that it loads nothing else.
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::charts::{self, Chart};
-use super::{Report, Table};
+use super::data::Report;
+use super::summary::{self, Table};
 
 impl Report {
+    /// Renders the page. Text from the target, such as its error messages, is escaped.
     pub fn html(&self) -> String {
         let outcome = self.verdict.outcome.to_string();
         let page = html! {
@@ -24,9 +26,9 @@ impl Report {
                         strong { (outcome) }
                         @for reason in &self.verdict.reasons { p { (reason) } }
                     }
-                    dl { @for (name, fact) in self.facts() { dt { (name) } dd { (fact) } } }
-                    @for own in self.tables() { (table(&own)) }
-                    div.charts { @for own in charts::of(self) { (figure(&own)) } }
+                    dl { @for line in summary::lines(self) { dt { (line.label) } dd { (line.text) } } }
+                    @for table in summary::tables(self) { (table_markup(&table)) }
+                    div.charts { @for chart in charts::for_report(self) { (chart_markup(&chart)) } }
                 }
             }
         };
@@ -34,25 +36,26 @@ impl Report {
     }
 }
 
-fn table(Table { title, rows }: &Table) -> Markup {
+fn table_markup(Table { title, heading, rows }: &Table) -> Markup {
     html! {
         h2 { (title) }
         div.wide tabindex="0" {
             table {
-                thead { tr { @for name in &rows[0] { th { (name) } } } }
-                tbody { @for row in &rows[1..] { tr { @for cell in row { td { (cell) } } } } }
+                thead { tr { @for name in *heading { th { (name) } } } }
+                tbody { @for row in rows { tr { @for cell in row { td { (cell) } } } } }
             }
         }
     }
 }
 
-fn figure(chart: &Chart) -> Markup {
+/// Renders a chart under its title and legend.
+fn chart_markup(chart: &Chart) -> Markup {
     html! {
         figure {
             figcaption {
                 strong { (chart.title) }
-                @for (line, colour) in chart.lines.iter().zip(charts::COLOURS) {
-                    span { i style={ "background: rgb(" (colour.0) "," (colour.1) "," (colour.2) ")" } {} (line.name) }
+                @for (series, colour) in chart.series.iter().zip(charts::COLOURS) {
+                    span { i style={ "background: rgb(" (colour.0) "," (colour.1) "," (colour.2) ")" } {} (series.name) }
                 }
             }
             div role="img" aria-label=(chart.title) { (PreEscaped(chart.svg().unwrap_or_default())) }

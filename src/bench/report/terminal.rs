@@ -1,45 +1,71 @@
+//! The report, a finished step and the progress line, as plain text for a terminal.
+
 use std::fmt::{self, Display, Formatter};
 
-use super::{Judged, Report, Table, time};
-use crate::bench::Progress;
+use super::data::{Report, StepReport};
+use super::summary::{self, SummaryLine, Table, format_optional};
+use crate::bench::metrics::Progress;
+
+const MIN_VALUE_COLUMN_WIDTH: usize = 6;
 
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        self.facts().iter().try_for_each(|(name, fact)| writeln!(f, "{name:<12}{fact}"))?;
-        self.tables().iter().try_for_each(|table| write!(f, "\n{table}"))?;
+        for SummaryLine { label, text } in summary::lines(self) {
+            writeln!(f, "{label:<12}{text}")?;
+        }
+        for table in summary::tables(self) {
+            write!(f, "\n{table}")?;
+        }
         write!(f, "\n{}", self.verdict.outcome.to_string().to_uppercase())?;
-        self.verdict.reasons.iter().try_for_each(|reason| write!(f, "\n  {reason}"))
+        for reason in &self.verdict.reasons {
+            write!(f, "\n  {reason}")?;
+        }
+        Ok(())
     }
 }
 
 impl Display for Table {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let width =
-            |column: usize| self.rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+        let heading: Vec<String> = self.heading.iter().map(ToString::to_string).collect();
+        let mut rows = vec![&heading];
+        rows.extend(&self.rows);
+        let column_width =
+            |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+
         writeln!(f, "{}", self.title)?;
-        for row in &self.rows {
-            write!(f, "  {:<1$}", row[0], width(0))?;
-            (1..row.len()).try_for_each(|column| write!(f, "  {:>1$}", row[column], width(column).max(6)))?;
+        for row in &rows {
+            for (column, cell) in row.iter().enumerate() {
+                let width = column_width(column);
+                if column == 0 {
+                    write!(f, "  {cell:<width$}")?;
+                } else {
+                    write!(f, "  {cell:>width$}", width = width.max(MIN_VALUE_COLUMN_WIDTH))?;
+                }
+            }
             writeln!(f)?;
         }
         Ok(())
     }
 }
 
-impl Display for Judged {
+impl Display for StepReport {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.figures.load, self.verdict.outcome)?;
-        self.verdict.reasons.iter().try_for_each(|reason| write!(f, "; {reason}"))
+        write!(f, "{}: {}", self.metrics.load, self.verdict.outcome)?;
+        for reason in &self.verdict.reasons {
+            write!(f, "; {reason}")?;
+        }
+        Ok(())
     }
 }
 
 impl Display for Progress {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let Self { load, elapsed, running, turns, first_token_ms } = self;
-        let (seconds, first) = (elapsed.as_secs(), time(*first_token_ms));
+        let seconds = elapsed.as_secs();
+        let ttft = format_optional(*first_token_ms);
         write!(
             f,
-            "{load}, {seconds} s: {running} running, {} done, {} failed, ttft p50 {first} ms",
+            "{load}, {seconds} s: {running} running, {} done, {} failed, ttft p50 {ttft} ms",
             turns.completed, turns.failed
         )
     }

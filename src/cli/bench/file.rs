@@ -1,4 +1,5 @@
-//! A scenario file. Its plain keys are read as the flags of the same names, so each rule is written once.
+//! Reads a scenario file. Its plain keys are parsed as the flags of the same names, so that each setting is
+//! defined and checked in one place.
 
 use std::path::Path;
 
@@ -6,63 +7,86 @@ use anyhow::{Context, anyhow, bail};
 use clap::{CommandFactory, Parser};
 use toml::{Table, Value};
 
-use super::Options;
+use super::options::Options;
 use super::target::RequestSettings;
 use crate::bench::Script;
 
-/// What no flag can say.
+/// The flags that name a file to read. In a scenario file, their paths are relative to that file.
+const INPUT_PATH_FLAGS: [&str; 3] = ["dataset", "config", "baseline"];
+
+/// The parts of a scenario file that have no flag.
 #[derive(Default)]
-pub struct Tables {
+pub struct ScenarioTables {
     pub script: Script,
     pub request: RequestSettings,
 }
 
-/// The file's options, with those of the command line over them.
-pub fn merge(path: &Path) -> anyhow::Result<(Options, Tables)> {
+/// Reads the file at `path`, and then overrides its options with those on this process's command line.
+pub fn merge(path: &Path) -> anyhow::Result<(Options, ScenarioTables)> {
     let text = std::fs::read_to_string(path)
         .with_context(|| format!("cannot read {}. Save it as UTF-8", path.display()))?;
     let (mut options, tables) =
         parse(&text, path.parent().unwrap_or(path)).with_context(|| path.display().to_string())?;
     let keeps_sessions = options.scenario.keep_sessions;
+    // Updating resets a flag that takes no value, if the command line does not have that flag.
     options.try_update_from(std::env::args_os().skip(1))?;
     options.scenario.keep_sessions |= keeps_sessions;
     Ok((options, tables))
 }
 
-fn parse(text: &str, folder: &Path) -> anyhow::Result<(Options, Tables)> {
-    // The library would quote the line, which may hold a key.
-    let line =
-        |error: &toml::de::Error| text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
-    let mut table: Table =
-        text.parse().map_err(|error| anyhow!("line {}: {}", line(&error), error.message()))?;
-    let mut take =
-        |keys: [&str; 2]| Table::from_iter(keys.into_iter().filter_map(|key| table.remove_entry(key)));
-    let tables = Tables {
-        script: take(["approvals", "questions"]).try_into()?,
-        request: take(["extra_body", "headers"])
-            .try_into()
-            .map_err(|_| anyhow!("`extra_body` and `headers` must be tables, and a header text"))?,
-    };
+/// Parses the text of a scenario file that is in `folder`.
+fn parse(text: &str, folder: &Path) -> anyhow::Result<(Options, ScenarioTables)> {
+    let mut table: Table = text.parse().map_err(|error| describe_syntax_error(text, &error))?;
+    let script = take_keys(&mut table, ["approvals", "questions"]).try_into()?;
+    let request = take_keys(&mut table, ["extra_body", "headers"])
+        .try_into()
+        .map_err(|_| anyhow!("`extra_body` and `headers` must be tables, and a header text"))?;
 
-    let mut flags = vec![String::new()];
+    let options = Options::try_parse_from(to_arguments(table, folder)?).map_err(|error| {
+        // The later paragraphs of clap's message are about using the command line.
+        let message = error.to_string();
+        let first_paragraph = message.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+        anyhow!("{first_paragraph}")
+    })?;
+    Ok((options, ScenarioTables { script, request }))
+}
+
+/// Gives only the line's number. The `toml` crate's own message quotes the line, which may contain an API key.
+fn describe_syntax_error(text: &str, error: &toml::de::Error) -> anyhow::Error {
+    let offset = error.span().map_or(0, |span| span.start);
+    let line = text[..offset].matches('\n').count() + 1;
+    anyhow!("line {line}: {}", error.message())
+}
+
+/// Moves `keys` out of `table`, into a table of their own.
+fn take_keys(table: &mut Table, keys: [&str; 2]) -> Table {
+    keys.into_iter().filter_map(|key| table.remove_entry(key)).collect()
+}
+
+/// Turns the file's keys into a command line. An array gives its flag once for each item.
+fn to_arguments(table: Table, folder: &Path) -> anyhow::Result<Vec<String>> {
+    let program_name = String::new();
+    let mut arguments = vec![program_name];
     for (key, value) in table {
         let flag = key.replace('_', "-");
         if Options::command().get_arguments().all(|known| known.get_long() != Some(&flag)) {
             bail!("`{key}` is not a key. The keys are the flags in `greenroom bench --help`");
         }
-        for value in if let Value::Array(list) = value { list } else { vec![value] } {
-            flags.extend(match value {
-                Value::Boolean(is_set) => is_set.then(|| format!("--{flag}")),
-                Value::String(name) if ["dataset", "config", "baseline"].contains(&&*flag) => {
-                    Some(format!("--{flag}={}", folder.join(name).display()))
+        let values = match value {
+            Value::Array(items) => items,
+            single => vec![single],
+        };
+        for value in values {
+            match value {
+                Value::Boolean(true) => arguments.push(format!("--{flag}")),
+                Value::Boolean(false) => {}
+                Value::String(path) if INPUT_PATH_FLAGS.contains(&flag.as_str()) => {
+                    arguments.push(format!("--{flag}={}", folder.join(path).display()));
                 }
-                Value::String(text) => Some(format!("--{flag}={text}")),
-                other => Some(format!("--{flag}={other}")),
-            });
+                Value::String(text) => arguments.push(format!("--{flag}={text}")),
+                other => arguments.push(format!("--{flag}={other}")),
+            }
         }
     }
-    let first_paragraph = |error: clap::Error| {
-        error.to_string().trim_start_matches("error: ").split("\n\n").next().unwrap_or_default().to_owned()
-    };
-    Ok((Options::try_parse_from(flags).map_err(|error| anyhow!(first_paragraph(error)))?, tables))
+    Ok(arguments)
 }

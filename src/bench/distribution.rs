@@ -1,17 +1,22 @@
-//! Sizes and times that vary.
+//! Probability distributions, for sizes and times that vary. The command line calls one a `SPREAD`.
 
 use std::fmt;
+use std::time::Duration;
 
 use rand::{Rng, RngExt};
-use rand_distr::{Distribution, Exp1, StandardNormal};
+use rand_distr::{Exp1, StandardNormal};
 
-/// In tokens or in seconds. No sample is negative, or over 100 times the mean.
+use super::parse;
+
+/// A distribution of token counts, or of times in seconds.
 #[derive(Clone, Debug)]
-pub struct Spread {
+pub struct Distribution {
     shape: Shape,
+    /// The distribution as the person wrote it, for the report.
     written: String,
 }
 
+/// The kind of distribution, with its parameters. A fixed value is a uniform range with equal ends.
 #[derive(Clone, Copy, Debug)]
 enum Shape {
     Uniform { low: f64, high: f64 },
@@ -20,12 +25,14 @@ enum Shape {
     Exponential { mean: f64 },
 }
 
-impl Spread {
-    /// `number` reads each of its numbers, with their unit.
-    pub fn parse(text: &str, number: impl Fn(&str) -> Result<f64, String>) -> Result<Self, String> {
+impl Distribution {
+    /// Parses `N`, `LOW..HIGH`, `normal:MEAN,SD`, `lognormal:MEAN,SD` or `exp:MEAN`. `parse_number` reads
+    /// each number with its unit.
+    pub fn parse(text: &str, parse_number: impl Fn(&str) -> Result<f64, String>) -> Result<Self, String> {
         let (name, rest) = text.split_once(':').unwrap_or(("", text));
         let separator = if name.is_empty() { ".." } else { "," };
-        let numbers = rest.split(separator).map(|part| number(part.trim())).collect::<Result<Vec<_>, _>>()?;
+        let numbers =
+            rest.split(separator).map(|part| parse_number(part.trim())).collect::<Result<Vec<_>, _>>()?;
         let shape = match (&*name.trim().to_lowercase(), &numbers[..]) {
             ("", &[only]) => Shape::Uniform { low: only, high: only },
             ("", &[low, high]) if low <= high => Shape::Uniform { low, high },
@@ -37,34 +44,44 @@ impl Spread {
         Ok(Self { shape, written: text.trim().into() })
     }
 
+    /// Parses a distribution of times, such as `2s` or `exp:500ms`.
+    pub fn parse_times(text: &str) -> Result<Self, String> {
+        Self::parse(text, |part| parse::duration(part).map(|time| time.as_secs_f64()))
+    }
+
+    /// A distribution that always gives `value`.
     pub fn fixed(value: f64) -> Self {
         Self { shape: Shape::Uniform { low: value, high: value }, written: value.to_string() }
     }
 
+    /// Draws a value. It is never negative, and never over 100 times the mean.
     pub fn sample(&self, random: &mut impl Rng) -> f64 {
-        let mut normal = || -> f64 { StandardNormal.sample(random) };
+        let mut normal = || random.sample::<f64, _>(StandardNormal);
         let (value, mean) = match self.shape {
             Shape::Normal { mean, deviation } => (mean + deviation * normal(), mean),
             Shape::LogNormal { mean, deviation } => {
+                // The mean and deviation are those of the samples. Convert them to those of the logarithm.
                 let variance = (deviation / mean).powi(2).ln_1p();
                 (mean * (variance.sqrt() * normal() - variance / 2.0).exp(), mean)
             }
-            Shape::Exponential { mean } => (mean * Distribution::<f64>::sample(&Exp1, random), mean),
+            Shape::Exponential { mean } => (mean * random.sample::<f64, _>(Exp1), mean),
             Shape::Uniform { low, high } => (random.random_range(low..=high), high),
         };
         value.clamp(0.0, 100.0 * mean)
     }
 
-    pub fn count(&self, random: &mut impl Rng) -> u32 {
+    /// Draws a whole number of at least 1.
+    pub fn sample_count(&self, random: &mut impl Rng) -> u32 {
         (self.sample(random).round() as u32).max(1)
     }
 
-    pub fn time(&self, random: &mut impl Rng) -> std::time::Duration {
-        std::time::Duration::from_secs_f64(self.sample(random))
+    /// Draws a number of seconds.
+    pub fn sample_time(&self, random: &mut impl Rng) -> Duration {
+        Duration::from_secs_f64(self.sample(random))
     }
 }
 
-impl fmt::Display for Spread {
+impl fmt::Display for Distribution {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.written.fmt(f)
     }
@@ -85,9 +102,9 @@ mod tests {
             ("lognormal:100,60", 60.0),
             ("exp:100", 100.0),
         ] {
-            let spread = Spread::parse(text, |part| Ok(part.parse().unwrap())).unwrap();
+            let distribution = Distribution::parse(text, |part| Ok(part.parse().unwrap())).unwrap();
             let mut random = rand::rngs::StdRng::seed_from_u64(1);
-            let samples: Vec<_> = (0..20_000).map(|_| spread.sample(&mut random)).collect();
+            let samples: Vec<_> = (0..20_000).map(|_| distribution.sample(&mut random)).collect();
             let average = |of: &dyn Fn(&f64) -> f64| samples.iter().map(of).sum::<f64>() / 20_000.0;
             assert!((average(&|x| *x) - 100.0).abs() < 3.0, "{text}");
             assert!((average(&|x| (x - 100.0).powi(2)).sqrt() - deviation).abs() < 3.0, "{text}");

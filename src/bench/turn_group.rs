@@ -1,0 +1,84 @@
+//! The counts and latency histograms of a set of turns.
+
+use super::histogram::{LatencyHistogram, Precision};
+use super::metrics::{Latencies, TurnCounts};
+use super::slo::Latency;
+use super::turn_result::{TurnEnd, TurnLatencies, TurnResult};
+
+/// The totals of a set of turns: a whole step, one interval, or all the turns with one number.
+pub struct TurnGroup {
+    pub turns: TurnCounts,
+    /// Indexed by [`Latency`].
+    histograms: [LatencyHistogram; Latency::ALL.len()],
+    pub output_tokens: u64,
+}
+
+impl TurnGroup {
+    pub fn new(precision: Precision) -> Self {
+        Self {
+            turns: TurnCounts::default(),
+            histograms: std::array::from_fn(|_| LatencyHistogram::new(precision)),
+            output_tokens: 0,
+        }
+    }
+
+    /// Returns one coarse group that has all the turns of `groups`.
+    pub fn merged(groups: &[Self]) -> Self {
+        let mut sum = Self::new(Precision::Coarse);
+        for group in groups {
+            sum.turns.merge(group.turns);
+            sum.output_tokens += group.output_tokens;
+            for latency in Latency::ALL {
+                sum.histogram_mut(latency).merge(group.histogram(latency));
+            }
+        }
+        sum
+    }
+
+    /// Counts a turn. A miss adds no latency, and a cancelled turn adds only the times to its first tokens.
+    pub fn add(&mut self, turn: &TurnResult, latencies: &TurnLatencies, is_good: bool) {
+        match turn.end {
+            TurnEnd::Missed { .. } => self.turns.failed += 1,
+            TurnEnd::Cancelled => {
+                self.turns.cancelled += 1;
+                self.add_samples(latencies, &[Latency::FirstToken, Latency::FirstAnswer]);
+            }
+            TurnEnd::Completed => {
+                self.turns.completed += 1;
+                self.turns.good += u64::from(is_good);
+                let kinds = [Latency::FirstToken, Latency::FirstAnswer, Latency::Stall, Latency::Turn];
+                self.add_samples(latencies, &kinds);
+                // Inter-token latency has a sample for each token, not for each turn.
+                for gap in turn.gaps() {
+                    self.histogram_mut(Latency::InterToken).add(gap.time / gap.tokens, gap.tokens.into());
+                }
+            }
+        }
+    }
+
+    fn add_samples(&mut self, latencies: &TurnLatencies, kinds: &[Latency]) {
+        for &kind in kinds {
+            if let Some(time) = latencies.get(kind) {
+                self.histogram_mut(kind).add(time, 1);
+            }
+        }
+    }
+
+    pub fn histogram(&self, latency: Latency) -> &LatencyHistogram {
+        &self.histograms[latency as usize]
+    }
+
+    fn histogram_mut(&mut self, latency: Latency) -> &mut LatencyHistogram {
+        &mut self.histograms[latency as usize]
+    }
+
+    pub fn latencies(&self) -> Latencies {
+        Latencies {
+            ttft_ms: self.histogram(Latency::FirstToken).quantiles(),
+            first_answer_ms: self.histogram(Latency::FirstAnswer).quantiles(),
+            itl_ms: self.histogram(Latency::InterToken).quantiles(),
+            stall_ms: self.histogram(Latency::Stall).quantiles(),
+            turn_ms: self.histogram(Latency::Turn).quantiles(),
+        }
+    }
+}
