@@ -1,9 +1,11 @@
+//! `greenroom backup`: copies the store to a SQLite file, even while the server runs.
+
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::ensure;
 
-use super::StorePlace;
+use super::settings::StoreFlags;
 use crate::store::{self, Location};
 
 #[derive(clap::Args)]
@@ -15,11 +17,11 @@ pub struct Options {
     /// The copy. It must not exist yet
     file: PathBuf,
     #[command(flatten)]
-    place: StorePlace,
+    store: StoreFlags,
 }
 
 pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
-    let (store, _) = options.place.find()?;
+    let (store, _) = options.store.locate()?;
     let is_missing = matches!(&store, Location::File(path) if !path.exists());
     ensure!(!is_missing, "there is no store at {store}. Give the server's --data-dir or --config");
     store::back_up(&store, &options.file).await?;

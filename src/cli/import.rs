@@ -1,9 +1,11 @@
+//! `greenroom import`: copies a SQLite store into an empty PostgreSQL database.
+
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{bail, ensure};
 
-use super::StorePlace;
+use super::settings::StoreFlags;
 use crate::store::{self, Location};
 
 #[derive(clap::Args)]
@@ -14,11 +16,11 @@ pub struct Options {
     /// The SQLite store [default: greenroom.db in the data folder]
     file: Option<PathBuf>,
     #[command(flatten)]
-    place: StorePlace,
+    store: StoreFlags,
 }
 
 pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
-    let (target, data_dir) = options.place.find()?;
+    let (target, data_dir) = options.store.locate()?;
     let file = options.file.unwrap_or_else(|| data_dir.store_path());
     let Location::Postgres(url) = &target else {
         bail!("name the database, as `store.url` in --config or as GREENROOM_STORE__URL=postgres://...")

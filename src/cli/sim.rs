@@ -1,4 +1,8 @@
+//! `greenroom sim`: runs the simulated provider, over HTTP or as an ACP agent on stdin and stdout.
+
 use std::process::ExitCode;
+
+use super::sockets::listen;
 
 #[derive(clap::Args)]
 #[command(after_help = "Steer an answer with words in the prompt: tokens=N reasoning=N ttft_ms=N itl_ms=N \
@@ -17,7 +21,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
         crate::sim::serve_acp().await?;
         return Ok(ExitCode::SUCCESS);
     }
-    let (listener, url) = super::listen(&options.listen)?;
+    let (listener, url) = listen(&options.listen)?;
     let server = crate::sim::run(listener)?;
     say!(
         "The simulator is at {url} and speaks chat, responses, anthropic, runs, opencode, squilla and bridge."

@@ -1,3 +1,5 @@
+//! `greenroom user`: manages people through the API of a running server.
+
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -8,14 +10,14 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::client::Client;
-use super::printable;
+use super::terminal::printable;
 use crate::config::DataDir;
 use crate::model::{Person, UserRole};
 
 #[derive(clap::Args)]
 pub struct Options {
     #[command(subcommand)]
-    job: Job,
+    action: Action,
     /// The server [default: the one that uses the data folder, else http://127.0.0.1:7420]
     #[arg(long, global = true)]
     url: Option<Url>,
@@ -25,13 +27,13 @@ pub struct Options {
 }
 
 #[derive(clap::Subcommand)]
-enum Job {
+enum Action {
     /// Add a person, and print their token
-    Add(Details),
+    Add(PersonArgs),
     /// Add a person, and print a link that signs their browser in, once
-    Invite(Details),
+    Invite(PersonArgs),
     /// Change a person's role or groups
-    Change(Details),
+    Change(PersonArgs),
     /// List everyone: id, role, name and groups
     List {
         /// List those who have been removed instead
@@ -49,7 +51,7 @@ enum Job {
 }
 
 #[derive(clap::Args)]
-struct Details {
+struct PersonArgs {
     name: String,
     #[arg(long, value_parser = ["admin", "member"])]
     role: Option<String>,
@@ -60,37 +62,53 @@ struct Details {
 
 pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let client = Client::new(options.url, DataDir::new(options.data_dir))?;
-    match options.job {
-        Job::Add(details) => add(&client, details, false).await?,
-        Job::Invite(details) => add(&client, details, true).await?,
-        Job::Change(Details { name, role, groups }) => {
+    match options.action {
+        Action::Add(person) => add(&client, person, FirstSignIn::Token).await?,
+        Action::Invite(person) => add(&client, person, FirstSignIn::Invitation).await?,
+        Action::Change(PersonArgs { name, role, groups }) => {
             let change = json!({"role": role, "groups": groups});
-            show(&client.json(Method::PATCH, &path_of(&name)?, Some(change)).await?);
+            print_person(&client.json(Method::PATCH, &user_path(&name)?, Some(change)).await?);
         }
-        Job::List { removed } => {
-            for person in people(&client).await? {
+        Action::List { removed } => {
+            for person in list_people(&client).await? {
                 if person.removed_at.is_some() == removed {
-                    show(&person);
+                    print_person(&person);
                 }
             }
         }
-        Job::Recover { name } => {
-            let path = format!("{}/recovery", path_of(&name)?);
-            let made: Value = client.json(Method::POST, &path, None).await?;
+        Action::Recover { name } => {
+            let path = format!("{}/recovery", user_path(&name)?);
+            let recovery: Value = client.json(Method::POST, &path, None).await?;
             eprintln!("This link signs one browser in, within an hour. They are told that it was made:");
-            say!("{}", printable(made["link"].as_str().unwrap_or_default()));
+            say!("{}", printable(recovery["link"].as_str().unwrap_or_default()));
         }
-        Job::EndTokens { name } => client.delete(&format!("{}/tokens", path_of(&name)?)).await?,
-        Job::Erase { name } => client.delete(&format!("{}/conversations", path_of(&name)?)).await?,
-        Job::Remove { name } => client.delete(&path_of(&name)?).await?,
+        Action::EndTokens { name } => client.delete(&format!("{}/tokens", user_path(&name)?)).await?,
+        Action::Erase { name } => client.delete(&format!("{}/conversations", user_path(&name)?)).await?,
+        Action::Remove { name } => client.delete(&user_path(&name)?).await?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-async fn add(client: &Client, Details { name, role, groups }: Details, invite: bool) -> anyhow::Result<()> {
-    let new = json!({"name": name, "role": role.as_deref().unwrap_or("member"), "groups": groups.unwrap_or_default(), "invite": invite});
-    let (added, field): (Value, _) =
-        (client.json(Method::POST, "users", Some(new)).await?, if invite { "link" } else { "token" });
+/// What a new person gets to sign in with.
+#[derive(Clone, Copy, PartialEq)]
+enum FirstSignIn {
+    Token,
+    Invitation,
+}
+
+/// Adds a person, and prints their token or link alone on stdout.
+async fn add(client: &Client, person: PersonArgs, sign_in: FirstSignIn) -> anyhow::Result<()> {
+    let body = json!({
+        "name": person.name,
+        "role": person.role.as_deref().unwrap_or("member"),
+        "groups": person.groups.unwrap_or_default(),
+        "invite": sign_in == FirstSignIn::Invitation,
+    });
+    let added: Value = client.json(Method::POST, "users", Some(body)).await?;
+    let field = match sign_in {
+        FirstSignIn::Token => "token",
+        FirstSignIn::Invitation => "link",
+    };
     if added["id_only"] == true {
         let id = printable(added["id"].as_str().unwrap_or_default());
         eprintln!(
@@ -102,8 +120,8 @@ async fn add(client: &Client, Details { name, role, groups }: Details, invite: b
     Ok(())
 }
 
-/// Everyone, including those who have been removed.
-async fn people(client: &Client) -> anyhow::Result<Vec<Person>> {
+/// Returns everyone, including those who have been removed.
+async fn list_people(client: &Client) -> anyhow::Result<Vec<Person>> {
     #[derive(Deserialize)]
     struct List {
         users: Vec<Person>,
@@ -111,15 +129,16 @@ async fn people(client: &Client) -> anyhow::Result<Vec<Person>> {
     Ok(client.json::<List>(Method::GET, "users?include_removed=true", None).await?.users)
 }
 
-/// The server takes a person's name or id in a path.
-fn path_of(name: &str) -> anyhow::Result<String> {
-    // A URL treats these as steps along its path, however they are encoded.
+/// Returns the API path of the person who has this name or id.
+fn user_path(name: &str) -> anyhow::Result<String> {
+    // A URL treats `.` and `..` as relative segments, however they are encoded.
     ensure!(!matches!(name, "" | "." | ".."), "give this person's id, from `greenroom user list`");
     let encoded: String = url::form_urlencoded::byte_serialize(name.as_bytes()).collect();
     Ok(format!("users/{}", encoded.replace('+', "%20")))
 }
 
-fn show(Person { id, name, role, groups, .. }: &Person) {
+/// Prints one line, with tabs between its columns.
+fn print_person(Person { id, name, role, groups, .. }: &Person) {
     let role = if *role == UserRole::Admin { "admin" } else { "member" };
     say!("{}", printable(&format!("{id}\t{role}\t{name}\t{}", groups.join(","))));
 }

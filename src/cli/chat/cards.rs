@@ -1,4 +1,4 @@
-//! Puts an agent's approvals and questions to the person at the terminal.
+//! Shows an agent's approval or question at the terminal, and reads the person's decision or reply.
 
 use std::io::{self, IsTerminal};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -7,15 +7,16 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::termios::{QueueSelector, tcflush};
 use serde_json::{Map, Value, json};
 
-use super::screen::aside;
-use crate::cli::printable;
+use super::screen::print_aside;
+use crate::cli::terminal::{printable, quote};
 use crate::model::{Card, CardKind};
 
-/// The body of the reply. This may be dropped while it waits.
+/// Asks the person about `card`, and returns the request body that settles it. The card is denied if stdin is
+/// not a terminal or has ended. The future may be dropped while it waits.
 pub async fn ask(card: &Card) -> io::Result<Value> {
     let has_terminal = io::stdin().is_terminal();
     if has_terminal {
-        // What was typed before the card appeared is no answer to it.
+        // Discard what was typed before the card appeared, since it was not meant for this card.
         tcflush(io::stdin(), QueueSelector::IFlush)?;
     }
     let heading = match (card.kind, &card.folder) {
@@ -23,17 +24,16 @@ pub async fn ask(card: &Card) -> io::Result<Value> {
         (CardKind::Approval, None) => "The agent asks to run".to_owned(),
         (CardKind::Clarification, _) => "The agent asks".to_owned(),
     };
-    let left = (UNIX_EPOCH + Duration::from_millis(card.deadline)).duration_since(SystemTime::now());
-    // The indent keeps the agent's text from passing for a line of ours.
-    let text: String = printable(&card.text).lines().map(|line| format!("  | {line}\n")).collect();
-    eprint!("{heading} ({} s to answer):\n{text}", left.unwrap_or_default().as_secs());
+    let deadline = UNIX_EPOCH + Duration::from_millis(card.deadline);
+    let seconds_left = deadline.duration_since(SystemTime::now()).unwrap_or_default().as_secs();
+    eprint!("{heading} ({seconds_left} s to answer):\n{}", quote(&card.text));
     let reply = match card.kind {
         _ if !has_terminal => {
-            aside("[Denied, since there is no terminal to ask you on.]", "\n");
+            print_aside("[Denied, since there is no terminal to ask you on.]");
             Ok(json!({"decision": "deny"}))
         }
-        CardKind::Approval => decide(card).await,
-        CardKind::Clarification => answer(card).await,
+        CardKind::Approval => read_decision(card).await,
+        CardKind::Clarification => read_reply(card).await,
     };
     match reply {
         Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(json!({"decision": "deny"})),
@@ -41,10 +41,11 @@ pub async fn ask(card: &Card) -> io::Result<Value> {
     }
 }
 
-/// There is no default, so that Enter alone allows nothing.
-async fn decide(card: &Card) -> io::Result<Value> {
+/// Asks until the person types the start of one of the choices. There is no default, so that Enter alone
+/// allows nothing.
+async fn read_decision(card: &Card) -> io::Result<Value> {
     loop {
-        let typed = read(&card.choices.join(" / "), &[]).await?.to_lowercase();
+        let typed = prompt(&card.choices.join(" / "), &[]).await?.to_lowercase();
         let typed = match &*typed {
             "y" | "yes" => "once",
             "n" | "no" => "deny",
@@ -58,15 +59,16 @@ async fn decide(card: &Card) -> io::Result<Value> {
     }
 }
 
-async fn answer(card: &Card) -> io::Result<Value> {
+/// Reads the reply to a question, with one prompt for each of its fields.
+async fn read_reply(card: &Card) -> io::Result<Value> {
     if card.fields.is_empty() {
-        return Ok(json!({"answer": read("answer", &card.choices).await?}));
+        return Ok(json!({"answer": prompt("answer", &card.choices).await?}));
     }
     let mut by_field = Map::new();
     for field in &card.fields {
-        // The lines after the first describe its options, and were shown with the card.
+        // A field's later lines describe its options, and were already shown with the card.
         let label = field.text.lines().next().unwrap_or(&field.name);
-        let typed = read(label.trim_end_matches('?'), &field.choices).await?;
+        let typed = prompt(label.trim_end_matches('?'), &field.choices).await?;
         let value =
             if field.multiple { typed.split(',').map(str::trim).collect() } else { Value::from(typed) };
         by_field.insert(field.name.clone(), value);
@@ -74,14 +76,21 @@ async fn answer(card: &Card) -> io::Result<Value> {
     Ok(json!({"answer": by_field}))
 }
 
-async fn read(label: &str, choices: &[String]) -> io::Result<String> {
+/// Shows `label` with any `choices`, and reads one line.
+async fn prompt(label: &str, choices: &[String]) -> io::Result<String> {
     let choices = if choices.is_empty() { String::new() } else { format!(" ({})", choices.join(" / ")) };
     eprint!("{}", printable(&format!("{label}{choices}? ")));
-    // A terminal is readable once it has a whole line, so the read does not block.
-    while poll(&mut [PollFd::new(&io::stdin(), PollFlags::IN)], Some(&Timespec::default())).unwrap_or(0) == 0
-    {
+    // A blocking read could not be cancelled, so poll until a line is there.
+    while !stdin_has_line() {
         tokio::time::sleep(Duration::from_millis(25)).await;
     }
     let line = io::stdin().lines().next().ok_or(io::ErrorKind::UnexpectedEof)??;
     Ok(line.trim().to_owned())
+}
+
+/// Whether a line can be read without blocking. A terminal becomes readable once it has a whole line.
+fn stdin_has_line() -> bool {
+    let stdin = io::stdin();
+    let no_wait = Timespec::default();
+    poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&no_wait)).is_ok_and(|ready| ready > 0)
 }

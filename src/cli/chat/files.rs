@@ -1,27 +1,43 @@
-//! Files named with `--attach`, as the API takes them.
+//! Reads the files named with `--attach`, and encodes them for the API.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-/// A PDF of this size still fits a request once it is in base64.
+/// The largest file, in bytes. A PDF of this size still fits the server's request limit once it is in base64.
 const SIZE_LIMIT: u64 = 11 << 20;
 
-/// The body of the one request that attaches them all.
+/// One file, in the form that the API takes.
+enum Attachment {
+    /// A `data:` URL.
+    Image(String),
+    /// A text or a PDF, with its title.
+    Context(Value),
+}
+
+/// Reads the files, and returns the body of one request that attaches them all.
 pub fn attachments(paths: &[PathBuf]) -> anyhow::Result<Value> {
-    let items = paths.iter().map(|path| item(path)).collect::<anyhow::Result<Vec<_>>>()?;
-    let (images, context): (Vec<_>, Vec<_>) = items.into_iter().partition(Value::is_string);
+    let mut context = Vec::new();
+    let mut images = Vec::new();
+    for path in paths {
+        match read_attachment(path)? {
+            Attachment::Image(url) => images.push(url),
+            Attachment::Context(item) => context.push(item),
+        }
+    }
     Ok(json!({"context": context, "images": images}))
 }
 
-/// An image's URL, or an item of context. A file is known by its content, not its name.
-fn item(path: &Path) -> anyhow::Result<Value> {
-    let unreadable = || format!("cannot read {}", path.display());
+/// Reads one file. Its type is recognised from its content, not from its name.
+fn read_attachment(path: &Path) -> anyhow::Result<Attachment> {
+    let cannot_read = || format!("cannot read {}", path.display());
     let mut bytes = Vec::new();
-    let file = std::fs::File::open(path).with_context(unreadable)?;
-    std::io::copy(&mut std::io::Read::take(file, SIZE_LIMIT + 1), &mut bytes).with_context(unreadable)?;
+    let file = File::open(path).with_context(cannot_read)?;
+    file.take(SIZE_LIMIT + 1).read_to_end(&mut bytes).with_context(cannot_read)?;
     ensure!(
         bytes.len() as u64 <= SIZE_LIMIT,
         "{} is over {} MiB. Attach a part of it",
@@ -31,9 +47,11 @@ fn item(path: &Path) -> anyhow::Result<Value> {
 
     let title = path.file_name().unwrap_or_default().to_string_lossy();
     Ok(match infer::get(&bytes).map(|kind| kind.mime_type()) {
-        Some("application/pdf") => json!({"title": title, "pdf": BASE64_STANDARD.encode(&bytes)}),
+        Some("application/pdf") => {
+            Attachment::Context(json!({"title": title, "pdf": BASE64_STANDARD.encode(&bytes)}))
+        }
         Some(image @ ("image/png" | "image/jpeg" | "image/gif" | "image/webp")) => {
-            format!("data:{image};base64,{}", BASE64_STANDARD.encode(&bytes)).into()
+            Attachment::Image(format!("data:{image};base64,{}", BASE64_STANDARD.encode(&bytes)))
         }
         _ => {
             let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
@@ -43,7 +61,7 @@ fn item(path: &Path) -> anyhow::Result<Value> {
                 path.display()
             );
             ensure!(!text.trim().is_empty(), "{} is empty", path.display());
-            json!({"title": title, "text": text.replace("\r\n", "\n")})
+            Attachment::Context(json!({"title": title, "text": text.replace("\r\n", "\n")}))
         }
     })
 }
