@@ -1,5 +1,5 @@
-//! The text of a PDF. Parsers of that format can loop, overflow their stack or inflate without end,
-//! so the library runs in a child process with limits.
+//! Extracts the text of a PDF. A malformed file can make a PDF parser loop, overflow its stack or decompress
+//! without end, so the parser runs in a child process with limits on time and memory.
 
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
@@ -13,9 +13,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 pub const COMMAND: &str = "extract-pdf";
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 const MEMORY_LIMIT: u64 = 1 << 30;
+/// The most text, in bytes, that one PDF may give.
 const TEXT_LIMIT: u64 = 8 << 20;
 
-/// In the child: from stdin to stdout.
+/// The child process's work: limits itself, reads a PDF from stdin, and writes its text to stdout.
 pub fn serve_extraction() -> anyhow::Result<()> {
     // macOS does not enforce a limit on memory, and may refuse one.
     let _ = Resource::AS.set(MEMORY_LIMIT, MEMORY_LIMIT);
@@ -23,7 +24,9 @@ pub fn serve_extraction() -> anyhow::Result<()> {
     Resource::CPU.set(TIME_LIMIT.as_secs(), TIME_LIMIT.as_secs())?;
     let mut pdf = Vec::new();
     io::stdin().read_to_end(&mut pdf)?;
-    Ok(io::stdout().write_all(pdf_extract::extract_text_from_mem_by_pages(&pdf)?.join("\n\n").as_bytes())?)
+    let pages = pdf_extract::extract_text_from_mem_by_pages(&pdf)?;
+    io::stdout().write_all(pages.join("\n\n").as_bytes())?;
+    Ok(())
 }
 
 /// Why a PDF gave no text. Each message continues a sentence that begins with the file's name.
@@ -46,7 +49,7 @@ pub enum PdfError {
 /// Extracts the text of `pdf` in a child process.
 pub async fn text(pdf: &[u8]) -> Result<String, PdfError> {
     let extracted = tokio::time::timeout(TIME_LIMIT, extract(pdf)).await;
-    let (has_succeeded, text) = extracted.map_err(|_| PdfError::TooSlow)??;
+    let ChildOutput { has_succeeded, text } = extracted.map_err(|_| PdfError::TooSlow)??;
     if text.len() as u64 > TEXT_LIMIT {
         Err(PdfError::TooLarge)
     } else if !has_succeeded {
@@ -58,22 +61,39 @@ pub async fn text(pdf: &[u8]) -> Result<String, PdfError> {
     }
 }
 
-/// Whether the child succeeded, and what it wrote.
-async fn extract(pdf: &[u8]) -> io::Result<(bool, String)> {
-    // This name still works after an upgrade has replaced the file.
-    let own = Some(PathBuf::from("/proc/self/exe"))
-        .filter(|own| own.exists())
-        .map_or_else(std::env::current_exe, Ok)?;
-    let mut command = tokio::process::Command::new(own);
+/// How the child process ended, and what it wrote.
+struct ChildOutput {
+    has_succeeded: bool,
+    /// At most one byte more than [`TEXT_LIMIT`] is read.
+    text: String,
+}
+
+/// Runs the child process on `pdf`. Dropping the future kills the child.
+async fn extract(pdf: &[u8]) -> io::Result<ChildOutput> {
+    let mut command = tokio::process::Command::new(own_executable()?);
     command.arg(COMMAND).env_clear().stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
     // The allocator would otherwise reserve the whole of the memory limit at once.
     command.env("MIMALLOC_ARENA_RESERVE", "32MiB");
     let mut child = command.kill_on_drop(true).spawn()?;
-    let (mut stdin, stdout) = child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
-    let (mut text, mut stdout) = (Vec::new(), stdout.take(TEXT_LIMIT + 1));
-    // A child that stops reading has failed, which its status shows.
-    let (_, read) = tokio::join!(async move { stdin.write_all(pdf).await }, stdout.read_to_end(&mut text));
-    read?;
-    drop(stdout);
-    Ok((child.wait().await?.success(), String::from_utf8_lossy(&text).into_owned()))
+    let mut stdin = child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
+    let stdout = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
+
+    // Each future owns its pipe, and closes it on ending. So the child sees the end of its input, and cannot
+    // block on writing more than the limit.
+    let write_pdf = async move { stdin.write_all(pdf).await };
+    let read_text = async move {
+        let mut text = Vec::new();
+        stdout.take(TEXT_LIMIT + 1).read_to_end(&mut text).await?;
+        io::Result::Ok(text)
+    };
+    // A write error means that the child has failed, which its exit status will show.
+    let (_, text) = tokio::join!(write_pdf, read_text);
+    let text = String::from_utf8_lossy(&text?).into_owned();
+    Ok(ChildOutput { has_succeeded: child.wait().await?.success(), text })
+}
+
+/// The path of this program. On Linux, `/proc/self/exe` still works after an upgrade has replaced the file.
+fn own_executable() -> io::Result<PathBuf> {
+    let running = PathBuf::from("/proc/self/exe");
+    if running.exists() { Ok(running) } else { std::env::current_exe() }
 }

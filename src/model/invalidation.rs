@@ -1,3 +1,5 @@
+//! The messages by which one node of a cluster tells the others that their cached data is out of date.
+
 use serde::{Deserialize, Serialize};
 
 use super::{ConversationId, UserId};
@@ -6,12 +8,10 @@ use super::{ConversationId, UserId};
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Invalidation {
-    /// Their record, tokens or preferences.
+    /// This user's record, tokens or preferences have changed.
     Person(UserId),
-    /// Those that were added through the API.
+    /// The providers that were added through the API have changed.
     Providers,
-    Unshared {
-        conversations: Vec<ConversationId>,
-        user: UserId,
-    },
+    /// `user` has lost access to these conversations, so their subscriptions to them must end.
+    Unshared { conversations: Vec<ConversationId>, user: UserId },
 }

@@ -1,14 +1,18 @@
+//! The settings that each user chooses for themselves.
+
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+/// One user's preferences, as they are stored.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Preferences {
-    /// For new conversations.
+    /// The provider and model of the user's new conversations.
     pub default: Option<ModelChoice>,
-    /// The user has chosen a default, or a ping has. No later ping moves it.
+    /// Whether the user or a ping has chosen the default. Once this is set, no later ping changes the
+    /// default.
     pub settled: bool,
     #[serde(rename = "manner")]
     pub replies: ReplyPreferences,
@@ -18,12 +22,13 @@ pub struct Preferences {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ReplyPreferences {
-    /// They follow the operator's system prompt.
+    /// Added to the system prompt, after the operator's part.
     pub instructions: String,
-    /// A language's name or tag. Empty means the server's.
+    /// The name or tag of the language to answer in. If it is empty, the server's setting applies.
     pub reply_language: String,
 }
 
+/// A provider, and one of its models.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct ModelChoice {
     pub provider: Arc<str>,

@@ -1,4 +1,5 @@
-//! All that rendered HTML may hold. Nothing in the list runs, loads, or takes input.
+//! The allow-list of tags, attributes and URL schemes in rendered HTML. Nothing on it can run a script, load
+//! a resource or take input.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
@@ -10,19 +11,22 @@ const MATH_TAGS: &str = "math mi mn mo mrow mspace mtext msub msup msubsup mover
                          mstyle mtable mtr mtd mpadded mphantom menclose mmultiscripts mprescripts";
 const MATH_ATTRIBUTES: &str = "display displaystyle scriptlevel mathvariant stretchy symmetric largeop movablelimits form \
                                lspace rspace minsize maxsize width linethickness accent accentunder notation data-style";
+/// The classes that syntax highlighting uses.
 const CLASSES: &str = "lines comment function type string constant keyword added removed";
 
+/// Removes everything from `html` that is not on the allow-list.
 pub fn clean(html: &str) -> String {
     static CLEANER: LazyLock<Builder> = LazyLock::new(|| {
         let words = |list: &'static str| list.split_whitespace().collect::<HashSet<_>>();
-        let plain =
+        let html_attributes =
             [("a", "href"), ("ol", "start"), ("pre", "data-language"), ("td", "align"), ("th", "align")];
-        let math = MATH_TAGS.split_whitespace().map(|tag| (tag, MATH_ATTRIBUTES));
+        let math_attributes = MATH_TAGS.split_whitespace().map(|tag| (tag, MATH_ATTRIBUTES));
+        let attributes = html_attributes.into_iter().chain(math_attributes);
         let mut cleaner = Builder::empty();
         cleaner
             .tags(&words(TAGS) | &words(MATH_TAGS))
             .generic_attributes(HashSet::new())
-            .tag_attributes(plain.into_iter().chain(math).map(|(tag, list)| (tag, words(list))).collect())
+            .tag_attributes(attributes.map(|(tag, list)| (tag, words(list))).collect())
             .allowed_classes(HashMap::from([("span", words(CLASSES)), ("p", words("plain"))]))
             .url_schemes(words("http https mailto"))
             .url_relative(UrlRelative::Deny)
@@ -30,7 +34,8 @@ pub fn clean(html: &str) -> String {
             .set_tag_attribute_value("a", "target", "_blank");
         cleaner
     });
-    // Text cannot hold these tags unescaped, so they are a task list's.
+    // Show a task list's checkboxes as characters. These tags cannot come from the model's text, since HTML
+    // in that has been escaped.
     let html = html
         .replace("<input type=\"checkbox\" disabled=\"\" />", "☐")
         .replace("<input type=\"checkbox\" checked=\"\" disabled=\"\" />", "☑");

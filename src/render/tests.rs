@@ -1,13 +1,18 @@
+//! Tests of rendering: examples, and properties that must hold for any text.
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use regex::Regex;
 
-use super::*;
+use super::render;
 
+/// Asserts that the HTML for `text` contains each of `wanted`.
 #[track_caller]
 fn check(text: &str, wanted: &[&str]) {
     let html = render(text, false).html;
-    wanted.iter().for_each(|part| assert!(html.contains(part), "{part} is missing from {html}"));
+    for part in wanted {
+        assert!(html.contains(part), "{part} is missing from {html}");
+    }
 }
 
 #[test]
@@ -37,6 +42,7 @@ fn what_cannot_be_rendered_is_kept_as_text() {
     check(&format!("{} deep", ">".repeat(100_000)), &["&gt; deep"]);
 }
 
+/// Pieces of text that try to run a script, load something, or link into the app.
 const HOSTILE: &[&str] = &[
     "<script>alert(1)</script>",
     "<img src=x onerror=alert(1)>",
@@ -53,6 +59,7 @@ const HOSTILE: &[&str] = &[
     "<style>*{}</style>",
     "<form><button>Approve",
 ];
+/// Pieces of text that start, continue or end Markdown blocks.
 const BLOCKS: &[&str] = &[
     "word ",
     "**bold** ",
@@ -82,6 +89,7 @@ const BLOCKS: &[&str] = &[
     "|",
 ];
 
+/// Generates texts by joining random `pieces`.
 fn texts(pieces: Vec<&'static str>) -> impl Strategy<Value = String> {
     prop::collection::vec(prop::sample::select(pieces), 0..24).prop_map(|pieces| pieces.concat())
 }
@@ -105,7 +113,8 @@ proptest! {
 
     #[test]
     fn a_text_rendered_as_it_grows_ends_as_it_would_whole(text in texts(BLOCKS.into())) {
-        let (mut html, mut rest) = (String::new(), String::new());
+        let mut html = String::new();
+        let mut rest = String::new();
         for next in text.chars() {
             rest.push(next);
             let piece = render(&rest, true);

@@ -1,22 +1,25 @@
-//! Adding, changing and removing people.
+//! Adds, changes and removes people. Each change is committed together with its audit entry, in which `by` is
+//! the user who made it.
 
 use std::sync::Arc;
 
+use super::cache::{Change, Credential, Users};
+use super::error::UserError;
 use super::tokens::new_token;
-use super::{Change, Credential, UserError, Users};
 use crate::model::{Act, AuditEntry, Person, TokenKind, UserId, UserRole, now};
 use crate::store::Write;
 
+/// The details of a person who is to be added.
 pub struct NewUser {
     pub name: Arc<str>,
     pub role: UserRole,
     pub groups: Vec<String>,
-    /// The newcomer could have picked this name themselves, so it must give them no rights.
+    /// True if the person could have chosen this name themselves. The name must then give them no rights.
     pub has_unverified_name: bool,
 }
 
 impl Users {
-    /// Returns the person and their first token, which is of this `kind`.
+    /// Adds a person. Returns their record and their first token, which is of this `kind`.
     ///
     /// Someone who has never signed in has nothing private yet, so they can be invited again. The new
     /// invitation replaces the earlier link, role and groups.
@@ -26,7 +29,7 @@ impl Users {
         new: NewUser,
         kind: TokenKind,
     ) -> Result<(Person, String), UserError> {
-        let _changing = self.begin().await?;
+        let _lock = self.lock_for_change().await?;
         let invited = kind == TokenKind::Invitation;
         let (person, act) = match self.find(&new.name) {
             Ok(known) if invited && self.has_never_signed_in(&known) => {
@@ -38,19 +41,23 @@ impl Users {
         let person = Person { invited, ..person };
         let (token, secret) = new_token(&person.id, "first", kind);
         let ended_tokens = self.token_ids(&person.id, |_| true);
-        let change = Change { new_token: Some(token), ended_tokens, ..audited(by, act, person.clone()) };
+        let change =
+            Change { new_token: Some(token), ended_tokens, ..change_with_audit(by, act, person.clone()) };
         self.commit(&person.id, change).await?;
         Ok((person, secret))
     }
 
-    /// An older release did not store `invited`. An unused invitation shows the same.
+    /// Whether `person` was invited and has not used the invitation. An older release did not store
+    /// `invited`, so an unused invitation token counts too.
     pub(super) fn has_never_signed_in(&self, person: &Person) -> bool {
         person.invited || self.tokens(&person.id).iter().any(|token| token.kind == TokenKind::Invitation)
     }
 
-    /// Signs in someone whom the identity provider vouches for, and returns a browser's token.
+    /// Signs in someone whom the identity provider has authenticated as `identity`, and returns a browser
+    /// token.
     ///
-    /// `new` is used whole at their first sign-in. Later only its groups are, and only if `update_groups`.
+    /// Their first sign-in adds them as `new`. A later sign-in only sets their groups from `new`, and only if
+    /// `update_groups` is true. `cookie` is the browser's current session, if it has one.
     pub async fn sign_in(
         &self,
         identity: &str,
@@ -58,25 +65,25 @@ impl Users {
         update_groups: bool,
         cookie: Option<&Credential>,
     ) -> Result<String, UserError> {
-        let _changing = self.begin().await?;
+        let _lock = self.lock_for_change().await?;
         let Some(user) = self.store.identity(identity).await? else {
             let person = self.new_person(self.with_free_name(new)).await?;
             let user = person.id.clone();
-            let mut change = audited(&user, Act::UserAdded, person);
+            let mut change = change_with_audit(&user, Act::UserAdded, person);
             change.write = change.write.identity(identity, &user);
             return self.commit_session(&user, cookie, change).await;
         };
         let known = self.person(&user).ok_or(UserError::Removed)?;
         let change = if update_groups && new.groups != known.groups {
-            audited(&user, Act::UserChanged, Person { groups: new.groups, ..Person::clone(&known) })
+            change_with_audit(&user, Act::UserChanged, Person { groups: new.groups, ..Person::clone(&known) })
         } else {
             Change::default()
         };
         self.commit_session(&user, cookie, change).await
     }
 
-    /// Numbers the name if it is in use. Joining the two accounts instead would let whoever holds a token of
-    /// the older one read the newcomer's conversations.
+    /// Adds a number to the name if another user has that name. Merging the two accounts instead would let
+    /// whoever holds a token of the older account read the new user's conversations.
     fn with_free_name(&self, mut new: NewUser) -> NewUser {
         let wanted = new.name.clone();
         let mut number = 1;
@@ -88,8 +95,10 @@ impl Users {
         new
     }
 
+    /// Makes the record of a new person, with an id that nobody has ever had.
     async fn new_person(&self, new: NewUser) -> Result<Person, UserError> {
-        // An id outranks a name in a route, so nobody may pick an id that looks like someone else's name.
+        // Routes look a user up by id before name. The suffix keeps someone who chooses their own name from
+        // getting an id that is another user's name.
         let stem = if new.has_unverified_name { format!("{} sso", new.name) } else { new.name.to_string() };
         let mut attempt = 1;
         while self.store.is_taken(&UserId::from_name(&stem, attempt)).await? {
@@ -103,25 +112,27 @@ impl Users {
         })
     }
 
+    /// Applies `change` to the person whose id or name is `user`. The owner must stay an admin.
     pub async fn change(
         &self,
         by: &UserId,
         user: &str,
         change: impl FnOnce(&mut Person),
     ) -> Result<Person, UserError> {
-        let _changing = self.begin().await?;
+        let _lock = self.lock_for_change().await?;
         let mut person = Person::clone(&*self.find(user)?);
         change(&mut person);
         if person.id == UserId::owner() && person.role == UserRole::Member {
             return Err(UserError::Owner);
         }
-        self.commit(&person.id, audited(by, Act::UserChanged, person.clone())).await?;
+        self.commit(&person.id, change_with_audit(by, Act::UserChanged, person.clone())).await?;
         Ok(person)
     }
 
-    /// Ends a person's tokens, shares and grants, and keeps only their name. Returns their id.
+    /// Removes a person: revokes their tokens, shares and grants, and keeps only their name. Returns their
+    /// id.
     pub async fn remove(&self, by: &UserId, user: &str) -> Result<UserId, UserError> {
-        let _changing = self.begin().await?;
+        let _lock = self.lock_for_change().await?;
         let person = self.find(user)?;
         let user = person.id.clone();
         if user == UserId::owner() {
@@ -143,8 +154,8 @@ impl Users {
     }
 }
 
-/// Saves `person`, with an audit entry that describes them.
-fn audited(by: &UserId, act: Act, person: Person) -> Change {
+/// Returns a change that saves `person`, with an audit entry that describes them.
+fn change_with_audit(by: &UserId, act: Act, person: Person) -> Change {
     let write = Write::default().audit(&AuditEntry::new(by, act, &person.id, person.describe()));
     Change { person: Some(person), write, ..Change::default() }
 }

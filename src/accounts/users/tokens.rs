@@ -1,25 +1,25 @@
-//! Issuing and ending tokens: a program's, a browser's, and the one-time codes in sign-in links.
+//! Issues and revokes tokens: those of programs, those of browsers, and the one-time codes in sign-in links.
 //!
-//! A browser's session is its first token and every renewal of it. Each stays valid for the requests that
-//! are still using it, and all of them end together.
+//! A browser's session consists of its first token and every renewal of that token. The older tokens stay
+//! valid, since requests in progress may still use them. All tokens of a session are revoked together.
 
 use std::sync::Arc;
 
-use super::{Change, Credential, UserError, Users, digest};
+use super::cache::{Change, Credential, Users, digest};
+use super::error::{MAX_TOKENS, UserError};
 use crate::model::{Act, AuditEntry, Person, Token, TokenId, TokenKind, UserId};
 use crate::store::Write;
 
-pub(super) const MAX_TOKENS: usize = 100;
-
 impl Users {
-    /// A person's stored tokens, oldest first.
+    /// Returns a user's stored tokens, oldest first.
     pub fn tokens(&self, user: &UserId) -> Vec<Token> {
         let credentials = self.credentials.read();
-        let own = credentials
+        let mut tokens: Vec<Token> = credentials
             .values()
-            .map(|held| &held.token)
-            .filter(|token| token.user == *user && token.kind != TokenKind::Server);
-        let mut tokens: Vec<_> = own.cloned().collect();
+            .map(|credential| &credential.token)
+            .filter(|token| token.user == *user && token.kind != TokenKind::Server)
+            .cloned()
+            .collect();
         tokens.sort_by_key(|token| token.id.created_at());
         tokens
     }
@@ -28,28 +28,30 @@ impl Users {
         self.tokens(user).into_iter().filter(is_wanted).map(|token| token.id).collect()
     }
 
-    /// Makes a program's token for the caller.
+    /// Makes a program token for the caller. Returns its id and the token itself.
     pub async fn issue(&self, caller: &Credential, name: &str) -> Result<(TokenId, String), UserError> {
-        let _changing = self.begin().await?;
-        let user = user_of(caller)?;
+        let _lock = self.lock_for_change().await?;
+        let user = user_unless_revoked(caller)?;
         let (token, secret) = new_token(user, name, TokenKind::Program);
         let id = token.id;
         self.commit_token(token, Change::default()).await?;
         Ok((id, secret))
     }
 
-    /// Returns a browser's token for the caller. `cookie` is the credential that the browser holds now.
+    /// Makes a browser token for the caller, and returns it. `cookie` is the browser's current session, if it
+    /// has one.
     pub async fn open_session(
         &self,
         caller: &Credential,
         cookie: Option<&Credential>,
     ) -> Result<String, UserError> {
-        let _changing = self.begin().await?;
-        let renewed = Some(caller).filter(|caller| caller.token.kind == TokenKind::Browser);
-        self.commit_session(user_of(caller)?, renewed.or(cookie), Change::default()).await
+        let _lock = self.lock_for_change().await?;
+        let session_to_renew = if caller.token.kind == TokenKind::Browser { Some(caller) } else { cookie };
+        self.commit_session(user_unless_revoked(caller)?, session_to_renew, Change::default()).await
     }
 
-    /// Commits `change` with a new browser token, which renews the session of `cookie` if that is `user`'s.
+    /// Commits `change` together with a new browser token, and returns that token. If `cookie` is a session
+    /// of the same user, the new token renews that session.
     pub(super) async fn commit_session(
         &self,
         user: &UserId,
@@ -57,20 +59,24 @@ impl Users {
         change: Change,
     ) -> Result<String, UserError> {
         let (mut token, secret) = new_token(user, "a browser", TokenKind::Browser);
-        token.renews = cookie.filter(|held| held.token.user == *user).map(|held| held.token.session());
+        token.renews = cookie
+            .filter(|credential| credential.token.user == *user)
+            .map(|credential| credential.token.session());
         self.commit_token(token, change).await?;
         Ok(secret)
     }
 
-    /// At the limit, the oldest browser's token gives way.
+    /// Commits `change` together with a new token. If the user already has [`MAX_TOKENS`], their oldest
+    /// browser token is revoked to make room.
     async fn commit_token(&self, token: Token, mut change: Change) -> Result<(), UserError> {
         let user = token.user.clone();
-        let mut held = self.tokens(&user);
-        held.retain(|token| !token.kind.is_link());
-        if held.len() >= MAX_TOKENS {
-            match held.iter().find(|token| token.kind == TokenKind::Browser) {
+        let mut existing = self.tokens(&user);
+        existing.retain(|token| !token.kind.is_link());
+        if existing.len() >= MAX_TOKENS {
+            match existing.iter().find(|token| token.kind == TokenKind::Browser) {
                 Some(oldest) => change.ended_tokens.push(oldest.id),
-                // A sign-in link ends as it is used, and must work for someone who has all the tokens that they may.
+                // This change uses up a sign-in link, and a link must work even for a user who is at the
+                // limit.
                 None if !change.ended_tokens.is_empty() => {}
                 None => return Err(UserError::TooManyTokens),
             }
@@ -80,10 +86,11 @@ impl Users {
         Ok(self.commit(&user, change).await?)
     }
 
-    /// Makes the code of a recovery link, in place of any unused one. Returns whose it is, and the code.
+    /// Makes the code of a recovery link, and revokes any unused one. Returns the user's id and the code.
     ///
-    /// Only the server's own token may: its holder can read the store anyway. A token or cookie that was made
-    /// with it may not, since that can be in other hands and outlives a change of the server's token.
+    /// Only the server's own token may do this, since its holder can read the store anyway. A token or cookie
+    /// that was made with the server's token may not: it could be in other hands, and it stays valid after
+    /// the server's token is changed.
     pub async fn make_recovery(
         &self,
         caller: &Credential,
@@ -92,7 +99,7 @@ impl Users {
         if caller.token.kind != TokenKind::Server {
             return Err(UserError::NotServerToken);
         }
-        let _changing = self.begin().await?;
+        let _lock = self.lock_for_change().await?;
         let mut person = Person::clone(&*self.find(user)?);
         let user = person.id.clone();
         let (token, secret) = new_token(&user, "a recovery link", TokenKind::Recovery);
@@ -108,15 +115,16 @@ impl Users {
         Ok((user, secret))
     }
 
-    /// The person whom a link's code would sign in, and the kind of link.
+    /// Returns the person whom a link's code would sign in, and the kind of link. This does not use the link
+    /// up.
     pub fn link(&self, code: &str) -> Option<(Arc<Person>, TokenKind)> {
-        let held = self.credential(code).filter(|held| held.token.kind.is_link())?;
-        Some((self.person(&held.token.user)?, held.token.kind))
+        let credential = self.credential(code).filter(|credential| credential.token.kind.is_link())?;
+        Some((self.person(&credential.token.user)?, credential.token.kind))
     }
 
-    /// Exchanges a link's code for a browser's token. That ends all of the person's links.
+    /// Exchanges a link's code for a browser token, and revokes all of that person's links.
     pub async fn redeem(&self, code: &str, cookie: Option<&Credential>) -> Result<String, UserError> {
-        let _changing = self.begin().await?;
+        let _lock = self.lock_for_change().await?;
         let (person, kind) = self.link(code).ok_or(UserError::NoSuchLink)?;
         let user = person.id.clone();
         let mut person = Person { invited: false, ..Person::clone(&person) };
@@ -130,9 +138,9 @@ impl Users {
         self.commit_session(&user, cookie, change).await
     }
 
-    /// Ends one of `user`'s tokens. For a browser's, that is its whole session.
+    /// Revokes one of `user`'s tokens. For a browser token, that revokes its whole session.
     pub async fn revoke(&self, user: &UserId, id: TokenId) -> Result<(), UserError> {
-        let _changing = self.begin().await?;
+        let _lock = self.lock_for_change().await?;
         let token =
             self.tokens(user).into_iter().find(|token| token.id == id).ok_or(UserError::NoSuchToken)?;
         let change = Change {
@@ -143,9 +151,9 @@ impl Users {
         Ok(self.commit(user, change).await?)
     }
 
-    /// Ends every token, session and unused link of a person's. The server's own token is not among them.
+    /// Revokes all of a person's tokens, sessions and unused links. The server's own token is not affected.
     pub async fn end_tokens(&self, by: &UserId, user: &str) -> Result<(), UserError> {
-        let _changing = self.begin().await?;
+        let _lock = self.lock_for_change().await?;
         let person = self.find(user)?;
         let change = Change {
             person: Some(Person { invited: self.has_never_signed_in(&person), ..Person::clone(&person) }),
@@ -157,12 +165,13 @@ impl Users {
     }
 }
 
-/// Checks the caller again inside a change, so that a token which has just been ended leaves no successor.
-fn user_of(caller: &Credential) -> Result<&UserId, UserError> {
+/// Checks the caller's token again, under the change lock, so that a token which has just been revoked cannot
+/// make a new one.
+fn user_unless_revoked(caller: &Credential) -> Result<&UserId, UserError> {
     if caller.revoked.is_cancelled() { Err(UserError::Revoked) } else { Ok(&caller.token.user) }
 }
 
-/// Returns what is stored of a new token, and the token itself.
+/// Generates a token. Returns the record to store, which has only a digest, and the token itself.
 pub(super) fn new_token(user: &UserId, name: &str, kind: TokenKind) -> (Token, String) {
     let secret = format!("gr_{}", hex::encode(rand::random::<[u8; 24]>()));
     let token = Token {
