@@ -198,7 +198,7 @@ async fn retry_while_unavailable<T>(attempt: impl AsyncFn() -> anyhow::Result<T>
     loop {
         match attempt().await {
             Err(error) if error.is::<Unavailable>() && began.elapsed() < RETRY_PERIOD => {
-                sleep(RETRY_PAUSE).await
+                sleep(RETRY_PAUSE).await;
             }
             result => return result,
         }

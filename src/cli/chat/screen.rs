@@ -133,7 +133,7 @@ impl Screen {
             (_, Some(error)) => self.status_line(&format!("Failed. {error}")),
             (Status::Cancelled, _) => self.status_line("Cancelled."),
             (Status::Interrupted, _) => {
-                self.status_line("Interrupted: the server stopped during this answer.")
+                self.status_line("Interrupted: the server stopped during this answer.");
             }
             _ if message.truncated => self.status_line("The answer is cut short. Ask the model to continue."),
             _ => self.end_reasoning_line(),

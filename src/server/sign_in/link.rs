@@ -6,7 +6,6 @@ use actix_web::web::{Data, Query};
 use actix_web::{HttpRequest, HttpResponse};
 use serde::Deserialize;
 
-pub use super::names::{INVITATION_PATH as INVITATION, RECOVERY_PATH as RECOVERY};
 use super::names::{INVITATION_PATH, RECOVERY_PATH};
 use super::{prompt, session};
 use crate::accounts::UserError;

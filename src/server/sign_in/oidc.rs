@@ -21,7 +21,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::claims::{Admitted, Claims};
-pub use super::names::{CALLBACK_PATH as CALLBACK, LOGIN_PATH as LOGIN};
 use super::names::{CALLBACK_PATH, LOGIN_PATH};
 use super::{prompt, session};
 use crate::config::Oidc;

@@ -6,13 +6,11 @@ use actix_web::http::header::LOCATION;
 use actix_web::web::{Data, ReqData};
 use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder, delete, post};
 
-pub use super::names::SESSION_COOKIE as COOKIE;
-use super::names::SESSION_COOKIE;
-pub use super::names::USER_HEADER;
+use super::names::{SESSION_COOKIE, USER_HEADER};
 use crate::accounts::{Credential, UserError};
+use crate::conversations::Caller;
 use crate::model::{Token, TokenKind};
 use crate::server::Server;
-use crate::server::access::Caller;
 use crate::server::error::ApiError;
 
 /// Sign this browser in as the caller, with a cookie, or renew its session
@@ -48,7 +46,7 @@ pub async fn close(
 /// Revokes the session that `token` belongs to, and closes the streams that were opened with it.
 async fn revoke_session(server: &Server, token: &Token) -> Result<(), UserError> {
     server.accounts.users.revoke(&token.user, token.id).await?;
-    server.directory.evict_revoked();
+    server.conversations.evict_revoked();
     Ok(())
 }
 

@@ -5,7 +5,6 @@ use actix_web::cookie::{Cookie, SameSite, time};
 use actix_web::http::header::{self, HeaderValue};
 use url::Url;
 
-pub use super::cors::cross_origin;
 use crate::config::Oidc;
 use crate::server::error::{ApiError, ErrorKind};
 
