@@ -1,36 +1,36 @@
-//! One fault at a time, with the provider played by hand.
+//! What happens when one node or service fails. The first node of each test hosts the conversation.
 
 use futures_util::future::join_all;
 use reqwest::Method;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::services::{Cable, Services};
+use crate::services::{NetworkLink, Services};
 use crate::support::*;
 
 #[tokio::test]
 async fn after_a_node_is_killed_its_answer_is_interrupted_its_queue_runs_and_viewers_catch_up() {
     let (_services, [mut host, second, third], upstream, conversation) = Services::with_upstream("").await;
-    let (mut viewer, mut first) =
-        (third.follow(&conversation, None).await, second.stream(&conversation, "one").await);
-    let _cut = upstream.begin("so far").await;
+    let mut subscriber = third.follow(&conversation, None).await;
+    let mut first = second.stream(&conversation, "one").await;
+    let _interrupted = upstream.begin("so far").await;
     let mut queued = third.stream(&conversation, "two").await;
     host.until_checkpoints(1).await;
     host.child.kill().await.unwrap();
 
-    // It waits for the next host, rather than failing.
+    // A message that is sent now waits for the next host, instead of failing.
     second.send(&conversation, "three").await;
     assert_eq!(upstream.answer("2").await.history(), ["one", "so far", "two"]);
     let mut running = upstream.begin("3").await;
     assert_eq!(answer(&first.rest().await)["status"], "interrupted");
     assert_eq!(kinds(&queued.rest().await), ["queued", "started", "delta", "done"]);
-    viewer.through("snapshot").await;
+    subscriber.through("snapshot").await;
     assert_eq!(
-        last(&viewer.through("snapshot").await)["conversation"]["messages"][1]["status"],
+        last(&subscriber.through("snapshot").await)["conversation"]["messages"][1]["status"],
         "interrupted"
     );
     running.finish("stop").await;
-    while done_text(&viewer.through("done").await) != "3" {}
+    while done_text(&subscriber.through("done").await) != "3" {}
     let expected = ["done: one", "interrupted: so far", "done: two", "done: 2", "done: three", "done: 3"];
     assert_eq!(third.transcript(&conversation).await, expected);
 }
@@ -38,7 +38,7 @@ async fn after_a_node_is_killed_its_answer_is_interrupted_its_queue_runs_and_vie
 #[tokio::test]
 async fn a_node_that_comes_back_from_a_pause_stores_nothing_sends_nothing_and_serves_again() {
     let (_services, [host, second, _third], upstream, conversation) = Services::with_upstream("").await;
-    let mut own = host.stream(&conversation, "one").await;
+    let mut own_events = host.stream(&conversation, "one").await;
     let mut stale = upstream.begin("so far").await;
     host.send(&conversation, "two").await;
     host.until_checkpoints(1).await;
@@ -49,7 +49,7 @@ async fn a_node_that_comes_back_from_a_pause_stores_nothing_sends_nothing_and_se
     signal(&host.child, Signal::CONT);
     assert_eq!(taken_over.history(), ["one", "so far", "two"]);
 
-    assert_eq!(answer(&own.rest().await)["status"], "interrupted");
+    assert_eq!(answer(&own_events.rest().await)["status"], "interrupted");
     host.until_ready(true).await;
     let (exchange, _) = upstream.serve(host.message(&conversation, json!({"text": "three"})), "3").await;
     assert_eq!(exchange.history(), ["one", "so far", "two", "2", "three"]);
@@ -87,8 +87,8 @@ async fn a_question_that_outlives_its_turn_outlives_its_node_too() {
 async fn a_node_that_is_stopping_finishes_its_turn_and_hands_over_the_rest() {
     let (_services, [mut host, second, third], upstream, conversation) = Services::with_upstream("").await;
     let idle = host.create(json!({"provider": "sim"})).await;
-    let (mut viewer, mut first) =
-        (third.follow(&conversation, None).await, second.stream(&conversation, "one").await);
+    let mut subscriber = third.follow(&conversation, None).await;
+    let mut first = second.stream(&conversation, "one").await;
     let mut exchange = upstream.begin("1").await;
     signal(&host.child, Signal::TERM);
     host.until_ready(false).await;
@@ -101,8 +101,8 @@ async fn a_node_that_is_stopping_finishes_its_turn_and_hands_over_the_rest() {
     upstream.answer("2").await;
     assert_eq!(kinds(&queued.rest().await), ["queued", "started", "delta", "done"]);
     assert!(host.exited().await.success());
-    viewer.through("done").await;
-    assert_eq!(kinds(&viewer.through("done").await), ["started", "delta", "done"]);
+    subscriber.through("done").await;
+    assert_eq!(kinds(&subscriber.through("done").await), ["started", "delta", "done"]);
 }
 
 #[tokio::test]
@@ -130,46 +130,48 @@ async fn an_outage_of_either_service_gives_503s_that_name_it_and_a_turn_survives
     assert_eq!(second.get("/api/usage").await["usage"][0]["turns"], 2);
 }
 
-/// A node that reaches one service through a cable, and hosts the conversation; and an ordinary node.
-async fn with_cable(
+/// Starts two nodes and a fake provider. The first node hosts the conversation, and reaches the service whose
+/// URL is in `variable` through a link that can be cut.
+async fn with_cuttable_link(
     services: &Services,
     variable: &'static str,
-) -> (Cable, [Greenroom; 2], Upstream, String) {
+) -> (NetworkLink, [Greenroom; 2], Upstream, String) {
     let service = if variable == STORE_URL { &services.postgres } else { &services.nats };
-    let (cable, upstream, mut variables) =
-        (Cable::to(service).await, Upstream::start().await, services.variables());
+    let link = NetworkLink::to(service).await;
+    let upstream = Upstream::start().await;
+    let mut variables = services.variables();
     variables
-        .insert(variable, service.url().replace(&format!(":{}", service.port), &format!(":{}", cable.port)));
+        .insert(variable, service.url().replace(&format!(":{}", service.port), &format!(":{}", link.port)));
     let config = provider("chat", &upstream.url);
     let nodes = [
         Greenroom::start_with(&config, variables).await,
         Greenroom::start_with(&config, services.variables()).await,
     ];
     let conversation = nodes[0].create(json!({})).await;
-    (cable, nodes, upstream, conversation)
+    (link, nodes, upstream, conversation)
 }
 
 #[tokio::test]
 async fn a_node_that_is_cut_off_from_the_store_shows_nothing_sends_its_viewers_away_and_heals() {
     let services = Services::start().await;
-    let (cable, [host, other], upstream, conversation) = with_cable(&services, STORE_URL).await;
+    let (link, [host, other], upstream, conversation) = with_cuttable_link(&services, STORE_URL).await;
     let ana = other.add_user("ana").await;
     other.share(&conversation, "ana", "viewer").await;
-    let mut viewer =
+    let mut subscriber =
         Events::open(host.request_as(&ana, Method::GET, &format!("{conversation}/events"))).await;
     host.send(&conversation, "one").await;
     let mut exchange = upstream.begin("public").await;
-    viewer.through("delta").await;
+    subscriber.through("delta").await;
 
-    cable.set_whole(false);
+    link.set_connected(false);
     let stuck = join_all((0..12).map(|_| reply(host.request(Method::GET, "/api/conversations"))));
-    let (refusals, removed) =
+    let (replies, removed) =
         tokio::join!(stuck, other.call_as(TOKEN, Method::DELETE, "/api/users/ana", json!({})));
-    assert!(removed.0 == 204 && refusals.iter().all(|(status, _)| *status == 503));
+    assert!(removed.0 == 204 && replies.iter().all(|(status, _)| *status == 503));
     exchange.say(" private").await;
-    assert_eq!(viewer.rest().await.len(), 0);
+    assert_eq!(subscriber.rest().await.len(), 0);
 
-    cable.set_whole(true);
+    link.set_connected(true);
     exchange.hung_up().await;
     host.until_ready(true).await;
     let (_, events) = upstream.serve(host.message(&conversation, json!({"text": "two"})), "2").await;
@@ -179,11 +181,11 @@ async fn a_node_that_is_cut_off_from_the_store_shows_nothing_sends_its_viewers_a
 #[tokio::test]
 async fn a_node_that_is_cut_off_from_the_bus_lets_others_host_its_conversations() {
     let services = Services::start().await;
-    let (cable, [host, other], upstream, conversation) = with_cable(&services, NATS_URL).await;
-    let mut viewer = host.follow(&conversation, None).await;
-    cable.set_whole(false);
+    let (link, [host, other], upstream, conversation) = with_cuttable_link(&services, NATS_URL).await;
+    let mut subscriber = host.follow(&conversation, None).await;
+    link.set_connected(false);
     host.until_hosting(0).await;
     upstream.serve(other.message(&conversation, json!({"text": "one"})), "1").await;
-    cable.set_whole(true);
-    assert_eq!(done_text(&viewer.through("done").await), "1");
+    link.set_connected(true);
+    assert_eq!(done_text(&subscriber.through("done").await), "1");
 }

@@ -4,7 +4,7 @@
 mod support;
 
 mod failover;
-mod ordeal;
+mod faults_under_load;
 mod routing;
 mod rules;
 mod security;

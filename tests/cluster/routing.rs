@@ -1,4 +1,4 @@
-//! Any node serves any request.
+//! Any node serves any request, whichever node hosts the conversation.
 
 use futures_util::future::join_all;
 use reqwest::Method;
@@ -28,19 +28,19 @@ async fn a_stream_resumes_exactly_on_another_node_and_a_third_cancels_it() {
 async fn a_viewer_misses_nothing_as_an_idle_conversation_moves_from_node_to_node() {
     let (_services, nodes) = Services::with_three_nodes("idle_seconds = 1").await;
     let conversation = nodes[0].create(json!({})).await;
-    let mut viewers = join_all(nodes.iter().map(|node| node.follow(&conversation, None))).await;
-    join_all(viewers.iter_mut().map(|viewer| viewer.through("snapshot"))).await;
+    let mut subscribers = join_all(nodes.iter().map(|node| node.follow(&conversation, None))).await;
+    join_all(subscribers.iter_mut().map(|subscriber| subscriber.through("snapshot"))).await;
     for node in nodes.iter().rev() {
         join_all(nodes.iter().map(|node| node.until_hosting(0))).await;
         let turn = node.turn(&conversation, "tokens=20 ttft_ms=0 itl_ms=1").await;
-        for viewer in &mut viewers {
-            assert_eq!(viewer.through("done").await, turn);
+        for subscriber in &mut subscribers {
+            assert_eq!(subscriber.through("done").await, turn);
         }
     }
     join_all(nodes.iter().map(|node| node.until_hosting(0))).await;
     assert_eq!(nodes[1].call_as(TOKEN, Method::DELETE, &conversation, json!({})).await.0, 204);
-    for viewer in &mut viewers {
-        assert_eq!(kinds(&viewer.rest().await), ["deleted"]);
+    for subscriber in &mut subscribers {
+        assert_eq!(kinds(&subscriber.rest().await), ["deleted"]);
     }
 }
 
@@ -48,37 +48,42 @@ async fn a_viewer_misses_nothing_as_an_idle_conversation_moves_from_node_to_node
 async fn events_cross_the_bus_once_for_each_node_that_has_viewers() {
     const SIZE: u64 = 100_000;
     let (services, [host, second, third], upstream, conversation) = Services::with_upstream("").await;
-    let mut own = host.stream(&conversation, "one").await;
+    let mut own_events = host.stream(&conversation, "one").await;
     let mut exchange = upstream.begin("a").await;
-    own.through("delta").await;
-    let mut copies = async |viewers: &mut [Events]| {
+    own_events.through("delta").await;
+    let mut copies_on_bus = async |subscribers: &mut [Events]| {
         let before = services.nats.traffic().await;
         exchange.say(&"x".repeat(SIZE as usize)).await;
-        join_all(viewers.iter_mut().chain([&mut own]).map(|viewer| viewer.through("delta"))).await;
-        // These replies follow any event on the same links.
+        join_all(
+            subscribers.iter_mut().chain([&mut own_events]).map(|subscriber| subscriber.through("delta")),
+        )
+        .await;
+        // A reply from the host comes after any event on the same link, so no event is still in flight after
+        // these.
         for node in [&second, &third] {
             node.post(&format!("{conversation}/cancel"), json!({"turn": "0".repeat(26)})).await;
         }
         (services.nats.traffic().await - before) / SIZE
     };
-    assert_eq!(copies(&mut []).await, 0);
-    let mut viewers = Vec::new();
+    assert_eq!(copies_on_bus(&mut []).await, 0);
+    let mut subscribers = Vec::new();
     for (node, expected) in [(&second, 1), (&second, 1), (&third, 2)] {
-        viewers.push_mut(node.follow(&conversation, None).await).through("snapshot").await;
-        assert_eq!(copies(&mut viewers).await, expected);
+        subscribers.push_mut(node.follow(&conversation, None).await).through("snapshot").await;
+        assert_eq!(copies_on_bus(&mut subscribers).await, expected);
     }
-    drop(viewers);
+    drop(subscribers);
     for node in [&second, &third] {
         eventually(async || (node.get("/api/load").await["viewers"] == 0).then_some(())).await;
     }
-    copies(&mut []).await;
-    assert_eq!(copies(&mut []).await, 0);
+    copies_on_bus(&mut []).await;
+    assert_eq!(copies_on_bus(&mut []).await, 0);
 }
 
 #[tokio::test]
 async fn bodies_far_above_the_payload_limit_of_nats_arrive_whole() {
     let (_services, [_host, second, third], upstream, conversation) = Services::with_upstream("").await;
-    let (page, text) = ("é\"\n\0".repeat(400_000), "答".repeat(1_000_000));
+    let page = "é\"\n\0".repeat(400_000);
+    let text = "答".repeat(1_000_000);
     let message = json!({"text": "read ".repeat(200_000), "images": [PNG], "context": [{"title": "Page", "text": page}]});
     let mut events = Events::open(second.message(&conversation, message)).await;
     let exchange = upstream.answer(&text).await;

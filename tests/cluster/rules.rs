@@ -1,4 +1,4 @@
-//! What holds on one server holds across nodes.
+//! The limits and access rules of one server also hold across the nodes of a cluster.
 
 use futures_util::future::join_all;
 use reqwest::Method;
@@ -9,15 +9,15 @@ use crate::services::Services;
 use crate::support::*;
 
 #[tokio::test]
-async fn of_answers_through_every_node_the_first_wins() {
+async fn the_first_of_many_decisions_through_different_nodes_wins() {
     let (_services, nodes, _sim, conversation) = Services::with_agent("opencode").await;
     let (mut events, card) = nodes[1].until_card(&conversation, "approve=1 tokens=1").await;
     assert_eq!(nodes[2].pending().await, std::slice::from_ref(&card));
-    let answers = || nodes.iter().cycle().zip(["once", "deny"].repeat(6));
+    let decisions = || nodes.iter().cycle().zip(["once", "deny"].repeat(6));
     let replies =
-        join_all(answers().map(|(node, choice)| node.settle(&card, json!({"decision": choice})))).await;
+        join_all(decisions().map(|(node, choice)| node.settle(&card, json!({"decision": choice})))).await;
     let mut statuses: Vec<_> =
-        replies.iter().map(|(status, _)| *status).zip(answers().map(|(_, choice)| choice)).collect();
+        replies.iter().map(|(status, _)| *status).zip(decisions().map(|(_, choice)| choice)).collect();
     statuses.sort_unstable();
     assert_eq!([statuses[0].0, statuses[1].0, statuses[11].0], [200, 409, 409]);
     assert_eq!(outcomes(&events.rest().await), [statuses[0].1]);
@@ -43,8 +43,8 @@ async fn a_budget_and_a_limit_on_turns_count_all_nodes() {
     let ana = nodes[0].add_user("ana").await;
     let call = json!({"model": "sim", "messages": [{"role": "user", "content": "tokens=200 itl_ms=0"}]});
     assert_eq!(nodes[1].call_as(&ana, Method::POST, "/v1/chat/completions", call.clone()).await.0, 200);
-    let refusal = nodes[2].call_as(&ana, Method::POST, "/v1/chat/completions", call).await.1;
-    assert_mentions(&refusal.to_string(), &["100 tokens is used up"]);
+    let error_body = nodes[2].call_as(&ana, Method::POST, "/v1/chat/completions", call).await.1;
+    assert_mentions(&error_body.to_string(), &["100 tokens is used up"]);
 }
 
 #[tokio::test]
@@ -55,9 +55,9 @@ async fn max_concurrency_counts_all_nodes_and_a_dead_node_gives_its_places_back(
     first.send(&first.create(json!({})).await, "first").await;
     let _held = upstream.begin("a").await;
     let mut waiting = Vec::new();
-    for (node, text, place) in [(&second, "second", "number 1"), (&third, "third", "number 2")] {
+    for (node, text, position) in [(&second, "second", "number 1"), (&third, "third", "number 2")] {
         let events = waiting.push_mut(node.stream(&node.create(json!({})).await, text).await);
-        assert_mentions(last(&events.through("queued").await)["text"].as_str().unwrap(), &[place]);
+        assert_mentions(last(&events.through("queued").await)["text"].as_str().unwrap(), &[position]);
     }
     first.child.kill().await.unwrap();
     for text in ["second", "third"] {
@@ -89,7 +89,8 @@ async fn a_change_to_people_shares_or_providers_holds_everywhere_once_it_is_ackn
         assert_eq!(third.call_as(&token, Method::GET, "/api/me", Value::Null).await.0, 401);
         assert_eq!(kinds(&viewer.rest().await), ["snapshot"]);
 
-        let (path, added) = (format!("/api/providers/{name}"), Upstream::start().await);
+        let path = format!("/api/providers/{name}");
+        let added = Upstream::start().await;
         let settings = json!({"api": "chat", "base_url": added.url, "api_key": "added-key", "models": ["m"]});
         assert_eq!(first.call_as(TOKEN, Method::PUT, &path, settings).await.0, 204);
         third.send(&third.create(json!({"provider": name})).await, "hi").await;

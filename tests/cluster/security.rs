@@ -20,18 +20,19 @@ async fn run_with(subcommand: &[&str], variables: &[(&str, &str)]) -> Ran {
     run(greenroom.env("GREENROOM_ADMIN_TOKEN", TOKEN).envs(variables.iter().copied()), "").await
 }
 
-/// Checks that `serve` and `check` both refuse, with `words` and no password.
+/// Asserts that `serve` and `check` both refuse these `variables`, and that their output mentions `words` and
+/// shows no password.
 async fn assert_refused(variables: &[(&str, &str)], words: &[&str]) {
     for subcommand in [&["serve", "--listen", "127.0.0.1:0"][..], &["check"]] {
         let ran = run_with(subcommand, variables).await;
-        let said = format!("{}{}", ran.stdout, ran.stderr);
-        assert!(ran.code == Some(1) && !said.contains("ecret"), "{variables:?}: {ran:?}");
-        assert_mentions(&said, words);
-        assert_mentions(&said, &["cluster.insecure"]);
+        let output = format!("{}{}", ran.stdout, ran.stderr);
+        assert!(ran.code == Some(1) && !output.contains("ecret"), "{variables:?}: {ran:?}");
+        assert_mentions(&output, words);
+        assert_mentions(&output, &["cluster.insecure"]);
     }
 }
 
-/// A NATS without TLS, and its port.
+/// Starts a NATS server without TLS. Returns the process and its port.
 async fn plain_nats(config: &str) -> (Child, u16) {
     let port = free_port().await;
     (plain_nats_on(port, config).await, port)

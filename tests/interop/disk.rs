@@ -1,4 +1,4 @@
-//! A disk that is really full: a small tmpfs, in a mount namespace of the server's own.
+//! Tests on a disk that is really full. The disk is a small tmpfs, in the server's own mount namespace.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -14,30 +14,34 @@ use crate::support::*;
 
 const MIB: usize = 1 << 20;
 
-type Output = Lines<BufReader<ChildStdout>>;
+type ShellOutput = Lines<BufReader<ChildStdout>>;
 
-/// Returns what follows `start` in the next line that has it.
-async fn line_with(start: &str, output: &mut Output) -> String {
-    loop {
-        let line = soon(output.next_line()).await.unwrap().expect("the shell has ended");
-        if let Some(rest) = line.strip_prefix(start) {
-            return rest.to_owned();
+/// Reads up to the next line that begins with `start`, and returns the rest of that line.
+async fn line_starting_with(start: &str, output: &mut ShellOutput) -> String {
+    soon(async {
+        loop {
+            let line = output.next_line().await.unwrap().expect("the shell has ended");
+            if let Some(rest) = line.strip_prefix(start) {
+                return rest.to_owned();
+            }
         }
-    }
+    })
+    .await
 }
 
 /// A server that the shell has started. Dropping this stops it.
-struct Run(Pid);
+struct ServerProcess(Pid);
 
-impl Run {
-    async fn started(output: &mut Output, client: &mut Greenroom) -> Self {
-        let run = Self(Pid::from_raw(line_with("pid ", output).await.parse().unwrap()).unwrap());
-        client.url = line_with("greenroom is at ", output).await.trim_end_matches('/').to_owned();
-        run
+impl ServerProcess {
+    /// Waits for the shell's next server to listen, and points `client` at that server.
+    async fn started(output: &mut ShellOutput, client: &mut Greenroom) -> Self {
+        let process = Self(Pid::from_raw(line_starting_with("pid ", output).await.parse().unwrap()).unwrap());
+        client.url = line_starting_with("greenroom is at ", output).await.trim_end_matches('/').to_owned();
+        process
     }
 }
 
-impl Drop for Run {
+impl Drop for ServerProcess {
     fn drop(&mut self) {
         let _ = kill_process(self.0, Signal::TERM);
     }
@@ -56,7 +60,7 @@ async fn a_server_starts_on_a_full_disk_and_deleting_makes_room() {
     let mut shell = shell.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
     let mut output = BufReader::new(shell.stdout.take().unwrap()).lines();
     let disk = PathBuf::from(format!("/proc/{}/cwd/data", shell.id().unwrap()));
-    let first_run = Run::started(&mut output, &mut server).await;
+    let first_server = ServerProcess::started(&mut output, &mut server).await;
 
     let large = server.filled_as(TOKEN, [1, 1, 12].map(|mib| "hunter2 ".repeat(mib * MIB / 8))).await;
     let other = server.create(json!({})).await;
@@ -66,19 +70,19 @@ async fn a_server_starts_on_a_full_disk_and_deleting_makes_room() {
         (reserved >= 14 * MIB as u64 && log < MIB as u64).then_some(())
     })
     .await;
-    drop(first_run);
-    line_with("stopped", &mut output).await;
+    drop(first_server);
+    line_starting_with("stopped", &mut output).await;
     let mut filler = std::fs::File::create(disk.join("filler")).unwrap();
     while filler.write_all(&[1; 4096]).is_ok() {}
     shell.stdin.take().unwrap().write_all(b"go\n").await.unwrap();
-    let _second_run = Run::started(&mut output, &mut server).await;
+    let _second_server = ServerProcess::started(&mut output, &mut server).await;
     while filler.write_all(&[1; 4096]).is_ok() {}
     let attach = async || {
         let page = json!({"context": [{"text": "y".repeat(MIB)}]});
         server.post(&format!("{other}/attachments"), page).await.0
     };
     assert_eq!(attach().await, 503);
-    // The failed write has left its space with the log.
+    // The failed write may have freed some space, so fill the disk again.
     while filler.write_all(&[1; 4096]).is_ok() {}
 
     assert_eq!(reply(server.request(Method::DELETE, &large)).await.0, 204);

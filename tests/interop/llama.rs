@@ -7,9 +7,9 @@ use crate::real::Real;
 use crate::support::*;
 
 const APIS: [&str; 3] = ["chat", "responses", "anthropic"];
-const QUESTIONS: [&str; 2] = ["What is the capital of France?", "What is the capital of Italy?"];
+const PROMPTS: [&str; 2] = ["What is the capital of France?", "What is the capital of Italy?"];
 
-/// A server with one provider for each protocol, named after it.
+/// Starts llama.cpp, and a server that has one provider for each protocol, named after that protocol.
 async fn start(key: &str, extra_body: &str) -> (Real, Greenroom) {
     let llama = Real::start("llama", &[], "/health").await;
     let table = |api| {
@@ -21,7 +21,7 @@ async fn start(key: &str, extra_body: &str) -> (Real, Greenroom) {
     (llama, server)
 }
 
-/// The second request must have carried the first exchange.
+/// Asserts that both prompts were answered, and that the second request included the first turn.
 fn assert_two_turns(conversation: &Value) {
     let [_, first, _, second] = &conversation["messages"].as_array().unwrap()[..] else {
         panic!("{conversation}")
@@ -41,13 +41,13 @@ async fn two_turns_run_on_each_protocol_from_the_terminal_client_and_from_curl()
         server.get(&format!("/api/conversations/{}", id.as_str().unwrap())).await
     };
     for api in APIS {
-        let first = run(&mut server.chat_command(&["--provider", api, QUESTIONS[0]]), "").await;
-        let second = run(&mut server.chat_command(&["--continue"]), QUESTIONS[1]).await;
+        let first = run(&mut server.chat_command(&["--provider", api, PROMPTS[0]]), "").await;
+        let second = run(&mut server.chat_command(&["--continue"]), PROMPTS[1]).await;
         assert_mentions(&(first.stdout + &second.stdout), &["Paris", "Rome"]);
         assert_two_turns(&latest().await);
 
         let messages = format!("{}{}/messages", server.url, server.create(json!({"provider": api})).await);
-        for question in QUESTIONS {
+        for prompt in PROMPTS {
             let mut curl = Command::new("curl");
             curl.args([
                 "-sN",
@@ -60,7 +60,7 @@ async fn two_turns_run_on_each_protocol_from_the_terminal_client_and_from_curl()
                 &messages,
             ]);
             let stream =
-                curl.args(["-d", &json!({"text": question}).to_string()]).output().await.unwrap().stdout;
+                curl.args(["-d", &json!({"text": prompt}).to_string()]).output().await.unwrap().stdout;
             assert_mentions(&String::from_utf8(stream).unwrap(), &[r#""type":"delta""#, r#""type":"done""#]);
         }
         assert_two_turns(&latest().await);
@@ -74,12 +74,12 @@ async fn a_real_cut_is_continued_and_a_real_overflow_does_not_end_the_conversati
         let conversation = server.create(json!({"provider": api})).await;
         let refused = server.turn(&conversation, &"many words ".repeat(3000)).await;
         assert_eq!(answer(&refused)["error"]["kind"], "context_overflow", "{api}");
-        assert_mentions(&joined(&server.turn(&conversation, QUESTIONS[0]).await, "delta"), &["Paris"]);
+        assert_mentions(&joined(&server.turn(&conversation, PROMPTS[0]).await, "delta"), &["Paris"]);
     }
 
     for (api, field) in APIS.into_iter().zip(["max_tokens", "max_output_tokens", "max_tokens"]) {
         let (_llama, server) = start("test-key", &format!("temperature = 0, {field} = 3")).await;
-        let events = server.turn(&server.create(json!({"provider": api})).await, QUESTIONS[0]).await;
+        let events = server.turn(&server.create(json!({"provider": api})).await, PROMPTS[0]).await;
         assert_eq!(kinds(&events), ["started", "delta", "notice", "done"], "{api}");
         assert_eq!(answer(&events)["usage"]["output_tokens"], 6, "{api}");
     }
@@ -99,14 +99,15 @@ async fn a_chat_runs_on_well_past_the_window_and_few_turns_pay_for_it() {
     const WINDOW: usize = 2048;
     const TURNS: usize = 24;
     let (_llama, server) = start("test-key", "temperature = 0, max_tokens = 8").await;
-    let (conversation, mut rescued) = (server.create(json!({"provider": "chat"})).await, 0);
+    let conversation = server.create(json!({"provider": "chat"})).await;
+    let mut shrunk_turns = 0;
     for _ in 0..TURNS {
-        // Each is over an eighth of the window.
-        let events = server.turn(&conversation, &("one two ".repeat(WINDOW / 16) + QUESTIONS[0])).await;
+        // Each message takes over an eighth of the context window.
+        let events = server.turn(&conversation, &("one two ".repeat(WINDOW / 16) + PROMPTS[0])).await;
         assert_ne!(done_text(&events), "");
-        rescued += usize::from(joined(&events, "notice").contains("oldest turns"));
+        shrunk_turns += usize::from(joined(&events, "notice").contains("oldest turns"));
     }
-    assert!((1..=TURNS / 3).contains(&rescued), "{rescued}");
+    assert!((1..=TURNS / 3).contains(&shrunk_turns), "{shrunk_turns}");
     assert_eq!(server.transcript(&conversation).await.len(), 2 * TURNS);
 }
 

@@ -1,4 +1,4 @@
-//! Starts a server from `servers/` on loopback, and stops it when dropped.
+//! Starts real third-party servers, through their scripts in `servers/`.
 
 use std::path::PathBuf;
 use std::process::Stdio;
@@ -8,15 +8,18 @@ use tokio::process::{Child, Command};
 
 use crate::support::*;
 
+/// A real server on a loopback port. It is killed when this is dropped.
 pub struct Real {
     pub url: String,
     _child: Child,
 }
 
+/// The path of the script that installs and runs the server `name`.
 pub fn script(name: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/interop/servers").join(name)
 }
 
+/// The folder in which the server `name` is installed.
 pub fn installation(name: &str) -> PathBuf {
     PathBuf::from(std::env::var("INTEROP_HOME").expect("run these tests with tests/interop/run")).join(name)
 }
@@ -26,7 +29,8 @@ impl Real {
         self.url.rsplit(':').next().unwrap()
     }
 
-    /// Runs `SCRIPT run DIR PORT ARGUMENTS`, and waits until `ready` answers with anything but a 5xx.
+    /// Runs `SCRIPT run DIR PORT ARGUMENTS`, and waits until the path `ready` answers with anything but a
+    /// 5xx.
     pub async fn start(name: &str, arguments: &[&str], ready: &str) -> Self {
         let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         let mut command = Command::new(script(name));

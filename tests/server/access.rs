@@ -1,27 +1,31 @@
-//! Who gets in.
+//! Who may call each route. The routes come from the OpenAPI document, so a new route is checked too.
+
+use std::collections::HashMap;
 
 use reqwest::Method;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::*;
 
-/// Every operation in the OpenAPI document, aimed at the conversation `id`.
+/// Returns the method and path of every operation in the OpenAPI document, with `id` as the conversation.
 async fn operations(server: &Greenroom, id: &str) -> Vec<(Method, String)> {
     let document = server.get("/api/openapi.json").await;
     assert_eq!(document["openapi"], "3.1.0");
-    let of_path = |(path, item): (&String, &Value)| -> Vec<_> {
-        let path = path
+    let any_id = "0".repeat(26);
+    let mut operations = Vec::new();
+    for (template, item) in document["paths"].as_object().unwrap() {
+        let path = template
             .replace("{id}", id)
             .replace("{provider}", "sim")
             .replace("{user}", "guest")
-            .replace("{attachment}", &"0".repeat(26));
-        item.as_object()
-            .unwrap()
-            .keys()
-            .map(|method| (method.to_uppercase().parse().unwrap(), path.clone()))
-            .collect()
-    };
-    document["paths"].as_object().unwrap().iter().flat_map(of_path).collect()
+            .replace("{attachment}", &any_id)
+            .replace("{message}", &any_id)
+            .replace("{step}", "1");
+        for method in item.as_object().unwrap().keys() {
+            operations.push((method.to_uppercase().parse().unwrap(), path.clone()));
+        }
+    }
+    operations
 }
 
 #[tokio::test]
@@ -46,18 +50,20 @@ async fn every_route_but_health_and_the_page_needs_the_token() {
 
 #[tokio::test]
 async fn each_route_of_a_conversation_is_hidden_from_strangers_and_admins_and_held_to_its_role() {
-    const ROLES: [&str; 4] = ["viewer", "writer", "approver", "owner"];
+    // In order of rising access. The author owns the conversation, and the others get the role of their name.
+    const ROLES: [&str; 4] = ["viewer", "writer", "approver", "author"];
     let server = Greenroom::start("").await;
-    let mut tokens = Vec::new();
+    let mut tokens = HashMap::new();
     for name in ["viewer", "writer", "approver", "author", "stranger", "guest"] {
-        tokens.push(server.add_user(name).await);
+        tokens.insert(name, server.add_user(name).await);
     }
-    let id = server.call_as(&tokens[3], Method::POST, "/api/conversations", json!({})).await.1["id"].take();
+    let id =
+        server.call_as(&tokens["author"], Method::POST, "/api/conversations", json!({})).await.1["id"].take();
     let conversation = format!("/api/conversations/{}", id.as_str().unwrap());
     for role in &ROLES[..3] {
         server
             .call_as(
-                &tokens[3],
+                &tokens["author"],
                 Method::PUT,
                 &format!("{conversation}/members/{role}"),
                 json!({"role": role}),
@@ -66,22 +72,24 @@ async fn each_route_of_a_conversation_is_hidden_from_strangers_and_admins_and_he
     }
     let mut routes = operations(&server, id.as_str().unwrap()).await;
     routes.retain(|(_, path)| path.starts_with(&conversation));
+    // Delete the conversation last.
     routes.sort_by_key(|(method, path)| *method == Method::DELETE && *path == conversation);
     assert_eq!(routes.len(), 19);
     for (method, path) in routes {
-        let (needed, body) = match (method.as_str(), path[conversation.len()..].split('/').nth(1)) {
-            ("GET", _) | (_, Some("fork")) => (0, json!({})),
-            (_, None) => (3, json!({"title": "t"})),
-            (_, Some("members")) => (3, json!({"role": "viewer"})),
-            (_, Some("threads")) => (1, json!({"message": "0".repeat(26), "quote": "a"})),
-            _ => (1, json!({})),
+        let (least_role, body) = match (method.as_str(), path[conversation.len()..].split('/').nth(1)) {
+            ("GET", _) | (_, Some("fork")) => ("viewer", json!({})),
+            (_, None) => ("author", json!({"title": "t"})),
+            (_, Some("members")) => ("author", json!({"role": "viewer"})),
+            (_, Some("threads")) => ("writer", json!({"message": "0".repeat(26), "quote": "a"})),
+            _ => ("writer", json!({})),
         };
+        let needed = ROLES.iter().position(|role| *role == least_role).unwrap();
         let status = async |token: &str| {
             soon(server.request_as(token, method.clone(), &path).json(&body).send()).await.unwrap().status()
         };
-        assert_eq!([status(TOKEN).await, status(&tokens[4]).await], [404, 404], "{method} {path}");
+        assert_eq!([status(TOKEN).await, status(&tokens["stranger"]).await], [404, 404], "{method} {path}");
         for (rank, role) in ROLES.iter().enumerate() {
-            let got = status(&tokens[rank]).await;
+            let got = status(&tokens[role]).await;
             assert_eq!(got == 403, rank < needed, "{method} {path} as {role}: {got}");
         }
     }
@@ -127,5 +135,7 @@ async fn every_reference_in_the_openapi_document_resolves() {
     let references: Vec<_> =
         text.split(r##""$ref":"#"##).skip(1).map(|rest| rest.split('"').next().unwrap()).collect();
     assert!(references.len() > 20);
-    references.iter().for_each(|pointer| assert!(document.pointer(pointer).is_some(), "{pointer}"));
+    for pointer in references {
+        assert!(document.pointer(pointer).is_some(), "{pointer}");
+    }
 }

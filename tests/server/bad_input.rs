@@ -10,7 +10,8 @@ use crate::support::*;
 async fn a_bad_request_is_told_what_is_wrong() {
     let server = Greenroom::start("").await;
     let conversation = server.create(json!({})).await;
-    let (create, messages) = ("/api/conversations", &format!("{conversation}/messages"));
+    let create = "/api/conversations";
+    let messages = &format!("{conversation}/messages");
     let nested = format!("{{\"text\":{}", "[".repeat(100_000));
     let long_title = json!({"title": "x".repeat(201)}).to_string();
     for (method, path, body, status, words) in [

@@ -9,6 +9,7 @@ use tokio::process::Child;
 
 use crate::support::*;
 
+/// Starts the simulator. Returns a home folder, the process and its URL.
 async fn simulator() -> (TempDir, Child, String) {
     let home = TempDir::new().unwrap();
     let (sim, url, _) =
@@ -16,6 +17,7 @@ async fn simulator() -> (TempDir, Child, String) {
     (home, sim, url)
 }
 
+/// Reads the lines that `--records turns.jsonl` wrote.
 fn records(home: &Path) -> Vec<Value> {
     std::fs::read_to_string(home.join("turns.jsonl"))
         .unwrap()
@@ -29,10 +31,10 @@ async fn every_protocol_runs_its_turns_and_an_agent_s_approvals_are_denied() {
     let (home, _sim, url) = simulator().await;
     let acp = format!("--command '{} sim --acp'", env!("CARGO_BIN_EXE_greenroom"));
     for api in ["chat", "responses", "anthropic", "runs", "opencode", "squilla", "bridge", "acp"] {
-        let place = if api == "acp" { acp.clone() } else { format!("--url {url}") };
+        let target_flags = if api == "acp" { acp.clone() } else { format!("--url {url}") };
         let (_, report) = bench(
             home.path(),
-            &format!("--api {api} {place} --users 3 --turns 2 --prompt 'tokens=7 approve=1'"),
+            &format!("--api {api} {target_flags} --users 3 --turns 2 --prompt 'tokens=7 approve=1'"),
         )
         .await;
         assert_eq!(
@@ -70,20 +72,21 @@ async fn a_greenroom_server_is_driven_through_its_own_api_and_left_clean() {
 
 #[tokio::test]
 async fn a_turn_is_one_request_with_exactly_the_prompt_and_a_failure_is_reported_without_the_key() {
-    let (upstream, home) = (Upstream::start().await, TempDir::new().unwrap());
+    let upstream = Upstream::start().await;
+    let home = TempDir::new().unwrap();
     let config = provider("chat", &upstream.url) + "api_key = 'a-planted-key'";
     std::fs::write(home.path().join("greenroom.toml"), config).unwrap();
     let flags = "--config greenroom.toml --provider p --turns 3 --prompt ' <b>Hi ' --html report.html --records turns.jsonl";
-    let refusing = async {
+    let failing_provider = async {
         for (status, message) in
             [(429, "slow down, a-planted-key"), (500, "<script>"), (400, "unknown field stream_options")]
         {
-            let mut call = upstream.next().await;
-            assert_eq!(call.body["messages"], json!([{"role": "user", "content": " <b>Hi "}]));
-            call.reply(status, json!({"error": {"message": message}})).await;
+            let mut exchange = upstream.next().await;
+            assert_eq!(exchange.body["messages"], json!([{"role": "user", "content": " <b>Hi "}]));
+            exchange.reply(status, json!({"error": {"message": message}})).await;
         }
     };
-    let ((ran, report), ()) = tokio::join!(bench(home.path(), flags), refusing);
+    let ((ran, report), ()) = tokio::join!(bench(home.path(), flags), failing_provider);
     assert_eq!((&report["turns"]["failed"], &report["ttft_ms"]["p50"]), (&json!(3), &Value::Null));
     let causes: Vec<_> = records(home.path()).iter().map(|record| record["cause"].clone()).collect();
     assert_eq!(causes, ["rate_limit", "upstream", "bad_request"]);
@@ -123,11 +126,12 @@ async fn a_data_set_gives_each_conversation_its_turns_however_it_was_saved() {
 
 #[tokio::test]
 async fn an_interrupted_run_still_reports() {
-    let (upstream, home) = (Upstream::start().await, TempDir::new().unwrap());
+    let upstream = Upstream::start().await;
+    let home = TempDir::new().unwrap();
     let flags =
         ["bench", "--url", &upstream.url, "--model", "m", "--duration", "1h", "--json", "report.json"];
     let child = command(home.path(), &flags).spawn().unwrap();
-    let _call = upstream.next().await;
+    let _exchange = upstream.next().await;
     signal(&child, Signal::INT);
     let ran = finished(child).await;
     assert_eq!((ran.code, ran.stdout.contains("1 unfinished")), (Some(2), true), "{ran:?}");

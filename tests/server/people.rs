@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::agents::Simulated;
 use crate::support::*;
 
+/// Gets `path` with `token`, and returns the length of the list in `field`.
 async fn listed(server: &Greenroom, token: &str, path: &str, field: &str) -> usize {
     server.call_as(token, Method::GET, path, Value::Null).await.1[field].as_array().unwrap().len()
 }
@@ -33,10 +34,10 @@ async fn a_shared_conversation_names_authors_and_a_removed_share_ends_its_stream
 
     server.share(&conversation, "ana-mar-a", "writer").await;
     assert_eq!([seen("/api/conversations").await, seen("/api/conversations?q=secret").await], [1, 1]);
-    let hers = server
+    let anas_message = server
         .request_as(&ana, Method::POST, &format!("{conversation}/messages"))
         .json(&json!({"text": "hello"}));
-    let (sent, events) = upstream.serve(hers, "two").await;
+    let (sent, events) = upstream.serve(anas_message, "two").await;
     assert_eq!(
         (sent.history(), &events[0]["message"]["author_name"]),
         (vec!["secret", "one", "Ana María: hello"], &json!("Ana María"))
@@ -108,7 +109,8 @@ async fn an_agent_is_for_admins_unless_allow_says_more_and_a_child_also_needs_a_
         ("acp", &format!("{allow}\nsandboxed = true"), true),
     ] {
         let server = &Simulated::start(api, settings).await.server;
-        let (ana, conversation) = (server.add_user("ana").await, server.create(json!({})).await);
+        let ana = server.add_user("ana").await;
+        let conversation = server.create(json!({})).await;
         server.share(&conversation, "ana", "writer").await;
         let send = async || {
             server
@@ -126,9 +128,10 @@ async fn an_agent_is_for_admins_unless_allow_says_more_and_a_child_also_needs_a_
 }
 
 #[tokio::test]
-async fn only_an_approver_answers_and_nobody_rides_on_another_authors_grant() {
+async fn only_an_approver_decides_and_a_grant_does_not_cover_another_authors_turns() {
     let server = &Simulated::start("runs", "allow = \"everyone\"").await.server;
-    let (ana, conversation) = (server.add_user("ana").await, server.create(json!({})).await);
+    let ana = server.add_user("ana").await;
+    let conversation = server.create(json!({})).await;
     let (mut events, card) = server.until_card(&conversation, "approve=1 tokens=1").await;
     let path = format!("/api/pending/{}", card["id"].as_str().unwrap());
     let decide = async || server.call_as(&ana, Method::POST, &path, json!({"decision": "session"})).await.0;
@@ -146,10 +149,10 @@ async fn only_an_approver_answers_and_nobody_rides_on_another_authors_grant() {
     assert_mentions(entry["detail"].as_str().unwrap(), &["allowed", "for owner", "rm scratch-1"]);
 
     assert!(!kinds(&server.turn(&conversation, "approve=1 tokens=1").await).contains(&"pending"));
-    let hers = server
+    let anas_message = server
         .request_as(&ana, Method::POST, &format!("{conversation}/messages"))
         .json(&json!({"text": "approve=1"}));
-    server.decide(&Events::open(hers).await.card().await, "deny").await;
+    server.decide(&Events::open(anas_message).await.card().await, "deny").await;
     server.share(&conversation, "ana", "viewer").await;
     server.until_card(&conversation, "approve=1 tokens=1").await;
 }
@@ -196,12 +199,14 @@ async fn someone_who_may_no_longer_write_has_their_queued_message_withdrawn() {
 }
 
 #[tokio::test]
-async fn what_is_taken_away_while_a_body_arrives_is_gone_when_it_has() {
+async fn a_right_that_is_revoked_while_a_request_body_arrives_no_longer_counts() {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
     let server = Greenroom::start("").await;
-    let (ana, conversation) = (server.add_user("ana").await, server.create(json!({})).await);
-    let (messages, share) = (format!("{conversation}/messages"), format!("{conversation}/members/ana"));
-    for (path, body, method, taking, change, expected) in [
+    let ana = server.add_user("ana").await;
+    let conversation = server.create(json!({})).await;
+    let messages = format!("{conversation}/messages");
+    let share = format!("{conversation}/members/ana");
+    for (path, body, method, revoking_path, revoking_body, expected) in [
         (&*messages, json!({"text": "hi"}), Method::PUT, &*share, json!({"role": "viewer"}), 403),
         (&messages, json!({"text": "hi"}), Method::DELETE, &share, json!({}), 404),
         (
@@ -218,10 +223,11 @@ async fn what_is_taken_away_while_a_body_arrives_is_gone_when_it_has() {
         server.patch("/api/users/ana", json!({"role": "admin"})).await;
         let mut stream =
             tokio::net::TcpStream::connect(server.url.trim_start_matches("http://")).await.unwrap();
-        let (body, mut status) = (body.to_string(), [0; 12]);
+        let body = body.to_string();
+        let mut status = [0; 12];
         let head = format!("host: test\r\nauthorization: Bearer {ana}\r\ncontent-length: {}", body.len());
         stream.write_all(format!("POST {path} HTTP/1.1\r\n{head}\r\n\r\n").as_bytes()).await.unwrap();
-        server.call_as(TOKEN, method, taking, change).await;
+        server.call_as(TOKEN, method, revoking_path, revoking_body).await;
         stream.write_all(body.as_bytes()).await.unwrap();
         soon(stream.read_exact(&mut status)).await.unwrap();
         assert_eq!(String::from_utf8_lossy(&status), format!("HTTP/1.1 {expected}"));
@@ -230,9 +236,10 @@ async fn what_is_taken_away_while_a_body_arrives_is_gone_when_it_has() {
 }
 
 #[tokio::test]
-async fn a_key_gives_the_same_turn_only_to_the_same_author_with_the_same_attachments() {
+async fn an_idempotency_key_gives_the_same_turn_only_to_the_same_author_with_the_same_attachments() {
     let server = Greenroom::start("").await;
-    let (ana, conversation) = (server.add_user("ana").await, server.create(json!({})).await);
+    let ana = server.add_user("ana").await;
+    let conversation = server.create(json!({})).await;
     server.share(&conversation, "ana", "writer").await;
     for (token, page, status) in [(TOKEN, "a", 202), (TOKEN, "a", 202), (TOKEN, "b", 409), (&ana, "a", 409)] {
         let request = server.request_as(token, Method::POST, &format!("{conversation}/messages"));

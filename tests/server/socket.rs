@@ -1,4 +1,4 @@
-//! One WebSocket for many conversations.
+//! The WebSocket API, on which one connection carries many conversations.
 
 use std::collections::HashMap;
 
@@ -10,41 +10,62 @@ use tokio_tungstenite::{MaybeTlsStream, WebSocketStream, connect_async};
 
 use crate::support::*;
 
+/// A client's WebSocket.
 struct Socket(WebSocketStream<MaybeTlsStream<tokio::net::TcpStream>>);
 
 impl Socket {
-    /// Signs in as a browser must.
+    /// Connects with `token` in a subprotocol, since that is the only way in which a browser can send it.
     async fn open(server: &Greenroom, token: &str) -> tungstenite::Result<Self> {
         let mut request = format!("{}/api/ws", server.url.replace("http", "ws")).into_client_request()?;
         request
             .headers_mut()
             .insert("sec-websocket-protocol", format!("greenroom, bearer.{token}").parse().unwrap());
-        Ok(Self(connect_async(request).await?.0))
+        Ok(Self(soon(connect_async(request)).await?.0))
     }
 
+    /// Sends a command of type `kind`, about the conversation with this path.
     async fn send(&mut self, kind: &str, conversation: &str, mut fields: Value) {
         fields["type"] = kind.into();
         fields["conversation_id"] = conversation.rsplit('/').next().into();
-        self.0.send(fields.to_string().into()).await.unwrap();
+        self.send_json(&fields).await;
     }
 
-    /// Skips heartbeats.
-    async fn next(&mut self) -> Value {
-        loop {
-            if let Message::Text(text) = soon(self.0.next()).await.unwrap().unwrap()
-                && !text.contains("heartbeat")
-            {
-                return serde_json::from_str(&text).unwrap();
+    /// Sends a command that names no conversation, or that already has all of its fields.
+    async fn send_json(&mut self, command: &Value) {
+        self.0.send(command.to_string().into()).await.unwrap();
+    }
+
+    /// Returns the next text or close frame that is not a heartbeat. Heartbeats do not extend the time limit.
+    async fn next_frame(&mut self) -> Message {
+        soon(async {
+            loop {
+                match self.0.next().await.expect("the socket has ended").unwrap() {
+                    Message::Text(text) if text.parse::<Value>().unwrap()["type"] == "heartbeat" => {}
+                    frame @ (Message::Text(_) | Message::Close(_)) => return frame,
+                    _ => {}
+                }
             }
+        })
+        .await
+    }
+
+    async fn next(&mut self) -> Value {
+        match self.next_frame().await {
+            Message::Text(text) => text.parse().unwrap(),
+            other => panic!("the socket was closed: {other:?}"),
         }
     }
 
+    /// Returns the frames up to and including the next one of type `kind`.
     async fn through(&mut self, kind: &str) -> Vec<Value> {
-        let mut frames = vec![self.next().await];
-        while last(&frames)["type"] != kind {
-            frames.push(self.next().await);
-        }
-        frames
+        soon(async {
+            let mut frames = vec![self.next().await];
+            while last(&frames)["type"] != kind {
+                frames.push(self.next().await);
+            }
+            frames
+        })
+        .await
     }
 }
 
@@ -96,8 +117,8 @@ async fn a_new_socket_resumes_from_a_cursor_and_can_cancel() {
 #[tokio::test]
 async fn subscribing_twice_doubles_nothing_and_unsubscribing_stops_the_events() {
     let server = Greenroom::start("").await;
-    let (conversation, mut socket) =
-        (server.create(json!({})).await, Socket::open(&server, TOKEN).await.unwrap());
+    let conversation = server.create(json!({})).await;
+    let mut socket = Socket::open(&server, TOKEN).await.unwrap();
     for _ in 0..2 {
         socket.send("subscribe", &conversation, json!({})).await;
         socket.through("ok").await;
@@ -114,8 +135,8 @@ async fn subscribing_twice_doubles_nothing_and_unsubscribing_stops_the_events() 
 async fn a_bad_command_gets_an_error_and_the_socket_lives_on() {
     let server = Greenroom::start("").await;
     assert!(Socket::open(&server, "wrong").await.is_err());
-    let (conversation, mut socket) =
-        (server.create(json!({})).await, Socket::open(&server, TOKEN).await.unwrap());
+    let conversation = server.create(json!({})).await;
+    let mut socket = Socket::open(&server, TOKEN).await.unwrap();
     socket.0.send("{oops".into()).await.unwrap();
     assert_mentions(&socket.next().await.to_string(), &["bad_request", "not valid JSON"]);
     socket.send("shout", &conversation, json!({"ref": "a"})).await;
@@ -131,17 +152,19 @@ async fn a_stopping_server_tells_its_sockets_to_come_back() {
     let server = Greenroom::start("").await;
     let mut socket = Socket::open(&server, TOKEN).await.unwrap();
     signal(&server.child, rustix::process::Signal::TERM);
-    let Some(Ok(Message::Close(Some(frame)))) = soon(socket.0.next()).await else { panic!("no close frame") };
+    let Message::Close(Some(frame)) = socket.next_frame().await else { panic!("no close frame") };
     assert_eq!(u16::from(frame.code), 1012);
 }
 
 #[tokio::test]
 async fn every_command_keeps_to_its_role_and_the_inbox_and_revocation_are_live() {
     let server = &crate::agents::Simulated::start("runs", "allow = \"everyone\"").await.server;
-    let (ana, conversation) = (server.add_user("ana").await, server.create(json!({})).await);
+    let ana = server.add_user("ana").await;
+    let conversation = server.create(json!({})).await;
     let (_events, card) = server.until_card(&conversation, "approve=1").await;
     let mut socket = Socket::open(server, &ana).await.unwrap();
-    let (id, turn) = (conversation.rsplit('/').next(), "0".repeat(26));
+    let id = conversation.rsplit('/').next();
+    let turn = "0".repeat(26);
     let commands = [
         json!({"type": "subscribe", "conversation_id": id}),
         json!({"type": "cancel", "conversation_id": id, "turn": turn}),
@@ -158,7 +181,7 @@ async fn every_command_keeps_to_its_role_and_the_inbox_and_revocation_are_live()
             server.share(&conversation, "ana", role).await;
         }
         for (command, expected) in commands.iter().zip(expected) {
-            socket.0.send(command.to_string().into()).await.unwrap();
+            socket.send_json(command).await;
             let replies = socket.through(if expected == "ok" { "ok" } else { "error" }).await;
             assert_eq!(
                 last(&replies)["error"]["kind"].as_str().unwrap_or("ok"),
@@ -168,21 +191,22 @@ async fn every_command_keeps_to_its_role_and_the_inbox_and_revocation_are_live()
         }
     }
 
-    socket.0.send(json!({"type": "inbox"}).to_string().into()).await.unwrap();
+    socket.send_json(&json!({"type": "inbox"})).await;
     assert_eq!(last(&socket.through("inbox").await)["pending"], json!([card]));
     reply(server.request(reqwest::Method::DELETE, &format!("{conversation}/members/ana"))).await;
     let frames = socket.through("inbox").await;
     assert!(kinds(&frames).contains(&"unshared") && last(&frames)["pending"] == json!([]));
     reply(server.request(reqwest::Method::DELETE, "/api/users/ana")).await;
-    assert!(matches!(soon(socket.0.next()).await, Some(Ok(Message::Close(_)))));
+    assert!(matches!(socket.next_frame().await, Message::Close(_)));
 }
 
 #[tokio::test]
 async fn activity_reaches_those_who_can_see_the_conversation_and_the_list_says_what_runs() {
     let server = Greenroom::start("").await;
-    let (member, conversation) = (server.add_user("member").await, server.create(json!({})).await);
+    let member = server.add_user("member").await;
+    let conversation = server.create(json!({})).await;
     let mut socket = Socket::open(&server, &member).await.unwrap();
-    socket.0.send(json!({"type": "activity"}).to_string().into()).await.unwrap();
+    socket.send_json(&json!({"type": "activity"})).await;
     let mut listed_after_activity = async || {
         socket.through("activity").await;
         server.call_as(&member, reqwest::Method::GET, "/api/conversations", json!({})).await.1["conversations"].take()
@@ -198,12 +222,12 @@ async fn activity_reaches_those_who_can_see_the_conversation_and_the_list_says_w
 
 #[tokio::test]
 async fn a_card_makes_only_those_who_can_see_it_read_their_inbox() {
-    let rig = crate::agents::Simulated::start("runs", "").await;
-    let server = &rig.server;
+    let simulated = crate::agents::Simulated::start("runs", "").await;
+    let server = &simulated.server;
     let mut sockets = Vec::new();
     for token in [TOKEN, &server.add_user("ana").await] {
         let mut socket = Socket::open(server, token).await.unwrap();
-        socket.0.send(json!({"type": "inbox"}).to_string().into()).await.unwrap();
+        socket.send_json(&json!({"type": "inbox"})).await;
         socket.through("inbox").await;
         sockets.push(socket);
     }
@@ -215,7 +239,7 @@ async fn a_card_makes_only_those_who_can_see_it_read_their_inbox() {
     assert_eq!(last(&sockets[0].through("inbox").await)["pending"], json!([card]));
     server.decide(&card, "deny").await;
     assert_eq!(last(&sockets[0].through("inbox").await)["pending"], json!([]));
-    sockets[1].0.send(json!({"type": "activity"}).to_string().into()).await.unwrap();
+    sockets[1].send_json(&json!({"type": "activity"})).await;
     sockets[1].through("activity").await;
 }
 
@@ -227,7 +251,7 @@ async fn a_message_that_is_sent_just_before_the_socket_closes_is_stored() {
     socket.send("subscribe", &conversation, json!({})).await;
     socket.through("ok").await;
     let id = conversation.rsplit('/').next();
-    // They go out in one write.
+    // `feed` does not flush, so the message and the close frame go out in one write.
     socket
         .0
         .feed(json!({"type": "send", "conversation_id": id, "text": "tokens=1"}).to_string().into())

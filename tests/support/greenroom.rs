@@ -1,3 +1,5 @@
+//! Runs the real binary, and calls a running server's API. A "conversation" here is its API path.
+
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
@@ -11,9 +13,10 @@ use tokio::process::{Child, Command};
 
 use super::{Events, NATS_URL, Variables, chosen_store, eventually, soon};
 
+/// The owner's token on every test server.
 pub const TOKEN: &str = "test-owner-token";
 
-/// The binary, with `home` as its home folder and nothing else from this environment.
+/// Prepares to run the binary, with `home` as its home folder and none of this process's environment.
 pub fn command(home: &Path, arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_greenroom"));
     command.args(arguments).env_clear().env("HOME", home).current_dir(home).kill_on_drop(true);
@@ -21,6 +24,7 @@ pub fn command(home: &Path, arguments: &[&str]) -> Command {
     command
 }
 
+/// The exit status and output of a command that has ended.
 #[derive(Debug)]
 pub struct Ran {
     pub code: Option<i32>,
@@ -28,20 +32,23 @@ pub struct Ran {
     pub stderr: String,
 }
 
+/// Runs `command` to its end, with `input` on its stdin.
 pub async fn run(command: &mut Command, input: &str) -> Ran {
     let mut child = command.spawn().unwrap();
-    // The command may rightly exit without reading.
-    let _ = child.stdin.take().unwrap().write_all(input.as_bytes()).await;
+    // A command may exit without reading its input, so a failed write is no error.
+    let _ = soon(child.stdin.take().unwrap().write_all(input.as_bytes())).await;
     finished(child).await
 }
 
+/// Waits for `child` to exit, and collects its output.
 pub async fn finished(child: Child) -> Ran {
     let output = soon(child.wait_with_output()).await.unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     Ran { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
 }
 
-/// Runs `greenroom bench`, and checks that its exit status agrees with its report.
+/// Runs `greenroom bench`, and checks that its exit status agrees with its report. Returns the JSON report
+/// too.
 pub async fn bench(home: &Path, flags: &str) -> (Ran, Value) {
     let mut bench = command(home, &["bench", "--json", "report.json"]);
     bench
@@ -65,17 +72,23 @@ pub fn signal(child: &Child, signal: Signal) {
     kill_process(Pid::from_raw(child.id().unwrap() as i32).unwrap(), signal).unwrap();
 }
 
-/// Starts a server, and returns it with its URL and what it printed up to the line with `last`.
+/// Starts a server, and reads its stdout up to the line that contains `last`. Returns the process, the URL
+/// that it printed, and all that was read.
 pub async fn listening(command: &mut Command, last: &str) -> (Child, String, String) {
     let mut child = command.spawn().unwrap();
-    let (mut stdout, mut greeting) = (BufReader::new(child.stdout.take().unwrap()), String::new());
-    while !greeting.contains(last) {
-        assert_ne!(soon(stdout.read_line(&mut greeting)).await.unwrap(), 0, "it exited after: {greeting}");
-    }
+    let mut stdout = BufReader::new(child.stdout.take().unwrap());
+    let mut greeting = String::new();
+    soon(async {
+        while !greeting.contains(last) {
+            assert_ne!(stdout.read_line(&mut greeting).await.unwrap(), 0, "it exited after: {greeting}");
+        }
+    })
+    .await;
     let url = greeting.split_whitespace().find(|word| word.starts_with("http://")).unwrap();
     (child, url.trim_end_matches('/').to_owned(), greeting.clone())
 }
 
+/// An HTTP client that follows no redirect and uses no proxy.
 pub fn http() -> reqwest::Client {
     reqwest::Client::builder()
         .redirect(reqwest::redirect::Policy::none())
@@ -85,31 +98,37 @@ pub fn http() -> reqwest::Client {
         .unwrap()
 }
 
-/// The table of a provider named `p`, whose one model is `m`.
+/// The config table of a provider named `p`, whose only model is `m`.
 pub fn provider(api: &str, url: &str) -> String {
     format!("[providers.p]\napi = \"{api}\"\nbase_url = \"{url}\"\nmodels = [\"m\"]\n")
 }
 
+/// A running server, which is killed when this is dropped. Requests carry the owner's token unless their
+/// method's name ends in `_as`.
 pub struct Greenroom {
     pub child: Child,
     pub url: String,
+    /// Has the config file `greenroom.toml`, the data folder `data`, and the server's stderr as `log`.
     pub home: Arc<TempDir>,
+    /// The environment variables that choose the store and the cluster.
     pub variables: Variables,
-    /// In a cluster, the node on which this one's conversations are created.
-    afar: Option<Box<Greenroom>>,
+    /// In a cluster, a second node on which conversations are created, so that every request crosses the bus.
+    hosting_node: Option<Box<Greenroom>>,
     http: reqwest::Client,
 }
 
 impl Greenroom {
+    /// Starts a server with the TOML `config`, on the store that this test run uses.
     pub async fn start(config: &str) -> Self {
         let mut server = Self::start_with(config, chosen_store().await).await;
         if server.variables.contains_key(NATS_URL) {
-            let afar = Self::start_in(server.home.clone(), server.variables.clone()).await;
-            server.afar = Some(afar.into());
+            let hosting_node = Self::start_in(server.home.clone(), server.variables.clone()).await;
+            server.hosting_node = Some(hosting_node.into());
         }
         server
     }
 
+    /// Starts one server with the TOML `config` and exactly these environment `variables`.
     pub async fn start_with(config: &str, variables: Variables) -> Self {
         let home = TempDir::new().unwrap();
         std::fs::write(home.path().join("greenroom.toml"), config).unwrap();
@@ -120,7 +139,7 @@ impl Greenroom {
         let log = std::fs::File::options().create(true).append(true).open(home.path().join("log")).unwrap();
         let mut serve = Self::serve_command(home.path(), "127.0.0.1:0");
         let (child, url, _) = listening(serve.envs(&variables).stderr(log), "greenroom chat").await;
-        Self { child, url, home, variables, afar: None, http: http() }
+        Self { child, url, home, variables, hosting_node: None, http: http() }
     }
 
     pub fn serve_command(home: &Path, listen: &str) -> Command {
@@ -136,6 +155,7 @@ impl Greenroom {
         chat
     }
 
+    /// The path of a file in the server's home folder.
     pub fn path(&self, name: &str) -> PathBuf {
         self.home.path().join(name)
     }
@@ -144,31 +164,32 @@ impl Greenroom {
         soon(self.child.wait()).await.unwrap()
     }
 
-    /// `kill -9` if it is still running, then a new server on the same data.
+    /// Kills the server with SIGKILL if it still runs, and starts a new server on the same data.
     pub async fn restart(&mut self) {
         let _ = self.child.kill().await;
-        if let Some(afar) = &mut self.afar {
-            afar.child.kill().await.unwrap();
-            Box::pin(afar.take_over()).await;
+        if let Some(hosting_node) = &mut self.hosting_node {
+            hosting_node.child.kill().await.unwrap();
+            Box::pin(hosting_node.take_over()).await;
         }
         *self = Self {
-            afar: self.afar.take(),
+            hosting_node: self.hosting_node.take(),
             ..Self::start_in(self.home.clone(), self.variables.clone()).await
         };
     }
 
-    /// What a cluster does some seconds after its nodes have died: a new one closes what they left open.
+    /// Restarts this killed node without waiting for its lease to expire, and waits until the new node has
+    /// withdrawn the cards of the turns that were left open.
     async fn take_over(&mut self) {
         let mut database = self.database().await;
         sqlx::query("DELETE FROM nodes").execute(&mut database).await.unwrap();
-        let mut requests_of_turns = async || {
+        let mut cards_of_open_turns = async || {
             let query =
                 "SELECT p.id::text FROM pending p JOIN messages m USING (conversation) WHERE is_open = 1";
             sqlx::query_scalar::<_, String>(query).fetch_all(&mut database).await.unwrap()
         };
-        let left = requests_of_turns().await;
+        let left = cards_of_open_turns().await;
         self.restart().await;
-        eventually(async || requests_of_turns().await.iter().all(|id| !left.contains(id)).then_some(()))
+        eventually(async || cards_of_open_turns().await.iter().all(|id| !left.contains(id)).then_some(()))
             .await;
     }
 
@@ -176,16 +197,19 @@ impl Greenroom {
         self.request_as(TOKEN, method, path)
     }
 
+    /// Returns the JSON at `path`, and asserts that the status is 200.
     pub async fn get(&self, path: &str) -> Value {
         let (status, body) = reply(self.request(Method::GET, path)).await;
         assert_eq!(status, 200, "{body}");
         body
     }
 
+    /// Returns the status and the body, whether or not the request succeeds.
     pub async fn post(&self, path: &str, body: Value) -> (u16, Value) {
         reply(self.request(Method::POST, path).json(&body)).await
     }
 
+    /// Returns the body, and asserts that the status is 200.
     pub async fn patch(&self, path: &str, body: Value) -> Value {
         let (status, body) = reply(self.request(Method::PATCH, path).json(&body)).await;
         assert_eq!(status, 200, "{body}");
@@ -203,6 +227,7 @@ impl Greenroom {
         self.http.request(method, format!("{}{path}", self.url)).bearer_auth(token)
     }
 
+    /// Sends a JSON `body` with `token`, and returns the status and the response's body.
     pub async fn call_as(&self, token: &str, method: Method, path: &str, body: Value) -> (u16, Value) {
         reply(self.request_as(token, method, path).json(&body)).await
     }
@@ -219,7 +244,8 @@ impl Greenroom {
         assert_eq!(status, 204, "{body}");
     }
 
-    /// Returns the path of a new conversation of `token`'s, with one turn of the simulator for each of `texts`.
+    /// Creates a conversation with `token`, and runs one simulated turn for each of `texts`. Returns its
+    /// path.
     pub async fn filled_as(&self, token: &str, texts: impl IntoIterator<Item = String>) -> String {
         let (status, created) = self.call_as(token, Method::POST, "/api/conversations", json!({})).await;
         assert_eq!(status, 201, "{created}");
@@ -233,46 +259,51 @@ impl Greenroom {
     }
 
     pub async fn metrics(&self) -> String {
-        self.request(Method::GET, "/metrics").send().await.unwrap().text().await.unwrap()
+        let response = soon(self.request(Method::GET, "/metrics").send()).await.unwrap();
+        soon(response.text()).await.unwrap()
     }
 
-    /// Returns the new conversation's path.
+    /// Creates a conversation, and returns its path.
     pub async fn create(&self, settings: Value) -> String {
         self.create_at("/api/conversations", settings).await
     }
 
+    /// Creates a conversation by posting to `path`, such as that of a fork or a thread.
     pub async fn create_at(&self, path: &str, settings: Value) -> String {
-        let (status, body) = self.afar.as_deref().unwrap_or(self).post(path, settings).await;
+        let (status, body) = self.hosting_node.as_deref().unwrap_or(self).post(path, settings).await;
         assert_eq!(status, 201, "{body}");
         format!("/api/conversations/{}", body["id"].as_str().unwrap())
     }
 
+    /// Prepares the request that sends a user message.
     pub fn message(&self, conversation: &str, body: Value) -> RequestBuilder {
         self.request(Method::POST, &format!("{conversation}/messages")).json(&body)
     }
 
-    /// Returns the turn's id once the message is acknowledged.
+    /// Sends a user message, and returns its turn's id once the message is acknowledged.
     pub async fn send(&self, conversation: &str, text: &str) -> Value {
         let (status, body) = reply(self.message(conversation, json!({"text": text}))).await;
         assert_eq!(status, 202, "{body}");
         body["turn"].clone()
     }
 
+    /// Sends a user message, and returns the stream of its turn's events.
     pub async fn stream(&self, conversation: &str, text: &str) -> Events {
         Events::open(self.message(conversation, json!({"text": text}))).await
     }
 
-    /// Every event of one turn.
+    /// Sends a user message, and returns all the events of its turn.
     pub async fn turn(&self, conversation: &str, text: &str) -> Vec<Value> {
         self.stream(conversation, text).await.rest().await
     }
 
+    /// Subscribes to a conversation's events, from `cursor` or else from a snapshot.
     pub async fn follow(&self, conversation: &str, cursor: Option<&Value>) -> Events {
-        let request = self.request(Method::GET, &format!("{conversation}/events"));
-        Events::open(
-            cursor.iter().fold(request, |request, id| request.header("last-event-id", id.to_string())),
-        )
-        .await
+        let mut request = self.request(Method::GET, &format!("{conversation}/events"));
+        if let Some(cursor) = cursor {
+            request = request.header("last-event-id", cursor.to_string());
+        }
+        Events::open(request).await
     }
 
     /// Each message's status and text, as `status: text`.
@@ -282,8 +313,8 @@ impl Greenroom {
     }
 }
 
-/// The status, and the JSON body or null.
+/// Sends `request`. Returns the status, and the body as JSON or else null.
 pub async fn reply(request: RequestBuilder) -> (u16, Value) {
     let response = soon(request.send()).await.unwrap();
-    (response.status().as_u16(), response.json().await.unwrap_or_default())
+    (response.status().as_u16(), soon(response.json()).await.unwrap_or_default())
 }

@@ -1,6 +1,7 @@
-//! The real binary, started and driven as users do, and a provider that a test plays by hand.
+//! Helpers that all the test programs share. They start the real binary and drive it as users do, and they
+//! give a provider whose responses a test writes.
 
-// Each test program uses its own part of this.
+// Each test program uses only some of these helpers.
 #![allow(dead_code, unused_imports)]
 
 mod events;
@@ -17,12 +18,23 @@ pub use scenario::*;
 pub use store::*;
 pub use upstream::*;
 
-/// Turns a hang into a failure. No test depends on how long anything takes.
+/// How long a test waits for any one thing. No test depends on how long anything takes.
+const WAIT_LIMIT: Duration = Duration::from_mins(2);
+/// How long a test reads or writes a whole stream, which may be many megabytes on a busy machine.
+const STREAM_LIMIT: Duration = Duration::from_mins(10);
+
+/// Awaits `future`, and fails the test instead of hanging if that takes too long.
+///
+/// Put this around a whole wait. Inside a loop, each heartbeat or unrelated event would start the limit again.
 pub async fn soon<T>(future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(Duration::from_secs(120), future).await.expect("the awaited event never came")
+    within(WAIT_LIMIT, future).await
 }
 
-/// Asks until the answer is `Some`, for a state that no event announces.
+async fn within<T>(limit: Duration, future: impl Future<Output = T>) -> T {
+    tokio::time::timeout(limit, future).await.expect("the awaited event never came")
+}
+
+/// Polls `probe` until it returns `Some`. Use this only for a state that no event announces.
 pub async fn eventually<T>(mut probe: impl AsyncFnMut() -> Option<T>) -> T {
     let mut polls = tokio::time::interval(Duration::from_millis(25));
     soon(async {
@@ -39,6 +51,7 @@ pub async fn eventually<T>(mut probe: impl AsyncFnMut() -> Option<T>) -> T {
 /// An 8 by 8 red square.
 pub const PNG: &str = "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAgAAAAICAIAAABLbSncAAAAEklEQVR4nGP4z8CAFWEXHbQSACj/P8Fu7N9hAAAAAElFTkSuQmCC";
 
+/// Asserts that `text` contains each of `words`.
 #[track_caller]
 pub fn assert_mentions(text: &str, words: &[&str]) {
     for word in words {

@@ -1,33 +1,41 @@
-//! The one scenario that every agent must pass, simulated or real.
+//! The scenario that every agent must pass, whether simulated or real, and the helpers for cards that it
+//! uses.
 
 use serde_json::{Value, json};
 
-use super::*;
+use super::{Events, Greenroom, answer, assert_mentions, joined, kinds, last};
 
-/// How to make one agent, configured as the provider `p`, do each thing.
+/// The prompts that make one agent do each thing in the scenario. The agent is the provider `p`.
 pub struct Cues {
+    /// A prompt that gets a plain answer.
     pub hello: &'static str,
     /// What the answer to a second `hello` mentions, if the agent remembers the first.
     pub remembered: &'static str,
+    /// A prompt that makes the agent ask to run `command`.
     pub approval: &'static str,
     pub command: &'static str,
     /// What the answer mentions only if the command ran.
     pub ran: &'static str,
+    /// A prompt whose answer begins and then does not end.
     pub stall: &'static str,
+    /// A prompt whose turn fails.
     pub failure: &'static str,
-    /// The prompt, an answer, and what the agent then mentions.
+    /// A prompt that makes the agent ask a question, the reply to give, and what its answer then mentions.
     pub question: Option<[&'static str; 3]>,
 }
 
 impl Greenroom {
+    /// The cards that wait for the owner.
     pub async fn pending(&self) -> Vec<Value> {
         self.get("/api/pending").await["pending"].as_array().unwrap().clone()
     }
 
+    /// Posts a decision or a reply for `card`, and returns the status and the body.
     pub async fn settle(&self, card: &Value, body: Value) -> (u16, Value) {
         self.post(&format!("/api/pending/{}", card["id"].as_str().unwrap()), body).await
     }
 
+    /// Decides an approval, and asserts that the decision is accepted.
     pub async fn decide(&self, card: &Value, decision: &str) {
         let (status, body) = self.settle(card, json!({"decision": decision})).await;
         assert_eq!(status, 200, "{body}");
@@ -42,11 +50,13 @@ impl Greenroom {
 }
 
 impl Events {
+    /// Reads up to the next card, and returns that card.
     pub async fn card(&mut self) -> Value {
         last(&self.through("pending").await)["pending"].clone()
     }
 }
 
+/// Asserts that the turn ended well, and returns the text of its answer.
 #[track_caller]
 pub fn done_text(events: &[Value]) -> &str {
     assert_eq!(last(events)["type"], "done", "{}", last(events));
@@ -58,7 +68,7 @@ pub fn outcomes(events: &[Value]) -> Vec<&str> {
     events.iter().filter_map(|event| event["outcome"].as_str()).collect()
 }
 
-/// Returns the conversation, whose first line was `cues.hello`.
+/// Runs the scenario, and returns the path of its conversation. The first message there is `cues.hello`.
 pub async fn play_scenario(server: &mut Greenroom, cues: &Cues) -> String {
     let conversation = server.create(json!({})).await;
     let first = server.turn(&conversation, cues.hello).await;
@@ -95,7 +105,7 @@ pub async fn play_scenario(server: &mut Greenroom, cues: &Cues) -> String {
     server.restart().await;
     assert!(server.pending().await.is_empty());
 
-    // Neither the cancelled request nor the one before the crash may touch this one.
+    // Late decisions on the cancelled card and on the card from before the crash must not affect this card.
     let (mut events, card) = server.until_card(&conversation, cues.approval).await;
     for old in [stale, crashed] {
         assert_eq!(server.settle(&old, json!({"decision": "deny"})).await.0, 409);

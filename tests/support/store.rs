@@ -1,4 +1,6 @@
-//! Which store the servers of a test use. `tests/cluster/run` chooses another than SQLite.
+//! Chooses the store of a test's servers, and lets a test look inside that store.
+//!
+//! The store is SQLite, unless `tests/cluster/run` has set the variables for PostgreSQL.
 
 use std::collections::BTreeMap;
 
@@ -11,6 +13,7 @@ pub const STORE_URL: &str = "GREENROOM_STORE__URL";
 pub const NATS_URL: &str = "GREENROOM_CLUSTER__NATS_URL";
 pub const NATS_CA_FILE: &str = "GREENROOM_CLUSTER__NATS_CA_FILE";
 
+/// Environment variables for a server.
 pub type Variables = BTreeMap<&'static str, String>;
 
 pub async fn connect(url: &str) -> sqlx::Result<AnyConnection> {
@@ -18,30 +21,37 @@ pub async fn connect(url: &str) -> sqlx::Result<AnyConnection> {
     AnyConnection::connect(url).await
 }
 
-/// Returns the address of an empty database on the same server as `url`.
+/// Creates an empty database on the same PostgreSQL server as `url`, and returns its URL.
 pub async fn new_database(url: &str) -> String {
-    let (name, mut new) = (format!("test_{:x}", rand::random::<u64>()), Url::parse(url).unwrap());
+    let name = format!("test_{:x}", rand::random::<u64>());
+    let mut new_url = Url::parse(url).unwrap();
     let create = sqlx::raw_sql(AssertSqlSafe(format!("CREATE DATABASE {name}")));
     create.execute(&mut connect(url).await.unwrap()).await.unwrap();
-    new.set_path(&name);
-    new.into()
+    new_url.set_path(&name);
+    new_url.into()
 }
 
-/// `TEST_POSTGRES` gives each test a database there. With `TEST_NATS`, its server is also a node.
+/// Returns the variables for the store that this test run uses. If `TEST_POSTGRES` is set, each call gets a
+/// new database there. If `TEST_NATS` is set too, the server joins a cluster.
 pub async fn chosen_store() -> Variables {
     let Ok(postgres) = std::env::var("TEST_POSTGRES") else { return Variables::new() };
-    let bus = [(NATS_URL, "TEST_NATS"), (NATS_CA_FILE, "TEST_NATS_CA")].into_iter();
-    let bus = bus.filter_map(|(name, source)| Some((name, std::env::var(source).ok()?)));
-    bus.chain([(STORE_URL, new_database(&postgres).await)]).collect()
+    let mut variables = Variables::from([(STORE_URL, new_database(&postgres).await)]);
+    for (name, source) in [(NATS_URL, "TEST_NATS"), (NATS_CA_FILE, "TEST_NATS_CA")] {
+        if let Ok(value) = std::env::var(source) {
+            variables.insert(name, value);
+        }
+    }
+    variables
 }
 
 impl Greenroom {
+    /// Opens a connection to this server's store.
     pub async fn database(&self) -> AnyConnection {
         let file = format!("sqlite://{}", self.path("data/greenroom.db").display());
         connect(self.variables.get(STORE_URL).unwrap_or(&file)).await.unwrap()
     }
 
-    /// The text of the log, and of all that is stored.
+    /// Returns the server's log and everything that it has stored, as one text to search for secrets.
     pub async fn everything_kept(&self) -> String {
         let files =
             std::fs::read_dir(self.path("data")).into_iter().flatten().map(|entry| entry.unwrap().path());
@@ -55,7 +65,8 @@ impl Greenroom {
         kept
     }
 
-    /// Waits until the store has `count` rows of conversations and of what is in them.
+    /// Waits until the tables of conversations, messages, attachments and search entries have `count` rows in
+    /// all.
     pub async fn until_rows_left(&self, count: i64) {
         let mut database = self.database().await;
         let sql = "SELECT (SELECT COUNT(*) FROM conversations) + (SELECT COUNT(*) FROM messages)
@@ -67,13 +78,13 @@ impl Greenroom {
         .await
     }
 
-    /// The bytes of the files in the data folder.
+    /// The total size of the files in the data folder, in bytes.
     pub fn disk_use(&self) -> u64 {
         let files = std::fs::read_dir(self.path("data")).unwrap();
         files.map(|file| file.unwrap().metadata().unwrap().len()).sum()
     }
 
-    /// Waits until the answers in progress have been saved in `count` pieces.
+    /// Waits until the store has `count` checkpoints of answers in progress.
     pub async fn until_checkpoints(&self, count: i64) {
         let mut database = self.database().await;
         super::eventually(async || {

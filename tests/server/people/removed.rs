@@ -1,4 +1,4 @@
-//! What stays of a removed person, and what does not pass to a namesake.
+//! What stays of a removed person, and what a new person with the same name (a namesake) does not inherit.
 
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -7,7 +7,7 @@ use super::listed;
 use crate::agents::Simulated;
 use crate::support::*;
 
-async fn text(server: &Greenroom, path: &str) -> String {
+async fn get_text(server: &Greenroom, path: &str) -> String {
     server.request(Method::GET, path).send().await.unwrap().text().await.unwrap()
 }
 
@@ -20,7 +20,8 @@ async fn user_command(server: &Greenroom, arguments: &[&str]) -> Ran {
     run(user.args(arguments).env("GREENROOM_TOKEN", TOKEN), "").await
 }
 
-/// Leaves the store as an older release would have: no record of the removed, and no mark on namesakes.
+/// Rewrites the store as an older release would have left it, and restarts the server. Removed people have no
+/// record there, and namesakes have no `id_only` mark.
 async fn as_an_older_release_stored_it(server: &mut Greenroom) {
     let forget = r#"UPDATE users SET body = CASE WHEN body LIKE '%removed_at%' THEN NULL
                     ELSE replace(body, ',"id_only":true', '') END"#;
@@ -53,11 +54,11 @@ async fn records_keep_a_removed_persons_name() {
         ];
         assert_eq!(names, ["=Ana María"; 4]);
         assert_mentions(
-            &text(&server, "/api/audit?format=csv").await,
+            &get_text(&server, "/api/audit?format=csv").await,
             &[",by_name\n", "viewer\",\"'=Ana María\"\n"],
         );
         assert_mentions(
-            &text(&server, "/api/usage?format=csv").await,
+            &get_text(&server, "/api/usage?format=csv").await,
             &[",user_name\n", ",\"'=Ana María\"\n"],
         );
         assert_eq!(listed(&server, TOKEN, "/api/users", "users").await, 1);
@@ -82,7 +83,8 @@ async fn a_namesake_gets_nothing_that_a_list_gave_by_name_until_it_is_given_to_t
     let rights = async |server: &Greenroom, token: &str| {
         let (_, listed) = server.call_as(token, Method::GET, "/api/providers", Value::Null).await;
         let (_, budgets) = server.call_as(token, Method::GET, "/api/budgets", Value::Null).await;
-        let ids: Vec<_> = listed["providers"].as_array().unwrap().iter().map(|own| &own["id"]).collect();
+        let ids: Vec<_> =
+            listed["providers"].as_array().unwrap().iter().map(|provider| &provider["id"]).collect();
         json!({"providers": ids, "tokens": budgets["budgets"][0]["limits"]["tokens"]})
     };
     let first = server.add_user("ana").await;

@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{accept, from_page, me, session};
+use super::{accept_link, from_page, me, session_cookie};
 use crate::support::*;
 
 async fn recovery_link(server: &Greenroom, user: &str) -> Value {
@@ -23,7 +23,7 @@ async fn add_admin(server: &Greenroom) -> String {
 async fn someone_who_signed_out_gets_their_own_account_back_with_a_link_from_the_terminal() {
     let server = Greenroom::start("").await;
     let invite = async || server.post("/api/users", json!({"name": "Ana María", "invite": true})).await;
-    let cookie = session(accept(&server, "", &invite().await.1["link"])).await;
+    let cookie = session_cookie(accept_link(&server, "", &invite().await.1["link"])).await;
     let (_, created) = reply(from_page(&server, &cookie, Method::POST, "/api/conversations")).await;
     reply(from_page(&server, &cookie, Method::DELETE, "/api/session")).await;
     let (status, refused) = invite().await;
@@ -35,7 +35,7 @@ async fn someone_who_signed_out_gets_their_own_account_back_with_a_link_from_the
     let code = link.as_str().unwrap().split_once("code=").unwrap().1;
     assert_eq!(server.call_as(code, Method::GET, "/api/me", Value::Null).await.0, 401);
     assert_eq!(reply(http().get(link.as_str().unwrap())).await.0, 200, "a preview does not use it up");
-    let cookie = session(accept(&server, "", &link)).await;
+    let cookie = session_cookie(accept_link(&server, "", &link)).await;
     let conversation = format!("/api/conversations/{}", created["id"].as_str().unwrap());
     assert_eq!(reply(from_page(&server, &cookie, Method::GET, &conversation)).await.0, 200);
     assert!(!server.everything_kept().await.contains(code));
@@ -49,13 +49,13 @@ async fn a_recovery_link_is_audited_and_shown_only_to_its_person() {
     let made = server.call_as(&ana, Method::GET, "/api/me", Value::Null).await.1["recoveries"][0].take();
     assert!(made["made_at"].is_u64() && made["used_at"].is_null(), "{made}");
 
-    let cookie = session(accept(&server, "", &link)).await;
+    let cookie = session_cookie(accept_link(&server, "", &link)).await;
     let audit = server.get("/api/audit").await;
     for (act, by) in [("recovery_link_made", "owner"), ("recovered", "ana")] {
         let entry = audit["entries"].as_array().unwrap().iter().find(|entry| entry["act"] == act).unwrap();
         assert_eq!((&entry["by"], &entry["subject"]), (&json!(by), &json!("ana")));
     }
-    // More links than are listed do not push the used one out.
+    // Making more links than `/api/me` lists must not push the used link out of that list.
     for _ in 0..21 {
         recovery_link(&server, "ana").await;
     }
@@ -70,7 +70,7 @@ async fn only_the_servers_own_token_makes_a_recovery_link() {
     let ana = server.add_user("ana").await;
     let admin = add_admin(&server).await;
     let (_, owners_other) = server.post("/api/tokens", json!({"name": "laptop"})).await;
-    let owners_cookie = session(server.request(Method::POST, "/api/session")).await;
+    let owners_cookie = session_cookie(server.request(Method::POST, "/api/session")).await;
     let path = "/api/users/ana/recovery";
     for request in [
         server.request_as(&ana, Method::POST, path),
@@ -94,10 +94,11 @@ async fn only_the_latest_link_works_and_only_for_one_of_many_who_race_on_any_nod
     server.add_user("ana").await;
     let earlier = recovery_link(&server, "ana").await;
     let link = recovery_link(&server, "ana").await;
-    assert_eq!(reply(accept(&server, "", &earlier)).await.0, 404);
+    assert_eq!(reply(accept_link(&server, "", &earlier)).await.0, 404);
 
     let nodes = [&server, other_node.as_ref().unwrap_or(&server)];
-    let replies = join_all(nodes.iter().cycle().take(8).map(|node| reply(accept(node, "", &link)))).await;
+    let replies =
+        join_all(nodes.iter().cycle().take(8).map(|node| reply(accept_link(node, "", &link)))).await;
     let mut statuses: Vec<_> = replies.iter().map(|(status, _)| *status).collect();
     statuses.sort();
     assert_eq!(statuses, [303, 404, 404, 404, 404, 404, 404, 404]);
@@ -110,13 +111,13 @@ async fn a_recovery_link_expires_after_an_hour() {
     let link = recovery_link(&server, "ana").await;
     let (_, listed) = server.call_as(&ana, Method::GET, "/api/tokens", Value::Null).await;
     let made = listed["tokens"].as_array().unwrap().iter().find(|token| token["kind"] == "recovery").unwrap();
-    // An id begins with its time.
+    // A token's age comes from the timestamp in its id.
     let older = ulid::Ulid::from_parts(made["created_at"].as_u64().unwrap() - 61 * 60_000, 0);
     let age = sqlx::query("UPDATE tokens SET body = replace(body, id, $1) WHERE id = $2");
     let age = age.bind(older.to_string()).bind(made["id"].as_str().unwrap());
     age.execute(&mut server.database().await).await.unwrap();
     server.restart().await;
-    assert_eq!(reply(accept(&server, "", &link)).await.0, 404);
+    assert_eq!(reply(accept_link(&server, "", &link)).await.0, 404);
 }
 
 #[tokio::test]
@@ -124,7 +125,7 @@ async fn an_admin_ends_all_of_a_persons_tokens_streams_and_links_and_gains_no_wa
     let server = Greenroom::start("").await;
     let ana = server.add_user("ana").await;
     let admin = add_admin(&server).await;
-    let cookie = session(server.request_as(&ana, Method::POST, "/api/session")).await;
+    let cookie = session_cookie(server.request_as(&ana, Method::POST, "/api/session")).await;
     let link = recovery_link(&server, "ana").await;
     let conversation = server.create(json!({})).await;
     server.share(&conversation, "ana", "viewer").await;
@@ -140,7 +141,7 @@ async fn an_admin_ends_all_of_a_persons_tokens_streams_and_links_and_gains_no_wa
     assert_eq!(server.call_as(&ana, Method::GET, "/api/me", Value::Null).await.0, 401);
     assert_eq!(me(&server, &cookie).await.0, 401);
     for link in [&link, &never_signed_in["link"]] {
-        assert_eq!(reply(accept(&server, "", link)).await.0, 404);
+        assert_eq!(reply(accept_link(&server, "", link)).await.0, 404);
     }
     let entry = &server.get("/api/audit").await["entries"][2];
     assert_eq!([&entry["act"], &entry["by"], &entry["subject"]], ["tokens_ended", "admin", "ana"]);
@@ -155,7 +156,7 @@ async fn someone_who_came_in_by_a_recovery_link_cannot_be_invited_again() {
     let server = Greenroom::start("").await;
     let invite = async || server.post("/api/users", json!({"name": "ana", "invite": true})).await;
     let (_, invited) = invite().await;
-    let cookie = session(accept(&server, "", &recovery_link(&server, "ana").await)).await;
+    let cookie = session_cookie(accept_link(&server, "", &recovery_link(&server, "ana").await)).await;
     reply(from_page(&server, &cookie, Method::DELETE, "/api/session")).await;
-    assert_eq!([reply(accept(&server, "", &invited["link"])).await.0, invite().await.0], [404, 409]);
+    assert_eq!([reply(accept_link(&server, "", &invited["link"])).await.0, invite().await.0], [404, 409]);
 }
