@@ -1,20 +1,25 @@
+//! The entries of the audit log, in which admins read who changed rights and who allowed which command.
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Decision, UserId, now};
+use super::{CardSubject, Decision, UserId, now};
 
 /// One line of the audit log.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct AuditEntry {
+    /// In milliseconds since 1970.
     pub at: u64,
-    /// Null for a request that a rule answered, or nobody did.
+    /// Who acted. Null if no person did, as when a rule decided an approval.
     pub by: Option<UserId>,
     pub act: Act,
-    /// The id of the person, conversation or provider.
+    /// The id of the person, conversation or provider that was acted on.
     pub subject: String,
+    /// What happened, in words.
     pub detail: String,
 }
 
+/// The kind of thing that an audit entry records.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Act {
@@ -32,34 +37,41 @@ pub enum Act {
     Erased,
     Shared,
     Unshared,
+    /// An approval was settled.
     Decided,
     /// An agent took a step that the approval policy covers, and did not ask first.
     Unasked,
+    /// An admin added or changed a provider through the API.
     ProviderSet,
     ProviderRemoved,
 }
 
 impl AuditEntry {
+    /// An entry for something that the person `by` has just done.
     pub fn new(by: &UserId, act: Act, subject: impl ToString, detail: impl Into<String>) -> Self {
         Self { at: now(), by: Some(by.clone()), act, subject: subject.to_string(), detail: detail.into() }
     }
 
-    /// `None` for a question, whose words belong to a private conversation and allow nothing.
-    pub fn of_decision(Decision { request, outcome, by, at, grant, rule, .. }: &Decision) -> Option<Self> {
-        let how = rule
-            .as_ref()
-            .map(|rule| format!(" by the rule {rule:?}"))
-            .or(grant.map(|_| " by a grant".into()))
-            .unwrap_or_default();
-        let (author, provider) = (request.author.as_str(), &request.provider);
-        let detail = format!("{}{how}, for {author} on {provider}: {}", outcome.describe(), request.ask.text);
-        let entry = Self {
-            at: *at,
-            by: by.clone(),
-            act: Act::Decided,
-            subject: request.conversation.to_string(),
-            detail,
+    /// The entry for a settled approval. `None` for a question, whose words belong to a private conversation and
+    /// allow nothing.
+    pub fn of_decision(decision: &Decision) -> Option<Self> {
+        let card = &decision.request;
+        if !matches!(card.ask.subject, CardSubject::Approval { .. }) {
+            return None;
+        }
+        let how = match (&decision.rule, decision.grant) {
+            (Some(rule), _) => format!(" by the rule {rule:?}"),
+            (None, Some(_)) => " by a grant".to_owned(),
+            (None, None) => String::new(),
         };
-        matches!(request.ask.subject, super::CardSubject::Approval { .. }).then_some(entry)
+        let outcome = decision.outcome.describe();
+        let author = card.author.as_str();
+        Some(Self {
+            at: decision.at,
+            by: decision.by.clone(),
+            act: Act::Decided,
+            subject: card.conversation.to_string(),
+            detail: format!("{outcome}{how}, for {author} on {}: {}", card.provider, card.ask.text),
+        })
     }
 }

@@ -1,4 +1,4 @@
-//! Requests that wait for a person, how they were settled, and standing permissions.
+//! Cards, which are the approvals and questions that wait for a person; how they were settled; and grants.
 
 use std::sync::Arc;
 
@@ -7,33 +7,38 @@ use utoipa::ToSchema;
 
 use super::{CardContent, CardSubject, Choice, ConversationId, Field, GrantId, PendingId, TurnId, UserId};
 
+/// The stored record of a card. [`Card`] is the form that clients see.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pending {
     pub id: PendingId,
     pub conversation: ConversationId,
-    /// Set if that conversation is a thread.
+    /// If `conversation` is a thread, the conversation that it belongs to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent: Option<ConversationId>,
     /// The conversation's owner.
     pub owner: UserId,
     pub turn: TurnId,
-    /// Whose message led to it.
+    /// The person whose message led to the card.
     pub author: UserId,
     pub provider: Arc<str>,
+    /// What the agent asks.
     pub ask: CardContent,
 }
 
 impl Pending {
-    /// In milliseconds since 1970.
+    /// When the card expires, in milliseconds since 1970.
     pub fn deadline(&self) -> u64 {
-        self.id.created_at().saturating_add(self.ask.timeout.as_millis().try_into().unwrap_or(u64::MAX))
+        let timeout = u64::try_from(self.ask.timeout.as_millis()).unwrap_or(u64::MAX);
+        self.id.created_at().saturating_add(timeout)
     }
 
+    /// Whether this is a question that stays open after its turn has ended. Its reply starts a new turn.
     pub fn outlives_turn(&self) -> bool {
         matches!(self.ask.subject, CardSubject::Clarification { outlives_turn: true, .. })
     }
 
-    /// The decisions that are open to a person. A question can only be declined, or answered.
+    /// Whether a person may make `choice`. A grant needs an exact command, and the only choice for a question
+    /// is to decline it.
     pub fn offers(&self, choice: Choice) -> bool {
         match &self.ask.subject {
             CardSubject::Approval { command: Some(_), widest, .. } => choice <= *widest,
@@ -43,12 +48,12 @@ impl Pending {
     }
 }
 
-/// A pending request as clients see it.
+/// An approval or a question that waits for a person.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Card {
     pub id: PendingId,
     pub conversation: ConversationId,
-    /// Set if that conversation is a thread.
+    /// If `conversation` is a thread, the conversation that it belongs to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent: Option<ConversationId>,
     pub turn: TurnId,
@@ -59,18 +64,20 @@ pub struct Card {
     pub text: String,
     /// For an approval, the decisions on offer. For a single question, suggested answers.
     pub choices: Vec<String>,
-    /// Where several things are asked at once.
+    /// For a question that asks several things at once, each of them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fields: Vec<Field>,
+    /// For an approval, the tool that the agent wants to use.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool: Option<String>,
     /// The folder in which an approved command would run, if the agent says. `text` names it too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub folder: Option<String>,
-    /// When it will be denied, in milliseconds since 1970.
+    /// When the card expires and is denied, in milliseconds since 1970.
     pub deadline: u64,
 }
 
+/// A `clarification` is a question.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum CardKind {
@@ -81,7 +88,7 @@ pub enum CardKind {
 impl From<&Pending> for Card {
     fn from(pending: &Pending) -> Self {
         let Pending { id, conversation, parent, turn, author, provider, ask, .. } = pending.clone();
-        let question = Self {
+        let mut card = Self {
             id,
             conversation,
             parent,
@@ -98,19 +105,25 @@ impl From<&Pending> for Card {
         };
         match ask.subject {
             CardSubject::Approval { tool, folder, .. } => {
-                let all = [Choice::Once, Choice::Session, Choice::Always, Choice::Deny].into_iter();
-                let offered = all.filter(|&choice| pending.offers(choice));
-                let choices = offered.map(|choice| choice.as_str().into()).collect();
-                Self { kind: CardKind::Approval, tool: Some(tool), folder, choices, ..question }
+                card.kind = CardKind::Approval;
+                card.tool = Some(tool);
+                card.folder = folder;
+                for choice in [Choice::Once, Choice::Session, Choice::Always, Choice::Deny] {
+                    if pending.offers(choice) {
+                        card.choices.push(choice.as_str().into());
+                    }
+                }
             }
-            CardSubject::Clarification { fields, .. } => match <[Field; 1]>::try_from(fields) {
-                Ok([only]) => Self { choices: only.choices, ..question },
-                Err(fields) => Self { fields, ..question },
-            },
+            CardSubject::Clarification { mut fields, .. } if fields.len() == 1 => {
+                card.choices = fields.remove(0).choices;
+            }
+            CardSubject::Clarification { fields, .. } => card.fields = fields,
         }
+        card
     }
 }
 
+/// How a card ended: with one of the choices for an approval, or in one of three other ways.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Settlement {
@@ -118,10 +131,11 @@ pub enum Settlement {
     Session,
     Always,
     Deny,
+    /// A person replied to a question.
     Answered,
-    /// Nobody answered in time, so it was denied.
+    /// Nobody decided in time, so the card was denied.
     Expired,
-    /// The turn ended, the server restarted, or it was settled in the agent's own interface.
+    /// The turn ended, the server restarted, or the card was settled in the agent's own interface.
     Withdrawn,
 }
 
@@ -137,6 +151,7 @@ impl From<Choice> for Settlement {
 }
 
 impl Settlement {
+    /// The outcome in words, to follow "it was".
     pub fn describe(self) -> &'static str {
         match self {
             Self::Once => "allowed once",
@@ -150,20 +165,22 @@ impl Settlement {
     }
 }
 
-/// The record of how one request ended. It outlives its conversation.
+/// The record of how one card ended. It outlives its conversation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Decision {
+    /// The card.
     pub request: Pending,
     pub outcome: Settlement,
-    /// Who answered, or whose grant did. `None` if nobody did.
+    /// Who decided, or whose grant did. `None` if a rule decided, or nobody did.
     pub by: Option<UserId>,
+    /// In milliseconds since 1970.
     pub at: u64,
-    /// The grant that answered in a person's place.
+    /// The grant that decided in a person's place.
     pub grant: Option<GrantId>,
-    /// The operator's pattern that did.
+    /// The pattern of the approval policy that decided in a person's place.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
-    /// What a question was answered with.
+    /// The reply to a question.
     pub answer: Option<String>,
 }
 
@@ -171,17 +188,17 @@ pub struct Decision {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Grant {
     pub id: GrantId,
-    /// Who gave it.
+    /// The person who gave the grant.
     pub user: UserId,
     pub provider: Arc<str>,
-    /// Null if it holds in all of that user's conversations.
+    /// The one conversation that the grant holds in. If null, it holds in all.
     pub conversation: Option<ConversationId>,
-    /// Whose messages it covers.
+    /// The person whose messages the grant covers.
     pub author: UserId,
     pub tool: String,
     /// The command, or all the arguments of a tool that is not a shell.
     pub command: String,
-    /// The one folder that it holds in. If null, it holds only where the agent names no folder.
+    /// The one folder that the grant holds in. If null, it holds only where the agent names no folder.
     #[serde(default)]
     pub folder: Option<String>,
     pub created_at: u64,

@@ -1,4 +1,6 @@
-//! An operator's rules for one agent's approvals.
+//! An operator's rules for one agent's approvals: which are allowed or denied with no card, and who may allow the rest.
+//!
+//! How a shell command is taken apart for matching is in `shell`.
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -7,15 +9,20 @@ use wildmatch::WildMatch;
 use super::shell::{self, SimpleCommand};
 use super::{Action, CardContent, CardSubject, Choice, UserSelector};
 
-/// In a `deny` or `ask` pattern, `*` stands for any text. An `allow` pattern matches whole words.
+/// A provider's `[approvals]` table. In a `deny` or `ask` pattern, `*` stands for any text. An `allow` pattern
+/// matches whole words.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ApprovalPolicy {
+    /// Patterns for what is allowed with no card.
     pub allow: Vec<String>,
+    /// Patterns for what always goes to a person.
     pub ask: Vec<String>,
+    /// Patterns for what is denied with no card.
     pub deny: Vec<String>,
-    /// If there are any, only they may allow a command.
+    /// If this names anyone, only those people may allow a command.
     pub approvers: UserSelector,
+    /// Whether a person may allow a command that their own message led to.
     pub self_approval: bool,
 }
 
@@ -31,7 +38,7 @@ impl Default for ApprovalPolicy {
     }
 }
 
-/// The pattern that decides a request.
+/// The pattern that matches an approval, and the list that it is in.
 #[derive(Debug, PartialEq)]
 pub enum Rule<'a> {
     Allow(&'a str),
@@ -48,13 +55,17 @@ pub enum StepInput<'a> {
 }
 
 impl ApprovalPolicy {
-    /// `deny` outranks `ask`, which outranks `allow`. The first two look into each part of a compound command.
+    /// The rule that matches a card, if any. `deny` outranks `ask`, which outranks `allow`. The first two look
+    /// into each part of a compound command.
     pub fn rule(&self, ask: &CardContent) -> Option<Rule<'_>> {
         let CardSubject::Approval { tool, command, .. } = &ask.subject else { return None };
-        let restriction = self
-            .restricts_steps()
-            .then(|| self.restriction(&request_parts(tool, command.as_ref(), &ask.text)));
-        restriction.flatten().or_else(|| self.allowance(tool, command.as_ref()?).map(Rule::Allow))
+        if self.restricts_steps()
+            && let Some(rule) = self.restriction(&approval_parts(tool, command.as_ref(), &ask.text))
+        {
+            return Some(rule);
+        }
+        // Nothing is allowed by a rule unless the agent says exactly what it will do.
+        self.allow_pattern(tool, command.as_ref()?).map(Rule::Allow)
     }
 
     /// The `deny` or `ask` rule that matches a step.
@@ -72,7 +83,7 @@ impl ApprovalPolicy {
         !self.deny.is_empty() || !self.ask.is_empty()
     }
 
-    /// Takes away the offer of any grant that could never apply.
+    /// Takes out of a card's choices any grant that could never apply under this policy.
     pub fn limit_grants(&self, ask: CardContent) -> CardContent {
         if matches!(self.rule(&ask), Some(Rule::Ask(_))) {
             ask.at_most(Choice::Once)
@@ -84,6 +95,7 @@ impl ApprovalPolicy {
         }
     }
 
+    /// The first `deny` pattern, or else the first `ask` pattern, that matches any of `parts`.
     fn restriction(&self, parts: &[String]) -> Option<Rule<'_>> {
         let in_any_part = |pattern: &&String| {
             let pattern = WildMatch::new(&shell::normalize(pattern));
@@ -95,7 +107,8 @@ impl ApprovalPolicy {
         self.ask.iter().find(in_any_part).map(|pattern| Rule::Ask(pattern))
     }
 
-    fn allowance(&self, tool: &str, action: &Action) -> Option<&str> {
+    /// The first `allow` pattern that matches `action`.
+    fn allow_pattern(&self, tool: &str, action: &Action) -> Option<&str> {
         let mut patterns = self.allow.iter().map(String::as_str);
         match action {
             Action::Command(text) => {
@@ -109,8 +122,8 @@ impl ApprovalPolicy {
     }
 }
 
-/// What a `deny` or `ask` pattern is matched against for a request that shows `text`.
-fn request_parts(tool: &str, action: Option<&Action>, text: &str) -> Vec<String> {
+/// What a `deny` or `ask` pattern is matched against for an approval that shows `text`.
+fn approval_parts(tool: &str, action: Option<&Action>, text: &str) -> Vec<String> {
     let mut parts = match action {
         Some(Action::Command(command)) => shell::parts(command),
         Some(Action::Call { .. }) | None => shell::parts(text),
@@ -126,27 +139,34 @@ fn request_parts(tool: &str, action: Option<&Action>, text: &str) -> Vec<String>
 /// What a `deny` or `ask` pattern is matched against for a tool that is not a shell. Its arguments are not
 /// split like a command, since a file's content or a to-do list may well mention one.
 fn call_parts(tool: &str, arguments: &Map<String, Value>) -> Vec<String> {
-    let names_a_place =
-        |name: &str| ["path", "file", "url"].iter().any(|end| name.to_lowercase().ends_with(end));
-    let places = arguments.iter().filter(|(name, _)| names_a_place(name)).filter_map(|(_, v)| v.as_str());
-    let whole = Value::Object(arguments.clone()).to_string();
-    places
-        .chain([whole.as_str()])
-        .flat_map(|text| [shell::normalize(text), shell::normalize(&format!("{tool}: {text}"))])
-        .collect()
+    let mut parts = Vec::new();
+    let mut add =
+        |text: &str| parts.extend([shell::normalize(text), shell::normalize(&format!("{tool}: {text}"))]);
+    for (name, value) in arguments {
+        let name = name.to_lowercase();
+        let is_file_or_address = ["path", "file", "url"].iter().any(|ending| name.ends_with(ending));
+        if is_file_or_address && let Some(text) = value.as_str() {
+            add(text);
+        }
+    }
+    add(&Value::Object(arguments.clone()).to_string());
+    parts
 }
 
-/// The pattern is `TOOL: TARGET`, or a tool's name. One list serves commands and tools, so a name with a
-/// wildcard must also have an underscore: `git*` is meant for the program, and not for `github_merge`.
+/// Whether an `allow` pattern covers a call of a tool that is not a shell. The pattern is either `TOOL: TARGET`,
+/// or a tool's name.
 fn allows_call(pattern: &str, tool: &str, target: Option<&str>) -> bool {
-    // OpenSquilla words a request as `write_file PATH`, and a rule may do the same.
-    let spaced = || pattern.split_once(' ').filter(|(name, _)| name.contains('_'));
-    let Some((name, wanted)) = pattern.split_once(": ").or_else(spaced) else {
-        let is_tool_pattern = pattern.contains('_') || pattern == tool;
-        return is_tool_pattern && WildMatch::new(pattern).matches(tool);
+    // OpenSquilla words an approval as `write_file PATH`, and a pattern may do the same.
+    let split_at_space = || pattern.split_once(' ').filter(|(name, _)| name.contains('_'));
+    let Some((name, target_pattern)) = pattern.split_once(": ").or_else(split_at_space) else {
+        // One list serves both commands and tools, so a name with a wildcard must also have an underscore:
+        // `git*` is meant for the program, and not for the tool `github_merge`.
+        let is_meant_for_tools = pattern.contains('_') || pattern == tool;
+        return is_meant_for_tools && WildMatch::new(pattern).matches(tool);
     };
-    let climbs = |target: &str| target.split(['/', '\\']).any(|segment| segment == "..");
-    name == tool && target.is_some_and(|target| !climbs(target) && WildMatch::new(wanted).matches(target))
+    let Some(target) = target else { return false };
+    let may_leave_folder = target.split(['/', '\\']).any(|segment| segment == "..");
+    name == tool && !may_leave_folder && WildMatch::new(target_pattern).matches(target)
 }
 
 #[cfg(test)]
@@ -159,7 +179,7 @@ mod tests {
         serde_json::from_value(rules).unwrap()
     }
 
-    fn request(tool: &str, action: Action) -> CardContent {
+    fn approval(tool: &str, action: Action) -> CardContent {
         let text = action.to_string();
         let subject = CardSubject::Approval {
             tool: tool.into(),
@@ -173,7 +193,7 @@ mod tests {
     #[test]
     fn the_stricter_rule_wins_and_sees_every_part_of_a_command() {
         let policy = policy(json!({"allow": ["git *", "ls*"], "ask": ["git push*"], "deny": ["sudo *"]}));
-        let rule = |command: &str| policy.rule(&request("bash", command.into()));
+        let rule = |command: &str| policy.rule(&approval("bash", command.into()));
         assert_eq!(rule("git  log -n 3"), Some(Rule::Allow("git *")));
         for command in ["git push origin", "git 'pu'\"sh\" origin", "git pushy"] {
             assert_eq!(rule(command), Some(Rule::Ask("git push*")), "{command}");
@@ -195,8 +215,10 @@ mod tests {
         let allow = ["git*", "*", "/srv/*", "ops_get_*", "glob", "read: /srv/docs/*", "write_file /tmp/*"];
         let policy = policy(json!({"allow": allow, "ask": ["ops_get_key"], "deny": ["*.env"]}));
         let rule = |tool: &str, target: Option<&str>| {
-            policy
-                .rule(&request(tool, Action::Call { target: target.map(Into::into), arguments: "{}".into() }))
+            policy.rule(&approval(
+                tool,
+                Action::Call { target: target.map(Into::into), arguments: "{}".into() },
+            ))
         };
         assert_eq!(rule("ops_get_status", None), Some(Rule::Allow("ops_get_*")));
         assert_eq!(rule("glob", None), Some(Rule::Allow("glob")));

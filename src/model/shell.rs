@@ -1,14 +1,16 @@
 //! Matches shell commands against the patterns of an approval policy.
 //!
-//! An `allow` pattern must err towards no match, and a `deny` or `ask` pattern towards a match. So the
-//! first reads a command word by word, and the others search every piece of its text.
+//! An `allow` pattern must err towards no match, and a `deny` or `ask` pattern towards a match. So for
+//! `allow` a command is read word by word, as a [`SimpleCommand`], and for the others all its [`parts`] are searched.
 
 use wildmatch::WildMatch;
 
 /// A longer command is never allowed by a rule.
 const MAX_COMMAND_BYTES: usize = 16 << 10;
-/// Besides letters and digits, only these mean nothing to a shell beyond what they show.
+/// The only characters, besides letters and digits, that cannot make a shell expand, redirect or chain
+/// anything.
 const PLAIN_PUNCTUATION: &str = " -_./:=,@+%\"'";
+/// The characters at which one part of a compound command may end and another begin.
 const SEPARATORS: [char; 9] = [';', '&', '|', '\n', '(', ')', '`', '{', '}'];
 /// Words that make what follows them a command of its own.
 const RESERVED_WORDS: [&str; 10] =
@@ -20,6 +22,7 @@ pub struct SimpleCommand {
 }
 
 impl SimpleCommand {
+    /// `None` if `text` could be anything more than a simple command.
     pub fn parse(text: &str) -> Option<Self> {
         let is_plain = |c: char| c.is_alphanumeric() || PLAIN_PUNCTUATION.contains(c);
         if text.len() > MAX_COMMAND_BYTES || !text.chars().all(is_plain) {
@@ -32,8 +35,8 @@ impl SimpleCommand {
         Some(Self { words })
     }
 
-    /// Compares word by word. A `*` at the end of `pattern` stands for further arguments, and any other
-    /// wildcard stays within one word.
+    /// Compares the command with an `allow` pattern, word by word. A `*` at the end of `pattern` stands for
+    /// further arguments, and any other wildcard stays within one word.
     pub fn matches(&self, pattern: &str) -> bool {
         let pattern = pattern.trim();
         let fixed = pattern.trim_end_matches('*');
@@ -41,6 +44,7 @@ impl SimpleCommand {
         let count_fits = if fixed.len() == pattern.len() {
             self.words.len() == expected.len()
         } else if fixed.ends_with(' ') {
+            // `ls *` needs a further argument, and `ls*` does not.
             self.words.len() > expected.len()
         } else {
             self.words.len() >= expected.len()
@@ -49,7 +53,8 @@ impl SimpleCommand {
     }
 }
 
-/// A wildcard never turns an operand into an option, which could change what the program does.
+/// Whether one word matches. A wildcard never matches the `-` of an option, which could change what the program
+/// does.
 fn word_matches(pattern: &str, word: &str) -> bool {
     word.starts_with('-') == pattern.starts_with('-') && WildMatch::new(pattern).matches(word)
 }
@@ -59,15 +64,15 @@ fn precedes_program(word: &str) -> bool {
     word.contains('=') || RESERVED_WORDS.contains(&word)
 }
 
-/// The whole text, each part of a compound command, each part from its program onwards, and the script that a
-/// part gives to a shell.
+/// The texts that a `deny` or `ask` pattern is tried on: the whole command, each part of a compound command,
+/// each part from its program onwards, and any script that a part gives to a shell.
 pub fn parts(text: &str) -> Vec<String> {
     let mut parts = vec![normalize(text)];
     for part in text.split(SEPARATORS).filter(|part| !part.trim().is_empty()) {
         let words = shlex::split(part).unwrap_or_default();
-        let program = words.iter().take_while(|word| precedes_program(word)).count();
-        if program > 0 {
-            parts.push(normalize(&words[program..].join(" ")));
+        let program_index = words.iter().take_while(|word| precedes_program(word)).count();
+        if program_index > 0 {
+            parts.push(normalize(&words[program_index..].join(" ")));
         }
         let part = normalize(part);
         parts.extend(inline_script(&part));
@@ -82,7 +87,8 @@ fn inline_script(part: &str) -> Option<String> {
     let runs_script = |[shell, option]: &[&str; 2]| {
         shell.ends_with("sh") && option.starts_with('-') && option.ends_with('c')
     };
-    Some(words[words.array_windows().position(runs_script)? + 2..].join(" "))
+    let shell_index = words.array_windows().position(runs_script)?;
+    Some(words[shell_index + 2..].join(" "))
 }
 
 /// Removes quoting and extra space, since a shell reads `git  "push"` as `git push`.

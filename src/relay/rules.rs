@@ -1,4 +1,6 @@
-//! What a reply means for a request: what is recorded, what the agent is told, and what is granted.
+//! What a reply, a rule or a grant means for a card: what is recorded, what the agent is told, and what is granted.
+//!
+//! These are plain functions with no store or clock. Who may reply has been checked before.
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -7,10 +9,10 @@ use utoipa::ToSchema;
 
 use crate::model::{
     Answers, Card, CardSubject, Choice, Decision, Field, Grant, GrantId, Pending, Settlement, UserId,
-    Verdict, answers_as_text,
+    Verdict, answers_as_text, shorten,
 };
 
-/// A person's reply: one of the two fields.
+/// A person's reply to a card. Exactly one of the two fields is set.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Reply {
@@ -20,43 +22,31 @@ pub struct Reply {
     pub answer: Option<Value>,
 }
 
+/// Everything that follows from deciding a card.
 #[derive(Debug)]
 pub struct Ruling {
+    /// The record to store.
     pub decision: Decision,
+    /// What the agent is told.
     pub verdict: Verdict,
+    /// The new grant, if the decision makes one.
     pub grant: Option<Grant>,
 }
 
-pub fn unanswered(pending: &Pending, outcome: Settlement, at: u64) -> Decision {
+/// A decision that names no person, rule or grant.
+pub fn bare_decision(pending: &Pending, outcome: Settlement, at: u64) -> Decision {
     Decision { request: pending.clone(), outcome, by: None, at, grant: None, rule: None, answer: None }
 }
 
-/// The error says what a valid reply would be.
+/// The ruling for a reply from the person `by`. If the reply does not fit the card, the error says what would.
 pub fn judge(pending: &Pending, by: UserId, reply: Reply, at: u64) -> Result<Ruling, String> {
-    let decided = |outcome| Decision { by: Some(by.clone()), ..unanswered(pending, outcome, at) };
+    let decided = |outcome| Decision { by: Some(by.clone()), ..bare_decision(pending, outcome, at) };
     match (reply.decision, reply.answer, &pending.ask.subject) {
-        (Some(choice), None, subject) if pending.offers(choice) => {
-            let grant = match subject {
-                CardSubject::Approval { tool, command: Some(command), folder, .. }
-                    if choice > Choice::Once =>
-                {
-                    Some(Grant {
-                        id: GrantId::generate(),
-                        user: by.clone(),
-                        author: if choice == Choice::Session { &pending.author } else { &by }.clone(),
-                        provider: pending.provider.clone(),
-                        conversation: (choice == Choice::Session).then_some(pending.conversation),
-                        tool: tool.clone(),
-                        command: command.to_string(),
-                        folder: folder.clone(),
-                        created_at: at,
-                    })
-                }
-                _ => None,
-            };
-            let verdict = if choice == Choice::Deny { Verdict::Deny } else { Verdict::AllowOnce };
-            Ok(Ruling { decision: decided(choice.into()), verdict, grant })
-        }
+        (Some(choice), None, _) if pending.offers(choice) => Ok(Ruling {
+            decision: decided(choice.into()),
+            verdict: verdict_of(choice),
+            grant: new_grant(pending, &by, choice, at),
+        }),
         (None, Some(answer), CardSubject::Clarification { fields, .. }) => {
             let answers = read_answers(fields, answer)?;
             let decision =
@@ -72,66 +62,115 @@ pub fn judge(pending: &Pending, by: UserId, reply: Reply, at: u64) -> Result<Rul
     }
 }
 
-/// `None` if the agent does not offer `choice`.
-pub fn ruled(pending: &Pending, choice: Choice, pattern: &str, at: u64) -> Option<Ruling> {
-    let decision = Decision { rule: Some(pattern.into()), ..unanswered(pending, choice.into(), at) };
-    let verdict = if choice == Choice::Deny { Verdict::Deny } else { Verdict::AllowOnce };
-    pending.offers(choice).then_some(Ruling { decision, verdict, grant: None })
+/// The ruling of the policy's `pattern`, which calls for `choice`. `None` if the agent does not offer that choice.
+pub fn by_rule(pending: &Pending, choice: Choice, pattern: &str, at: u64) -> Option<Ruling> {
+    if !pending.offers(choice) {
+        return None;
+    }
+    let decision = Decision { rule: Some(pattern.into()), ..bare_decision(pending, choice.into(), at) };
+    Some(Ruling { decision, verdict: verdict_of(choice), grant: None })
 }
 
-/// A grant answers only where a person could have given it now.
-pub fn granted(pending: &Pending, grants: &[Grant], at: u64) -> Option<Ruling> {
-    let width = |grant: &Grant| if grant.conversation.is_some() { Choice::Session } else { Choice::Always };
-    let grant = grants.iter().find(|grant| pending.offers(width(grant)))?;
+/// The ruling of the first of `grants` that applies. A grant applies only if the card offers the choice that made it.
+pub fn by_grant(pending: &Pending, grants: &[Grant], at: u64) -> Option<Ruling> {
+    let choice_of =
+        |grant: &Grant| if grant.conversation.is_some() { Choice::Session } else { Choice::Always };
+    let grant = grants.iter().find(|grant| pending.offers(choice_of(grant)))?;
     let decision = Decision {
         by: Some(grant.user.clone()),
         grant: Some(grant.id),
-        ..unanswered(pending, width(grant).into(), at)
+        ..bare_decision(pending, choice_of(grant).into(), at)
     };
     Some(Ruling { decision, verdict: Verdict::AllowOnce, grant: None })
 }
 
+/// The agent is never told of a grant, because its own kind of grant would cover far more.
+fn verdict_of(choice: Choice) -> Verdict {
+    if choice == Choice::Deny { Verdict::Deny } else { Verdict::AllowOnce }
+}
+
+/// The grant that the person `by` gives with `choice`, if that choice gives one.
+fn new_grant(pending: &Pending, by: &UserId, choice: Choice, at: u64) -> Option<Grant> {
+    let CardSubject::Approval { tool, command: Some(command), folder, .. } = &pending.ask.subject else {
+        return None;
+    };
+    let (author, conversation) = match choice {
+        Choice::Deny | Choice::Once => return None,
+        Choice::Session => (&pending.author, Some(pending.conversation)),
+        // A grant for all conversations covers only its giver's own messages.
+        Choice::Always => (by, None),
+    };
+    Some(Grant {
+        id: GrantId::generate(),
+        user: by.clone(),
+        author: author.clone(),
+        provider: pending.provider.clone(),
+        conversation,
+        tool: tool.clone(),
+        command: command.to_string(),
+        folder: folder.clone(),
+        created_at: at,
+    })
+}
+
+/// Checks the reply to a question against the question's `fields`, and returns the values of each field.
 fn read_answers(fields: &[Field], answer: Value) -> Result<Answers, String> {
-    let names = || fields.iter().map(|field| format!("{:?}", field.name)).collect::<Vec<_>>().join(", ");
     let mut given: IndexMap<_, _> = match (answer, fields) {
         (Value::Object(by_field), _) => by_field.into_iter().collect(),
         (value, [only]) => [(only.name.clone(), value)].into(),
         _ => {
+            let names = field_names(fields);
             return Err(format!(
-                "several things are asked. Send `answer` as an object with the fields {}",
-                names()
+                "several things are asked. Send `answer` as an object with the fields {names}"
             ));
         }
     };
+    let unknown = given.keys().find(|name| fields.iter().all(|field| field.name != **name)).cloned();
     let mut answers = Answers::new();
     for field in fields {
-        let values = match given.shift_remove(&field.name) {
-            Some(Value::Array(values)) if field.multiple || values.len() <= 1 => values,
-            None | Some(Value::Null) => Vec::new(),
-            Some(value) => vec![value],
-        };
-        let as_text = |value| match value {
-            Value::String(text) => Ok(text),
-            Value::Bool(_) | Value::Number(_) => Ok(value.to_string()),
-            _ => Err(format!("the answer to {:?} must be text", field.name)),
-        };
-        let mut values = values.into_iter().map(as_text).collect::<Result<Vec<_>, _>>()?;
-        values.retain(|value| !value.trim().is_empty());
+        let values = read_values(field, given.shift_remove(&field.name))?;
         if !values.is_empty() {
             answers.insert(field.name.clone(), values);
-        } else if field.required && given.keys().all(|name| fields.iter().any(|field| field.name == *name)) {
+        } else if field.required && unknown.is_none() {
+            // A misspelt name also leaves its field empty, but the error below explains that better.
             return Err(format!("{:?} needs an answer", field.name));
         }
     }
-    match given.keys().next() {
-        Some(unknown) => Err(format!(
-            "there is no field {:?}. The fields are {}",
-            crate::model::shorten(unknown, 100),
-            names()
-        )),
-        None if answers.is_empty() => Err("`answer` is empty. Put some text in it".into()),
-        None => Ok(answers),
+    if let Some(unknown) = unknown {
+        let names = field_names(fields);
+        return Err(format!("there is no field {:?}. The fields are {names}", shorten(&unknown, 100)));
     }
+    if answers.is_empty() {
+        return Err("`answer` is empty. Put some text in it".into());
+    }
+    Ok(answers)
+}
+
+/// What was `given` for one field, as texts. Blank ones are left out.
+fn read_values(field: &Field, given: Option<Value>) -> Result<Vec<String>, String> {
+    let values = match given {
+        Some(Value::Array(values)) if field.multiple || values.len() <= 1 => values,
+        None | Some(Value::Null) => Vec::new(),
+        Some(value) => vec![value],
+    };
+    let mut texts = Vec::new();
+    for value in values {
+        let text = match value {
+            Value::String(text) => text,
+            Value::Bool(_) | Value::Number(_) => value.to_string(),
+            _ => return Err(format!("the answer to {:?} must be text", field.name)),
+        };
+        if !text.trim().is_empty() {
+            texts.push(text);
+        }
+    }
+    Ok(texts)
+}
+
+/// The names of `fields`, quoted, for an error message.
+fn field_names(fields: &[Field]) -> String {
+    let names: Vec<_> = fields.iter().map(|field| format!("{:?}", field.name)).collect();
+    names.join(", ")
 }
 
 #[cfg(test)]
@@ -163,7 +202,7 @@ mod tests {
         })
     }
 
-    fn rule(pending: &Pending, reply: Value) -> Result<Ruling, String> {
+    fn judge_reply(pending: &Pending, reply: Value) -> Result<Ruling, String> {
         judge(pending, UserId::owner(), serde_json::from_value(reply).unwrap(), 0)
     }
 
@@ -173,7 +212,7 @@ mod tests {
         for (decision, scope) in
             [("once", None), ("session", Some(Some(request.conversation))), ("always", Some(None))]
         {
-            let ruling = rule(&request, json!({"decision": decision})).unwrap();
+            let ruling = judge_reply(&request, json!({"decision": decision})).unwrap();
             assert_eq!(
                 (ruling.verdict, ruling.grant.map(|grant| grant.conversation)),
                 (Verdict::AllowOnce, scope)
@@ -186,7 +225,7 @@ mod tests {
         let request = Pending { author: UserId("ana".into()), ..approval(Some("ls"), Choice::Always) };
         for (decision, author) in [("session", "ana"), ("always", "owner")] {
             assert_eq!(
-                rule(&request, json!({"decision": decision})).unwrap().grant.unwrap().author.as_str(),
+                judge_reply(&request, json!({"decision": decision})).unwrap().grant.unwrap().author.as_str(),
                 author
             );
         }
@@ -194,15 +233,15 @@ mod tests {
 
     #[test]
     fn no_grant_is_given_or_used_beyond_what_the_request_offers() {
-        let always = rule(&approval(Some("ls"), Choice::Always), json!({"decision": "always"}))
+        let always = judge_reply(&approval(Some("ls"), Choice::Always), json!({"decision": "always"}))
             .unwrap()
             .grant
             .unwrap();
         for request in [approval(None, Choice::Always), approval(Some("ls"), Choice::Session)] {
-            assert!(rule(&request, json!({"decision": "always"})).unwrap_err().contains("once"));
-            assert!(granted(&request, std::slice::from_ref(&always), 0).is_none());
+            assert!(judge_reply(&request, json!({"decision": "always"})).unwrap_err().contains("once"));
+            assert!(by_grant(&request, std::slice::from_ref(&always), 0).is_none());
         }
-        assert!(rule(&approval(Some("ls"), Choice::Deny), json!({"decision": "once"})).is_err());
+        assert!(judge_reply(&approval(Some("ls"), Choice::Deny), json!({"decision": "once"})).is_err());
     }
 
     #[test]
@@ -217,8 +256,9 @@ mod tests {
             fields: vec![field("size", true), field("extras", false)],
             outlives_turn: false,
         });
-        let answer =
-            |answer| rule(&form, json!({"answer": answer})).map(|ruling| ruling.decision.answer.unwrap());
+        let answer = |answer| {
+            judge_reply(&form, json!({"answer": answer})).map(|ruling| ruling.decision.answer.unwrap())
+        };
         assert_eq!(answer(json!({"extras": ["a", "b"], "size": 3})).unwrap(), "size: 3\nextras: a, b");
         for (wrong, cause) in [
             (json!("3"), "object"),
@@ -228,6 +268,6 @@ mod tests {
         ] {
             assert!(answer(wrong).unwrap_err().contains(cause), "{cause}");
         }
-        assert!(rule(&form, json!({"decision": "once"})).is_err());
+        assert!(judge_reply(&form, json!({"decision": "once"})).is_err());
     }
 }

@@ -1,223 +1,358 @@
-//! The life of one request. It takes its events one at a time, so two answers cannot both win.
+//! The task that takes one card from its opening to its settlement.
+//!
+//! The task handles one event at a time, so two replies cannot both win. If it panics, the card is denied and
+//! closed, so that neither the agent nor the conversation waits for ever.
 
 use std::cell::Cell;
+use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
+use super::conversations::{Conversations, PendingEvent};
+use super::error::{AnswerError, Answered};
 use super::rules::{self, Reply, Ruling};
-use super::{AnswerError, Answered, PendingEvent, RelayShared};
 use crate::model::{
-    Choice, Decision, Pending, Rule, Settlement, TurnId, UserId, Verdict, answers_as_text, now,
+    Choice, Decision, GrantId, Pending, Rule, Settlement, TurnId, UserId, Verdict, answers_as_text, now,
 };
 use crate::protocols::{DecisionDelivery, DecisionSender, Undelivered};
-use crate::store::{StoreError, Write};
+use crate::store::{Store, StoreError, Write};
 
-const STORE_RETRY: Duration = Duration::from_secs(1);
+const STORE_RETRY_PAUSE: Duration = Duration::from_secs(1);
 
-pub enum TaskCommand {
-    Answer { by: UserId, reply: Reply, done: oneshot::Sender<Answered> },
+/// What the relay and the tasks of all its cards share.
+pub struct RelayShared {
+    pub store: Store,
+    pub conversations: Box<dyn Conversations>,
+}
+
+enum TaskCommand {
+    Reply { by: UserId, reply: Reply, result: oneshot::Sender<Answered> },
     Withdraw,
 }
 
+/// Whether a card is in people's inboxes.
 #[derive(Clone, Copy, PartialEq)]
 enum TaskPhase {
+    /// Not yet: rules and grants are being tried, or the card is being stored.
     Opening,
     Listed,
+    /// No longer: the card is being settled.
     Closing,
 }
 
-/// The relay's hold on a case.
-pub struct Handle {
-    pub pending: Arc<Pending>,
-    pub opened: Instant,
-    phase: Rc<Cell<TaskPhase>>,
-    orders: mpsc::UnboundedSender<TaskCommand>,
+/// How far a card's decision has come. After a panic, this says what is left to do or to undo.
+enum Progress {
+    Undecided,
+    /// A decision, and perhaps a grant, may be in the store. The agent has not been told.
+    Tentative {
+        grant: Option<GrantId>,
+    },
+    /// This decision stands, because the agent may have its verdict or no longer waits for one.
+    Final(Arc<Decision>),
+    /// The card is closed in the store, and only its conversation may not know yet.
+    Closed(Arc<Decision>),
 }
 
-impl Handle {
+/// The relay's handle to a card's task.
+#[derive(Clone)]
+pub struct TaskHandle {
+    pub pending: Arc<Pending>,
+    pub started: Instant,
+    phase: Rc<Cell<TaskPhase>>,
+    commands: mpsc::UnboundedSender<TaskCommand>,
+}
+
+impl TaskHandle {
+    /// Whether the card belongs in inboxes.
     pub fn is_listed(&self) -> bool {
         self.phase.get() == TaskPhase::Listed
     }
 
-    pub fn order(&self, order: TaskCommand) {
-        // A case that has ended drops the order, which is how an answer learns that it came late.
-        let _ = self.orders.send(order);
+    /// Queues a person's reply at once. The future gives `None` if the task ended without handling the reply.
+    pub fn submit_reply(self, by: UserId, reply: Reply) -> impl Future<Output = Option<Answered>> {
+        let (result, receiver) = oneshot::channel();
+        // A task that has ended drops the command, and with it the sender of the result.
+        let _ = self.commands.send(TaskCommand::Reply { by, reply, result });
+        async move {
+            let result = receiver.await.ok();
+            if result.is_none() {
+                self.ended().await;
+            }
+            result
+        }
     }
 
-    /// Takes effect at once. The future is ready when the case has ended.
-    pub fn withdraw(&self) -> impl Future<Output = ()> + use<> {
+    /// Takes the card out of inboxes at once, and asks the task to close it.
+    pub fn withdraw(&self) {
         self.phase.set(TaskPhase::Closing);
-        self.order(TaskCommand::Withdraw);
-        let orders = self.orders.clone();
-        async move { orders.closed().await }
+        let _ = self.commands.send(TaskCommand::Withdraw);
+    }
+
+    /// Waits until the task has ended.
+    pub async fn ended(&self) {
+        self.commands.closed().await;
     }
 }
 
+/// The state of one card's task.
 pub struct PendingTask {
-    desk: Rc<RelayShared>,
+    shared: Rc<RelayShared>,
     pending: Arc<Pending>,
+    /// Takes the verdict to the agent. If this is dropped before a verdict has arrived, the agent is denied.
+    /// `None` for a question that outlives its turn.
     decision_sender: Option<DecisionSender>,
     phase: Rc<Cell<TaskPhase>>,
-    orders: mpsc::UnboundedReceiver<TaskCommand>,
+    commands: mpsc::UnboundedReceiver<TaskCommand>,
+    /// Whether the conversation has been told that the card is open.
     shown: bool,
+    progress: Progress,
 }
 
 impl PendingTask {
-    pub(super) fn new(
-        desk: Rc<RelayShared>,
+    pub fn new(
+        shared: Rc<RelayShared>,
         pending: Arc<Pending>,
         decision_sender: Option<DecisionSender>,
-    ) -> (Self, Handle) {
-        let ((sender, orders), phase) = (mpsc::unbounded_channel(), Rc::new(Cell::new(TaskPhase::Opening)));
-        let handle =
-            Handle { pending: pending.clone(), opened: Instant::now(), phase: phase.clone(), orders: sender };
-        (Self { desk, pending, decision_sender, phase, orders, shown: false }, handle)
+    ) -> (Self, TaskHandle) {
+        let (sender, commands) = mpsc::unbounded_channel();
+        let phase = Rc::new(Cell::new(TaskPhase::Opening));
+        let handle = TaskHandle {
+            pending: pending.clone(),
+            started: Instant::now(),
+            phase: phase.clone(),
+            commands: sender,
+        };
+        let progress = Progress::Undecided;
+        (Self { shared, pending, decision_sender, phase, commands, shown: false, progress }, handle)
     }
 
+    /// Makes this the task of a card that an earlier task has already stored and shown.
     pub fn already_shown(self) -> Self {
         self.phase.set(TaskPhase::Listed);
         Self { shown: true, ..self }
     }
 
+    /// Runs until the card is closed.
     pub async fn run(mut self) {
+        if AssertUnwindSafe(self.settle()).catch_unwind().await.is_ok() {
+            return;
+        }
+        tracing::error!(card = %self.pending.id, "a card's task panicked, so the card is closed");
+        self.shared.conversations.count_panic();
+        // After a second panic, ending the task still denies the agent and takes the card out of inboxes.
+        let _ = AssertUnwindSafe(self.close_after_panic()).catch_unwind().await;
+    }
+
+    async fn settle(&mut self) {
         if !self.shown {
-            if let Some(decision) = self.unasked().await {
+            if let Some(decision) = self.decide_by_policy().await {
                 return self.close(decision).await;
             }
             self.show().await;
         }
-        let mut expiry = pin!(sleep(Duration::from_millis(self.pending.deadline().saturating_sub(now()))));
-        let outcome = loop {
-            let order = tokio::select! {
+        let time_left = Duration::from_millis(self.pending.deadline().saturating_sub(now()));
+        let mut deadline = pin!(sleep(time_left));
+        let decision = loop {
+            let command = tokio::select! {
                 biased;
-                () = agent_gone(self.decision_sender.as_ref()) => break Settlement::Withdrawn,
-                () = &mut expiry => break self.expire().await,
-                order = self.orders.recv() => order,
+                () = agent_gone(self.decision_sender.as_ref()) => break self.withdrawn(),
+                () = &mut deadline => break self.expire().await,
+                command = self.commands.recv() => command,
             };
-            let Some(TaskCommand::Answer { by, reply, done }) = order else { break Settlement::Withdrawn };
-            let ruling = rules::judge(&self.pending, by, reply, now()).map_err(AnswerError::Invalid);
-            match async { self.carry_out(ruling?).await }.await {
+            let Some(TaskCommand::Reply { by, reply, result }) = command else { break self.withdrawn() };
+            let carried_out = match rules::judge(&self.pending, by, reply, now()) {
+                Ok(ruling) => self.carry_out(ruling).await,
+                Err(advice) => Err(AnswerError::Invalid(advice)),
+            };
+            match carried_out {
                 Ok((decision, turn)) => {
                     let outcome = decision.outcome;
                     self.close(decision).await;
-                    return drop(done.send(Ok((outcome, turn))));
+                    let _ = result.send(Ok((outcome, turn)));
+                    return;
                 }
-                Err(AnswerError::Settled(decision)) => return self.close(*decision).await,
-                Err(error) => drop(done.send(Err(error))),
+                // The person reads this decision from the store once the task has ended.
+                Err(AnswerError::Settled(decision)) => break Arc::from(decision),
+                Err(error) => {
+                    let _ = result.send(Err(error));
+                }
             }
         };
-        self.close(rules::unanswered(&self.pending, outcome, now())).await;
+        self.close(decision).await;
     }
 
-    /// Settles it by a rule or a grant. If that fails, a person is asked after all.
-    async fn unasked(&self) -> Option<Decision> {
-        let ruling = match self.desk.conversations.policy(&self.pending).rule(&self.pending.ask) {
-            Some(Rule::Allow(pattern)) => rules::ruled(&self.pending, Choice::Once, pattern, now())?,
-            Some(Rule::Deny(pattern)) => rules::ruled(&self.pending, Choice::Deny, pattern, now())?,
+    /// Decides the card by a rule or a grant. `None` means that a person must be asked, which is also the
+    /// fallback if such a decision cannot be carried out.
+    async fn decide_by_policy(&mut self) -> Option<Arc<Decision>> {
+        let policy = self.shared.conversations.policy(&self.pending);
+        let rule = policy.rule(&self.pending.ask);
+        let ruling = match rule {
+            Some(Rule::Allow(pattern)) => rules::by_rule(&self.pending, Choice::Once, pattern, now())?,
+            Some(Rule::Deny(pattern)) => rules::by_rule(&self.pending, Choice::Deny, pattern, now())?,
             Some(Rule::Ask(_)) => return None,
-            None => {
-                let mut grants = Vec::new();
-                for grant in self.desk.store.grants_for(&self.pending).await.ok()? {
-                    // A grant is worth only what its giver's answer would be now.
-                    if self.desk.conversations.may_allow(&self.pending, &grant.user).await {
-                        grants.push(grant);
-                    }
-                }
-                rules::granted(&self.pending, &grants, now())?
-            }
+            None => self.ruling_by_grant().await?,
         };
         match self.carry_out(ruling).await {
-            Err(_) if self.is_forbidden() => {
-                Some(rules::unanswered(&self.pending, Settlement::Withdrawn, now()))
-            }
             Ok((decision, _)) => Some(decision),
-            Err(AnswerError::Settled(decision)) => Some(*decision),
+            // Nobody may get the chance to allow what a rule denies. Ending the task denies the agent.
+            Err(_) if matches!(rule, Some(Rule::Deny(_))) => Some(self.withdrawn()),
+            Err(AnswerError::Settled(decision)) => Some(decision.into()),
             Err(_) => None,
         }
     }
 
-    /// Such a request is never shown. Dropping its courier denies it.
-    fn is_forbidden(&self) -> bool {
-        matches!(self.desk.conversations.policy(&self.pending).rule(&self.pending.ask), Some(Rule::Deny(_)))
+    async fn ruling_by_grant(&self) -> Option<Ruling> {
+        let mut valid_grants = Vec::new();
+        for grant in self.shared.store.grants_for(&self.pending).await.ok()? {
+            // A grant counts only while the person who gave it could allow the card by hand.
+            if self.shared.conversations.may_allow(&self.pending, &grant.user).await {
+                valid_grants.push(grant);
+            }
+        }
+        rules::by_grant(&self.pending, &valid_grants, now())
     }
 
+    /// Stores the card, and puts it in front of people.
     async fn show(&mut self) {
-        persist(|| self.desk.store.write(Write::default().open_request(&self.pending))).await;
+        retry(|| self.shared.store.write(Write::default().open_request(&self.pending))).await;
+        // The card may have been withdrawn during the write.
         if self.phase.get() == TaskPhase::Opening {
             self.phase.set(TaskPhase::Listed);
         }
-        persist(|| self.desk.conversations.tell(&self.pending, PendingEvent::Opened(self.pending.clone())))
-            .await;
         self.shown = true;
+        self.notify(PendingEvent::Opened(self.pending.clone())).await;
     }
 
-    /// The record is stored first, so that no command runs without one. A grant is too, since the agent
-    /// may ask again at once. Both are taken back if the agent does not get the answer.
-    async fn carry_out(
-        &self,
-        Ruling { decision, verdict, grant }: Ruling,
-    ) -> Result<(Decision, Option<TurnId>), AnswerError> {
-        let (store, id) = (&self.desk.store, self.pending.id);
-        store.write(grant.iter().fold(Write::default().decide(&decision), Write::grant)).await?;
-        let take_back = || grant.iter().fold(Write::default(), |write, grant| write.revoke(grant.id));
-        if let Some(first) = persist(|| store.decision(id)).await.filter(|first| *first != decision) {
-            persist(|| store.write(take_back())).await;
+    /// Stores a ruling, tells the conversation, and gives the agent the verdict, in that order. Returns the
+    /// decision, and the turn that it started, if any.
+    ///
+    /// The decision is stored first so that no command runs without a record. So is the grant, because the agent
+    /// may ask again at once. Both are taken back if the verdict does not reach the agent.
+    async fn carry_out(&mut self, ruling: Ruling) -> Result<(Arc<Decision>, Option<TurnId>), AnswerError> {
+        let id = self.pending.id;
+        let store = self.shared.store.clone();
+        let decision = Arc::new(ruling.decision);
+        let grant = ruling.grant.as_ref().map(|grant| grant.id);
+
+        let mut write = Write::default().decide(&decision);
+        if let Some(grant) = &ruling.grant {
+            write = write.grant(grant);
+        }
+        self.progress = Progress::Tentative { grant };
+        store.write(write).await?;
+
+        // The store keeps only a card's first decision, which an earlier host may have written.
+        if let Some(first) = retry(|| store.decision(id)).await
+            && first != *decision
+        {
+            self.progress = Progress::Final(Arc::new(first.clone()));
+            retry(|| store.write(revocation(grant))).await;
             return Err(AnswerError::Settled(first.into()));
         }
-        let undelivered = match self.deliver(verdict, decision.by.clone()).await {
+
+        self.notify(PendingEvent::Decided(decision.clone())).await;
+        self.progress = Progress::Final(decision.clone());
+        let undelivered = match self.deliver(ruling.verdict, decision.by.clone()).await {
             Ok(turn) => return Ok((decision, turn)),
             Err(undelivered) => undelivered,
         };
-        persist(|| store.write(take_back().retract(id))).await;
-        Err(match undelivered {
+
+        self.progress = Progress::Tentative { grant };
+        self.take_back(grant).await;
+        let error = match undelivered {
             Undelivered::Gone => {
-                AnswerError::Settled(rules::unanswered(&self.pending, Settlement::Withdrawn, now()).into())
+                return Err(AnswerError::Settled(Box::new(Decision::clone(&self.withdrawn()))));
             }
-            Undelivered::Invalid(why) => AnswerError::Invalid(why),
-            Undelivered::Failed(why) => AnswerError::Undelivered(why),
-        })
+            Undelivered::Invalid(reason) => AnswerError::Invalid(reason),
+            Undelivered::Failed(reason) => AnswerError::Undelivered(reason),
+        };
+        self.notify(PendingEvent::Retracted(self.pending.clone())).await;
+        Err(error)
     }
 
+    /// Removes from the store a decision that never reached the agent, with the grant that it made.
+    async fn take_back(&mut self, grant: Option<GrantId>) {
+        retry(|| self.shared.store.write(revocation(grant).retract(self.pending.id))).await;
+        self.progress = Progress::Undecided;
+    }
+
+    /// Gives the agent `verdict`. The reply to a question that has outlived its turn goes as a user message from
+    /// `by`, and the turn that this starts is returned.
     async fn deliver(&self, verdict: Verdict, by: Option<UserId>) -> Result<Option<TurnId>, Undelivered> {
-        match (&self.decision_sender, verdict, by) {
-            (Some(decision_sender), verdict, _) => {
-                let (receipt, delivered) = oneshot::channel();
-                decision_sender
-                    .send(DecisionDelivery { verdict, receipt })
-                    .await
-                    .map_err(|_| Undelivered::Gone)?;
-                delivered.await.unwrap_or(Err(Undelivered::Gone)).map(|()| None)
-            }
-            (None, Verdict::Answer(answers), Some(by)) => {
-                let sent = self.desk.conversations.send(&self.pending, by, answers_as_text(&answers)).await;
-                sent.map(Some).map_err(Undelivered::Failed)
-            }
-            (None, ..) => Ok(None),
+        if let Some(sender) = &self.decision_sender {
+            let (receipt, delivered) = oneshot::channel();
+            sender.send(DecisionDelivery { verdict, receipt }).await.map_err(|_| Undelivered::Gone)?;
+            delivered.await.unwrap_or(Err(Undelivered::Gone))?;
+            return Ok(None);
+        }
+        let (Verdict::Answer(answers), Some(author)) = (verdict, by) else { return Ok(None) };
+        let sending =
+            self.shared.conversations.send_message(&self.pending, author, answers_as_text(&answers));
+        sending.await.map(Some).map_err(Undelivered::Failed)
+    }
+
+    /// Tells the conversation, and then the agent, that nobody decided in time.
+    async fn expire(&mut self) -> Arc<Decision> {
+        self.phase.set(TaskPhase::Closing);
+        let expired = Arc::new(rules::bare_decision(&self.pending, Settlement::Expired, now()));
+        self.progress = Progress::Final(expired.clone());
+        self.notify(PendingEvent::Decided(expired.clone())).await;
+        match self.deliver(Verdict::Expired, None).await {
+            Err(Undelivered::Gone) => self.withdrawn(),
+            // If the delivery failed, the agent's side sends one more denial when this task ends.
+            _ => expired,
         }
     }
 
-    /// If the denial does not arrive, the agent's side tries once more when the courier is dropped.
-    async fn expire(&self) -> Settlement {
-        self.phase.set(TaskPhase::Closing);
-        match self.deliver(Verdict::Deny, None).await {
-            Err(Undelivered::Gone) => Settlement::Withdrawn,
-            _ => Settlement::Expired,
-        }
+    fn withdrawn(&self) -> Arc<Decision> {
+        Arc::new(rules::bare_decision(&self.pending, Settlement::Withdrawn, now()))
     }
 
-    async fn close(&self, decision: Decision) {
+    /// Makes `decision` the card's final record, and tells the conversation.
+    async fn close(&mut self, decision: Arc<Decision>) {
         self.phase.set(TaskPhase::Closing);
-        persist(|| self.desk.store.write(Write::default().close_request(&decision))).await;
-        let news = PendingEvent::Settled { decision: Arc::new(decision), shown: self.shown };
-        persist(|| self.desk.conversations.tell(&self.pending, news.clone())).await;
+        if !matches!(self.progress, Progress::Closed(_)) {
+            self.progress = Progress::Final(decision.clone());
+            retry(|| self.shared.store.write(Write::default().close_request(&decision))).await;
+            self.progress = Progress::Closed(decision.clone());
+        }
+        self.notify(PendingEvent::Settled { decision, shown: self.shown }).await;
+    }
+
+    /// Closes the card with the decision that stands, or else as denied.
+    async fn close_after_panic(&mut self) {
+        if let Progress::Tentative { grant } = self.progress {
+            self.take_back(grant).await;
+        }
+        let decision = match &self.progress {
+            Progress::Final(decision) | Progress::Closed(decision) => decision.clone(),
+            Progress::Undecided | Progress::Tentative { .. } => {
+                Arc::new(rules::bare_decision(&self.pending, Settlement::Deny, now()))
+            }
+        };
+        self.close(decision).await;
+    }
+
+    async fn notify(&self, event: PendingEvent) {
+        retry(|| self.shared.conversations.notify(&self.pending, event.clone())).await;
     }
 }
 
+/// A write that revokes `grant`, if there is one.
+fn revocation(grant: Option<GrantId>) -> Write {
+    match grant {
+        Some(grant) => Write::default().revoke(grant),
+        None => Write::default(),
+    }
+}
+
+/// Waits until the agent no longer wants a verdict. Without a sender, that never happens.
 async fn agent_gone(decision_sender: Option<&DecisionSender>) {
     match decision_sender {
         Some(decision_sender) => decision_sender.closed().await,
@@ -225,12 +360,12 @@ async fn agent_gone(decision_sender: Option<&DecisionSender>) {
     }
 }
 
-/// For a step that a request cannot go on without.
-async fn persist<T, F: Future<Output = Result<T, StoreError>>>(step: impl Fn() -> F) -> T {
+/// Repeats `attempt` until the store lets it succeed. Used for the steps that a card cannot go on without.
+async fn retry<T, F: Future<Output = Result<T, StoreError>>>(attempt: impl Fn() -> F) -> T {
     loop {
-        match step().await {
-            Ok(done) => return done,
-            Err(_) => sleep(STORE_RETRY).await,
+        match attempt().await {
+            Ok(value) => return value,
+            Err(_) => sleep(STORE_RETRY_PAUSE).await,
         }
     }
 }

@@ -1,21 +1,24 @@
-//! The record of steps that an agent took without asking.
+//! Records the steps that an agent took without asking, although its approval policy required a card.
 
 use std::sync::Arc;
 
 use crate::model::{Act, ApprovalPolicy, AuditEntry, ConversationId, UnaskedStep, UserId, now};
 use crate::store::{Store, Write};
 
-/// What one call to an agent needs in order to watch its steps and record a breach. It does not depend on
-/// the conversation, which may be cancelled or deleted meanwhile.
+/// What one call to an agent needs to check its steps against the policy, and to record a step that breaks it.
+/// It holds nothing of the conversation's actor, since the turn may be cancelled or the conversation deleted
+/// meanwhile.
 pub struct StepAudit {
     pub store: Store,
     pub policy: Arc<ApprovalPolicy>,
     pub provider: Arc<str>,
     pub conversation: ConversationId,
+    /// The person whose message started the call.
     pub author: UserId,
 }
 
 impl StepAudit {
+    /// Logs `step`, and queues its audit entry at once. The future is ready when that write has ended.
     pub fn record(&self, step: &UnaskedStep) -> impl Future<Output = ()> + use<> {
         let Self { provider, conversation, author, .. } = self;
         let author = author.as_str();

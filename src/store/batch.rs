@@ -1,98 +1,102 @@
-//! The rows of one commit, as a few statements that each take many.
+//! The rows of one commit, grouped so that a few statements can each take many of them.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use sqlx::{AnyConnection, AssertSqlSafe};
 
-use super::Dialect;
-use super::write::{Cell, Row, Statement};
+use super::sql::Dialect;
+use super::statement::Statement;
+use super::write::{Row, Write};
 
-/// Longer statements come in multiples of this many rows, so that few kinds are prepared.
-const ROW_STEP: usize = 16;
-const MAX_ROWS: usize = 64;
+/// A statement with this many rows or more has a multiple of this many, so that few statements are prepared.
+const ROW_COUNT_STEP: usize = 16;
+const MAX_ROWS_PER_STATEMENT: usize = 64;
 
-#[derive(Clone, Default)]
-pub struct Batch(BTreeMap<Statement, Vec<Row>>);
+/// The rows of several writes, by statement. It borrows them, so the writes can be tried again in other groups.
+pub struct Batch<'a>(BTreeMap<Statement, Vec<&'a Row>>);
 
-impl Extend<(Statement, Row)> for Batch {
-    fn extend<T: IntoIterator<Item = (Statement, Row)>>(&mut self, rows: T) {
-        rows.into_iter().for_each(|(statement, row)| self.0.entry(statement).or_default().push(row));
+impl<'a> Batch<'a> {
+    pub fn of(writes: impl Iterator<Item = &'a Write>) -> Self {
+        let mut by_statement = BTreeMap::<Statement, Vec<&Row>>::new();
+        for (statement, row) in writes.flat_map(|write| &write.rows) {
+            by_statement.entry(*statement).or_default().push(row);
+        }
+        for (statement, rows) in &mut by_statement {
+            if let Some(key) = statement.contested_key() {
+                rows.sort_by(|one, other| one[key.clone()].cmp(&other[key.clone()]));
+            }
+        }
+        Self(by_statement)
     }
-}
 
-impl Batch {
     pub fn has(&self, statement: Statement) -> bool {
         self.0.contains_key(&statement)
     }
 
+    /// Whether the batch is part of a deletion.
     pub fn frees_space(&self) -> bool {
         self.0.keys().any(|statement| statement.frees_space())
     }
 
+    /// Whether at most one SQL statement runs the whole batch, which is then atomic without a transaction.
     pub fn is_one_statement(&self) -> bool {
-        self.0.values().map(|rows| rows.len().div_ceil(ROW_STEP)).sum::<usize>() <= 1
-            && !self.has(Statement::Share)
-    }
-
-    /// The rows that go with the next commit if this one fails.
-    pub fn owed(&self) -> Self {
-        let owed = self.0.iter().filter(|(statement, _)| statement.is_owed());
-        Self(owed.map(|(statement, rows)| (*statement, rows.clone())).collect())
+        self.0.len() <= 1
+            && self.0.iter().all(|(statement, rows)| rows_at_once(*statement, rows.len()) == rows.len())
     }
 }
 
-/// The SQL of each statement for each number of rows.
-pub struct Statements(Dialect, HashMap<(Statement, usize), Arc<str>>);
+/// How many of the `remaining` rows the next run of `statement` takes.
+fn rows_at_once(statement: Statement, remaining: usize) -> usize {
+    if statement == Statement::Share {
+        // Two writes may share a conversation with the same person, and PostgreSQL lets no statement update a
+        // row twice.
+        1
+    } else if remaining < ROW_COUNT_STEP {
+        remaining
+    } else {
+        remaining.min(MAX_ROWS_PER_STATEMENT) / ROW_COUNT_STEP * ROW_COUNT_STEP
+    }
+}
 
-impl Statements {
+/// Runs batches, and keeps the SQL that it has built for them.
+pub struct BatchRunner {
+    dialect: Dialect,
+    /// By statement and number of rows.
+    sql: HashMap<(Statement, usize), Arc<str>>,
+}
+
+impl BatchRunner {
     pub fn new(dialect: Dialect) -> Self {
-        Self(dialect, HashMap::new())
+        Self { dialect, sql: HashMap::new() }
     }
 
-    pub async fn run(&mut self, connection: &mut AnyConnection, batch: Batch) -> sqlx::Result<()> {
-        for (statement, mut rows) in batch.0 {
-            if let Some(key) = statement.contested_key() {
-                rows.sort_by(|one, other| one[key.clone()].cmp(&other[key.clone()]));
-            }
-            while let Some(width) = rows.first().map(Vec::len) {
-                let count = match rows.len() {
-                    // PostgreSQL lets no statement update a row twice, and nothing keeps two of these apart.
-                    _ if statement == Statement::Share => 1,
-                    few @ ..ROW_STEP => few,
-                    many => many.min(MAX_ROWS) / ROW_STEP * ROW_STEP,
-                };
-                let sql = self.1.entry((statement, count)).or_insert_with(|| {
-                    let (before, after) = statement.sql();
-                    format!("{before}{}{after}", self.0.placeholders(count, width)).into()
-                });
-                execute(connection, sql.clone(), rows.drain(..count).flatten()).await?;
+    /// Runs the statements of `batch` in their order. The caller provides the transaction.
+    pub async fn run(&mut self, connection: &mut AnyConnection, batch: &Batch<'_>) -> sqlx::Result<()> {
+        for (&statement, rows) in &batch.0 {
+            let mut remaining = &rows[..];
+            while !remaining.is_empty() {
+                let (now, later) = remaining.split_at(rows_at_once(statement, remaining.len()));
+                let mut query = sqlx::query(AssertSqlSafe(self.sql_for(statement, now)));
+                for row in now {
+                    for cell in *row {
+                        query = cell.bind_to(query);
+                    }
+                }
+                query.execute(&mut *connection).await?;
+                remaining = later;
             }
         }
         Ok(())
     }
-}
 
-pub async fn execute(
-    connection: &mut AnyConnection,
-    sql: Arc<str>,
-    cells: impl Iterator<Item = Cell>,
-) -> sqlx::Result<()> {
-    let query = cells.fold(sqlx::query(AssertSqlSafe(sql)), |query, cell| match cell {
-        Cell::Text(text) => query.bind(text),
-        Cell::Number(number) => query.bind(number),
-    });
-    query.execute(connection).await.map(drop)
-}
-
-impl Dialect {
-    pub(super) fn placeholders(self, rows: usize, width: usize) -> String {
-        let cell = |number: usize| match self {
-            // It looks each `$n` up by name, which takes longer the more there are.
-            Self::Sqlite => "?".into(),
-            Self::Postgres => format!("${number}"),
-        };
-        let row = |row| (1..=width).map(|column| cell(row * width + column)).collect::<Vec<_>>().join(",");
-        format!("({})", (0..rows).map(row).collect::<Vec<_>>().join("),("))
+    /// `rows` is not empty.
+    fn sql_for(&mut self, statement: Statement, rows: &[&Row]) -> Arc<str> {
+        let sql = self.sql.entry((statement, rows.len())).or_insert_with(|| {
+            let (before, after) = statement.sql();
+            let values = self.dialect.placeholders(rows.len(), rows[0].len());
+            format!("{before}{values}{after}").into()
+        });
+        sql.clone()
     }
 }

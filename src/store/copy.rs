@@ -1,4 +1,4 @@
-//! Copies a whole store, as it is at one moment.
+//! Backups and imports: copies of a whole store, as it is at one moment.
 
 use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
@@ -9,11 +9,14 @@ use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Column, Connection, Row as _};
 use url::Url;
 
+use super::location::{Location, OpenError};
+use super::sql::Dialect;
+use super::sqlite::SqliteCommitter;
 use super::write::Cell;
-use super::{Dialect, Location, OpenError, batch, postgres, sqlite};
+use super::{migrations, postgres, sqlite};
 
-/// Each comes after those that it refers to. The search index is rebuilt from its entries, and the other
-/// tables describe only running servers.
+/// The tables to copy, each after those that it refers to. The search index is left out, since it is rebuilt
+/// from its entries, and so are the tables that describe only running servers.
 const TABLES: [&str; 16] = [
     "users",
     "conversations",
@@ -32,111 +35,164 @@ const TABLES: [&str; 16] = [
     "identities",
     "providers",
 ];
-const MAX_ROWS: usize = 256;
-const MAX_BYTES: usize = 8 << 20;
+const MAX_ROWS_PER_INSERT: usize = 256;
+const MAX_BYTES_PER_INSERT: usize = 8 << 20;
 
-/// Into the new SQLite file `copy`. Servers may be using the store.
+/// Copies a store into the new SQLite file `copy`. Servers may be using the store meanwhile.
 pub async fn back_up(store: &Location, copy: &Path) -> Result<(), OpenError> {
     let unwritable = |error| OpenError::Copy(copy.into(), error);
     let file = File::options().write(true).create_new(true).mode(0o600).open(copy).map_err(unwritable)?;
     let copied = match store {
-        Location::File(path) => vacuum(path, copy).await,
-        Location::Postgres(url) => download(url, copy).await,
+        Location::File(path) => back_up_sqlite(path, copy).await,
+        Location::Postgres(url) => back_up_postgres(url, copy).await,
     };
-    if copied.is_err() {
+    if let Err(error) = copied {
         // Half a backup must not pass for a whole one.
         let _ = std::fs::remove_file(copy);
+        return Err(error);
     }
-    copied.and_then(|()| file.sync_all().map_err(unwritable))
+    file.sync_all().map_err(unwritable)
 }
 
-async fn vacuum(path: &Path, copy: &Path) -> Result<(), OpenError> {
-    let (mut source, name) = (sqlite::connect(path).await?, Path::new(".").join(copy));
-    let copied =
-        sqlx::query("VACUUM INTO $1").bind(name.to_string_lossy().into_owned()).execute(&mut source).await;
-    copied.and(source.close().await).map_err(|error| Location::File(path.into()).failed(error))
+async fn back_up_sqlite(path: &Path, copy: &Path) -> Result<(), OpenError> {
+    let mut source = sqlite::connect(path).await?;
+    // With `./` in front, SQLite cannot take a relative name for a URI or for `:memory:`.
+    let name = Path::new(".").join(copy).to_string_lossy().into_owned();
+    let copied = sqlx::query("VACUUM INTO $1").bind(name).execute(&mut source).await;
+    let closed = source.close().await;
+    copied.and(closed).map_err(|error| OpenError::at(&Location::File(path.into()), error))
 }
 
-async fn download(url: &Url, copy: &Path) -> Result<(), OpenError> {
-    let (store, file) = (Location::Postgres(url.clone()), Location::File(copy.into()));
-    let mut source = postgres::connect_to(url).await?;
+async fn back_up_postgres(url: &Url, copy: &Path) -> Result<(), OpenError> {
+    // The timeouts of an ordinary connection would end a long backup.
+    const BEGIN_SNAPSHOT: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+        SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL tcp_user_timeout = 0";
+    let store = Location::Postgres(url.clone());
+    let mut source = postgres::connect(url).await?;
+    let mut snapshot =
+        source.begin_with(BEGIN_SNAPSHOT).await.map_err(|error| OpenError::at(&store, error))?;
+    // The copy gets the format of the store. If that is an earlier one, the copy is migrated when it is opened.
+    let format = migrations::stored_format(&store, &mut snapshot).await?;
     sqlite::initialise(copy).await?;
     let mut target = sqlite::connect(copy).await?;
-    file.migrate(&mut target).await?;
-    let begin =
-        "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL idle_in_transaction_session_timeout = 0;
-                 SET LOCAL tcp_user_timeout = 0";
-    let mut snapshot = source.begin_with(begin).await.map_err(|error| store.failed(error))?;
-    // Tables that a newer release has added would be left out.
-    store.check_format(&mut snapshot).await?;
-    let copied = transfer(&mut snapshot, &mut target, Dialect::Sqlite).await;
-    copied.and(target.close().await.map(|()| 0)).map(drop).map_err(|error| store.failed(error))
+    migrations::migrate_to(format, &Location::File(copy.into()), &mut target).await?;
+    let copied = copy_tables(&mut snapshot, &mut target, Dialect::Sqlite).await;
+    let closed = target.close().await;
+    copied.and(closed).map_err(|error| OpenError::at(&store, error))
 }
 
-/// Copies the SQLite store at `path` into an empty PostgreSQL database, or nothing of it. No server may
-/// be using either. Returns the number of rows.
+/// Copies the SQLite store at `path` into an empty PostgreSQL database, in one transaction. No server may be
+/// using either. Returns the number of rows.
 pub async fn import(path: &Path, url: &Url) -> Result<u64, OpenError> {
     let store = Location::Postgres(url.clone());
-    let mut source = sqlite::Writer::open(path).await.map_err(|error| match error {
+    let failed = |error: sqlx::Error| OpenError::at(&store, error);
+    let mut source = SqliteCommitter::open(path).await.map_err(|error| match error {
         OpenError::InUse(path) => OpenError::Live(path),
         other => other,
     })?;
-    let mut target = postgres::occupy(url, false).await?;
-    let importing = async {
-        let others = TABLES[1..].iter().map(|table| format!(" OR EXISTS (SELECT 1 FROM {table})"));
-        let has_data = format!("SELECT (SELECT COUNT(*) > 1 FROM users){}", others.collect::<String>());
-        if sqlx::query_scalar(AssertSqlSafe(has_data)).fetch_one(&mut target).await? {
-            return Ok(None);
-        }
-        sqlx::raw_sql("SET idle_in_transaction_session_timeout = 0").execute(&mut target).await?;
-        let rows = transfer(&mut source.connection, &mut target, Dialect::Postgres).await?;
-        sqlx::raw_sql("ANALYZE").execute(&mut target).await?;
-        source.connection.close().await.map(|()| Some(rows))
-    };
-    importing
+    let is_shared = false;
+    let mut target = postgres::connect_locked(url, is_shared).await?;
+    if has_data(&mut target).await.map_err(failed)? {
+        return Err(OpenError::NotEmpty(store.to_string()));
+    }
+    sqlx::raw_sql("SET idle_in_transaction_session_timeout = 0")
+        .execute(&mut target)
         .await
-        .map_err(|error| store.failed(error))?
-        .ok_or_else(|| OpenError::NotEmpty(store.to_string()))
+        .map_err(failed)?;
+    let rows = copy_tables(&mut source.connection, &mut target, Dialect::Postgres).await.map_err(failed)?;
+    sqlx::raw_sql("ANALYZE").execute(&mut target).await.map_err(failed)?;
+    source.connection.close().await.map_err(failed)?;
+    Ok(rows)
 }
 
-async fn transfer(
+/// Whether a PostgreSQL store has more than a new one, whose only row is its owner.
+async fn has_data(connection: &mut AnyConnection) -> sqlx::Result<bool> {
+    let mut sql = String::from("SELECT (SELECT COUNT(*) > 1 FROM users)");
+    for table in TABLES.into_iter().filter(|table| *table != "users") {
+        sql += &format!(" OR EXISTS (SELECT 1 FROM {table})");
+    }
+    sqlx::query_scalar(AssertSqlSafe(sql)).fetch_one(connection).await
+}
+
+/// Copies all of [`TABLES`] in one transaction of `target`, whose SQL is `dialect`. Returns the number of rows.
+async fn copy_tables(
     source: &mut AnyConnection,
     target: &mut AnyConnection,
     dialect: Dialect,
 ) -> sqlx::Result<u64> {
-    let (mut target, mut copied) = (target.begin().await?, 0);
+    let mut target = target.begin().await?;
     // A new store has its owner already.
     sqlx::query("DELETE FROM users").execute(&mut *target).await?;
+    let mut copied = 0;
     for table in TABLES {
         let select = match table {
+            // The target numbers the entries itself, and its indexer finds their terms.
             "search_entries" => "SELECT conversation, answer FROM search_entries ORDER BY number".into(),
             _ => format!("SELECT * FROM {table}"),
         };
-        let (mut rows, mut cells, mut bytes) =
-            (sqlx::query(AssertSqlSafe(select)).fetch(&mut *source), Vec::new(), 0);
-        let mut next = rows.try_next().await?;
-        while let Some(row) = std::mem::replace(&mut next, rows.try_next().await?) {
-            for column in 0..row.len() {
-                if let Cell::Text(Some(text)) = cells.push_mut(cell(&row, column)?) {
-                    bytes += text.len();
-                }
-            }
-            let count = cells.len() / row.len();
-            if count == MAX_ROWS || bytes > MAX_BYTES || next.is_none() {
-                let columns: Vec<_> = row.columns().iter().map(Column::name).collect();
-                let values = dialect.placeholders(count, row.len());
-                let sql = format!("INSERT INTO {table} ({}) VALUES {values}", columns.join(", "));
-                batch::execute(&mut target, sql.into(), cells.drain(..)).await?;
-                (copied, bytes) = (copied + count as u64, 0);
+        let mut rows = sqlx::query(AssertSqlSafe(select)).fetch(&mut *source);
+        let mut insert = Insert { table, dialect, columns: Vec::new(), cells: Vec::new(), bytes: 0 };
+        while let Some(row) = rows.try_next().await? {
+            insert.add(&row)?;
+            copied += 1;
+            if insert.is_full() {
+                insert.flush(&mut target).await?;
             }
         }
+        insert.flush(&mut target).await?;
     }
-    target.commit().await.map(|()| copied)
+    target.commit().await?;
+    Ok(copied)
 }
 
-/// Only text is ever null.
-fn cell(row: &AnyRow, column: usize) -> sqlx::Result<Cell> {
-    row.try_get(column).map(Cell::Text).or_else(|_| row.try_get(column).map(Cell::Number))
+/// Rows that are collected for one `INSERT`.
+struct Insert {
+    table: &'static str,
+    dialect: Dialect,
+    /// The names of the columns, taken from the first row.
+    columns: Vec<String>,
+    /// The values of all the rows, one row after another.
+    cells: Vec<Cell>,
+    bytes: usize,
+}
+
+impl Insert {
+    fn add(&mut self, row: &AnyRow) -> sqlx::Result<()> {
+        if self.columns.is_empty() {
+            self.columns = row.columns().iter().map(|column| column.name().to_owned()).collect();
+        }
+        for column in 0..row.len() {
+            // Only text columns are ever null, so a value that is neither null nor text is a number.
+            let cell = match row.try_get(column) {
+                Ok(text) => Cell::Text(text),
+                Err(_) => Cell::Number(row.try_get(column)?),
+            };
+            self.bytes += cell.size();
+            self.cells.push(cell);
+        }
+        Ok(())
+    }
+
+    fn is_full(&self) -> bool {
+        self.cells.len() == MAX_ROWS_PER_INSERT * self.columns.len() || self.bytes > MAX_BYTES_PER_INSERT
+    }
+
+    /// Inserts the rows that have been collected, if there are any.
+    async fn flush(&mut self, target: &mut AnyConnection) -> sqlx::Result<()> {
+        if self.cells.is_empty() {
+            return Ok(());
+        }
+        let width = self.columns.len();
+        let values = self.dialect.placeholders(self.cells.len() / width, width);
+        let sql = format!("INSERT INTO {} ({}) VALUES {values}", self.table, self.columns.join(", "));
+        let mut query = sqlx::query(AssertSqlSafe(sql));
+        for cell in self.cells.drain(..) {
+            query = cell.bind_to(query);
+        }
+        self.bytes = 0;
+        query.execute(target).await?;
+        Ok(())
+    }
 }
 
 #[cfg(test)]
@@ -146,13 +202,14 @@ mod tests {
     #[tokio::test]
     async fn a_copy_leaves_out_no_table_but_the_search_index() {
         let folder = tempfile::tempdir().unwrap();
-        let mut store = sqlite::Writer::open(&folder.path().join("store.db")).await.unwrap();
+        let mut store = SqliteCommitter::open(&folder.path().join("store.db")).await.unwrap();
         let query = sqlx::query_scalar(
             "SELECT name FROM sqlite_schema WHERE type = 'table'
-             AND name NOT LIKE 'search_terms%' AND name NOT IN ('sqlite_sequence', '_sqlx_migrations') ORDER BY name",
+             AND name NOT LIKE 'search_terms%'
+             AND name NOT IN ('erased_search_entries', 'sqlite_sequence', '_sqlx_migrations') ORDER BY name",
         );
-        let (found, mut listed): (Vec<String>, _) =
-            (query.fetch_all(&mut store.connection).await.unwrap(), TABLES);
+        let found: Vec<String> = query.fetch_all(&mut store.connection).await.unwrap();
+        let mut listed = TABLES;
         listed.sort_unstable();
         assert_eq!(found, listed);
     }

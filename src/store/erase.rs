@@ -1,20 +1,22 @@
 //! Deleting a conversation, in two stages.
 //!
-//! One small commit turns its row into a tombstone, which no query finds. Its content is then erased in short
-//! commits, which hold nobody up and need little disk space. Content that a fork refers to stays until the fork
-//! is erased. Erasing can be repeated at any time, so work that a crash cuts short is not lost.
+//! One small commit turns the conversation's row into a tombstone, which no query finds. Its content is then
+//! erased in short commits, which delay nobody and need little disk space. Content that a fork refers to stays
+//! until the fork is erased. Erasing can be repeated at any time, so the next attempt finishes what a crash cut short.
 
 use std::collections::HashSet;
 
 use sqlx::AssertSqlSafe;
 
-use super::write::{Cell, Row, Statement, id};
-use super::{Store, StoreError, Write, parse};
+use super::error::{StoreError, parse};
+use super::handle::Store;
+use super::statement::Statement;
+use super::write::{Cell, Row, Write};
 use crate::model::{Conversation, ConversationId, ProviderSession, now};
 
-/// What one commit erases, unless a single row is larger.
+/// The most that one commit erases, unless a single row is larger.
 pub const STEP_BYTES: usize = 512 << 10;
-/// What erasing a row is taken to cost apart from its content: the pages of its table and indexes.
+/// The assumed cost of erasing a row, apart from its content: the pages of its table and indexes.
 const ROW_BYTES: usize = 1 << 10;
 
 /// What is left of a deleted conversation.
@@ -22,39 +24,46 @@ pub struct Tombstone {
     pub id: ConversationId,
     /// In milliseconds since 1970.
     pub deleted_at: u64,
-    /// The sessions that their agents may still have.
+    /// The agent sessions that have not been deleted from their agents yet.
     pub sessions: Vec<ProviderSession>,
 }
 
 impl Write {
-    /// The record of its decisions stays.
+    /// Turns a conversation into a tombstone, and ends its shares and grants. The record of its decisions
+    /// stays.
     pub fn delete(self, conversation: &Conversation) -> Self {
         let tombstone =
             Tombstone { id: conversation.id, deleted_at: now(), sessions: conversation.all_sessions() };
         let mut write = self.tombstone(&tombstone);
         for statement in [Statement::DeleteShares, Statement::DeleteGrants] {
-            write = write.with(statement, vec![id(conversation.id)]);
+            write = write.with(statement, vec![Cell::text(conversation.id)]);
         }
         write
     }
 
-    /// Once it has neither sessions nor content, its row is removed.
+    /// Saves which sessions are left. A tombstone with neither sessions nor content is removed.
     pub fn update_tombstone(self, tombstone: &Tombstone) -> Self {
-        self.tombstone(tombstone).with(Statement::EraseTombstone, vec![id(tombstone.id)])
+        self.tombstone(tombstone).with(Statement::EraseTombstone, vec![Cell::text(tombstone.id)])
     }
 
     fn tombstone(self, tombstone: &Tombstone) -> Self {
         let deleted_at = Cell::Number(tombstone.deleted_at.cast_signed());
-        self.with(Statement::MarkDeleted, vec![id(tombstone.id), deleted_at, Cell::json(&tombstone.sessions)])
+        self.with(
+            Statement::MarkDeleted,
+            vec![Cell::text(tombstone.id), deleted_at, Cell::json(&tombstone.sessions)],
+        )
     }
 }
 
 impl Store {
+    /// The conversations that have a tombstone.
     pub async fn deleted_conversations(&self) -> Result<Vec<ConversationId>, StoreError> {
+        // The quotes make each id a JSON string.
         self.records(sqlx::query_scalar(r#"SELECT '"' || id || '"' FROM conversations WHERE is_deleted = 1"#))
             .await
     }
 
+    /// `None` if the conversation is not deleted, or if nothing at all is left of it.
     pub async fn tombstone(&self, conversation: ConversationId) -> Result<Option<Tombstone>, StoreError> {
         let query = sqlx::query_as::<_, (i64, String)>(
             "SELECT updated_at, body FROM conversations WHERE id = $1 AND is_deleted = 1",
@@ -68,8 +77,8 @@ impl Store {
         }))
     }
 
-    /// Erases the content of a deleted conversation, except what forks refer to. Returns the conversations that
-    /// it referred to itself, which may now have more to erase.
+    /// Erases the content of a deleted conversation, except what forks refer to. If the conversation is a fork
+    /// itself, returns those whose content it referred to, which may now have more to erase.
     pub async fn erase(&self, tombstone: &Tombstone) -> Result<HashSet<ConversationId>, StoreError> {
         let conversation = tombstone.id;
         let mut erasure = Erasure { store: self, write: Write::default(), bytes: 0 };
@@ -92,18 +101,20 @@ impl Store {
             )));
             for (row, size, origin) in rows.bind(conversation.to_string()).fetch_all(&self.readers).await? {
                 origins.extend(origin.and_then(|origin| origin.parse::<ConversationId>().ok()));
-                erasure.add(statement, vec![id(conversation), id(row)], size as usize).await?;
+                erasure
+                    .add(statement, vec![Cell::text(conversation), Cell::text(row)], size as usize)
+                    .await?;
             }
         }
         for statement in [
             Statement::ClearCheckpoints,
-            // A share may have been stored just after the first commit.
+            // A share may have been stored just after the tombstone.
             Statement::DeleteShares,
-            Statement::DeleteStamps,
-            Statement::DeleteRequests,
+            Statement::DeleteTitleMarks,
+            Statement::DeleteCards,
             Statement::EraseTombstone,
         ] {
-            erasure.write.rows.push((statement, vec![id(conversation)]));
+            erasure.write.rows.push((statement, vec![Cell::text(conversation)]));
         }
         erasure.commit().await?;
         Ok(origins)
@@ -114,10 +125,12 @@ impl Store {
 struct Erasure<'a> {
     store: &'a Store,
     write: Write,
+    /// The cost of the rows in `write`.
     bytes: usize,
 }
 
 impl Erasure<'_> {
+    /// Adds a row with `size` bytes of content. If the step has no room for it, the step is committed first.
     async fn add(&mut self, statement: Statement, row: Row, size: usize) -> Result<(), StoreError> {
         if self.bytes > 0 && self.bytes + size > STEP_BYTES {
             self.commit().await?;
@@ -129,7 +142,7 @@ impl Erasure<'_> {
 
     async fn commit(&mut self) -> Result<(), StoreError> {
         let bytes = std::mem::take(&mut self.bytes).min(STEP_BYTES);
-        let _room = self.store.erasing.acquire_many(bytes as u32).await;
+        let _permits = self.store.erasure_budget.acquire_many(bytes as u32).await;
         self.store.write(std::mem::take(&mut self.write)).await
     }
 }

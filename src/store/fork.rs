@@ -1,9 +1,13 @@
-//! Forks. A fork refers to the content of the conversation that it was made from, so that is stored once.
+//! Forks. A fork refers to the content of the conversation that it was made from, so content is stored only once.
 
 use std::collections::HashMap;
 
-use super::write::{Cell, Statement, id};
-use super::{MessageInfo, Store, StoreError, Write, in_batches};
+use super::error::StoreError;
+use super::handle::Store;
+use super::outline::MessageInfo;
+use super::sql::in_batches;
+use super::statement::Statement;
+use super::write::{Cell, Write};
 use crate::model::{Conversation, ConversationId};
 
 impl Store {
@@ -18,9 +22,12 @@ impl Store {
         let mut write = Write::default().create(fork).searchable(fork.id, None);
         let mut bytes = 0;
         for message in branch {
-            let parent = Cell::Text(message.parent.map(|parent| parent.to_string()));
-            let origin = id(message.origin.unwrap_or(source));
-            let row = vec![id(fork.id), id(message.id), parent, origin, Cell::Number(0), no_content()];
+            let parent = Cell::optional_text(message.parent);
+            // In a fork of a fork, the row points straight to the conversation that has the content.
+            let origin = Cell::text(message.origin.unwrap_or(source));
+            let is_open = Cell::Number(0);
+            let row =
+                vec![Cell::text(fork.id), Cell::text(message.id), parent, origin, is_open, no_content()];
             write = write.with(Statement::ForkMessage, row);
             bytes += message.size;
         }
@@ -28,8 +35,8 @@ impl Store {
         let query = sqlx::query_as::<_, (String, String)>(
             "SELECT id, COALESCE(origin, conversation) FROM attachments WHERE conversation = $1",
         );
-        let mut origins: HashMap<_, _> =
-            query.bind(source.to_string()).fetch_all(&self.readers).await?.into_iter().collect();
+        let attachments = query.bind(source.to_string()).fetch_all(&self.readers).await?;
+        let mut origins: HashMap<_, _> = attachments.into_iter().collect();
         // Only a message's content says which attachments it has.
         for batch in in_batches(branch, |message| message.size) {
             if origins.is_empty() {
@@ -38,7 +45,8 @@ impl Store {
             let messages = self.messages(source, batch).await?;
             for item in messages.iter().flat_map(|message| &message.attached.items) {
                 if let Some(origin) = origins.remove(&item.id.to_string()) {
-                    let row = vec![id(fork.id), id(item.id), id(origin), no_content()];
+                    let row =
+                        vec![Cell::text(fork.id), Cell::text(item.id), Cell::text(origin), no_content()];
                     write = write.with(Statement::ForkAttachment, row);
                     bytes += item.size;
                 }
@@ -49,6 +57,7 @@ impl Store {
     }
 }
 
+/// The content column of a row that refers to its origin's content.
 fn no_content() -> Cell {
     Cell::Text(Some(String::new()))
 }

@@ -1,22 +1,22 @@
-//! A conversation beyond its newest page: attachments, other branches, threads; and a user's preferences.
+//! A conversation beyond its newest page: all of its branches, single messages, and attachments.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use sqlx::AssertSqlSafe;
 
+use super::error::{StoreError, parse, parse_sized};
+use super::handle::Store;
 use super::read::{MESSAGE_COLUMNS, in_fork};
-use super::write::{Cell, Statement, id, json};
-use super::{Store, StoreError, Write, parse, parse_sized};
-use crate::model::{
-    Attachment, AttachmentId, ConversationId, Message, MessageId, Preferences, Role, TurnId, UserId,
-};
+use super::statement::Statement;
+use super::write::{Cell, Write, json};
+use crate::model::{Attachment, AttachmentId, ConversationId, Message, MessageId, Role, TurnId};
 
 /// Every message of one conversation, on all of its branches.
 pub struct Tree(HashMap<MessageId, Arc<Message>>);
 
 impl Tree {
-    /// From the first message to `last`.
+    /// The messages from the first one to `last`.
     pub fn branch(&self, last: Option<MessageId>) -> Vec<Arc<Message>> {
         let get = |id: Option<MessageId>| self.0.get(&id?);
         let mut branch: Vec<_> =
@@ -25,7 +25,7 @@ impl Tree {
         branch
     }
 
-    /// The answer of `turn`, or its user's message if it has no answer yet.
+    /// The answer of `turn`, or its user message if it has no answer yet.
     pub fn last_of(&self, turn: TurnId) -> Option<Arc<Message>> {
         let of_turn = self.0.values().filter(|message| message.turn == turn);
         of_turn.max_by_key(|message| message.role == Role::Assistant).cloned()
@@ -33,22 +33,24 @@ impl Tree {
 }
 
 impl Write {
+    /// Stores an attachment's content. Its description is in the message that it belongs to.
     pub fn attachment(self, conversation: ConversationId, item: &Attachment) -> Self {
-        self.with(Statement::SaveAttachment, vec![id(conversation), id(item.id), Cell::json(&item.content())])
+        self.with(
+            Statement::SaveAttachment,
+            vec![Cell::text(conversation), Cell::text(item.id), Cell::json(&item.content())],
+        )
     }
 
     pub fn delete_attachment(self, conversation: ConversationId, item: AttachmentId) -> Self {
-        self.with(Statement::DeleteAttachment, vec![id(conversation), id(item)])
-    }
-
-    pub fn preferences(self, user: &UserId, preferences: &Preferences) -> Self {
-        self.with(Statement::SavePreferences, vec![id(user.as_str()), Cell::json(preferences)])
+        self.with(Statement::DeleteAttachment, vec![Cell::text(conversation), Cell::text(item)])
     }
 }
 
 impl Store {
+    /// Reads every message of a conversation. [`Store::outline`] does so without the content.
     pub async fn tree(&self, conversation: ConversationId) -> Result<Tree, StoreError> {
-        // A row costs more to fetch than to read, so they come joined, in groups that SQL's limits allow.
+        // Fetching a row costs more than parsing it, so messages come joined into JSON arrays. Grouping them by the
+        // last character of their ids keeps each array within the database's limit on the size of a value.
         let query = sqlx::query_as::<_, (String, i64)>(
             "SELECT '[' || string_agg(body, ',') || ']', COUNT(origin) FROM full_messages
              WHERE conversation = $1 GROUP BY substr(id, 26), origin IS NULL",
@@ -57,9 +59,12 @@ impl Store {
         let bytes = groups.iter().map(|(bodies, _)| bodies.len()).sum();
         parse_sized(bytes, move || {
             let mut tree = HashMap::new();
-            for (bodies, forked) in groups {
+            for (bodies, forked_count) in groups {
                 for message in parse::<Vec<Message>>(&bodies)? {
-                    tree.insert(message.id, Arc::new(if forked > 0 { in_fork(message) } else { message }));
+                    tree.insert(
+                        message.id,
+                        Arc::new(if forked_count > 0 { in_fork(message) } else { message }),
+                    );
                 }
             }
             Ok(Tree(tree))
@@ -67,6 +72,7 @@ impl Store {
         .await
     }
 
+    /// One message, on any branch.
     pub async fn message(
         &self,
         conversation: ConversationId,
@@ -93,6 +99,7 @@ impl Store {
         self.records(query.bind(conversation.to_string()).bind(json(key))).await
     }
 
+    /// An attachment's content: its text, or an image's URL.
     pub async fn attachment(
         &self,
         conversation: ConversationId,
@@ -100,10 +107,10 @@ impl Store {
     ) -> Result<Option<Arc<str>>, StoreError> {
         let query =
             sqlx::query_scalar("SELECT content FROM full_attachments WHERE conversation = $1 AND id = $2");
-        Ok(self.records(query.bind(conversation.to_string()).bind(item.to_string())).await?.pop())
+        self.record(query.bind(conversation.to_string()).bind(item.to_string())).await
     }
 
-    /// In bytes, or `None` if there is no such attachment.
+    /// The stored bytes of an attachment's content, or `None` if there is no such attachment.
     pub async fn attachment_size(
         &self,
         conversation: ConversationId,
@@ -116,23 +123,19 @@ impl Store {
         Ok(size.await?.map(|size| size as usize))
     }
 
-    /// Gives each of `items` its content, unless it has it.
+    /// Loads the content of each of `items` that does not have it in memory yet.
     pub async fn fill(
         &self,
         conversation: ConversationId,
         items: impl IntoIterator<Item = &Attachment>,
     ) -> Result<(), StoreError> {
         for item in items.into_iter().filter(|item| item.content.get().is_none()) {
-            let missing = || StoreError::Corrupt(format!("the attachment {} is missing", item.id));
-            let _ = item.content.set(self.attachment(conversation, item.id).await?.ok_or_else(missing)?);
+            let Some(content) = self.attachment(conversation, item.id).await? else {
+                return Err(StoreError::Corrupt(format!("the attachment {} is missing", item.id)));
+            };
+            // Another task may have loaded the same content meanwhile.
+            let _ = item.content.set(content);
         }
         Ok(())
-    }
-
-    pub async fn preferences(&self) -> Result<HashMap<UserId, Arc<Preferences>>, StoreError> {
-        let query =
-            sqlx::query_as::<_, (String, String)>("SELECT id, preferences FROM users WHERE body IS NOT NULL");
-        let rows = query.fetch_all(&self.readers).await?;
-        rows.into_iter().map(|(id, body)| Ok((UserId(id.into()), parse(&body)?))).collect()
     }
 }

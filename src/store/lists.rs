@@ -1,4 +1,4 @@
-//! Lists of conversations. They come without the records, whose instructions can make a list large.
+//! Lists of conversations. Most come without the records, whose instructions can make a list large.
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
@@ -8,15 +8,20 @@ use sqlx::any::AnyArguments;
 use sqlx::query::QueryAs;
 use sqlx::{Any, AssertSqlSafe};
 
+use super::access::Visibility;
+use super::error::StoreError;
+use super::handle::Store;
+use super::sql::{id_list, parse_id};
 use super::write::json;
-use super::{Store, StoreError, id_list};
 use crate::model::{Conversation, ConversationId, UserId};
 
 /// The columns of `conversations c` that make a [`ConversationInfo`].
-const INFO: &str = "c.id, c.owner, c.updated_at, CAST(octet_length(c.body) AS BIGINT)";
-/// Whether `c` has no parent that it would be deleted with. An earlier release could leave a thread behind.
+const INFO_COLUMNS: &str = "c.id, c.owner, c.updated_at, CAST(octet_length(c.body) AS BIGINT)";
+/// Holds unless `c` is a thread that would be deleted with its parent. An earlier release could leave a thread
+/// behind when it deleted the parent, and such a thread stands alone too.
 const STANDS_ALONE: &str = "NOT EXISTS (SELECT 1 FROM conversations p WHERE p.id = c.parent)";
 
+/// A conversation in a list.
 #[derive(Clone)]
 pub struct ConversationInfo {
     pub id: ConversationId,
@@ -26,7 +31,7 @@ pub struct ConversationInfo {
     pub size: usize,
 }
 
-/// A place in the list of a user's conversations.
+/// A position in the list of a person's conversations. Clients get it as text, to ask for the next page.
 #[derive(Clone, Copy, Debug)]
 pub struct ListCursor {
     updated_at: u64,
@@ -50,32 +55,22 @@ impl FromStr for ListCursor {
 
     fn from_str(text: &str) -> Result<Self, ()> {
         let (updated_at, id) = text.split_once('-').ok_or(())?;
-        Ok(Self { updated_at: updated_at.parse().map_err(drop)?, id: id.parse().map_err(drop)? })
+        Ok(Self { updated_at: updated_at.parse().map_err(|_| ())?, id: id.parse().map_err(|_| ())? })
     }
 }
 
 impl Store {
-    /// A person's own and those shared with them, the most recently active first, without threads.
+    /// A page of the conversations that `user` may see, the most recently active first, without threads.
     pub async fn conversations(
         &self,
-        owner: &UserId,
+        user: &UserId,
         after: Option<ListCursor>,
         limit: u32,
     ) -> Result<Vec<ConversationInfo>, StoreError> {
-        let (time, id) =
-            after.map_or((i64::MAX, String::new()), |at| (at.updated_at.cast_signed(), at.id.to_string()));
-        let query = sqlx::query_as(AssertSqlSafe(format!(
-            "SELECT * FROM (
-                 SELECT * FROM (
-                     SELECT {INFO} FROM conversations c
-                     WHERE owner = $1 AND (updated_at, id) < ($2, $3) AND parent IS NULL AND is_deleted = 0
-                     ORDER BY updated_at DESC, id DESC LIMIT $4
-                 ) AS own UNION ALL
-                 SELECT {INFO} FROM members m CROSS JOIN conversations c
-                 WHERE m.member = $1 AND c.id = m.conversation AND (updated_at, id) < ($2, $3) AND is_deleted = 0
-             ) AS seen ORDER BY updated_at DESC, id DESC LIMIT $4"
-        )));
-        self.infos(query.bind(owner.as_str()).bind(time).bind(id).bind(i64::from(limit))).await
+        let after_time = after.map_or(i64::MAX, |cursor| cursor.updated_at.cast_signed());
+        let after_id = after.map(|cursor| cursor.id.to_string()).unwrap_or_default();
+        let query = sqlx::query_as(AssertSqlSafe(page_sql()));
+        self.infos(query.bind(user.as_str()).bind(after_time).bind(after_id).bind(i64::from(limit))).await
     }
 
     /// Those of `ids` that exist, in the same order.
@@ -99,23 +94,21 @@ impl Store {
 
     /// Those of `ids` in which a turn is running or queued.
     pub async fn running(&self, ids: &[ConversationId]) -> Result<HashSet<ConversationId>, StoreError> {
+        // The quotes make each id a JSON string.
         let sql = format!(
             r#"SELECT DISTINCT '"' || conversation || '"' FROM messages WHERE is_open = 1 AND conversation IN {}"#,
             id_list(ids)
         );
-        Ok(self
-            .records(sqlx::query_scalar(AssertSqlSafe(sql)).persistent(false))
-            .await?
-            .into_iter()
-            .collect())
+        let running = self.records(sqlx::query_scalar(AssertSqlSafe(sql)).persistent(false)).await?;
+        Ok(running.into_iter().collect())
     }
 
-    /// Oldest first.
+    /// The threads of a conversation, oldest first. Whoever may see `parent` may see all of them.
     pub async fn threads(&self, parent: ConversationId) -> Result<Vec<ConversationInfo>, StoreError> {
         self.infos(select_where("parent = $1 ORDER BY id").bind(parent.to_string())).await
     }
 
-    /// Some of the conversations in which nothing has happened since `time`, nor in their threads.
+    /// Up to 100 conversations in which nothing has happened since `time`, nor in their threads.
     pub async fn untouched_since(&self, time: u64) -> Result<Vec<ConversationInfo>, StoreError> {
         let query = select_where(&format!(
             "updated_at < $1 AND {STANDS_ALONE} AND NOT EXISTS (
@@ -125,13 +118,13 @@ impl Store {
         self.infos(query.bind(time.cast_signed())).await
     }
 
-    /// Some of the conversations that `owner` has, without their threads.
+    /// Up to 100 of the conversations that `owner` has, without their threads.
     pub async fn owned_by(&self, owner: &UserId) -> Result<Vec<ConversationInfo>, StoreError> {
         self.infos(select_where(&format!("owner = $1 AND {STANDS_ALONE} LIMIT 100")).bind(owner.as_str()))
             .await
     }
 
-    /// The conversations in which a turn of `author` is running or queued, or has left a request waiting.
+    /// The conversations in which a turn of `author` is running or queued, or has left a card open.
     pub async fn with_work_of(&self, author: &UserId) -> Result<Vec<ConversationInfo>, StoreError> {
         // PostgreSQL's JSON operators refuse a body with NUL in it, so the author is matched as text.
         let query = select_where(
@@ -146,7 +139,7 @@ impl Store {
     async fn infos(&self, query: InfoQuery<'_>) -> Result<Vec<ConversationInfo>, StoreError> {
         let info = |(id, owner, updated_at, size): (String, String, i64, i64)| {
             Ok(ConversationInfo {
-                id: id.parse().map_err(|_| StoreError::Corrupt(id))?,
+                id: parse_id(&id)?,
                 owner: UserId(owner.into()),
                 updated_at: updated_at.cast_unsigned(),
                 size: size as usize,
@@ -156,15 +149,31 @@ impl Store {
     }
 }
 
+/// Selects the `$4` newest conversations of the person `$1` that come after the time `$2` and the id `$3`.
+pub(super) fn page_sql() -> String {
+    const NEWEST: &str = "ORDER BY updated_at DESC, id DESC LIMIT $4";
+    // Each way is limited by itself, so a person's own conversations are read in index order, one page only.
+    let pages = Visibility::to("$1").ways_without_threads().map(|visible| {
+        format!(
+            "SELECT * FROM (
+                 SELECT {INFO_COLUMNS} FROM conversations c WHERE {visible} AND (updated_at, id) < ($2, $3) {NEWEST}
+             ) AS page"
+        )
+    });
+    format!("SELECT * FROM ({}) AS pages {NEWEST}", pages.join(" UNION ALL "))
+}
+
+/// A query that selects [`INFO_COLUMNS`].
 type InfoQuery<'q> = QueryAs<'q, Any, (String, String, i64, i64), AnyArguments>;
 
 /// Selects, as `c`, the conversations that are not deleted and meet `condition`.
 fn select_where<'q>(condition: &str) -> InfoQuery<'q> {
     sqlx::query_as(AssertSqlSafe(format!(
-        "SELECT {INFO} FROM conversations c WHERE is_deleted = 0 AND {condition}"
+        "SELECT {INFO_COLUMNS} FROM conversations c WHERE is_deleted = 0 AND {condition}"
     )))
 }
 
+/// Sorts `items` into the order of `ids`.
 fn in_order_of<T>(ids: &[ConversationId], items: Vec<T>, id_of: fn(&T) -> ConversationId) -> Vec<T> {
     let mut by_id: HashMap<_, _> = items.into_iter().map(|item| (id_of(&item), item)).collect();
     ids.iter().filter_map(|id| by_id.remove(id)).collect()

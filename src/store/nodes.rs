@@ -1,15 +1,19 @@
-//! What the nodes of a cluster share: who is alive, who hosts what, and what has changed.
+//! What the nodes of a cluster share: which of them are alive, which hosts each conversation, and which cached
+//! settings have changed.
 
 use std::time::Duration;
 
-use sqlx::{Any, Transaction};
+use sqlx::{Any, AssertSqlSafe, Transaction};
 
-use super::readers::within;
-use super::write::{Cell, Statement, id};
-use super::{Store, StoreError, Write, parse, postgres};
+use super::error::{StoreError, parse};
+use super::handle::{Database, Store};
+use super::postgres::INSERT_NODE;
+use super::readers::with_timeout;
+use super::statement::Statement;
+use super::write::{Cell, Write};
 use crate::model::{Conversation, ConversationId, Invalidation, NodeId};
 
-/// Who hosts a conversation.
+/// Which node hosts a conversation.
 #[derive(Debug, PartialEq)]
 pub enum Host {
     Here,
@@ -17,49 +21,56 @@ pub enum Host {
     Nobody,
 }
 
-/// While this lives, no other node has one.
+/// A guard for the lock on shared settings. While it lives, no other node holds that lock.
 pub struct Exclusive(
-    #[expect(dead_code, reason = "its end frees the lock")] Option<Transaction<'static, Any>>,
+    #[expect(dead_code, reason = "dropping the transaction frees the lock")]
+    Option<Transaction<'static, Any>>,
 );
 
 impl Write {
-    /// For a conversation that no other node knows of yet.
+    /// Makes this node the host of a new conversation, which no other node knows of yet.
     pub fn lease(self, conversation: ConversationId) -> Self {
-        self.with(Statement::Lease, vec![id(conversation)])
+        self.with(Statement::Lease, vec![Cell::text(conversation)])
     }
 
+    /// Gives up this node's lease on a conversation.
     pub fn release(self, conversation: ConversationId) -> Self {
-        self.with(Statement::Release, vec![id(conversation)])
+        self.with(Statement::Release, vec![Cell::text(conversation)])
     }
 
+    /// Tells every node that something which it keeps in memory has changed.
     pub fn invalidation(self, invalidation: &Invalidation) -> Self {
         self.with(Statement::Invalidation, vec![Cell::json(invalidation)])
     }
 }
 
 impl Store {
-    /// `None` unless other nodes may use the store.
+    /// This node's id, or `None` unless other nodes may use the store.
     pub fn node(&self) -> Option<NodeId> {
-        self.tenancy.as_ref().filter(|tenancy| tenancy.is_shared).map(|tenancy| *tenancy.node.lock())
+        match &self.database {
+            Database::Postgres(identity) if identity.is_shared => Some(*identity.node.lock()),
+            _ => None,
+        }
     }
 
-    pub fn is_shared(&self) -> bool {
-        self.tenancy.as_ref().is_some_and(|tenancy| tenancy.is_shared)
-    }
-
-    /// Starts afresh as `node`, after [`StoreError::Fenced`]. Nothing of the old node may write again.
+    /// Joins the cluster again under the new id `node`, after [`StoreError::Fenced`]. The caller must first
+    /// stop everything that wrote under the old id.
     pub async fn rejoin(&self, node: NodeId) -> Result<(), StoreError> {
         self.settle().await;
-        sqlx::query(postgres::JOIN).bind(node.to_string()).execute(&self.readers).await?;
-        self.tenancy.iter().for_each(|tenancy| *tenancy.node.lock() = node);
+        sqlx::query(INSERT_NODE).bind(node.to_string()).execute(&self.readers).await?;
+        if let Database::Postgres(identity) = &self.database {
+            *identity.node.lock() = node;
+        }
         Ok(())
     }
 
+    /// The nodes that have joined, and have neither left nor been fenced.
     pub async fn nodes(&self) -> Result<Vec<NodeId>, StoreError> {
         self.records(sqlx::query_scalar("SELECT to_json(id)::text FROM nodes")).await
     }
 
-    /// Fences the nodes that have committed nothing for `silence`, and frees all that they held.
+    /// Fences the nodes that have committed nothing for `silence`, and returns them. Deleting their rows also
+    /// frees their leases and permits.
     pub async fn reap(&self, silence: Duration) -> Result<Vec<NodeId>, StoreError> {
         let query = sqlx::query_scalar(
             "DELETE FROM nodes WHERE id IN (
@@ -69,25 +80,25 @@ impl Store {
         self.records(query.bind(silence.as_millis() as i64)).await
     }
 
-    /// If nobody hosts it and this node `is_willing`, it takes the lease.
-    pub async fn host(&self, conversation: ConversationId, is_willing: bool) -> Result<Host, StoreError> {
+    /// Finds the host of a conversation. If it has none and `may_claim` is set, this node takes the lease.
+    pub async fn host(&self, conversation: ConversationId, may_claim: bool) -> Result<Host, StoreError> {
         let Some(own) = self.node() else { return Ok(Host::Here) };
-        // Not through the writer: two batches that claim in different orders would deadlock.
+        // This bypasses the writer, because two nodes' batches that claim leases in different orders would deadlock.
         const CLAIM: &str = "WITH claimed AS (
                 INSERT INTO leases SELECT $1, $2 WHERE $3 ON CONFLICT DO NOTHING RETURNING node
             ) SELECT to_json(node)::text FROM claimed UNION ALL SELECT to_json(node)::text FROM leases WHERE conversation = $1";
         loop {
             let query = sqlx::query_scalar(CLAIM).bind(conversation.to_string()).bind(own.to_string());
-            match self.records::<NodeId>(query.bind(is_willing)).await?.first() {
+            match self.records::<NodeId>(query.bind(may_claim)).await?.first() {
                 Some(&node) => return Ok(if node == own { Host::Here } else { Host::Other(node) }),
-                None if !is_willing => return Ok(Host::Nobody),
-                // Another claim won after the statement began.
+                None if !may_claim => return Ok(Host::Nobody),
+                // Another node's claim won after this statement began, so only the next statement can see it.
                 None => {}
             }
         }
     }
 
-    /// The conversations that nobody hosts, though a turn or a request is open in them.
+    /// The conversations that nobody hosts, though a turn or a card is open in them.
     pub async fn unfinished(&self) -> Result<Vec<Conversation>, StoreError> {
         let unleased = if self.is_shared() { "EXCEPT SELECT conversation FROM leases" } else { "" };
         let sql = format!(
@@ -95,16 +106,17 @@ impl Store {
                  SELECT conversation FROM messages WHERE is_open = 1 UNION SELECT conversation FROM pending {unleased}
              )"
         );
-        self.records(sqlx::query_scalar(sqlx::AssertSqlSafe(sql))).await
+        self.records(sqlx::query_scalar(AssertSqlSafe(sql))).await
     }
 
+    /// The number of the latest invalidation, or 0 if there is none.
     pub async fn last_invalidation(&self) -> Result<i64, StoreError> {
         Ok(sqlx::query_scalar("SELECT COALESCE(MAX(number), 0) FROM bulletins")
             .fetch_one(&self.readers)
             .await?)
     }
 
-    /// In order, each with its number.
+    /// The invalidations with numbers above `after`, in order, each with its number.
     pub async fn invalidations(&self, after: i64) -> Result<Vec<(i64, Invalidation)>, StoreError> {
         let query = sqlx::query_as::<_, (i64, String)>(
             "SELECT number, body FROM bulletins WHERE number > $1 ORDER BY number",
@@ -113,13 +125,15 @@ impl Store {
         rows.into_iter().map(|(number, body)| Ok((number, parse(&body)?))).collect()
     }
 
+    /// Waits for the lock on shared settings. A server on its own needs no lock, and gets the guard at once.
     pub async fn exclusive(&self) -> Result<Exclusive, StoreError> {
         if !self.is_shared() {
             return Ok(Exclusive(None));
         }
-        // A node that is paused with the lock has been fenced by the time it loses it.
+        // A paused node loses the lock after this timeout. By then it has been fenced, so it cannot write without it.
         let begin = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '15s';
                      SELECT pg_advisory_xact_lock(hashtext('greenroom settings'))";
-        Ok(Exclusive(Some(within(2 * self.readers.patience, self.readers.pool.begin_with(begin)).await?)))
+        let transaction = with_timeout(2 * self.readers.timeout, self.readers.pool.begin_with(begin)).await?;
+        Ok(Exclusive(Some(transaction)))
     }
 }

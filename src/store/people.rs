@@ -1,48 +1,68 @@
-//! People, their tokens, what is shared with them, and the audit log.
+//! People, with their preferences, tokens and shares, and the audit log.
+//!
+//! Shares are only written here. What they let a person see is in `access`.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use ulid::Ulid;
 
-use super::write::{Cell, Statement, id};
-use super::{Store, StoreError, Write, parse};
+use super::error::{StoreError, parse};
+use super::handle::Store;
+use super::statement::Statement;
+use super::write::{Cell, Write};
 use crate::model::{
-    Access, AuditEntry, ConversationId, Member, Person, Preferences, Token, TokenId, UserId, in_order,
+    AuditEntry, ConversationId, Member, Person, Preferences, Token, TokenId, UserId, in_order,
 };
 
 impl Write {
+    /// Adds a person, or replaces their record.
     pub fn person(self, person: &Person) -> Self {
-        self.with(Statement::SavePerson, vec![id(&person.id), Cell::json(person)])
+        self.with(Statement::SavePerson, vec![Cell::text(&person.id), Cell::json(person)])
     }
 
     /// Deletes a person's tokens, shares and grants. What they own or wrote stays.
     pub fn remove_rights(self, user: &UserId) -> Self {
-        let statements = [Statement::DeleteTokensOf, Statement::DeleteSharesWith, Statement::DeleteGrantsBy];
-        statements.into_iter().fold(self, |write, statement| write.with(statement, vec![id(user)]))
+        self.with(Statement::DeleteTokensOf, vec![Cell::text(user)])
+            .with(Statement::DeleteSharesWith, vec![Cell::text(user)])
+            .with(Statement::DeleteGrantsBy, vec![Cell::text(user)])
     }
 
+    pub fn preferences(self, user: &UserId, preferences: &Preferences) -> Self {
+        self.with(Statement::SavePreferences, vec![Cell::text(user), Cell::json(preferences)])
+    }
+
+    /// Links an identity provider's name for a person to their id here.
     pub fn identity(self, identity: &str, user: &UserId) -> Self {
-        self.with(Statement::Identity, vec![id(identity), id(user)])
+        self.with(Statement::Identity, vec![Cell::text(identity), Cell::text(user)])
     }
 
     pub fn token(self, token: &Token) -> Self {
-        self.with(Statement::SaveToken, vec![id(token.id), id(&token.user), Cell::json(token)])
+        self.with(
+            Statement::SaveToken,
+            vec![Cell::text(token.id), Cell::text(&token.user), Cell::json(token)],
+        )
     }
 
     pub fn revoke_token(self, token: TokenId) -> Self {
-        self.with(Statement::DeleteToken, vec![id(token)])
+        self.with(Statement::DeleteToken, vec![Cell::text(token)])
     }
 
+    /// Shares a conversation with a person, or changes their role in it.
     pub fn share(self, conversation: ConversationId, member: &Member) -> Self {
-        self.with(Statement::Share, vec![id(conversation), id(&member.user), Cell::json(member)])
+        self.with(
+            Statement::Share,
+            vec![Cell::text(conversation), Cell::text(&member.user), Cell::json(member)],
+        )
     }
 
     pub fn unshare(self, conversation: ConversationId, user: &UserId) -> Self {
-        self.with(Statement::Unshare, vec![id(conversation), id(user)])
+        self.with(Statement::Unshare, vec![Cell::text(conversation), Cell::text(user)])
     }
 
+    /// Appends an entry to the audit log.
     pub fn audit(self, entry: &AuditEntry) -> Self {
-        self.with(Statement::Audit, vec![id(in_order()), Cell::json(entry)])
+        self.with(Statement::Audit, vec![Cell::text(in_order()), Cell::json(entry)])
     }
 }
 
@@ -71,7 +91,8 @@ impl Store {
         Ok(removals.into_iter().filter(|entry| ids.contains(&entry.subject)).map(person).collect())
     }
 
-    /// `None` for someone whom an older release removed.
+    /// One person's record, preferences and tokens, read at the same moment. `None` if there is no such person,
+    /// or if an older release removed them.
     pub async fn person(
         &self,
         user: &UserId,
@@ -81,67 +102,35 @@ impl Store {
                  || COALESCE((SELECT string_agg(body, ',') FROM tokens WHERE holder = $1), '') || ']]'
              FROM users WHERE id = $1 AND body IS NOT NULL",
         );
-        Ok(self.records(query.bind(user.as_str())).await?.pop())
+        self.record(query.bind(user.as_str())).await
+    }
+
+    /// Everyone's preferences.
+    pub async fn preferences(&self) -> Result<HashMap<UserId, Arc<Preferences>>, StoreError> {
+        let query =
+            sqlx::query_as::<_, (String, String)>("SELECT id, preferences FROM users WHERE body IS NOT NULL");
+        let rows = query.fetch_all(&self.readers).await?;
+        rows.into_iter().map(|(id, body)| Ok((UserId(id.into()), parse(&body)?))).collect()
     }
 
     /// Whether anyone has ever had this id.
     pub async fn is_taken(&self, user: &UserId) -> Result<bool, StoreError> {
-        Ok(sqlx::query("SELECT 1 FROM users WHERE id = $1")
-            .bind(user.as_str())
-            .fetch_optional(&self.readers)
-            .await?
-            .is_some())
+        let query = sqlx::query("SELECT 1 FROM users WHERE id = $1").bind(user.as_str());
+        Ok(query.fetch_optional(&self.readers).await?.is_some())
     }
 
+    /// The person whom an identity provider knows as `identity`.
     pub async fn identity(&self, identity: &str) -> Result<Option<UserId>, StoreError> {
         let query = sqlx::query_scalar::<_, String>("SELECT person FROM identities WHERE identity = $1");
         Ok(query.bind(identity).fetch_optional(&self.readers).await?.map(|id| UserId(id.into())))
     }
 
+    /// Everyone's tokens.
     pub async fn tokens(&self) -> Result<Vec<Token>, StoreError> {
         self.records(sqlx::query_scalar("SELECT body FROM tokens")).await
     }
 
-    /// A thread has its parent's.
-    pub async fn members(&self, conversation: ConversationId) -> Result<Vec<Member>, StoreError> {
-        let query = sqlx::query_scalar(
-            "SELECT body FROM members
-             WHERE conversation = COALESCE((SELECT parent FROM conversations WHERE id = $1), $1) ORDER BY member",
-        );
-        self.records(query.bind(conversation.to_string())).await
-    }
-
-    /// What `user` may do in a conversation of `owner`'s.
-    pub async fn access(
-        &self,
-        conversation: ConversationId,
-        owner: &UserId,
-        user: &UserId,
-    ) -> Result<Option<Access>, StoreError> {
-        if owner == user {
-            return Ok(Some(Access::Owner));
-        }
-        Ok(self
-            .members(conversation)
-            .await?
-            .into_iter()
-            .find(|member| member.user == *user)
-            .map(|member| member.role))
-    }
-
-    /// The conversations that are shared with `user`, and their threads.
-    pub async fn shared_with(&self, user: &UserId) -> Result<HashMap<ConversationId, Access>, StoreError> {
-        let query = sqlx::query_as::<_, (String, String)>(
-            "SELECT conversation, body FROM members WHERE member = $1 UNION ALL
-             SELECT c.id, m.body FROM members m JOIN conversations c ON c.parent = m.conversation WHERE m.member = $1",
-        );
-        let share = |(id, body): (String, String)| {
-            Ok((id.parse().map_err(|_| StoreError::Corrupt(id))?, parse::<Member>(&body)?.role))
-        };
-        query.bind(user.as_str()).fetch_all(&self.readers).await?.into_iter().map(share).collect()
-    }
-
-    /// The latest first, starting at `from`. Each comes with its place.
+    /// A page of the audit log, the latest entry first, starting at the id `from`. Each entry comes with its id.
     pub async fn audit_log(
         &self,
         from: Option<Ulid>,
@@ -155,6 +144,6 @@ impl Store {
             .bind(i64::from(limit))
             .fetch_all(&self.readers)
             .await?;
-        rows.into_iter().map(|(place, body)| Ok((place, parse(&body)?))).collect()
+        rows.into_iter().map(|(id, body)| Ok((id, parse(&body)?))).collect()
     }
 }

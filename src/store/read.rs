@@ -1,31 +1,41 @@
-//! Queries. They see every write that has been acknowledged.
+//! Reading a conversation: its record, a page of its messages, and all that its actor needs to start.
 
 use std::sync::Arc;
 
-use serde::de::DeserializeOwned;
 use sqlx::any::AnyArguments;
-use sqlx::query::{QueryAs, QueryScalar};
+use sqlx::query::QueryAs;
 use sqlx::{Any, AssertSqlSafe};
 
-use super::outline::PAGE;
+use super::error::{StoreError, parse, parse_sized};
+use super::handle::Store;
 use super::write::json;
-use super::{Store, StoreError, parse, parse_sized};
 use crate::model::{
     Conversation, ConversationId, Message, MessageId, PAGE_BYTES, PAGE_SIZE, Part, Pending, Status, UserId,
 };
 
-/// What [`Store::read_messages`] takes of `full_messages m`.
+/// The columns of the view `full_messages m` that [`Store::read_messages`] expects.
 pub(super) const MESSAGE_COLUMNS: &str = "m.body, m.origin";
 
-/// What an actor needs to take a conversation up.
+/// Defines the table `page`: the message `$2` of the conversation `$1` and its ancestors, with `depth` counting up
+/// from 1. The page ends once it has `$3` messages or `$4` bytes, but only at an even depth, so no turn is split.
+const PAGE: &str = "WITH RECURSIVE page (id, parent, depth, bytes) AS (
+        SELECT id, parent, 1, size FROM full_messages WHERE conversation = $1 AND id = $2
+        UNION ALL
+        SELECT m.id, m.parent, p.depth + 1, p.bytes + m.size FROM page p CROSS JOIN full_messages m
+        WHERE m.conversation = $1 AND m.id = p.parent AND (p.depth % 2 = 1 OR p.depth < $3 AND p.bytes < $4)
+    )";
+
+/// The stored state from which a conversation's actor starts.
 #[derive(Debug)]
 pub struct Loaded {
     pub conversation: Conversation,
     /// The newest messages of the current branch, oldest first; all of them if a turn is open.
     pub branch: Vec<Arc<Message>>,
+    /// The user messages whose turns have not started, in the order in which they will.
     pub queued: Vec<Arc<Message>>,
-    /// What was saved of an answer that never ended.
+    /// The saved pieces of an answer that never ended, in order.
     pub checkpoints: Vec<Part>,
+    /// The cards that are open in the store.
     pub pending: Vec<Arc<Pending>>,
 }
 
@@ -42,18 +52,20 @@ impl From<Conversation> for Loaded {
 }
 
 impl Store {
+    /// A conversation's record, or `None` if it does not exist or is deleted.
     pub async fn conversation(&self, id: ConversationId) -> Result<Option<Conversation>, StoreError> {
         let query = sqlx::query_scalar("SELECT body FROM conversations WHERE id = $1 AND is_deleted = 0");
-        Ok(self.records(query.bind(id.to_string())).await?.pop())
+        self.record(query.bind(id.to_string())).await
     }
 
+    /// The conversation that `owner` created with this key.
     pub async fn conversation_by_key(
         &self,
         owner: &UserId,
         key: &str,
     ) -> Result<Option<Conversation>, StoreError> {
         let query = sqlx::query_scalar("SELECT body FROM conversations WHERE owner = $1 AND client_key = $2");
-        Ok(self.records(query.bind(owner.as_str()).bind(json(key))).await?.pop())
+        self.record(query.bind(owner.as_str()).bind(json(key))).await
     }
 
     /// The message `last` and as many of its ancestors as make a page, oldest first.
@@ -70,41 +82,47 @@ impl Store {
         self.read_messages(query.bind(PAGE_SIZE as i64).bind(PAGE_BYTES as i64)).await
     }
 
-    /// Only the conversation's one actor may call this, so that nothing changes between the queries.
+    /// The bytes that [`Store::page`] would read.
+    pub async fn page_size(
+        &self,
+        conversation: ConversationId,
+        last: MessageId,
+    ) -> Result<usize, StoreError> {
+        let sql = format!("{PAGE} SELECT COALESCE(MAX(bytes), 0) FROM page");
+        let query = sqlx::query_scalar::<_, i64>(AssertSqlSafe(sql));
+        let query = query.bind(conversation.to_string()).bind(last.to_string());
+        Ok(query.bind(PAGE_SIZE as i64).bind(PAGE_BYTES as i64).fetch_one(&self.readers).await? as usize)
+    }
+
+    /// Reads what a conversation's actor starts from. Only that actor may call this, so that nothing changes
+    /// between the queries.
     pub async fn load(&self, id: ConversationId) -> Result<Option<Loaded>, StoreError> {
         let Some(conversation) = self.conversation(id).await? else { return Ok(None) };
         let query = sqlx::query_scalar("SELECT body FROM messages WHERE conversation = $1 AND is_open = 1");
-        let mut queued: Vec<Arc<Message>> = self.records(query.bind(id.to_string())).await?;
+        let open: Vec<Arc<Message>> = self.records(query.bind(id.to_string())).await?;
         let mut loaded = Loaded::from(conversation);
         if let Some(head) = loaded.conversation.head {
-            loaded.branch = match queued.is_empty() {
-                true => self.page(id, head).await?,
-                false => self.tree(id).await?.branch(Some(head)),
+            loaded.branch = if open.is_empty() {
+                self.page(id, head).await?
+            } else {
+                self.tree(id).await?.branch(Some(head))
             };
         }
-        if queued.iter().any(|message| message.status == Status::Streaming) {
+        if open.iter().any(|message| message.status == Status::Streaming) {
             let query =
                 sqlx::query_scalar("SELECT body FROM checkpoints WHERE conversation = $1 ORDER BY number");
             loaded.checkpoints = self.records::<Vec<Part>>(query.bind(id.to_string())).await?.concat();
         }
-        if !loaded.conversation.sessions.is_empty() || !queued.is_empty() {
+        // Only an agent's session or an open turn can have left a card, so most conversations skip this query.
+        if !loaded.conversation.sessions.is_empty() || !open.is_empty() {
             loaded.pending = self.pending(Some(id)).await?;
         }
-        queued.retain(|message| message.status == Status::Queued);
-        queued.sort_by_key(|message| message.place);
-        Ok(Some(Loaded { queued, ..loaded }))
+        loaded.queued = open.into_iter().filter(|message| message.status == Status::Queued).collect();
+        loaded.queued.sort_by_key(|message| message.place);
+        Ok(Some(loaded))
     }
 
-    pub(super) async fn records<T: DeserializeOwned + Send + 'static>(
-        &self,
-        query: QueryScalar<'_, Any, String, AnyArguments>,
-    ) -> Result<Vec<T>, StoreError> {
-        let bodies = query.fetch_all(&self.readers).await?;
-        let bytes = bodies.iter().map(String::len).sum();
-        parse_sized(bytes, move || bodies.iter().map(|body| parse(body)).collect()).await
-    }
-
-    /// `query` selects [`MESSAGE_COLUMNS`].
+    /// Runs a query that selects [`MESSAGE_COLUMNS`], and parses each message.
     pub(super) async fn read_messages(
         &self,
         query: QueryAs<'_, Any, (String, Option<String>), AnyArguments>,

@@ -1,4 +1,4 @@
-//! The connections for queries. A database that stops answering gives an error, not a wait without end.
+//! The pool of connections for queries. If the database stops answering, a query fails instead of hanging.
 
 use std::io;
 use std::time::Duration;
@@ -8,26 +8,34 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use sqlx::any::{AnyQueryResult, AnyRow, AnyStatement, AnyTypeInfo};
 use sqlx::{Any, AnyPool, Either, Execute, Executor, SqlStr};
-use tokio::time::timeout;
 
-const CLOSING: Duration = Duration::from_secs(5);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// A connection pool that sqlx can run queries on, with a timeout.
 #[derive(Clone, Debug)]
 pub struct Readers {
     pub pool: AnyPool,
-    /// For each row.
-    pub patience: Duration,
+    /// How long a query may take to give its next row.
+    pub timeout: Duration,
 }
 
 impl Readers {
     pub async fn close(&self) {
-        let _ = timeout(CLOSING, self.pool.close()).await;
+        let _ = tokio::time::timeout(CLOSE_TIMEOUT, self.pool.close()).await;
     }
 }
 
-pub async fn within<T>(limit: Duration, work: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
-    let late = |_| io::Error::new(io::ErrorKind::TimedOut, format!("no answer in {} s", limit.as_secs()));
-    timeout(limit, work).await.map_err(late)?
+/// Runs `work`, and turns its taking longer than `limit` into a database error.
+pub async fn with_timeout<T>(
+    limit: Duration,
+    work: impl Future<Output = sqlx::Result<T>>,
+) -> sqlx::Result<T> {
+    match tokio::time::timeout(limit, work).await {
+        Ok(result) => result,
+        Err(_) => {
+            Err(io::Error::new(io::ErrorKind::TimedOut, format!("no answer in {} s", limit.as_secs())).into())
+        }
+    }
 }
 
 impl<'p> Executor<'p> for &Readers {
@@ -37,9 +45,10 @@ impl<'p> Executor<'p> for &Readers {
         self,
         query: E,
     ) -> BoxStream<'e, sqlx::Result<Either<AnyQueryResult, AnyRow>>> {
-        let patience = self.patience;
+        let timeout = self.timeout;
         let next = move |mut rows: BoxStream<'e, _>| async move {
-            Ok(within(patience, rows.try_next()).await?.map(|row| (row, rows)))
+            let row = with_timeout(timeout, rows.try_next()).await?;
+            Ok(row.map(|row| (row, rows)))
         };
         stream::try_unfold(self.pool.fetch_many(query), next).boxed()
     }
@@ -48,7 +57,7 @@ impl<'p> Executor<'p> for &Readers {
         self,
         query: E,
     ) -> BoxFuture<'e, sqlx::Result<Option<AnyRow>>> {
-        Box::pin(within(self.patience, self.pool.fetch_optional(query)))
+        Box::pin(with_timeout(self.timeout, self.pool.fetch_optional(query)))
     }
 
     fn prepare_with<'e>(

@@ -1,15 +1,27 @@
+//! What people have used: the tokens of their calls to providers, and the space that their conversations take.
+
 use jiff::civil::Date;
 
-use super::write::{Cell, Statement, id};
-use super::{Store, StoreError, Write, parse};
+use super::error::{StoreError, parse};
+use super::handle::Store;
+use super::sql::parse_id;
+use super::statement::Statement;
+use super::write::{Cell, Write};
 use crate::model::{Spending, UserId};
 
 impl Write {
+    /// Records the tokens of one turn. If the commit fails, the writer tries the row again by itself.
     pub fn usage(self, turn: &Spending) -> Self {
-        let counts = [turn.input_tokens, turn.output_tokens, turn.estimated_tokens]
-            .map(|count| Cell::Number(count.cast_signed()));
-        let names = [id(turn.day), id(&turn.user), id(&turn.provider), Cell::json(&turn.model)];
-        self.with(Statement::Usage, names.into_iter().chain(counts).collect())
+        let row = vec![
+            Cell::text(turn.day),
+            Cell::text(&turn.user),
+            Cell::text(&turn.provider),
+            Cell::json(&turn.model),
+            Cell::Number(turn.input_tokens.cast_signed()),
+            Cell::Number(turn.output_tokens.cast_signed()),
+            Cell::Number(turn.estimated_tokens.cast_signed()),
+        ];
+        self.with(Statement::Usage, row)
     }
 }
 
@@ -36,8 +48,10 @@ impl Store {
         Ok(query.bind(owner.as_str()).fetch_one(&self.readers).await?.cast_unsigned())
     }
 
-    /// Summed by day, person, provider and model, in that order. Both days are included.
+    /// Everyone's usage from the day `from` through the day `to`, summed and sorted by day, person, provider
+    /// and model.
     pub async fn usage(&self, from: Date, to: Date) -> Result<Vec<Spending>, StoreError> {
+        // Usage rows are deferred, so the latest may not be committed yet.
         self.settle().await;
         type Row = (String, String, String, String, i64, i64, i64, i64);
         let query = sqlx::query_as::<_, Row>(
@@ -45,30 +59,21 @@ impl Store {
                     CAST(SUM(estimated) AS BIGINT)
              FROM usage WHERE day BETWEEN $1 AND $2 GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4",
         );
-        let read = |(day, user, provider, model, turns, input, output, estimated): Row| {
-            let [turns, input_tokens, output_tokens, estimated_tokens] =
-                [turns, input, output, estimated].map(i64::cast_unsigned);
-            let (day, user, model) =
-                (day.parse().map_err(|_| StoreError::Corrupt(day))?, UserId(user.into()), parse(&model)?);
-            Ok(Spending {
-                day,
-                user,
+        let rows = query.bind(from.to_string()).bind(to.to_string()).fetch_all(&self.readers).await?;
+        let mut totals = Vec::new();
+        for (day, user, provider, model, turns, input, output, estimated) in rows {
+            totals.push(Spending {
+                day: parse_id(&day)?,
+                user: UserId(user.into()),
                 provider,
-                model,
-                turns,
-                input_tokens,
-                output_tokens,
-                estimated_tokens,
+                model: parse(&model)?,
+                turns: turns.cast_unsigned(),
+                input_tokens: input.cast_unsigned(),
+                output_tokens: output.cast_unsigned(),
+                estimated_tokens: estimated.cast_unsigned(),
                 cost: None,
-            })
-        };
-        query
-            .bind(from.to_string())
-            .bind(to.to_string())
-            .fetch_all(&self.readers)
-            .await?
-            .into_iter()
-            .map(read)
-            .collect()
+            });
+        }
+        Ok(totals)
     }
 }

@@ -1,33 +1,47 @@
-//! The one writer: turns whatever has queued into a single commit.
+//! The one writer. It turns all the writes that have queued into a single commit.
+//!
+//! If the database rejects a row, the writer finds the write that has it and fails only that one. How a commit
+//! is made is up to the [`Committer`] of each database.
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::StoreError;
 use super::batch::Batch;
-use super::readers::{Readers, within};
-use super::write::{Statement, Write};
+use super::error::StoreError;
+use super::readers::{Readers, with_timeout};
+use super::statement::Statement;
+use super::write::Write;
 
-const MAX_JOBS: usize = 1024;
-/// A commit costs as much as dozens of rows. While writes come in crowds, commits keep this far apart.
-const CROWDED_SPACING: Duration = Duration::from_millis(3);
-const PAUSE_IN_DOUBT: Duration = Duration::from_millis(200);
+const MAX_JOBS_PER_COMMIT: usize = 1024;
+/// A commit costs as much as dozens of rows. So while many writes arrive, commits start at least this far apart.
+const BUSY_COMMIT_SPACING: Duration = Duration::from_millis(3);
+/// The pause between attempts to learn whether an unconfirmed commit took place.
+const CONFIRMATION_RETRY_PAUSE: Duration = Duration::from_millis(200);
 pub const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(1);
-const CLOSING: Duration = Duration::from_secs(10);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 
+type ResultSender = oneshot::Sender<Result<(), StoreError>>;
+
+/// One entry in the writer's queue.
 pub struct Job {
     pub write: Write,
-    pub done: oneshot::Sender<Result<(), StoreError>>,
+    /// Writes that nobody waits for, and that share this job's commit.
+    pub deferred: Vec<Write>,
+    /// Gets the result of `write`.
+    pub done: ResultSender,
 }
 
+/// The writing connection of one kind of database.
 pub trait Committer: Send + 'static {
-    fn commit(&mut self, batch: Batch) -> impl Future<Output = Result<(), Failed>> + Send;
+    /// Commits all of `batch`, or none of it.
+    fn commit(&mut self, batch: &Batch<'_>) -> impl Future<Output = Result<(), CommitError>> + Send;
 
-    /// Asked after [`Failed::Perhaps`].
+    /// Whether the last commit took place. Asked after [`CommitError::Unconfirmed`].
     fn was_committed(&mut self) -> impl Future<Output = Result<bool, StoreError>> + Send {
         async { Ok(false) }
     }
@@ -40,97 +54,215 @@ pub trait Committer: Send + 'static {
     fn close(self) -> impl Future<Output = sqlx::Result<()>> + Send;
 }
 
-pub enum Failed {
-    Surely(StoreError),
-    /// The reply to the commit was lost.
-    Perhaps(StoreError),
+/// Why a commit did not succeed.
+pub enum CommitError {
+    /// The database works, but rejected a row. Nothing was committed.
+    BadRow(StoreError),
+    /// The store as a whole is failing. Nothing was committed.
+    Failed(StoreError),
+    /// The database's reply to the commit was lost, so the commit may have taken place.
+    Unconfirmed(StoreError),
 }
 
-impl<E: Into<StoreError>> From<E> for Failed {
-    fn from(error: E) -> Self {
-        Self::Surely(error.into())
-    }
+/// What the writer lets the rest of the store know.
+#[derive(Default)]
+pub struct WriterStatus {
+    /// Whether the last commit failed for a reason other than a bad row.
+    pub is_failing: AtomicBool,
+    /// Notified when a commit has added entries for the search indexer.
+    pub new_search_entries: Notify,
 }
 
-pub async fn run(
-    mut committer: impl Committer,
-    mut queue: mpsc::UnboundedReceiver<Job>,
+/// A write that is being committed, with the caller who waits for it, if there is one.
+struct QueuedWrite {
+    write: Write,
+    done: Option<ResultSender>,
+}
+
+/// The state of the writer's task.
+pub struct Writer<C> {
+    committer: C,
+    queue: mpsc::UnboundedReceiver<Job>,
+    /// The writer stops when these are closed.
     readers: Readers,
-    written: Arc<Notify>,
-) {
-    let (mut waiting, mut owed, mut was_failing) = (Vec::new(), Batch::default(), false);
-    let mut closing = readers.pool.close_event();
-    let mut maintenance = pin!(sleep(MAINTENANCE_INTERVAL));
-    loop {
-        if waiting.is_empty() {
-            tokio::select! {
-                biased;
-                () = &mut maintenance => {
-                    let pause = committer.maintain().await;
-                    maintenance.as_mut().reset(Instant::now() + pause);
+    status: Arc<WriterStatus>,
+    /// Jobs that have left the queue, but are not in a commit yet.
+    waiting: Vec<Job>,
+    /// Rows of failed commits that go with the next commit, one in each write. See [`Statement::is_retried`].
+    retries: Vec<Write>,
+}
+
+impl<C: Committer> Writer<C> {
+    pub fn new(
+        committer: C,
+        queue: mpsc::UnboundedReceiver<Job>,
+        readers: Readers,
+        status: Arc<WriterStatus>,
+    ) -> Self {
+        Self { committer, queue, readers, status, waiting: Vec::new(), retries: Vec::new() }
+    }
+
+    /// Commits jobs, with upkeep in between, until the store is closed.
+    pub async fn run(mut self) {
+        let mut closed = self.readers.pool.close_event();
+        let mut maintenance = pin!(sleep(MAINTENANCE_INTERVAL));
+        loop {
+            if self.waiting.is_empty() {
+                tokio::select! {
+                    biased;
+                    () = &mut maintenance => {
+                        let pause = self.committer.maintain().await;
+                        maintenance.as_mut().reset(Instant::now() + pause);
+                        continue;
+                    }
+                    received = closed.do_until(self.queue.recv_many(&mut self.waiting, MAX_JOBS_PER_COMMIT)) => {
+                        let Ok(1..) = received else { break };
+                    }
+                }
+            }
+            self.commit_next_jobs().await;
+        }
+        self.readers.close().await;
+        if let Err(error) = with_timeout(CLOSE_TIMEOUT, self.committer.close()).await {
+            tracing::warn!(%error, "the store did not close cleanly");
+        }
+    }
+
+    /// Commits the jobs at the front of `waiting`, and gives each its result.
+    async fn commit_next_jobs(&mut self) {
+        let began = Instant::now();
+        // Deletions are committed apart from other writes, so that on a full disk they do not fail with those.
+        let is_deletion = self.waiting.first().is_some_and(|job| job.write.frees_space());
+        let job_count = self.waiting.iter().take_while(|job| job.write.frees_space() == is_deletion).count();
+
+        let unawaited = |write| QueuedWrite { write, done: None };
+        let mut writes: Vec<_> = self.retries.drain(..).map(unawaited).collect();
+        for job in self.waiting.drain(..job_count) {
+            writes.extend(job.deferred.into_iter().map(unawaited));
+            writes.push(QueuedWrite { write: job.write, done: Some(job.done) });
+        }
+        let results = self.commit_around_bad_rows(writes).await;
+
+        // This is judged before the callers are woken, or a lone caller's next write would count as a second one.
+        let is_busy = job_count + self.queue.len() > 1 && self.queue.len() < MAX_JOBS_PER_COMMIT;
+        for (done, result) in results {
+            let _ = done.send(result);
+        }
+        if is_busy {
+            sleep_until(began + BUSY_COMMIT_SPACING).await;
+        }
+    }
+
+    /// Commits `writes`, normally all at once, and returns the result for each caller.
+    ///
+    /// A group with a bad row is halved, and the halves are committed in order, until the write that has the row
+    /// is alone. Any other error fails all the writes that are left, with no further attempt.
+    async fn commit_around_bad_rows(
+        &mut self,
+        writes: Vec<QueuedWrite>,
+    ) -> Vec<(ResultSender, Result<(), StoreError>)> {
+        let mut results = Vec::with_capacity(writes.len());
+        // A stack: the earliest writes are in the last group.
+        let mut groups = vec![writes];
+        while let Some(mut group) = groups.pop() {
+            let result = match self.commit(&group).await {
+                Ok(()) => Ok(()),
+                Err(CommitError::BadRow(_)) if group.len() > 1 => {
+                    let later_half = group.split_off(group.len() / 2);
+                    groups.extend([later_half, group]);
                     continue;
                 }
-                received = closing.do_until(queue.recv_many(&mut waiting, MAX_JOBS)) => {
-                    let Ok(1..) = received else { break };
+                Err(CommitError::BadRow(error)) => {
+                    tracing::error!(%error, "the store rejected a write");
+                    // A write of one row has shown that row to be bad, so it must not be retried for ever.
+                    if let [QueuedWrite { write, .. }] = &mut group[..]
+                        && write.rows.len() == 1
+                    {
+                        write.rows.clear();
+                    }
+                    Err(error)
+                }
+                Err(CommitError::Failed(error) | CommitError::Unconfirmed(error)) => {
+                    group.extend(groups.drain(..).rev().flatten());
+                    Err(error)
+                }
+            };
+            for QueuedWrite { write, done } in group {
+                if result.is_err() {
+                    self.keep_for_retry(write);
+                }
+                if let Some(done) = done {
+                    results.push((done, result.clone()));
                 }
             }
         }
-        let mut jobs = take_next_commit(&mut waiting);
-        let (began, mut batch) = (Instant::now(), owed);
-        batch.extend(jobs.iter_mut().flat_map(|job| job.write.rows.drain(..)));
-        let is_searchable = batch.has(Statement::SearchEntry);
-        owed = batch.owed();
-        let mut refused = Vec::new();
-        let result = match committer.commit(batch).await {
-            Ok(()) => Ok(()),
-            Err(Failed::Surely(error)) => Err(error),
-            // Its callers wait for the truth, or their state and the store's would part. Later ones need not.
-            Err(Failed::Perhaps(error)) => loop {
-                match committer.was_committed().await {
-                    Ok(true) => break Ok(()),
-                    Ok(false) => break Err(error),
-                    Err(error @ StoreError::Database(_)) if !readers.pool.is_closed() => {
-                        let queued = std::iter::from_fn(|| queue.try_recv().ok());
-                        for Job { write, done } in waiting.drain(..).chain(queued) {
-                            refused
-                                .extend(write.rows.into_iter().filter(|(statement, _)| statement.is_owed()));
-                            let _ = done.send(Err(error.clone()));
-                        }
-                        sleep(PAUSE_IN_DOUBT).await;
-                    }
-                    Err(_) => break Err(StoreError::Unconfirmed),
-                }
-            },
-        };
-        match &result {
-            Ok(()) => owed = Batch::default(),
-            Err(error) if !was_failing => tracing::error!(%error, "commits are failing"),
-            Err(error) => tracing::debug!(%error, "a commit failed"),
-        }
-        if std::mem::replace(&mut was_failing, result.is_err()) && result.is_ok() {
-            tracing::info!("commits succeed again");
-        }
-        owed.extend(refused);
-        if is_searchable {
-            written.notify_one();
-        }
-        let crowded = jobs.len() + queue.len() > 1 && queue.len() < MAX_JOBS;
-        for job in jobs {
-            let _ = job.done.send(result.clone());
-        }
-        if crowded {
-            sleep_until(began + CROWDED_SPACING).await;
-        }
+        results
     }
-    readers.close().await;
-    if let Err(error) = within(CLOSING, committer.close()).await {
-        tracing::warn!(%error, "the store did not close cleanly");
-    }
-}
 
-/// Deletions are committed apart from other writes, so that on a full disk they do not fail with those.
-fn take_next_commit(waiting: &mut Vec<Job>) -> Vec<Job> {
-    let frees_space = waiting.first().is_some_and(|job| job.write.frees_space());
-    let count = waiting.iter().take_while(|job| job.write.frees_space() == frees_space).count();
-    waiting.drain(..count).collect()
+    /// Makes one commit of `writes`.
+    async fn commit(&mut self, writes: &[QueuedWrite]) -> Result<(), CommitError> {
+        let batch = Batch::of(writes.iter().map(|queued| &queued.write));
+        let result = match self.committer.commit(&batch).await {
+            Err(CommitError::Unconfirmed(error)) => self.confirm(error).await.map_err(CommitError::Failed),
+            result => result,
+        };
+        // Only a change between failing and succeeding is worth more than a debug line in the log.
+        let was_failing = self.status.is_failing.load(Ordering::Relaxed);
+        match &result {
+            Ok(()) if was_failing => tracing::info!("commits succeed again"),
+            Ok(()) => {}
+            Err(CommitError::BadRow(_)) => return result,
+            Err(CommitError::Failed(error) | CommitError::Unconfirmed(error)) if was_failing => {
+                tracing::debug!(%error, "a commit failed");
+            }
+            Err(CommitError::Failed(error) | CommitError::Unconfirmed(error)) => {
+                tracing::error!(%error, "commits are failing");
+            }
+        }
+        self.status.is_failing.store(result.is_err(), Ordering::Relaxed);
+        if batch.has(Statement::SearchEntry) {
+            self.status.new_search_entries.notify_one();
+        }
+        result
+    }
+
+    /// Finds out whether a commit took place, after its reply was lost with `cause`.
+    ///
+    /// That commit's callers wait until this is known, so that what they hold in memory matches the store. Writes
+    /// that arrive meanwhile fail at once, since they have certainly not been committed.
+    async fn confirm(&mut self, cause: StoreError) -> Result<(), StoreError> {
+        loop {
+            match self.committer.was_committed().await {
+                Ok(true) => return Ok(()),
+                Ok(false) => return Err(cause),
+                Err(error @ StoreError::Database(_)) if !self.readers.pool.is_closed() => {
+                    self.fail_queued_jobs(&error);
+                    sleep(CONFIRMATION_RETRY_PAUSE).await;
+                }
+                Err(_) => return Err(StoreError::Unconfirmed),
+            }
+        }
+    }
+
+    fn fail_queued_jobs(&mut self, error: &StoreError) {
+        let mut jobs = std::mem::take(&mut self.waiting);
+        while let Ok(job) = self.queue.try_recv() {
+            jobs.push(job);
+        }
+        for job in jobs {
+            for write in job.deferred.into_iter().chain([job.write]) {
+                self.keep_for_retry(write);
+            }
+            let _ = job.done.send(Err(error.clone()));
+        }
+    }
+
+    /// Keeps those rows of a failed write that the writer itself must try again.
+    fn keep_for_retry(&mut self, failed: Write) {
+        for (statement, row) in failed.rows {
+            if statement.is_retried() {
+                self.retries.push(Write::default().with(statement, row));
+            }
+        }
+    }
 }

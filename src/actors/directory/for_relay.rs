@@ -1,4 +1,7 @@
-//! What the relay needs of conversations and of the team.
+//! Connects the relay to conversations, inboxes and the webhook, through the directory.
+//!
+//! The directory owns the relay's address, so the relay holds the directory weakly. The directory is gone only
+//! once the server has shut down.
 
 use std::sync::{Arc, Weak};
 
@@ -8,47 +11,48 @@ use super::Directory;
 use crate::actors::conversation::PendingChanged;
 use crate::actors::{CommandError, Submit};
 use crate::model::{ApprovalPolicy, Pending, TurnId, UserId};
-use crate::relay::{ApprovalRight, Conversations, PendingEvent};
+use crate::relay::{Conversations, PendingEvent};
 use crate::store::StoreError;
 
 impl Conversations for Weak<Directory> {
-    fn tell<'a>(
+    fn notify<'a>(
         &'a self,
         pending: &'a Pending,
-        news: PendingEvent,
+        event: PendingEvent,
     ) -> LocalBoxFuture<'a, Result<(), StoreError>> {
         Box::pin(async move {
             let Some(directory) = self.upgrade() else { return Ok(()) };
-            let is_new = matches!(news, PendingEvent::Opened(_));
-            // A conversation that is gone need not know, and one that is rebuilt reads the store.
+            let command = PendingChanged(event.clone());
+            // Other errors need no retry: a deleted conversation need not know, and a rebuilt one reads the store.
             if let Err(CommandError::Store(error)) =
-                directory.ask(pending.conversation, &pending.owner, PendingChanged(news)).await
+                directory.ask(pending.conversation, &pending.owner, command).await
             {
                 return Err(error);
             }
-            directory.approvers.notify_inboxes(pending).await;
-            if let Some(webhook) = directory.approvers.webhook.clone().filter(|_| is_new) {
-                actix::spawn(webhook.announce(pending.into()));
+            match event {
+                PendingEvent::Opened(_) => directory.approvers.announce(pending).await,
+                PendingEvent::Settled { .. } => directory.approvers.notify_inboxes(pending).await,
+                PendingEvent::Decided(_) | PendingEvent::Retracted(_) => {}
             }
             Ok(())
         })
     }
 
     fn policy(&self, pending: &Pending) -> Arc<ApprovalPolicy> {
-        self.upgrade().map(|directory| directory.approvers.policy(pending)).unwrap_or_default()
+        match self.upgrade() {
+            Some(directory) => directory.approvers.policy(pending),
+            None => Arc::default(),
+        }
     }
 
     fn may_allow<'a>(&'a self, pending: &'a Pending, user: &'a UserId) -> LocalBoxFuture<'a, bool> {
         Box::pin(async move {
-            let Some(approvers) = self.upgrade().map(|directory| directory.approvers.clone()) else {
-                return false;
-            };
-            let access = approvers.store.access(pending.conversation, &pending.owner, user).await;
-            access.is_ok_and(|access| approvers.right(pending, user, access) == ApprovalRight::Allow)
+            let Some(directory) = self.upgrade() else { return false };
+            directory.approvers.may_allow(pending, user).await
         })
     }
 
-    fn send<'a>(
+    fn send_message<'a>(
         &'a self,
         pending: &'a Pending,
         author: UserId,
@@ -56,12 +60,17 @@ impl Conversations for Weak<Directory> {
     ) -> LocalBoxFuture<'a, Result<TurnId, String>> {
         Box::pin(async move {
             let directory = self.upgrade().ok_or_else(|| CommandError::ShuttingDown.to_string())?;
+            // With this key, a reply that is sent twice starts only one turn.
             let idempotency_key = Some(format!("answer to {}", pending.id));
             let submit = Submit { idempotency_key, ..Submit::new(author, text.into()) };
-            directory
-                .ask(pending.conversation, &pending.owner, submit)
-                .await
-                .map_err(|refusal| refusal.to_string())
+            let submitted = directory.ask(pending.conversation, &pending.owner, submit).await;
+            submitted.map_err(|error| error.to_string())
         })
+    }
+
+    fn count_panic(&self) {
+        if let Some(directory) = self.upgrade() {
+            directory.deps.activity.metrics.panics.inc();
+        }
     }
 }

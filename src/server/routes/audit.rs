@@ -10,8 +10,7 @@ use serde::{Deserialize, Serialize};
 use ulid::Ulid;
 use utoipa::{IntoParams, ToSchema};
 
-use super::csv_export;
-use super::csv_export::RecordFormat;
+use super::csv_export::{self, RecordFormat};
 use crate::model::AuditEntry;
 use crate::server::Server;
 use crate::server::access::Admin;
@@ -19,7 +18,8 @@ use crate::server::body::parameter;
 use crate::server::error::ApiError;
 use crate::store::StoreError;
 
-const PAGE: u32 = 200;
+const PAGE_SIZE: u32 = 200;
+const CSV_HEADER: &[u8] = b"at,by,act,subject,detail,by_name\n";
 
 #[derive(Deserialize, IntoParams)]
 pub struct AuditQuery {
@@ -38,6 +38,7 @@ pub struct AuditPage {
     next: Option<Ulid>,
 }
 
+/// One entry of the audit log.
 #[derive(Serialize, ToSchema)]
 pub struct AuditView {
     #[serde(flatten)]
@@ -58,36 +59,37 @@ pub async fn read(
     if let RecordFormat::Json = query.format {
         return Ok(HttpResponse::Ok().json(page(&server, from).await?));
     }
-    let rows = stream::try_unfold((server, Some(from)), async |(server, from)| {
-        let Some(from) = from else { return Ok::<_, StoreError>(None) };
+    // The file is streamed a page at a time. The state is `None` once the last page has been sent.
+    let rows = stream::try_unfold(Some((server, from)), async |state| {
+        let Some((server, from)) = state else { return Ok::<_, StoreError>(None) };
         let AuditPage { entries, next } = page(&server, from).await?;
-        Ok(Some((csv(&entries), (server, next.map(Some)))))
+        let next_state = next.map(|next| (server, Some(next)));
+        Ok(Some((csv_rows(&entries), next_state)))
     });
-    Ok(csv_export::download("greenroom-audit.csv")
-        .streaming(stream::iter([Ok(Bytes::from_static(b"at,by,act,subject,detail,by_name\n"))]).chain(rows)))
+    let header = stream::iter([Ok(Bytes::from_static(CSV_HEADER))]);
+    Ok(csv_export::download("greenroom-audit.csv").streaming(header.chain(rows)))
 }
 
+/// The page that starts at the entry with the id `from`, or else at the latest entry.
 async fn page(server: &Server, from: Option<Ulid>) -> Result<AuditPage, StoreError> {
-    let rows = server.store.audit_log(from, PAGE + 1).await?;
-    let next = rows.get(PAGE as usize).and_then(|(place, _)| place.parse().ok());
-    let view = |(_, entry): (String, AuditEntry)| AuditView {
-        by_name: entry.by.as_ref().map(|by| server.accounts.users.name_of(by)),
-        entry,
-    };
-    Ok(AuditPage { entries: rows.into_iter().take(PAGE as usize).map(view).collect(), next })
+    // One more than a page is read, since its id is the cursor of the next page.
+    let rows = server.store.audit_log(from, PAGE_SIZE + 1).await?;
+    let next = rows.get(PAGE_SIZE as usize).and_then(|(id, _)| id.parse().ok());
+    let mut entries = Vec::new();
+    for (_, entry) in rows.into_iter().take(PAGE_SIZE as usize) {
+        let by_name = entry.by.as_ref().map(|by| server.accounts.users.name_of(by));
+        entries.push(AuditView { entry, by_name });
+    }
+    Ok(AuditPage { entries, next })
 }
 
-fn csv(entries: &[AuditView]) -> Bytes {
-    let time = |at: u64| jiff::Timestamp::from_millisecond(at.cast_signed()).ok();
+/// The rows for `entries`, with the columns of [`CSV_HEADER`].
+fn csv_rows(entries: &[AuditView]) -> Bytes {
     csv_export::rows(entries.iter().map(|AuditView { entry, by_name }| {
+        let at = jiff::Timestamp::from_millisecond(entry.at.cast_signed()).ok();
+        let subject = csv_export::text(&entry.subject);
+        let detail = csv_export::text(&entry.detail);
         let by_name = by_name.as_deref().map(csv_export::text);
-        (
-            time(entry.at),
-            &entry.by,
-            entry.act,
-            csv_export::text(&entry.subject),
-            csv_export::text(&entry.detail),
-            by_name,
-        )
+        (at, &entry.by, entry.act, subject, detail, by_name)
     }))
 }

@@ -29,6 +29,7 @@ pub async fn list(server: Data<Server>, caller: ReqData<Caller>) -> Result<Json<
     Ok(Json(PendingList { pending: server.conversations.inbox(&caller.user).await? }))
 }
 
+/// The result of a reply that settled its card.
 #[derive(Serialize, ToSchema)]
 pub struct Accepted {
     outcome: Settlement,
@@ -72,10 +73,12 @@ pub async fn revoke(
     caller: ReqData<Caller>,
     id: Path<String>,
 ) -> Result<HttpResponse, ApiError> {
-    let (store, id) = (&server.store, id.parse().ok());
-    let own = store.grants(&caller.user).await?.into_iter().find(|grant| Some(grant.id) == id);
-    let grant = own.ok_or_else(|| ApiError::not_found("there is no such grant"))?;
-    store.write(Write::default().revoke(grant.id)).await?;
+    let id = id.parse::<GrantId>().ok();
+    let own_grants = server.store.grants(&caller.user).await?;
+    let Some(grant) = own_grants.iter().find(|grant| Some(grant.id) == id) else {
+        return Err(ApiError::not_found("there is no such grant"));
+    };
+    server.store.write(Write::default().revoke(grant.id)).await?;
     Ok(HttpResponse::NoContent().finish())
 }
 
@@ -92,6 +95,7 @@ pub struct DecisionList {
     next: Option<PendingId>,
 }
 
+/// How one approval or question was settled.
 #[derive(Serialize, ToSchema)]
 pub struct DecisionView {
     request: Card,
@@ -100,16 +104,17 @@ pub struct DecisionView {
     by: Option<UserId>,
     /// The name of `by`, even if they have been removed.
     by_name: Option<Arc<str>>,
+    /// In milliseconds since 1970.
     at: u64,
     /// The grant that answered in a person's place.
     grant: Option<GrantId>,
-    /// The operator's pattern that did.
+    /// The pattern of the approval policy that decided in a person's place.
     rule: Option<String>,
-    /// What a question was answered with.
+    /// The reply to a question.
     answer: Option<String>,
 }
 
-/// Read the record of decisions, the latest request first
+/// Read the decisions in your conversations and those that you made, the latest request first
 #[utoipa::path(operation_id = "listDecisions", params(DecisionQuery), responses((status = 200, description = "One page", body = DecisionList)))]
 #[get("/api/decisions")]
 pub async fn decisions(
@@ -118,18 +123,19 @@ pub async fn decisions(
     Query(query): Query<DecisionQuery>,
 ) -> Result<Json<DecisionList>, ApiError> {
     let from = parameter(query.cursor, "`cursor` must be the `next` of an earlier page")?;
+    // One more than a page is read, since its id is the cursor of the next page.
     let mut page = server.store.decisions(&caller.user, from, DECISIONS_PAGE + 1).await?;
     let next = page.get(DECISIONS_PAGE as usize).map(|decision| decision.request.id);
     page.truncate(DECISIONS_PAGE as usize);
-    let view = |Decision { request, outcome, by, at, grant, rule, answer: given }| DecisionView {
-        request: Card::from(&request),
-        outcome,
-        by_name: by.as_ref().map(|by| server.accounts.users.name_of(by)),
-        by,
-        at,
-        grant,
-        rule,
-        answer: given,
+    let view = |decision: Decision| DecisionView {
+        request: Card::from(&decision.request),
+        outcome: decision.outcome,
+        by_name: decision.by.as_ref().map(|by| server.accounts.users.name_of(by)),
+        by: decision.by,
+        at: decision.at,
+        grant: decision.grant,
+        rule: decision.rule,
+        answer: decision.answer,
     };
     Ok(Json(DecisionList { decisions: page.into_iter().map(view).collect(), next }))
 }

@@ -22,3 +22,10 @@ FROM attachments a LEFT JOIN attachments o ON o.conversation = a.origin AND o.id
 ALTER TABLE conversations ADD COLUMN is_deleted BIGINT NOT NULL DEFAULT 0;
 
 CREATE INDEX conversations_deleted ON conversations (id) WHERE is_deleted = 1;
+
+-- Who made a decision, or whose grant did. It repeats `by` from the body, so that a person can list their own.
+ALTER TABLE decisions ADD COLUMN decider TEXT;
+-- PostgreSQL's JSON operators refuse a body with an escaped NUL in it.
+UPDATE decisions SET decider = json(replace(body, '\u0000', '\u0020')) ->> 'by';
+
+CREATE INDEX decisions_by_decider ON decisions (decider, request);

@@ -1,88 +1,119 @@
-//! The index as an array of hashes on each entry. It needs no extension, and no locale plays a part.
+//! The search index in PostgreSQL: an array of the hashes of its terms on each entry, with a GIN index.
+//!
+//! It needs no extension, and no locale plays a part.
 
 use std::collections::BTreeSet;
 
 use sqlx::AssertSqlSafe;
 
-use super::{
-    CandidateQuery, Candidates, ENTRIES, HOLDERS, INDEX_BATCH, More, SIZES, WINDOW, size_of_entry, terms,
-    text_to_file,
-};
-use crate::store::readers::within;
+use super::candidates::{CONVERSATIONS_OF_ENTRY, CandidateQuery, Candidates, WINDOW};
+use super::entries::{Backlog, ENTRIES, EntryContent, INDEX_BATCH, SIZE_COLUMNS, entry_size, read_entries};
+use super::terms;
+use crate::store::error::StoreError;
+use crate::store::handle::Store;
+use crate::store::readers::with_timeout;
+use crate::store::sql::{Dialect, in_batches};
 use crate::store::write::json;
-use crate::store::{Dialect, Store, StoreError, in_batches};
 
-/// In one transaction. A deletion waits for the entries that it has locked.
-const MAX_BATCHES: usize = 2;
-/// Terms are common if this many of a window's entries have them.
-const COMMON: usize = WINDOW / 100;
+/// Keeps the indexer's transaction short, because a deletion waits for the entries that it has locked.
+const MAX_BATCHES_PER_TRANSACTION: usize = 2;
+/// A search's terms count as common if this many of the newest [`WINDOW`] entries have them.
+const COMMON_COUNT: usize = WINDOW / 100;
 
-/// The index gives all matches or none, which is slow for common terms. So the newest entries are tried first.
-pub async fn candidates(store: &Store, sieve: &CandidateQuery<'_>) -> Result<Candidates, StoreError> {
-    let among = |entries: &str| {
-        format!(
-            "SELECT COALESCE(json_agg(json_build_array(number, id)), '[]')::text FROM (
-                 SELECT n.number, c.id FROM {entries} n
-                 CROSS JOIN LATERAL ({HOLDERS}) AS holder JOIN conversations c ON c.id = holder.id
-                 WHERE n.number < $1 AND NOT $2::jsonb ? c.id AND n.terms @> (SELECT $5::smallint[])
-                   AND c.is_deleted = 0
-                   AND (c.owner = $3 OR COALESCE(c.parent, c.id) IN (SELECT conversation FROM members WHERE member = $3))
-                 ORDER BY n.number DESC LIMIT $4
-             ) AS newest"
-        )
-    };
-    let terms = sieve.wanted.map(terms::wanted).unwrap_or_default();
-    // Hashes are short, so a term of two characters needs the help of each.
-    let letters =
-        terms.iter().filter(|term| term.chars().count() == 2).flat_map(|term| term.split_inclusive(|_| true));
-    let terms = Some(hashes(terms.iter().map(String::as_str).chain(letters)));
-    let window = "(SELECT * FROM search_entries WHERE number < $1 ORDER BY number DESC LIMIT $4)";
-    match sieve.run(store, among(window), terms.clone()).await? {
-        (newest, _) if newest.len() >= COMMON => {
-            Ok((newest.clone(), newest.last().map(|(oldest, _)| *oldest)))
-        }
-        _ => sieve.run(store, among("search_entries"), terms).await,
+/// The GIN index cannot stop at the newest matches, so it is slow for common terms. The newest entries are
+/// therefore tried first, and the index is used only if few of them match.
+pub async fn candidates(store: &Store, query: &CandidateQuery<'_>) -> Result<Candidates, StoreError> {
+    const NEWEST_ENTRIES: &str =
+        "(SELECT * FROM search_entries WHERE number < $1 ORDER BY number DESC LIMIT $4)";
+    let hashes = hashes_of_query(query.wanted);
+    let newest = query.run(store, candidates_sql(NEWEST_ENTRIES), Some(hashes.clone())).await?.found;
+    if newest.len() >= COMMON_COUNT {
+        let next = newest.last().map(|(oldest, _)| *oldest);
+        return Ok(Candidates { found: newest, next });
     }
+    query.run(store, candidates_sql("search_entries"), Some(hashes)).await
 }
 
-/// Apart from the writer, so that no turn waits for it. Any node files any entry.
-pub async fn file_next(store: &Store) -> Result<More, StoreError> {
-    within(4 * store.readers.patience, async { Ok(file(store).await) }).await?
-}
-
-async fn file(store: &Store) -> Result<More, StoreError> {
-    let mut transaction = store.readers.pool.begin().await?;
-    let sql = format!(
-        "SELECT {SIZES} FROM {ENTRIES} WHERE e.terms IS NULL AND (a.id IS NOT NULL OR c.is_deleted = 0)
-         ORDER BY e.number LIMIT $1 FOR UPDATE OF e SKIP LOCKED"
-    );
-    let unfiled = sqlx::query_as(AssertSqlSafe(sql)).bind(INDEX_BATCH).fetch_all(&mut *transaction).await?;
-    let batches = in_batches(&unfiled, size_of_entry);
-    for batch in batches.iter().take(MAX_BATCHES) {
-        let examine = |entry: &_| Ok(of_text(&text_to_file(entry)));
-        let filed = Dialect::Postgres.read_entries(&mut *transaction, batch, examine).await?;
-        let update = "UPDATE search_entries SET terms = (filed ->> 1)::smallint[]
-                      FROM jsonb_array_elements($1::jsonb) AS filed WHERE number = (filed ->> 0)::bigint";
-        sqlx::query(update).bind(json(&filed)).execute(&mut *transaction).await?;
-    }
-    transaction.commit().await?;
-    Ok(if batches.len() > MAX_BATCHES { More::Waiting } else { More::after(unfiled.len()) })
-}
-
-/// A hash cannot be matched by its start, so each term's first one and two characters are terms too.
-fn of_text(folded: &str) -> String {
-    let terms = terms::of_text(folded, usize::MAX).unwrap_or_default();
-    hashes(
-        terms
-            .split_terminator(' ')
-            .flat_map(|term| term.char_indices().skip(1).take(2).map(|(end, _)| &term[..end]).chain([term])),
+/// The SQL for [`CandidateQuery::run`] that looks among `entries`, which is a table or a subquery.
+fn candidates_sql(entries: &str) -> String {
+    let visible = CandidateQuery::visible();
+    format!(
+        "SELECT COALESCE(json_agg(json_build_array(number, id)), '[]')::text FROM (
+             SELECT n.number, c.id FROM {entries} n
+             CROSS JOIN LATERAL ({CONVERSATIONS_OF_ENTRY}) AS holder JOIN conversations c ON c.id = holder.id
+             WHERE n.number < $1 AND NOT $2::jsonb ? c.id AND n.terms @> (SELECT $5::smallint[]) AND {visible}
+             ORDER BY n.number DESC LIMIT $4
+         ) AS newest"
     )
 }
 
-/// As an array's text. The hash is FNV-1a folded to 16 bits, and is part of the store's format.
-fn hashes<'a>(terms: impl Iterator<Item = &'a str>) -> String {
-    let step = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
-    let full = terms.map(|term| term.bytes().fold(0x811c_9dc5, step));
-    let hashes: BTreeSet<_> = full.map(|hash| (hash >> 16 ^ hash) as i16).collect();
-    format!("{{{}}}", hashes.iter().map(i16::to_string).collect::<Vec<_>>().join(","))
+/// Indexes the next entries that any node has added. It bypasses the writer, so that no turn waits for it.
+pub async fn index_next(store: &Store) -> Result<Backlog, StoreError> {
+    let indexing = async { Ok(index_in_transaction(store).await) };
+    with_timeout(4 * store.readers.timeout, indexing).await?
+}
+
+async fn index_in_transaction(store: &Store) -> Result<Backlog, StoreError> {
+    let mut transaction = store.readers.pool.begin().await?;
+    let sql = format!(
+        "SELECT {SIZE_COLUMNS} FROM {ENTRIES} WHERE e.terms IS NULL AND (a.id IS NOT NULL OR c.is_deleted = 0)
+         ORDER BY e.number LIMIT $1 FOR UPDATE OF e SKIP LOCKED"
+    );
+    let unindexed = sqlx::query_as(AssertSqlSafe(sql)).bind(INDEX_BATCH).fetch_all(&mut *transaction).await?;
+    let batches = in_batches(&unindexed, entry_size);
+    for batch in batches.iter().take(MAX_BATCHES_PER_TRANSACTION) {
+        let hashed =
+            read_entries(Dialect::Postgres, &mut *transaction, batch, |entry| Ok(hashes_of_entry(entry)))
+                .await?;
+        let update = "UPDATE search_entries SET terms = (hashed ->> 1)::smallint[]
+                      FROM jsonb_array_elements($1::jsonb) AS hashed WHERE number = (hashed ->> 0)::bigint";
+        sqlx::query(update).bind(json(&hashed)).execute(&mut *transaction).await?;
+    }
+    transaction.commit().await?;
+    if batches.len() > MAX_BATCHES_PER_TRANSACTION {
+        return Ok(Backlog::More);
+    }
+    Ok(Backlog::after_batch_of(unindexed.len()))
+}
+
+/// A hash cannot be matched by its start. So for the sake of short searches, the first one and the first two
+/// characters of each term are hashed too.
+fn hashes_of_entry(entry: &EntryContent) -> String {
+    let terms = terms::of_text(&entry.text_to_index(), usize::MAX).unwrap_or_default();
+    let mut hashes = BTreeSet::new();
+    for term in terms.split_terminator(' ') {
+        hashes.insert(hash(term));
+        for (end, _) in term.char_indices().skip(1).take(2) {
+            hashes.insert(hash(&term[..end]));
+        }
+    }
+    array_literal(&hashes)
+}
+
+/// The hashes that every entry which contains `wanted` has. With `None` there are none, so any entry will do.
+fn hashes_of_query(wanted: Option<&str>) -> String {
+    let mut hashes = BTreeSet::new();
+    for term in wanted.map(terms::of_query).unwrap_or_default() {
+        hashes.insert(hash(&term));
+        // One short hash matches too many entries by chance, so a term of two characters adds the hash of each.
+        if term.chars().count() == 2 {
+            hashes.extend(term.chars().map(|character| hash(&character.to_string())));
+        }
+    }
+    array_literal(&hashes)
+}
+
+/// FNV-1a, folded to 16 bits. It is part of the store's format.
+fn hash(term: &str) -> i16 {
+    let mut hash: u32 = 0x811c_9dc5;
+    for byte in term.bytes() {
+        hash = (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+    }
+    (hash >> 16 ^ hash) as i16
+}
+
+/// Hashes in PostgreSQL's text form of an array, such as `{1,2}`.
+fn array_literal(hashes: &BTreeSet<i16>) -> String {
+    let numbers: Vec<_> = hashes.iter().map(i16::to_string).collect();
+    format!("{{{}}}", numbers.join(","))
 }

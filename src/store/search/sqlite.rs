@@ -1,67 +1,79 @@
-//! The index as a table of FTS5.
+//! The search index in SQLite: the FTS5 table `search_terms`, whose row ids are the numbers of entries.
 
 use sqlx::AssertSqlSafe;
 
-use super::{
-    CandidateQuery, Candidates, ENTRIES, HOLDERS, INDEX_BATCH, More, SIZES, size_of_entry, terms,
-    text_to_file,
-};
-use crate::store::write::{Cell, Statement};
-use crate::store::{Dialect, Store, StoreError, Write, in_batches};
+use super::candidates::{CONVERSATIONS_OF_ENTRY, CandidateQuery, Candidates};
+use super::entries::{Backlog, ENTRIES, EntryContent, INDEX_BATCH, SIZE_COLUMNS, entry_size, read_entries};
+use super::terms;
+use crate::store::error::StoreError;
+use crate::store::handle::Store;
+use crate::store::sql::{Dialect, in_batches};
+use crate::store::statement::Statement;
+use crate::store::write::{Cell, Write};
 
-/// Filing more terms than this for one entry would hold up the writer, and so everyone's messages.
+/// Indexing more terms than this for one entry would hold up the writer, and so everyone's messages.
 const MAX_TERMS_BYTES: usize = 768 << 10;
-/// Such an entry is filed under this one term, which makes it a candidate in every search. No folded text has
-/// its first letter.
+/// The only term of an entry that has too many. Every search asks for it, so such an entry is always a candidate.
+/// Its first letter occurs in no folded text.
 const UNINDEXED: &str = "Àll";
 
-pub async fn candidates(store: &Store, sieve: &CandidateQuery<'_>) -> Result<Candidates, StoreError> {
-    let (source, number) = match sieve.wanted {
+pub async fn candidates(store: &Store, query: &CandidateQuery<'_>) -> Result<Candidates, StoreError> {
+    // Filtering and sorting by FTS5's own row id lets it stop at the end of the window.
+    let (source, number) = match query.wanted {
         Some(_) => ("search_terms($5) t CROSS JOIN search_entries n ON n.number = t.rowid", "t.rowid"),
         None => ("search_entries n", "n.number"),
     };
+    let visible = CandidateQuery::visible();
     let sql = format!(
         "SELECT json_group_array(json_array(number, id)) FROM (
              SELECT n.number, c.id FROM {source} CROSS JOIN conversations c
-             WHERE {number} < $1 AND c.id IN ({HOLDERS}) AND c.id NOT IN (SELECT value FROM json_each($2))
-               AND (c.owner = $3 OR COALESCE(c.parent, c.id) IN (SELECT conversation FROM members WHERE member = $3))
-               AND c.is_deleted = 0
+             WHERE {number} < $1 AND c.id IN ({CONVERSATIONS_OF_ENTRY})
+               AND c.id NOT IN (SELECT value FROM json_each($2)) AND {visible}
              ORDER BY {number} DESC LIMIT $4
          )"
     );
-    // Nothing of a term can be read as syntax.
-    let quoted = |term: String| format!("\"{term}\"{} ", if term.chars().count() < 3 { "*" } else { "" });
-    let query = |wanted| {
-        let all_terms: String = terms::wanted(wanted).into_iter().map(quoted).collect();
-        format!("({all_terms}) OR {UNINDEXED}")
-    };
-    sieve.run(store, sql, sieve.wanted.map(query)).await
+    query.run(store, sql, query.wanted.map(match_expression)).await
 }
 
-pub async fn file_next(store: &Store, last_filed: &mut Option<i64>) -> Result<More, StoreError> {
-    let stored = sqlx::query_scalar("SELECT rowid FROM search_terms ORDER BY rowid DESC LIMIT 1");
-    let after = match *last_filed {
-        Some(last) => last,
-        None => stored.fetch_optional(&store.readers).await?.unwrap_or(0),
+/// The FTS5 query for the entries that may contain `wanted`.
+fn match_expression(wanted: &str) -> String {
+    let mut all_terms = String::new();
+    for term in terms::of_query(wanted) {
+        // A term has no ASCII punctuation, so nothing in it can be read as syntax. `*` matches a term's start.
+        let prefix_mark = if term.chars().count() < 3 { "*" } else { "" };
+        all_terms += &format!("\"{term}\"{prefix_mark} ");
+    }
+    format!("({all_terms}) OR {UNINDEXED}")
+}
+
+/// Indexes the next batch of entries, in the order of their numbers. `last_indexed` is the number reached so far,
+/// which is read from the index if it is not known yet.
+pub async fn index_next(store: &Store, last_indexed: &mut Option<i64>) -> Result<Backlog, StoreError> {
+    let after = match *last_indexed {
+        Some(number) => number,
+        None => {
+            let query = sqlx::query_scalar("SELECT rowid FROM search_terms ORDER BY rowid DESC LIMIT 1");
+            query.fetch_optional(&store.readers).await?.unwrap_or(0)
+        }
     };
-    let sql = format!("SELECT {SIZES} FROM {ENTRIES} WHERE e.number > $1 ORDER BY e.number LIMIT $2");
+    let sql = format!("SELECT {SIZE_COLUMNS} FROM {ENTRIES} WHERE e.number > $1 ORDER BY e.number LIMIT $2");
     let query = sqlx::query_as(AssertSqlSafe(sql)).bind(after).bind(INDEX_BATCH);
-    let unfiled = query.fetch_all(&store.readers).await?;
-    for batch in in_batches(&unfiled, size_of_entry) {
-        let examine = |entry: &_| Ok(bounded_terms(&text_to_file(entry)));
-        let mut filed = Dialect::Sqlite.read_entries(&store.readers, batch, examine).await?;
-        // FTS5 writes a new segment whenever a number is lower than the one before.
-        filed.sort_by_key(|(number, _)| *number);
+    let unindexed = query.fetch_all(&store.readers).await?;
+    for batch in in_batches(&unindexed, entry_size) {
+        let mut rows =
+            read_entries(Dialect::Sqlite, &store.readers, batch, |entry| Ok(terms_of(entry))).await?;
+        // FTS5 starts a new segment whenever a number is lower than the one before.
+        rows.sort_by_key(|(number, _)| *number);
         let mut write = Write::default();
-        for (number, terms) in filed {
+        for (number, terms) in rows {
             write = write.with(Statement::SearchTerms, vec![Cell::Number(number), Cell::Text(Some(terms))]);
         }
         store.write(write).await?;
-        *last_filed = batch.last().map(|(number, _)| *number);
+        *last_indexed = batch.last().map(|(number, _)| *number);
     }
-    Ok(More::after(unfiled.len()))
+    Ok(Backlog::after_batch_of(unindexed.len()))
 }
 
-fn bounded_terms(folded: &str) -> String {
-    terms::of_text(folded, MAX_TERMS_BYTES).unwrap_or_else(|| UNINDEXED.into())
+fn terms_of(entry: &EntryContent) -> String {
+    terms::of_text(&entry.text_to_index(), MAX_TERMS_BYTES).unwrap_or_else(|| UNINDEXED.into())
 }

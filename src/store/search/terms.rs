@@ -1,4 +1,8 @@
 //! The form in which text is compared, and the terms under which it is indexed.
+//!
+//! A text's terms are its runs of three characters, and its *word pairs*: a hash for each place where two words
+//! meet. Every run in a phrase of common words is common, but few entries have the same word pairs. How terms are
+//! made is part of the store's format.
 
 use rustc_hash::FxHashSet;
 use unicode_normalization::UnicodeNormalization;
@@ -6,7 +10,7 @@ use unicode_normalization::UnicodeNormalization;
 /// More terms narrow a search no further, and each costs a look-up.
 const MAX_QUERY_TERMS: usize = 12;
 
-/// Without case, accents or differences of width. Punctuation stays as it is.
+/// Removes case, accents and differences of width from `text`. Punctuation stays as it is.
 pub fn fold(text: &str) -> String {
     if text.is_ascii() {
         return text.to_ascii_lowercase();
@@ -16,59 +20,68 @@ pub fn fold(text: &str) -> String {
     unaccented.flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect()
 }
 
-/// Each distinct run of three characters, once. Repeats are what would make indexing dear.
+/// The terms of a folded text, each followed by a space, or `None` if they come to more than `max_bytes`.
 ///
-/// `None` if the terms come to more than `max_bytes`.
+/// Each term is given only once, since repeats are what would make indexing slow.
 pub fn of_text(folded: &str, max_bytes: usize) -> Option<String> {
-    let (mut seen, mut terms) =
-        (FxHashSet::with_capacity_and_hasher(folded.len().min(2048), Default::default()), String::new());
-    let mut window = [' '; 3];
+    let mut terms = String::new();
+    let mut seen_runs = FxHashSet::with_capacity_and_hasher(folded.len().min(2048), Default::default());
+    let mut run = [' '; 3];
     // The padding lets the last two characters begin a term too.
     for (index, next) in folded.chars().chain([' '; 2]).enumerate() {
-        window = [window[1], window[2], next];
-        if index >= 2 && seen.insert(window.iter().fold(0, |packed, &c| packed << 21 | u64::from(c))) {
-            terms.extend(window.map(letter));
+        run = [run[1], run[2], next];
+        // A character has 21 bits, so a run fits in one number, which is quick to look up.
+        let packed = run.iter().fold(0, |packed, &c| packed << 21 | u64::from(c));
+        if index >= 2 && seen_runs.insert(packed) {
+            terms.extend(run.map(as_letter));
             terms.push(' ');
             if terms.len() > max_bytes {
                 return None;
             }
         }
     }
-    let mut seen_joints = FxHashSet::default();
-    for joint in joints(folded).filter(|joint| seen_joints.insert(*joint)) {
-        terms.extend(joint);
-        if terms.len() > max_bytes {
-            return None;
+    let mut seen_pairs = FxHashSet::default();
+    for pair in word_pairs(folded) {
+        if seen_pairs.insert(pair) {
+            terms.extend(pair);
+            terms.push(' ');
+            if terms.len() > max_bytes {
+                return None;
+            }
         }
     }
     Some(terms)
 }
 
-/// A term for each place where two words meet. Every run in a phrase of common words is common, but
-/// few entries have the same meetings. It is a short hash, behind a letter that no folded text has.
-fn joints(folded: &str) -> impl Iterator<Item = [char; 6]> {
+/// A term for each space in the text. It is a letter that no folded text has, and then 16 bits of a hash of the
+/// three bytes on either side of the space, written as four letters.
+fn word_pairs(folded: &str) -> impl Iterator<Item = [char; 5]> {
     folded.as_bytes().array_windows::<7>().filter(|bytes| bytes[3] == b' ').map(|bytes| {
         let packed = bytes.iter().fold(0, |packed, &byte| packed << 8 | u64::from(byte));
+        // Fibonacci hashing, whose top bits are the well-mixed ones.
         let hash = packed.wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let digit = |place: u32| char::from(b'a' + (hash >> (60 - 4 * place) & 15) as u8);
-        ['Á', digit(0), digit(1), digit(2), digit(3), ' ']
+        ['Á', digit(0), digit(1), digit(2), digit(3)]
     })
 }
 
-/// The terms of every entry that holds `folded`. A short text gives just the start of one.
-pub fn wanted(folded: &str) -> Vec<String> {
-    let letters: Vec<char> = folded.chars().map(letter).collect();
+/// Some terms that every entry which contains `folded` has. A text of one or two characters gives just the start
+/// of a term.
+pub fn of_query(folded: &str) -> Vec<String> {
+    let letters: Vec<char> = folded.chars().map(as_letter).collect();
     if letters.len() < 3 {
         return vec![String::from_iter(letters)];
     }
+    let mut terms: Vec<_> = word_pairs(folded).take(MAX_QUERY_TERMS).map(String::from_iter).collect();
+    // The runs are picked evenly from the whole text.
     let runs = letters.windows(3).rev();
     let step = runs.len().div_ceil(MAX_QUERY_TERMS);
-    let joints = joints(folded).take(MAX_QUERY_TERMS).map(|joint| String::from_iter(&joint[..5]));
-    joints.chain(runs.step_by(step).map(String::from_iter)).collect()
+    terms.extend(runs.step_by(step).map(String::from_iter));
+    terms
 }
 
-/// SQLite's tokenizer splits at ASCII punctuation, so that is moved beyond ASCII.
-fn letter(c: char) -> char {
+/// Replaces ASCII punctuation and spaces with characters beyond ASCII, where SQLite's tokenizer does not split.
+fn as_letter(c: char) -> char {
     match u8::try_from(c) {
         Ok(byte) if byte.is_ascii() && !byte.is_ascii_alphanumeric() => char::from(byte + 0x80),
         _ => c,

@@ -1,61 +1,169 @@
-//! Removes the terms of erased turns from the search index.
+//! Removes the terms of erased turns from the search index, in steps that are short however much was erased.
 //!
-//! FTS5 only marks a deleted entry. Its terms, from which short texts could be pieced together, stay in the
-//! file until the part of the index that has them is rewritten. So a purge rewrites the index, in short steps.
+//! Deleting a row from FTS5 only marks it. Its terms, from which short texts could be pieced together, stay in the
+//! file until a merge rewrites the index. FTS5 can merge in steps, but it limits only the pages that a step
+//! writes. If nearly all rows are marked, a step writes almost nothing, and so reads the whole index at once.
+//!
+//! So an erased entry first waits, unmarked, in `erased_search_entries`. A purge then makes passes, each of which
+//! marks some of those entries and merges the index. The entries that a pass leaves for later are spread evenly
+//! among those that it marks, so every step has something to write for what it reads.
 
 use std::time::Duration;
 
-use sqlx::AnyConnection;
+use sqlx::{AnyConnection, AssertSqlSafe, Connection};
 use tokio::time::Instant;
 
-/// How many pages one step writes.
-const STEP_PAGES: i64 = 64;
+/// How many pages one merging step writes.
+const PAGES_PER_STEP: i64 = 32;
+/// How many erased entries one marking step looks at.
+const ENTRIES_PER_STEP: i64 = 1000;
+/// A pass may mark this many terms outright, since one step can skip them in milliseconds. It is more than any
+/// one entry has, so every pass makes progress, and an ordinary deletion takes a single pass.
+const FREELY_MARKED_TERMS: u64 = 500_000;
+/// Beyond that, a pass marks this many terms for each term that it leaves.
+const MARKED_PER_LEFT_TERM: u64 = 3;
 /// The rest after a purge, as a multiple of the time that it took. A large index is thus seldom rewritten.
 const REST_FACTOR: u32 = 100;
-/// In FTS5's file format, rows from this id upwards are the marks of deleted entries.
+/// In FTS5's file format, the rows of its data table from this id upwards hold the marks of deleted rows.
 const FIRST_MARK_ID: i64 = 1 << 53;
 
+/// The progress of purging. It need not be stored: after a restart, the tables show what is left to do.
 pub struct Purge {
+    phase: Phase,
     /// The time that the steps of the purge in progress have taken.
-    worked: Option<Duration>,
+    worked: Duration,
     rest_until: Instant,
+}
+
+#[derive(Clone, Copy)]
+enum Phase {
+    /// No pass is in progress.
+    Idle,
+    /// The pass is going through the erased entries, and has come to those with numbers above `after`.
+    Marking { after: i64, tally: Tally },
+    /// The pass is rewriting the index.
+    Merging { has_begun: bool, is_last_pass: bool },
+}
+
+/// How many terms a pass has marked, and how many it has left for a later pass.
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    marked: u64,
+    left: u64,
+}
+
+impl Tally {
+    /// Counts the next entry, and returns whether this pass marks it.
+    fn admit(&mut self, terms: u64) -> bool {
+        let is_marked = self.marked + terms <= FREELY_MARKED_TERMS + MARKED_PER_LEFT_TERM * self.left;
+        if is_marked {
+            self.marked += terms;
+        } else {
+            self.left += terms;
+        }
+        is_marked
+    }
 }
 
 impl Purge {
     pub fn new() -> Self {
-        Self { worked: None, rest_until: Instant::now() }
+        Self { phase: Phase::Idle, worked: Duration::ZERO, rest_until: Instant::now() }
     }
 
     pub fn is_resting(&self) -> bool {
         Instant::now() < self.rest_until
     }
 
-    /// Returns whether there was any work to do.
+    /// Does one step. Returns whether there was any work to do. A step that fails changes nothing.
     pub async fn step(&mut self, connection: &mut AnyConnection) -> sqlx::Result<bool> {
         let began = Instant::now();
-        let pages = match self.worked {
-            Some(_) => STEP_PAGES,
-            // A negative number begins a merge of the whole index, which positive ones continue.
-            None if has_marks(connection).await? => -STEP_PAGES,
-            None => return Ok(false),
+        let next = match self.phase {
+            // A restart cut a pass short. Its marks must be merged away before more are added.
+            Phase::Idle if has_marks(connection).await? => {
+                Phase::Merging { has_begun: false, is_last_pass: false }
+            }
+            Phase::Idle if has_erased_entries(connection).await? => {
+                mark(connection, 0, Tally::default()).await?
+            }
+            Phase::Idle => return Ok(false),
+            Phase::Marking { after, tally } => mark(connection, after, tally).await?,
+            Phase::Merging { has_begun: false, is_last_pass } => {
+                // The entries may all have been erased before they were indexed.
+                if has_marks(connection).await? {
+                    // A negative number of pages begins a merge of the whole index, which positive ones continue.
+                    merge(connection, -PAGES_PER_STEP).await?;
+                }
+                Phase::Merging { has_begun: true, is_last_pass }
+            }
+            Phase::Merging { has_begun: true, is_last_pass } => {
+                if merge(connection, PAGES_PER_STEP).await? {
+                    self.phase
+                } else {
+                    if is_last_pass {
+                        self.rest_until = Instant::now() + std::mem::take(&mut self.worked) * REST_FACTOR;
+                    }
+                    Phase::Idle
+                }
+            }
         };
-        let changes_before = total_changes(connection).await?;
-        let merge = sqlx::query("INSERT INTO search_terms (search_terms, rank) VALUES ('merge', $1)");
-        merge.bind(pages).execute(&mut *connection).await?;
-        let worked = self.worked.take().unwrap_or_default() + began.elapsed();
-        // The command itself counts as one change.
-        let has_merged = total_changes(connection).await? - changes_before > 1;
-        if has_merged {
-            self.worked = Some(worked);
-        } else {
-            self.rest_until = Instant::now() + worked * REST_FACTOR;
-        }
-        Ok(has_merged || pages > 0)
+        self.phase = next;
+        self.worked += began.elapsed();
+        Ok(true)
     }
+}
+
+/// Goes through the next erased entries above the number `after`, and marks those that `tally` admits. Returns
+/// the phase that follows.
+async fn mark(connection: &mut AnyConnection, after: i64, mut tally: Tally) -> sqlx::Result<Phase> {
+    let query = sqlx::query_as::<_, (i64, Vec<u8>)>(
+        "SELECT e.number, COALESCE(d.sz, x'00') FROM erased_search_entries e
+         LEFT JOIN search_terms_docsize d ON d.id = e.number WHERE e.number > $1 ORDER BY e.number LIMIT $2",
+    );
+    let entries = query.bind(after).bind(ENTRIES_PER_STEP).fetch_all(&mut *connection).await?;
+    let mut numbers = Vec::new();
+    for (number, size) in &entries {
+        if tally.admit(term_count(size)) {
+            numbers.push(number.to_string());
+        }
+    }
+    let numbers = numbers.join(",");
+    // FTS5 merges a little for each row that is deleted, unless `automerge` is off. Its default is 4.
+    let sql = format!(
+        "INSERT INTO search_terms (search_terms, rank) VALUES ('automerge', 0);
+         DELETE FROM search_terms WHERE rowid IN ({numbers});
+         INSERT INTO search_terms (search_terms, rank) VALUES ('automerge', 4);
+         DELETE FROM erased_search_entries WHERE number IN ({numbers})"
+    );
+    let mut transaction = connection.begin_with("BEGIN IMMEDIATE").await?;
+    sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut *transaction).await?;
+    transaction.commit().await?;
+    Ok(match entries.last() {
+        Some(&(last, _)) if entries.len() as i64 == ENTRIES_PER_STEP => Phase::Marking { after: last, tally },
+        _ => Phase::Merging { has_begun: false, is_last_pass: tally.left == 0 },
+    })
+}
+
+/// Reads a row's number of terms from FTS5's table of sizes. It is a big-endian integer with 7 bits in each byte.
+fn term_count(size: &[u8]) -> u64 {
+    size.iter().fold(0, |count, byte| count << 7 | u64::from(byte & 0x7f))
+}
+
+/// Merges until about `pages` pages are written. Returns whether there was anything to merge.
+async fn merge(connection: &mut AnyConnection, pages: i64) -> sqlx::Result<bool> {
+    let changes_before = total_changes(connection).await?;
+    let command = sqlx::query("INSERT INTO search_terms (search_terms, rank) VALUES ('merge', $1)");
+    command.bind(pages).execute(&mut *connection).await?;
+    // The command itself counts as one change.
+    Ok(total_changes(connection).await? - changes_before > 1)
 }
 
 async fn has_marks(connection: &mut AnyConnection) -> sqlx::Result<bool> {
     let query = sqlx::query("SELECT 1 FROM search_terms_data WHERE id >= $1 LIMIT 1").bind(FIRST_MARK_ID);
+    Ok(query.fetch_optional(connection).await?.is_some())
+}
+
+async fn has_erased_entries(connection: &mut AnyConnection) -> sqlx::Result<bool> {
+    let query = sqlx::query("SELECT 1 FROM erased_search_entries LIMIT 1");
     Ok(query.fetch_optional(connection).await?.is_some())
 }
 

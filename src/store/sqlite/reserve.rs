@@ -1,12 +1,12 @@
 //! Disk space that is held back for deletions.
 //!
-//! A deletion writes to the log before it frees anything, so it cannot run on a disk with no room at all.
+//! A deletion writes to SQLite's write-ahead log before it frees anything, so it cannot run on a disk with no room at all.
 
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-use super::private_file;
+use super::file::private_file;
 
 const MIN_BYTES: u64 = 1 << 20;
 /// Room to erase the largest message, and to move the log into the database before that.
@@ -14,7 +14,8 @@ const MAX_BYTES: u64 = 48 << 20;
 /// What is left free when the disk has no room for the whole reserve, so that the server can still start.
 const SPARE_BYTES: u64 = 256 << 10;
 
-/// A file of filler beside the database. It is as large as the database, within the limits above.
+/// A file of filler beside the database, which is emptied when a deletion needs room. It is as large as the
+/// database, between `MIN_BYTES` and `MAX_BYTES`.
 #[derive(Clone)]
 pub struct Reserve {
     database: PathBuf,
@@ -34,6 +35,7 @@ impl Reserve {
     /// Brings the file to its proper size, or as near to that as the disk allows.
     pub async fn refill(&self) {
         let size = |path: &Path| path.metadata().map_or(0, |file| file.len());
+        // The size is rounded down, so that the file is not resized whenever the database grows a little.
         let wanted = (size(&self.database) / MIN_BYTES * MIN_BYTES).clamp(MIN_BYTES, MAX_BYTES);
         if size(&self.path) == wanted {
             return;

@@ -1,35 +1,45 @@
-//! Lines that all nodes share. Each node takes a place, and judges by what is ahead of it.
+//! Limits that all the nodes of a cluster share, such as on a person's turns or on a provider's calls.
+//!
+//! Each limit is a named queue in the table `holds`, whose `line` column has the name. A node adds a permit to the
+//! end of a queue, and decides from the permits ahead of it whether the limit lets it go on.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 use ulid::Ulid;
 
-use super::write::{Cell, Statement, id};
-use super::{Store, StoreError, Write};
+use super::error::StoreError;
+use super::handle::Store;
+use super::statement::Statement;
+use super::write::{Cell, Write};
 
-/// A place in a line. Dropping it leaves no trace, and so does its node's death.
+/// A place in one queue. If it is dropped, or its node dies, it is removed as if it had never been taken.
 pub struct ClusterPermit {
     store: Store,
     id: Ulid,
-    line: String,
+    queue: String,
+    /// How much of a shared amount the permit claims, such as the tokens that a turn reserves.
     weight: u64,
+    /// Whether the store may have a row for it that dropping must delete.
     is_stored: bool,
 }
 
-/// The earlier places in one line.
+/// A summary of the permits that are earlier in the same queue.
 #[derive(Default)]
 pub struct Ahead {
+    /// How many have not ended.
     pub open: u32,
-    /// Of the open ones.
+    /// The total weight of those that have not ended.
     pub weight: u64,
-    /// Those that were taken in the last minute, open or ended, and the age of the first.
+    /// How many were taken in the last minute, whether or not they have ended.
     pub recent: u32,
+    /// The age of the oldest of the recent ones.
     pub age: Duration,
 }
 
 impl ClusterPermit {
-    /// Takes the place, if need be.
+    /// Reports what is ahead of this permit. First it joins the queue, if it has not yet, or if its row was lost
+    /// when this node was fenced.
     pub async fn ahead(&mut self) -> Result<Ahead, StoreError> {
         const AHEAD: &str = "SELECT COUNT(*) FILTER (WHERE h.is_open),
                 COALESCE(SUM(h.weight) FILTER (WHERE h.is_open), 0)::bigint,
@@ -38,7 +48,7 @@ impl ClusterPermit {
             FROM holds own LEFT JOIN holds h ON h.line = own.line AND h.number < own.number
             WHERE own.id = $1 GROUP BY own.id";
         loop {
-            if std::mem::replace(&mut self.is_stored, true) {
+            if self.is_stored {
                 let query = sqlx::query_as::<_, (i64, i64, i64, i64)>(AHEAD).bind(self.id.to_string());
                 if let Some((open, weight, recent, age)) = query.fetch_optional(&self.store.readers).await? {
                     let age = Duration::from_millis(age.max(0).cast_unsigned());
@@ -50,47 +60,54 @@ impl ClusterPermit {
                     });
                 }
             }
-            let row = vec![id(self.id), id(&self.line), Cell::Number(self.weight.cast_signed())];
-            self.store.write(Write::default().with(Statement::ClusterPermit, row)).await?;
+            // Set before the write, in case this future is dropped while the write is queued.
+            self.is_stored = true;
+            let row =
+                vec![Cell::text(self.id), Cell::text(&self.queue), Cell::Number(self.weight.cast_signed())];
+            self.store.write(Write::default().with(Statement::TakePermit, row)).await?;
         }
     }
 
-    /// Frees it with `write`. It still counts as recent.
+    /// Adds the end of this permit to `write`. An ended permit still counts as recent.
     pub fn end(mut self, write: Write) -> Write {
         self.is_stored = false;
-        write.with(Statement::EndHold, vec![id(self.id)])
+        write.with(Statement::EndPermit, vec![Cell::text(self.id)])
     }
 }
 
 impl Drop for ClusterPermit {
     fn drop(&mut self) {
         if self.is_stored {
-            drop(self.store.write(Write::default().with(Statement::DeleteHold, vec![id(self.id)])));
+            let write = Write::default().with(Statement::DeletePermit, vec![Cell::text(self.id)]);
+            // The write is queued at once, and needs nobody to wait for it.
+            drop(self.store.write(write));
         }
     }
 }
 
 impl Store {
-    /// `None` unless the store is shared.
-    pub fn hold(&self, line: impl FnOnce() -> String, weight: u64) -> Option<ClusterPermit> {
+    /// A permit for the queue with this name, which it has not joined yet. `None` unless the store is shared.
+    pub fn hold(&self, queue: impl FnOnce() -> String, weight: u64) -> Option<ClusterPermit> {
         self.is_shared().then(|| ClusterPermit {
             store: self.clone(),
             id: Ulid::generate(),
-            line: line(),
+            queue: queue(),
             weight,
             is_stored: false,
         })
     }
 
-    /// How many places are open in each line.
+    /// How many permits are open in each queue.
     pub async fn open_holds(&self) -> Result<HashMap<String, i64>, StoreError> {
         let query = sqlx::query_as("SELECT line, COUNT(*) FROM holds WHERE is_open GROUP BY line");
         Ok(query.fetch_all(&self.readers).await?.into_iter().collect())
     }
 
+    /// Deletes the permits that have ended and no longer count as recent.
     pub async fn forget_old_holds(&self) -> Result<(), StoreError> {
         let old = "DELETE FROM holds WHERE id IN (
             SELECT id FROM holds WHERE NOT is_open AND taken < now() - interval '1 min' FOR UPDATE SKIP LOCKED)";
-        Ok(sqlx::query(old).execute(&self.readers).await.map(drop)?)
+        sqlx::query(old).execute(&self.readers).await?;
+        Ok(())
     }
 }

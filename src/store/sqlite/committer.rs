@@ -1,7 +1,7 @@
-//! The connection that writes to a SQLite store, and keeps its files small.
+//! The connection that writes to a SQLite store, and the upkeep that it does between commits.
 //!
-//! What is deleted is overwritten, its space goes back to the file system, and the write-ahead log that
-//! held it is emptied.
+//! Deleted content must leave the disk. So it is overwritten, its space goes back to the file system, and the
+//! write-ahead log ("the log") that held it is emptied.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -10,41 +10,49 @@ use std::time::Duration;
 use sqlx::{AnyConnection, AssertSqlSafe, Connection};
 use tokio::time::Instant;
 
+use super::file::{connect, create, lock_file, log_path};
 use super::purge::Purge;
 use super::reserve::Reserve;
-use super::{connect, create, lock_file, log_path};
-use crate::store::batch::{Batch, Statements};
-use crate::store::write::Statement;
-use crate::store::writer::{Committer, Failed, MAINTENANCE_INTERVAL};
-use crate::store::{Dialect, Location, OpenError};
+use crate::store::batch::{Batch, BatchRunner};
+use crate::store::location::{Location, OpenError};
+use crate::store::migrations::migrate;
+use crate::store::sql::Dialect;
+use crate::store::statement::Statement;
+use crate::store::writer::{CommitError, Committer, MAINTENANCE_INTERVAL};
 
 /// Twice the size at which SQLite moves the log into the database and starts it again.
 const MAX_LOG_BYTES: u64 = 8 << 20;
+/// How long a commit waits if another program has locked the database.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
-/// Once one commit has waited in vain for a lock, those behind it need not.
+/// The wait after a commit has failed, so that the commits queued behind it do not each wait in vain too.
 const LOCK_TIMEOUT_WHILE_FAILING: Duration = Duration::from_millis(50);
 /// How long commits may be held up by waiting for readers to leave the log.
 const READER_TIMEOUT: Duration = Duration::from_millis(10);
 /// Emptying the log costs several syncs, so a run of deletions does not do it for each.
 const MIN_LOG_EMPTYING_INTERVAL: Duration = Duration::from_millis(50);
 const PAUSE_BETWEEN_PURGE_STEPS: Duration = Duration::from_millis(50);
+/// How long closing goes on with a purge. The next start finishes the rest.
 const PURGE_TIME_AT_CLOSE: Duration = Duration::from_secs(5);
 
-pub struct Writer {
+/// The connection that writes to a SQLite store.
+pub struct SqliteCommitter {
     pub connection: AnyConnection,
-    statements: Statements,
-    log: PathBuf,
+    runner: BatchRunner,
+    log_path: PathBuf,
     reserve: Reserve,
     purge: Purge,
+    /// Whether the last commit failed for a reason other than a bad row.
     is_failing: bool,
     log_has_erased_content: bool,
     log_emptied_at: Instant,
+    /// Keeps other servers out for as long as the connection lives.
     _lock: File,
 }
 
-impl Writer {
+impl SqliteCommitter {
+    /// Locks the store at `path`, creates it if need be, and brings its schema up to date.
     pub async fn open(path: &Path) -> Result<Self, OpenError> {
-        let _lock = lock_file(&path.with_added_extension("lock"), path)?;
+        let lock = lock_file(&path.with_added_extension("lock"), path)?;
         create(path).await?;
         // SQLite puts the log beside the real file, if `path` is a link.
         let real_path = path.canonicalize().map_err(|error| OpenError::File(path.into(), error))?;
@@ -59,40 +67,51 @@ impl Writer {
         }
         Ok(Self {
             connection,
-            statements: Statements::new(Dialect::Sqlite),
-            log: log_path(&real_path),
+            runner: BatchRunner::new(Dialect::Sqlite),
+            log_path: log_path(&real_path),
             reserve,
             purge: Purge::new(),
             is_failing: false,
             log_has_erased_content: false,
             log_emptied_at: Instant::now(),
-            _lock,
+            _lock: lock,
         })
     }
 
-    async fn write(&mut self, batch: Batch) -> sqlx::Result<()> {
-        // If the database has no room for the log, the log must not grow: a deletion needs room in it.
+    /// Commits a batch that is not part of a deletion.
+    async fn write(&mut self, batch: &Batch<'_>) -> sqlx::Result<()> {
+        // If the disk has no room to move the log into the database, this fails the write. The log must not grow
+        // then, because a deletion will need room for it.
         if self.is_log_large() {
-            self.run("PRAGMA wal_checkpoint(PASSIVE)").await?;
+            self.execute("PRAGMA wal_checkpoint(PASSIVE)").await?;
         }
         // One statement is a transaction by itself, and saves two trips to the database's thread.
         if batch.is_one_statement() && !self.is_failing {
-            return self.statements.run(&mut self.connection, batch).await;
+            return self.runner.run(&mut self.connection, batch).await;
         }
         let mut transaction = self.connection.begin_with("BEGIN IMMEDIATE").await?;
-        self.statements.run(&mut transaction, batch).await?;
+        self.runner.run(&mut transaction, batch).await?;
         transaction.commit().await
     }
 
-    async fn delete(&mut self, batch: Batch) -> sqlx::Result<()> {
-        let ends_erasure = batch.has(Statement::EraseTombstone);
-        if self.delete_and_shrink(batch.clone()).await.is_ok() {
-            if ends_erasure && self.log_emptied_at.elapsed() > MIN_LOG_EMPTYING_INTERVAL {
-                self.empty_log().await;
+    /// Commits a batch that is part of a deletion, even on a full disk.
+    async fn delete(&mut self, batch: &Batch<'_>) -> sqlx::Result<()> {
+        match self.delete_and_shrink(batch).await {
+            Ok(()) => {
+                let ends_erasure = batch.has(Statement::EraseTombstone);
+                if ends_erasure && self.log_emptied_at.elapsed() > MIN_LOG_EMPTYING_INTERVAL {
+                    self.empty_log().await;
+                }
+                Ok(())
             }
-            return Ok(());
+            Err(error) if Dialect::Sqlite.is_bad_row(&error) => Err(error),
+            // The disk may be full.
+            Err(_) => self.delete_with_reserve(batch).await,
         }
-        // The disk may be full. The reserve is taken back before any other commit can use its space.
+    }
+
+    /// Deletes in the space of the reserve, which is refilled before any other commit can use that space.
+    async fn delete_with_reserve(&mut self, batch: &Batch<'_>) -> sqlx::Result<()> {
         self.reserve.release()?;
         self.empty_log().await;
         let deleted = self.delete_and_shrink(batch).await;
@@ -101,9 +120,9 @@ impl Writer {
         deleted
     }
 
-    async fn delete_and_shrink(&mut self, batch: Batch) -> sqlx::Result<()> {
+    async fn delete_and_shrink(&mut self, batch: &Batch<'_>) -> sqlx::Result<()> {
         let mut transaction = self.connection.begin_with("BEGIN IMMEDIATE").await?;
-        self.statements.run(&mut transaction, batch).await?;
+        self.runner.run(&mut transaction, batch).await?;
         sqlx::raw_sql("PRAGMA incremental_vacuum").execute(&mut *transaction).await?;
         transaction.commit().await?;
         self.log_has_erased_content = true;
@@ -115,20 +134,22 @@ impl Writer {
         self.set_lock_timeout(READER_TIMEOUT).await;
         let query = sqlx::query_scalar::<_, i64>("PRAGMA wal_checkpoint(TRUNCATE)");
         match query.fetch_one(&mut self.connection).await {
-            Ok(was_blocked) => self.log_has_erased_content &= was_blocked != 0,
+            // The result is 1 if a reader was in the way.
+            Ok(0) => self.log_has_erased_content = false,
+            Ok(_) => {}
             Err(error) => tracing::debug!(%error, "the store's log could not be emptied"),
         }
         self.reset_lock_timeout().await;
         self.log_emptied_at = Instant::now();
     }
 
-    /// Returns whether there may be more steps.
+    /// Does one step of purging the search index. Returns whether there may be more steps.
     async fn purge_step(&mut self) -> bool {
         let stepping = async {
             let has_worked = self.purge.step(&mut self.connection).await?;
             if has_worked {
                 self.log_has_erased_content = true;
-                self.run("PRAGMA incremental_vacuum").await?;
+                self.execute("PRAGMA incremental_vacuum").await?;
             }
             Ok::<_, sqlx::Error>(has_worked)
         };
@@ -139,7 +160,7 @@ impl Writer {
     }
 
     fn is_log_large(&self) -> bool {
-        self.log.metadata().is_ok_and(|log| log.len() > MAX_LOG_BYTES)
+        self.log_path.metadata().is_ok_and(|log| log.len() > MAX_LOG_BYTES)
     }
 
     async fn reset_lock_timeout(&mut self) {
@@ -151,19 +172,28 @@ impl Writer {
         let _ = sqlx::raw_sql(pragma).execute(&mut self.connection).await;
     }
 
-    async fn run(&mut self, sql: &'static str) -> sqlx::Result<()> {
-        sqlx::raw_sql(sql).execute(&mut self.connection).await.map(drop)
+    async fn execute(&mut self, sql: &'static str) -> sqlx::Result<()> {
+        sqlx::raw_sql(sql).execute(&mut self.connection).await?;
+        Ok(())
     }
 }
 
-impl Committer for Writer {
-    async fn commit(&mut self, batch: Batch) -> Result<(), Failed> {
+impl Committer for SqliteCommitter {
+    async fn commit(&mut self, batch: &Batch<'_>) -> Result<(), CommitError> {
         let result = if batch.frees_space() { self.delete(batch).await } else { self.write(batch).await };
-        if self.is_failing != result.is_err() {
-            self.is_failing = result.is_err();
+        let result = result.map_err(|error| {
+            if Dialect::Sqlite.is_bad_row(&error) {
+                CommitError::BadRow(error.into())
+            } else {
+                CommitError::Failed(error.into())
+            }
+        });
+        let is_failing = matches!(result, Err(CommitError::Failed(_)));
+        if self.is_failing != is_failing {
+            self.is_failing = is_failing;
             self.reset_lock_timeout().await;
         }
-        Ok(result?)
+        result
     }
 
     async fn maintain(&mut self) -> Duration {
@@ -187,11 +217,12 @@ impl Committer for Writer {
 
 async fn connect_and_migrate(path: &Path) -> Result<AnyConnection, OpenError> {
     let mut connection = connect(path).await?;
-    Location::File(path.into()).migrate(&mut connection).await?;
+    migrate(&Location::File(path.into()), &mut connection).await?;
     Ok(connection)
 }
 
-/// A store from before it could shrink is rewritten once. That also drops what was deleted from it until then.
+/// Turns on SQLite's incremental vacuum in a store that an earlier release made without it. That rewrites the
+/// file once, which also drops what was deleted from it until then.
 async fn allow_shrinking(connection: &mut AnyConnection) -> sqlx::Result<()> {
     const INCREMENTAL: i64 = 2;
     let mode: i64 = sqlx::query_scalar("PRAGMA auto_vacuum").fetch_one(&mut *connection).await?;
@@ -201,4 +232,19 @@ async fn allow_shrinking(connection: &mut AnyConnection) -> sqlx::Result<()> {
         sqlx::raw_sql(rewrite).execute(connection).await?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn commits_are_synced_in_full_on_macos_too() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut committer = SqliteCommitter::open(&folder.path().join("store.db")).await.unwrap();
+        for (pragma, expected) in [("PRAGMA synchronous", 2), ("PRAGMA fullfsync", 1)] {
+            let value: i64 = sqlx::query_scalar(pragma).fetch_one(&mut committer.connection).await.unwrap();
+            assert_eq!(value, expected, "{pragma}");
+        }
+    }
 }

@@ -1,0 +1,38 @@
+//! The background task that adds new search entries to the index.
+
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
+use super::entries::Backlog;
+use super::{postgres, sqlite};
+use crate::store::handle::Store;
+use crate::store::sql::Dialect;
+
+/// How long new entries are left to gather, so that they are indexed in batches.
+const GATHERING_PAUSE: Duration = Duration::from_millis(500);
+/// How often an idle indexer looks for entries anyway. Another node may have died before indexing its own.
+const POLL_INTERVAL: Duration = Duration::from_secs(10);
+const RETRY_PAUSE: Duration = Duration::from_secs(2);
+
+/// Runs until the store is closed. The entries that are left by then are indexed after the next start.
+pub async fn run_indexer(store: Store) {
+    let mut last_indexed = None;
+    while !store.readers.pool.is_closed() {
+        let indexed = match store.dialect() {
+            Dialect::Sqlite => sqlite::index_next(&store, &mut last_indexed).await,
+            Dialect::Postgres => postgres::index_next(&store).await,
+        };
+        match indexed {
+            Ok(Backlog::More) => {}
+            Ok(Backlog::Empty) => {
+                let _ = timeout(POLL_INTERVAL, store.writer_status.new_search_entries.notified()).await;
+                sleep(GATHERING_PAUSE).await;
+            }
+            Err(error) => {
+                tracing::debug!(%error, "indexing failed, and will be tried again");
+                sleep(RETRY_PAUSE).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! The SQL statements that change the store. Each takes a list of rows, so one run serves many writes.
+
+use std::ops::Range;
+
+/// A kind of change. A commit runs its statements in the order of this list, whatever order they were added
+/// in, so a row that others refer to must have an earlier statement than they do.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Statement {
+    SavePerson,
+    CreateConversation,
+    SaveConversation,
+    SaveMessage,
+    SaveAttachment,
+    ForkMessage,
+    ForkAttachment,
+    DeleteAttachment,
+    SearchEntry,
+    SearchTerms,
+    SavePreferences,
+    AppendCheckpoint,
+    ClearCheckpoints,
+    OpenCard,
+    RetractDecision,
+    Decide,
+    CloseCard,
+    Grant,
+    RevokeGrant,
+    MarkTitled,
+    SaveToken,
+    DeleteToken,
+    Share,
+    Unshare,
+    Audit,
+    Usage,
+    Identity,
+    SaveProvider,
+    DeleteProvider,
+    DeleteTokensOf,
+    DeleteSharesWith,
+    DeleteGrantsBy,
+    DeleteShares,
+    DeleteGrants,
+    DeleteTitleMarks,
+    MarkDeleted,
+    DeleteCards,
+    EraseSearchEntry,
+    EraseMessage,
+    EraseTombstone,
+    // From here on, only the nodes of a cluster need them.
+    Lease,
+    Release,
+    // These come last, because two of them take a lock that other nodes wait for.
+    TakePermit,
+    EndPermit,
+    DeletePermit,
+    Invalidation,
+}
+
+impl Statement {
+    /// Whether the writer tries these rows again after a failed commit. Their callers do not, and the rows are
+    /// still right however late they are stored.
+    pub fn is_retried(self) -> bool {
+        matches!(self, Self::Usage | Self::EndPermit | Self::DeletePermit)
+    }
+
+    /// Whether the statement is part of a deletion, which must succeed on a full disk too.
+    pub fn frees_space(self) -> bool {
+        matches!(
+            self,
+            Self::DeleteAttachment
+                | Self::MarkDeleted
+                | Self::EraseSearchEntry
+                | Self::EraseMessage
+                | Self::EraseTombstone
+        )
+    }
+
+    /// The columns of a unique key that two nodes may insert at the same moment. Rows are sorted by that key,
+    /// because two transactions that insert the same keys in different orders deadlock.
+    pub fn contested_key(self) -> Option<Range<usize>> {
+        match self {
+            Self::CreateConversation => Some(1..3),
+            Self::Grant => Some(1..2),
+            Self::Share => Some(0..2),
+            _ => None,
+        }
+    }
+
+    /// Whether the statement only coordinates a cluster, so that a server on its own skips it.
+    pub fn is_for_other_nodes(self) -> bool {
+        self >= Self::Lease
+    }
+
+    /// The SQL before and after the list of rows.
+    pub fn sql(self) -> (&'static str, &'static str) {
+        const CONVERSATIONS: &str =
+            "INSERT INTO conversations (id, owner, client_key, parent, updated_at, body) VALUES ";
+        const IF_NEW: &str = " ON CONFLICT DO NOTHING";
+        // These rows are numbered as they are inserted. The lock, which lasts until the commit, makes them become
+        // visible in the order of their numbers.
+        const IN_ORDER: &str = ") AS new, pg_advisory_xact_lock(hashtext('greenroom numbers'))";
+        match self {
+            Self::CreateConversation => (CONVERSATIONS, IF_NEW),
+            Self::SaveConversation => (
+                CONVERSATIONS,
+                " ON CONFLICT (id) DO UPDATE SET updated_at = excluded.updated_at, body = excluded.body",
+            ),
+            Self::SaveMessage => (
+                "INSERT INTO messages (conversation, id, parent, is_open, idempotency_key, body) VALUES ",
+                " ON CONFLICT (conversation, id) DO UPDATE \
+                 SET parent = excluded.parent, is_open = excluded.is_open, body = excluded.body",
+            ),
+            Self::SaveAttachment => ("INSERT INTO attachments (conversation, id, content) VALUES ", IF_NEW),
+            Self::ForkMessage => {
+                ("INSERT INTO messages (conversation, id, parent, origin, is_open, body) VALUES ", IF_NEW)
+            }
+            Self::ForkAttachment => {
+                ("INSERT INTO attachments (conversation, id, origin, content) VALUES ", IF_NEW)
+            }
+            // SQLite uses the key for a list of pairs only if the list comes from a SELECT.
+            Self::DeleteAttachment => {
+                ("DELETE FROM attachments WHERE (conversation, id) IN (SELECT * FROM (VALUES ", ") AS gone)")
+            }
+            Self::SearchEntry => ("INSERT INTO search_entries (conversation, answer) VALUES ", ""),
+            // An entry may have been deleted since the indexer read it.
+            Self::SearchTerms => (
+                "INSERT OR REPLACE INTO search_terms (rowid, terms) SELECT * FROM (VALUES ",
+                ") WHERE EXISTS (SELECT 1 FROM search_entries WHERE number = column1)",
+            ),
+            Self::SavePreferences => (
+                "UPDATE users SET preferences = new.column2 FROM (VALUES ",
+                ") AS new WHERE id = new.column1",
+            ),
+            Self::AppendCheckpoint => (
+                "INSERT INTO checkpoints (conversation, number, body) VALUES ",
+                " ON CONFLICT (conversation, number) DO UPDATE SET body = excluded.body",
+            ),
+            Self::ClearCheckpoints => ("DELETE FROM checkpoints WHERE conversation IN (", ")"),
+            Self::OpenCard => ("INSERT INTO pending (id, conversation, body) VALUES ", IF_NEW),
+            Self::RetractDecision => ("DELETE FROM decisions WHERE request IN (", ")"),
+            Self::Decide => ("INSERT INTO decisions (request, owner, decider, body) VALUES ", IF_NEW),
+            Self::CloseCard => ("DELETE FROM pending WHERE id IN (", ")"),
+            Self::Grant => ("INSERT INTO grants (id, digest, grantor, conversation, body) VALUES ", IF_NEW),
+            Self::RevokeGrant => ("DELETE FROM grants WHERE id IN (", ")"),
+            Self::MarkTitled => ("INSERT INTO titled_sessions (conversation, session) VALUES ", IF_NEW),
+            Self::SavePerson => (
+                "INSERT INTO users (id, body) VALUES ",
+                " ON CONFLICT (id) DO UPDATE SET body = excluded.body",
+            ),
+            Self::SaveToken => ("INSERT INTO tokens (id, holder, body) VALUES ", IF_NEW),
+            Self::DeleteToken => ("DELETE FROM tokens WHERE id IN (", ")"),
+            Self::Share => (
+                "INSERT INTO members (conversation, member, body) VALUES ",
+                " ON CONFLICT (conversation, member) DO UPDATE SET body = excluded.body",
+            ),
+            Self::Unshare => ("DELETE FROM members WHERE (conversation, member) IN (VALUES ", ")"),
+            Self::Usage => {
+                ("INSERT INTO usage (day, person, provider, model, input, output, estimated) VALUES ", "")
+            }
+            Self::Identity => ("INSERT INTO identities (identity, person) VALUES ", IF_NEW),
+            Self::SaveProvider => (
+                "INSERT INTO providers (id, sealed) VALUES ",
+                " ON CONFLICT (id) DO UPDATE SET sealed = excluded.sealed",
+            ),
+            Self::DeleteProvider => ("DELETE FROM providers WHERE id IN (", ")"),
+            Self::Audit => ("INSERT INTO audit (id, body) VALUES ", IF_NEW),
+            Self::DeleteTokensOf => ("DELETE FROM tokens WHERE holder IN (", ")"),
+            Self::DeleteSharesWith => ("DELETE FROM members WHERE member IN (", ")"),
+            Self::DeleteGrantsBy => ("DELETE FROM grants WHERE grantor IN (", ")"),
+            Self::DeleteShares => ("DELETE FROM members WHERE conversation IN (", ")"),
+            Self::DeleteGrants => ("DELETE FROM grants WHERE conversation IN (", ")"),
+            Self::DeleteTitleMarks => ("DELETE FROM titled_sessions WHERE conversation IN (", ")"),
+            Self::MarkDeleted => (
+                "UPDATE conversations SET is_deleted = 1, client_key = NULL, updated_at = new.column2, \
+                 body = new.column3 FROM (VALUES ",
+                ") AS new WHERE id = new.column1",
+            ),
+            Self::DeleteCards => ("DELETE FROM pending WHERE conversation IN (", ")"),
+            Self::EraseSearchEntry => ("DELETE FROM search_entries WHERE number IN (", ")"),
+            Self::EraseMessage => {
+                ("DELETE FROM messages WHERE (conversation, id) IN (SELECT * FROM (VALUES ", ") AS gone)")
+            }
+            // A tombstone's body lists the agent sessions that are still to be deleted.
+            Self::EraseTombstone => (
+                "DELETE FROM conversations WHERE id IN (",
+                ") AND is_deleted = 1 AND body = '[]' \
+                 AND NOT EXISTS (SELECT 1 FROM messages WHERE conversation = conversations.id) \
+                 AND NOT EXISTS (SELECT 1 FROM attachments WHERE conversation = conversations.id)",
+            ),
+            Self::Lease => ("INSERT INTO leases (conversation) VALUES ", IF_NEW),
+            // Each commit sets `greenroom.node` to the id of the node that makes it.
+            Self::Release => (
+                "DELETE FROM leases WHERE node = current_setting('greenroom.node') AND conversation IN (",
+                ")",
+            ),
+            Self::TakePermit => ("INSERT INTO holds (id, line, weight) SELECT new.* FROM (VALUES ", IN_ORDER),
+            Self::EndPermit => ("UPDATE holds SET is_open = false, node = NULL WHERE id IN (", ")"),
+            Self::DeletePermit => ("DELETE FROM holds WHERE id IN (", ")"),
+            Self::Invalidation => ("INSERT INTO bulletins (body) SELECT new.* FROM (VALUES ", IN_ORDER),
+        }
+    }
+}
