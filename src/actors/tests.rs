@@ -39,7 +39,7 @@ impl Backend for Fragile {
         policy: CallOptions,
         sink: &'a mut dyn Sink,
     ) -> LocalBoxFuture<'a, Outcome> {
-        if &*request.history.last().unwrap().text == "panic" {
+        if request.history.last().unwrap().text() == "panic" {
             sink.write(Channel::Text, "before");
             panic!("as the test asked");
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::StepRecord;
+use super::{Signature, StepRecord};
 
 /// One piece of a message. An answer may have any number of each kind, in any order.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,7 +20,7 @@ pub enum Part {
         text: Arc<str>,
         /// The vendor's proof that its model wrote this reasoning. Clients never see it.
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        signature: Option<Arc<str>>,
+        signature: Option<Box<Signature>>,
     },
     Tool(Box<StepRecord>),
     /// An image that the model or agent produced.
@@ -67,7 +67,7 @@ impl Part {
     pub fn size(&self) -> usize {
         match self {
             Self::Text { text } | Self::Notice { text } => text.len(),
-            Self::Reasoning { text, signature } => text.len() + signature.as_deref().map_or(0, str::len),
+            Self::Reasoning { text, signature } => text.len() + signature.as_deref().map_or(0, Signature::size),
             Self::Tool(record) => record.step.size(),
             Self::Image { url } => url.len(),
         }
