@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::TurnErrorKind;
 use crate::store::StoreError;
 
+/// Why something that a person asked for may not start.
 #[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 pub enum AdmissionError {
     #[error("you may not use the provider {0:?}. Ask an admin to add you to its `allow`")]
@@ -27,6 +28,7 @@ pub enum AdmissionError {
 #[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct LimitExceeded {
+    /// `Quota` for a token budget, and `RateLimit` for a limit on turns.
     pub kind: TurnErrorKind,
     pub(super) message: String,
     /// How long to wait before trying again.

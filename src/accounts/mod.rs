@@ -1,6 +1,8 @@
 //! People: who they are, the tokens that they hold, and how much they may use.
 
 mod error;
+mod limit_check;
+mod meter;
 mod quotas;
 mod reservation;
 mod storage;
@@ -9,8 +11,9 @@ mod users;
 use std::sync::Arc;
 
 pub use error::{AdmissionError, LimitExceeded};
-pub use quotas::{Admitting, Budget, Quotas, today};
-pub use reservation::UsageReservation;
+pub use meter::{CallEnd, UsageMeter, estimate_tokens};
+pub use quotas::{Budget, Quotas, today};
+pub use reservation::{Admitting, UsageReservation};
 pub use storage::StorageQuotas;
 pub use users::{Credential, NewUser, UserError, Users};
 
@@ -26,6 +29,7 @@ pub struct Accounts {
 }
 
 impl Accounts {
+    /// Reads all accounts from the store. `owner_token` is the server's own token, which signs in the owner.
     pub async fn load(
         store: &Store,
         peers: Peers,
@@ -39,7 +43,7 @@ impl Accounts {
         })
     }
 
-    /// Passes while `owner` has any storage left, so the limit is exceeded only by what was admitted last.
+    /// Checks that `owner` has any storage left. Only the last write to be admitted can take them past the limit.
     pub async fn check_storage(&self, owner: &UserId) -> Result<(), AdmissionError> {
         let limit_mib = match self.users.person(owner) {
             Some(person) => self.quotas.limits.of(&person).storage_mib,

@@ -1,10 +1,13 @@
-//! Admits each turn within its author's limits.
+//! Each person's spending in the current period, and the turns that they have running.
+//!
+//! A single server counts in memory, so limits hold even while the store cannot be written. The nodes of a cluster
+//! count in the store. Callers do not open and close turns here by hand: a `UsageReservation` does that.
 
 use std::collections::{HashMap, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::LocalBoxFuture;
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
@@ -13,245 +16,264 @@ use serde::Serialize;
 use tokio::time::Instant;
 use utoipa::ToSchema;
 
-use super::reservation::{UsageReservation, tokens};
-use super::{AdmissionError, LimitExceeded};
-use crate::model::{Allowance, Limits, Person, Spending, TurnErrorKind, UserId};
+use super::AdmissionError;
+use super::limit_check::{MINUTE, check_limits};
+use crate::model::{Allowance, Limits, Person, UserId};
 use crate::store::{Ahead, ClusterPermit, Store, StoreError};
 
-/// What a running turn is taken to write, until it ends.
-const RESERVED_OUTPUT: u64 = 8192;
-const MINUTE: Duration = Duration::from_secs(60);
-const SOON: Duration = Duration::from_secs(2);
-/// How long the end of a call on another node may take to reach the store.
-const IN_FLIGHT: Duration = Duration::from_millis(50);
+/// How long the end of a turn on another node may take to reach the store.
+const OTHER_NODES_DELAY: Duration = Duration::from_millis(50);
 
-pub type Admitting = LocalBoxFuture<'static, Result<UsageReservation, AdmissionError>>;
-
+/// Keeps every person within their token budget and their limits on turns.
 pub struct Quotas {
-    pub(super) store: Store,
+    pub(crate) store: Store,
     pub(super) limits: Limits,
     accounts: Mutex<HashMap<UserId, Account>>,
 }
 
+/// One person's counts on this node.
 #[derive(Default)]
 struct Account {
-    /// The first day of the period in which `spent` was.
-    since: Date,
+    /// The first day of the period that `spent` belongs to.
+    period_start: Date,
     spent: u64,
-    /// The period has changed, and `spent` has only what was counted since. The store may have more, if the
-    /// clock has been set back.
+    /// Set when the period has changed, and `spent` was reset without asking the store. The store can have usage
+    /// in the new period already, if the clock has been set back.
     is_incomplete: bool,
+    /// The tokens that are held for running turns.
     reserved: u64,
     running: u32,
-    started: VecDeque<Instant>,
+    /// When each of the last minute's turns started, oldest first. Kept only under a `turns_per_minute` limit.
+    recent_starts: VecDeque<Instant>,
 }
 
-/// Where one person stands in this period.
+/// One person's limits, and what they have used in this period.
 #[derive(Serialize, ToSchema)]
 pub struct Budget {
     user: UserId,
-    /// Those that hold, from the config file or an admin.
+    /// The limits that apply, from the config file or an admin.
     limits: Allowance,
-    /// Those that an admin has set.
+    /// The limits that an admin has set for this person.
     own: Allowance,
+    /// The tokens used in this period.
     spent: u64,
+    /// The turns that are running now.
     running: u32,
-    /// What their conversations hold. Null for someone with no storage limit.
+    /// The size of their conversations. Null for someone with no storage limit.
     stored_bytes: Option<u64>,
     /// The first day of the next period, in UTC.
     #[schema(value_type = String)]
     renews: Date,
 }
 
+/// The current day in UTC, which is the time zone of all budgets and usage records.
 pub fn today() -> Date {
     Offset::UTC.to_datetime(Timestamp::now()).date()
 }
 
 impl Quotas {
+    /// Reads what everyone has spent in the current period.
     pub async fn load(store: Store, limits: Limits) -> Result<Arc<Self>, StoreError> {
-        let since = limits.period_of(today()).0;
-        let account = |(user, spent)| (user, Account { since, spent, ..Account::default() });
-        let accounts = spent(&store, since).await?.into_iter().map(account).collect();
+        let period_start = limits.period_of(today()).start;
+        let mut accounts = HashMap::new();
+        for (user, spent) in spent_since(&store, period_start).await? {
+            accounts.insert(user, Account { period_start, spent, ..Account::default() });
+        }
         Ok(Arc::new(Self { store, limits, accounts: Mutex::new(accounts) }))
     }
 
+    /// Reports the budget of each of `people`. In a cluster, the figures cover all nodes.
     pub async fn budgets(&self, people: Vec<Arc<Person>>) -> Result<Vec<Budget>, StoreError> {
-        let (since, renews) = self.limits.period_of(today());
-        let everywhere = match self.store.is_shared() {
-            true => Some((spent(&self.store, since).await?, self.store.open_holds().await?)),
-            false => None,
-        };
+        let period = &self.limits.period_of(today());
         let mut budgets = Vec::new();
         for person in people {
-            let user = person.id.clone();
-            let limits = self.limits.of(&person);
-            let stored_bytes = match limits.storage_mib {
-                Some(_) => Some(self.store.stored_bytes(&user).await?),
-                None => None,
-            };
-            self.enter_period(&user, (since, renews)).await?;
-            let &mut Account { mut spent, mut running, .. } =
-                self.accounts.lock().entry(user.clone()).or_default();
-            if let Some((all_spent, holds)) = &everywhere {
-                spent = all_spent.get(&user).copied().unwrap_or(0);
-                running = holds.get(&line(&user)).map_or(running, |&open| open as u32);
+            budgets.push(self.local_budget(&person, period).await?);
+        }
+        if self.store.is_shared() {
+            let spent = spent_since(&self.store, period.start).await?;
+            let open_permits = self.store.open_holds().await?;
+            for budget in &mut budgets {
+                budget.spent = spent.get(&budget.user).copied().unwrap_or(0);
+                if let Some(&running) = open_permits.get(&queue_name(&budget.user)) {
+                    budget.running = running as u32;
+                }
             }
-            budgets.push(Budget { user, limits, own: person.limits, spent, running, stored_bytes, renews });
         }
         Ok(budgets)
     }
 
-    /// Makes the account of `user` count what was spent in this period, which may be earlier than its last.
-    async fn enter_period(&self, user: &UserId, (since, until): (Date, Date)) -> Result<(), StoreError> {
-        if !self.accounts.lock().entry(user.clone()).or_default().within(since).is_incomplete {
-            return Ok(());
-        }
-        self.store.settle().await;
-        let stored = self.store.spent(user, since, until).await?;
-        if let Some(account) = self.accounts.lock().get_mut(user).filter(|account| account.since == since) {
-            account.spent = account.spent.max(stored);
-            account.is_incomplete = false;
-        }
-        Ok(())
+    async fn local_budget(&self, person: &Person, period: &Range<Date>) -> Result<Budget, StoreError> {
+        let limits = self.limits.of(person);
+        let stored_bytes = match limits.storage_mib {
+            Some(_) => Some(self.store.stored_bytes(&person.id).await?),
+            None => None,
+        };
+        self.enter_period(&person.id, period).await?;
+        Ok(self.with_account(&person.id, |account| Budget {
+            user: person.id.clone(),
+            limits,
+            own: person.limits,
+            spent: account.spent,
+            running: account.running,
+            stored_bytes,
+            renews: period.end,
+        }))
     }
 
-    /// `size` gives the bytes of the turn's request, and the output tokens that it asks for, or 0.
-    pub fn admit(
-        self: &Arc<Self>,
-        person: &Person,
-        provider: &str,
-        model: &str,
-        size: impl FnOnce() -> (usize, u64),
-    ) -> Admitting {
-        let (quotas, limits) = (self.clone(), self.limits.of(person));
-        let reserved = limits
-            .tokens
-            .map(|_| size())
-            .map_or(0, |(bytes, output)| tokens(bytes) + output.max(RESERVED_OUTPUT));
-        let (user, names) = (person.id.clone(), [provider, model].map(String::from));
-        let hold = self.store.hold(|| line(&person.id), reserved).filter(|_| limits.limits_turns());
-        Box::pin(async move {
-            let period = quotas.limits.period_of(today());
-            let hold = match hold {
-                Some(hold) => {
-                    Some(Box::pin(quotas.judge_everywhere(hold.into(), &user, limits, period)).await?)
-                }
-                None if limits.tokens.is_some() => {
-                    Box::pin(quotas.enter_period(&user, period)).await?;
-                    None
-                }
-                None => None,
-            };
-            let (now, mut accounts) = (Instant::now(), quotas.accounts.lock());
-            let account = accounts.entry(user.clone()).or_default().within(period.0);
-            if hold.is_none() {
-                while account.started.pop_front_if(|at| now - *at >= MINUTE).is_some() {}
-                judge(limits, account.spent, &account.ahead(now), period.1)?;
-                account.started.extend(limits.turns_per_minute.map(|_| now));
+    /// Starts a turn for `user` if `limits` leave room, and holds `reserved` tokens for it.
+    ///
+    /// In a cluster, returns the permit through which other nodes see the turn.
+    pub(super) async fn open_turn(
+        &self,
+        user: &UserId,
+        limits: Allowance,
+        reserved: u64,
+    ) -> Result<Option<Box<ClusterPermit>>, AdmissionError> {
+        let period = &self.limits.period_of(today());
+        // The futures that read the store are boxed, so that a turn without limits does not pay for their size.
+        if limits.limits_turns()
+            && let Some(permit) = self.store.hold(|| queue_name(user), reserved)
+        {
+            let permit = Box::pin(self.check_all_nodes(permit.into(), user, limits, period)).await?;
+            self.open_turn_unchecked(user, reserved);
+            return Ok(Some(permit));
+        }
+        if limits.tokens.is_some() {
+            Box::pin(self.enter_period(user, period)).await?;
+        }
+        self.with_account(user, |account| {
+            let now = Instant::now();
+            account.move_to_period(period.start);
+            check_limits(limits, account.spent, &account.other_turns(now), period.end)?;
+            if limits.turns_per_minute.is_some() {
+                account.recent_starts.push_back(now);
             }
-            (account.running, account.reserved) = (account.running + 1, account.reserved + reserved);
-            drop(accounts);
-            let mut reservation = UsageReservation::new(quotas, user, names, reserved);
-            reservation.hold = hold;
-            Ok(reservation)
+            account.running += 1;
+            account.reserved += reserved;
+            Ok(None)
         })
     }
 
-    /// For a turn that was admitted before a crash, so that what it used still counts.
-    pub fn readmit(self: &Arc<Self>, user: &UserId, provider: &str, model: &str) -> UsageReservation {
-        self.accounts.lock().entry(user.clone()).or_default().running += 1;
-        UsageReservation::new(self.clone(), user.clone(), [provider, model].map(String::from), 0)
+    /// Counts a turn as running, without looking at any limit.
+    pub(super) fn open_turn_unchecked(&self, user: &UserId, reserved: u64) {
+        self.with_account(user, |account| {
+            account.running += 1;
+            account.reserved += reserved;
+        });
     }
 
-    pub(super) fn close(&self, spending: &Spending, reserved: u64) {
-        let (since, mut accounts) = (self.limits.period_of(today()).0, self.accounts.lock());
-        let account = accounts.entry(spending.user.clone()).or_default().within(since);
-        account.spent += spending.input_tokens + spending.output_tokens;
-        (account.running, account.reserved) = (account.running - 1, account.reserved - reserved);
+    /// Holds more tokens for a turn that is already running.
+    pub(super) fn reserve_more(&self, user: &UserId, tokens: u64) {
+        self.with_account(user, |account| account.reserved += tokens);
     }
 
-    async fn judge_everywhere(
+    /// Ends a turn: frees the tokens that were `reserved` for it, and counts those that it `spent`.
+    pub(super) fn close_turn(&self, user: &UserId, reserved: u64, spent: u64) {
+        let period_start = self.limits.period_of(today()).start;
+        self.with_account(user, |account| {
+            account.move_to_period(period_start);
+            account.spent += spent;
+            account.running -= 1;
+            account.reserved -= reserved;
+        });
+    }
+
+    /// Ends a turn that never began, so that it does not count against `turns_per_minute` either.
+    pub(super) fn withdraw_turn(&self, user: &UserId, reserved: u64) {
+        self.close_turn(user, reserved, 0);
+        self.with_account(user, |account| account.recent_starts.pop_back());
+    }
+
+    fn with_account<T>(&self, user: &UserId, action: impl FnOnce(&mut Account) -> T) -> T {
+        action(self.accounts.lock().entry(user.clone()).or_default())
+    }
+
+    /// Makes the account of `user` count what was spent in `period`, which may be earlier than its last period.
+    async fn enter_period(&self, user: &UserId, period: &Range<Date>) -> Result<(), StoreError> {
+        let is_incomplete = self.with_account(user, |account| {
+            account.move_to_period(period.start);
+            account.is_incomplete
+        });
+        if !is_incomplete {
+            return Ok(());
+        }
+        self.store.settle().await;
+        let stored = self.store.spent(user, period.start, period.end).await?;
+        self.with_account(user, |account| {
+            if account.period_start == period.start {
+                account.spent = account.spent.max(stored);
+                account.is_incomplete = false;
+            }
+        });
+        Ok(())
+    }
+
+    /// Checks `limits` against the person's turns on all nodes. Returns the permit if the turn is admitted.
+    async fn check_all_nodes(
         &self,
-        mut hold: Box<ClusterPermit>,
+        mut permit: Box<ClusterPermit>,
         user: &UserId,
         limits: Allowance,
-        (since, renewal): (Date, Date),
+        period: &Range<Date>,
     ) -> Result<Box<ClusterPermit>, AdmissionError> {
-        let mut judged = async || -> Result<_, StoreError> {
-            // In this order, a turn that ends meanwhile is counted twice rather than never.
-            let ahead = hold.ahead().await?;
-            let spent =
-                if limits.tokens.is_some() { self.store.spent(user, since, renewal).await? } else { 0 };
-            Ok(judge(limits, spent, &ahead, renewal))
+        let mut check = async || -> Result<_, StoreError> {
+            // With the reads in this order, a turn that ends between them is counted twice rather than never.
+            let others = permit.ahead().await?;
+            let spent = match limits.tokens {
+                Some(_) => self.store.spent(user, period.start, period.end).await?,
+                None => 0,
+            };
+            Ok(check_limits(limits, spent, &others, period.end))
         };
-        if judged().await?.is_err() {
-            tokio::time::sleep(IN_FLIGHT).await;
-            if let Err(denied) = judged().await? {
-                // Until the hold is deleted it counts as a running turn, even against this person's next try.
-                drop(hold);
+        if check().await?.is_err() {
+            // The turn that is in the way may have ended a moment ago, on another node.
+            tokio::time::sleep(OTHER_NODES_DELAY).await;
+            if let Err(exceeded) = check().await? {
+                // Until the permit is deleted it counts as a running turn, even against this person's next try.
+                drop(permit);
                 self.store.settle().await;
-                return Err(denied.into());
+                return Err(exceeded.into());
             }
         }
-        Ok(hold)
+        Ok(permit)
     }
 }
 
-/// For someone who has `spent` tokens in the period that ends at `renewal`.
-fn judge(limits: Allowance, spent: u64, ahead: &Ahead, renewal: Date) -> Result<(), LimitExceeded> {
-    let (kind, message, wait) =
-        match (limits.tokens.map(u64::from), limits.concurrent_turns, limits.turns_per_minute) {
-            (Some(budget), ..) if spent >= budget => (
-                TurnErrorKind::Quota,
-                format!("your budget of {budget} tokens is used up. It renews on {renewal} at 00:00 UTC"),
-                Offset::UTC.to_datetime(Timestamp::now()).duration_until(renewal.into()).unsigned_abs(),
-            ),
-            (Some(budget), ..) if spent + ahead.weight >= budget => (
-                TurnErrorKind::Quota,
-                "the rest of your budget is held for your running turns. Try again once one has ended".into(),
-                SOON,
-            ),
-            (_, Some(most), _) if ahead.open >= most.get() => (
-                TurnErrorKind::RateLimit,
-                format!("you may run {most} turns at once. Try again once one has ended"),
-                SOON,
-            ),
-            (.., Some(most)) if ahead.recent >= most.get() => {
-                let wait = MINUTE.saturating_sub(ahead.age);
-                let message =
-                    format!("you may start {most} turns a minute. Try again in {} s", wait.as_secs() + 1);
-                (TurnErrorKind::RateLimit, message, wait)
-            }
-            _ => return Ok(()),
-        };
-    Err(LimitExceeded { kind, message, wait })
-}
-
-async fn spent(store: &Store, since: Date) -> Result<HashMap<UserId, u64>, StoreError> {
+/// Sums each person's tokens, from the day `start` until today.
+async fn spent_since(store: &Store, start: Date) -> Result<HashMap<UserId, u64>, StoreError> {
     let mut spent = HashMap::new();
-    for spending in store.usage(since, today()).await? {
+    for spending in store.usage(start, today()).await? {
         *spent.entry(spending.user).or_default() += spending.input_tokens + spending.output_tokens;
     }
     Ok(spent)
 }
 
-fn line(user: &UserId) -> String {
+/// The name of the queue in the store where all nodes enter this person's turns.
+fn queue_name(user: &UserId) -> String {
     format!("person {user}")
 }
 
 impl Account {
-    fn ahead(&self, now: Instant) -> Ahead {
-        let age = self.started.front().map_or(Duration::ZERO, |first| now - *first);
-        Ahead { open: self.running, weight: self.reserved, recent: self.started.len() as u32, age }
+    /// Describes the turns that a new turn has to fit in with, after forgetting starts that are a minute old.
+    fn other_turns(&mut self, now: Instant) -> Ahead {
+        while self.recent_starts.front().is_some_and(|&start| now - start >= MINUTE) {
+            self.recent_starts.pop_front();
+        }
+        Ahead {
+            open: self.running,
+            weight: self.reserved,
+            recent: self.recent_starts.len() as u32,
+            age: self.recent_starts.front().map_or(Duration::ZERO, |&oldest| now - oldest),
+        }
     }
 
-    fn within(&mut self, since: Date) -> &mut Self {
-        if self.since != since {
-            self.since = since;
+    /// Resets what was spent, unless the account is in this period already.
+    fn move_to_period(&mut self, period_start: Date) {
+        if self.period_start != period_start {
+            self.period_start = period_start;
             self.spent = 0;
             self.is_incomplete = true;
         }
-        self
     }
 }
 
@@ -260,6 +282,7 @@ mod tests {
     use jiff::civil::date;
 
     use super::*;
+    use crate::model::Spending;
     use crate::store::{Location, Write};
 
     #[tokio::test]
@@ -270,7 +293,7 @@ mod tests {
         let user = UserId::owner();
         let mut spent_before = Vec::new();
         for day in [date(2027, 1, 4), date(2037, 1, 4), date(2027, 1, 4), date(2027, 1, 5)] {
-            quotas.enter_period(&user, quotas.limits.period_of(day)).await.unwrap();
+            quotas.enter_period(&user, &quotas.limits.period_of(day)).await.unwrap();
             spent_before.push(quotas.accounts.lock()[&user].spent);
             let turn = Spending {
                 day,

@@ -1,95 +1,218 @@
-//! Counts what one turn uses, and records it.
+//! A turn's claim on its author's budget, from admission until its usage is recorded.
+//!
+//! A gateway request and a ping each count as one turn.
 
 use std::sync::Arc;
 
+use futures_util::future::LocalBoxFuture;
+
+use super::AdmissionError;
+use super::meter::{CallEnd, Charge, UsageMeter};
 use super::quotas::{Quotas, today};
-use crate::model::{Spending, Usage, UserId};
+use crate::model::{Person, Spending, Usage, UserId};
 use crate::store::{ClusterPermit, Write};
 
-const BYTES_PER_TOKEN: usize = 4;
+/// The decision whether a turn may start. In a cluster, it has to wait for the store.
+pub type Admitting = LocalBoxFuture<'static, Result<UsageReservation, AdmissionError>>;
 
-/// A turn's admission. However the turn ends, what it has used is recorded.
+/// Proof that a turn was admitted. The turn can make any number of provider calls under it.
+///
+/// The calls' usage is recorded exactly once: by [`Self::settle`], or else when the reservation is dropped. If no
+/// call has sent anything, nothing is recorded.
 pub struct UsageReservation {
     quotas: Arc<Quotas>,
+    user: UserId,
+    provider: Arc<str>,
+    model: Arc<str>,
+    /// The tokens of the budget that are held for this turn. Zero for a person with no budget.
     reserved: u64,
-    /// `None` once it is recorded.
-    spending: Option<Spending>,
-    /// The bytes sent and received by the request in flight.
-    request: Option<(usize, usize)>,
-    /// Its place among the person's turns on all nodes.
-    pub(super) hold: Option<Box<ClusterPermit>>,
+    /// One meter for each call, in order.
+    meters: Vec<Arc<UsageMeter>>,
+    /// In a cluster, this makes the turn count against the person's limits on every node.
+    cluster_permit: Option<Box<ClusterPermit>>,
+    is_closed: bool,
+}
+
+impl Quotas {
+    /// Admits a turn within the limits of `person`.
+    ///
+    /// `max_tokens` gives the most that the turn's first call can use. It runs only if the person has a budget.
+    pub fn reserve(
+        self: &Arc<Self>,
+        person: &Person,
+        provider: &str,
+        model: &str,
+        max_tokens: impl FnOnce() -> u64,
+    ) -> Admitting {
+        let limits = self.limits.of(person);
+        let reserved = if limits.tokens.is_some() { max_tokens() } else { 0 };
+        let quotas = self.clone();
+        let user = person.id.clone();
+        let provider = Arc::from(provider);
+        let model = Arc::from(model);
+        Box::pin(async move {
+            let cluster_permit = quotas.open_turn(&user, limits, reserved).await?;
+            let meters = Vec::new();
+            Ok(UsageReservation {
+                quotas,
+                user,
+                provider,
+                model,
+                reserved,
+                meters,
+                cluster_permit,
+                is_closed: false,
+            })
+        })
+    }
+
+    /// Makes a reservation for a turn that was admitted before a crash, so that what it used still counts.
+    pub fn readmit(self: &Arc<Self>, user: &UserId, provider: &str, model: &str) -> UsageReservation {
+        self.open_turn_unchecked(user, 0);
+        UsageReservation {
+            quotas: self.clone(),
+            user: user.clone(),
+            provider: provider.into(),
+            model: model.into(),
+            reserved: 0,
+            meters: Vec::new(),
+            cluster_permit: None,
+            is_closed: false,
+        }
+    }
 }
 
 impl UsageReservation {
-    /// The person's account must count it already.
-    pub(super) fn new(
-        quotas: Arc<Quotas>,
-        user: UserId,
-        [provider, model]: [String; 2],
-        reserved: u64,
-    ) -> Self {
-        let spending = Spending {
-            day: today(),
-            user,
-            provider,
-            model,
-            turns: 1,
-            input_tokens: 0,
-            output_tokens: 0,
-            estimated_tokens: 0,
-            cost: None,
-        };
-        Self { quotas, reserved, spending: Some(spending), request: None, hold: None }
+    /// The person who pays for the turn.
+    pub fn user(&self) -> &UserId {
+        &self.user
     }
 
+    pub fn model(&self) -> &Arc<str> {
+        &self.model
+    }
+
+    /// Adds a call to the turn, and returns the meter on which that call counts its usage.
+    ///
+    /// The reservation grows by what the previous call used, so that as much is held for this call as for the first.
+    pub fn add_call(&mut self) -> Arc<UsageMeter> {
+        if self.reserved > 0
+            && !self.is_closed
+            && let Some(previous) = self.meters.last().and_then(|meter| meter.charge())
+        {
+            self.reserved += previous.total();
+            self.quotas.reserve_more(&self.user, previous.total());
+        }
+        let meter = Arc::new(UsageMeter::default());
+        self.meters.push(meter.clone());
+        meter
+    }
+
+    /// Adds the call that a crash cut short, estimated from the history and the part of the answer that was saved.
+    pub fn add_interrupted_call(&mut self, sent_bytes: usize, received_bytes: usize) {
+        let meter = self.add_call();
+        meter.record_sent(sent_bytes);
+        meter.record_received(received_bytes);
+        meter.record_end(Usage::default(), CallEnd::Failed);
+    }
+
+    // OLD-BEGIN
     pub fn sending(&mut self, bytes: usize) {
-        self.request = Some((bytes, 0));
+        self.add_call().record_sent(bytes);
     }
 
     pub fn received(&mut self, bytes: usize) {
-        self.request.iter_mut().for_each(|(_, received)| *received += bytes);
+        if let Some(meter) = self.meters.last() {
+            meter.record_received(bytes);
+        }
     }
 
-    /// A count that is not `reported` is estimated, unless the request failed with no output.
     pub fn request_ended(&mut self, reported: Usage, failed: bool) {
-        let (Some((sent, received)), Some(spending)) = (self.request.take(), &mut self.spending) else {
-            return;
-        };
-        let sent = if failed && received == 0 { 0 } else { sent };
-        let mut count = |reported: Option<u64>, bytes| {
-            spending.estimated_tokens += reported.map_or(tokens(bytes), |_| 0);
-            // No provider's word may overflow a sum.
-            reported.unwrap_or(tokens(bytes)).min(u32::MAX.into())
-        };
-        let (input, output) = (count(reported.input_tokens, sent), count(reported.output_tokens, received));
-        (spending.input_tokens, spending.output_tokens) =
-            (spending.input_tokens + input, spending.output_tokens + output);
+        if let Some(meter) = self.meters.last() {
+            meter.record_end(reported, if failed { CallEnd::Failed } else { CallEnd::Done });
+        }
     }
+    // OLD-END
 
-    /// For a turn that another node will record.
+    /// Frees the reservation and records nothing, because another node has taken the turn over and will record it.
     pub fn void(mut self) {
-        self.spending.take().iter().for_each(|spending| self.quotas.close(spending, self.reserved));
+        if !self.is_closed {
+            self.close(self.charge().unwrap_or_default());
+        }
     }
 
-    /// Frees the reservation, and adds the record to `write`.
-    pub fn settle(&mut self, write: Write) -> Write {
-        self.request_ended(Usage::default(), false);
-        let Some(spending) = self.spending.take() else { return write };
-        self.quotas.close(&spending, self.reserved);
-        let write = write.usage(&Spending { day: today(), ..spending });
-        self.hold.take().into_iter().fold(write, |write, hold| hold.end(write))
+    /// Frees the reservation and charges nothing, even for a call that was sent, because the store refused the turn's
+    /// start. The caller must have cancelled that call and discarded its output.
+    pub fn refund(mut self) {
+        if !self.is_closed {
+            self.is_closed = true;
+            self.quotas.withdraw_turn(&self.user, self.reserved);
+        }
+    }
+
+    /// Frees the reservation, and adds the usage record to `write`, so that it is committed with the turn's end.
+    ///
+    /// A call that is still running is charged for what it has done so far. Settling again adds nothing.
+    pub fn settle(&mut self, mut write: Write) -> Write {
+        if self.is_closed {
+            return write;
+        }
+        let charge = self.charge();
+        self.close(charge.unwrap_or_default());
+        if let Some(charge) = charge {
+            write = write.usage(&self.spending(charge));
+        }
+        match self.cluster_permit.take() {
+            Some(permit) => permit.end(write),
+            None => write,
+        }
+    }
+
+    /// The sum over all calls, or `None` if none has sent anything.
+    fn charge(&self) -> Option<Charge> {
+        self.meters.iter().filter_map(|meter| meter.charge()).reduce(|sum, call| Charge {
+            input: sum.input + call.input,
+            output: sum.output + call.output,
+            estimated: sum.estimated + call.estimated,
+        })
+    }
+
+    fn close(&mut self, charge: Charge) {
+        self.is_closed = true;
+        self.quotas.close_turn(&self.user, self.reserved, charge.total());
+    }
+
+    fn spending(&self, charge: Charge) -> Spending {
+        Spending {
+            day: today(),
+            user: self.user.clone(),
+            provider: self.provider.to_string(),
+            model: self.model.to_string(),
+            turns: 1,
+            input_tokens: charge.input,
+            output_tokens: charge.output,
+            estimated_tokens: charge.estimated,
+            cost: None,
+        }
     }
 }
 
 impl Drop for UsageReservation {
     fn drop(&mut self) {
-        if self.spending.is_some() {
-            let (is_in_the_way, write) = (self.hold.is_some(), self.settle(Write::default()));
-            if is_in_the_way { drop(self.quotas.store.write(write)) } else { self.quotas.store.defer(write) }
+        if self.is_closed {
+            return;
+        }
+        if self.charge().is_none() {
+            self.quotas.withdraw_turn(&self.user, self.reserved);
+            return;
+        }
+        let blocks_other_nodes = self.cluster_permit.is_some();
+        let write = self.settle(Write::default());
+        if blocks_other_nodes {
+            // The write is queued at once, whether or not anyone waits for its result.
+            let _committed = self.quotas.store.write(write);
+        } else {
+            self.quotas.store.defer(write);
         }
     }
-}
-
-pub(super) fn tokens(bytes: usize) -> u64 {
-    bytes.div_ceil(BYTES_PER_TOKEN) as u64
 }

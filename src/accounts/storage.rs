@@ -1,7 +1,7 @@
 //! Keeps what each person's conversations hold within that person's limit.
 //!
-//! Only the store knows the true figure, and asking it is slow. So each measurement allows a part of the room
-//! that it found to be written without asking again.
+//! Only the store knows how much a person holds, and measuring that is slow. So after each measurement, a part of
+//! the free space that it found may be written before the next one.
 
 use std::collections::HashMap;
 use std::num::NonZeroU32;
@@ -14,20 +14,23 @@ use super::AdmissionError;
 use crate::model::UserId;
 use crate::store::Store;
 
-/// A node writes this fraction of a person's room unchecked, since other nodes may be writing too.
-const UNCHECKED_FRACTION: u64 = 4;
+/// A node measures again after writing a quarter of a person's free space, since other nodes may be writing too.
+const UNCHECKED_DIVISOR: u64 = 4;
 
+/// Checks each person's storage limit.
 pub struct StorageQuotas {
     store: Store,
     accounts: Mutex<HashMap<UserId, Account>>,
 }
 
+/// What this node knows about one person's storage.
 #[derive(Default)]
 struct Account {
     /// The limit at the last measurement.
     limit: Option<NonZeroU32>,
     /// The bytes that may still be written before the next measurement.
     unchecked: u64,
+    /// Held during each large read of this person's conversations.
     reading: Arc<tokio::sync::Mutex<()>>,
 }
 
@@ -43,7 +46,9 @@ impl StorageQuotas {
         }
     }
 
-    /// For reading much of what `owner` has. Such reads take turns, so they keep only one connection busy.
+    /// Waits for the right to read a large part of the conversations of `owner`.
+    ///
+    /// One person's large reads run one at a time, so that they keep only one connection to the store busy.
     pub async fn lock_for_reading(&self, owner: &UserId) -> OwnedMutexGuard<()> {
         let reading = self.accounts.lock().entry(owner.clone()).or_default().reading.clone();
         reading.lock_owned().await
@@ -66,14 +71,16 @@ impl StorageQuotas {
 
     async fn measure_storage(&self, owner: &UserId, limit: NonZeroU32) -> Result<(), AdmissionError> {
         let _reading = self.lock_for_reading(owner).await;
+        // Another request may have measured while this one waited for the lock.
         if self.is_known_to_have_room(owner, limit) {
             return Ok(());
         }
-        let room = (u64::from(limit.get()) << 20).saturating_sub(self.store.stored_bytes(owner).await?);
+        let limit_bytes = u64::from(limit.get()) << 20;
+        let room = limit_bytes.saturating_sub(self.store.stored_bytes(owner).await?);
         let mut accounts = self.accounts.lock();
         let account = accounts.entry(owner.clone()).or_default();
         account.limit = Some(limit);
-        account.unchecked = room.div_ceil(UNCHECKED_FRACTION);
+        account.unchecked = room.div_ceil(UNCHECKED_DIVISOR);
         if room > 0 { Ok(()) } else { Err(AdmissionError::StorageFull { limit_mib: limit.get() }) }
     }
 }

@@ -1,4 +1,4 @@
-//! What the server counts, for Prometheus. Nothing is recorded per token.
+//! What the server counts, for Prometheus. Nothing is recorded for each token.
 
 use std::time::Duration;
 
@@ -7,19 +7,21 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::registry::Registry;
+use prometheus_client::registry::{Metric, Registry};
 
-use crate::model::Message;
+use crate::model::{Message, Usage};
 
+/// This process's metrics. docs/operations.md lists them.
 pub struct Metrics {
     registry: Registry,
     turns: Family<TurnLabels, Counter>,
+    calls: Family<CallLabels, Counter>,
     tokens: Family<TokenLabels, Counter>,
     first_token: Histogram,
     pub panics: Counter,
     running: Gauge,
     loaded: Gauge,
-    viewers: Gauge,
+    subscribers: Gauge,
     tasks: Gauge,
 }
 
@@ -29,80 +31,101 @@ struct TurnLabels {
     status: &'static str,
 }
 
+/// The labels under which a provider call that has ended is counted.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+pub struct CallLabels {
+    pub provider: String,
+    /// What made the call: `conversation`, `gateway` or `ping`.
+    pub source: &'static str,
+    /// `done`, `cancelled`, or the kind of the error.
+    pub outcome: &'static str,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
 struct TokenLabels {
     provider: String,
     kind: &'static str,
 }
 
-/// How much is live at one moment.
+/// How much work this process holds at one moment.
 #[derive(Debug, Default, PartialEq, serde::Serialize, utoipa::ToSchema)]
 pub struct ActivityCounts {
-    /// Turns.
+    /// Turns that are running.
     pub running: usize,
     /// Conversations in memory.
     pub loaded: usize,
     /// Open subscriptions.
     pub viewers: usize,
-    /// For connections on either side, conversations, turns and errands.
+    /// Async tasks: for connections to clients and providers, conversations, turns and background work.
     pub tasks: usize,
 }
 
 impl Default for Metrics {
     fn default() -> Self {
-        let mut m = Self {
-            registry: Registry::with_prefix("greenroom"),
-            turns: Family::default(),
-            tokens: Family::default(),
-            first_token: Histogram::new(exponential_buckets(0.025, 2.0, 13)),
-            panics: Counter::default(),
-            running: Gauge::default(),
-            loaded: Gauge::default(),
-            viewers: Gauge::default(),
-            tasks: Gauge::default(),
-        };
-        m.registry.register("turns", "Turns that have ended", m.turns.clone());
-        m.registry.register("tokens", "Tokens that providers reported", m.tokens.clone());
-        m.registry.register(
+        let mut registry = Registry::with_prefix("greenroom");
+        let first_token = Histogram::new(exponential_buckets(0.025, 2.0, 13));
+        registry.register(
             "first_token_seconds",
-            "From a turn's start to its first output",
-            m.first_token.clone(),
+            "From a call's start to its first output",
+            first_token.clone(),
         );
-        m.registry.register("panics", "Panics that cost a turn", m.panics.clone());
-        m.registry.register("turns_running", "Turns in progress", m.running.clone());
-        m.registry.register("conversations_loaded", "Conversations in memory", m.loaded.clone());
-        m.registry.register("viewers", "Open subscriptions", m.viewers.clone());
-        m.registry.register(
-            "tasks",
-            "Tasks for connections, conversations, turns and errands",
-            m.tasks.clone(),
-        );
-        m
+        Self {
+            turns: register(&mut registry, "turns", "Turns that have ended"),
+            calls: register(&mut registry, "calls", "Calls to providers that have ended"),
+            tokens: register(&mut registry, "tokens", "Tokens that providers reported"),
+            first_token,
+            panics: register(&mut registry, "panics", "Panics that cost a turn"),
+            running: register(&mut registry, "turns_running", "Turns in progress"),
+            loaded: register(&mut registry, "conversations_loaded", "Conversations in memory"),
+            subscribers: register(&mut registry, "viewers", "Open subscriptions"),
+            tasks: register(
+                &mut registry,
+                "tasks",
+                "Tasks for connections, conversations, turns and background work",
+            ),
+            registry,
+        }
     }
 }
 
+/// Adds a new metric to `registry`, and returns a handle to it.
+fn register<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
 impl Metrics {
+    /// Records how long a call took to produce its first output.
     pub fn first_token(&self, after: Duration) {
         self.first_token.observe(after.as_secs_f64());
     }
 
-    pub fn turn_ended(&self, answer: &Message) {
-        let provider = || answer.provider.as_deref().unwrap_or_default().to_owned();
-        self.turns.get_or_create(&TurnLabels { provider: provider(), status: answer.status.as_str() }).inc();
-        let usage = answer.usage.unwrap_or_default();
-        let counts =
-            [("input", usage.input_tokens), ("output", usage.output_tokens), ("cached", usage.cached_tokens)];
-        for (kind, count) in counts {
+    /// Counts a provider call that has ended, and the tokens that the provider reported for it.
+    pub fn call_ended(&self, call: CallLabels, usage: Usage) {
+        self.calls.get_or_create(&call).inc();
+        let mut labels = TokenLabels { provider: call.provider, kind: "" };
+        for (kind, count) in
+            [("input", usage.input_tokens), ("output", usage.output_tokens), ("cached", usage.cached_tokens)]
+        {
             if let Some(count) = count {
-                self.tokens.get_or_create(&TokenLabels { provider: provider(), kind }).inc_by(count);
+                labels.kind = kind;
+                self.tokens.get_or_create(&labels).inc_by(count);
             }
         }
     }
 
+    /// Counts a conversation's turn that has ended. Its tokens were counted with its calls.
+    pub fn turn_ended(&self, answer: &Message) {
+        let provider = answer.provider.as_deref().unwrap_or_default().to_owned();
+        self.turns.get_or_create(&TurnLabels { provider, status: answer.status.as_str() }).inc();
+    }
+
+    /// Writes all metrics in Prometheus's text format, with the gauges set from `counts`.
     pub fn render(&self, counts: &ActivityCounts) -> String {
         self.running.set(counts.running as i64);
         self.loaded.set(counts.loaded as i64);
-        self.viewers.set(counts.viewers as i64);
+        self.subscribers.set(counts.viewers as i64);
         self.tasks.set(counts.tasks as i64);
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &self.registry)

@@ -6,12 +6,13 @@ mod metrics;
 use tokio_util::task::TaskTracker;
 
 pub use capacity::{Capacity, CapacityPermit};
-pub use metrics::{ActivityCounts, Metrics};
+pub use metrics::{ActivityCounts, CallLabels, Metrics};
 
+/// Tracks this process's work, for its limits, its metrics and an orderly shutdown.
 pub struct Activity {
     pub capacity: Capacity,
     pub metrics: Metrics,
-    /// Has a token for each running turn and gateway call. It is closed at shutdown, after which none starts.
+    /// Holds a token for each running turn and gateway call. Shutdown closes it, and then no new turn or call starts.
     pub turns: TaskTracker,
     /// Work that goes on after a turn has ended, such as stopping its agent or titling its session.
     pub background_tasks: TaskTracker,

@@ -1,27 +1,25 @@
-//! The provider actor: one per provider and arbiter, owning its connections and calls in flight.
+//! The provider actor: one for each provider on each worker. It owns the tasks of conversations' running calls.
 //!
-//! Each call is a task of its own, so no token passes through this actor. Unless it is aborted, a
-//! call reports its outcome exactly once, even if it panics. An agent's call is instead
-//! told to stop, and winds down in its own time.
+//! Each call is a task of its own, so no token passes through this actor. A call reports its outcome exactly once,
+//! even if it panics, unless it is aborted. An LLM's call is cancelled by aborting its task. An agent's call is told
+//! to stop instead, and its task goes on until the agent's run has been stopped.
 
 use std::collections::HashMap;
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use actix::prelude::*;
-use futures_util::FutureExt;
 use tokio::task::AbortHandle;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span};
 
 use super::Dependencies;
-use crate::fanout::pacing;
-use crate::fanout::pacing::Flush;
-use crate::model::{Outcome, ProviderRequest, Session, Stop, TurnError, UserId};
-use crate::protocols::{CallOptions, Sink, http};
-use crate::providers::Provider;
+use crate::fanout::pacing::{self, Flush};
+use crate::model::{Outcome, ProviderRequest, Session, TurnError};
+use crate::protocols::{CallOptions, Sink};
+use crate::providers::{Provider, ProviderCall};
 
+/// Identifies a call within this process, so that a conversation can ignore the late output of an earlier call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CallId(u64);
 
@@ -32,87 +30,102 @@ impl CallId {
     }
 }
 
-/// Whoever made a call: takes its output, then its outcome.
+/// The conversation's end of a call. It receives the output, and then the outcome.
 pub trait Caller: Sink + Send {
+    /// The buffer in which the call's tokens gather, until the pacer flushes them.
     fn output(&self) -> Arc<dyn Flush>;
 
     fn finish(self: Box<Self>, outcome: Outcome);
 }
 
+/// Runs a call in a new task. [`CallGuard::run`] sends this message.
 #[derive(Message)]
 #[rtype(result = "()")]
-pub struct Call {
+pub struct RunCall {
     pub id: CallId,
-    pub author: UserId,
-    pub request: Arc<ProviderRequest>,
-    pub policy: CallOptions,
+    pub call: ProviderCall,
+    pub request: ProviderRequest,
+    pub options: CallOptions,
     pub caller: Box<dyn Caller>,
+    /// The turn's span, under which the call logs.
     pub span: Span,
 }
 
-/// Stops the run that a crash left behind in this session.
+/// Stops the agent's run that a crash left behind in this session.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub struct Abandon(pub Session);
 
-/// Hangs up on the provider, if the call is still going.
+/// Cancels a call if it is still running, and forgets it.
 #[derive(Message)]
 #[rtype(result = "()")]
 struct Release {
-    call: CallId,
-    /// Whether an agent is told to stop.
-    is_polite: bool,
+    id: CallId,
+    agent_run: AgentRun,
 }
 
-/// A call in flight, which is aborted when this is dropped.
+/// What happens to an agent's run when its call is cancelled.
+#[derive(Clone, Copy, PartialEq)]
+enum AgentRun {
+    Stop,
+    LeaveAlone,
+}
+
+/// A running call, which is cancelled when this guard is dropped.
 pub struct CallGuard {
     pub id: CallId,
-    provider: Option<Addr<ProviderActor>>,
+    /// `None` if the call never started, or has been released.
+    actor: Option<Addr<ProviderActor>>,
 }
 
 impl CallGuard {
-    pub fn start(provider: Addr<ProviderActor>, call: Call) -> Self {
+    /// Starts a call.
+    pub fn run(actor: Addr<ProviderActor>, call: RunCall) -> Self {
         let id = call.id;
-        provider.do_send(call);
-        Self { id, provider: Some(provider) }
+        actor.do_send(call);
+        Self { id, actor: Some(actor) }
     }
 
-    /// A call that fails without reaching any provider.
-    pub fn refuse(id: CallId, caller: Box<dyn Caller>, failure: TurnError) -> Self {
-        caller.finish(failure.into());
-        Self { id, provider: None }
+    /// Reports `error` as the outcome of a call, without reaching any provider.
+    pub fn refuse(id: CallId, caller: Box<dyn Caller>, error: TurnError) -> Self {
+        caller.finish(error.into());
+        Self { id, actor: None }
     }
 
-    /// Says no more to the provider, whose session may be another node's by now.
+    /// Cancels the call without telling an agent to stop, since another node may be using its session by now.
     pub fn abort(mut self) {
-        self.release(false);
+        self.release(AgentRun::LeaveAlone);
     }
 
-    fn release(&mut self, is_polite: bool) {
-        self.provider
-            .take()
-            .iter()
-            .for_each(|provider| provider.do_send(Release { call: self.id, is_polite }));
+    fn release(&mut self, agent_run: AgentRun) {
+        if let Some(actor) = self.actor.take() {
+            actor.do_send(Release { id: self.id, agent_run });
+        }
     }
 }
 
 impl Drop for CallGuard {
     fn drop(&mut self) {
-        self.release(true);
+        self.release(AgentRun::Stop);
     }
 }
 
+/// Starts and cancels the calls that one worker's conversations make to one provider.
 pub struct ProviderActor {
     provider: Arc<Provider>,
     deps: Arc<Dependencies>,
-    http: Result<http::Client, TurnError>,
-    /// An agent's call also has a signal to stop.
-    calls: HashMap<CallId, (AbortHandle, Option<CancellationToken>)>,
+    calls: HashMap<CallId, RunningCall>,
+}
+
+struct RunningCall {
+    task: AbortHandle,
+    /// Tells an agent's call to stop. `None` for an LLM's.
+    stop_signal: Option<CancellationToken>,
 }
 
 impl ProviderActor {
     pub fn new(provider: Arc<Provider>, deps: Arc<Dependencies>) -> Self {
-        Self { http: provider.client_here(), provider, deps, calls: HashMap::new() }
+        Self { provider, deps, calls: HashMap::new() }
     }
 }
 
@@ -120,48 +133,23 @@ impl Actor for ProviderActor {
     type Context = Context<Self>;
 }
 
-impl Handler<Call> for ProviderActor {
+impl Handler<RunCall> for ProviderActor {
     type Result = ();
 
-    fn handle(
-        &mut self,
-        Call { id, author, request, policy, mut caller, span }: Call,
-        _: &mut Context<Self>,
-    ) {
-        let http = match &self.http {
-            Ok(http) => http.clone(),
-            Err(failure) => return caller.finish(failure.clone().into()),
-        };
-        let (provider, deps) = (self.provider.clone(), self.deps.clone());
-        let signal = provider.backend.agent().map(|_| caller.stop_signal());
-        let (stop, errand) = (
-            signal.clone().unwrap_or_default(),
-            signal.as_ref().map(|_| self.deps.activity.background_tasks.token()),
-        );
+    fn handle(&mut self, message: RunCall, _: &mut Context<Self>) {
+        let RunCall { id, call, request, options, mut caller, span } = message;
+        let is_agent = self.provider.is_agent();
+        let stop_signal = is_agent.then(|| caller.stop_signal());
+        // An agent's call can outlast its turn while it stops the run, and shutdown must wait for that.
+        let background_task = is_agent.then(|| self.deps.activity.background_tasks.token());
         let task = async move {
-            let _errand = errand;
-            let call = async {
-                let Some(_slot) = stop
-                    .run_until_cancelled(
-                        provider
-                            .admit(&deps.store, &author, |status_update| caller.status_update(status_update)),
-                    )
-                    .await
-                else {
-                    return Ok(Stop::Aborted).into();
-                };
-                let output = caller.output();
-                pacing::paced(provider.backend.call(&http, &request, policy, &mut *caller), output).await
-            };
-            let outcome = AssertUnwindSafe(call).catch_unwind().await.unwrap_or_else(|_| {
-                deps.activity.metrics.panics.inc();
-                TurnError::internal().into()
-            });
-            provider.observe(&outcome);
+            let _background_task = background_task;
+            let output = caller.output();
+            let outcome = pacing::paced(Box::pin(call.run(&request, options, &mut *caller)), output).await;
             caller.finish(outcome);
         };
-        let task = actix::spawn(task.instrument(span));
-        self.calls.insert(id, (task.abort_handle(), signal));
+        let task = actix::spawn(task.instrument(span)).abort_handle();
+        self.calls.insert(id, RunningCall { task, stop_signal });
     }
 }
 
@@ -169,9 +157,11 @@ impl Handler<Abandon> for ProviderActor {
     type Result = ();
 
     fn handle(&mut self, Abandon(session): Abandon, _: &mut Context<Self>) {
-        let (provider, http) = (self.provider.clone(), self.http.clone());
+        let provider = self.provider.clone();
         self.deps.activity.background_tasks.spawn_local(async move {
-            if let (Some(agent), Ok(http)) = (provider.backend.agent(), http) {
+            if let Some(agent) = provider.backend.agent()
+                && let Ok(http) = provider.client_here()
+            {
                 agent.abandon(&http, &session).await;
             }
         });
@@ -181,11 +171,48 @@ impl Handler<Abandon> for ProviderActor {
 impl Handler<Release> for ProviderActor {
     type Result = ();
 
-    fn handle(&mut self, Release { call, is_polite }: Release, _: &mut Context<Self>) {
-        match self.calls.remove(&call) {
-            Some((_, Some(signal))) if is_polite => signal.cancel(),
-            Some((task, _)) => task.abort(),
-            None => {}
+    fn handle(&mut self, Release { id, agent_run }: Release, _: &mut Context<Self>) {
+        let Some(call) = self.calls.remove(&id) else { return };
+        match call.stop_signal {
+            Some(signal) if agent_run == AgentRun::Stop => signal.cancel(),
+            _ => call.task.abort(),
         }
     }
 }
+
+// OLD-BEGIN
+pub struct Call {
+    pub id: CallId,
+    pub author: crate::model::UserId,
+    pub request: Arc<ProviderRequest>,
+    pub policy: CallOptions,
+    pub caller: Box<dyn Caller>,
+    pub span: Span,
+}
+
+impl Message for Call {
+    type Result = ();
+}
+
+impl CallGuard {
+    pub fn start(actor: Addr<ProviderActor>, call: Call) -> Self {
+        let id = call.id;
+        actor.do_send(call);
+        Self { id, actor: Some(actor) }
+    }
+}
+
+impl Handler<Call> for ProviderActor {
+    type Result = ();
+
+    fn handle(&mut self, Call { id, author, request, policy, caller, span }: Call, ctx: &mut Context<Self>) {
+        // The conversation charges the call itself, so this reservation records nothing.
+        let mut unused = self.deps.accounts.quotas.readmit(&author, &self.provider.id, &request.model);
+        let source = crate::providers::CallSource::Conversation;
+        let call = self.deps.providers.call(self.provider.clone(), &mut unused, source);
+        unused.void();
+        let request = Arc::unwrap_or_clone(request);
+        self.handle(RunCall { id, call, request, options: policy, caller, span }, ctx);
+    }
+}
+// OLD-END

@@ -1,3 +1,5 @@
+//! `greenroom check`: tests the settings and pings every provider, without starting a server.
+
 use std::net::ToSocketAddrs;
 use std::process::ExitCode;
 use std::time::Instant;
@@ -6,16 +8,18 @@ use futures_util::future::join_all;
 
 use super::{Sources, printable};
 use crate::cluster::Bus;
-use crate::config;
-use crate::config::{DataDir, ProviderFault};
-use crate::providers::Provider;
+use crate::config::{self, DataDir};
+use crate::providers::{self, BuildError, Provider};
 
+/// One line of the report: what works, or what does not.
+type Finding = Result<String, String>;
+
+/// Prints every finding. The exit code is a failure if any of them is one.
 pub async fn run(sources: Sources) -> anyhow::Result<ExitCode> {
     let env = config::environment();
     let settings = sources.load(&env)?;
-    let mut findings =
-        join_all(settings.providers(&env, &DataDir::new(settings.data_dir.clone())).into_iter().map(examine))
-            .await;
+    let built = providers::build_all(&settings, &env, &DataDir::new(settings.data_dir.clone()));
+    let mut findings = join_all(built.into_iter().map(check_provider)).await;
     if let Err(error) = settings.listen.trim().to_socket_addrs() {
         findings.push(Err(format!("`listen` is {:?}: {error}. Set it to HOST:PORT", settings.listen)));
     }
@@ -36,9 +40,11 @@ pub async fn run(sources: Sources) -> anyhow::Result<ExitCode> {
     Ok(if findings.iter().all(Result::is_ok) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-async fn examine(provider: Result<Provider, ProviderFault>) -> Result<String, String> {
-    let provider = provider.map_err(|fault| fault.to_string())?;
+async fn check_provider(built: Result<Provider, BuildError>) -> Finding {
+    let provider = built.map_err(|error| error.to_string())?;
+    let id = &provider.id;
     let began = Instant::now();
-    let model = provider.ping().await.map_err(|failure| format!("provider {}: {failure}", provider.id))?;
-    Ok(format!("provider {}: {model} answered in {} ms", provider.id, began.elapsed().as_millis()))
+    let model = provider.ping_without_server().await.map_err(|error| format!("provider {id}: {error}"))?;
+    let who = if provider.is_agent() { "the agent" } else { &model };
+    Ok(format!("provider {id}: {who} answered in {} ms", began.elapsed().as_millis()))
 }

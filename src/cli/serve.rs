@@ -24,7 +24,7 @@ use crate::notify::Notifier;
 use crate::providers::{AddedProviders, Catalog, Providers};
 use crate::relay::Approvers;
 use crate::server::{Server, Site};
-use crate::store::{Location, Store};
+use crate::store::{Location, OpenError, Store, lock_file};
 use crate::turn::SystemPrompt;
 use crate::{config, server};
 
@@ -58,7 +58,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let (location, nats) = (settings.store(&data_dir)?, settings.nats()?);
     let insecurities: Vec<_> = settings.cluster_insecurities(&env)?.iter().map(ToString::to_string).collect();
     ensure!(insecurities.is_empty(), insecurities.join(".\n"));
-    let claim = nats.is_none().then(|| data_dir.claim()).transpose()?;
+    let claim = nats.is_none().then(|| lock_data_dir(&data_dir)).transpose()?;
     let own_folder = claim.as_ref().map(|_| &data_dir);
     let (listener, url) = super::listen(options.listen.as_ref().unwrap_or(&settings.listen))?;
     let (token, origin) = owner_token(&env, own_folder)?;
@@ -72,10 +72,11 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
 
     let accounts =
         Arc::new(Accounts::load(&store, peers.clone(), token.expose_secret(), settings.limits).await?);
-    let providers = Arc::new(Providers::new(catalog, accounts.clone()));
     let notifier = Arc::new(Notifier::new(store.clone(), peers.clone()));
     let descriptors = rlimit::Resource::NOFILE.get_soft()? as usize;
     let activity = Arc::new(Activity::new(Capacity::new(descriptors, workers, settings.max_turns.get())));
+    let providers =
+        Arc::new(Providers::with_catalog(catalog, accounts.clone(), store.clone(), activity.clone()));
     let secret_key = match (settings.secret_key, own_folder) {
         (Some(given), _) => given,
         (None, Some(folder)) => folder
@@ -145,8 +146,8 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
         fairness: Default::default(),
     };
     let mut http = actix::spawn(server::run(server, listener, crate::gateway::routes));
-    if let Some(claim) = &claim {
-        DataDir::announce(claim, &url)
+    if let Some(mut lock) = claim.as_ref() {
+        std::io::Write::write_all(&mut lock, url.as_str().as_bytes())
             .with_context(|| format!("cannot write in {}", data_dir.0.display()))?;
     }
     greet(&url, &data_dir, &location, store.node(), &providers.catalog, &token, origin);
@@ -175,9 +176,19 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// Creates the data folder if need be, and keeps other servers out of it for as long as the returned file is open.
+fn lock_data_dir(data_dir: &DataDir) -> Result<std::fs::File, OpenError> {
+    let unusable = |error| OpenError::File(data_dir.0.clone(), error);
+    data_dir.create().map_err(unusable)?;
+    let lock = lock_file(&data_dir.lock_path(), &data_dir.0)?;
+    // Remove the address of the last server that used the folder.
+    lock.set_len(0).map_err(unusable)?;
+    Ok(lock)
+}
+
 fn catalog(settings: &Settings, env: &Environment, data_dir: &DataDir) -> anyhow::Result<Catalog> {
     let (mut providers, mut faults) = (Vec::new(), Vec::new());
-    for provider in settings.providers(env, data_dir) {
+    for provider in crate::providers::build_all(settings, env, data_dir) {
         match provider {
             Ok(provider) => providers.push(Arc::new(provider)),
             Err(fault) => faults.push(fault.to_string()),

@@ -1,4 +1,4 @@
-//! The data folder: one server at a time, the owner's token, and the address that token is for.
+//! The files in the data folder: the store, the owner's token, the secret key, and the running server's lock.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 use secrecy::SecretString;
 use url::Url;
 
-use crate::store::{OpenError, lock_file};
-
+/// The path of the data folder, which need not exist yet.
 pub struct DataDir(pub PathBuf);
 
 impl DataDir {
+    /// By default, the folder is `greenroom` in the user's own data folder.
     pub fn new(chosen: Option<PathBuf>) -> Self {
         Self(chosen.unwrap_or_else(|| dirs::data_local_dir().unwrap_or_default().join("greenroom")))
     }
@@ -25,32 +25,31 @@ impl DataDir {
         self.0.join("token")
     }
 
-    fn lock_path(&self) -> PathBuf {
+    /// The file that a running server keeps locked, so that no second server uses the folder. It holds the server's
+    /// address.
+    pub fn lock_path(&self) -> PathBuf {
         self.0.join("server.lock")
     }
 
-    /// Creates the folder if need be, and holds it for as long as the file is open.
-    pub fn claim(&self) -> Result<File, OpenError> {
-        let unusable = |error| OpenError::File(self.0.clone(), error);
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.0).map_err(unusable)?;
-        let claim = lock_file(&self.lock_path(), &self.0)?;
-        claim.set_len(0).map_err(unusable)?;
-        Ok(claim)
+    /// Creates the folder if it is missing, readable only by this user.
+    pub fn create(&self) -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.0)
     }
 
-    /// Tells clients which server holds `claim`.
-    pub fn announce(mut claim: &File, url: &Url) -> io::Result<()> {
-        claim.write_all(url.as_str().as_bytes())
-    }
-
-    /// The address of the server that holds this folder now. An address left by a dead server does
-    /// not count, since anyone may have taken its port.
+    /// The address of the server that uses this folder now.
+    ///
+    /// An address that a dead server left behind does not count. Anyone may have taken its port, and would then be
+    /// sent the token.
     pub fn running_server(&self) -> Option<Url> {
         let file = File::open(self.lock_path()).ok()?;
-        let held = matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
-        io::read_to_string(file).ok().filter(|_| held)?.parse().ok()
+        let is_locked = matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
+        if !is_locked {
+            return None;
+        }
+        io::read_to_string(file).ok()?.parse().ok()
     }
 
+    /// Reads the owner's token, if there is one.
     pub fn token(&self) -> io::Result<Option<SecretString>> {
         read_secret(&self.token_path())
     }
@@ -59,16 +58,20 @@ impl DataDir {
         create_secret(&self.token_path())
     }
 
-    /// Made at its first use.
+    /// Reads the key that encrypts added providers. The first use creates it.
     pub fn secret_key(&self) -> io::Result<SecretString> {
         let path = self.0.join("secret.key");
-        read_secret(&path)?.map_or_else(|| create_secret(&path), Ok)
+        match read_secret(&path)? {
+            Some(key) => Ok(key),
+            None => create_secret(&path),
+        }
     }
 }
 
 fn read_secret(path: &Path) -> io::Result<Option<SecretString>> {
     match fs::read_to_string(path) {
-        Ok(text) => Ok(Some(text.trim()).filter(|secret| !secret.is_empty()).map(SecretString::from)),
+        Ok(text) if text.trim().is_empty() => Ok(None),
+        Ok(text) => Ok(Some(text.trim().into())),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error),
     }

@@ -1,21 +1,24 @@
-//! The `[oidc]` table: which identity provider signs people in, and whom it may.
+//! The `[oidc]` table: which identity provider signs people in, and which people it may sign in.
 
 use secrecy::SecretString;
 use serde::Deserialize;
 use url::Url;
 
+/// The settings for signing in through OpenID Connect. docs/sign-in.md describes them.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Oidc {
-    /// As the provider spells it, since it is compared as text.
+    /// The issuer's address, exactly as the identity provider spells it, since it is compared as text.
     pub issuer: String,
     pub client_id: String,
     pub client_secret: Option<SecretString>,
-    /// Besides `openid`, `email` and `profile`.
+    /// The scopes to ask for besides `openid`, `email` and `profile`.
     #[serde(default)]
     pub scopes: Vec<String>,
+    /// The email domains whose people may sign in.
     #[serde(default)]
     pub domains: Vec<String>,
+    /// The groups whose members may sign in.
     #[serde(default)]
     pub groups: Vec<String>,
     /// The claim that lists a person's groups. Default: `groups`, or else `cognito:groups`.
@@ -25,6 +28,7 @@ pub struct Oidc {
 }
 
 impl Oidc {
+    /// Whether a person's domain must be confirmed by Google's `hd` (hosted domain) claim.
     pub fn requires_hd(&self) -> bool {
         self.require_hd.unwrap_or_else(|| self.is_google())
     }
@@ -33,7 +37,7 @@ impl Oidc {
         Url::parse(&self.issuer).is_ok_and(|url| url.host_str() == Some("accounts.google.com"))
     }
 
-    /// Entra's multi-tenant addresses are not issuers: each token names its own tenant instead.
+    /// Whether `issuer` is one of Entra's multi-tenant addresses. No token has such an issuer: each names its own tenant.
     pub(super) fn is_shared_by_tenants(&self) -> bool {
         Url::parse(&self.issuer).is_ok_and(|url| {
             let tenant = url.path_segments().and_then(|mut segments| segments.next());

@@ -1,32 +1,35 @@
-//! What `--provider` adds without a file.
+//! Well-known providers, which `--provider` adds by name without a config file.
 
-use super::ConfigError;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::error::ConfigError;
 use super::provider::{ProviderSettings, http_url};
-use crate::protocols::is_loopback;
+use super::storage::is_loopback;
 
-#[derive(serde::Serialize, utoipa::ToSchema)]
+/// The settings of a well-known provider.
+#[derive(Serialize, ToSchema)]
 pub struct Preset {
     name: &'static str,
     api: &'static str,
     pub base_url: &'static str,
-    /// The vendor's usual variable. Null if it needs no key.
+    /// The variable in which the vendor's own tools look for the API key. Null if the provider needs no key.
     key_variable: Option<&'static str>,
-    /// The default, if the provider lists it.
+    /// The default model, if the provider lists it.
     pub preferred_model: Option<&'static str>,
 }
 
-type Name = &'static str;
-
 const fn preset(
-    name: Name,
-    api: Name,
-    base_url: Name,
-    key_variable: Option<Name>,
-    preferred_model: Option<Name>,
+    name: &'static str,
+    api: &'static str,
+    base_url: &'static str,
+    key_variable: Option<&'static str>,
+    preferred_model: Option<&'static str>,
 ) -> Preset {
     Preset { name, api, base_url, key_variable, preferred_model }
 }
 
+/// Every preset, in the order in which they are offered.
 #[rustfmt::skip]
 pub const PRESETS: &[Preset] = &[
     preset("openai",     "chat",      "https://api.openai.com/v1",      Some("OPENAI_API_KEY"),     Some("gpt-5-mini")),
@@ -45,35 +48,44 @@ pub const PRESETS: &[Preset] = &[
     preset("sim",        "sim",       "",                               None,                       None),
 ];
 
-pub fn names() -> String {
+/// The names of all presets, with commas between them.
+pub fn preset_names() -> String {
     PRESETS.iter().map(|preset| preset.name).collect::<Vec<_>>().join(", ")
 }
 
-/// A preset by name, or an OpenAI-compatible server by URL, which is sent no key.
+/// Turns the value of a `--provider` flag into a provider's name and settings.
+///
+/// The value is a preset's name, or the URL of an OpenAI-compatible server, which is then sent no key. `is_taken`
+/// tells whether another provider has a name already.
 pub fn resolve(
     wanted: &str,
     is_taken: impl Fn(&str) -> bool,
 ) -> Result<(String, ProviderSettings), ConfigError> {
-    let settings = |api: &str, url: &str| ProviderSettings {
-        api: api.into(),
-        base_url: Some(url.into()),
+    if let Some(url) = http_url(wanted) {
+        let is_local = url.host_str().is_some_and(is_loopback);
+        let host = if is_local { "local" } else { url.domain().unwrap_or("remote") };
+        let mut id = host.to_owned();
+        let mut number = 1;
+        while is_taken(&id) {
+            number += 1;
+            id = format!("{host}-{number}");
+        }
+        let settings =
+            ProviderSettings { api: "chat".into(), base_url: Some(wanted.into()), ..Default::default() };
+        return Ok((id, settings));
+    }
+    let Some(preset) = PRESETS.iter().find(|preset| preset.name.eq_ignore_ascii_case(wanted.trim())) else {
+        return Err(ConfigError::UnknownPreset { wanted: wanted.into(), known: preset_names() });
+    };
+    if is_taken(preset.name) {
+        return Err(ConfigError::Duplicate(preset.name.into()));
+    }
+    let settings = ProviderSettings {
+        api: preset.api.into(),
+        base_url: Some(preset.base_url.into()),
+        api_key_env: preset.key_variable.map(Into::into),
+        preferred_model: preset.preferred_model,
         ..Default::default()
     };
-    if let Some(url) = http_url(wanted) {
-        let host = if is_loopback(&url) { "local" } else { url.domain().unwrap_or("remote") };
-        let numbered = (2..).map(|number| format!("{host}-{number}"));
-        let id =
-            std::iter::once(host.to_owned()).chain(numbered).find(|id| !is_taken(id)).unwrap_or_default();
-        return Ok((id, settings("chat", wanted)));
-    }
-    let preset = PRESETS.iter().find(|preset| preset.name.eq_ignore_ascii_case(wanted.trim()));
-    let &Preset { name: id, api, base_url: url, key_variable, preferred_model } =
-        preset.ok_or_else(|| ConfigError::UnknownPreset(wanted.into()))?;
-    if is_taken(id) {
-        return Err(ConfigError::Duplicate(id.into()));
-    }
-    Ok((
-        id.into(),
-        ProviderSettings { api_key_env: key_variable.map(Into::into), preferred_model, ..settings(api, url) },
-    ))
+    Ok((preset.name.into(), settings))
 }

@@ -1,4 +1,4 @@
-//! Where the store is, and the bus that joins nodes. Both addresses may hold a password.
+//! The `[store]` and `[cluster]` tables. Both addresses can hold a password, so no error repeats them.
 
 mod security;
 
@@ -7,29 +7,62 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use url::Url;
 
-use super::{ConfigError, DataDir, Environment, Settings};
-use crate::store::Location;
-use security::Insecurity;
+pub use security::{Insecurity, is_loopback};
 
+use super::environment::Environment;
+use super::error::ConfigError;
+use crate::store::Location;
+
+/// The `[store]` table.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct StoreSettings {
     url: Option<String>,
 }
 
+/// The `[cluster]` table.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ClusterSettings {
+    /// One address, or several with commas between them.
     nats_url: Option<String>,
     nats_ca_file: Option<PathBuf>,
     insecure: bool,
 }
 
+/// The NATS servers through which the nodes of a cluster reach each other.
 pub struct Nats {
     pub servers: Vec<Url>,
     pub ca_file: Option<PathBuf>,
-    /// The operator accepts a NATS that anybody can publish to.
+    /// The operator vouches for the network, so neither NATS nor PostgreSQL has to be secured.
     insecure: bool,
+}
+
+impl StoreSettings {
+    /// The store that `url` names, or `None` if it is not set.
+    pub fn location(&self) -> Result<Option<Location>, ConfigError> {
+        let Some(url) = self.url.as_deref().map(str::trim) else { return Ok(None) };
+        let location = match url.strip_prefix("sqlite://") {
+            Some(path) if path.is_empty() || path.contains('?') => return Err(ConfigError::StoreUrl),
+            Some(path) => Location::File(path.into()),
+            None => {
+                Location::Postgres(parse_url(url, ["postgres", "postgresql"]).ok_or(ConfigError::StoreUrl)?)
+            }
+        };
+        Ok(Some(location))
+    }
+}
+
+impl ClusterSettings {
+    /// The servers that `nats_url` names, or `None` if it is not set.
+    pub fn nats(&self) -> Result<Option<Nats>, ConfigError> {
+        let Some(urls) = &self.nats_url else { return Ok(None) };
+        let mut servers = Vec::new();
+        for url in urls.split(',') {
+            servers.push(parse_url(url, ["nats", "tls"]).filter(Url::has_host).ok_or(ConfigError::NatsUrl)?);
+        }
+        Ok(Some(Nats { servers, ca_file: self.nats_ca_file.clone(), insecure: self.insecure }))
+    }
 }
 
 impl Nats {
@@ -38,59 +71,28 @@ impl Nats {
         !self.insecure && self.servers.iter().any(security::is_remote)
     }
 
-    /// Whether a server that NATS advertises may be used. It could be on another machine.
+    /// Whether the further servers that NATS advertises may be used. They could be on other machines.
     pub fn may_discover(&self) -> bool {
         self.insecure || self.servers.iter().any(security::has_credentials)
     }
 
-    /// One `tls://` address requires TLS of every server.
+    /// Whether every server must use TLS. One `tls://` address is enough to require it of all.
     pub fn requires_tls(&self) -> bool {
         self.ca_file.is_some() || self.servers.iter().any(|url| url.scheme() == "tls")
     }
-}
 
-impl Settings {
-    pub fn store(&self, data_dir: &DataDir) -> Result<Location, ConfigError> {
-        let Some(url) = self.store.url.as_deref().map(str::trim) else {
-            return Ok(Location::File(data_dir.store_path()));
-        };
-        let location = match url.strip_prefix("sqlite://") {
-            Some(path) => (!path.is_empty() && !path.contains('?')).then(|| Location::File(path.into())),
-            None => parse(url, ["postgres", "postgresql"]).map(Location::Postgres),
-        };
-        location.ok_or(ConfigError::StoreUrl)
-    }
-
-    /// `None` for a server on its own.
-    pub fn nats(&self) -> Result<Option<Nats>, ConfigError> {
-        let Some(urls) = &self.cluster.nats_url else { return Ok(None) };
-        let servers = urls.split(',').map(|url| parse(url, ["nats", "tls"]).filter(Url::has_host));
-        let servers = servers.collect::<Option<_>>().ok_or(ConfigError::NatsUrl)?;
-        match self.store(&DataDir::new(None))? {
-            Location::Postgres(_) => Ok(Some(Nats {
-                servers,
-                ca_file: self.cluster.nats_ca_file.clone(),
-                insecure: self.cluster.insecure,
-            })),
-            Location::File(_) => Err(ConfigError::ClusterStore),
+    /// Checks that outsiders can reach neither these servers nor PostgreSQL at `store`. Gives at most one reason each.
+    pub(super) fn insecurities(&self, store: &Url, env: &Environment) -> Vec<Insecurity> {
+        let mut found = Vec::new();
+        if !self.insecure {
+            found.extend(security::check_postgres(store, env).err());
+            found.extend(self.servers.iter().find_map(|server| security::check_nats(server).err()));
         }
-    }
-
-    /// Why these settings must not start a node of a cluster. Empty for a server on its own.
-    pub fn cluster_insecurities(&self, env: &Environment) -> Result<Vec<Insecurity>, ConfigError> {
-        match (self.nats()?, self.store(&DataDir::new(None))?) {
-            (Some(nats), Location::Postgres(store)) if !nats.insecure => {
-                let checks = [
-                    security::check_postgres(&store, env),
-                    nats.servers.iter().try_for_each(security::check_nats),
-                ];
-                Ok(checks.into_iter().filter_map(Result::err).collect())
-            }
-            _ => Ok(Vec::new()),
-        }
+        found
     }
 }
 
-fn parse(url: &str, schemes: [&str; 2]) -> Option<Url> {
+/// Parses an address that must have one of these schemes.
+fn parse_url(url: &str, schemes: [&str; 2]) -> Option<Url> {
     Url::parse(url).ok().filter(|url| schemes.contains(&url.scheme()) && url.has_authority())
 }

@@ -1,17 +1,22 @@
-use super::*;
+//! Tests from the text of a config file to the providers that are built from it, as `greenroom serve` does it.
 
-fn load(file: &str, variables: &[(&str, &str)], added: &[&str]) -> Result<(Settings, Vec<Provider>), String> {
+use regex::Regex;
+
+use super::sources::DEFAULTS;
+use super::{DataDir, Settings};
+use crate::providers::{Provider, build_all};
+
+fn load(file: &str, variables: &[(&str, &str)], flags: &[&str]) -> Result<(Settings, Vec<Provider>), String> {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("greenroom.toml");
     std::fs::write(&path, file).unwrap();
     let env = variables.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect();
-    let added: Vec<_> = added.iter().map(|&preset| preset.to_owned()).collect();
-    let settings = Settings::load(Some(&path), &env, &added).map_err(|error| error.to_string())?;
-    let providers = settings
-        .providers(&env, &DataDir("src".into()))
+    let flags: Vec<_> = flags.iter().map(|&preset| preset.to_owned()).collect();
+    let settings = Settings::load(Some(&path), &env, &flags).map_err(|error| error.to_string())?;
+    let providers = build_all(&settings, &env, &DataDir("src".into()))
         .into_iter()
         .collect::<Result<_, _>>()
-        .map_err(|fault| fault.to_string())?;
+        .map_err(|error| error.to_string())?;
     Ok((settings, providers))
 }
 
@@ -59,8 +64,8 @@ fn a_variable_finds_its_provider_in_any_case_and_extra_body_keeps_its_types() {
 
 #[test]
 fn providers_from_flags_come_first_and_each_gets_its_own_name() {
-    let added = ["Ollama", "http://localhost:1", "http://127.0.0.1:2/v1", "https://host.test"];
-    let (_, providers) = load("providers.mine.api = \"sim\"", &[], &added).unwrap();
+    let flags = ["Ollama", "http://localhost:1", "http://127.0.0.1:2/v1", "https://host.test"];
+    let (_, providers) = load("providers.mine.api = \"sim\"", &[], &flags).unwrap();
     assert_eq!(ids(&providers), ["ollama", "local", "local-2", "host.test", "mine"]);
 }
 
@@ -69,7 +74,7 @@ async fn a_file_as_people_save_it_works_like_a_clean_one() {
     let file = "\u{feff}[providers.\"My.One\"]\r\napi = \" Chat \"\r\nbase_url = \" http://host.test/ \"\r\nmodels = \" a, b ,,a\"\r\n";
     let (_, providers) = load(file, &[], &[]).unwrap();
     assert_eq!((&*providers[0].id, providers[0].api), ("My.One", "chat"));
-    assert_eq!(providers[0].models().await.unwrap().join("|"), "a|b");
+    assert_eq!(providers[0].models().await.models.join("|"), "a|b");
 }
 
 #[test]

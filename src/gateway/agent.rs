@@ -1,87 +1,102 @@
-//! A call to an agent. It becomes a conversation, so that its approvals reach the inbox.
+//! Serves a request to an agent. The request becomes a conversation, so that the agent's approvals reach the inbox.
 
 use std::future::ready;
 
 use futures_util::{StreamExt, stream};
 
-use super::Call;
-use super::reply::{Piece, Pieces, stopped};
+use super::admission::Target;
+use super::reply::{AnswerEnd, AnswerEvent, AnswerEvents, FinishReason, stopped};
 use crate::actors::{Cancel, Submit};
+use crate::conversations::ConversationAccess;
 use crate::fanout::Subscriber;
 use crate::model::{
-    Attached, Attachment, AttachmentKind, Channel, Conversation, Envelope, Event, ProviderRequest, Role,
+    Attached, Attachment, AttachmentKind, Channel, Conversation, Envelope, Event, HistoryMessage,
+    ProviderRequest, Role,
 };
-use crate::server::access::ConversationAccess;
 use crate::server::error::ApiError;
 use crate::turn::read_image;
 
-/// Stops the turn when the caller hangs up.
-struct Line(Option<ConversationAccess>);
+/// Cancels the conversation's turn when the caller hangs up, unless it has been disarmed at the turn's end.
+struct CancelOnDrop(Option<ConversationAccess>);
 
-impl Drop for Line {
+impl CancelOnDrop {
+    fn disarm(&mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for CancelOnDrop {
     fn drop(&mut self) {
-        if let Some(permit) = self.0.take() {
-            actix::spawn(async move { permit.ask(Cancel(None)).await });
+        if let Some(access) = self.0.take() {
+            actix::spawn(async move { access.ask(Cancel(None)).await });
         }
     }
 }
 
-pub async fn ask(call: Call, mut request: ProviderRequest) -> Result<Pieces, ApiError> {
-    let images =
-        request.history.iter().flat_map(|entry| &entry.images).filter_map(|url| read_image(url).ok());
-    let mut attached = Attached { items: images.collect(), ..Attached::default() };
-    let text = request.history.pop().map(|last| last.text).unwrap_or_default();
-    if !request.history.is_empty() {
-        let lines = request.history.iter().map(|entry| {
-            format!("{}: {}", if entry.role == Role::User { "User" } else { "Assistant" }, entry.text)
-        });
-        let earlier = lines.collect::<Vec<_>>().join("\n\n");
-        attached.items.push(Attachment::new(
-            AttachmentKind::Page,
-            "The conversation so far".into(),
-            None,
-            earlier.into(),
-        ));
-    }
+/// Starts a turn in a new conversation, and returns its output. Dropping the output cancels the turn.
+pub async fn start(target: Target, request: ProviderRequest) -> Result<AnswerEvents, ApiError> {
+    let Target { server, caller, provider, model } = target;
+    let subscriber = Subscriber::alone(caller.credential.clone());
+    let text = request.history.last().map(HistoryMessage::text).unwrap_or_default();
+    let submit = Submit {
+        attached: attachments(&request.history),
+        viewer: Some(subscriber.clone()),
+        ..Submit::new(caller.user.clone(), text.into())
+    };
     let conversation = Conversation {
         instructions: request.system,
         bare: true,
-        ..Conversation::new(call.caller.user.clone(), call.provider.id.clone(), call.model)
+        ..Conversation::new(caller.user.clone(), provider.id.clone(), model)
     };
-    call.server.conversations.create(&conversation).await?;
-    let viewer = Subscriber::alone(call.caller.credential.clone());
-    let submit =
-        Submit { attached, viewer: Some(viewer.clone()), ..Submit::new(call.caller.user.clone(), text) };
-    let mut line = Line(Some(call.server.conversations.open(call.caller, conversation.id).await?));
-    if let Some(permit) = &line.0
-        && let Err(refusal) = permit.submit(submit).await
-    {
-        permit.delete().await?;
-        return Err(refusal.into());
+    server.conversations.create(&conversation).await?;
+    let access = server.conversations.open(caller, conversation.id).await?;
+    if let Err(error) = access.submit(submit).await {
+        access.delete().await?;
+        return Err(error.into());
     }
-    let frames = stream::poll_fn(move |cx| viewer.outbox.poll_next(cx));
-    let pieces = frames.filter_map(move |frame| {
+
+    let mut cancel_on_drop = CancelOnDrop(Some(access));
+    let frames = stream::poll_fn(move |cx| subscriber.outbox.poll_next(cx));
+    let events = frames.filter_map(move |frame| {
         let json = frame.json();
-        let event = serde_json::from_str::<Envelope>(&json).ok().map(|envelope| envelope.event);
-        line.0.take_if(|_| event.as_ref().is_some_and(Event::ends_turn));
-        ready(event.and_then(piece))
+        let Ok(Envelope { event, .. }) = serde_json::from_str(&json) else { return ready(None) };
+        if event.ends_turn() {
+            cancel_on_drop.disarm();
+        }
+        ready(answer_event(event))
     });
-    Ok(pieces.boxed_local())
+    Ok(events.boxed_local())
 }
 
-fn piece(event: Event) -> Option<Result<Piece, ApiError>> {
-    Some(match event {
-        Event::Delta { text } => Ok(Piece::Written(Channel::Text, text.into())),
-        Event::Reasoning { text } => Ok(Piece::Written(Channel::Reasoning, text.into())),
-        Event::Done { message } => {
-            let reason = if message.truncated { "length" } else { "stop" };
-            Ok(Piece::End {
-                reason,
-                usage: message.usage.unwrap_or_default(),
-                text: Some(message.text.into()),
-            })
+/// What goes with the last message: every image, and the earlier messages as one page of text.
+fn attachments(history: &[HistoryMessage]) -> Attached {
+    let image_urls = history.iter().flat_map(HistoryMessage::images);
+    let mut items: Vec<_> = image_urls.filter_map(|url| read_image(url).ok()).collect();
+    if let [earlier @ .., _last] = history
+        && !earlier.is_empty()
+    {
+        let mut paragraphs = Vec::new();
+        for message in earlier {
+            let speaker = if message.role == Role::User { "User" } else { "Assistant" };
+            paragraphs.push(format!("{speaker}: {}", message.text()));
         }
-        // A client's library repeats a call after a 409, a 429 or a 5xx, and the agent may have acted.
+        let title = "The conversation so far".into();
+        items.push(Attachment::new(AttachmentKind::Page, title, None, paragraphs.join("\n\n").into()));
+    }
+    Attached { items, ..Attached::default() }
+}
+
+/// Translates one of the conversation's events. Returns `None` for those that a chat completion has no place for.
+fn answer_event(event: Event) -> Option<Result<AnswerEvent, ApiError>> {
+    Some(match event {
+        Event::Delta { text } => Ok(AnswerEvent::Delta(Channel::Text, text.into())),
+        Event::Reasoning { text } => Ok(AnswerEvent::Delta(Channel::Reasoning, text.into())),
+        Event::Done { message } => Ok(AnswerEvent::End(AnswerEnd {
+            reason: if message.truncated { FinishReason::Length } else { FinishReason::Stop },
+            usage: message.usage.unwrap_or_default(),
+            whole_text: Some(message.text.into()),
+        })),
+        // A client's library repeats a call after a 409, a 429 or a 5xx, but the agent may already have acted.
         Event::Failed { message } | Event::Cancelled { message } => {
             Err(message.error.map_or_else(stopped, ApiError::from).not_to_repeat())
         }

@@ -1,91 +1,125 @@
-//! A chat completion request, for a provider that speaks something else.
+//! Translates a chat completion request for a provider that speaks another protocol.
+//!
+//! Nothing is dropped in silence. A parameter or a kind of content that has no translation is refused by name.
+
+use std::num::NonZeroU32;
 
 use serde_json::{Map, Value};
 
-use super::{Call, field};
+use super::admission::Target;
+use super::fields::field;
+use super::reply::StreamOptions;
 use crate::model::{HistoryMessage, ProviderRequest, Role, shorten};
 use crate::protocols::Fields;
 use crate::protocols::json::{items, text};
+use crate::providers::Provider;
 use crate::server::error::ApiError;
 use crate::turn::{is_taken, read_image};
 
-pub struct Asked {
+/// A caller's request, in the form that every protocol takes.
+pub struct Translation {
     pub request: ProviderRequest,
-    pub ceiling: Option<u32>,
-    pub wants_usage: bool,
+    pub max_tokens: Option<u32>,
+    pub stream_options: StreamOptions,
 }
 
-pub fn read(fields: &Fields, call: &Call) -> Result<Asked, ApiError> {
-    let refuse = |what: &str| {
-        let message = format!(
-            "`{}` cannot be honoured by {}, whose api is `{}`. Leave it out",
-            shorten(what, 100),
-            call.provider.id,
-            call.provider.api
-        );
-        ApiError::invalid(message).coded("unsupported_parameter")
-    };
-    let capabilities = call.provider.backend.capabilities();
-    let (mut request, mut ceiling) =
-        (ProviderRequest { model: call.model.clone(), ..ProviderRequest::default() }, None);
-    for (name, raw) in fields {
-        match (name.as_str(), raw.get()) {
-            // `user` asks nothing of the model, and the rest are what it does anyway.
-            ("model" | "messages" | "stream" | "stream_options" | "user", _) | (_, "null") | ("n", "1") => {}
-            ("store" | "logprobs", "false")
-            | ("tools", "[]")
-            | ("presence_penalty" | "frequency_penalty", "0" | "0.0") => {}
-            ("max_tokens" | "max_completion_tokens", _) if !capabilities.is_agent => {
-                ceiling = field::<std::num::NonZeroU32>(fields, name)?.map(Into::into)
+pub fn translate(fields: &Fields, target: &Target) -> Result<Translation, ApiError> {
+    let provider = &*target.provider;
+    let mut request = ProviderRequest { model: target.model.clone(), ..ProviderRequest::default() };
+    let mut max_tokens = None;
+    for (name, value) in fields {
+        match name.as_str() {
+            _ if asks_for_nothing(name, value.get()) => {}
+            // These are read elsewhere.
+            "model" | "messages" | "stream" | "stream_options" => {}
+            "max_tokens" | "max_completion_tokens" if !provider.is_agent() => {
+                max_tokens = field(fields, name)?.map(NonZeroU32::get);
             }
-            ("temperature" | "top_p", _) if !capabilities.is_agent => {
-                request.sampling.extend(field::<f64>(fields, name)?.map(|value| (name.clone(), value.into())))
+            "temperature" | "top_p" if !provider.is_agent() => {
+                if let Some(number) = field::<f64>(fields, name)? {
+                    request.sampling.insert(name.clone(), number.into());
+                }
             }
-            _ => return Err(refuse(name)),
+            _ => return Err(unsupported(name, provider)),
         }
     }
 
     for message in field::<Vec<Map<String, Value>>>(fields, "messages")?.unwrap_or_default() {
-        let is_other = |(name, value): &(&String, &Value)| {
-            !matches!(name.as_str(), "role" | "content" | "reasoning_content")
-                && !value.is_null()
-                && **value != Value::Array(Vec::new())
-        };
-        if let Some((name, _)) = message.iter().find(is_other) {
-            return Err(refuse(&format!("messages[].{name}")));
-        }
-        let message = Value::Object(message);
-        let (mut words, mut images) = (Vec::from_iter(message["content"].as_str()), Vec::new());
-        for part in items(&message["content"]) {
-            match (text(&part["type"]), text(&message["role"])) {
-                ("text", _) => words.push(text(&part["text"])),
-                ("image_url", "user") => {
-                    let image = read_image(text(&part["image_url"]["url"]))
-                        .ok()
-                        .filter(|image| is_taken(image, &capabilities));
-                    images.push(image.ok_or_else(|| refuse("this image_url"))?.content());
-                }
-                (other, _) => return Err(refuse(&format!("content of type {other}"))),
-            }
-        }
-        let words = words.join("\n\n");
-        let role = match text(&message["role"]) {
-            "system" | "developer" if request.history.is_empty() => {
-                let all =
-                    request.system.as_deref().into_iter().chain([&*words]).collect::<Vec<_>>().join("\n\n");
-                request.system = (!all.is_empty()).then(|| all.into());
-                continue;
-            }
-            "user" => Role::User,
-            "assistant" => Role::Assistant,
-            other => return Err(refuse(&format!("a message with the role {other} in this place"))),
-        };
-        request.history.push(HistoryMessage { role, text: words.into(), images });
+        add_message(&mut request, message, provider)?;
     }
     if request.history.last().is_none_or(|last| last.role != Role::User) {
         return Err(ApiError::invalid("`messages` must end with one from the user"));
     }
-    let wants_usage =
-        field::<Value>(fields, "stream_options")?.is_some_and(|options| options["include_usage"] == true);
-    Ok(Asked { request, ceiling, wants_usage })
+    let options = field::<Value>(fields, "stream_options")?.unwrap_or_default();
+    let stream_options = StreamOptions { include_usage: options["include_usage"] == true };
+    Ok(Translation { request, max_tokens, stream_options })
+}
+
+/// Whether a parameter with this JSON value means nothing to the model, or names what it does anyway.
+fn asks_for_nothing(name: &str, json: &str) -> bool {
+    match name {
+        _ if json == "null" => true,
+        "user" => true,
+        "n" => json == "1",
+        "store" | "logprobs" => json == "false",
+        "tools" => json == "[]",
+        "presence_penalty" | "frequency_penalty" => json == "0" || json == "0.0",
+        _ => false,
+    }
+}
+
+/// Adds one entry of `messages` to the request's system prompt or history.
+fn add_message(
+    request: &mut ProviderRequest,
+    message: Map<String, Value>,
+    provider: &Provider,
+) -> Result<(), ApiError> {
+    for (name, value) in &message {
+        let is_known = matches!(name.as_str(), "role" | "content" | "reasoning_content");
+        let is_empty = value.is_null() || value.as_array().is_some_and(Vec::is_empty);
+        if !is_known && !is_empty {
+            return Err(unsupported(&format!("messages[].{name}"), provider));
+        }
+    }
+    let message = Value::Object(message);
+    let role = text(&message["role"]);
+
+    // The content is either one string or a list of parts.
+    let mut texts = Vec::from_iter(message["content"].as_str());
+    let mut images = Vec::new();
+    for part in items(&message["content"]) {
+        match text(&part["type"]) {
+            "text" => texts.push(text(&part["text"])),
+            "image_url" if role == "user" => match read_image(text(&part["image_url"]["url"])) {
+                Ok(image) if is_taken(&image, &provider.backend.capabilities()) => {
+                    images.push(image.content())
+                }
+                _ => return Err(unsupported("this image_url", provider)),
+            },
+            other => return Err(unsupported(&format!("content of type {other}"), provider)),
+        }
+    }
+    let content = texts.join("\n\n");
+
+    match role {
+        "user" => request.history.push(HistoryMessage::with_images(Role::User, content.into(), images)),
+        "assistant" => request.history.push(HistoryMessage::new(Role::Assistant, content.into())),
+        "system" | "developer" if request.history.is_empty() => match &request.system {
+            Some(earlier) => request.system = Some(format!("{earlier}\n\n{content}").into()),
+            None if content.is_empty() => {}
+            None => request.system = Some(content.into()),
+        },
+        other => {
+            return Err(unsupported(&format!("a message with the role {other} in this place"), provider));
+        }
+    }
+    Ok(())
+}
+
+/// The error for a part of the request that has no translation.
+fn unsupported(what: &str, provider: &Provider) -> ApiError {
+    let Provider { id, api, .. } = provider;
+    let message =
+        format!("`{}` cannot be honoured by {id}, whose api is `{api}`. Leave it out", shorten(what, 100));
+    ApiError::invalid(message).coded("unsupported_parameter")
 }

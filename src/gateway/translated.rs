@@ -1,4 +1,4 @@
-//! A call to an LLM that speaks another protocol, with no conversation.
+//! Serves a request to an LLM that speaks another protocol. No conversation is made, and only usage is stored.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -7,76 +7,102 @@ use std::task::{Context, Poll, Waker};
 use futures_util::{StreamExt, stream};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::reply::{Piece, Pieces};
-use super::{Admitted, Call};
-use crate::model::{Channel, ProviderRequest, Stop};
+use super::admission::Target;
+use super::reply::{AnswerEnd, AnswerEvent, AnswerEvents, FinishReason};
+use crate::model::{Channel, Outcome, ProviderRequest, Stop};
 use crate::protocols::{CallOptions, Sink};
+use crate::providers::CallSize;
 use crate::server::error::ApiError;
 
-/// What the caller has yet to read. It merges, so the limit on an answer's size bounds it.
+/// Starts the call, and returns its output. Dropping the output cancels the call.
+pub async fn start(
+    target: Target,
+    request: ProviderRequest,
+    max_tokens: Option<u32>,
+) -> Result<AnswerEvents, ApiError> {
+    let output_limit = target.provider.output_limit(&target.model);
+    let output_tokens = max_tokens.map(|asked| output_limit.min(asked.into()));
+    let (admission, call) = target.admit(CallSize { input_bytes: request.size(), output_tokens }).await?;
+
+    let buffer = Rc::<RefCell<Buffer>>::default();
+    let mut writer = BufferWriter(buffer.clone());
+    let task = AbortOnDropHandle::new(actix::spawn(async move {
+        let _admission = admission;
+        // The caller's own library retries, so the gateway does not.
+        let options = CallOptions { retries: 0, ceiling: max_tokens, asks_once: false };
+        let running = call.run(&request, options, &mut writer);
+        if let Some(outcome) = target.caller.credential.revoked.run_until_cancelled(running).await {
+            writer.update(|buffer| buffer.last_event = Some(last_event(outcome)));
+        }
+    }));
+    let events = stream::poll_fn(move |cx| {
+        let _aborted_with_the_stream = &task;
+        buffer.borrow_mut().poll_next(cx)
+    });
+    Ok(events.boxed_local())
+}
+
+fn last_event(outcome: Outcome) -> Result<AnswerEvent, ApiError> {
+    let reason = if outcome.end? == Stop::Done { FinishReason::Stop } else { FinishReason::Length };
+    Ok(AnswerEvent::End(AnswerEnd { reason, usage: outcome.usage, whole_text: None }))
+}
+
+/// The output that the caller has yet to read. Tokens are joined, so the limit on an answer's size bounds it.
 #[derive(Default)]
-struct Unread {
+struct Buffer {
     reasoning: String,
     text: String,
-    end: Option<Result<Piece, ApiError>>,
-    is_over: bool,
+    last_event: Option<Result<AnswerEvent, ApiError>>,
+    /// The call's task has ended. If it was cancelled, there is no `last_event`.
+    is_closed: bool,
     reader: Option<Waker>,
 }
 
-impl Unread {
-    fn poll_next(&mut self, cx: &Context) -> Poll<Option<Result<Piece, ApiError>>> {
-        for (channel, unread) in [(Channel::Reasoning, &mut self.reasoning), (Channel::Text, &mut self.text)]
-        {
+impl Buffer {
+    fn poll_next(&mut self, cx: &Context) -> Poll<Option<Result<AnswerEvent, ApiError>>> {
+        for channel in [Channel::Reasoning, Channel::Text] {
+            let unread = std::mem::take(self.unread(channel));
             if !unread.is_empty() {
-                return Poll::Ready(Some(Ok(Piece::Written(channel, std::mem::take(unread)))));
+                return Poll::Ready(Some(Ok(AnswerEvent::Delta(channel, unread))));
             }
         }
+        if self.is_closed {
+            return Poll::Ready(self.last_event.take());
+        }
         self.reader = Some(cx.waker().clone());
-        if self.is_over { Poll::Ready(self.end.take()) } else { Poll::Pending }
+        Poll::Pending
+    }
+
+    fn unread(&mut self, channel: Channel) -> &mut String {
+        match channel {
+            Channel::Reasoning => &mut self.reasoning,
+            Channel::Text => &mut self.text,
+        }
     }
 }
 
-struct Pipe(Admitted, Rc<RefCell<Unread>>);
+/// The call's end of the buffer. Dropping it closes the buffer.
+struct BufferWriter(Rc<RefCell<Buffer>>);
 
-impl Pipe {
-    fn change(&self, change: impl FnOnce(&mut Unread)) {
-        let mut unread = self.1.borrow_mut();
-        change(&mut unread);
-        unread.reader.take().into_iter().for_each(Waker::wake);
+impl BufferWriter {
+    /// Changes the buffer, and wakes its reader.
+    fn update(&self, change: impl FnOnce(&mut Buffer)) {
+        let mut buffer = self.0.borrow_mut();
+        change(&mut buffer);
+        if let Some(reader) = buffer.reader.take() {
+            reader.wake();
+        }
     }
 }
 
-impl Sink for Pipe {
+impl Sink for BufferWriter {
     fn write(&mut self, channel: Channel, text: &str) {
-        self.0.reservation.received(text.len());
-        self.change(|unread| {
-            *(if channel == Channel::Text { &mut unread.text } else { &mut unread.reasoning }) += text
-        });
+        self.update(|buffer| buffer.unread(channel).push_str(text));
     }
 }
 
-impl Drop for Pipe {
+impl Drop for BufferWriter {
     fn drop(&mut self) {
-        self.change(|unread| unread.is_over = true);
+        self.update(|buffer| buffer.is_closed = true);
     }
-}
-
-pub async fn ask(call: Call, request: ProviderRequest, ceiling: Option<u32>) -> Result<Pieces, ApiError> {
-    let unread = Rc::<RefCell<Unread>>::default();
-    let mut pipe = Pipe(call.admit(request.size()).await?, unread.clone());
-    let task = AbortOnDropHandle::new(actix::spawn(async move {
-        let (http, policy) = (pipe.0.http.clone(), CallOptions { retries: 0, ceiling, asks_once: false });
-        let calling = call.provider.backend.call(&http, &request, policy, &mut pipe);
-        let Some(outcome) = call.caller.credential.revoked.run_until_cancelled(calling).await else { return };
-        pipe.0.reservation.request_ended(outcome.usage, outcome.end.is_err());
-        let reason = |stop| if stop == Stop::Done { "stop" } else { "length" };
-        let end =
-            outcome.end.map(|stop| Piece::End { reason: reason(stop), usage: outcome.usage, text: None });
-        pipe.change(|unread| unread.end = Some(end.map_err(ApiError::from)));
-    }));
-    let pieces = stream::poll_fn(move |cx| {
-        let _until_dropped = &task;
-        unread.borrow_mut().poll_next(cx)
-    });
-    Ok(pieces.boxed_local())
 }

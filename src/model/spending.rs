@@ -1,18 +1,21 @@
 //! What people may spend, and what they have spent.
 
 use std::num::{NonZeroU32, NonZeroU64};
+use std::ops::Range;
 
 use jiff::ToSpan;
 use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+pub use super::people::Allowance;
 use super::{Person, UserId, UserSelector};
 
-/// For everyone but the owner, whose token also hosts an application's tabs.
+/// The storage limit where none is configured. The owner has none by default, because an application may keep all
+/// of its users' conversations under the owner's token.
 const DEFAULT_STORAGE_MIB: NonZeroU32 = NonZeroU32::new(2048).unwrap();
 
-/// For each person. What is not set has no limit, except for storage.
+/// The `[limits]` table. Each limit applies to each person separately. An unset one means no limit, except for storage.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
@@ -24,6 +27,7 @@ pub struct Limits {
     except: Vec<Exception>,
 }
 
+/// One `[[limits.except]]` table: other limits for the people whom `who` selects.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Exception {
@@ -34,32 +38,14 @@ struct Exception {
     storage_mib: Option<NonZeroU32>,
 }
 
-/// One person's limits.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Allowance {
-    /// In each period.
-    #[schema(value_type = Option<u64>, minimum = 1)]
-    pub tokens: Option<NonZeroU64>,
-    #[schema(value_type = Option<u32>, minimum = 1)]
-    pub turns_per_minute: Option<NonZeroU32>,
-    #[schema(value_type = Option<u32>, minimum = 1)]
-    pub concurrent_turns: Option<NonZeroU32>,
-    /// What the conversations that they own may hold.
-    #[schema(value_type = Option<u32>, minimum = 1)]
-    pub storage_mib: Option<NonZeroU32>,
-}
-
-impl Allowance {
-    pub fn is_unset(&self) -> bool {
-        *self == Self::default()
-    }
-
-    pub fn limits_turns(&self) -> bool {
-        !Self { storage_mib: None, ..*self }.is_unset()
+impl Exception {
+    fn allowance(&self) -> Allowance {
+        let &Self { tokens, turns_per_minute, concurrent_turns, storage_mib, .. } = self;
+        Allowance { tokens, turns_per_minute, concurrent_turns, storage_mib }
     }
 }
 
+/// How often a token budget renews.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Period {
@@ -70,24 +56,19 @@ enum Period {
 }
 
 impl Limits {
-    /// An admin's figure outranks that of the first exception that names `person`, which outranks everyone's.
+    /// The limits that apply to `person`.
+    ///
+    /// A limit that an admin has set comes first, then the first exception that selects the person, then the
+    /// limit for everyone.
     pub fn of(&self, person: &Person) -> Allowance {
-        let (own, named) = (person.limits, self.except.iter().find(|exception| exception.who.holds(person)));
-        Allowance {
-            tokens: own.tokens.or(named.and_then(|named| named.tokens)).or(self.tokens),
-            turns_per_minute: own
-                .turns_per_minute
-                .or(named.and_then(|named| named.turns_per_minute))
-                .or(self.turns_per_minute),
-            concurrent_turns: own
-                .concurrent_turns
-                .or(named.and_then(|named| named.concurrent_turns))
-                .or(self.concurrent_turns),
-            storage_mib: own
-                .storage_mib
-                .or(named.and_then(|named| named.storage_mib))
-                .or(self.general_storage_mib(&person.id)),
-        }
+        let exception = self.except.iter().find(|exception| exception.who.holds(person));
+        let general = Allowance {
+            tokens: self.tokens,
+            turns_per_minute: self.turns_per_minute,
+            concurrent_turns: self.concurrent_turns,
+            storage_mib: self.general_storage_mib(&person.id),
+        };
+        person.limits.or(exception.map(Exception::allowance).unwrap_or_default()).or(general)
     }
 
     /// The storage limit of someone for whom no exception is made.
@@ -95,18 +76,18 @@ impl Limits {
         self.storage_mib.or((*user != UserId::owner()).then_some(DEFAULT_STORAGE_MIB))
     }
 
-    /// The first day of the period that holds `day`, and of the next.
-    pub fn period_of(&self, day: Date) -> (Date, Date) {
-        let (first, length) = match self.period {
+    /// The days that share one token budget with `day`.
+    pub fn period_of(&self, day: Date) -> Range<Date> {
+        let (start, length) = match self.period {
             Period::Day => (day, 1.day()),
             Period::Week => (day - day.weekday().to_monday_zero_offset().days(), 1.week()),
             Period::Month => (day.first_of_month(), 1.month()),
         };
-        (first, first + length)
+        start..start + length
     }
 }
 
-/// For a million tokens, in any one currency.
+/// A model's price for a million tokens. All prices are in the same currency, which the operator chooses.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Price {
@@ -114,7 +95,7 @@ pub struct Price {
     pub output: f64,
 }
 
-/// One turn's, or the sum for one person, model and day.
+/// The usage of one turn, or the sum for one person, model and day.
 #[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct Spending {
     /// In UTC.
@@ -126,9 +107,9 @@ pub struct Spending {
     pub turns: u64,
     pub input_tokens: u64,
     pub output_tokens: u64,
-    /// How many of those are estimates, since the provider reported none.
+    /// How many of the input and output tokens are estimates, because the provider reported no count.
     pub estimated_tokens: u64,
-    /// At today's prices. Null where none is configured.
+    /// The cost at today's prices. Null if the model has no price.
     pub cost: Option<f64>,
 }
 
@@ -141,8 +122,8 @@ mod tests {
     #[test]
     fn a_period_is_a_day_a_week_from_monday_or_a_calendar_month() {
         let around_new_year = |period| Limits { period, ..Limits::default() }.period_of(date(2027, 1, 2));
-        assert_eq!(around_new_year(Period::Day), (date(2027, 1, 2), date(2027, 1, 3)));
-        assert_eq!(around_new_year(Period::Week), (date(2026, 12, 28), date(2027, 1, 4)));
-        assert_eq!(around_new_year(Period::Month), (date(2027, 1, 1), date(2027, 2, 1)));
+        assert_eq!(around_new_year(Period::Day), date(2027, 1, 2)..date(2027, 1, 3));
+        assert_eq!(around_new_year(Period::Week), date(2026, 12, 28)..date(2027, 1, 4));
+        assert_eq!(around_new_year(Period::Month), date(2027, 1, 1)..date(2027, 2, 1));
     }
 }

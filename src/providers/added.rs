@@ -1,54 +1,55 @@
-//! Network providers that admins add while the server runs. Their settings are encrypted, and never read back.
+//! Network providers that admins add while the server runs.
+//!
+//! Their settings are stored encrypted, and the API never shows them again.
 
 use std::collections::HashMap;
 use std::num::NonZeroU32;
+use std::sync::Arc;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use chacha20poly1305::XChaCha20Poly1305;
-use chacha20poly1305::aead::{Aead, KeyInit, Payload};
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::SecretString;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
-use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
+use url::Url;
 use utoipa::ToSchema;
 
-use super::Provider;
-use super::Providers;
+use super::admission::Providers;
+use super::build::build;
+use super::provider::Provider;
+use super::sealing::Sealer;
 use crate::accounts::Users;
 use crate::config::{DataDir, Environment, Names, PRESETS, ProviderSettings};
 use crate::model::{Act, Allow, AuditEntry, Invalidation, UserId, is_same_name};
 use crate::notify::Peers;
-use crate::protocols::{APIS, Api, ApiKind};
-use crate::store::Store;
-use crate::store::{StoreError, Write};
-use std::sync::Arc;
+use crate::protocols::{APIS, ApiKind};
+use crate::store::{Store, StoreError, Write};
 
-const NONCE_SIZE: usize = 24;
-
+/// Adds, changes and removes providers, and keeps the catalog in step with the store.
+///
+/// A change must be awaited to its end, or the store and the catalog would disagree.
 pub struct AddedProviders {
     providers: Arc<Providers>,
     store: Store,
     peers: Peers,
-    cipher: XChaCha20Poly1305,
-    /// As the store has them, sealed. Held while they are read and applied.
-    known: Mutex<HashMap<String, String>>,
-    /// Held from a change's checks until it is applied.
+    sealer: Sealer,
+    /// Each provider's sealed settings, as they were last read from the store. Locked for the whole of a refresh.
+    sealed: Mutex<HashMap<String, String>>,
+    /// Locked from a change's checks until it has been applied.
     changing: Mutex<()>,
 }
 
 /// A provider's settings, or the ones to change. A field that is left out keeps its value.
 ///
-/// What could run a program or read the server's variables comes only from the config file.
+/// Settings that could run a program or read the server's variables can come only from the config file.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ProviderChange {
     /// Required for a new provider, as is `base_url`.
     api: Option<String>,
     base_url: Option<String>,
-    /// The present key stays only at the same `base_url`. Empty means none.
+    /// Empty means no key. The present key is kept only while `base_url` stays the same.
     api_key: Option<String>,
-    /// Null means that the provider is asked for them.
+    /// Null means that the provider is asked for its models.
     #[serde(default, deserialize_with = "nullable")]
     #[schema(value_type = Option<Names>)]
     models: Option<Option<Names>>,
@@ -67,7 +68,7 @@ fn nullable<'de, T: Deserialize<'de>, D: Deserializer<'de>>(input: D) -> Result<
     Option::deserialize(input).map(Some)
 }
 
-/// What is sealed and stored.
+/// An added provider's settings, as they are sealed and stored.
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct AddedSettings {
     api: String,
@@ -80,6 +81,7 @@ struct AddedSettings {
     max_concurrency: Option<NonZeroU32>,
 }
 
+/// Why a provider was not added, changed or removed.
 #[derive(Debug, thiserror::Error)]
 pub enum AddError {
     #[error("{0}")]
@@ -93,14 +95,16 @@ pub enum AddError {
 }
 
 impl ProviderChange {
+    /// Returns the settings after this change. `old` is `None` for a new provider.
     fn apply_to(self, old: Option<AddedSettings>, users: &Users) -> Result<AddedSettings, AddError> {
         let old = match old {
             Some(old) => old,
             None if self.api.is_some() && self.base_url.is_some() => AddedSettings::default(),
             None => return Err(AddError::Invalid("a new provider needs `api` and `base_url`".into())),
         };
-        let moves = self.base_url.as_ref().is_some_and(|url| *url != old.base_url);
-        if moves && self.api_key.is_none() && old.api_key.as_ref().is_some_and(|key| !key.is_empty()) {
+        let changes_address = self.base_url.as_ref().is_some_and(|url| *url != old.base_url);
+        let keeps_key = self.api_key.is_none() && old.api_key.as_ref().is_some_and(|key| !key.is_empty());
+        if changes_address && keeps_key {
             let why = "a key never follows a changed `base_url`. Send `api_key` again, or an empty one";
             return Err(AddError::Invalid(why.into()));
         }
@@ -116,26 +120,26 @@ impl ProviderChange {
     }
 }
 
-/// An admin who types a removed person's name now means the namesake, whom lists match only by id.
+/// Replaces a name with `id:ID` where its present holder has the same name as a removed person.
+///
+/// Lists do not match such a person by name, since an old list meant the removed one. An admin who types the name
+/// now means the present holder.
 fn with_namesakes_by_id(names: &Names, users: &Users) -> Names {
     let resolve = |name: &str| match users.namesake(name) {
         Some(person) => format!("id:{}", person.id),
         None => name.to_owned(),
     };
-    Names::List(match names {
-        Names::List(names) => names.iter().map(|name| resolve(name)).collect(),
-        Names::Commas(names) => names.split(',').map(resolve).collect(),
-    })
+    Names::List(names.as_written().into_iter().map(resolve).collect())
 }
 
 impl AddedSettings {
     fn build(&self, id: &str) -> Result<Provider, AddError> {
         let Self { api, base_url, api_key, models, allow, extra_body, max_concurrency } = self.clone();
-        let is_child = |known: &&Api| matches!(known.kind, ApiKind::Child(_));
-        if let Some(Api { name, .. }) =
-            APIS.iter().filter(is_child).find(|known| is_same_name(known.name, &api))
+        if let Some(known) = APIS.iter().find(|known| is_same_name(known.name, &api))
+            && matches!(known.kind, ApiKind::Child(_))
         {
-            let why = format!("an `{name}` provider runs a program, so it comes only from the config file");
+            let why =
+                format!("an `{}` provider runs a program, so it comes only from the config file", known.name);
             return Err(AddError::Invalid(why));
         }
         let preset = PRESETS.iter().find(|preset| preset.base_url == base_url);
@@ -150,35 +154,41 @@ impl AddedSettings {
             max_concurrency,
             ..Default::default()
         };
-        let built = settings.build(id, &Environment::new(), &DataDir::new(None));
-        let mut provider = built.map_err(|fault| AddError::Invalid(fault.to_string()))?;
+        // The environment is empty, so that an added provider can read none of the server's variables.
+        let built = build(id, &settings, &Environment::new(), &DataDir::new(None));
+        let mut provider = built.map_err(|error| AddError::Invalid(error.to_string()))?;
         provider.added = true;
         Ok(provider)
     }
 }
 
-/// A change must be awaited to its end, or the store and the catalog would disagree.
 impl AddedProviders {
+    /// Puts the stored providers into the catalog.
     pub async fn load(
         providers: Arc<Providers>,
         store: Store,
         peers: Peers,
         secret_key: &SecretString,
     ) -> Result<Self, StoreError> {
-        let cipher = XChaCha20Poly1305::new(&Sha256::digest(secret_key.expose_secret().trim()));
+        let sealer = Sealer::new(secret_key);
         let added =
-            Self { providers, store, peers, cipher, known: Mutex::default(), changing: Mutex::default() };
-        added.refresh().await.map(|()| added)
+            Self { providers, store, peers, sealer, sealed: Mutex::default(), changing: Mutex::default() };
+        added.refresh().await?;
+        Ok(added)
     }
 
+    /// Adds the provider `id`, or changes it. `by` is the admin, for the audit log.
     pub async fn set(&self, by: &UserId, id: &str, change: ProviderChange) -> Result<(), AddError> {
-        let _changing = (self.changing.lock().await, self.peers.exclusive(&self.store).await?);
+        let _node_lock = self.changing.lock().await;
+        let _cluster_lock = self.peers.exclusive(&self.store).await?;
         if self.is_configured(id) {
             return Err(AddError::Configured);
         }
-        let sealed = self.known.lock().await.get(id).cloned();
-        let old = sealed.as_ref().and_then(|sealed| self.open(id, sealed));
-        if sealed.is_some() && old.is_none() && change.allow.is_none() {
+        let sealed = self.sealed.lock().await.get(id).cloned();
+        let old = sealed.as_ref().and_then(|sealed| self.sealer.open(id, sealed));
+        // Unreadable settings can be replaced, but an `allow` that was lost with them must not become "everyone".
+        let is_unreadable = sealed.is_some() && old.is_none();
+        if is_unreadable && change.allow.is_none() {
             let why = "this provider's settings cannot be read with the server's secret key. Send all of them \
                        again, including `allow`";
             return Err(AddError::Invalid(why.into()));
@@ -195,20 +205,25 @@ impl AddedProviders {
             ));
         }
         let address =
-            url::Url::parse(&new.base_url).map(|url| url.origin().ascii_serialization()).unwrap_or_default();
+            Url::parse(&new.base_url).map(|url| url.origin().ascii_serialization()).unwrap_or_default();
         let entry = AuditEntry::new(by, Act::ProviderSet, id, format!("{} at {address}", provider.api));
-        self.commit(Write::default().provider(id, &self.seal(id, &new)).audit(&entry)).await
+        self.commit(Write::default().provider(id, &self.sealer.seal(id, &new)).audit(&entry)).await
     }
 
+    /// Removes the provider `id`. `by` is the admin, for the audit log.
     pub async fn remove(&self, by: &UserId, id: &str) -> Result<(), AddError> {
-        let _changing = (self.changing.lock().await, self.peers.exclusive(&self.store).await?);
-        if !self.providers.catalog.get(id).map_err(|error| AddError::Unknown(error.to_string()))?.added {
+        let _node_lock = self.changing.lock().await;
+        let _cluster_lock = self.peers.exclusive(&self.store).await?;
+        let provider =
+            self.providers.catalog.get(id).map_err(|error| AddError::Unknown(error.to_string()))?;
+        if !provider.added {
             return Err(AddError::Configured);
         }
         let entry = AuditEntry::new(by, Act::ProviderRemoved, id, "");
         self.commit(Write::default().delete_provider(id).audit(&entry)).await
     }
 
+    /// Stores a change, tells the other nodes, and applies it here.
     async fn commit(&self, write: Write) -> Result<(), AddError> {
         self.peers.publish(&self.store, write, &Invalidation::Providers).await?;
         Ok(self.refresh().await?)
@@ -216,49 +231,39 @@ impl AddedProviders {
 
     /// Brings the catalog in line with the store.
     pub async fn refresh(&self) -> Result<(), StoreError> {
-        let (mut known, stored) = (self.known.lock().await, self.store.providers().await?);
-        for (id, _) in known.extract_if(|id, _| stored.iter().all(|(other, _)| other != id)) {
-            if !self.is_configured(&id) {
-                self.providers.catalog.replace(&id, None);
+        let mut known = self.sealed.lock().await;
+        let stored = self.store.providers().await?;
+        for id in known.keys() {
+            let was_removed = stored.iter().all(|(other, _)| other != id);
+            if was_removed && !self.is_configured(id) {
+                self.providers.catalog.replace(id, None);
             }
         }
-        for (id, sealed) in stored {
-            if known.insert(id.clone(), sealed.clone()).is_some_and(|old| old == sealed) {
-                continue;
+        for (id, sealed) in &stored {
+            if known.get(id) != Some(sealed) {
+                self.install(id, sealed);
             }
-            if self.is_configured(&id) {
-                tracing::warn!(provider = id, "the config file's provider hides an added one");
-                continue;
-            }
-            let provider = self.open(&id, &sealed).and_then(|settings| settings.build(&id).ok());
-            if provider.is_none() {
-                let fix = "Give the server the secret key that it was stored under";
-                tracing::error!(provider = id, "an added provider cannot be read. {fix}");
-            }
-            self.providers.catalog.replace(&id, provider);
         }
+        *known = stored.into_iter().collect();
         Ok(())
     }
 
-    fn seal(&self, id: &str, settings: &AddedSettings) -> String {
-        let (nonce, plain) = (
-            rand::random::<[u8; NONCE_SIZE]>(),
-            serde_json::to_vec(settings).expect("settings came as JSON"),
-        );
-        let sealed = self.cipher.encrypt(&nonce.into(), Payload { msg: &plain, aad: id.as_bytes() });
-        BASE64_STANDARD
-            .encode([&nonce[..], &sealed.expect("a request is far below the cipher's limit")].concat())
+    /// Builds a provider from its stored settings, and puts it in the catalog in place of any earlier version.
+    fn install(&self, id: &str, sealed: &str) {
+        if self.is_configured(id) {
+            tracing::warn!(provider = id, "the config file's provider hides an added one");
+            return;
+        }
+        let settings: Option<AddedSettings> = self.sealer.open(id, sealed);
+        let provider = settings.and_then(|settings| settings.build(id).ok());
+        if provider.is_none() {
+            let fix = "Give the server the secret key that it was stored under";
+            tracing::error!(provider = id, "an added provider cannot be read. {fix}");
+        }
+        self.providers.catalog.replace(id, provider);
     }
 
-    fn open(&self, id: &str, sealed: &str) -> Option<AddedSettings> {
-        let bytes = BASE64_STANDARD.decode(sealed).ok()?;
-        let (nonce, msg) = bytes.split_first_chunk::<NONCE_SIZE>()?;
-        serde_json::from_slice(
-            &self.cipher.decrypt(&(*nonce).into(), Payload { msg, aad: id.as_bytes() }).ok()?,
-        )
-        .ok()
-    }
-
+    /// Whether the config file has a provider or assistant of this name.
     fn is_configured(&self, id: &str) -> bool {
         self.providers.catalog.get(id).is_ok_and(|provider| !provider.added)
     }

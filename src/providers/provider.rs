@@ -1,282 +1,258 @@
-//! One provider, with what all stages share about it: its limit, health and models.
+//! One provider, with the state that all workers share: its models, its health and its limit on concurrent calls.
 
-use super::catalog::{ChoiceError, some_of};
-use super::slots::{Slot, Slots};
-use crate::model::{
-    Allow, ApprovalPolicy, Channel, HistoryMessage, Outcome, Price, ProviderRequest, Role, StatusUpdate,
-    TurnError, TurnErrorKind, UserId, shorten,
-};
-use crate::protocols::{Backend, CallOptions, DEFAULT_MODEL, Sink, http};
-use crate::store::Store;
-use parking_lot::Mutex;
-use serde::Serialize;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
-use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
+
+use serde::Serialize;
 use utoipa::ToSchema;
 
-const LISTING_LIFE: Duration = Duration::from_secs(600);
-/// How soon to ask again after a listing failed or lacked a model.
-const LISTING_RETRY: Duration = Duration::from_secs(2);
-const PING_TIMEOUT: Duration = Duration::from_secs(15);
-/// Listings mix in models that cannot hold a conversation, and must not become the default.
-const NOT_FOR_CHAT: [&str; 10] =
-    ["embed", "rerank", "whisper", "tts", "audio", "realtime", "transcribe", "dall-e", "image", "moderation"];
+use super::error::ChoiceError;
+use super::health::Health;
+use super::listing::{Listing, ModelCache, Purpose, new_client};
+use super::slots::{Slot, Slots};
+use crate::model::{Allow, ApprovalPolicy, Price, StatusUpdate, TurnError, UserId};
+use crate::protocols::{Backend, DEFAULT_MODEL, http};
+use crate::store::Store;
 
+/// An LLM or agent that people can choose by name. An assistant is a provider too, with a prompt.
 pub struct Provider {
     pub id: Arc<str>,
+    /// The name of its protocol.
     pub api: &'static str,
-    /// It came through the API, not the config file.
+    /// Whether an admin added it through the API. Otherwise it comes from the config file.
     pub added: bool,
     pub allow: Allow,
     pub approvals: Arc<ApprovalPolicy>,
-    /// Set for an assistant. It follows the operator's.
+    /// An assistant's prompt, which is sent after the operator's system prompt. `None` for any other provider.
     pub prompt: Option<String>,
-    /// By model.
+    /// The price of each model that has one.
     pub prices: HashMap<String, Price>,
     pub backend: Arc<dyn Backend>,
-    /// Empty if the provider is to be asked.
-    configured: Arc<[Arc<str>]>,
-    /// The default among listed models.
-    preferred: Option<&'static str>,
-    listing: tokio::sync::Mutex<Option<Listing>>,
+    pub(super) health: Arc<Health>,
+    /// The models in the settings. If there are none, the provider is asked for its list.
+    configured_models: Arc<[Arc<str>]>,
+    listed_models: Arc<ModelCache>,
+    /// `None` if the provider takes any number of calls at once.
     slots: Option<Slots>,
-    reachable: Mutex<Option<bool>>,
-    /// Each call in flight holds a clone.
-    calls: Arc<()>,
+    /// Each running call holds a clone, so the reference count tells how many there are.
+    running_calls: Arc<()>,
 }
 
-/// A call's room at its provider, until this is dropped.
+/// Holds one call's slot at its provider, and counts the call as running, until it is dropped.
 pub struct ProviderPermit {
     _slot: Option<Slot>,
     _counted: Arc<()>,
 }
 
+/// What one provider is doing now, on this node.
 #[derive(Serialize, ToSchema)]
 pub struct ProviderLoad {
     id: Arc<str>,
+    /// Whether its latest use worked. Null before the first.
     reachable: Option<bool>,
+    /// Calls that are running.
     running: usize,
-    /// Calls that wait for a place. An assistant shares its provider's line.
+    /// Calls that wait because of `max_concurrency`. An assistant shares its provider's queue.
     waiting: usize,
     max_concurrency: Option<u32>,
 }
 
-struct Listing {
-    at: Instant,
-    models: Result<Arc<[Arc<str>]>, TurnError>,
+/// A worker's HTTP client for one provider.
+struct CachedClient {
+    provider: Weak<Provider>,
+    client: http::Client,
+}
+
+thread_local! {
+    static CLIENTS: RefCell<Vec<CachedClient>> = RefCell::default();
 }
 
 impl Provider {
+    /// Makes a provider with the default settings: an LLM is open to everyone, and an agent only to admins.
     pub fn new(id: &str, api: &'static str, backend: Arc<dyn Backend>) -> Self {
+        let id = Arc::<str>::from(id);
+        let health = Arc::<Health>::default();
         Self {
-            id: id.into(),
+            listed_models: ModelCache::new(id.clone(), backend.clone(), health.clone(), None),
+            id,
             api,
             added: false,
             allow: if backend.agent().is_some() { Allow::Only(Default::default()) } else { Allow::Everyone },
-            backend,
             approvals: Arc::default(),
-            prices: HashMap::new(),
             prompt: None,
-            configured: Arc::default(),
-            preferred: None,
-            listing: Default::default(),
+            prices: HashMap::new(),
+            backend,
+            health,
+            configured_models: Arc::default(),
             slots: None,
-            reachable: Mutex::new(None),
-            calls: Arc::default(),
+            running_calls: Arc::default(),
         }
     }
 
-    /// The same provider, with the same places and rules, under another name and with a prompt.
+    /// Makes an assistant: this provider under another name and with a prompt. The two share slots and health.
     pub fn assistant(&self, id: &str, model: Option<&str>, prompt: String) -> Self {
         Self {
+            id: id.into(),
+            api: self.api,
+            added: false,
             allow: self.allow.clone(),
             approvals: self.approvals.clone(),
-            prices: self.prices.clone(),
-            slots: self.slots.clone(),
-            preferred: self.preferred,
             prompt: Some(prompt),
-            configured: model.map_or_else(|| self.configured.clone(), |model| [model.into()].into()),
-            ..Self::new(id, self.api, self.backend.clone())
+            prices: self.prices.clone(),
+            backend: self.backend.clone(),
+            health: self.health.clone(),
+            configured_models: match model {
+                Some(model) => [model.into()].into(),
+                None => self.configured_models.clone(),
+            },
+            listed_models: self.listed_models.clone(),
+            slots: self.slots.clone(),
+            running_calls: Arc::default(),
         }
     }
 
+    /// Sets the models. If there are none, the provider is asked, and `preferred` is the default if it is listed.
     pub fn with_models(self, models: &[String], preferred: Option<&'static str>) -> Self {
-        Self { configured: models.iter().map(|model| model.as_str().into()).collect(), preferred, ..self }
+        Self {
+            configured_models: models.iter().map(|model| model.as_str().into()).collect(),
+            listed_models: ModelCache::new(
+                self.id.clone(),
+                self.backend.clone(),
+                self.health.clone(),
+                preferred,
+            ),
+            ..self
+        }
     }
 
-    pub fn with_max_concurrency(self, most: Option<u32>) -> Self {
-        Self { slots: most.map(|count| Slots::new(&self.id, count)), ..self }
+    pub fn with_max_concurrency(self, max_concurrency: Option<u32>) -> Self {
+        Self { slots: max_concurrency.map(|count| Slots::new(&self.id, count)), ..self }
     }
 
-    /// How its latest use went; `None` before the first.
+    pub fn is_agent(&self) -> bool {
+        self.backend.agent().is_some()
+    }
+
+    pub fn is_assistant(&self) -> bool {
+        self.prompt.is_some()
+    }
+
+    /// Whether the provider's latest use worked, or `None` before the first.
     pub fn reachable(&self) -> Option<bool> {
-        *self.reachable.lock()
+        self.health.reachable()
     }
 
-    /// The default model comes first.
-    pub async fn models(&self) -> Result<Arc<[Arc<str>]>, TurnError> {
-        let models = self.models_within(LISTING_LIFE).await?;
-        Ok(if models.is_empty() && self.backend.agent().is_some() {
-            [DEFAULT_MODEL.into()].into()
-        } else {
-            models
-        })
+    /// The most tokens that `model` is asked to write in one call, unless the caller sets a limit.
+    pub fn output_limit(&self, model: &str) -> u64 {
+        self.backend.output_limit(model).into()
     }
 
+    /// The models to show to people. This never waits long for the provider.
+    pub async fn models(&self) -> Listing {
+        let mut listing = self.listing(Purpose::Show).await;
+        if self.is_agent() && listing.models.is_empty() && listing.error.is_none() {
+            listing.models = [DEFAULT_MODEL.into()].into();
+        }
+        listing
+    }
+
+    /// Checks the model that a caller named, or finds the default model if none was named.
     pub async fn choose_model(&self, wanted: Option<&str>) -> Result<Arc<str>, ChoiceError> {
-        // An agent has a model of its own, so a conversation can begin without reaching it.
-        if self.backend.agent().is_some()
-            && self.configured.is_empty()
-            && wanted.is_none_or(|name| name == DEFAULT_MODEL)
-        {
+        match wanted {
+            Some(wanted) => self.check_model(wanted).await,
+            None => self.default_model(Purpose::FindDefault).await,
+        }
+    }
+
+    pub(super) async fn default_model(&self, purpose: Purpose<'_>) -> Result<Arc<str>, ChoiceError> {
+        if self.has_own_default_model() {
             return Ok(DEFAULT_MODEL.into());
         }
-        let Some(wanted) = wanted else {
-            let models =
-                self.models().await.map_err(|failure| ChoiceError::Unlisted(self.id.clone(), failure))?;
-            return models.first().cloned().ok_or_else(|| ChoiceError::NoModels(self.id.clone()));
-        };
-        // Without a listing, the provider will judge the name itself. Ollama's tag is optional.
-        let allows = |models: &[Arc<str>]| {
-            models.is_empty()
-                || models.iter().any(|m| **m == *wanted || m.strip_suffix(":latest") == Some(wanted))
-        };
-        let mut models = self.models_within(LISTING_LIFE).await.unwrap_or_default();
-        if !allows(&models) {
-            models = self.models_within(LISTING_RETRY).await.unwrap_or(models);
+        let listing = self.listing(purpose).await;
+        match (listing.models.first(), listing.error) {
+            (Some(first), _) => Ok(first.clone()),
+            (None, Some(error)) => Err(ChoiceError::Unlisted(self.id.clone(), error)),
+            (None, None) => Err(ChoiceError::NoModels(self.id.clone())),
         }
-        allows(&models).then(|| wanted.into()).ok_or_else(|| ChoiceError::UnknownModel {
-            provider: self.id.clone(),
-            wanted: shorten(wanted, 100),
-            known: some_of(models.iter()),
-        })
     }
 
-    /// Says who answered. An agent is sent no prompt, since it might act on one.
-    pub async fn ping(&self) -> Result<Arc<str>, TurnError> {
-        let http = self.client()?;
-        let pinging = async {
-            match self.backend.agent() {
-                Some(agent) => agent.health(&http).await.map(|()| "the agent".into()),
-                None => self.ping_model(&http).await,
-            }
-        };
-        let late = format!("The provider did not answer in {} s. Try again.", PING_TIMEOUT.as_secs());
-        let result = tokio::time::timeout(PING_TIMEOUT, pinging)
-            .await
-            .unwrap_or(Err(TurnError::new(TurnErrorKind::Network, late)));
-        *self.reachable.lock() = Some(result.is_ok());
-        result
-    }
-
-    /// Asks the default model for a few tokens, since listings lie.
-    async fn ping_model(&self, http: &http::Client) -> Result<Arc<str>, TurnError> {
-        struct FirstWord(CancellationToken);
-        impl Sink for FirstWord {
-            fn write(&mut self, _: Channel, _: &str) {
-                self.0.cancel();
-            }
+    async fn check_model(&self, wanted: &str) -> Result<Arc<str>, ChoiceError> {
+        if wanted == DEFAULT_MODEL && self.has_own_default_model() {
+            return Ok(wanted.into());
         }
-
-        let model = self.choose_model(None).await.map_err(|error| match error {
-            ChoiceError::Unlisted(_, failure) => failure,
-            other => TurnError::new(TurnErrorKind::NotFound, other.to_string()),
-        })?;
-        let request = ProviderRequest {
-            model,
-            history: vec![HistoryMessage::new(Role::User, "Say OK.".into())],
-            ..ProviderRequest::default()
-        };
-        let heard = CancellationToken::new();
-        // Hanging up at the first word keeps it short even where the provider takes no budget.
-        let sink = &mut FirstWord(heard.clone());
-        let outcome =
-            heard.run_until_cancelled(self.backend.call(http, &request, CallOptions::PING, sink)).await;
-        outcome.map_or(Ok(()), |outcome| outcome.end.map(drop)).map(|()| request.model)
+        let listing = self.listing(Purpose::CheckName(wanted)).await;
+        // Without a current list, the provider is left to judge the name.
+        let cannot_check = listing.models.is_empty() || listing.error.is_some();
+        if cannot_check || listing.has(wanted) {
+            Ok(wanted.into())
+        } else {
+            Err(ChoiceError::unknown_model(self.id.clone(), wanted, &listing.models))
+        }
     }
 
+    /// An agent chooses its own model unless told otherwise, so a conversation can begin without reaching it.
+    fn has_own_default_model(&self) -> bool {
+        self.is_agent() && self.configured_models.is_empty()
+    }
+
+    async fn listing(&self, purpose: Purpose<'_>) -> Listing {
+        if self.configured_models.is_empty() {
+            self.listed_models.get(purpose).await
+        } else {
+            Listing { models: self.configured_models.clone(), error: None }
+        }
+    }
+
+    /// Makes a new HTTP client, which shares no connection with any other.
     pub fn client(&self) -> Result<http::Client, TurnError> {
-        self.backend.client().map_err(|error| {
-            let message = format!("Cannot set up HTTPS ({error}). Install this system's root certificates.");
-            TurnError::new(TurnErrorKind::Network, message)
-        })
+        new_client(&*self.backend)
     }
 
-    /// The one whose connections this thread drives.
+    /// Returns this thread's HTTP client for the provider. A connection is driven by the thread that opened it, so
+    /// each worker keeps its own.
     pub fn client_here(self: &Arc<Self>) -> Result<http::Client, TurnError> {
-        thread_local!(static CLIENTS: RefCell<Vec<(Weak<Provider>, http::Client)>> = RefCell::default());
         CLIENTS.with_borrow_mut(|clients| {
-            clients.retain(|(known, _)| known.strong_count() > 0);
-            match clients.iter().find(|(known, _)| known.as_ptr() == Arc::as_ptr(self)) {
-                Some((_, client)) => Ok(client.clone()),
-                None => Ok(clients.push_mut((Arc::downgrade(self), self.client()?)).1.clone()),
+            // Close the connections of providers that have been replaced or removed.
+            clients.retain(|cached| cached.provider.strong_count() > 0);
+            if let Some(cached) = clients.iter().find(|cached| cached.provider.as_ptr() == Arc::as_ptr(self))
+            {
+                return Ok(cached.client.clone());
             }
+            let client = self.client()?;
+            clients.push(CachedClient { provider: Arc::downgrade(self), client: client.clone() });
+            Ok(client)
         })
     }
 
-    /// Waits until the provider has room for one more call.
-    pub async fn admit(
+    /// Waits until the provider can take one more call. If there is a wait, `on_queued` gets a line for the user.
+    pub(super) async fn wait_for_slot(
         &self,
         store: &Store,
         user: &UserId,
-        queued: impl FnOnce(StatusUpdate),
+        on_queued: impl FnOnce(StatusUpdate),
     ) -> ProviderPermit {
-        let status_update = |place| {
-            StatusUpdate::Queued(format!(
-                "Waiting until {} has room for another answer. You are number {place} in line.",
+        let report_position = |position| {
+            on_queued(StatusUpdate::Queued(format!(
+                "Waiting until {} has room for another answer. You are number {position} in line.",
                 self.id
-            ))
+            )));
         };
         let slot = match &self.slots {
-            Some(slots) => slots.take(store, user, |place| queued(status_update(place))).await,
+            // Boxed, so that a long call does not hold the memory that waiting needed.
+            Some(slots) => Box::pin(slots.take(store, user, report_position)).await,
             None => None,
         };
-        ProviderPermit { _slot: slot, _counted: self.calls.clone() }
+        ProviderPermit { _slot: slot, _counted: self.running_calls.clone() }
     }
 
     pub fn load(&self) -> ProviderLoad {
         ProviderLoad {
             id: self.id.clone(),
             reachable: self.reachable(),
-            running: Arc::strong_count(&self.calls) - 1,
+            running: Arc::strong_count(&self.running_calls) - 1,
             waiting: self.slots.as_ref().map_or(0, Slots::waiting),
             max_concurrency: self.slots.as_ref().map(Slots::count),
         }
-    }
-
-    pub fn observe(&self, outcome: &Outcome) {
-        use TurnErrorKind::*;
-        let down = outcome
-            .end
-            .as_ref()
-            .is_err_and(|f| matches!(f.kind, Auth | Quota | Upstream | Network | Protocol));
-        *self.reachable.lock() = Some(!down);
-    }
-
-    async fn models_within(&self, age: Duration) -> Result<Arc<[Arc<str>]>, TurnError> {
-        if !self.configured.is_empty() {
-            return Ok(self.configured.clone());
-        }
-        // Held while asking, so that a crowd of new conversations asks once.
-        let mut listing = self.listing.lock().await;
-        let is_fresh = |l: &&Listing| l.at.elapsed() < if l.models.is_ok() { age } else { LISTING_RETRY };
-        if let Some(listing) = listing.as_ref().filter(is_fresh) {
-            return listing.models.clone();
-        }
-        let listed = self.backend.models(&self.client()?).await;
-        if !matches!(listed, Ok(None)) {
-            *self.reachable.lock() = Some(listed.is_ok());
-        }
-        let models = listed.map(|listed| {
-            let mut models = listed.unwrap_or_default();
-            let is_other = |model: &str| NOT_FOR_CHAT.iter().any(|word| model.to_lowercase().contains(word));
-            models.sort_by_cached_key(|model| (Some(model.as_str()) != self.preferred, is_other(model)));
-            models.into_iter().map(Arc::from).collect()
-        });
-        listing.insert(Listing { at: Instant::now(), models }).models.clone()
     }
 }

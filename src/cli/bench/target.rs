@@ -1,9 +1,10 @@
-//! What to put under load: an address, a provider from the config, or a greenroom server.
+//! Turns `bench`'s flags into what it puts under load: an address, a provider from the config, or a greenroom server.
 
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, bail};
 use indexmap::IndexMap;
 use secrecy::SecretString;
 use serde::Deserialize;
@@ -13,9 +14,12 @@ use crate::bench::Target;
 use crate::cli::client::Client;
 use crate::config::{self, DataDir, Environment, ProviderSettings, Settings};
 use crate::protocols::{APIS, Backend, DEFAULT_MODEL, Greenroom};
+use crate::providers;
 
+/// The value of `--api` for a greenroom server.
 const GREENROOM: &str = "greenroom";
 
+// The flags that choose the target. A doc comment here would become the command's description.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Target")]
 #[group(id = "target")]
@@ -51,7 +55,7 @@ pub struct Options {
     unattended: bool,
 }
 
-/// As in a provider's settings.
+/// What a scenario adds to each request. The keys mean the same as in a provider's settings.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct RequestSettings {
@@ -60,32 +64,37 @@ pub struct RequestSettings {
 }
 
 impl Options {
-    /// `users` is the most that there will be at once.
+    /// Prepares the target. `users` is the most simulated users that will run at once.
     pub async fn open(self, request: RequestSettings, users: u32) -> anyhow::Result<Target> {
         let env = config::environment();
         let is_server = self.api.as_ref().is_some_and(|api| api.trim().eq_ignore_ascii_case(GREENROOM));
-        let (id, mut settings) =
-            if is_server { (GREENROOM.into(), self.server()?) } else { self.provider(&env)? };
+        let (id, mut settings) = if is_server {
+            (GREENROOM.into(), self.server_settings()?)
+        } else {
+            self.provider_settings(&env)?
+        };
         settings.extra_body.extend(request.extra_body);
         settings.headers.extend(request.headers);
         settings.unattended |= self.unattended;
-        // No limit of our own may stand between the users and what is measured.
-        (settings.max_concurrency, settings.silence_seconds) =
-            (users.try_into().ok(), u32::MAX.try_into().ok());
-        let address = settings.base_url.as_deref().and_then(config::http_url);
-        let address = address.map(|url| {
-            format!(" at {}{}", url.origin().ascii_serialization(), url.path().trim_end_matches('/'))
-        });
-        let name = format!("{id}{}", address.unwrap_or_default());
+        // No limit of greenroom's own may stand between the users and what is measured.
+        settings.max_concurrency = NonZeroU32::new(users);
+        settings.silence_seconds = Some(NonZeroU32::MAX);
+        // The name goes into reports, so it leaves out the address's password and query.
+        let name = match settings.base_url.as_deref().and_then(config::http_url) {
+            Some(url) => {
+                format!("{id} at {}{}", url.origin().ascii_serialization(), url.path().trim_end_matches('/'))
+            }
+            None => id.clone(),
+        };
 
         let (backend, model): (Arc<dyn Backend>, _) = if is_server {
-            let backend = Greenroom::open(settings.endpoint(&env)?)?;
+            let backend = Greenroom::open(providers::endpoint(&settings, &env)?)?;
             let model = self.server_model(&*backend).await?;
             (backend.into(), model.into())
         } else {
-            let provider =
-                settings.build(&id, &env, &DataDir::new(self.data_dir)).map_err(|fault| fault.problem)?;
-            // If there is no listing, the turns will say what is wrong.
+            let provider = providers::build(&id, &settings, &env, &DataDir::new(self.data_dir))
+                .map_err(|error| error.cause)?;
+            // If the models cannot be listed, the run goes ahead, and its failed turns say what is wrong.
             let model = match self.model {
                 Some(model) => model.into(),
                 None => provider.choose_model(None).await.unwrap_or(DEFAULT_MODEL.into()),
@@ -95,7 +104,8 @@ impl Options {
         Ok(Target { name, http: backend.client()?.for_measuring().await, backend, model })
     }
 
-    fn provider(&self, env: &Environment) -> anyhow::Result<(String, ProviderSettings)> {
+    /// The name and settings of the provider that `--provider`, or else `--api` and `--url`, describe.
+    fn provider_settings(&self, env: &Environment) -> anyhow::Result<(String, ProviderSettings)> {
         let is_direct = self.api.is_some() || self.url.is_some() || self.command.is_some();
         match &self.provider {
             Some(_) if is_direct => bail!("give either --provider, or --api and --url"),
@@ -103,22 +113,23 @@ impl Options {
                 let (id, mut settings) =
                     Settings::load(self.config.as_deref(), env, &[])?.into_provider(name)?;
                 if let Some(variable) = &self.api_key_env {
-                    (settings.api_key, settings.api_key_env) = (None, Some(variable.clone()));
+                    settings.api_key = None;
+                    settings.api_key_env = Some(variable.clone());
                 }
                 Ok((id, settings))
             }
             None if !is_direct => bail!("say what to test: --api and --url, or --provider. Try `--api sim`"),
             None => {
                 let api = self.api.as_deref().unwrap_or("chat").trim().to_lowercase();
-                let command = self
-                    .command
-                    .as_deref()
-                    .map(|line| shlex::split(line).context("--command has an unclosed quote"));
+                let command = match &self.command {
+                    Some(line) => shlex::split(line).context("--command has an unclosed quote")?,
+                    None => Vec::new(),
+                };
                 let settings = ProviderSettings {
                     api: api.clone(),
                     base_url: self.url.clone(),
                     api_key_env: self.api_key_env.clone(),
-                    command: command.transpose()?.unwrap_or_default(),
+                    command,
                     ..Default::default()
                 };
                 Ok((api, settings))
@@ -126,21 +137,24 @@ impl Options {
         }
     }
 
-    fn server(&self) -> anyhow::Result<ProviderSettings> {
-        let url = self
-            .url
-            .as_deref()
-            .map(|url| config::http_url(url).ok_or(anyhow!("--url must start with http:// or https://")));
-        let client = Client::new(url.transpose()?, DataDir::new(self.data_dir.clone()))?;
+    /// The address and token of a greenroom server, found as `greenroom chat` finds them.
+    fn server_settings(&self) -> anyhow::Result<ProviderSettings> {
+        let url = match &self.url {
+            Some(url) => Some(config::http_url(url).context("--url must start with http:// or https://")?),
+            None => None,
+        };
+        let client = Client::new(url, DataDir::new(self.data_dir.clone()))?;
         Ok(ProviderSettings {
             base_url: Some(client.base.to_string()),
-            api_key: self.api_key_env.is_none().then(|| client.token()).transpose()?,
+            api_key: if self.api_key_env.is_none() { Some(client.token()?) } else { None },
             api_key_env: self.api_key_env.clone(),
             ..Default::default()
         })
     }
 
-    /// A bare name may be a provider's or a model's.
+    /// The `PROVIDER` or `PROVIDER/MODEL` to ask a greenroom server for.
+    ///
+    /// A single name may be a provider's or a model's. If it is both, the provider is meant.
     async fn server_model(&self, backend: &dyn Backend) -> anyhow::Result<String> {
         let wanted = match (&self.provider, &self.model) {
             (None, None) => return Ok(DEFAULT_MODEL.into()),
@@ -148,9 +162,16 @@ impl Options {
             (Some(name), None) | (None, Some(name)) => name,
         };
         let listed = backend.models(&backend.client()?).await.ok().flatten().unwrap_or_default();
-        let halves = || listed.iter().filter_map(|full| Some((full, full.split_once('/')?)));
-        let is_provider = halves().any(|(full, (provider, _))| provider == wanted || full == wanted);
-        let by_model = halves().find(|(_, (_, model))| model == wanted).filter(|_| !is_provider);
-        Ok(by_model.map_or(wanted, |(full, _)| full).clone())
+        let mut with_that_model = None;
+        for full_name in &listed {
+            let Some((provider, model)) = full_name.split_once('/') else { continue };
+            if provider == wanted || full_name == wanted {
+                return Ok(wanted.clone());
+            }
+            if model == wanted {
+                with_that_model.get_or_insert(full_name);
+            }
+        }
+        Ok(with_that_model.unwrap_or(wanted).clone())
     }
 }

@@ -13,7 +13,7 @@ use crate::config::Environment;
 
 const OR_ACCEPT: &str = "Or, on a network that only the cluster can reach, set `cluster.insecure = true`";
 
-/// A reason not to start a cluster. It names no password.
+/// A reason not to start a cluster. Its message holds no password.
 #[derive(Debug, thiserror::Error)]
 pub enum Insecurity {
     #[error("`store.url` cannot be read: {0}")]
@@ -35,6 +35,8 @@ pub enum Insecurity {
     AnonymousNats(String),
 }
 
+/// Checks that PostgreSQL is on this machine, or that its certificate would be verified.
+///
 /// The driver's own parser decides what the address means, with its aliases and the `PG*` variables.
 pub fn check_postgres(url: &Url, env: &Environment) -> Result<(), Insecurity> {
     let options = PgConnectOptions::from_url(url).map_err(Insecurity::UnreadableStore)?;
@@ -57,6 +59,7 @@ pub fn check_postgres(url: &Url, env: &Environment) -> Result<(), Insecurity> {
     }
 }
 
+/// Checks that a NATS server is on this machine, or that its address has credentials.
 pub fn check_nats(server: &Url) -> Result<(), Insecurity> {
     if is_remote(server) && !has_credentials(server) {
         return Err(Insecurity::AnonymousNats(server.host_str().unwrap_or_default().to_owned()));
@@ -72,8 +75,8 @@ pub fn is_remote(server: &Url) -> bool {
     !server.host_str().is_some_and(is_loopback)
 }
 
-/// No name is looked up, since what it stands for can change after the check.
-fn is_loopback(host: &str) -> bool {
+/// Whether `host` is this machine. No name is looked up, since its address can change after the check.
+pub fn is_loopback(host: &str) -> bool {
     let address = host.trim_start_matches('[').trim_end_matches(']').parse::<IpAddr>();
     host.eq_ignore_ascii_case("localhost")
         || address.is_ok_and(|address| address.to_canonical().is_loopback())
@@ -107,7 +110,7 @@ mod tests {
             ("localhost/d?hostaddr=127.0.0.1&hostaddr=192.0.2.1&sslmode=disable", false),
         ] {
             let url = format!("postgres://me:SECRET@{address}").parse().unwrap();
-            let checked = check_postgres(&url, &Environment::new()).map_err(|fault| fault.to_string());
+            let checked = check_postgres(&url, &Environment::new()).map_err(|error| error.to_string());
             assert_eq!(checked.is_ok(), is_accepted, "{address}: {checked:?}");
             assert!(!format!("{checked:?}").contains("SECRET"));
         }

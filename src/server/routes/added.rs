@@ -1,4 +1,4 @@
-//! Adding and removing network providers while the server runs.
+//! Routes that add and remove network providers while the server runs.
 
 use actix_web::web::{Data, Json, Path};
 use actix_web::{HttpResponse, delete, get, put};
@@ -13,6 +13,7 @@ use crate::server::access::Admin;
 use crate::server::body::Body;
 use crate::server::error::ApiError;
 
+/// The choices for adding a provider.
 #[derive(Serialize, ToSchema)]
 pub struct PresetList {
     presets: &'static [config::Preset],

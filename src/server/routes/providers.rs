@@ -1,4 +1,4 @@
-//! Which providers there are, and whether they answer.
+//! Routes that list the providers, ping one, and set a user's default.
 
 use std::sync::Arc;
 
@@ -8,22 +8,20 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::defaults;
 use crate::model::{AuditEntry, ModelChoice, TurnError, UserRole, now};
-use crate::providers::Provider;
+use crate::providers::{PingError, Provider};
 use crate::server::Server;
 use crate::server::access::Caller;
 use crate::server::body::Body;
-use crate::server::error::ApiError;
+use crate::server::error::{ApiError, ErrorKind};
 
-/// About what a ping takes each way.
-const PING_BYTES: usize = 64;
 /// How long admins are warned of a step that an agent took without asking, in milliseconds.
 const UNASKED_WARNING_MS: u64 = 7 * 24 * 60 * 60 * 1000;
 
+/// The providers that the caller may use.
 #[derive(Serialize, ToSchema)]
 pub struct ProviderList {
-    /// The reachable ones first, and otherwise as configured.
+    /// The reachable providers come first. Otherwise the order is the configured one.
     providers: Vec<ProviderView>,
     /// One entry for each model, in the same order.
     choices: Vec<ModelChoice>,
@@ -31,21 +29,22 @@ pub struct ProviderList {
     default: Option<ModelChoice>,
 }
 
+/// One provider, with its models and health.
 #[derive(Serialize, ToSchema)]
 pub struct ProviderView {
     id: Arc<str>,
     /// The protocol. `sim` is a simulator, not a model.
     api: &'static str,
-    /// It acts, and keeps a session.
+    /// Whether it is an agent, which takes actions and keeps a session.
     agent: bool,
-    /// An admin added it through the API, and can remove it.
+    /// Whether an admin added it through the API, and so can remove it.
     added: bool,
-    /// The default comes first.
+    /// The last list that could be fetched, with the default model first.
     models: Vec<Arc<str>>,
-    /// A provider and model under another name, with a prompt.
+    /// Whether it is an assistant: a provider and model under another name, with a prompt.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     assistant: bool,
-    /// How its latest use went; null before the first.
+    /// Whether its latest use worked. Null before the first.
     reachable: Option<bool>,
     /// Why listing its models, or the ping, failed.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -56,16 +55,16 @@ pub struct ProviderView {
 }
 
 async fn view(provider: &Arc<Provider>) -> ProviderView {
-    let models = provider.models().await;
+    let listing = provider.models().await;
     ProviderView {
         id: provider.id.clone(),
         api: provider.api,
-        agent: provider.backend.agent().is_some(),
+        agent: provider.is_agent(),
         added: provider.added,
-        assistant: provider.prompt.is_some(),
-        models: models.as_deref().unwrap_or_default().to_vec(),
+        assistant: provider.is_assistant(),
+        models: listing.models.to_vec(),
         reachable: provider.reachable(),
-        error: models.err(),
+        error: listing.error,
         unasked: None,
     }
 }
@@ -74,37 +73,28 @@ async fn view(provider: &Arc<Provider>) -> ProviderView {
 #[utoipa::path(operation_id = "listProviders", responses((status = 200, description = "Every provider", body = ProviderList)))]
 #[get("/api/providers")]
 pub async fn list(server: Data<Server>, caller: ReqData<Caller>) -> Json<ProviderList> {
-    let mut providers = join_all(
-        server
-            .providers
-            .catalog
-            .all()
-            .iter()
-            .filter(|provider| server.providers.may_use(&caller.user, provider))
-            .map(view),
-    )
-    .await;
+    let all = server.providers.catalog.all();
+    let usable = all.iter().filter(|provider| server.providers.may_use(&caller.user, provider));
+    let mut providers = join_all(usable.map(view)).await;
     if server.accounts.users.person(&caller.user).is_some_and(|person| person.role == UserRole::Admin) {
         let since = now().saturating_sub(UNASKED_WARNING_MS);
         for agent in providers.iter_mut().filter(|provider| provider.agent) {
-            // The list is of use without the warning, and the audit log has the same entry.
+            // A store error only hides the warning. The list is useful without it, and the audit log has the entry.
             agent.unasked = server.store.last_unasked(&agent.id, since).await.unwrap_or_default();
         }
     }
     providers.sort_by_key(|provider| provider.reachable != Some(true));
-    let choices = providers.iter().flat_map(|provider| {
-        provider
-            .models
-            .iter()
-            .map(|model| ModelChoice { provider: provider.id.clone(), model: model.clone() })
-    });
-    Json(ProviderList {
-        choices: choices.collect(),
-        providers,
-        default: defaults::of(&server, &caller.user).await.ok(),
-    })
+    let mut choices = Vec::new();
+    for provider in &providers {
+        for model in &provider.models {
+            choices.push(ModelChoice { provider: provider.id.clone(), model: model.clone() });
+        }
+    }
+    let default = server.providers.default_to_show(&caller.user).await.ok();
+    Json(ProviderList { providers, choices, default })
 }
 
+/// The provider and model for the caller's new conversations.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewDefault {
@@ -123,8 +113,8 @@ pub async fn set_default(
     caller: ReqData<Caller>,
     Body(new): Body<NewDefault>,
 ) -> Result<Json<ModelChoice>, ApiError> {
-    let choice = defaults::choose(&server, &caller.user, &new.provider, new.model.as_deref()).await?;
-    defaults::set(&server, &caller.user, choice.clone()).await?;
+    let choice = server.providers.choose(&caller.user, &new.provider, new.model.as_deref()).await?;
+    server.providers.set_default(&caller.user, choice.clone()).await?;
     Ok(Json(choice))
 }
 
@@ -138,16 +128,16 @@ pub async fn ping(
     caller: ReqData<Caller>,
     id: Path<String>,
 ) -> Result<Json<ProviderView>, ApiError> {
-    let provider = server.providers.catalog.get(&id).map_err(|e| ApiError::not_found(e.to_string()))?;
-    let model = provider.choose_model(None).await.unwrap_or_default();
-    let mut reservation = server.providers.admit(&caller.user, &id, &model, || (0, 0)).await?;
-    let error = provider.ping().await.err();
-    if error.is_none() && provider.backend.agent().is_none() {
-        reservation.sending(PING_BYTES);
-        reservation.received(PING_BYTES);
-    }
-    if error.is_none() {
-        defaults::pinged(&server, &caller.user, &id).await?;
-    }
+    let provider =
+        server.providers.catalog.get(&id).map_err(|error| ApiError::not_found(error.to_string()))?;
+    let error = match server.providers.ping(&caller.user, &provider).await {
+        Ok(()) => {
+            server.providers.adopt_pinged_provider(&caller.user, &id).await?;
+            None
+        }
+        Err(PingError::Failed(error)) => Some(error),
+        Err(PingError::NotAdmitted(error)) => return Err(error.into()),
+        Err(busy @ PingError::Busy) => return Err(ApiError::new(ErrorKind::RateLimit, busy.to_string())),
+    };
     Ok(Json(ProviderView { reachable: Some(error.is_none()), error, ..view(&provider).await }))
 }

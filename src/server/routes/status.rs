@@ -1,4 +1,4 @@
-//! Signs of life.
+//! Routes for monitoring: the health check, the metrics and the present load.
 
 use actix_web::web::{Data, Json, Query};
 use actix_web::{HttpResponse, get};
@@ -12,6 +12,7 @@ use crate::server::Server;
 use crate::server::access::Admin;
 use crate::server::error::ApiError;
 
+/// Chooses between the check for life and the check for readiness.
 #[derive(Deserialize, IntoParams)]
 pub struct HealthQuery {
     /// If present, a 503 says that the server is stopping, or cannot reach its store or NATS.
@@ -26,8 +27,8 @@ pub async fn health(
     Query(query): Query<HealthQuery>,
 ) -> Result<HttpResponse, ApiError> {
     if query.ready.is_some() {
-        // Anyone may ask, and the database's own words can name its hosts and roles.
-        server.cluster.check_ready().await.map_err(|refusal| match refusal {
+        // This route needs no token, so it hides the database's own message, which can name hosts and roles.
+        server.cluster.check_ready().await.map_err(|error| match error {
             CommandError::Store(_) => {
                 CommandError::Unreachable("the store is failing. The server's log says why".into())
             }
@@ -43,9 +44,10 @@ pub async fn health(
 pub async fn metrics(server: Data<Server>, _: Admin) -> HttpResponse {
     HttpResponse::Ok()
         .content_type("text/plain; version=0.0.4; charset=utf-8")
-        .body(server.directory.metrics())
+        .body(server.activity.metrics.render(&server.conversations.counts()))
 }
 
+/// What this node and each provider are doing now.
 #[derive(Serialize, ToSchema)]
 pub struct Load {
     #[serde(flatten)]
@@ -58,5 +60,5 @@ pub struct Load {
 #[get("/api/load")]
 pub async fn load(server: Data<Server>, _: Admin) -> Json<Load> {
     let providers = server.providers.catalog.all().iter().map(|provider| provider.load()).collect();
-    Json(Load { counts: server.directory.counts(), providers })
+    Json(Load { counts: server.conversations.counts(), providers })
 }

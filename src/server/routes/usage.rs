@@ -1,4 +1,4 @@
-//! Who spent what.
+//! Routes that report usage and budgets.
 
 use std::sync::Arc;
 
@@ -7,8 +7,7 @@ use actix_web::{HttpResponse, get};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::csv_export;
-use super::csv_export::RecordFormat;
+use super::csv_export::{self, RecordFormat};
 use crate::accounts::{Budget, today};
 use crate::model::Spending;
 use crate::server::Server;
@@ -16,25 +15,28 @@ use crate::server::access::{Admin, Caller};
 use crate::server::body::parameter;
 use crate::server::error::ApiError;
 
-const HEADER: &[u8] =
+const CSV_HEADER: &[u8] =
     b"day,user,provider,model,turns,input_tokens,output_tokens,estimated_tokens,cost,user_name\n";
 
+/// The days that a report covers, and its format.
 #[derive(Deserialize, IntoParams)]
 pub struct UsageQuery {
     /// The first day, as YYYY-MM-DD in UTC. Default: the first of `to`'s month.
     from: Option<String>,
-    /// The last. Default: today.
+    /// The last day. Default: today.
     to: Option<String>,
     #[serde(default)]
     #[param(inline)]
     format: RecordFormat,
 }
 
+/// A usage report.
 #[derive(Serialize, ToSchema)]
 pub struct UsageList {
     usage: Vec<UsageRow>,
 }
 
+/// What one person used of one model on one day.
 #[derive(Serialize, ToSchema)]
 pub struct UsageRow {
     #[serde(flatten)]
@@ -52,40 +54,40 @@ pub async fn report(
     admin: Option<Admin>,
     Query(query): Query<UsageQuery>,
 ) -> Result<HttpResponse, ApiError> {
-    const WRONG: &str = "`from` and `to` must be days, such as 2027-01-31";
-    let to = parameter(query.to, WRONG)?.unwrap_or_else(today);
-    let mut usage =
-        server.store.usage(parameter(query.from, WRONG)?.unwrap_or(to.first_of_month()), to).await?;
-    usage.retain(|row| admin.is_some() || row.user == caller.user);
-    for row in &mut usage {
-        let price = server
-            .providers
-            .catalog
-            .get(&row.provider)
-            .ok()
-            .and_then(|provider| provider.prices.get(&row.model).copied());
-        row.cost = price.map(|price| {
-            (price.input * row.input_tokens as f64 + price.output * row.output_tokens as f64) / 1e6
-        });
+    const NOT_A_DAY: &str = "`from` and `to` must be days, such as 2027-01-31";
+    let to = parameter(query.to, NOT_A_DAY)?.unwrap_or_else(today);
+    let from = parameter(query.from, NOT_A_DAY)?.unwrap_or(to.first_of_month());
+    let mut usage = Vec::new();
+    for mut spending in server.store.usage(from, to).await? {
+        if admin.is_some() || spending.user == caller.user {
+            spending.cost = cost(&server, &spending);
+            usage.push(UsageRow { user_name: server.accounts.users.name_of(&spending.user), spending });
+        }
     }
-    let usage = usage
-        .into_iter()
-        .map(|spending| UsageRow { user_name: server.accounts.users.name_of(&spending.user), spending });
-    let safe = |UsageRow { spending, user_name }| {
-        let spending = Spending {
-            provider: csv_export::text(&spending.provider),
-            model: csv_export::text(&spending.model),
-            ..spending
-        };
-        (spending, csv_export::text(&user_name))
-    };
     Ok(match query.format {
-        RecordFormat::Json => HttpResponse::Ok().json(UsageList { usage: usage.collect() }),
-        RecordFormat::Csv => csv_export::download("greenroom-usage.csv")
-            .body([HEADER, &csv_export::rows(usage.map(safe))].concat()),
+        RecordFormat::Json => HttpResponse::Ok().json(UsageList { usage }),
+        RecordFormat::Csv => {
+            let rows = csv_export::rows(usage.into_iter().map(csv_cells));
+            csv_export::download("greenroom-usage.csv").body([CSV_HEADER, &rows].concat())
+        }
     })
 }
 
+/// The cost of `spending` at the provider's present prices, if it has one for the model.
+fn cost(server: &Server, spending: &Spending) -> Option<f64> {
+    let provider = server.providers.catalog.get(&spending.provider).ok()?;
+    let price = provider.prices.get(&spending.model)?;
+    Some((price.input * spending.input_tokens as f64 + price.output * spending.output_tokens as f64) / 1e6)
+}
+
+/// A row's cells in the order of [`CSV_HEADER`]. Text that people chose is made safe to open in a spreadsheet.
+fn csv_cells(UsageRow { mut spending, user_name }: UsageRow) -> (Spending, String) {
+    spending.provider = csv_export::text(&spending.provider);
+    spending.model = csv_export::text(&spending.model);
+    (spending, csv_export::text(&user_name))
+}
+
+/// The budgets that the caller may see.
 #[derive(Serialize, ToSchema)]
 pub struct BudgetList {
     budgets: Vec<Budget>,
@@ -101,6 +103,7 @@ pub async fn budgets(
 ) -> Result<Json<BudgetList>, ApiError> {
     let mut people = server.accounts.users.people();
     people.retain(|person| admin.is_some() || person.id == caller.user);
+    // Measuring storage is costly, so it waits in the caller's own queue for the store.
     let quotas = server.accounts.quotas.clone();
     let measuring = async move { Ok(quotas.budgets(people).await?) };
     Ok(Json(BudgetList { budgets: server.fairness.queues.store.run(&caller.user, measuring).await? }))

@@ -1,0 +1,54 @@
+//! Whether a provider is reachable, as its latest use shows. Nothing is sent only to find that out.
+
+use parking_lot::Mutex;
+
+use crate::model::TurnErrorKind;
+
+/// What this node has seen of one provider. The provider's assistants share it.
+#[derive(Default)]
+pub struct Health(Mutex<Observations>);
+
+/// Each field is `None` until there has been such a request.
+#[derive(Default)]
+struct Observations {
+    last_call_worked: Option<bool>,
+    last_listing_worked: Option<bool>,
+}
+
+impl Health {
+    /// Whether the provider is reachable, or `None` before its first use.
+    ///
+    /// A listing counts only until the first call, because `/models` often works while calls fail, and the reverse.
+    pub fn reachable(&self) -> Option<bool> {
+        let seen = self.0.lock();
+        seen.last_call_worked.or(seen.last_listing_worked)
+    }
+
+    pub fn record_listing(&self, worked: bool) {
+        self.0.lock().last_listing_worked = Some(worked);
+    }
+
+    pub fn record_call(&self, worked: bool) {
+        self.0.lock().last_call_worked = Some(worked);
+    }
+
+    /// Records a failed call. The provider is marked as down only if other people's calls would fail too.
+    pub fn record_error(&self, kind: TurnErrorKind) {
+        match kind {
+            TurnErrorKind::Auth
+            | TurnErrorKind::Quota
+            | TurnErrorKind::Upstream
+            | TurnErrorKind::Network
+            | TurnErrorKind::Protocol => self.record_call(false),
+            // The provider answered, and the error is about this one request.
+            TurnErrorKind::RateLimit
+            | TurnErrorKind::ContextOverflow
+            | TurnErrorKind::BadRequest
+            | TurnErrorKind::NotFound
+            | TurnErrorKind::ContentFilter
+            | TurnErrorKind::Policy => self.record_call(true),
+            // A bug in greenroom says nothing about the provider.
+            TurnErrorKind::Internal => {}
+        }
+    }
+}
