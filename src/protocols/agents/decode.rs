@@ -4,6 +4,7 @@
 //! a renamed field is an error and never an empty string. A field that is only shown is marked
 //! `#[serde(default, deserialize_with = "lenient")]`, since real servers send nulls and odd types.
 
+use std::fmt::Display;
 use std::ops::Deref;
 
 use serde::de::{DeserializeOwned, Error as _};
@@ -20,11 +21,14 @@ pub fn decode<'a, T: Deserialize<'a>>(what: &str, json: &'a Value) -> Result<T, 
     if let Ok(decoded) = T::deserialize(json) {
         return Ok(decoded);
     }
-    serde_path_to_error::deserialize(json).map_err(|error| {
-        let message = format!("The agent sent {what} that greenroom cannot read: {error}");
-        ProviderError::new(TurnErrorKind::Protocol, message)
-            .hinting("This version of the agent may not be supported.")
-    })
+    serde_path_to_error::deserialize(json).map_err(|error| malformed(what, error))
+}
+
+/// The protocol error for a message, called `what`, that cannot be used because of `problem`.
+pub fn malformed(what: &str, problem: impl Display) -> ProviderError {
+    let message = format!("The agent sent {what} in a form that greenroom cannot read: {problem}");
+    ProviderError::new(TurnErrorKind::Protocol, message)
+        .hinting("This version of the agent may not be supported.")
 }
 
 /// Reads a field that is null, or of an unexpected type, as its default. Use it with `deserialize_with`.

@@ -4,9 +4,11 @@
 
 use bytes::{Buf, Bytes};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 
+use super::decode::decode;
 use super::reconnect::REQUEST_TIMEOUT;
 use crate::model::TurnErrorKind;
 use crate::protocols::Endpoint;
@@ -41,6 +43,17 @@ impl Rest {
 
     pub fn headers(&self) -> &HeaderMap {
         &self.headers
+    }
+
+    /// Returns `body` as JSON, merged with the provider's `extra_body` setting.
+    pub fn with_extra_body(&self, body: &impl Serialize) -> Result<Value, ProviderError> {
+        match serde_json::to_value(body) {
+            Ok(json) => Ok(self.endpoint.with_extra_body(json)),
+            Err(error) => {
+                let message = format!("A request to the agent could not be written: {error}");
+                Err(ProviderError::new(TurnErrorKind::Internal, message))
+            }
+        }
     }
 
     /// Starts a request to a route, with the API's headers.
@@ -98,6 +111,15 @@ pub struct EventStream {
     ended: bool,
 }
 
+/// One item of an [`EventStream`] whose events are read as `E`.
+pub enum Streamed<E> {
+    Event(E),
+    /// Something arrived that is not an event, which shows only that the agent is alive.
+    KeepAlive,
+    /// An event of a known type lacks a field that it must have. The stream itself is intact.
+    Malformed(ProviderError),
+}
+
 impl EventStream {
     /// Sends `request`, and fails unless the agent accepts it.
     pub async fn open(request: RequestBuilder) -> Result<Self, ProviderError> {
@@ -109,6 +131,34 @@ impl EventStream {
 
     /// The next event with its size in bytes, `Null` for a keep-alive, or `None` at the end of the body.
     pub async fn next(&mut self) -> Result<Option<(Value, usize)>, ProviderError> {
+        self.next_parsed((Value::Null, 0), |data| Ok((serde_json::from_str(data)?, data.len()))).await
+    }
+
+    /// The next event, or `None` at the end of the body. `E` is an enum that is tagged by the field `tag`,
+    /// and has a `#[serde(other)]` variant for the types that it does not know.
+    pub async fn next_event<E: DeserializeOwned>(
+        &mut self,
+        tag: &str,
+    ) -> Result<Option<Streamed<E>>, ProviderError> {
+        self.next_parsed(Streamed::KeepAlive, |data| {
+            if let Ok(event) = serde_json::from_str(data) {
+                return Ok(Streamed::Event(event));
+            }
+            // Find out why it failed: the data is not JSON, or has no type, or is a malformed event.
+            let json: Value = serde_json::from_str(data)?;
+            let Some(kind) = json.get(tag).and_then(Value::as_str) else { return Ok(Streamed::KeepAlive) };
+            Ok(decode(&format!("the event `{kind}`"), &json)
+                .map_or_else(Streamed::Malformed, Streamed::Event))
+        })
+        .await
+    }
+
+    /// Returns the next event's data as `parse` reads it, or `keep_alive` for a chunk with no whole event.
+    async fn next_parsed<T>(
+        &mut self,
+        keep_alive: T,
+        parse: impl Fn(&str) -> serde_json::Result<T>,
+    ) -> Result<Option<T>, ProviderError> {
         while !self.ended {
             let mut rest = &self.unread[..];
             let event = self.framer.next(&mut rest)?;
@@ -117,21 +167,18 @@ impl EventStream {
                 Some(event) if is_filler(&event.data) => {}
                 Some(event) => {
                     self.chunk_reported = true;
-                    let json = serde_json::from_str(&event.data).map_err(unreadable)?;
-                    return Ok(Some((json, event.data.len())));
+                    return parse(&event.data).map(Some).map_err(unreadable);
                 }
                 None if !self.chunk_reported => {
                     self.chunk_reported = true;
-                    return Ok(Some((Value::Null, 0)));
+                    return Ok(Some(keep_alive));
                 }
                 None => self.read_chunk().await?,
             }
         }
         match self.framer.end()? {
             // A last event with no blank line after it counts only if its JSON is whole.
-            Tail::Event(event) => {
-                Ok(serde_json::from_str(&event.data).ok().map(|json| (json, event.data.len())))
-            }
+            Tail::Event(event) => Ok(parse(&event.data).ok()),
             Tail::Json(body) => Err(ProviderError::in_stream(&body)),
             Tail::Nothing => Ok(None),
         }

@@ -30,7 +30,7 @@ pub use backend::{AgentBackend, AgentOptions, DEFAULT_MODEL, Titled};
 pub use commands::{mentions, preview, resume_command, shell};
 pub use decision::{DecisionDelivery, DecisionSender, EXPIRED_REASON, Undelivered};
 pub use driver::{AgentDriver, session_lost};
-pub use http::{EventStream, Rest};
+pub use http::{EventStream, Rest, Streamed};
 pub use inbox::{Inbox, Post, inbox};
 pub use reconnect::{RECONNECT_PAUSE, REQUEST_TIMEOUT, patiently};
 pub use rpc::Calls;

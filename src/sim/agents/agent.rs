@@ -180,13 +180,7 @@ impl Agent {
             session.turns
         };
         let script = Script::new(&[(Role::User, prompt)], None);
-        let run = Run {
-            agent: self.clone(),
-            session: session_id.to_owned(),
-            turn,
-            acts,
-            exit_code: exit_code(prompt),
-        };
+        let run = Run { agent: self.clone(), session: session_id.to_owned(), turn, acts };
         tokio::spawn(async move {
             let end = match script {
                 Ok(script) => cancel.run_until_cancelled(run.play(script)).await.unwrap_or(End::Cancelled),
@@ -198,11 +192,6 @@ impl Agent {
     }
 }
 
-/// The status given by the prompt's `exit=N`.
-fn exit_code(prompt: &str) -> u32 {
-    prompt.split_whitespace().find_map(|word| word.strip_prefix("exit=")?.parse().ok()).unwrap_or(0)
-}
-
 /// One run of the agent.
 struct Run {
     agent: Arc<Agent>,
@@ -210,7 +199,6 @@ struct Run {
     /// The run's number within its session, from 1.
     turn: u32,
     acts: mpsc::Sender<Act>,
-    exit_code: u32,
 }
 
 impl Run {
@@ -243,8 +231,8 @@ impl Run {
     }
 
     /// Ends a step as if its command had run.
-    async fn execute(&self, step: Step, _script: &Script) {
-        let exit_code = self.exit_code;
+    async fn execute(&self, step: Step, script: &Script) {
+        let exit_code = script.deeds.exit_code;
         self.report(Act::ToolEnded(Step { exit_code, ..step }, exit_code == 0)).await;
     }
 

@@ -1,15 +1,15 @@
 //! The ids of a conversation's sessions in Hermes.
 //!
-//! Given no history, current releases load the session's own. So a conversation that starts over, as when
-//! its first message is edited, moves to a new session. Each is numbered after the first, so that all can
-//! be found again and deleted.
+//! When a run comes with no history, current releases load the session's stored history. So a conversation
+//! that starts over, as when its first message is edited, must move to a new session. The ids are `ID`,
+//! `ID_2`, `ID_3` and so on, so that all of them can be worked out from the latest, and deleted.
 
 use ulid::Ulid;
 
 use crate::model::Session;
-use crate::protocols::agents::shell;
+use crate::protocols::agents::commands::shell;
 
-/// The session that follows `previous`.
+/// The session that follows `previous`, or a conversation's first session.
 pub fn next(previous: Option<&Session>) -> Session {
     let id = match previous.map(|session| split(&session.id)) {
         Some((first, number)) => format!("{first}_{}", number.saturating_add(1)),
@@ -24,8 +24,14 @@ pub fn all_ids(latest: &Session) -> impl Iterator<Item = String> {
     (2..=count).rev().map(move |number| format!("{first}_{number}")).chain([first.to_owned()])
 }
 
+/// Splits an id into the id of the conversation's first session, and this session's number from 1.
 fn split(id: &str) -> (&str, u32) {
-    id.rsplit_once('_').and_then(|(first, number)| Some((first, number.parse().ok()?))).unwrap_or((id, 1))
+    if let Some((first, suffix)) = id.rsplit_once('_')
+        && let Ok(number) = suffix.parse()
+    {
+        return (first, number);
+    }
+    (id, 1)
 }
 
 #[cfg(test)]

@@ -1,242 +1,226 @@
-//! The tool calls of a run.
+//! The steps of a run, and how they pair with approvals and with the calls in the stored session.
 //!
-//! Hermes's events give only a summary of a command, and none of its other arguments. But it stores each
-//! call in the session before it runs it, so the rest is read from there.
+//! Release 0.19 puts no call id in its events, so pairing goes by tool, command and order.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::LazyLock;
-
-use regex::Regex;
-use serde_json::Value;
 use ulid::Ulid;
 
+use super::command_text::{is_masked_form, summarizes, summary_of};
+use super::stored_calls::{CallResult, Lookup, SHELL_TOOL, StoredCall};
+use super::wire::{RunState, ToolCompleted, ToolStarted};
 use crate::model::ToolStatus;
-use crate::protocols::agents::Turn;
-use crate::protocols::error::pattern;
-use crate::protocols::json::{items, text};
+use crate::protocols::agents::turn::Turn;
 
-pub const SHELL_TOOL: &str = "terminal";
-
+/// Every step that a run's events have reported.
 #[derive(Default)]
 pub struct Steps {
-    /// Those that have started and not completed, oldest first.
-    running: Vec<Step>,
-    /// The step of each stored call that has been paired with one, by their ids.
-    paired: HashMap<String, String>,
+    /// The steps in the order in which they started.
+    all: Vec<Step>,
+    /// Set when the event stream has broken, after which only the session shows that a step has ended.
+    is_stream_lost: bool,
 }
 
+/// One tool call, as far as the events and the session have shown it.
 #[derive(Clone)]
 pub struct Step {
+    /// The call's id if the event had one, or else an id of our own.
     pub id: String,
     pub tool: String,
-    /// Hermes's summary, less the count of the commands that it leaves out.
+    /// Hermes's summary of the command or of the main argument.
     pub summary: String,
-    pub call: Lookup,
-    was_asked: bool,
-}
-
-/// What the session's record says of one command.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Lookup {
-    /// It was not looked up, or this server keeps no such record.
-    NoRecord,
-    /// The record could not be read, or does not show which call this is.
-    Unclear,
-    Found(StoredCall),
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct StoredCall {
-    id: String,
-    pub arguments: Value,
-    /// The shell keeps its folder between calls, and an earlier call may have changed it.
-    pub may_have_moved: bool,
-    /// It belongs to the latest run.
-    is_current: bool,
+    /// What the session said when the step started. Cards and rules rely on it.
+    pub lookup: Lookup,
+    /// The key of the stored call that the step's arguments and result are taken from.
+    call_key: Option<String>,
+    is_running: bool,
+    has_approval: bool,
+    /// Whether the result has been reported, after which the session has nothing to add.
     has_result: bool,
 }
 
-impl StoredCall {
-    pub fn command(&self) -> &str {
-        text(&self.arguments["command"])
-    }
-}
-
 impl Steps {
-    /// Takes in a `tool.started` event.
-    pub fn start(&mut self, event: &Value, call: Lookup) -> &Step {
-        let id = event["tool_call_id"].as_str().map_or_else(|| Ulid::generate().to_string(), Into::into);
-        let tool = text(&event["tool"]).to_owned();
-        if let Lookup::Found(call) = &call {
-            self.paired.insert(call.id.clone(), id.clone());
+    /// Adds the step of a `tool.started` event.
+    pub fn start(&mut self, event: &ToolStarted, lookup: Lookup) -> &Step {
+        let call_key = match &lookup {
+            Lookup::Found(call) => Some(call.key.clone()),
+            Lookup::NoRecord | Lookup::Unclear => None,
+        };
+        self.all.push_mut(Step {
+            id: event.tool_call_id.clone().unwrap_or_else(|| Ulid::generate().to_string()),
+            tool: event.tool.to_string(),
+            summary: summary_of(&event.preview).to_owned(),
+            lookup,
+            call_key,
+            is_running: true,
+            has_approval: false,
+            has_result: false,
+        })
+    }
+
+    /// Finds the shell call that a `tool.started` event reports. Calls start in their stored order.
+    pub fn find_started_call(&self, event: &ToolStarted, calls: Vec<StoredCall>) -> Lookup {
+        let summary = summary_of(&event.preview);
+        let mut unpaired = calls.into_iter().filter(|call| call.is_shell() && self.step_of(call).is_none());
+        match unpaired.find(|call| summarizes(summary, call.command())) {
+            Some(call) => Lookup::Found(Box::new(call)),
+            None => Lookup::Unclear,
         }
-        self.running.push_mut(Step { id, tool, summary: summary(event).into(), call, was_asked: false })
     }
 
-    /// The call that a `tool.started` event reports. Calls start in the order in which they are stored.
-    pub fn find_call(&self, event: &Value, calls: Vec<StoredCall>) -> Lookup {
-        let mut unpaired =
-            calls.into_iter().filter(|call| call.is_current && !self.paired.contains_key(&call.id));
-        let found = unpaired.find(|call| summarizes(summary(event), call.command()));
-        found.map_or(Lookup::Unclear, Lookup::Found)
+    /// Ends the step of a `tool.completed` event, and returns its id. If the event names no call, it is
+    /// taken to be about the oldest running step of that tool.
+    pub fn complete(&mut self, event: &ToolCompleted) -> String {
+        let by_id = self.find_running(|step| event.tool_call_id.as_ref() == Some(&step.id));
+        let Some(index) = by_id.or_else(|| self.find_running(|step| step.tool == event.tool)) else {
+            return Ulid::generate().to_string();
+        };
+        self.all[index].is_running = false;
+        self.all[index].id.clone()
     }
 
-    /// Takes in a `tool.completed` event, and returns its step's id. Without a call id, the oldest step of
-    /// that tool is taken to be the one.
-    pub fn complete(&mut self, event: &Value) -> String {
-        let by_id = self.running.iter().position(|step| event["tool_call_id"] == step.id);
-        let found = by_id.or_else(|| self.running.iter().position(|step| event["tool"] == step.tool));
-        found.map_or_else(|| Ulid::generate().to_string(), |at| self.running.remove(at).id)
+    /// Finds the running step that an approval of `command` is about. Each step is returned only once.
+    pub fn claim_for_approval(&mut self, command: &str) -> Option<Step> {
+        let find = |fits: &dyn Fn(&Step) -> bool| self.find_running(|step| !step.has_approval && fits(step));
+        let index = find(&|step| step.known_command() == command)
+            .or_else(|| find(&|step| step.could_have_command(command)))
+            // A tool that is not the shell words its approval in its own way.
+            .or_else(|| find(&|step| step.tool != SHELL_TOOL && self.running_count() == 1))?;
+        self.all[index].has_approval = true;
+        Some(self.all[index].clone())
     }
 
-    /// The step that a request for `command` is about. Each step is found only once.
-    pub fn take_request(&mut self, command: &str) -> Option<Step> {
-        let open = || self.running.iter().enumerate().filter(|(_, step)| !step.was_asked);
-        let (at, _) = open()
-            .find(|(_, step)| step.whole() == command)
-            .or_else(|| open().find(|(_, step)| step.could_be(command)))
-            // A tool that is not the shell words its request in its own way.
-            .or_else(|| open().rfind(|(_, step)| step.tool != SHELL_TOOL && self.running.len() == 1))?;
-        self.running[at].was_asked = true;
-        Some(self.running[at].clone())
+    pub fn running_count(&self) -> usize {
+        self.all.iter().filter(|step| step.is_running).count()
     }
 
-    /// Reports the run's stored calls as steps, in place of the events of a stream that has broken. If the
-    /// run `awaits_approval`, that request is about its first unfinished call.
-    pub fn report_stored(&self, calls: &[StoredCall], mut awaits_approval: bool, turn: &Turn) {
-        for call in calls.iter().filter(|call| call.is_current) {
-            let paired = self.paired.get(&call.id);
-            if paired.is_some_and(|id| self.running.iter().all(|step| step.id != *id)) {
+    /// The tool of the latest running step, or the shell if none is running.
+    pub fn latest_tool(&self) -> &str {
+        self.all.iter().rfind(|step| step.is_running).map_or(SHELL_TOOL, |step| &step.tool)
+    }
+
+    /// Records that no more events will come.
+    pub fn stream_lost(&mut self) {
+        self.is_stream_lost = true;
+    }
+
+    /// Whether reading the session could add to any step.
+    pub fn lacks_details(&self) -> bool {
+        self.all.iter().any(|step| !step.has_result)
+    }
+
+    /// Reports the arguments and the results that `calls` hold for the steps.
+    pub fn report_details(&mut self, calls: &[StoredCall], turn: &Turn) {
+        for index in 0..self.all.len() {
+            if self.all[index].has_result {
                 continue;
             }
-            let id = paired.unwrap_or(&call.id);
-            if call.has_result {
-                turn.tool(id, SHELL_TOOL, Some(ToolStatus::Completed), call.command());
+            let Some(call) = self.call_of(&self.all[index], calls) else { continue };
+            let step = &mut self.all[index];
+            step.call_key = Some(call.key.clone());
+            turn.tool_details(&step.id, Some(&call.arguments), None);
+            // While events come, a step ends by its event, so that the rules see its approval first.
+            if let Some(result) = &call.result
+                && (!step.is_running || self.is_stream_lost)
+            {
+                // The exit status corrects the event's, which may have been about a parallel step.
+                if step.is_running || result.exit_code.is_some() {
+                    turn.tool(&step.id, "", Some(status_of(result)), "");
+                }
+                turn.tool_details(&step.id, None, Some(&result.text));
+                step.has_result = true;
+            }
+        }
+    }
+
+    /// Reports the run's stored shell calls as steps, in place of the events of a stream that has broken.
+    /// If the run waits for an approval, that approval is about its first unfinished call.
+    pub fn report_stored_shell_calls(&self, calls: &[StoredCall], state: RunState, turn: &Turn) {
+        let mut has_unclaimed_approval = state == RunState::WaitingForApproval;
+        for call in calls.iter().filter(|call| call.is_shell()) {
+            let id = match self.step_of(call) {
+                Some(step) if !step.is_running => continue,
+                Some(step) => &step.id,
+                None => &call.key,
+            };
+            if let Some(result) = &call.result {
+                turn.tool(id, SHELL_TOOL, Some(status_of(result)), call.command());
+                turn.tool_details(id, Some(&call.arguments), Some(&result.text));
                 continue;
             }
             turn.tool_queued(id, SHELL_TOOL, call.command());
-            if std::mem::take(&mut awaits_approval) {
+            turn.tool_details(id, Some(&call.arguments), None);
+            if has_unclaimed_approval {
+                has_unclaimed_approval = false;
+                // The approval is denied and never shown, but the step must not count as unasked.
                 turn.asked_about(id, id, turn.approval(SHELL_TOOL, Some(call.command()), &[]));
             }
         }
     }
 
-    pub fn count(&self) -> usize {
-        self.running.len()
+    /// The index of the oldest running step that `fits`.
+    fn find_running(&self, fits: impl Fn(&Step) -> bool) -> Option<usize> {
+        self.all.iter().position(|step| step.is_running && fits(step))
     }
 
-    pub fn latest_tool(&self) -> &str {
-        self.running.last().map_or(SHELL_TOOL, |step| &step.tool)
+    /// The step that `call` has been paired with.
+    fn step_of(&self, call: &StoredCall) -> Option<&Step> {
+        self.all.iter().find(|step| step.call_key.as_ref() == Some(&call.key))
+    }
+
+    /// Finds the stored call of `step`. It finds none rather than risk showing another call's output.
+    fn call_of<'a>(&self, step: &Step, calls: &'a [StoredCall]) -> Option<&'a StoredCall> {
+        if let Some(key) = &step.call_key {
+            return calls.iter().find(|call| call.key == *key);
+        }
+        let candidates: Vec<&StoredCall> =
+            calls.iter().filter(|call| call.tool == step.tool && self.step_of(call).is_none()).collect();
+        if let Some(call) = candidates.iter().find(|call| call.call_id == step.id) {
+            return Some(call);
+        }
+        if let Some(call) = candidates.iter().find(|call| step.is_summary_of(call)) {
+            return Some(call);
+        }
+        // Order alone decides only if the tool has as many calls as steps. A call that Hermes blocked has no
+        // events, and a queued call has none yet.
+        let unpaired_steps =
+            self.all.iter().filter(|other| other.tool == step.tool && other.call_key.is_none()).count();
+        if unpaired_steps == candidates.len() { candidates.first().copied() } else { None }
     }
 }
 
 impl Step {
-    /// As much of its command as is known.
-    pub fn whole(&self) -> &str {
-        match &self.call {
+    /// The whole command if the session showed it, or else its summary.
+    pub fn known_command(&self) -> &str {
+        match &self.lookup {
             Lookup::Found(call) => call.command(),
             Lookup::NoRecord | Lookup::Unclear => &self.summary,
         }
     }
 
-    fn could_be(&self, requested: &str) -> bool {
-        match &self.call {
-            Lookup::Found(call) => is_masked_form(requested, call.command()),
+    /// Whether an approval that shows `command` could be about this step, allowing for masks and summaries.
+    fn could_have_command(&self, command: &str) -> bool {
+        match &self.lookup {
+            Lookup::Found(call) => is_masked_form(command, call.command()),
             Lookup::NoRecord | Lookup::Unclear => {
-                summarizes(&self.summary, requested) || is_masked_form(requested, &self.summary)
+                summarizes(&self.summary, command) || is_masked_form(command, &self.summary)
             }
         }
     }
-}
 
-/// The shell calls among a session's messages, or `None` if this is no listing of any.
-pub fn stored_calls(listing: &Value) -> Option<Vec<StoredCall>> {
-    let messages = Some(items(&listing["data"])).filter(|messages| !messages.is_empty())?;
-    let run_start = messages.iter().rposition(|message| message["role"] == "user").unwrap_or(0);
-    let results: HashSet<_> =
-        messages[run_start..].iter().map(|message| text(&message["tool_call_id"])).collect();
-    let mut calls = Vec::new();
-    let mut may_have_moved = false;
-    for (place, message) in messages.iter().enumerate() {
-        for call in items(&message["tool_calls"]).iter().filter(|call| call["function"]["name"] == SHELL_TOOL)
-        {
-            let arguments: Value =
-                serde_json::from_str(text(&call["function"]["arguments"])).unwrap_or_default();
-            let moves = arguments["workdir"].is_string()
-                || words(text(&arguments["command"])).any(|word| matches!(word, "cd" | "pushd" | "popd"));
-            let id = text(&call["id"]);
-            calls.push(StoredCall {
-                id: format!("{} {id}", message["id"]),
-                arguments,
-                may_have_moved,
-                is_current: place >= run_start,
-                has_result: results.contains(id),
-            });
-            may_have_moved |= moves;
+    /// Whether the step's summary fits the command of `call`, or is one of its arguments.
+    fn is_summary_of(&self, call: &StoredCall) -> bool {
+        if self.summary.is_empty() {
+            return false;
         }
-    }
-    Some(calls)
-}
-
-/// The call that waits for an approval of `command`.
-pub fn waiting_call(command: &str, mut calls: Vec<StoredCall>) -> Lookup {
-    calls.retain(|call| {
-        call.is_current
-            && !call.has_result
-            && (call.command() == command || is_masked_form(command, call.command()))
-    });
-    calls.dedup_by(|one, other| one.arguments == other.arguments);
-    match <[StoredCall; 1]>::try_from(calls) {
-        Ok([only]) => Lookup::Found(only),
-        Err(_) => Lookup::Unclear,
+        if !call.command().is_empty() {
+            return summarizes(&self.summary, call.command());
+        }
+        call.arguments.as_object().is_some_and(|fields| fields.values().any(|value| *value == self.summary))
     }
 }
 
-/// Hermes masks what looks like a secret, as `TOKEN=***` or `sk-abc...3456`. Two commands can then read
-/// alike, so a grant for one would cover the other.
-pub fn may_be_masked(command: &str) -> bool {
-    let is_elided = command.split("...").skip(1).any(|rest| rest.starts_with(|c: char| !c.is_whitespace()));
-    is_elided || command.contains("***") || command.contains("[REDACTED")
-}
-
-/// Whether `shown` could be `command` with its secrets masked.
-fn is_masked_form(shown: &str, command: &str) -> bool {
-    may_be_masked(shown) && appear_in_order(words(shown).filter(|word| !may_be_masked(word)), command)
-}
-
-fn summary(event: &Value) -> &str {
-    static LEFT_OUT: LazyLock<Regex> = LazyLock::new(|| pattern(r" \+ \d+ commands?$"));
-    let preview = text(&event["preview"]);
-    LEFT_OUT.find(preview).map_or(preview, |count| &preview[..count.start()])
-}
-
-/// A summary drops words, such as redirections and a leading `cd`, and may be cut off in the middle of one.
-fn summarizes(summary: &str, command: &str) -> bool {
-    let whole_words = match summary.strip_suffix("...").or(summary.strip_suffix('…')) {
-        Some(cut) => cut.rsplit_once(' ').map_or("", |(whole, _)| whole),
-        None => summary,
-    };
-    command.starts_with(summary) || appear_in_order(words(whole_words), command)
-}
-
-fn appear_in_order<'a>(mut wanted: impl Iterator<Item = &'a str>, command: &str) -> bool {
-    let mut rest = words(command);
-    wanted.all(|word| rest.any(|own| own == word))
-}
-
-fn words(command: &str) -> impl Iterator<Item = &str> {
-    command.split(|c: char| c.is_whitespace() || ";&|()".contains(c)).filter(|word| !word.is_empty())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_summary_may_be_cut_anywhere_with_or_without_an_ellipsis() {
-        for summary in ["git push ori", "git push ori...", "git push ori…", "git push origin"] {
-            assert!(summarizes(summary, "git push origin main"), "{summary}");
-        }
-        assert!(!summarizes("git pull ori", "git push origin main"));
+fn status_of(result: &CallResult) -> ToolStatus {
+    match result.exit_code {
+        Some(0) | None => ToolStatus::Completed,
+        Some(_) => ToolStatus::Failed,
     }
 }

@@ -1,54 +1,66 @@
-//! One connection to an OpenSquilla gateway: the handshake, requests, and events in between.
+//! One connection to an OpenSquilla gateway: the handshake, requests with their responses, and the events
+//! that come between them. It knows nothing of sessions.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{SinkExt, StreamExt};
 use secrecy::ExposeSecret;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, interval_at, timeout};
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::{Error, Message};
 use tokio_tungstenite::{MaybeTlsStream, WebSocketStream, connect_async_with_config};
 
+use super::wire::{ClientFrame, Connect, FrameHeader, FrameKind, Hello, Response, ResponseError, Token};
 use crate::model::TurnErrorKind;
+use crate::protocols::agents::decode::decode;
 use crate::protocols::agents::{Calls, Inbox, Post, REQUEST_TIMEOUT, Rest, inbox};
 use crate::protocols::error::ProviderError;
 use crate::protocols::framer::SIZE_LIMIT;
-use crate::protocols::json::{items, text};
 
 type Socket = WebSocketStream<MaybeTlsStream<TcpStream>>;
 
-const PING_INTERVAL: Duration = Duration::from_secs(20);
-/// The gateway answers each ping, so a connection this quiet is dead.
-const SILENCE: Duration = Duration::from_secs(65);
+/// The pause between pings, unless the gateway's own limit on silence calls for a shorter one.
+const MAX_PING_INTERVAL: Duration = Duration::from_secs(20);
+const MIN_PING_INTERVAL: Duration = Duration::from_millis(100);
+/// The gateway answers each ping, so a connection that is silent for this long is dead.
+const SILENCE_LIMIT: Duration = Duration::from_secs(65);
 
-/// Dropping it closes the connection.
+/// An open connection. Dropping it closes the connection.
 pub struct Gateway {
+    /// The event frames that have arrived. It ends when the connection is lost.
     pub events: Inbox,
-    hello: Value,
+    /// The methods that the gateway offers.
+    methods: Vec<String>,
     calls: Arc<Calls>,
-    outgoing: mpsc::Sender<Value>,
+    outgoing: mpsc::Sender<Message>,
 }
 
 impl Gateway {
+    /// Connects and signs in.
     pub async fn connect(rest: &Rest) -> Result<Self, ProviderError> {
         let (socket, hello) =
             timeout(REQUEST_TIMEOUT, handshake(rest)).await.map_err(|_| lost("no handshake"))??;
-        // A wrong token still gets a greeting from newer gateways, as a guest.
-        if rest.endpoint.key.is_some() && hello["auth"]["principal"]["authState"] == "guest" {
+        // Newer gateways greet a client with a wrong token too, as a guest.
+        let is_guest = hello.auth.is_some_and(|auth| auth.principal.auth_state == "guest");
+        if is_guest && rest.endpoint.key.is_some() {
             return Err(ProviderError::new(TurnErrorKind::Auth, "The gateway did not accept the token"));
         }
-        let allowed = hello["policy"]["client_ws_keepalive_timeout_ms"].as_u64().filter(|&ms| ms > 0);
-        let interval =
-            allowed.map_or(PING_INTERVAL, |ms| PING_INTERVAL.min(Duration::from_millis(ms.max(300) / 3)));
-        let ((post, events), (outgoing, to_send), calls) =
-            (inbox(), mpsc::channel(1), Arc::<Calls>::default());
-        tokio::spawn(pump(socket, to_send, post, calls.clone(), interval));
-        Ok(Self { events, hello, calls, outgoing })
+        let ping_interval = match hello.policy.client_ws_keepalive_timeout_ms {
+            Some(ms @ 1..) => Duration::from_millis(ms / 3).clamp(MIN_PING_INTERVAL, MAX_PING_INTERVAL),
+            _ => MAX_PING_INTERVAL,
+        };
+        let (event_sender, events) = inbox();
+        let (outgoing, to_send) = mpsc::channel(1);
+        let calls = Arc::new(Calls::default());
+        tokio::spawn(run_connection(socket, to_send, event_sender, calls.clone(), ping_interval));
+        let methods = hello.features.map(|features| features.methods).unwrap_or_default();
+        Ok(Self { events, methods, calls, outgoing })
     }
 
     pub fn is_open(&self) -> bool {
@@ -56,121 +68,154 @@ impl Gateway {
     }
 
     pub fn has_method(&self, method: &str) -> bool {
-        items(&self.hello["features"]["methods"]).iter().any(|own| own == method)
+        self.methods.iter().any(|offered| offered == method)
     }
 
-    pub async fn call(&self, method: &str, params: Value) -> Result<Value, ProviderError> {
+    /// Sends a request, and returns the payload of its response.
+    pub async fn call(&self, method: &str, params: impl Serialize) -> Result<Value, ProviderError> {
         let (id, response) = self.calls.expect();
+        let request = encode(&ClientFrame::Request { id: id.to_string(), method, params });
         let exchange = async {
-            let request = json!({"type": "req", "id": id.to_string(), "method": method, "params": params});
-            self.outgoing
-                .send(request)
-                .await
-                .map_err(|_| ProviderError { unsent: true, ..lost("it is closed") })?;
+            if self.outgoing.send(request).await.is_err() {
+                return Err(ProviderError { unsent: true, ..lost("it is closed") });
+            }
             response.await.map_err(|_| lost("it closed before the response"))
         };
-        let mut response = timeout(REQUEST_TIMEOUT, exchange).await.map_err(|_| lost("no response"))??;
-        if response["ok"] == true { Ok(response["payload"].take()) } else { Err(refusal(&response["error"])) }
+        let frame = timeout(REQUEST_TIMEOUT, exchange).await.map_err(|_| lost("no response"))??;
+        let response: Response = decode("a response", &frame)?;
+        if response.ok { Ok(response.payload) } else { Err(response.error.into()) }
     }
 }
 
-async fn handshake(rest: &Rest) -> Result<(Socket, Value), ProviderError> {
+async fn open_socket(rest: &Rest) -> Result<Socket, ProviderError> {
     let url = rest.url(&["ws"]).as_str().replacen("http", "ws", 1);
     let mut request = url.into_client_request().map_err(|_| lost("its address is not valid"))?;
     request.headers_mut().extend(rest.headers().clone());
     let config = WebSocketConfig::default().read_buffer_size(8 << 10).max_message_size(Some(SIZE_LIMIT));
-    let (mut socket, _) =
-        connect_async_with_config(request, Some(config), true).await.map_err(|error| match error {
-            Error::Http(reply) => ProviderError::refusal(reply.status().as_u16(), reply.headers(), ""),
-            other => ProviderError {
-                unsent: true,
-                ..ProviderError::new(
-                    TurnErrorKind::Network,
-                    format!("Could not connect to the agent: {other}"),
-                )
-            },
-        })?;
+    let disable_nagle = true;
+    match connect_async_with_config(request, Some(config), disable_nagle).await {
+        Ok((socket, _)) => Ok(socket),
+        Err(Error::Http(response)) => {
+            Err(ProviderError::refusal(response.status().as_u16(), response.headers(), ""))
+        }
+        Err(error) => {
+            let message = format!("Could not connect to the agent: {error}");
+            Err(ProviderError { unsent: true, ..ProviderError::new(TurnErrorKind::Network, message) })
+        }
+    }
+}
+
+/// Opens the socket, answers the gateway's challenge with `connect`, and waits for its greeting.
+async fn handshake(rest: &Rest) -> Result<(Socket, Hello), ProviderError> {
+    let mut socket = open_socket(rest).await?;
     while let Some(message) = socket.next().await {
         let frame = parse(&message.map_err(lost)?);
-        match text(&frame["type"]) {
-            "event" if frame["event"] == "connect.challenge" => {
-                let mut params = json!({"minProtocol": 3, "maxProtocol": 4});
-                rest.endpoint
-                    .key
-                    .as_ref()
-                    .inspect(|key| params["auth"] = json!({"token": key.expose_secret()}));
-                let request = json!({"type": "req", "id": "0", "method": "connect", "params": params});
-                socket.send(request.to_string().into()).await.map_err(lost)?;
+        let header = FrameHeader::deserialize(&frame).unwrap_or_default();
+        match header.kind {
+            FrameKind::Event if header.event == Some("connect.challenge") => {
+                let auth = rest.endpoint.key.as_ref().map(|key| Token { token: key.expose_secret() });
+                let params = Connect { min_protocol: 3, max_protocol: 4, auth };
+                let request = ClientFrame::Request { id: "0".into(), method: "connect", params };
+                socket.send(encode(&request)).await.map_err(lost)?;
             }
-            "hello-ok" => return Ok((socket, frame)),
-            "res" if frame["ok"] == false => return Err(refusal(&frame["error"])),
-            _ => {}
+            FrameKind::Hello => return Ok((socket, decode("a greeting", &frame)?)),
+            FrameKind::Response => {
+                let response: Response = decode("a response", &frame)?;
+                if !response.ok {
+                    return Err(response.error.into());
+                }
+            }
+            FrameKind::Event | FrameKind::Other => {}
         }
     }
     Err(lost("it closed during the handshake"))
 }
 
-async fn pump(
+/// Owns the socket: writes requests and pings, and hands each frame that arrives to its receiver. It ends
+/// when the connection fails or the [`Gateway`] is dropped.
+async fn run_connection(
     mut socket: Socket,
-    mut to_send: mpsc::Receiver<Value>,
-    post: Post,
+    mut to_send: mpsc::Receiver<Message>,
+    events: Post,
     calls: Arc<Calls>,
-    interval: Duration,
+    ping_interval: Duration,
 ) {
-    // The gateway ignores WebSocket pings, and closes a client that sends none of its own kind.
-    let mut pings = tokio::time::interval_at(Instant::now() + interval, interval);
-    let mut heard = Instant::now();
+    // The gateway ignores WebSocket pings, and closes a client that sends no ping frames in JSON.
+    let mut pings = interval_at(Instant::now() + ping_interval, ping_interval);
+    let mut last_heard = Instant::now();
     loop {
-        let frame = tokio::select! {
-            frame = to_send.recv() => frame,
-            _ = pings.tick() => (heard.elapsed() < SILENCE).then(|| json!({"type": "ping"})),
+        let outgoing = tokio::select! {
+            message = to_send.recv() => match message {
+                Some(message) => message,
+                None => break,
+            },
+            _ = pings.tick() => {
+                if last_heard.elapsed() >= SILENCE_LIMIT {
+                    break;
+                }
+                encode(&ClientFrame::<()>::Ping)
+            }
             message = socket.next() => {
                 let Some(Ok(message)) = message else { break };
-                heard = Instant::now();
-                let frame = parse(&message);
-                if frame["type"] == "res" {
-                    calls.resolve(frame);
-                } else if frame["type"] == "event" && !post.send(frame, message.len()) {
+                last_heard = Instant::now();
+                if !dispatch(&message, &events, &calls) {
                     break;
                 }
                 continue;
             }
         };
-        let Some(frame) = frame else { break };
-        if !matches!(timeout(REQUEST_TIMEOUT, socket.send(frame.to_string().into())).await, Ok(Ok(()))) {
+        if !matches!(timeout(REQUEST_TIMEOUT, socket.send(outgoing)).await, Ok(Ok(()))) {
             break;
         }
     }
+    // The turn must learn of the end now, and not after the closing handshake.
     calls.close();
-    drop((post, to_send));
+    drop(events);
+    drop(to_send);
     let _ = timeout(Duration::from_secs(1), socket.close(None)).await;
 }
 
+/// Hands a response to its request, or queues an event. Returns `false` if the event could not be queued.
+fn dispatch(message: &Message, events: &Post, calls: &Calls) -> bool {
+    let frame = parse(message);
+    match FrameHeader::deserialize(&frame).unwrap_or_default().kind {
+        FrameKind::Event => return events.send(frame, message.len()),
+        FrameKind::Response => {
+            calls.resolve(frame);
+        }
+        FrameKind::Hello | FrameKind::Other => {}
+    }
+    true
+}
+
+fn encode(frame: &ClientFrame<'_, impl Serialize>) -> Message {
+    serde_json::to_string(frame).expect("our frames have only string keys").into()
+}
+
+/// The message as JSON, or null if it is not JSON.
 fn parse(message: &Message) -> Value {
     message.to_text().ok().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
 }
 
-fn lost(why: impl std::fmt::Display) -> ProviderError {
-    ProviderError::new(TurnErrorKind::Network, format!("Lost the connection to the agent: {why}"))
+fn lost(cause: impl std::fmt::Display) -> ProviderError {
+    ProviderError::new(TurnErrorKind::Network, format!("Lost the connection to the agent: {cause}"))
 }
 
-/// Gives each of the gateway's codes the HTTP status that means the same.
-fn refusal(error: &Value) -> ProviderError {
-    let status = match text(&error["code"]) {
-        "UNAUTHORIZED" => 401,
-        "NOT_FOUND" => 404,
-        "QUEUE_FULL" => 429,
-        "INVALID_REQUEST" | "INVALID_PARAMS" | "UNSUPPORTED_PARAM" | "METHOD_NOT_FOUND" => 400,
-        _ => 500,
-    };
-    let details = &error["details"];
-    let message = match (details["reason"].as_str(), details["code"].as_str()) {
-        (Some(reason), Some(code)) => format!("{} {reason} ({code})", text(&error["message"])),
-        _ => text(&error["message"]).to_owned(),
-    };
-    ProviderError {
-        status: Some(status),
-        hint: None,
-        ..ProviderError::of_agent(&json!({"message": message, "code": status}))
+impl From<ResponseError> for ProviderError {
+    /// Gives each of the gateway's codes the HTTP status that means the same.
+    fn from(error: ResponseError) -> Self {
+        let status = match error.code.as_str() {
+            "UNAUTHORIZED" => 401,
+            "NOT_FOUND" => 404,
+            "QUEUE_FULL" => 429,
+            "INVALID_REQUEST" | "INVALID_PARAMS" | "UNSUPPORTED_PARAM" | "METHOD_NOT_FOUND" => 400,
+            _ => 500,
+        };
+        let message = match error.details {
+            Some(details) => format!("{} {} ({})", error.message, details.reason, details.code),
+            None => error.message,
+        };
+        let classified = Self::of_agent(&json!({"message": message, "code": status}));
+        Self { status: Some(status), hint: None, ..classified }
     }
 }

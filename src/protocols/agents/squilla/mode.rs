@@ -1,71 +1,91 @@
-//! Puts a session in Safe mode, the only run mode in which a gateway asks. Release 0.3 has no run modes.
+//! Puts a session in Safe mode, the only run mode in which a gateway asks for approvals, and notices when
+//! the gateway falls back to another mode. Release 0.3 has no run modes.
 
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::Value;
 
 use super::gateway::Gateway;
+use super::wire::{ModeReport, RunContext, RunContextParams};
 use crate::model::TurnErrorKind;
 use crate::protocols::agents::{AttemptError, Turn};
 use crate::protocols::error::ProviderError;
-use crate::protocols::json::text;
 
+/// The gateway's name for Safe mode.
 pub const SAFE: &str = "safe";
-const GET: &str = "sandbox.run_context.get";
-const SET: &str = "sandbox.run_context.set";
-const FIX: &str = "Make OpenSquilla's sandbox work (on Linux it needs bubblewrap), or set `unattended = true` on \
-    this provider to accept that it runs commands without asking.";
+const GET_RUN_CONTEXT: &str = "sandbox.run_context.get";
+const SET_RUN_CONTEXT: &str = "sandbox.run_context.set";
+/// The fields that hold what the model or a tool wrote, which must not pass for a report of the gateway's.
+const UNTRUSTED_FIELDS: [&str; 4] = ["arguments", "args", "input", "result"];
+const NOT_SAFE_HINT: &str = "Make OpenSquilla's sandbox work (on Linux it needs bubblewrap), or set \
+    `unattended = true` on this provider to accept that it runs commands without asking.";
 
 /// How a session will run its next turn.
 #[derive(Default)]
 pub struct Mode {
     pub is_safe: bool,
-    /// The folder in which its commands run by default.
+    /// The folder in which the session's commands run by default.
     pub workspace: Option<String>,
 }
 
-/// Fails if the mode is not in force, unless the operator accepts that.
+/// Sets Safe mode on the session `key`. Fails if the mode is not in force, unless the agent is unattended.
 pub async fn set_safe(gateway: &Gateway, key: &str, turn: &Turn<'_>) -> Result<Mode, AttemptError> {
-    if !gateway.has_method(SET) {
+    if !gateway.has_method(SET_RUN_CONTEXT) {
         return Ok(Mode::default());
     }
-    // Setting the mode would silently make a lost session anew.
-    let before = match gateway.call(GET, json!({"sessionKey": key})).await {
-        Err(fault) if fault.status == Some(404) => return Err(AttemptError::SessionLost),
-        context => context.unwrap_or_default(),
+    // The context is read first, because setting the mode would silently create a lost session again.
+    let params = RunContextParams { session_key: key, run_mode: None };
+    let workspace = match gateway.call(GET_RUN_CONTEXT, &params).await {
+        Ok(context) => RunContext::deserialize(context).unwrap_or_default().workspace,
+        Err(error) if error.status == Some(404) => return Err(AttemptError::SessionLost),
+        Err(_) => None,
     };
-    let workspace = before["workspace"].as_str().map(Into::into);
-    let refusal = match gateway.call(SET, json!({"sessionKey": key, "runMode": SAFE})).await {
-        Ok(context) => fallback(&context).or_else(|| {
-            let is_safe = context["runMode"] == SAFE || context["effectiveMode"] == SAFE;
-            (!is_safe).then(|| not_safe(&format!("its mode is {}", context["runMode"])))
-        }),
-        Err(fault) if fault.is_transport() => return Err(fault.into()),
-        Err(fault) => Some(not_safe(fault.message.trim_start_matches("The agent reported an error: "))),
+    let params = RunContextParams { run_mode: Some(SAFE), ..params };
+    let checked = match gateway.call(SET_RUN_CONTEXT, params).await {
+        Ok(context) => check_is_safe(&context),
+        Err(error) if error.is_transport() => return Err(error.into()),
+        Err(error) => Err(not_safe(error.message.trim_start_matches("The agent reported an error: "))),
     };
-    match refusal {
-        Some(fault) if !turn.unattended => Err(AttemptError::NotTaken(fault)),
-        refusal => Ok(Mode { is_safe: refusal.is_none(), workspace }),
+    match checked {
+        Ok(()) => Ok(Mode { is_safe: true, workspace }),
+        Err(_) if turn.unattended => Ok(Mode { is_safe: false, workspace }),
+        Err(error) => Err(AttemptError::NotTaken(error)),
     }
 }
 
-/// The failure for a reply or event in which the gateway says that it has fallen back to another mode.
-pub fn fallback(payload: &Value) -> Option<ProviderError> {
-    let resolution = find_resolution(payload)?;
-    let mode = text(&resolution["effectiveMode"]);
-    let reason = resolution["fallbackReason"].as_str().unwrap_or("no reason given");
-    (mode != SAFE).then(|| not_safe(&format!("it fell back to the mode `{mode}` ({reason})")))
-}
-
-/// Replies and events carry it at different depths. What the model wrote in a call does not count.
-fn find_resolution(payload: &Value) -> Option<&Value> {
-    if payload["effectiveMode"].is_string() {
-        return Some(payload);
+/// Fails unless the run context that the gateway has returned says that Safe mode is in force.
+fn check_is_safe(context: &Value) -> Result<(), ProviderError> {
+    check_no_fallback(context)?;
+    let RunContext { run_mode, effective_mode, .. } = RunContext::deserialize(context).unwrap_or_default();
+    if run_mode.as_deref() == Some(SAFE) || effective_mode.as_deref() == Some(SAFE) {
+        return Ok(());
     }
-    let from_gateway =
-        |(name, _): &(&String, &Value)| !matches!(name.as_str(), "arguments" | "args" | "input" | "result");
-    payload.as_object()?.iter().filter(from_gateway).find_map(|(_, inner)| find_resolution(inner))
+    Err(not_safe(&format!("its mode is `{}`", run_mode.as_deref().unwrap_or("unknown"))))
 }
 
-fn not_safe(why: &str) -> ProviderError {
-    let message = format!("OpenSquilla is not in Safe mode, so it would not ask before it acts: {why}");
-    ProviderError::new(TurnErrorKind::Policy, message).hinting(FIX)
+/// Fails if a response or an event says that the gateway has fallen back to another mode.
+pub fn check_no_fallback(message: &Value) -> Result<(), ProviderError> {
+    match find_mode_report(message) {
+        Some(ModeReport { effective_mode: Some(mode), fallback_reason }) if mode != SAFE => {
+            let reason = fallback_reason.as_deref().unwrap_or("no reason given");
+            Err(not_safe(&format!("it fell back to the mode `{mode}` ({reason})")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Searches `json` for a report of the mode, which responses and events carry at different depths.
+fn find_mode_report(json: &Value) -> Option<ModeReport<'_>> {
+    let fields = json.as_object()?;
+    if let Ok(report) = ModeReport::deserialize(json)
+        && report.effective_mode.is_some()
+    {
+        return Some(report);
+    }
+    let mut trusted = fields.iter().filter(|(name, _)| !UNTRUSTED_FIELDS.contains(&name.as_str()));
+    trusted.find_map(|(_, inner)| find_mode_report(inner))
+}
+
+fn not_safe(cause: &str) -> ProviderError {
+    let message = format!("OpenSquilla is not in Safe mode, so it would not ask before it acts: {cause}");
+    ProviderError::new(TurnErrorKind::Policy, message).hinting(NOT_SAFE_HINT)
 }

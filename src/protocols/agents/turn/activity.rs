@@ -7,9 +7,14 @@ use tokio::time::Instant;
 use crate::protocols::framer::SIZE_LIMIT;
 use crate::protocols::response::KEEP_ALIVE_SILENCES;
 
+/// The largest image that an answer keeps, as a `data:` URL.
+const MAX_IMAGE_BYTES: usize = 8 << 20;
+/// The part of the size limit that images may not use, so that the rest of the answer still fits.
+const TEXT_RESERVE_BYTES: usize = 1 << 20;
+
 /// The size of an agent's output so far, and when it was last heard from.
 pub struct Activity {
-    /// The bytes of text, step headings and cards. Arguments and results have budgets of their own.
+    /// The bytes of text, images, step headings and cards. Arguments and results have budgets of their own.
     bytes: usize,
     /// When anything last arrived, even a keep-alive.
     last_heard: Instant,
@@ -57,6 +62,16 @@ impl Activity {
         self.record_progress();
         self.bytes += size;
         !self.is_too_large()
+    }
+
+    /// Records an image of `size` bytes if there is room for it, and returns whether there was.
+    pub fn admit_image(&mut self, size: usize) -> bool {
+        self.record_progress();
+        let fits = size <= MAX_IMAGE_BYTES && self.bytes + size + TEXT_RESERVE_BYTES <= SIZE_LIMIT;
+        if fits {
+            self.bytes += size;
+        }
+        fits
     }
 
     pub fn is_too_large(&self) -> bool {

@@ -238,6 +238,16 @@ impl<'a> Turn<'a> {
         self.sink.borrow_mut().write(channel, text);
     }
 
+    /// Appends an image to the answer, given as a `data:` URL. An image that is too large is left out with
+    /// a notice, and does not fail the turn.
+    pub fn image(&self, url: &str) {
+        if self.state.borrow_mut().activity.admit_image(url.len()) {
+            self.sink.borrow_mut().image(url.into());
+        } else {
+            self.status_update(StatusUpdate::Notice("The agent sent an image too large to keep.".into()));
+        }
+    }
+
     /// Sets the agent's own version of the whole answer, which replaces what was streamed unless it is
     /// empty.
     pub fn set_final_text(&self, text: &str) {

@@ -1,0 +1,42 @@
+//! The state of one Hermes run, which following the run and delivering decisions to it share.
+
+use std::cell::RefCell;
+
+use tokio::sync::Notify;
+
+use super::approval_queue::ApprovalQueue;
+use super::cards::QUESTION_PREFIX;
+use super::steps::Steps;
+use crate::protocols::agents::turn::Turn;
+
+/// One run of Hermes.
+#[derive(Default)]
+pub struct Run {
+    /// Hermes's id for the run. It is empty until the prompt has been taken.
+    pub id: RefCell<String>,
+    pub approvals: RefCell<ApprovalQueue>,
+    pub steps: RefCell<Steps>,
+    /// Notified when a decision may or may not have reached Hermes. The run must then be stopped, since
+    /// the next decision could settle the wrong approval.
+    pub decision_in_doubt: Notify,
+    /// Notified when a step has started or ended, so that the session has more to say about it.
+    pub steps_changed: Notify,
+}
+
+impl Run {
+    pub fn id(&self) -> String {
+        self.id.borrow().clone()
+    }
+
+    /// Shows the oldest approval, and withdraws any other. The oldest is the one that a decision settles.
+    pub fn show_oldest_approval(&self, turn: &Turn) {
+        let mut approvals = self.approvals.borrow_mut();
+        if !approvals.take_oldest_changed() {
+            return;
+        }
+        turn.keep_only(|id| id.starts_with(QUESTION_PREFIX));
+        if let Some((id, card)) = approvals.oldest_card() {
+            turn.show(id, card);
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! OpenSquilla as an [`Agent`]: its sessions, and sending a prompt. What happens during a task is left to
+//! `run`.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use reqwest::header::CONTENT_TYPE;
+use reqwest::multipart::{Form, Part};
+use serde::Deserialize;
+
+use super::gateway::Gateway;
+use super::mode;
+use super::run::{Run, listed_approvals, resolve, subscribe};
+use super::task::{Task, Waiting};
+use super::wire::{
+    Accepted, Attachment, CreateSession, Rename, SendMessage, SessionCreated, SessionDeleted, SessionKey,
+    Source, Upload,
+};
+use crate::model::{Capabilities, DOCUMENT_NAME, Session, Stop, TurnErrorKind, Verdict};
+use crate::protocols::agents::decode::decode;
+use crate::protocols::agents::{Agent, AgentDriver, AttemptError, Rest, Turn, Undelivered, shell};
+use crate::protocols::error::ProviderError;
+use crate::protocols::http::{Client, Error as HttpError};
+use crate::protocols::{Backend, Endpoint, SetupError};
+
+/// The media type of an uploaded document.
+const MARKDOWN: &str = "text/markdown";
+
+/// An OpenSquilla gateway.
+pub struct Squilla(Rest);
+
+impl Squilla {
+    pub fn open(endpoint: Endpoint) -> Result<Box<dyn Backend>, SetupError> {
+        let headers = endpoint.header_map(&[], None)?;
+        let options = endpoint.options;
+        endpoint.reserve(&["key", "message", "attachments"])?;
+        Ok(AgentDriver::boxed(Self(Rest::new(endpoint, headers, "/ws")), options))
+    }
+
+    /// Uploads a document, and returns the attachment that names it. That is good for one send.
+    async fn upload(&self, http: &Client, document: &str) -> Result<Attachment<'static>, ProviderError> {
+        let file = Part::text(document.to_owned())
+            .file_name(DOCUMENT_NAME)
+            .mime_str(MARKDOWN)
+            .map_err(ProviderError::transport)?;
+        let mut headers = self.0.headers().clone();
+        headers.remove(CONTENT_TYPE);
+        let request = http.post(self.0.url(&["api", "v1", "files", "upload"])).headers(headers);
+        let response = Rest::json(request.multipart(Form::new().part("file", file))).await?;
+        let Upload { file_uuid } = decode("a response to an upload", &response)?;
+        Ok(Attachment::Uploaded { file_uuid, mime: MARKDOWN, name: DOCUMENT_NAME })
+    }
+
+    /// Sends `message` with `attachments`, and with the turn's document if it has one.
+    async fn send(
+        &self,
+        run: &Run,
+        turn: &Turn<'_>,
+        message: String,
+        mut attachments: Vec<Attachment<'_>>,
+    ) -> Result<(), AttemptError> {
+        if let Some(document) = &turn.request.document {
+            attachments.insert(0, self.upload(turn.http, document).await.map_err(AttemptError::NotTaken)?);
+        }
+        let params = self.0.with_extra_body(&SendMessage {
+            key: &run.key,
+            message,
+            source: Source {
+                // For any other kind of client, the gateway rewrites long messages, and protocol 3
+                // announces no approvals.
+                caller_kind: "cli",
+                channel_kind: "cli",
+                // Someone may have changed the session's mode since it was set.
+                run_mode: run.is_safe.then_some(mode::SAFE),
+            },
+            // By default a send would cancel a task that someone started in the gateway's own app.
+            queue_mode: "followup",
+            attachments,
+        })?;
+        let response = match run.gateway().call("sessions.send", params).await {
+            Ok(response) => response,
+            Err(error) if error.status == Some(404) => return Err(AttemptError::SessionLost),
+            Err(error) => return Err(AttemptError::of_prompt(error)),
+        };
+        if !turn.unattended {
+            mode::check_no_fallback(&response)?;
+        }
+        let accepted: Accepted = decode("a response to a prompt", &response)?;
+        run.task.borrow_mut().id = accepted.task_id.into();
+        Ok(())
+    }
+}
+
+impl Agent for Squilla {
+    type Run = Run;
+
+    const TRAITS: Capabilities =
+        Capabilities { forgets_language: true, uploads_over: Some(60_000), ..Capabilities::AGENT };
+
+    fn client(&self) -> Result<Client, HttpError> {
+        self.0.endpoint.client()
+    }
+
+    fn redact(&self, text: &str) -> String {
+        self.0.endpoint.redact(text)
+    }
+
+    async fn health(&self, _: &Client) -> Result<(), ProviderError> {
+        Gateway::connect(&self.0).await?;
+        Ok(())
+    }
+
+    async fn open(&self, turn: &Turn<'_>) -> Result<Run, AttemptError> {
+        let gateway = Gateway::connect(&self.0).await?;
+        let is_new = turn.session().is_none();
+        if is_new {
+            turn.start_session(create_session(&gateway).await?);
+        }
+        let key = turn.session_id();
+        let mode = mode::set_safe(&gateway, &key, turn).await;
+        if is_new && matches!(mode, Err(AttemptError::NotTaken(_))) {
+            // The session was never stored here, so nothing would delete it later.
+            let _ = delete_session(&gateway, &key).await;
+        }
+        let mode = mode?;
+        let session = match subscribe(&gateway, &key, None).await {
+            Ok(session) => session,
+            Err(error) if error.status == Some(404) => return Err(AttemptError::SessionLost),
+            Err(error) => return Err(error.into()),
+        };
+        let task = Task::new(key.clone(), session.current_stream_seq, mode.workspace);
+        let gateway = RefCell::new(Rc::new(gateway));
+        Ok(Run { key, is_safe: mode.is_safe, gateway, task: RefCell::new(task) })
+    }
+
+    async fn prompt(&self, run: &Run, turn: &Turn<'_>) -> Result<(), AttemptError> {
+        let mut images = Vec::new();
+        for (media_type, data) in turn.embedded_images() {
+            let name = format!("image-{}.{}", images.len() + 1, media_type.trim_start_matches("image/"));
+            images.push(Attachment::Inline { media_type, name, data });
+        }
+        match self.send(run, turn, turn.text(), images).await {
+            // The gateway may have rejected the images, so try once without them.
+            Err(AttemptError::NotTaken(error))
+                if error.kind == TurnErrorKind::BadRequest && !turn.images().is_empty() =>
+            {
+                self.send(run, turn, turn.text_without_images(), Vec::new()).await
+            }
+            result => result,
+        }
+    }
+
+    async fn follow(&self, run: &Run, turn: &Turn<'_>) -> Result<Stop, AttemptError> {
+        let result = run.follow(&self.0, turn).await;
+        run.deny_all_waiting().await;
+        result
+    }
+
+    async fn answer(&self, run: &Run, _: &Turn<'_>, id: &str, verdict: Verdict) -> Result<(), Undelivered> {
+        run.settle(id, verdict).await
+    }
+
+    async fn stop(&self, http: &Client, session: &Session, run: Option<&Run>) -> Result<(), ProviderError> {
+        let gateway = match run.map(Run::gateway).filter(|gateway| gateway.is_open()) {
+            Some(gateway) => gateway,
+            None => Rc::new(Gateway::connect(&self.0).await?),
+        };
+        if let Err(error) = gateway.call("sessions.abort", SessionKey { key: &session.id }).await {
+            error.unless_missing()?;
+        }
+        // Aborting leaves the task's approvals pending, so each is denied.
+        let mut waiting = match run {
+            Some(run) => std::mem::take(&mut run.task.borrow_mut().waiting),
+            None => HashMap::new(),
+        };
+        for listed in listed_approvals(&self.0, http, &session.id).await {
+            waiting.entry(listed.id.into()).or_insert_with(|| Waiting::approval(&listed.details));
+        }
+        for (id, waiting) in waiting {
+            if let Waiting::Approval { is_for_sandbox, .. } = waiting
+                && let Err(error) = resolve(&gateway, &id, &Verdict::Deny, is_for_sandbox).await
+                && error.is_transport()
+            {
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    async fn forget(&self, _: &Client, session: &Session) -> Result<(), ProviderError> {
+        delete_session(&Gateway::connect(&self.0).await?, &session.id).await
+    }
+
+    async fn title(&self, _: &Client, session: &str, title: &str) -> Result<(), ProviderError> {
+        let gateway = Gateway::connect(&self.0).await?;
+        let method = if gateway.has_method("sessions.rename") { "sessions.rename" } else { "sessions.patch" };
+        gateway.call(method, Rename { key: session, display_name: title }).await?;
+        Ok(())
+    }
+}
+
+async fn create_session(gateway: &Gateway) -> Result<Session, ProviderError> {
+    // The gateway's own app lists only sessions of this kind.
+    let params = CreateSession { agent_id: "main", kind: "webchat" };
+    let SessionCreated { key } = decode("a new session", &gateway.call("sessions.create", params).await?)?;
+    let resume = shell(&["opensquilla", "chat", "--session", &key]);
+    Ok(Session { id: key.into(), resume, ..Session::default() })
+}
+
+/// Deletes a session. A session that is already gone counts as deleted.
+async fn delete_session(gateway: &Gateway, key: &str) -> Result<(), ProviderError> {
+    let response = match gateway.call("sessions.delete", SessionKey { key }).await {
+        Ok(response) => response,
+        Err(error) => return error.unless_missing(),
+    };
+    match SessionDeleted::deserialize(response).unwrap_or_default().errors.first() {
+        Some(error) => Err(ProviderError::of_agent(error)),
+        None => Ok(()),
+    }
+}
