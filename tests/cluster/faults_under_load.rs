@@ -138,7 +138,7 @@ async fn serve_prompts(upstream: &Upstream) {
         }
         exchange.finish("stop").await;
     };
-    stream::repeat(()).filter_map(|()| upstream.try_next()).for_each_concurrent(None, answer).await
+    stream::repeat(()).filter_map(|()| upstream.try_next()).for_each_concurrent(None, answer).await;
 }
 
 #[derive(Default)]
@@ -182,7 +182,7 @@ async fn nothing_acknowledged_is_lost_or_doubled() {
         let before: Vec<_> = clients.iter().map(|client| client.seen_answers.borrow().len()).collect();
         let has_moved =
             |(client, before): (&CheckedClient, &usize)| client.seen_answers.borrow().len() > before + 2;
-        eventually(async || clients.iter().zip(&before).all(has_moved).then_some(())).await
+        eventually(async || clients.iter().zip(&before).all(has_moved).then_some(())).await;
     };
     let restart = async |node: &mut Greenroom, index: usize| {
         node.restart().await;

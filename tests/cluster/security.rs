@@ -121,7 +121,7 @@ async fn a_node_without_credentials_does_not_follow_nats_to_a_server_that_it_adv
     let node = Greenroom::start_with("", variables.into()).await;
     let until_readiness = async |status| {
         let ask = || http().get(format!("{}/healthz?ready", node.url));
-        eventually(async || (reply(ask()).await.0 == status).then_some(())).await
+        eventually(async || (reply(ask()).await.0 == status).then_some(())).await;
     };
     nats.kill().await.unwrap();
     until_readiness(503).await;

@@ -49,7 +49,7 @@ impl Service {
             "postgres" => connect(&self.url()).await.ok().map(drop),
             _ => TcpStream::connect(("127.0.0.1", self.port)).await.ok().map(drop),
         })
-        .await
+        .await;
     }
 
     /// Stops the server as a crash would. PostgreSQL has to replay its log afterwards.
@@ -135,12 +135,12 @@ impl Greenroom {
     }
 
     pub async fn until_ready(&self, is_ready: bool) {
-        eventually(async || ((self.health("?ready").await == 200) == is_ready).then_some(())).await
+        eventually(async || ((self.health("?ready").await == 200) == is_ready).then_some(())).await;
     }
 
     /// Waits until this node has `count` conversations loaded.
     pub async fn until_hosting(&self, count: u64) {
-        eventually(async || (self.get("/api/load").await["loaded"] == count).then_some(())).await
+        eventually(async || (self.get("/api/load").await["loaded"] == count).then_some(())).await;
     }
 }
 
@@ -166,7 +166,7 @@ impl NetworkLink {
                         _ = state.wait_for(|is_connected| !is_connected) => {}
                         _ = tokio::io::copy_bidirectional(&mut node_side, &mut service_side) => return,
                     }
-                    std::future::pending().await
+                    std::future::pending::<()>().await;
                 });
             }
         });

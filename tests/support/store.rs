@@ -75,7 +75,7 @@ impl Greenroom {
             let left: i64 = sqlx::query_scalar(sql).fetch_one(&mut database).await.unwrap();
             (left == count).then_some(())
         })
-        .await
+        .await;
     }
 
     /// The total size of the files in the data folder, in bytes.
@@ -91,6 +91,6 @@ impl Greenroom {
             let query = sqlx::query_scalar::<_, i64>("SELECT COUNT(*) FROM checkpoints");
             (query.fetch_one(&mut database).await.unwrap() == count).then_some(())
         })
-        .await
+        .await;
     }
 }
