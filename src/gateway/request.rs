@@ -92,7 +92,7 @@ fn add_message(
             "text" => texts.push(text(&part["text"])),
             "image_url" if role == "user" => match read_image(text(&part["image_url"]["url"])) {
                 Ok(image) if is_taken(&image, &provider.backend.capabilities()) => {
-                    images.push(image.content())
+                    images.push(image.content());
                 }
                 _ => return Err(unsupported("this image_url", provider)),
             },

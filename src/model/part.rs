@@ -67,7 +67,9 @@ impl Part {
     pub fn size(&self) -> usize {
         match self {
             Self::Text { text } | Self::Notice { text } => text.len(),
-            Self::Reasoning { text, signature } => text.len() + signature.as_deref().map_or(0, Signature::size),
+            Self::Reasoning { text, signature } => {
+                text.len() + signature.as_deref().map_or(0, Signature::size)
+            }
             Self::Tool(record) => record.step.size(),
             Self::Image { url } => url.len(),
         }

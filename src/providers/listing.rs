@@ -217,3 +217,104 @@ pub fn new_client(backend: &dyn Backend) -> Result<http::Client, TurnError> {
         TurnError::new(TurnErrorKind::Network, message)
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::future::LocalBoxFuture;
+    use tokio::time::sleep;
+
+    use super::*;
+    use crate::model::{Outcome, ProviderRequest};
+    use crate::protocols::sim::Simulator;
+    use crate::protocols::{CallOptions, Sink};
+
+    /// A provider that lists `models`. While that is `None`, its listing hangs for eight seconds and then fails.
+    #[derive(Default)]
+    struct Lister {
+        models: Mutex<Option<Vec<String>>>,
+    }
+
+    impl Backend for Lister {
+        fn client(&self) -> Result<http::Client, http::Error> {
+            Simulator::open().client()
+        }
+
+        fn call<'a>(
+            &'a self,
+            _: &'a http::Client,
+            _: &'a ProviderRequest,
+            _: CallOptions,
+            _: &'a mut dyn Sink,
+        ) -> LocalBoxFuture<'a, Outcome> {
+            unreachable!("only the models are asked for")
+        }
+
+        fn models<'a>(
+            &'a self,
+            _: &'a http::Client,
+        ) -> LocalBoxFuture<'a, Result<Option<Vec<String>>, TurnError>> {
+            let models = self.models.lock().clone();
+            Box::pin(async move {
+                if models.is_some() {
+                    return Ok(models);
+                }
+                sleep(Duration::from_secs(8)).await;
+                Err(TurnError::new(TurnErrorKind::Network, "too late"))
+            })
+        }
+    }
+
+    fn start() -> (Arc<Lister>, Arc<ModelCache>) {
+        tokio::time::pause();
+        let lister = Arc::new(Lister::default());
+        let cache = ModelCache::new("p".into(), lister.clone(), Arc::default(), None);
+        (lister, cache)
+    }
+
+    /// Asks for the list once a second for a minute. Returns the sum of the waits, in whole seconds.
+    async fn seconds_waited(cache: &Arc<ModelCache>, purpose: Purpose<'_>) -> u64 {
+        let mut waited = Duration::ZERO;
+        for _ in 0..60 {
+            let began = Instant::now();
+            cache.get(purpose).await;
+            waited += began.elapsed();
+            sleep(Duration::from_secs(1)).await;
+        }
+        waited.as_secs()
+    }
+
+    #[actix::test]
+    async fn a_hanging_listing_delays_named_calls_once_and_pages_hardly_at_all() {
+        let (_, cache) = start();
+        assert_eq!(seconds_waited(&cache, Purpose::CheckName("m")).await, 1);
+        assert_eq!(seconds_waited(&cache, Purpose::Show).await, 0);
+    }
+
+    #[actix::test]
+    async fn the_last_list_is_served_while_refreshing_fails_and_replaced_once_it_works() {
+        let (lister, cache) = start();
+        *lister.models.lock() = Some(vec!["old".into()]);
+        assert!(cache.get(Purpose::Show).await.has("old"));
+
+        *lister.models.lock() = None;
+        sleep(MAX_AGE).await;
+        assert_eq!(seconds_waited(&cache, Purpose::FindDefault).await, 0);
+        let stale = cache.get(Purpose::Show).await;
+        assert!(stale.has("old") && stale.error.is_some());
+
+        *lister.models.lock() = Some(vec!["new".into()]);
+        assert_eq!(seconds_waited(&cache, Purpose::Show).await, 0);
+        let fresh = cache.get(Purpose::Show).await;
+        assert!(fresh.has("new") && fresh.error.is_none());
+    }
+
+    #[actix::test]
+    async fn a_model_that_is_not_listed_is_looked_for_again() {
+        let (lister, cache) = start();
+        *lister.models.lock() = Some(vec!["old".into()]);
+        assert!(!cache.get(Purpose::CheckName("new")).await.has("new"));
+        *lister.models.lock() = Some(vec!["new:latest".into()]);
+        sleep(RETRY_AFTER).await;
+        assert!(cache.get(Purpose::CheckName("new")).await.has("new"));
+    }
+}

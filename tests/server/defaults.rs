@@ -7,6 +7,7 @@ use crate::support::*;
 
 const SIMULATORS: &str = "[providers.b]\napi = \"sim\"\nmodels = \"x, y, x\"\n[providers.c]\napi = \"sim\"\n";
 
+/// The provider that a new conversation gets.
 async fn default(server: &Greenroom) -> Value {
     server.get(&server.create(json!({})).await).await["provider"].clone()
 }

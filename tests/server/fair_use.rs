@@ -35,17 +35,15 @@ async fn fifty_parallel_turns_keep_to_one_budget_which_outlasts_a_restart() {
     assert!(refused.status() == 429 && refused.headers().contains_key("retry-after"));
     assert_mentions(&refused.text().await.unwrap(), &["30000 tokens", "renews on"]);
     assert_eq!(server.post("/api/providers/sim/ping", json!({})).await.0, 429);
-    let (ana, call) = (
-        server.add_user("ana").await,
-        json!({"model": "sim", "messages": [{"role": "user", "content": "tokens=1"}]}),
-    );
+    let ana = server.add_user("ana").await;
+    let call = json!({"model": "sim", "messages": [{"role": "user", "content": "tokens=1"}]});
     for (token, status) in [(TOKEN, 429), (&ana, 200)] {
         assert_eq!(server.call_as(token, Method::POST, "/v1/chat/completions", call.clone()).await.0, status);
     }
 }
 
 #[tokio::test]
-async fn turns_at_once_and_turns_a_minute_are_limited_and_a_queued_turn_is_judged_when_it_starts() {
+async fn turns_at_once_and_turns_a_minute_are_limited_and_a_queued_turn_is_checked_when_it_starts() {
     let (upstream, server, first) =
         Upstream::behind_greenroom("limits = { concurrent_turns = 1, turns_per_minute = 2 }").await;
     let mut events = server.follow(&first, None).await;
@@ -126,4 +124,69 @@ async fn a_call_holds_as_much_of_the_budget_as_it_asks_for() {
     let _caller = tokio::spawn(server.request(Method::POST, "/v1/chat/completions").json(&call).send());
     let _running = upstream.next().await;
     assert_eq!(reply(server.message(&conversation, json!({"text": "more"}))).await.0, 429);
+}
+
+#[tokio::test]
+async fn a_turn_holds_all_that_it_may_write_and_another_is_admitted_while_any_budget_is_left() {
+    // By default a turn may write 32,768 tokens.
+    for (extra_body, admitted_turns) in [("{}", 2), ("{ max_tokens = 12000 }", 4)] {
+        let upstream = Upstream::start().await;
+        let config =
+            format!("limits.tokens = 40000\n{}extra_body = {extra_body}", provider("chat", &upstream.url));
+        let server = Greenroom::start(&config).await;
+        let send =
+            async || reply(server.message(&server.create(json!({})).await, json!({"text": "hi"}))).await;
+        for _ in 0..admitted_turns {
+            assert_eq!(send().await.0, 202);
+        }
+        assert_mentions(&send().await.1.to_string(), &["held for your running turns"]);
+    }
+}
+
+#[tokio::test]
+async fn a_call_that_is_cancelled_before_it_is_sent_counts_for_nothing() {
+    let upstream = Upstream::start().await;
+    let config =
+        format!("limits.turns_per_minute = 2\n{}max_concurrency = 1", provider("chat", &upstream.url));
+    let server = Greenroom::start(&config).await;
+    let conversation = server.create(json!({})).await;
+    let mut events = server.stream(&conversation, "running").await;
+    let mut running = upstream.begin("a").await;
+
+    let until_waiting = async |count: u64| {
+        let waiting = async || server.get("/api/load").await["providers"][0]["waiting"].take();
+        eventually(async || (waiting().await == count).then_some(())).await;
+    };
+    let call = json!({"model": "p", "messages": [{"role": "user", "content": "never sent"}]});
+    let caller = tokio::spawn(server.request(Method::POST, "/v1/chat/completions").json(&call).send());
+    until_waiting(1).await;
+    caller.abort();
+    until_waiting(0).await;
+
+    running.finish("stop").await;
+    events.rest().await;
+    upstream.serve(server.message(&conversation, json!({"text": "second"})), "b").await;
+    let usage = server.get("/api/usage").await["usage"][0].take();
+    assert_eq!([&usage["turns"], &usage["estimated_tokens"]], [2, 0]);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn on_a_full_disk_the_gateway_keeps_to_budgets_and_stores_its_usage_later() {
+    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+
+    let server = Greenroom::start("limits.tokens = 150").await;
+    let limit_file_size = |bytes| {
+        let pid = Pid::from_raw(server.child.id().unwrap() as i32);
+        prlimit(pid, Resource::Fsize, Rlimit { current: bytes, maximum: None }).unwrap();
+    };
+    limit_file_size(Some(1));
+    let call = json!({"model": "sim", "messages": [{"role": "user", "content": "tokens=100 itl_ms=0"}]});
+    for status in [200, 200, 429] {
+        assert_eq!(server.post("/v1/chat/completions", call.clone()).await.0, status);
+        // Reading the report makes the server try to store what it owes.
+        reply(server.request(Method::GET, "/api/usage")).await;
+    }
+    limit_file_size(None);
+    eventually(async || (server.get("/api/usage").await["usage"][0]["turns"] == 2).then_some(())).await;
 }

@@ -1,4 +1,4 @@
-//! OpenAI's chat completions, for every backend.
+//! The gateway: OpenAI's chat completions for every provider, and what its calls are charged.
 
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
@@ -12,14 +12,54 @@ fn call(server: &Greenroom, body: &Value) -> RequestBuilder {
     server.request(Method::POST, "/v1/chat/completions").json(body)
 }
 
-fn saying(text: &str, streams: bool) -> Value {
-    json!({"model": "p", "stream": streams, "messages": [{"role": "user", "content": text}]})
+/// A request's body with one user message.
+fn saying(text: &str, is_streamed: bool) -> Value {
+    json!({"model": "p", "stream": is_streamed, "messages": [{"role": "user", "content": text}]})
 }
 
 async fn start(api: &str) -> (Upstream, Greenroom) {
     let upstream = Upstream::start().await;
     let config = format!("system_prompt = \"Ours.\"\n{}api_key = \"{KEY}\"", provider(api, &upstream.url));
     (upstream, Greenroom::start(&config).await)
+}
+
+/// Waits for the first usage record.
+async fn first_usage(server: &Greenroom) -> Value {
+    eventually(async || server.get("/api/usage").await["usage"].get(0).cloned()).await
+}
+
+/// Starts a streamed call whose provider sends `frames`, and hangs up once the caller has read `last_read`.
+/// Returns the provider's side, which is still open.
+async fn hang_up_after(
+    upstream: &Upstream,
+    request: RequestBuilder,
+    frames: Vec<Value>,
+    last_read: &str,
+) -> Exchange {
+    let read = async {
+        let mut response = request.send().await.unwrap();
+        let mut text = String::new();
+        while !text.contains(last_read) {
+            text += &String::from_utf8_lossy(&response.chunk().await.unwrap().unwrap());
+        }
+    };
+    let serve = async {
+        let mut exchange = upstream.next().await;
+        exchange.head(200, []).await;
+        for frame in frames {
+            exchange.event(frame).await;
+        }
+        exchange
+    };
+    tokio::join!(read, serve).1
+}
+
+fn delta(delta: Value) -> Value {
+    json!({"choices": [{"delta": delta}]})
+}
+
+async fn reachable(server: &Greenroom) -> Value {
+    server.get("/api/providers").await["providers"][0]["reachable"].take()
 }
 
 #[tokio::test]
@@ -38,9 +78,10 @@ async fn a_chat_provider_gets_the_request_as_it_is_and_only_usage_is_stored() {
     };
     let (got, sent) =
         tokio::join!(async { call(&server, &body).send().await.unwrap().text().await.unwrap() }, serve);
-    (body["model"], body["stream_options"]) = (json!("m"), json!({"include_usage": true}));
+    body["model"] = json!("m");
+    body["stream_options"] = json!({"include_usage": true});
     assert_eq!((sent, got), (body, format!("data: {frame}\n\ndata: [DONE]\n\n")));
-    let usage = eventually(async || server.get("/api/usage").await["usage"].get(0).cloned()).await;
+    let usage = first_usage(&server).await;
     assert_eq!([&usage["input_tokens"], &usage["output_tokens"], &usage["estimated_tokens"]], [7, 3, 0]);
     assert!(!server.everything_kept().await.contains("private words"));
 }
@@ -110,8 +151,8 @@ async fn another_llm_gets_a_translation_and_what_has_none_is_refused_by_name() {
 #[tokio::test]
 async fn hanging_up_cancels_the_call() {
     let (upstream, server) = start("chat").await;
-    for streams in [true, false] {
-        let request = call(&server, &saying("hi", streams));
+    for is_streamed in [true, false] {
+        let request = call(&server, &saying("hi", is_streamed));
         let caller = tokio::spawn(async { request.send().await?.bytes().await });
         let exchange = upstream.begin("a").await;
         caller.abort();
@@ -134,4 +175,100 @@ async fn a_call_to_an_agent_is_a_conversation_whose_approvals_reach_the_inbox() 
     let mut events = server.follow(&conversation, None).await;
     caller.abort();
     events.through("cancelled").await;
+}
+
+#[tokio::test]
+async fn a_caller_who_hangs_up_at_the_finish_reason_is_charged_the_usage_that_follows() {
+    let (upstream, server) = start("chat").await;
+    let frames = vec![delta(json!({"content": "42"})), json!({"choices": [{"finish_reason": "stop"}]})];
+    let mut exchange =
+        hang_up_after(&upstream, call(&server, &saying("hi", true)), frames, "finish_reason").await;
+    // No event says that the server has seen the hang-up. It has by the time it answers a later request.
+    assert_eq!(server.get("/api/load").await["running"], 1);
+    // Nearly all of these tokens are hidden reasoning, which no estimate could find.
+    exchange.event(json!({"choices": [], "usage": {"prompt_tokens": 7, "completion_tokens": 8000}})).await;
+    exchange.write(b"data: [DONE]\n\n").await;
+    let usage = first_usage(&server).await;
+    assert_eq!([&usage["input_tokens"], &usage["output_tokens"], &usage["estimated_tokens"]], [7, 8000, 0]);
+}
+
+#[tokio::test]
+async fn a_finished_answer_whose_usage_never_comes_is_estimated_and_its_call_is_closed() {
+    let (upstream, server) = start("chat").await;
+    let frames = vec![json!({"choices": [{"delta": {"content": "x".repeat(400)}, "finish_reason": "stop"}]})];
+    hang_up_after(&upstream, call(&server, &saying("hi", true)), frames, "finish_reason")
+        .await
+        .hung_up()
+        .await;
+    assert_eq!(first_usage(&server).await["output_tokens"], 100);
+}
+
+#[tokio::test]
+async fn a_caller_who_hangs_up_midway_is_charged_for_text_reasoning_and_tool_arguments() {
+    let (upstream, server) = start("chat").await;
+    let fifty_tokens = "x".repeat(200);
+    let mut frames = Vec::new();
+    frames.extend(vec![delta(json!({"reasoning_content": fifty_tokens})); 40]);
+    frames.extend(vec![delta(json!({"content": fifty_tokens})); 40]);
+    frames.extend(vec![delta(json!({"tool_calls": [{"function": {"arguments": fifty_tokens}}]})); 40]);
+    frames.push(delta(json!({"content": "last"})));
+    hang_up_after(&upstream, call(&server, &saying("hi", true)), frames, "last").await.hung_up().await;
+    assert_eq!(first_usage(&server).await["output_tokens"], 120 * 50 + 1);
+}
+
+#[tokio::test]
+async fn a_cancelled_call_is_charged_a_fixed_amount_for_an_image() {
+    let (upstream, server) = start("chat").await;
+    let image = json!({"url": format!("data:image/png;base64,{}", "A".repeat(2_000_000))});
+    let mut body = saying("", true);
+    body["messages"][0]["content"] = json!([{"type": "image_url", "image_url": image}]);
+    let frames = vec![delta(json!({"content": "last"}))];
+    hang_up_after(&upstream, call(&server, &body), frames, "last").await.hung_up().await;
+    let input_tokens = first_usage(&server).await["input_tokens"].as_u64().unwrap();
+    assert!((1000..1100).contains(&input_tokens), "{input_tokens}");
+}
+
+#[tokio::test]
+async fn a_failed_call_is_logged_and_counted_and_the_provider_is_down_until_a_call_works() {
+    let chat_answer = json!({"choices": [{"message": {"content": "ok"}}]});
+    let anthropic_answer = json!({"content": [{"type": "text", "text": "ok"}]});
+    for (api, answer) in [("chat", chat_answer), ("anthropic", anthropic_answer)] {
+        let (upstream, server) = start(api).await;
+        let call_with_reply = async |status, body| {
+            let serve = async { upstream.next().await.reply(status, body).await };
+            tokio::join!(reply(call(&server, &saying("hi", false))), serve);
+        };
+        call_with_reply(400, json!({"error": "Your request is malformed"})).await;
+        assert_eq!(reachable(&server).await, true);
+        call_with_reply(503, json!({"error": "Down for repairs"})).await;
+        assert_eq!(reachable(&server).await, false);
+        call_with_reply(200, answer).await;
+        assert_eq!(reachable(&server).await, true);
+
+        let metrics = server.metrics().await;
+        for outcome in ["bad_request", "upstream", "done"] {
+            let line =
+                format!(r#"greenroom_calls_total{{provider="p",source="gateway",outcome="{outcome}"}} 1"#);
+            assert_mentions(&metrics, &[&line]);
+        }
+        assert_mentions(&server.everything_kept().await, &["a provider call failed", "Down for repairs"]);
+    }
+}
+
+#[tokio::test]
+async fn a_stream_that_reports_an_error_or_is_cut_counts_as_a_failed_call() {
+    for (error_frame, outcome) in [(Some(json!({"error": {"code": 500}})), "upstream"), (None, "network")] {
+        let (upstream, server) = start("chat").await;
+        let serve = async {
+            let mut exchange = upstream.begin("a").await;
+            if let Some(frame) = error_frame {
+                exchange.event(frame).await;
+            }
+            exchange.write(b"").await;
+        };
+        let read = async { call(&server, &saying("hi", true)).send().await.unwrap().text().await.unwrap() };
+        tokio::join!(read, serve);
+        assert_eq!(reachable(&server).await, false);
+        assert_mentions(&server.metrics().await, &[&format!(r#"source="gateway",outcome="{outcome}"}} 1"#)]);
+    }
 }

@@ -1,4 +1,4 @@
-//! What a provider is sent, seen from its side.
+//! What a provider is sent, as seen from its side, and what greenroom shows of its models and health.
 
 use serde_json::{Value, json};
 
@@ -25,6 +25,7 @@ async fn second_request(api: &str, first_reply: Value) -> Exchange {
     exchange
 }
 
+/// Checks that `sent` is the system prompt that [`second_request`] configures, and returns its text.
 fn system(sent: &Value) -> &str {
     sent.as_str()
         .filter(|text| text.starts_with("Be brief.\n\nNo lists.\n\nYour replies are rendered"))
@@ -172,9 +173,9 @@ async fn a_provider_without_a_listing_takes_any_named_model() {
         Greenroom::start(&format!("providers.p = {{ api = \"chat\", base_url = \"{}\" }}", upstream.url))
             .await;
     let no_listing = async { upstream.next().await.reply(404, json!({})).await };
-    let ((status, refusal), ()) = tokio::join!(server.post("/api/conversations", json!({})), no_listing);
+    let ((status, error), ()) = tokio::join!(server.post("/api/conversations", json!({})), no_listing);
     assert_eq!(status, 400);
-    assert_mentions(&refusal.to_string(), &["lists no models", "`model`"]);
+    assert_mentions(&error.to_string(), &["lists no models", "`model`"]);
     server.create(json!({"model": "anything"})).await;
 }
 
@@ -193,8 +194,9 @@ async fn a_ping_is_sent_only_when_asked_for_and_wants_at_most_16_tokens() {
 
 #[tokio::test]
 async fn an_added_provider_works_at_once_and_its_key_is_sealed_and_never_follows_its_address() {
-    let (upstream, elsewhere, mut server) =
-        (Upstream::start().await, Upstream::start().await, Greenroom::start("").await);
+    let upstream = Upstream::start().await;
+    let elsewhere = Upstream::start().await;
+    let mut server = Greenroom::start("").await;
     let put = async |server: &Greenroom, id: &str, settings: Value| {
         server.call_as(TOKEN, reqwest::Method::PUT, &format!("/api/providers/{id}"), settings).await.0
     };
@@ -243,10 +245,47 @@ async fn an_assistant_is_a_provider_with_a_prompt_and_its_own_allow() {
         .await;
     assert!(sent.system().starts_with("Be kind.\n\nReview.\n\n"));
     for (name, status) in [("ana", 201), ("other", 403)] {
-        let (token, choice) = (server.add_user(name).await, json!({"provider": "helper"}));
+        let token = server.add_user(name).await;
+        let choice = json!({"provider": "helper"});
         assert_eq!(
             server.call_as(&token, reqwest::Method::POST, "/api/conversations", choice).await.0,
             status
         );
     }
+}
+
+#[tokio::test]
+async fn a_failed_ping_is_logged_and_counted_and_a_turn_that_works_clears_it() {
+    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let reachable = async || server.get("/api/providers").await["providers"][0]["reachable"].take();
+    let fail = async { upstream.next().await.reply(503, json!({"error": "Down for repairs"})).await };
+    tokio::join!(server.post("/api/providers/p/ping", json!({})), fail);
+    assert_eq!(reachable().await, false);
+    assert_mentions(&server.metrics().await, &[r#"source="ping",outcome="upstream"} 1"#]);
+    assert_mentions(&server.everything_kept().await, &["a provider call failed", "Down for repairs"]);
+
+    let mut events = server.stream(&conversation, "hi").await;
+    let _unfinished = upstream.begin("a").await;
+    events.through("delta").await;
+    assert_eq!(reachable().await, true);
+}
+
+#[tokio::test]
+async fn a_hanging_listing_holds_up_neither_the_pages_nor_a_call_that_names_its_model() {
+    let upstream = Upstream::start().await;
+    let config = format!(
+        "providers.p = {{ api = \"chat\", base_url = \"{}\" }}\nproviders.s.api = \"sim\"",
+        upstream.url
+    );
+    let server = Greenroom::start(&config).await;
+    let (page, mut listing) = tokio::join!(server.get("/api/providers"), upstream.next());
+    assert_eq!(page["choices"], json!([{"provider": "s", "model": "sim"}]));
+    assert_mentions(&page.to_string(), &["has not listed its models yet"]);
+    assert_eq!(server.get("/v1/models").await["data"][0]["id"], "s/sim");
+    let conversation = server.create(json!({"provider": "p", "model": "m"})).await;
+    upstream.serve(server.message(&conversation, json!({"text": "hi"})), "ok").await;
+
+    // The first listing is still open, so none of those requests waited for it to time out.
+    listing.reply(200, json!({"data": [{"id": "m"}]})).await;
+    eventually(async || (server.get("/v1/models").await["data"][0]["id"] == "p/m").then_some(())).await;
 }

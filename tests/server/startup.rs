@@ -6,7 +6,8 @@ use serde_json::json;
 
 use crate::support::*;
 
-async fn refusal(command: &mut tokio::process::Command) -> String {
+/// Runs a server that must refuse to start, and returns its error message.
+async fn start_error(command: &mut tokio::process::Command) -> String {
     let ran = run(command, "").await;
     assert_eq!(ran.code, Some(1), "{ran:?}");
     ran.stderr
@@ -32,12 +33,12 @@ async fn the_first_start_makes_a_private_token_and_later_starts_keep_it_out_of_l
 #[tokio::test]
 async fn a_second_server_is_refused_the_same_folder_and_the_same_port() {
     let server = Greenroom::start("").await;
-    let same_folder = refusal(&mut Greenroom::serve_command(server.home.path(), "127.0.0.1:0")).await;
+    let same_folder = start_error(&mut Greenroom::serve_command(server.home.path(), "127.0.0.1:0")).await;
     assert_mentions(&same_folder, &["another greenroom server", "--data-dir"]);
 
     let address = server.url.trim_start_matches("http://");
     let same_port =
-        refusal(&mut command(server.home.path(), &["--listen", address, "--data-dir", "other"])).await;
+        start_error(&mut command(server.home.path(), &["--listen", address, "--data-dir", "other"])).await;
     assert_mentions(&same_port, &[address, "already in use", "--listen"]);
     server.create(json!({})).await;
 }
@@ -49,7 +50,7 @@ async fn a_store_from_a_newer_release_is_refused() {
     let upgrade = "INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time)
         VALUES (999, 'later', TRUE, x'00', 0)";
     sqlx::raw_sql(upgrade).execute(&mut server.database().await).await.unwrap();
-    let message = refusal(&mut Greenroom::serve_command(server.home.path(), "127.0.0.1:0")).await;
+    let message = start_error(&mut Greenroom::serve_command(server.home.path(), "127.0.0.1:0")).await;
     assert_mentions(&message, &["newer greenroom", "Upgrade"]);
 }
 
@@ -66,18 +67,19 @@ async fn the_store_can_live_outside_the_data_folder() {
 async fn a_preset_without_its_key_names_the_variable() {
     let home = tempfile::tempdir().unwrap();
     assert_mentions(
-        &refusal(&mut command(home.path(), &["--provider", "openai"])).await,
+        &start_error(&mut command(home.path(), &["--provider", "openai"])).await,
         &["OPENAI_API_KEY"],
     );
     assert_mentions(
-        &refusal(&mut command(home.path(), &["--provider", "opneai"])).await,
+        &start_error(&mut command(home.path(), &["--provider", "opneai"])).await,
         &["opneai", "openai"],
     );
 }
 
 #[tokio::test]
-async fn check_names_each_fault_and_its_fix() {
-    let (home, upstream) = (tempfile::tempdir().unwrap(), Upstream::start().await);
+async fn check_names_each_mistake_and_its_fix() {
+    let home = tempfile::tempdir().unwrap();
+    let upstream = Upstream::start().await;
     let check = async |config: String| {
         std::fs::write(home.path().join("c.toml"), config).unwrap();
         run(&mut command(home.path(), &["check", "--config", "c.toml"]), "").await
