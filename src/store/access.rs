@@ -44,7 +44,8 @@ impl Visibility {
         let person = self.person;
         let owned = format!("c.owner = {person}");
         let shared = format!("{shared_as} IN (SELECT conversation FROM members WHERE member = {person})");
-        [owned, shared].map(|way| format!("({way} AND c.is_deleted = 0)"))
+        // With `= 0`, SQLite may build a temporary index on this column and walk all of it for each search entry.
+        [owned, shared].map(|way| format!("({way} AND c.is_deleted <> 1)"))
     }
 }
 

@@ -110,21 +110,26 @@ async fn a_store_that_fails_as_a_whole_is_not_tried_again_for_each_write() {
     assert!(!store.expects_commit_to_succeed());
 }
 
-#[tokio::test]
-async fn a_page_of_ones_own_conversations_is_read_from_an_index_and_no_table_is_scanned() {
+/// SQLite's plan for `sql`, which has up to five parameters. Each step is on a line of its own.
+pub async fn sqlite_plan(sql: &str) -> String {
     let folder = tempfile::tempdir().unwrap();
     let mut store = SqliteCommitter::open(&folder.path().join("store.db")).await.unwrap();
-    let explain = AssertSqlSafe(format!("EXPLAIN QUERY PLAN {}", lists::page_sql()));
-    let query =
-        sqlx::query_as::<_, (i64, i64, i64, String)>(explain).bind("owner").bind(1_i64).bind("").bind(9_i64);
-    let rows = query.fetch_all(&mut store.connection).await.unwrap();
-    let plan: Vec<_> = rows.into_iter().map(|(.., step)| step).collect();
-    assert!(plan.iter().any(|step| step.contains("conversations_by_activity")), "{plan:#?}");
+    let mut query =
+        sqlx::query_as::<_, (i64, i64, i64, String)>(AssertSqlSafe(format!("EXPLAIN QUERY PLAN {sql}")));
+    for _ in 0..5 {
+        query = query.bind(1_i64);
+    }
+    let steps = query.fetch_all(&mut store.connection).await.unwrap();
+    steps.into_iter().map(|(.., step)| step + "\n").collect()
+}
+
+#[tokio::test]
+async fn the_list_of_conversations_is_read_through_indexes() {
+    let plan = sqlite_plan(&lists::page_sql()).await;
+    assert!(plan.contains("conversations_by_activity"), "{plan}");
     assert!(
-        !plan
-            .iter()
-            .any(|step| step == "SCAN c" || step.starts_with("SCAN c ") || step.starts_with("SCAN members")),
-        "{plan:#?}"
+        !plan.contains("SCAN c") && !plan.contains("SCAN members") && !plan.contains("AUTOMATIC"),
+        "{plan}"
     );
 }
 
@@ -188,6 +193,7 @@ async fn a_store_of_the_first_release_opens_whole_and_loses_only_what_was_delete
 
     let (store, _) = Store::open(&location, false).await.unwrap();
     let loaded = store.load(conversation.id).await.unwrap().unwrap();
-    assert_eq!((loaded.conversation, &*loaded.branch[0]), (conversation, &kept));
+    assert_eq!(loaded.conversation, conversation);
+    assert_eq!(*loaded.branch[0], kept);
     assert!(!has_deleted_text());
 }

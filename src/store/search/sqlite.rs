@@ -18,21 +18,25 @@ const MAX_TERMS_BYTES: usize = 768 << 10;
 const UNINDEXED: &str = "Àll";
 
 pub async fn candidates(store: &Store, query: &CandidateQuery<'_>) -> Result<Candidates, StoreError> {
+    query.run(store, candidates_sql(query), query.wanted.map(match_expression)).await
+}
+
+/// The SQL for [`CandidateQuery::run`].
+fn candidates_sql(query: &CandidateQuery<'_>) -> String {
     // Filtering and sorting by FTS5's own row id lets it stop at the end of the window.
     let (source, number) = match query.wanted {
         Some(_) => ("search_terms($5) t CROSS JOIN search_entries n ON n.number = t.rowid", "t.rowid"),
         None => ("search_entries n", "n.number"),
     };
     let visible = CandidateQuery::visible();
-    let sql = format!(
+    format!(
         "SELECT json_group_array(json_array(number, id)) FROM (
              SELECT n.number, c.id FROM {source} CROSS JOIN conversations c
              WHERE {number} < $1 AND c.id IN ({CONVERSATIONS_OF_ENTRY})
                AND c.id NOT IN (SELECT value FROM json_each($2)) AND {visible}
              ORDER BY {number} DESC LIMIT $4
          )"
-    );
-    query.run(store, sql, query.wanted.map(match_expression)).await
+    )
 }
 
 /// The FTS5 query for the entries that may contain `wanted`.
@@ -76,4 +80,21 @@ pub async fn index_next(store: &Store, last_indexed: &mut Option<i64>) -> Result
 
 fn terms_of(entry: &EntryContent) -> String {
     terms::of_text(&entry.text_to_index(), MAX_TERMS_BYTES).unwrap_or_else(|| UNINDEXED.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::UserId;
+    use crate::store::tests::sqlite_plan;
+
+    #[tokio::test]
+    async fn a_search_looks_up_the_conversation_of_each_entry_by_its_id() {
+        for wanted in [None, Some("text")] {
+            let query = CandidateQuery { user: &UserId::owner(), wanted, before: 1, excluded: &[] };
+            let plan = sqlite_plan(&candidates_sql(&query)).await;
+            assert!(plan.contains("SEARCH c USING INDEX sqlite_autoindex_conversations_1 (id=?)"), "{plan}");
+            assert!(!plan.contains("AUTOMATIC"), "{plan}");
+        }
+    }
 }
