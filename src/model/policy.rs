@@ -149,7 +149,10 @@ fn call_parts(tool: &str, arguments: &Map<String, Value>) -> Vec<String> {
             add(text);
         }
     }
-    add(&Value::Object(arguments.clone()).to_string());
+    // The keys are sorted, so that an agent cannot get past a pattern by giving them in another order.
+    let mut all_arguments = Value::Object(arguments.clone());
+    all_arguments.sort_all_objects();
+    add(&all_arguments.to_string());
     parts
 }
 
@@ -240,5 +243,12 @@ mod tests {
         assert_eq!(rule("ops_drop_table", json!({})), Some(Rule::Deny("ops_drop*")));
         assert_eq!(rule("write", json!({"filePath": "/app/.env"})), Some(Rule::Deny("*.env")));
         assert_eq!(rule("write", json!({"content": "sudo make; sudo make install"})), None);
+    }
+
+    #[test]
+    fn the_order_of_a_calls_arguments_does_not_matter_to_a_pattern() {
+        let policy = policy(json!({"deny": ["*force:true,table:users*"]}));
+        let arguments = json!({"table": "users", "force": true});
+        assert!(policy.step_rule("drop", StepInput::Arguments(arguments.as_object().unwrap())).is_some());
     }
 }

@@ -95,7 +95,7 @@ impl Relay {
                 }
                 None => rules::bare_decision(&pending, Settlement::Withdrawn, now()),
             };
-            store.write(Write::default().close_request(&decision)).await?;
+            store.write(Write::default().close_card(&decision)).await?;
         }
         // No task starts until all reads have succeeded, since a conversation that fails to load hosts no cards.
         for pending in survivors {
@@ -189,7 +189,7 @@ impl Handler<Find> for Relay {
             if let Some(task) = task {
                 return Ok(task.pending);
             }
-            let stored = shared.store.request(id).await?;
+            let stored = shared.store.card(id).await?;
             stored.map(Arc::new).ok_or(AnswerError::Unknown)
         })
     }

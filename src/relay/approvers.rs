@@ -5,8 +5,9 @@
 
 use std::sync::Arc;
 
-use super::webhook::Webhook;
+use super::webhook;
 use crate::accounts::Accounts;
+use crate::config::Webhook;
 use crate::model::{Access, ApprovalPolicy, CardSubject, Pending, UserId};
 use crate::notify::{Notifier, Topic};
 use crate::providers::Providers;
@@ -38,7 +39,7 @@ impl Approvers {
     pub async fn announce(&self, pending: &Pending) {
         self.notify_inboxes(pending).await;
         if let Some(webhook) = self.webhook.clone() {
-            actix::spawn(webhook.announce(pending.into()));
+            actix::spawn(webhook::announce(webhook, pending.into()));
         }
     }
 

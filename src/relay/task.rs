@@ -220,7 +220,7 @@ impl PendingTask {
 
     /// Stores the card, and puts it in front of people.
     async fn show(&mut self) {
-        retry(|| self.shared.store.write(Write::default().open_request(&self.pending))).await;
+        retry(|| self.shared.store.write(Write::default().open_card(&self.pending))).await;
         // The card may have been withdrawn during the write.
         if self.phase.get() == TaskPhase::Opening {
             self.phase.set(TaskPhase::Listed);
@@ -319,7 +319,7 @@ impl PendingTask {
         self.phase.set(TaskPhase::Closing);
         if !matches!(self.progress, Progress::Closed(_)) {
             self.progress = Progress::Final(decision.clone());
-            retry(|| self.shared.store.write(Write::default().close_request(&decision))).await;
+            retry(|| self.shared.store.write(Write::default().close_card(&decision))).await;
             self.progress = Progress::Closed(decision.clone());
         }
         self.notify(PendingEvent::Settled { decision, shown: self.shown }).await;

@@ -1,44 +1,45 @@
-//! Tells an outside service that a request waits.
+//! Tells an outside service that a card waits, with a signed HTTP request.
 
+use std::time::Duration;
+
+use hmac::{Hmac, KeyInit, Mac};
+use secrecy::ExposeSecret;
+use sha2::Sha256;
+
+use crate::config::Webhook;
 use crate::model::{Card, now};
 use crate::protocols::client_for;
-use hmac::{Hmac, KeyInit, Mac};
-use secrecy::{ExposeSecret, SecretString};
-use serde::Deserialize;
-use std::time::Duration;
-use url::Url;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-const PAUSES: [u64; 3] = [0, 1, 5];
+/// The pause before each attempt.
+const PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_secs(1), Duration::from_secs(5)];
 
-#[derive(Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Webhook {
-    url: Url,
-    secret: SecretString,
-}
-
-impl Webhook {
-    pub async fn announce(self, card: Card) {
-        let body = serde_json::json!({"type": "pending", "pending": card}).to_string();
-        for pause in PAUSES {
-            tokio::time::sleep(Duration::from_secs(pause)).await;
-            match self.post(&body).await {
-                Ok(()) => return,
-                Err(error) => tracing::warn!(error = %error.without_url(), "the webhook was not delivered"),
-            }
+/// Posts `card` to the webhook. After the last failed attempt, the card is only in inboxes.
+pub async fn announce(webhook: Webhook, card: Card) {
+    let body = serde_json::json!({"type": "pending", "pending": card}).to_string();
+    for pause in PAUSES {
+        tokio::time::sleep(pause).await;
+        match post(&webhook, &body).await {
+            Ok(()) => return,
+            // The URL is left out of the log because it may hold a secret.
+            Err(error) => tracing::warn!(error = %error.without_url(), "the webhook was not delivered"),
         }
     }
+}
 
-    async fn post(&self, body: &str) -> reqwest::Result<()> {
-        let time = now() / 1000;
-        let mac = Hmac::<sha2::Sha256>::new_from_slice(self.secret.expose_secret().as_bytes())
-            .expect("HMAC takes a key of any length");
-        let signature = hex::encode(mac.chain_update(format!("{time}.{body}")).finalize().into_bytes());
-        let request = client_for(&self.url)?.post(self.url.clone()).timeout(TIMEOUT).body(body.to_owned());
-        let request = request
-            .header("content-type", "application/json")
-            .header("greenroom-signature", format!("t={time},v1={signature}"));
-        request.send().await?.error_for_status().map(drop)
-    }
+async fn post(webhook: &Webhook, body: &str) -> reqwest::Result<()> {
+    // The time is signed too, so that a receiver can refuse a request that is replayed later.
+    let seconds = now() / 1000;
+    let mut mac = Hmac::<Sha256>::new_from_slice(webhook.secret.expose_secret().as_bytes())
+        .expect("HMAC takes a key of any length");
+    mac.update(format!("{seconds}.{body}").as_bytes());
+    let signature = hex::encode(mac.finalize().into_bytes());
+    let request = client_for(&webhook.url)?
+        .post(webhook.url.clone())
+        .timeout(TIMEOUT)
+        .header("content-type", "application/json")
+        .header("greenroom-signature", format!("t={seconds},v1={signature}"))
+        .body(body.to_owned());
+    request.send().await?.error_for_status()?;
+    Ok(())
 }

@@ -31,7 +31,7 @@ impl SessionKey {
 
 impl Write {
     /// Stores a card that waits for a person.
-    pub fn open_request(self, pending: &Pending) -> Self {
+    pub fn open_card(self, pending: &Pending) -> Self {
         self.with(
             Statement::OpenCard,
             vec![Cell::text(pending.id), Cell::text(pending.conversation), Cell::json(pending)],
@@ -39,7 +39,7 @@ impl Write {
     }
 
     /// Closes a card. Its decision is now final, and so goes in the audit log.
-    pub fn close_request(self, decision: &Decision) -> Self {
+    pub fn close_card(self, decision: &Decision) -> Self {
         let mut write = self.decide(decision);
         if let Some(entry) = AuditEntry::of_decision(decision) {
             write = write.audit(&entry);
@@ -111,7 +111,7 @@ impl Store {
     }
 
     /// One card, whether it is open or settled.
-    pub async fn request(&self, card: PendingId) -> Result<Option<Pending>, StoreError> {
+    pub async fn card(&self, card: PendingId) -> Result<Option<Pending>, StoreError> {
         let query = sqlx::query_scalar("SELECT body FROM pending WHERE id = $1");
         match self.record(query.bind(card.to_string())).await? {
             Some(open) => Ok(Some(open)),

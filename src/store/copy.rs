@@ -9,11 +9,12 @@ use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Column, Connection, Row as _};
 use url::Url;
 
-use super::location::{Location, OpenError};
+use super::open_error::OpenError;
 use super::sql::Dialect;
 use super::sqlite::SqliteCommitter;
 use super::write::Cell;
 use super::{migrations, postgres, sqlite};
+use crate::config::Location;
 
 /// The tables to copy, each after those that it refers to. The search index is left out, since it is rebuilt
 /// from its entries, and so are the tables that describe only running servers.

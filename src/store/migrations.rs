@@ -3,7 +3,8 @@
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::{AnyConnection, SqlStr};
 
-use super::location::{Location, OpenError};
+use super::open_error::OpenError;
+use crate::config::Location;
 
 /// One change to the schema, as each database needs it.
 struct SchemaChange {

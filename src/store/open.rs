@@ -6,12 +6,13 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinHandle;
 
 use super::handle::{Database, Store};
-use super::location::{Location, OpenError};
+use super::open_error::OpenError;
 use super::postgres::{self, PostgresCommitter};
 use super::readers::Readers;
 use super::sqlite::{self, SqliteCommitter};
 use super::writer::{Committer, Writer};
 use super::{erase, search};
+use crate::config::Location;
 
 impl Store {
     /// Opens the store and brings its schema up to date. With `is_shared`, other nodes may use the same

@@ -1,34 +1,10 @@
-//! Where a store is, and why it may fail to open there.
+//! The errors of opening or copying a store.
 
+use std::io;
 use std::path::PathBuf;
-use std::{fmt, io};
-
-use url::Url;
 
 use super::error::StoreError;
-
-#[derive(Clone)]
-pub enum Location {
-    File(PathBuf),
-    Postgres(Url),
-}
-
-/// With no password.
-impl fmt::Display for Location {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::File(path) => path.display().fmt(f),
-            Self::Postgres(url) => {
-                write!(
-                    f,
-                    "postgres://{}{}",
-                    &url[url::Position::BeforeHost..url::Position::AfterPort],
-                    url.path()
-                )
-            }
-        }
-    }
-}
+use crate::config::Location;
 
 /// Why a store could not be opened or copied. Each message says what the operator can do.
 #[derive(Debug, thiserror::Error)]

@@ -15,11 +15,12 @@ use url::Url;
 
 use super::batch::{Batch, BatchRunner};
 use super::error::StoreError;
-use super::location::{Location, OpenError};
 use super::migrations::migrate;
+use super::open_error::OpenError;
 use super::readers::{Readers, with_timeout};
 use super::sql::Dialect;
 use super::writer::{CommitError, Committer};
+use crate::config::Location;
 use crate::model::NodeId;
 
 const READERS: u32 = 8;

@@ -12,14 +12,15 @@ use tokio::net::{TcpListener, TcpStream};
 use crate::services::{Service, Services};
 use crate::support::*;
 
+/// Runs a command of the binary on the data folder of `server`.
 async fn cli(server: &Greenroom, variables: &Variables, arguments: &[&str]) -> Ran {
     run(command(server.home.path(), arguments).args(["--data-dir", "data"]).envs(variables), "").await
 }
 
 /// All that the API shows of what is stored.
-async fn survey(server: &Greenroom, ana: &str, conversation: &str) -> Value {
+async fn api_snapshot(server: &Greenroom, ana: &str, conversation: &str) -> Value {
     let search = "/api/conversations?q=%E7%AD%94%E6%A1%88";
-    eventually(async || server.get(search).await["conversations"].as_array().unwrap().first().map(drop))
+    eventually(async || server.get(search).await["conversations"].as_array().unwrap().first().map(|_| ()))
         .await;
     let mut export = server.get(&format!("{conversation}/export?format=json")).await;
     export["exported_at"].take();
@@ -38,7 +39,8 @@ async fn a_store_is_copied_whole_from_sqlite_and_back() {
         env!("CARGO_BIN_EXE_greenroom")
     );
     let mut server = Greenroom::start_with(&agent, Variables::new()).await;
-    let (ana, conversation) = (server.add_user("ana").await, server.create(json!({"key": "tab\0"})).await);
+    let ana = server.add_user("ana").await;
+    let conversation = server.create(json!({"key": "tab\0"})).await;
     server.share(&conversation, "ana", "writer").await;
     let message = json!({"text": "答案\0 tokens=2", "images": [PNG], "context": [{"title": "Page", "text": "é".repeat(9)}]});
     Events::open(server.message(&conversation, message)).await.rest().await;
@@ -51,9 +53,11 @@ async fn a_store_is_copied_whole_from_sqlite_and_back() {
         server.post(&format!("{conversation}/fork"), json!({})).await;
     }
     server.restart().await;
-    eventually(async || server.get("/api/conversations?q=t2&limit=300").await["next"].as_str().map(drop))
-        .await;
-    let before = survey(&server, &ana, &conversation).await;
+    eventually(async || {
+        server.get("/api/conversations?q=t2&limit=300").await["next"].is_string().then_some(())
+    })
+    .await;
+    let before = api_snapshot(&server, &ana, &conversation).await;
 
     let variables = Variables::from([(STORE_URL, postgres.url())]);
     assert_mentions(&cli(&server, &variables, &["import"]).await.stderr, &["import a backup"]);
@@ -65,9 +69,11 @@ async fn a_store_is_copied_whole_from_sqlite_and_back() {
 
     let assert_whole = async |server: &mut Greenroom| {
         server.restart().await;
-        eventually(async || server.get("/api/conversations?q=t2&limit=300").await["next"].as_str().map(drop))
-            .await;
-        assert_eq!(survey(server, &ana, &conversation).await, before);
+        eventually(async || {
+            server.get("/api/conversations?q=t2&limit=300").await["next"].is_string().then_some(())
+        })
+        .await;
+        assert_eq!(api_snapshot(server, &ana, &conversation).await, before);
         server.create(json!({"provider": "added"})).await
     };
     server.variables = variables.clone();
@@ -80,15 +86,17 @@ async fn a_store_is_copied_whole_from_sqlite_and_back() {
 
 #[tokio::test]
 async fn a_start_that_would_be_unsafe_is_refused_with_its_cause_and_no_password() {
-    let (services, home) = (Services::start().await, tempfile::tempdir().unwrap());
-    let refusal = async |changes: &[(&str, String)]| {
+    let services = Services::start().await;
+    let home = tempfile::tempdir().unwrap();
+    let startup_error = async |changes: &[(&str, String)]| {
         let mut serve = command(home.path(), &["--listen", "127.0.0.1:0"]);
         serve.env("GREENROOM_ADMIN_TOKEN", TOKEN).envs(services.variables()).envs(changes.iter().cloned());
         let ran = run(&mut serve, "").await;
         assert!(ran.code == Some(1) && !ran.stderr.contains("ecret"), "{ran:?}");
         ran.stderr
     };
-    let (store, bus) = (services.postgres.url(), services.nats.url());
+    let store = services.postgres.url();
+    let bus = services.nats.url();
     for (name, value, cause) in [
         (STORE_URL, store.replace("store%2F", "wrong"), "password authentication failed"),
         (STORE_URL, store.replace(&services.postgres.ca_file(), &services.nats.ca_file()), "certificate"),
@@ -97,34 +105,37 @@ async fn a_start_that_would_be_unsafe_is_refused_with_its_cause_and_no_password(
         (NATS_CA_FILE, services.postgres.ca_file(), "certificate"),
         ("GREENROOM_ADMIN_TOKEN", String::new(), "the same on every node"),
     ] {
-        assert_mentions(&refusal(&[(name, value)]).await, &[cause]);
+        assert_mentions(&startup_error(&[(name, value)]).await, &[cause]);
     }
 
     let mut node = Greenroom::start_with("", services.variables()).await;
     assert!(!node.path("data").exists());
-    assert_mentions(&refusal(&[(NATS_URL, String::new())]).await, &["another greenroom server"]);
+    assert_mentions(&startup_error(&[(NATS_URL, String::new())]).await, &["another greenroom server"]);
     node.variables.remove(NATS_URL);
     node.restart().await;
-    assert_mentions(&refusal(&[]).await, &["another greenroom server"]);
+    assert_mentions(&startup_error(&[]).await, &["another greenroom server"]);
 }
 
-/// Passes everything on, but cuts the connection at the commit after a message: before it, then after it, by turns.
+/// A proxy to PostgreSQL that cuts the connection at the commit of each message with "doomed" in it. The second
+/// such commit still reaches the database, and only its reply is lost. The others never arrive.
 async fn lose_commits(listener: TcpListener, port: u16) {
-    let messages = Arc::new(AtomicUsize::new(0));
+    let doomed_commits = Arc::new(AtomicUsize::new(0));
     while let Ok((client, _)) = listener.accept().await {
-        let (server, messages) = (TcpStream::connect(("127.0.0.1", port)).await.unwrap(), messages.clone());
+        let server = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
+        let doomed_commits = doomed_commits.clone();
         tokio::spawn(async move {
-            let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
-                (client.into_split(), server.into_split());
+            let (mut from_client, mut to_client) = client.into_split();
+            let (mut from_server, mut to_server) = server.into_split();
             let replies =
                 tokio::spawn(async move { tokio::io::copy(&mut from_server, &mut to_client).await });
-            let (mut buffer, mut is_doomed) = (vec![0; 1 << 16], false);
+            let mut buffer = vec![0; 1 << 16];
+            let mut is_doomed = false;
             while let Ok(size @ 1..) = from_client.read(&mut buffer).await {
                 let text = String::from_utf8_lossy(&buffer[..size]);
                 is_doomed |= text.contains("doomed") && text.contains("streaming");
                 if is_doomed && text.contains("COMMIT") {
                     replies.abort();
-                    let arrives = messages.fetch_add(1, Ordering::Relaxed) == 1;
+                    let arrives = doomed_commits.fetch_add(1, Ordering::Relaxed) == 1;
                     return to_server.write_all(&buffer[..if arrives { size } else { 0 }]).await;
                 }
                 to_server.write_all(&buffer[..size]).await?;
@@ -136,8 +147,8 @@ async fn lose_commits(listener: TcpListener, port: u16) {
 
 #[tokio::test]
 async fn a_commit_whose_reply_is_lost_is_acknowledged_only_if_it_took_place() {
-    let (postgres, listener) =
-        (Service::new("postgres").await, TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let postgres = Service::new("postgres").await;
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!(
         "postgres://greenroom:store%2Fsecret@{}/postgres?sslmode=disable",
         listener.local_addr().unwrap()

@@ -16,9 +16,10 @@ async fn open_thread(server: &Greenroom, conversation: &str, answer: &Value) -> 
     server.post(&format!("{conversation}/threads"), json!({"message": answer["id"], "quote": "t1"})).await
 }
 
+/// The paths of the conversations that a search for `text` finds.
 async fn found(server: &Greenroom, text: &str) -> Vec<String> {
     let list = server.get(&format!("/api/conversations?q={text}")).await;
-    let path = |one: &Value| format!("/api/conversations/{}", one["id"].as_str().unwrap());
+    let path = |found: &Value| format!("/api/conversations/{}", found["id"].as_str().unwrap());
     list["conversations"].as_array().unwrap().iter().map(path).collect()
 }
 
@@ -26,7 +27,8 @@ async fn found(server: &Greenroom, text: &str) -> Vec<String> {
 async fn on_sqlite_nothing_deleted_is_left_in_the_files_not_even_in_the_search_index() {
     let mut server = Greenroom::start("").await;
     // Rows that stay share their pages with those that go.
-    let [kept, doomed] = [server.create(json!({})).await, server.create(json!({})).await];
+    let kept = server.create(json!({})).await;
+    let doomed = server.create(json!({})).await;
     let mut last_answer = Value::Null;
     for size in [1, 20, 100, 300, 2000, 20_000].into_iter().cycle().take(36) {
         server.turn(&kept, &format!("tokens=1 ttft_ms=0 {}", "stays ".repeat(size))).await;
@@ -101,7 +103,7 @@ async fn on_sqlite_a_store_that_has_lost_its_content_is_refused_and_left_alone()
     server.child.kill().await.unwrap();
     let [store, log] = ["data/greenroom.db", "data/greenroom.db-wal"].map(|name| server.path(name));
     let logged = std::fs::read(&log).unwrap();
-    let refusal = async || {
+    let startup_error = async || {
         let ran = run(&mut Greenroom::serve_command(server.home.path(), "127.0.0.1:0"), "").await;
         assert_eq!(ran.code, Some(1));
         ran.stderr
@@ -109,14 +111,14 @@ async fn on_sqlite_a_store_that_has_lost_its_content_is_refused_and_left_alone()
     let advice = ["greenroom.db is empty or missing", "greenroom.db-wal away", "backup"];
 
     std::fs::write(&store, "").unwrap();
-    assert_mentions(&refusal().await, &advice);
+    assert_mentions(&startup_error().await, &advice);
     std::fs::remove_file(&store).unwrap();
-    assert_mentions(&refusal().await, &advice);
+    assert_mentions(&startup_error().await, &advice);
     assert_eq!(std::fs::read(&log).unwrap(), logged);
 
     std::fs::remove_file(&log).unwrap();
     std::os::unix::fs::symlink(server.path("unmounted/greenroom.db"), &store).unwrap();
-    assert_mentions(&refusal().await, &["cannot open", "greenroom.db"]);
+    assert_mentions(&startup_error().await, &["cannot open", "greenroom.db"]);
     assert!(store.is_symlink());
 
     std::fs::remove_file(&store).unwrap();
@@ -167,8 +169,8 @@ async fn a_delete_is_whole_or_not_at_all_whenever_its_caller_hangs_up() {
     let server = Greenroom::start("").await;
     for _ in 0..3 {
         let conversation = server.create(json!({})).await;
-        let reply_to_ask_about = answer(&server.turn(&conversation, "tokens=1").await).clone();
-        join_all((0..40).map(|_| open_thread(&server, &conversation, &reply_to_ask_about))).await;
+        let quoted_answer = answer(&server.turn(&conversation, "tokens=1").await).clone();
+        join_all((0..40).map(|_| open_thread(&server, &conversation, &quoted_answer))).await;
         let mut events = server.follow(&conversation, None).await;
 
         let mut caller = TcpStream::connect(server.url.trim_start_matches("http://")).await.unwrap();
@@ -186,17 +188,17 @@ async fn no_thread_outlives_the_delete_that_it_races_with() {
     let server = Greenroom::start("").await;
     for _ in 0..5 {
         let conversation = server.create(json!({})).await;
-        let reply_to_ask_about = answer(&server.turn(&conversation, "tokens=1").await).clone();
+        let quoted_answer = answer(&server.turn(&conversation, "tokens=1").await).clone();
         let keep_opening = async |_| {
             let mut opened = Vec::new();
-            while let (201, thread) = open_thread(&server, &conversation, &reply_to_ask_about).await {
+            while let (201, thread) = open_thread(&server, &conversation, &quoted_answer).await {
                 opened.push(format!("/api/conversations/{}", thread["id"].as_str().unwrap()));
             }
             opened
         };
         let deleting = async {
             eventually(async || {
-                server.get(&format!("{conversation}/threads")).await["threads"].get(0).map(drop)
+                server.get(&format!("{conversation}/threads")).await["threads"][0].is_object().then_some(())
             })
             .await;
             server.delete(&conversation).await;
@@ -213,8 +215,8 @@ async fn no_thread_outlives_the_delete_that_it_races_with() {
 async fn a_delete_that_a_crash_cut_short_is_finished_after_the_next_start() {
     let mut server = Greenroom::start("").await;
     let conversation = server.create(json!({})).await;
-    let reply_to_ask_about = answer(&server.turn(&conversation, "tokens=1").await).clone();
-    open_thread(&server, &conversation, &reply_to_ask_about).await;
+    let quoted_answer = answer(&server.turn(&conversation, "tokens=1").await).clone();
+    open_thread(&server, &conversation, &quoted_answer).await;
     let first_commit = "UPDATE conversations SET is_deleted = 1, body = '[]' WHERE parent IS NULL";
     sqlx::query(first_commit).execute(&mut server.database().await).await.unwrap();
     server.restart().await;
@@ -223,29 +225,33 @@ async fn a_delete_that_a_crash_cut_short_is_finished_after_the_next_start() {
 
 #[tokio::test]
 async fn deleting_a_conversation_deletes_every_session_that_it_had_with_an_agent() {
-    let rig = Simulated::start("runs", "").await;
-    let conversation = rig.server.create(json!({})).await;
-    let session =
-        async || rig.server.get(&conversation).await["agent_session"]["id"].as_str().unwrap().to_owned();
-    rig.server.turn(&conversation, "tokens=1").await;
+    let simulated = Simulated::start("runs", "").await;
+    let conversation = simulated.server.create(json!({})).await;
+    let session = async || {
+        simulated.server.get(&conversation).await["agent_session"]["id"].as_str().unwrap().to_owned()
+    };
+    simulated.server.turn(&conversation, "tokens=1").await;
     let first = session().await;
-    Events::open(rig.server.request(Method::POST, &format!("{conversation}/regenerate"))).await.rest().await;
-    let (_events, _card) = rig.server.until_card(&conversation, "approve=1").await;
+    Events::open(simulated.server.request(Method::POST, &format!("{conversation}/regenerate")))
+        .await
+        .rest()
+        .await;
+    let (_events, _card) = simulated.server.until_card(&conversation, "approve=1").await;
     let second = session().await;
     assert_ne!(first, second);
 
-    rig.server.delete(&conversation).await;
-    rig.server.until_rows_left(0).await;
+    simulated.server.delete(&conversation).await;
+    simulated.server.until_rows_left(0).await;
     for session in [first, second] {
-        let request = http().delete(format!("{}/api/sessions/{session}", rig.url));
+        let request = http().delete(format!("{}/api/sessions/{session}", simulated.url));
         assert_eq!(reply(request).await.1["deleted"], false, "the agent still had {session}");
     }
 }
 
 #[tokio::test]
 async fn removing_a_person_stops_their_work_and_an_admin_can_erase_what_they_own() {
-    let rig = Simulated::start("runs", "allow = 'everyone'").await;
-    let server = &rig.server;
+    let simulated = Simulated::start("runs", "allow = 'everyone'").await;
+    let server = &simulated.server;
     let ana = server.add_user("ana").await;
     let hers = server.filled_as(&ana, ["private".into()]).await;
     server.call_as(&ana, Method::PUT, &format!("{hers}/members/owner"), json!({"role": "approver"})).await;

@@ -12,8 +12,9 @@ use crate::support::*;
 
 const MIB: usize = 1 << 20;
 
-/// Once the first of `backlog` is answered, the rest are waiting in the server. `other` must not wait for those.
-async fn check_is_not_behind(backlog: impl Iterator<Item = RequestBuilder>, other: RequestBuilder) {
+/// Sends all of `backlog`, and checks that `other` is answered before most of it. Once the first of the backlog
+/// is answered, the rest are known to be waiting in the server.
+async fn check_does_not_wait_for(backlog: impl Iterator<Item = RequestBuilder>, other: RequestBuilder) {
     let mut backlog: FuturesUnordered<_> = backlog.map(reply).collect();
     let (status, body) = backlog.next().await.unwrap();
     assert_eq!(status, 200, "{body}");
@@ -31,20 +32,20 @@ async fn a_backlog_of_searches_renderings_or_pdfs_holds_up_nobody_else() {
     let hers = server.filled_as(&ana, vec!["é".repeat(100_000); 2]).await;
     let own = server.create(json!({})).await;
     let search = |token| server.request_as(token, Method::GET, "/api/conversations?q=~");
-    check_is_not_behind((0..12).map(|_| search(&ana)), search(TOKEN)).await;
+    check_does_not_wait_for((0..12).map(|_| search(&ana)), search(TOKEN)).await;
 
     let render = |token, text: &str| {
         server.request_as(token, Method::POST, "/api/render").json(&json!({"texts": [text]}))
     };
     let costly = "*a* [b](c) ".repeat(4000);
-    check_is_not_behind((0..12).map(|_| render(&ana, &costly)), render(TOKEN, "cheap")).await;
+    check_does_not_wait_for((0..12).map(|_| render(&ana, &costly)), render(TOKEN, "cheap")).await;
 
     let attach = |token, conversation: &str, lines: usize| {
         let pdf = BASE64_STANDARD.encode(pdf(&"BT /F 12 Tf 10 50 Td (Some words) Tj ET\n".repeat(lines)));
         let request = server.request_as(token, Method::POST, &format!("{conversation}/attachments"));
         request.json(&json!({"context": [{"pdf": pdf}]}))
     };
-    check_is_not_behind((0..12).map(|_| attach(&ana, &hers, 4000)), attach(TOKEN, &own, 1)).await;
+    check_does_not_wait_for((0..12).map(|_| attach(&ana, &hers, 4000)), attach(TOKEN, &own, 1)).await;
 }
 
 #[tokio::test]
@@ -139,9 +140,9 @@ async fn past_their_storage_limit_a_person_can_read_and_delete_but_add_nothing()
             server.restart().await;
         }
         for (path, body) in &additions {
-            let (status, refusal) = server.call_as(&ana, Method::POST, path, body.clone()).await;
+            let (status, error) = server.call_as(&ana, Method::POST, path, body.clone()).await;
             assert_eq!(status, 413, "{path}");
-            assert_mentions(&refusal.to_string(), &["storage limit of 1 MiB", "Delete"]);
+            assert_mentions(&error.to_string(), &["storage limit of 1 MiB", "Delete"]);
         }
     }
     let instructions = json!({"instructions": "Be brief."});

@@ -49,7 +49,8 @@ async fn an_ask_rule_outranks_a_grant_that_was_given_before_it() {
 async fn a_named_approver_sees_only_the_request_and_nobody_approves_their_own_even_by_grant() {
     let policy = "allow = \"everyone\"\napprovals = { approvers = [\"ana\"], self_approval = false }";
     let server = &Simulated::start("runs", policy).await.server;
-    let (ana, conversation) = (server.add_user("ana").await, server.create(json!({})).await);
+    let ana = server.add_user("ana").await;
+    let conversation = server.create(json!({})).await;
     let decide = async |token: &str, card: &Value, decision: &str| {
         let path = format!("/api/pending/{}", card["id"].as_str().unwrap());
         server.call_as(token, Method::POST, &path, json!({"decision": decision})).await.0
@@ -75,6 +76,31 @@ async fn a_named_approver_sees_only_the_request_and_nobody_approves_their_own_ev
 }
 
 #[tokio::test]
+async fn an_approver_reads_their_own_decisions_in_anothers_conversation_and_nobody_elses() {
+    let server = &Simulated::start("runs", "approvals.approvers = [\"ana\", \"ben\"]").await.server;
+    let ana = server.add_user("ana").await;
+    let ben = server.add_user("ben").await;
+    let viewer = server.add_user("viewer").await;
+    let conversation = server.create(json!({})).await;
+    server.share(&conversation, "viewer", "viewer").await;
+    for (token, decision) in [(&*ana, "once"), (&ben, "deny"), (TOKEN, "deny")] {
+        let (mut events, card) = server.until_card(&conversation, "approve=1 tokens=1").await;
+        let path = format!("/api/pending/{}", card["id"].as_str().unwrap());
+        assert_eq!(server.call_as(token, Method::POST, &path, json!({"decision": decision})).await.0, 200);
+        events.rest().await;
+    }
+    server.delete(&conversation).await;
+
+    for (token, expected) in
+        [(&*ana, &["ana"][..]), (&ben, &["ben"]), (&viewer, &[]), (TOKEN, &["owner", "ben", "ana"])]
+    {
+        let (_, page) = server.call_as(token, Method::GET, "/api/decisions", Value::Null).await;
+        let deciders: Vec<_> = page["decisions"].as_array().unwrap().iter().map(|one| &one["by"]).collect();
+        assert_eq!(deciders, expected);
+    }
+}
+
+#[tokio::test]
 async fn a_waiting_request_is_announced_with_a_signature() {
     let receiver = Upstream::start().await;
     let server =
@@ -93,14 +119,14 @@ async fn a_waiting_request_is_announced_with_a_signature() {
 
 #[tokio::test]
 async fn the_load_testers_allow_patterns_also_match_whole_words() {
-    let rig = Simulated::start("runs", "").await;
+    let simulated = Simulated::start("runs", "").await;
     for (pattern, allowed) in [("rm*", 1), ("rm scratch*", 0)] {
         let scenario = format!(
             "prompt = 'approve=1 tokens=1'\napprovals = [{{ command = '{pattern}', decision = 'allow' }}]"
         );
-        std::fs::write(rig.server.home.path().join("scenario.toml"), scenario).unwrap();
+        std::fs::write(simulated.server.home.path().join("scenario.toml"), scenario).unwrap();
         let flags = "scenario.toml --config greenroom.toml --provider p --users 1 --turns 1";
-        let (_, report) = bench(rig.server.home.path(), flags).await;
+        let (_, report) = bench(simulated.server.home.path(), flags).await;
         assert_eq!(report["requests"]["allowed_or_answered"], allowed, "{report}");
     }
 }

@@ -71,17 +71,18 @@ async fn hermes_requests_are_shown_one_at_a_time_since_it_ignores_ids() {
 #[tokio::test]
 async fn a_grant_covers_one_exact_command_where_it_was_given_until_it_is_revoked() {
     let Simulated { server, .. } = &mut Simulated::start("bridge", "").await;
-    let (here, there) = (server.create(json!({})).await, server.create(json!({})).await);
-    // Answers the turn's only card, and returns its command.
-    let asked = async |server: &Greenroom, conversation, prompt, decision| {
+    let here = server.create(json!({})).await;
+    let there = server.create(json!({})).await;
+    // Starts a turn, decides its only card, and returns its command.
+    let decide_only_card = async |server: &Greenroom, conversation, prompt, decision| {
         let (mut events, card) = server.until_card(conversation, prompt).await;
         server.decide(&card, decision).await;
         assert_eq!(outcomes(&events.rest().await), [decision]);
         card["text"].clone()
     };
-    asked(server, &here, APPROVE, "session").await;
-    assert_eq!(asked(server, &here, "approve=2 tokens=1", "deny").await, "rm scratch-2");
-    asked(server, &there, APPROVE, "always").await;
+    decide_only_card(server, &here, APPROVE, "session").await;
+    assert_eq!(decide_only_card(server, &here, "approve=2 tokens=1", "deny").await, "rm scratch-2");
+    decide_only_card(server, &there, APPROVE, "always").await;
 
     server.restart().await;
     let elsewhere = server.create(json!({})).await;
@@ -92,43 +93,44 @@ async fn a_grant_covers_one_exact_command_where_it_was_given_until_it_is_revoked
 
     let revoke = format!("/api/grants/{}", grants[1]["id"].as_str().unwrap());
     assert_eq!(reply(server.request(Method::DELETE, &revoke)).await.0, 204);
-    asked(server, &elsewhere, APPROVE, "deny").await;
+    decide_only_card(server, &elsewhere, APPROVE, "deny").await;
     reply(server.request(Method::DELETE, &here)).await;
     assert_eq!(server.get("/api/grants").await["grants"], json!([]));
 }
 
 #[tokio::test]
 async fn an_answer_given_in_the_agents_own_interface_withdraws_the_card() {
-    let rig = Simulated::start("opencode", "").await;
+    let simulated = Simulated::start("opencode", "").await;
     let (mut events, card) =
-        rig.server.until_card(&rig.server.create(json!({})).await, "approve=1 fail=stall").await;
-    let theirs = reply(http().get(format!("{}/permission", rig.url))).await.1[0]["id"].clone();
+        simulated.server.until_card(&simulated.server.create(json!({})).await, "approve=1 fail=stall").await;
+    let theirs = reply(http().get(format!("{}/permission", simulated.url))).await.1[0]["id"].clone();
     reply(
         http()
-            .post(format!("{}/permission/{}/reply", rig.url, theirs.as_str().unwrap()))
+            .post(format!("{}/permission/{}/reply", simulated.url, theirs.as_str().unwrap()))
             .json(&json!({"reply": "once"})),
     )
     .await;
     assert_eq!(outcomes(&events.through("settled").await), ["withdrawn"]);
-    assert_eq!(rig.server.settle(&card, json!({"decision": "deny"})).await.0, 409);
+    assert_eq!(simulated.server.settle(&card, json!({"decision": "deny"})).await.0, 409);
 }
 
 #[tokio::test]
 async fn deleting_a_conversation_or_stopping_the_server_withdraws_its_cards_and_stops_its_run() {
-    let mut rig = Simulated::start("opencode", "").await;
+    let mut simulated = Simulated::start("opencode", "").await;
     let waiting =
-        async || reply(http().get(format!("{}/permission", rig.url))).await.1.as_array().unwrap().len();
-    let conversation = rig.server.create(json!({})).await;
-    let _turn = rig.server.until_card(&conversation, APPROVE).await;
-    reply(rig.server.request(Method::DELETE, &conversation)).await;
-    assert!(rig.server.pending().await.is_empty());
+        async || reply(http().get(format!("{}/permission", simulated.url))).await.1.as_array().unwrap().len();
+    let conversation = simulated.server.create(json!({})).await;
+    let _turn = simulated.server.until_card(&conversation, APPROVE).await;
+    reply(simulated.server.request(Method::DELETE, &conversation)).await;
+    assert!(simulated.server.pending().await.is_empty());
     eventually(async || (waiting().await == 0).then_some(())).await;
 
-    let (mut events, _) = rig.server.until_card(&rig.server.create(json!({})).await, APPROVE).await;
-    signal(&rig.server.child, rustix::process::Signal::TERM);
-    signal(&rig.server.child, rustix::process::Signal::INT);
+    let (mut events, _) =
+        simulated.server.until_card(&simulated.server.create(json!({})).await, APPROVE).await;
+    signal(&simulated.server.child, rustix::process::Signal::TERM);
+    signal(&simulated.server.child, rustix::process::Signal::INT);
     assert_eq!(kinds(&events.rest().await), ["settled", "failed"]);
-    assert!(rig.server.exited().await.success());
+    assert!(simulated.server.exited().await.success());
     assert_eq!(waiting().await, 0);
 }
 

@@ -11,7 +11,8 @@ use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
 use sqlx::{AnyConnection, ConnectOptions, Connection};
 use url::Url;
 
-use crate::store::location::{Location, OpenError};
+use crate::config::Location;
+use crate::store::open_error::OpenError;
 use crate::store::readers::Readers;
 
 const READERS: u32 = 4;

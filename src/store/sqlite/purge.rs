@@ -41,7 +41,7 @@ enum Phase {
     Idle,
     /// The pass is going through the erased entries, and has come to those with numbers above `after`.
     Marking { after: i64, tally: Tally },
-    /// The pass is rewriting the index.
+    /// The pass is rewriting the index. A rest follows the last pass of a purge.
     Merging { has_begun: bool, is_last_pass: bool },
 }
 
@@ -78,9 +78,9 @@ impl Purge {
     pub async fn step(&mut self, connection: &mut AnyConnection) -> sqlx::Result<bool> {
         let began = Instant::now();
         let next = match self.phase {
-            // A restart cut a pass short. Its marks must be merged away before more are added.
+            // A restart cut a pass short. Its marks must be merged away, as a purge of their own, before more are added.
             Phase::Idle if has_marks(connection).await? => {
-                Phase::Merging { has_begun: false, is_last_pass: false }
+                Phase::Merging { has_begun: false, is_last_pass: true }
             }
             Phase::Idle if has_erased_entries(connection).await? => {
                 mark(connection, 0, Tally::default()).await?
