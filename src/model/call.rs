@@ -6,111 +6,154 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Capabilities, Role, Session, TurnError, Usage};
+use super::{Capabilities, Channel, Part, Role, Session, TurnError, Usage, digest};
 
-/// The name under which [`ProviderRequest::document`] is uploaded.
+/// The file name under which [`ProviderRequest::document`] is uploaded.
 pub const DOCUMENT_NAME: &str = "page-context.md";
+/// How many bytes of text an image counts as when a request's size is estimated.
+const IMAGE_SIZE_ESTIMATE: usize = 4000;
 
+/// One request to a provider, before it is written in the provider's protocol.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ProviderRequest {
     pub model: Arc<str>,
+    /// The system prompt.
     pub system: Option<Arc<str>>,
-    /// Alternates between the two roles, ends with the user's, and has no blank text.
+    /// The messages, oldest first. They alternate between the two roles, end with a user message, and have
+    /// no blank text.
     pub history: Vec<HistoryMessage>,
-    /// Context that goes as a file, beside the last message.
+    /// Attached text that is uploaded as a file beside the last message.
     pub document: Option<Arc<str>>,
-    /// Fields of the request that a caller has set, such as `temperature`.
+    /// Fields of the request that a gateway caller has set, such as `temperature`.
     pub sampling: serde_json::Map<String, serde_json::Value>,
-    /// The agent's session so far.
+    /// The agent's session, if it already has one.
     pub session: Option<Session>,
 }
 
 impl ProviderRequest {
-    /// The user's words, and the system prompt if this is the only way to give it to `session`.
+    /// The text of the last message. The system prompt follows it if the provider has no other place for
+    /// one, unless `session` has already been given this prompt.
     pub fn last_text(&self, capabilities: &Capabilities, session: Option<&Session>) -> String {
-        let words = self.history.last().map_or("", |entry| &entry.text);
-        let briefed = capabilities.takes_system_prompt
+        let text = self.history.last().map(HistoryMessage::text).unwrap_or_default();
+        let has_prompt = capabilities.takes_system_prompt
             || session.is_some_and(|session| session.system_prompt_digest == self.system_prompt_digest());
-        match self.system.as_ref().filter(|_| !briefed) {
-            Some(system) => format!("{words}\n\nInstructions for this whole conversation:\n{system}"),
-            None => words.to_owned(),
+        match &self.system {
+            Some(system) if !has_prompt => {
+                format!("{text}\n\nInstructions for this whole conversation:\n{system}")
+            }
+            _ => text.into_owned(),
         }
     }
 
-    /// In bytes of text, with an allowance for each image.
+    /// Estimates the size of the prompt in bytes of text. An image counts as a fixed amount, because its
+    /// cost in tokens does not follow the size of its file.
     pub fn size(&self) -> usize {
-        let history: usize =
-            self.history.iter().map(|entry| entry.text.len() + 4000 * entry.images.len()).sum();
+        let part_size = |part: &Part| match part {
+            Part::Image { .. } => IMAGE_SIZE_ESTIMATE,
+            other => other.size(),
+        };
+        let history: usize = self.history.iter().flat_map(|message| &message.parts).map(part_size).sum();
         history + self.system.as_deref().map_or(0, str::len) + self.document.as_deref().map_or(0, str::len)
     }
 
+    /// A digest by which a session remembers which system prompt it has been given.
     pub fn system_prompt_digest(&self) -> Option<String> {
-        self.system.as_deref().map(super::digest)
+        self.system.as_deref().map(digest)
     }
 }
 
-/// A request as a person may see it.
-#[derive(Serialize, Deserialize, ToSchema)]
-#[schema(as = PromptView)]
-pub struct Prompt {
-    model: Arc<str>,
-    /// Null where the provider has no place for one. It then follows the text of a session's first turn.
-    system: Option<Arc<str>>,
-    messages: Vec<HistoryMessage>,
-    /// Uploaded beside the message, as `page-context.md`.
-    document: Option<Arc<str>>,
-}
-
-impl Prompt {
-    pub fn new(mut request: ProviderRequest, capabilities: &Capabilities) -> Self {
-        let text = request.last_text(capabilities, request.session.as_ref());
-        request.history.last_mut().into_iter().for_each(|last| last.text = text.as_str().into());
-        let system = request.system.filter(|_| capabilities.takes_system_prompt);
-        Self { model: request.model, system, messages: request.history, document: request.document }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+/// One message of a request, made of the same parts as a stored message.
+///
+/// Whoever builds the request chooses the parts. A protocol writes the texts, a user message's images, and
+/// any reasoning that it signed itself. It never writes a notice or an agent's step.
+#[derive(Clone, Debug, PartialEq)]
 pub struct HistoryMessage {
     pub role: Role,
-    pub text: Arc<str>,
-    /// As URLs.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub images: Vec<Arc<str>>,
+    pub parts: Vec<Part>,
 }
 
 impl HistoryMessage {
+    /// A message that is one text.
     pub fn new(role: Role, text: Arc<str>) -> Self {
-        Self { role, text, images: Vec::new() }
+        Self { role, parts: vec![Part::Text { text }] }
     }
 
-    /// A message with images, given as URLs.
+    /// A message with images, given as URLs. They come before the text, where models read them best.
     pub fn with_images(role: Role, text: Arc<str>, images: Vec<Arc<str>>) -> Self {
-        Self { role, text, images }
+        let mut parts: Vec<_> = images.into_iter().map(|url| Part::Image { url }).collect();
+        parts.push(Part::Text { text });
+        Self { role, parts }
     }
 
-    /// The message's text.
+    /// The message's texts as one. A single text is not copied.
     pub fn text(&self) -> Cow<'_, str> {
-        Cow::Borrowed(&self.text)
+        let mut texts = self.parts.iter().filter_map(|part| part.written(Channel::Text));
+        let mut joined = Cow::Borrowed(texts.next().map_or("", |first| &**first));
+        for text in texts {
+            joined.to_mut().push_str(text);
+        }
+        joined
     }
 
     /// The URLs of the message's images, in order.
     pub fn images(&self) -> impl Iterator<Item = &Arc<str>> {
-        self.images.iter()
+        self.parts.iter().filter_map(|part| if let Part::Image { url } = part { Some(url) } else { None })
     }
 
     pub fn has_images(&self) -> bool {
-        !self.images.is_empty()
+        self.images().next().is_some()
     }
 }
 
+/// The first request that a message would make, as a person may see it.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(as = PromptView)]
+pub struct Prompt {
+    model: Arc<str>,
+    /// Null if the provider has no place for a system prompt. The prompt then follows the text of the first
+    /// message that a session is sent.
+    system: Option<Arc<str>>,
+    messages: Vec<PromptMessage>,
+    /// Attached text that is uploaded beside the message, as `page-context.md`.
+    document: Option<Arc<str>>,
+}
+
+/// One message of a previewed request.
+#[derive(Serialize, Deserialize, ToSchema)]
+struct PromptMessage {
+    role: Role,
+    text: String,
+    /// The URLs of the message's images.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    images: Vec<Arc<str>>,
+}
+
+impl Prompt {
+    /// Shows `request` as a provider with `capabilities` would receive it.
+    pub fn new(request: ProviderRequest, capabilities: &Capabilities) -> Self {
+        let preview = |message: &HistoryMessage| PromptMessage {
+            role: message.role,
+            text: message.text().into_owned(),
+            images: message.images().cloned().collect(),
+        };
+        let mut messages: Vec<_> = request.history.iter().map(preview).collect();
+        if let Some(last) = messages.last_mut() {
+            last.text = request.last_text(capabilities, request.session.as_ref());
+        }
+        let system = if capabilities.takes_system_prompt { request.system } else { None };
+        Self { model: request.model, system, messages, document: request.document }
+    }
+}
+
+/// How a call ended. Its output has already gone to its sink.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Outcome {
+    /// The tokens of all the requests that the call made.
     pub usage: Usage,
-    /// An agent's own version of the answer, which replaces the streamed text.
+    /// An agent's own final version of the answer, which replaces the streamed text.
     pub text: Option<String>,
     pub end: Result<Stop, TurnError>,
-    /// Set if a smaller request might not have failed.
+    /// Set if the request was rejected for its size, so that a smaller one might succeed.
     pub overflow: Option<Overflow>,
 }
 
@@ -121,26 +164,28 @@ impl From<Result<Stop, TurnError>> for Outcome {
 }
 
 impl From<TurnError> for Outcome {
-    fn from(failure: TurnError) -> Self {
-        Err(failure).into()
+    fn from(error: TurnError) -> Self {
+        Err(error).into()
     }
 }
 
+/// What is known about a request that was too large.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Overflow {
-    /// The share of the request that would have fitted, if the provider says.
+    /// The share of the request that would have fitted, from 0 to 1, if the provider's error gives sizes.
     pub room: Option<f64>,
 }
 
 /// Why the model stopped writing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {
+    /// The answer is complete.
     Done,
-    /// It used up its output budget.
+    /// The model used up its output budget.
     Length,
-    /// Its context window is full.
+    /// The model's context window is full.
     Window,
-    /// An agent's run was cancelled, here or in its own interface.
+    /// An agent's run was cancelled, by greenroom or in the agent's own interface.
     Aborted,
 }
 

@@ -1,28 +1,34 @@
+//! What each kind of backend can take in a request. The request builder reads this instead of asking which
+//! protocol it is building for.
+
 use std::time::Duration;
 
 /// What differs between backends, as data that each declares.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Capabilities {
-    /// It acts on the world, so its prompt must be on record before it is sent.
+    /// Whether the backend acts on the world. If so, its prompt must be stored before it is sent.
     pub is_agent: bool,
-    /// It needs only what its session has not had.
+    /// Whether the backend keeps the conversation in a session, and so is sent only what that has not seen.
     pub holds_transcript: bool,
-    /// If not, the system prompt follows the text of the session's first turn.
+    /// Whether requests have a place for a system prompt. If not, it follows the text of a session's first turn.
     pub takes_system_prompt: bool,
-    /// Its own prompt outweighs a reply language that was named only once.
+    /// Whether the reply language must be repeated in every message, because the agent's own prompt outweighs
+    /// a single mention.
     pub forgets_language: bool,
-    /// The beginnings of the image links that it takes, besides embedded images.
+    /// The URL prefixes of the image links that the backend takes. Embedded images are always taken.
     pub image_links: &'static [&'static str],
+    /// Whether the images of earlier turns are sent again.
     pub images_in_history: bool,
-    /// Context of more characters than this goes as a file.
+    /// If set, attached text of more characters than this is uploaded as a file.
     pub uploads_over: Option<usize>,
-    /// It refuses a title that another session has.
+    /// Whether the agent rejects a session title that another session has.
     pub unique_titles: bool,
-    /// How long a request may wait for a person, unless the operator says otherwise.
+    /// How long a card may wait for a person, unless the operator says otherwise.
     pub timeout: Duration,
 }
 
 impl Capabilities {
+    /// A model behind a stateless API.
     pub const LLM: Self = Self {
         is_agent: false,
         holds_transcript: false,
@@ -35,6 +41,7 @@ impl Capabilities {
         timeout: Duration::from_secs(300),
     };
 
+    /// An agent with sessions of its own. Each agent's protocol adjusts this.
     pub const AGENT: Self = Self {
         is_agent: true,
         holds_transcript: true,

@@ -6,11 +6,16 @@ use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use regex::Regex;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Map, Value};
-use url::{Host, Url};
+use url::Url;
 
-use super::AgentOptions;
-pub use super::http::POOLED;
-use super::http::{CONNECT_TIMEOUT, Client, Error, USER_AGENT};
+use super::agents::AgentOptions;
+use super::error::pattern;
+use super::http::{CONNECT_TIMEOUT, Client, Error, USER_AGENT, is_loopback};
+
+/// A key or password shorter than this is a placeholder, and redacting it would damage ordinary words.
+const MIN_KEY_LENGTH: usize = 4;
+/// A header's or parameter's value shorter than this is an ordinary word, such as a team's name.
+const MIN_SECRET_VALUE_LENGTH: usize = 8;
 
 /// Why a provider's settings cannot be used with its protocol.
 #[derive(Debug, thiserror::Error)]
@@ -25,63 +30,75 @@ pub enum SetupError {
     Header(String),
 }
 
+/// The settings with which a provider is reached over the network.
 pub struct Endpoint {
     pub base_url: Url,
+    /// The API key.
     pub key: Option<SecretString>,
+    /// Headers that the operator adds to every request.
     pub headers: Vec<(String, SecretString)>,
+    /// Fields that the operator adds to the body of every prompt.
     pub extra_body: Map<String, Value>,
     pub options: AgentOptions,
 }
 
-/// Which segment of a base URL's path can show that it already names an API version.
+/// Where a base URL's path may already name the API's version. If it does not, `/v1` is added.
 #[derive(Clone, Copy)]
 pub enum Versioned {
     AnySegment,
+    /// Only at the end. Proxies put Anthropic's API under versioned paths of their own.
     LastSegment,
 }
 
 impl Endpoint {
+    /// Makes an HTTP client for this provider's server.
     pub(super) fn client(&self) -> Result<Client, Error> {
         Client::new(&self.base_url)
     }
 
-    /// The protocol's own headers, then the key, then the operator's headers, which win.
+    /// The headers of every request: the protocol's `fixed` ones, then the key, then the operator's. A later
+    /// header replaces an earlier one. The key goes in `Authorization`, and also in `key_header` if given.
     pub(super) fn header_map(
         &self,
         fixed: &[(&'static str, &'static str)],
         key_header: Option<&'static str>,
     ) -> Result<HeaderMap, SetupError> {
-        let secret = |text: &str| {
-            let mut value = HeaderValue::from_str(text).ok()?;
-            value.set_sensitive(true);
-            Some(value)
-        };
         let mut map = HeaderMap::new();
-        for (name, value) in [("content-type", "application/json")].iter().chain(fixed) {
+        map.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        for (name, value) in fixed {
             map.insert(*name, HeaderValue::from_static(value));
         }
         if let Some(key) = self.key.as_ref().map(ExposeSecret::expose_secret) {
-            map.insert(header::AUTHORIZATION, secret(&format!("Bearer {key}")).ok_or(SetupError::Key)?);
-            for name in key_header.into_iter().chain(self.is_azure().then_some("api-key")) {
-                map.insert(name, secret(key).ok_or(SetupError::Key)?);
+            map.insert(header::AUTHORIZATION, sensitive(&format!("Bearer {key}")).ok_or(SetupError::Key)?);
+            let bare_key = sensitive(key).ok_or(SetupError::Key)?;
+            if let Some(name) = key_header {
+                map.insert(name, bare_key.clone());
+            }
+            if self.is_azure() {
+                map.insert("api-key", bare_key);
             }
         }
         for (name, value) in &self.headers {
-            let parsed = HeaderName::try_from(name.trim()).ok().zip(secret(value.expose_secret().trim()));
-            let (name, value) = parsed.ok_or_else(|| SetupError::Header(name.clone()))?;
-            map.insert(name, value);
+            let invalid = || SetupError::Header(name.clone());
+            let parsed_name = HeaderName::try_from(name.trim()).map_err(|_| invalid())?;
+            map.insert(parsed_name, sensitive(value.expose_secret().trim()).ok_or_else(invalid)?);
         }
         Ok(map)
     }
 
-    /// Refuses an `extra_body` that would replace one of the protocol's own `fields`.
+    /// Fails if `extra_body` would replace one of `fields`, which the protocol fills in itself.
     pub(super) fn reserve(&self, fields: &[&str]) -> Result<(), SetupError> {
-        let taken = self.extra_body.keys().find(|name| fields.contains(&name.as_str()));
-        taken.map_or(Ok(()), |name| Err(SetupError::ReservedField(name.clone())))
+        match self.extra_body.keys().find(|name| fields.contains(&name.as_str())) {
+            Some(name) => Err(SetupError::ReservedField(name.clone())),
+            None => Ok(()),
+        }
     }
 
+    /// Merges the operator's `extra_body` into a request's `body`.
     pub(super) fn with_extra_body(&self, mut body: Value) -> Value {
-        body.as_object_mut().into_iter().for_each(|body| super::json::merge(body, &self.extra_body));
+        if let Some(fields) = body.as_object_mut() {
+            super::json::merge(fields, &self.extra_body);
+        }
         body
     }
 
@@ -90,34 +107,52 @@ impl Endpoint {
             || self.base_url.domain().is_some_and(|domain| domain.ends_with(".azure.com"))
     }
 
-    /// Where `route` is. The base may already end with `own_route`, the protocol's main one.
-    pub(super) fn url(&self, own_route: &str, route: &str, versioned: Versioned) -> Url {
-        static VERSION: LazyLock<Regex> = LazyLock::new(|| super::error::pattern(r"^v\d+[a-z]*\d*$"));
+    /// The URL of `route`. The operator may have given a base URL that already ends with `main_route`, the
+    /// route that the protocol posts prompts to.
+    pub(super) fn url(&self, main_route: &str, route: &str, versioned: Versioned) -> Url {
+        static VERSION: LazyLock<Regex> = LazyLock::new(|| pattern(r"^v\d+[a-z]*\d*$"));
         let path = self.base_url.path().trim_end_matches('/');
         let has_version = match versioned {
+            // An Azure deployment has its version in the query.
             Versioned::AnySegment => {
                 path.contains("/deployments/") || path.split('/').any(|segment| VERSION.is_match(segment))
             }
-            Versioned::LastSegment => path.rsplit('/').take(1).any(|segment| VERSION.is_match(segment)),
+            Versioned::LastSegment => {
+                path.rsplit('/').next().is_some_and(|segment| VERSION.is_match(segment))
+            }
         };
-        let mut url = self.base_url.clone();
-        url.set_path(&match path.strip_suffix(own_route) {
+        let full_path = match path.strip_suffix(main_route) {
             Some(root) => format!("{root}{route}"),
             None if has_version => format!("{path}{route}"),
             None => format!("{path}/v1{route}"),
-        });
+        };
+        let mut url = self.base_url.clone();
+        url.set_path(&full_path);
         url
     }
 
+    /// Removes this provider's credentials from `text`, wherever the operator put them.
     pub(super) fn redact(&self, text: &str) -> String {
-        let key = self.key.iter().map(|key| key.expose_secret()).chain(self.base_url.password());
-        let headers = self.headers.iter().flat_map(|(_, value)| value.expose_secret().split_whitespace());
-        let query = self.base_url.query().into_iter().flat_map(|query| query.split('&'));
-        let query = query.filter_map(|pair| Some(pair.split_once('=')?.1));
-        // Short values are ordinary words, such as a team's name or a placeholder key.
-        let long = headers.chain(query).filter(|value| value.len() >= 8);
-        redact(text, key.filter(|key| key.len() >= 4).chain(long).collect())
+        let mut secrets: Vec<&str> = Vec::new();
+        secrets.extend(self.key.as_ref().map(ExposeSecret::expose_secret));
+        secrets.extend(self.base_url.password());
+        secrets.retain(|key| key.len() >= MIN_KEY_LENGTH);
+
+        let header_words =
+            self.headers.iter().flat_map(|(_, value)| value.expose_secret().split_whitespace());
+        let query_pairs = self.base_url.query().unwrap_or_default().split('&');
+        let query_values = query_pairs.filter_map(|pair| pair.split_once('=')).map(|(_, value)| value);
+        secrets
+            .extend(header_words.chain(query_values).filter(|value| value.len() >= MIN_SECRET_VALUE_LENGTH));
+        redact(text, secrets)
     }
+}
+
+/// A header value that is kept out of logs, or `None` if `text` cannot go in a header.
+fn sensitive(text: &str) -> Option<HeaderValue> {
+    let mut value = HeaderValue::from_str(text).ok()?;
+    value.set_sensitive(true);
+    Some(value)
 }
 
 /// A client for an occasional request to an address that is not a provider's, such as a webhook.
@@ -137,27 +172,21 @@ pub fn client_for(url: &Url) -> reqwest::Result<reqwest::Client> {
     builder.build()
 }
 
-/// Removes `secrets`, and anything else shaped like an API key.
+/// Removes `secrets` from `text`, and anything else that is shaped like an API key.
 pub(super) fn redact(text: &str, mut secrets: Vec<&str>) -> String {
-    static KEY_LIKE: LazyLock<Regex> = LazyLock::new(|| super::error::pattern(r"\bsk-[\w*.-]{6,}\w"));
+    static KEY_LIKE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\bsk-[\w*.-]{6,}\w"));
+    // The longest goes first, in case it contains a shorter one.
     secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-    let text = secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"));
+    let mut text = text.to_owned();
+    for secret in secrets {
+        text = text.replace(secret, "[redacted]");
+    }
     KEY_LIKE.replace_all(&text, "[redacted]").into_owned()
 }
 
-/// For a backend that makes no HTTP request.
+/// The client of a backend that makes no HTTP request.
 pub(super) fn no_client() -> Result<Client, Error> {
     Ok(Client::without_server())
-}
-
-/// Whether `url` is on this machine, so that no proxy should stand in between.
-pub fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        None => false,
-    }
 }
 
 #[cfg(test)]

@@ -1,6 +1,11 @@
-//! Why one attempt failed: the class of a provider's error, and whether to try again.
+//! Why one request to a provider failed, and whether to try it again.
 //!
-//! Statuses mislead and envelopes vary, so an error is judged by its status and all of its text.
+//! Providers often use misleading statuses, and each wraps its errors differently. So an error is judged by
+//! its status together with all of its text.
+
+mod body;
+mod kind;
+mod pattern;
 
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
@@ -8,45 +13,52 @@ use std::time::{Duration, SystemTime};
 use regex::Regex;
 use serde_json::Value;
 
+pub use body::ERROR_BODY_LIMIT;
+pub use pattern::pattern;
+
 use super::http::{self, HeaderMap};
 use crate::model::{TurnError, TurnErrorKind, shorten};
+use body::{ErrorBody, parse_seconds};
 
-/// Errors are a few sentences. Reading more only costs time.
-pub const ERROR_BODY_LIMIT: usize = 64 * 1024;
-const SHOWN_LIMIT: usize = 500;
+/// The most characters of an error's message that people are shown.
+const MAX_SHOWN_CHARS: usize = 500;
 
-/// Not yet redacted, so it must not leave `protocols`.
+/// The error of one request. It may hold secrets, so it leaves `protocols` only through [`Self::shown`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct ProviderError {
     pub kind: TurnErrorKind,
     pub retry: Retry,
     /// The sentence to show.
     pub message: String,
-    /// Everything that the provider wrote, in lower case. Empty if the fault is our own finding.
+    /// All the text of the provider's error, in lower case, for searching. It is empty if greenroom itself
+    /// found the problem.
     pub prose: String,
-    /// The status of the reply, if there was one.
+    /// The HTTP status, if there was an error response.
     pub status: Option<u16>,
-    /// The provider has certainly not acted on the request.
+    /// Whether it is certain that the provider has not acted on the request.
     pub unsent: bool,
-    /// What to do about it, where that differs from the usual for its kind.
+    /// What to do about the error, if that differs from the usual advice for its kind.
     pub hint: Option<&'static str>,
 }
 
+/// Whether and when a failed request is worth sending again.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Retry {
     Never,
+    /// After a short wait of the caller's choosing.
     Soon,
+    /// After the wait that the provider asked for.
     After(Duration),
 }
 
 impl ProviderError {
+    /// An error that may be retried if its kind is usually transient.
     pub fn new(kind: TurnErrorKind, message: impl Into<String>) -> Self {
-        let passing =
+        let is_transient =
             matches!(kind, TurnErrorKind::RateLimit | TurnErrorKind::Upstream | TurnErrorKind::Network);
-        let retry = if passing { Retry::Soon } else { Retry::Never };
         Self {
             kind,
-            retry,
+            retry: if is_transient { Retry::Soon } else { Retry::Never },
             message: message.into(),
             prose: String::new(),
             status: None,
@@ -55,36 +67,50 @@ impl ProviderError {
         }
     }
 
-    pub fn hinting(self, hint: &'static str) -> Self {
-        Self { hint: Some(hint), ..self }
+    /// The error for a response whose status is not a success.
+    pub fn refusal(status: u16, headers: &HeaderMap, body: &str) -> Self {
+        if (300..400).contains(&status)
+            && let Some(location) = header(headers, "location")
+        {
+            let message = format!("The provider redirects to {location}, and redirects are not followed");
+            return Self::new(TurnErrorKind::NotFound, message);
+        }
+        let mut error = Self::from_body(Some(status), body);
+        if error.retry == Retry::Never || header(headers, "x-should-retry") == Some("false") {
+            error.retry = Retry::Never;
+        } else if let Some(wait) = requested_wait(headers) {
+            error.retry = Retry::After(wait);
+        }
+        error
     }
 
-    /// No reply came.
-    pub fn is_transport(&self) -> bool {
-        self.kind == TurnErrorKind::Network
+    /// The error that `body` reports, when it arrived inside a 200 response.
+    pub fn in_stream(body: &str) -> Self {
+        Self::from_body(None, body)
     }
 
-    /// For a request to end something, which has done its job if that thing is gone.
-    pub fn unless_missing(self) -> Result<(), Self> {
-        if self.status == Some(404) { Ok(()) } else { Err(self) }
-    }
-
-    /// An error that an agent reports as text or as an object. It is usually its own model's.
+    /// The error that an agent reports, as a string or as an object. It usually comes from the agent's model.
     pub fn of_agent(error: &Value) -> Self {
         static STATUS: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?:HTTP|status|Error:) ([45]\d\d)\b"));
-        let (body, message) =
-            (error.to_string(), error.as_str().or(error["message"].as_str()).unwrap_or_default());
-        let named = STATUS.captures(message).and_then(|found| found[1].parse().ok());
-        let message =
-            format!("The agent reported an error: {}", if message.is_empty() { &body } else { message });
-        let fault = Self { message, status: None, ..Self::classify(named, &body) };
-        fault.hinting("The cause is on the agent's side; its own log may say more.")
+        let body = error.to_string();
+        let agent_message = error.as_str().or(error["message"].as_str()).unwrap_or_default();
+        let quoted_status = STATUS.captures(agent_message).and_then(|found| found[1].parse().ok());
+        let detail = if agent_message.is_empty() { &body } else { agent_message };
+        Self {
+            message: format!("The agent reported an error: {detail}"),
+            // The quoted status helps to classify the error, but the agent did not answer us with it.
+            status: None,
+            hint: Some("The cause is on the agent's side; its own log may say more."),
+            ..Self::from_body(quoted_status, &body)
+        }
     }
 
+    /// The error for an answer that the provider's content filter stopped.
     pub fn filtered() -> Self {
         Self::new(TurnErrorKind::ContentFilter, "The provider's content filter stopped the answer")
     }
 
+    /// The error for a connection that could not be made, or was lost.
     pub fn transport(error: impl Into<http::Error>) -> Self {
         let error = error.into();
         let unsent = matches!(error, http::Error::Unsent(_));
@@ -92,188 +118,79 @@ impl ProviderError {
         Self { unsent, ..Self::new(TurnErrorKind::Network, format!("{what} the provider: {error}")) }
     }
 
-    /// An error that arrived inside a 200.
-    pub fn in_stream(body: &str) -> Self {
-        Self::classify(None, body)
+    /// Replaces the usual advice for this kind of error.
+    pub fn hinting(self, hint: &'static str) -> Self {
+        Self { hint: Some(hint), ..self }
     }
 
-    pub fn refusal(status: u16, headers: &HeaderMap, body: &str) -> Self {
-        let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).map(str::trim);
-        if let (300..400, Some(location)) = (status, header("location")) {
-            let message = format!("The provider redirects to {location}, and redirects are not followed");
-            return Self::new(TurnErrorKind::NotFound, message);
-        }
-        let mut fault = Self::classify(Some(status), body);
-        let wait = header("retry-after-ms").and_then(|ms| seconds(ms).map(|wait| wait / 1000));
-        let wait = wait.or_else(|| header("retry-after").and_then(|at| seconds(at).or_else(|| until(at))));
-        if fault.retry == Retry::Never || header("x-should-retry") == Some("false") {
-            fault.retry = Retry::Never;
-        } else if let Some(wait) = wait {
-            fault.retry = Retry::After(wait);
-        }
-        fault
+    /// Whether the connection failed or went silent, so that there is no verdict from the provider.
+    pub fn is_transport(&self) -> bool {
+        self.kind == TurnErrorKind::Network
     }
 
-    fn classify(status: Option<u16>, body: &str) -> Self {
-        let report = Report::read(body);
-        let prose = report.strings.join("\n").to_lowercase();
-        let kind = kind(status.or(report.code), &prose);
-        let said = report.message.or(report.strings.into_iter().max_by_key(String::len));
-        let message = match (status, said.filter(|said| !said.trim().is_empty())) {
-            (Some(status), Some(said)) => format!("The provider answered {status}: {said}"),
-            (Some(status), None) => format!("The provider answered {status}"),
-            (None, Some(said)) => format!("The provider reported an error: {said}"),
-            (None, None) => "The provider reported an error".to_owned(),
-        };
-        let mut fault = Self { prose, status, ..Self::new(kind, message) };
-        if let (Retry::Soon, Some(delay)) = (fault.retry, report.retry_delay) {
-            fault.retry = Retry::After(delay);
-        }
-        fault
+    /// Treats a 404 as success. A request to stop or delete something has done its job if that is gone.
+    pub fn unless_missing(self) -> Result<(), Self> {
+        if self.status == Some(404) { Ok(()) } else { Err(self) }
     }
 
-    /// The form that people see: on one line, redacted before it is shortened, and with a hint.
+    /// The form of this error that people see: one line with no secrets, followed by advice.
     pub fn shown(&self, redact: impl Fn(&str) -> String) -> TurnError {
+        // Redacting comes first, since a secret that has been cut short would no longer be recognised.
         let line = redact(&self.message).split_whitespace().collect::<Vec<_>>().join(" ");
-        let sentence = shorten(line.trim_end_matches('.'), SHOWN_LIMIT);
-        TurnError::new(self.kind, format!("{sentence}. {}", self.hint.unwrap_or(self.kind.hint())).trim_end())
+        let sentence = shorten(line.trim_end_matches('.'), MAX_SHOWN_CHARS);
+        let hint = self.hint.unwrap_or(self.kind.hint());
+        TurnError::new(self.kind, format!("{sentence}. {hint}").trim_end())
+    }
+
+    fn from_body(status: Option<u16>, body: &str) -> Self {
+        let body = ErrorBody::read(body);
+        let text = body.strings.join("\n").to_lowercase();
+        let kind = kind::classify(status.or(body.status), &text);
+        let mut message = match status {
+            Some(status) => format!("The provider answered {status}"),
+            None => "The provider reported an error".to_owned(),
+        };
+        // If no field is named like a message, the longest string is the likeliest to be one.
+        if let Some(detail) = body.message.or(body.strings.into_iter().max_by_key(String::len))
+            && !detail.trim().is_empty()
+        {
+            message = format!("{message}: {detail}");
+        }
+        let mut error = Self { prose: text, status, ..Self::new(kind, message) };
+        if error.retry == Retry::Soon
+            && let Some(delay) = body.retry_delay
+        {
+            error.retry = Retry::After(delay);
+        }
+        error
     }
 }
 
-/// Compiles a pattern that is written in this module's source.
-pub fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("the pattern is a literal that the tests compile")
+fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    Some(headers.get(name)?.to_str().ok()?.trim())
 }
 
-/// The first class whose status or words fit wins.
-fn kind(status: Option<u16>, prose: &str) -> TurnErrorKind {
-    use TurnErrorKind::*;
-    type Sign = (TurnErrorKind, fn(u16) -> bool, Regex);
-    static SIGNS: LazyLock<[Sign; 8]> = LazyLock::new(|| {
-        // "Quota" and "billing" alone prove nothing: Gemini and Groq say them of rate limits.
-        let quota = r"insufficient[ _](quota|balance|credit|funds)|billing_(error|hard_limit|not_active)
-            |\b(balance|credits?|funds|(spend|spending|usage|billing) (limit|cap)s?)\b[^.\n]{0,40}
-            (exhausted|used up|spent|exceeded|too low|not enough|depleted|insufficient|reached|run out)
-            |(reached|exceeded|hit|used all)[^.\n]{0,40}\b(credits|(spend|spending|usage) (limit|cap))
-            |\b(out of|no|not enough|requires more) (credits?|funds|balance)\b|budget_exceeded|arrearage|余额不足|欠费|[a-z]perday";
-        let auth = r"api[ _-]?key[^.\n]{0,24}(invalid|not valid|expired|missing|revoked|disabled|incorrect)
-            |(invalid|incorrect|expired|missing|wrong)[ _](x-)?api[ _-]?key
-            |authentication_error|permission_error|unauthenticated|unauthorized";
-        let rate = r"rate_limit_(exceeded|error)|too[ _]many[ _]requests|rate limit (reached|exceeded)";
-        let overflow = r"context[ _](length|size|window|limit)|maximum (context|prompt length|input length)
-            |(prompt|input|context|conversation|messages?) (is |are )?too (long|large)
-            |input token count[^.\n]{0,30}exceeds|model token limit|range of input length|输入过长|上下文长度";
-        let filter =
-            r"content_filter|responsibleaipolicyviolation|content_policy_violation|data_inspection_failed";
-        let missing = r"not_found_error|model_not_found|unexpected endpoint or method";
-        let upstream = r"overloaded_error|\bapi_error|server_error";
-        let words = |source: &str| pattern(&source.lines().map(str::trim_start).collect::<String>());
-        [
-            (Quota, |status| status == 402, words(quota)),
-            (Auth, |status| matches!(status, 401 | 403), words(auth)),
-            (RateLimit, |status| status == 429, words(rate)),
-            (ContextOverflow, |_| false, words(overflow)),
-            (ContentFilter, |_| false, words(filter)),
-            (NotFound, |status| status == 404, words(missing)),
-            (Upstream, |status| matches!(status, 408 | 500..), words(upstream)),
-            (
-                BadRequest,
-                |status| matches!(status, 400..500),
-                words("invalid_request_error|invalid_?parameter"),
-            ),
-        ]
-    });
-    static BRIEF_LIMIT: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"rate[ _]limit[ _](reached|exceeded)|per[ -](minute|second)"));
-    // A rate limit may advertise credits, or call itself a usage limit.
-    let is_brief = status == Some(429)
-        && BRIEF_LIMIT.is_match(prose)
-        && !prose.contains("perday")
-        && !prose.contains("insufficient");
-    let fits = |(_, by_status, words): &&Sign| status.is_some_and(by_status) || words.is_match(prose);
-    SIGNS.iter().filter(|sign| !(is_brief && sign.0 == Quota)).find(fits).map_or(Upstream, |sign| sign.0)
-}
-
-/// What an error's body says, out of whatever envelopes it came in.
-#[derive(Default)]
-struct Report {
-    strings: Vec<String>,
-    /// The innermost message, which behind a gateway is the real provider's.
-    message: Option<String>,
-    message_depth: usize,
-    code: Option<u16>,
-    retry_delay: Option<Duration>,
-}
-
-impl Report {
-    const DEEPEST: usize = 16;
-
-    fn read(body: &str) -> Self {
-        static MARKUP: LazyLock<Regex> = LazyLock::new(|| {
-            pattern(r"(?is)<head\b.*?</head>|<script\b.*?</script>|<style\b.*?</style>|<[^>]*>")
-        });
-        let mut report = Self::default();
-        let body = body.trim_start_matches('\u{feff}').trim();
-        match serde_json::from_str(body) {
-            Ok(json) => report.visit("message", &json, 0),
-            Err(_) if body.starts_with('<') => report.note("message", &MARKUP.replace_all(body, " "), 0),
-            Err(_) => report.note("message", body, 0),
-        }
-        report
+/// The wait that a response's headers ask for: in milliseconds, in seconds, or until a date.
+fn requested_wait(headers: &HeaderMap) -> Option<Duration> {
+    if let Some(milliseconds_as_seconds) = header(headers, "retry-after-ms").and_then(parse_seconds) {
+        return Some(milliseconds_as_seconds / 1000);
     }
-
-    fn visit(&mut self, key: &str, value: &Value, depth: usize) {
-        match value {
-            _ if depth > Self::DEEPEST => {}
-            // Ids are noise, and echoes of the request or the answer would pass for the error's words.
-            _ if matches!(key, "id" | "request_id" | "input" | "instructions" | "output" | "delta") => {}
-            Value::Object(fields) => fields.iter().for_each(|(key, value)| self.visit(key, value, depth + 1)),
-            Value::Array(items) => items.iter().for_each(|item| self.visit(key, item, depth)),
-            Value::Number(number) => self.note_code(key, &number.to_string()),
-            Value::String(text) => match serde_json::from_str(text) {
-                Ok(quoted @ (Value::Object(_) | Value::Array(_))) => self.visit(key, &quoted, depth + 1),
-                _ => self.note(key, text, depth),
-            },
-            Value::Null | Value::Bool(_) => {}
-        }
+    let retry_after = header(headers, "retry-after")?;
+    if let Some(wait) = parse_seconds(retry_after) {
+        return Some(wait);
     }
-
-    fn note(&mut self, key: &str, text: &str, depth: usize) {
-        let text = &text[..text.floor_char_boundary(ERROR_BODY_LIMIT)];
-        let is_message = matches!(key, "message" | "msg" | "detail" | "error" | "raw") && !text.is_empty();
-        if is_message && depth >= self.message_depth {
-            (self.message, self.message_depth) = (Some(text.to_owned()), depth);
-        } else if key == "retryDelay" {
-            self.retry_delay = seconds(text.trim_end_matches('s'));
-        }
-        self.note_code(key, text);
-        // A field that is all digits is a code or a trace, and would pass for a limit.
-        if !text.bytes().all(|byte| byte.is_ascii_digit()) {
-            self.strings.push(text.to_owned());
-        }
-    }
-
-    fn note_code(&mut self, key: &str, text: &str) {
-        if matches!(key, "code" | "status" | "status_code") {
-            self.code = self.code.or(text.parse().ok().filter(|code| (400..600).contains(code)));
-        }
-    }
-}
-
-fn seconds(text: &str) -> Option<Duration> {
-    Duration::try_from_secs_f64(text.parse().ok()?).ok()
-}
-
-fn until(date: &str) -> Option<Duration> {
-    Some(httpdate::parse_http_date(date).ok()?.duration_since(SystemTime::now()).unwrap_or_default())
+    let date = httpdate::parse_http_date(retry_after).ok()?;
+    Some(date.duration_since(SystemTime::now()).unwrap_or_default())
 }
 
 #[cfg(test)]
 mod tests {
-    use super::TurnErrorKind::*;
+    use super::TurnErrorKind::{
+        Auth, BadRequest, ContentFilter, ContextOverflow, Quota, RateLimit, Upstream,
+    };
     use super::*;
 
-    fn refusal(status: u16, headers: &[(&'static str, &str)], body: &str) -> ProviderError {
+    fn from_response(status: u16, headers: &[(&'static str, &str)], body: &str) -> ProviderError {
         let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
         ProviderError::refusal(status, &headers.collect(), body)
     }
@@ -298,7 +215,7 @@ mod tests {
             (408, "", Upstream),
             (422, r#"{"detail":[{"msg":"bad role","input":"my context window is full"}]}"#, BadRequest),
         ] {
-            assert_eq!(refusal(status, &[], body).kind, expected, "{body}");
+            assert_eq!(from_response(status, &[], body).kind, expected, "{body}");
         }
     }
 
@@ -312,8 +229,10 @@ mod tests {
     #[test]
     fn the_innermost_message_is_shown_without_markup() {
         let gateway = r#"{"error":{"message":"Upstream error","metadata":{"raw":"{\"error\":{\"message\":\"No such tool.\"}}"}}}"#;
-        let shown = |status, body| refusal(status, &[], body).shown(str::to_owned).message;
+        let shown = |status, body| from_response(status, &[], body).shown(str::to_owned).message;
         assert!(shown(400, gateway).starts_with("The provider answered 400: No such tool. Check"));
+        let with_status_name = r#"{"message":"No such tool.","error":"Bad Request"}"#;
+        assert!(shown(400, with_status_name).starts_with("The provider answered 400: No such tool."));
         assert!(
             shown(502, "<html><h1>Bad\nGateway</h1></html>")
                 .starts_with("The provider answered 502: Bad Gateway.")
@@ -324,11 +243,17 @@ mod tests {
     fn the_wait_comes_from_the_most_exact_source() {
         let after = |ms| Retry::After(Duration::from_millis(ms));
         let body = r#"{"error":{"details":[{"retryDelay":"7s"}]}}"#;
-        assert_eq!(refusal(429, &[("retry-after-ms", "250"), ("retry-after", "9")], body).retry, after(250));
-        assert_eq!(refusal(429, &[("retry-after", "1.5")], body).retry, after(1500));
-        assert_eq!(refusal(429, &[("retry-after", "Sun, 06 Nov 1994 08:49:37 GMT")], body).retry, after(0));
-        assert_eq!(refusal(429, &[("retry-after", "-1")], body).retry, after(7000));
-        assert_eq!(refusal(503, &[("x-should-retry", "false")], "").retry, Retry::Never);
-        assert_eq!(refusal(401, &[("retry-after", "1")], "").retry, Retry::Never);
+        assert_eq!(
+            from_response(429, &[("retry-after-ms", "250"), ("retry-after", "9")], body).retry,
+            after(250)
+        );
+        assert_eq!(from_response(429, &[("retry-after", "1.5")], body).retry, after(1500));
+        assert_eq!(
+            from_response(429, &[("retry-after", "Sun, 06 Nov 1994 08:49:37 GMT")], body).retry,
+            after(0)
+        );
+        assert_eq!(from_response(429, &[("retry-after", "-1")], body).retry, after(7000));
+        assert_eq!(from_response(503, &[("x-should-retry", "false")], "").retry, Retry::Never);
+        assert_eq!(from_response(401, &[("retry-after", "1")], "").retry, Retry::Never);
     }
 }

@@ -1,32 +1,37 @@
-//! Lenient reading of JSON from outside, where any field may be missing, null or of another type.
+//! Helpers for untyped JSON from outside, where any field may be missing, null or of another type.
+//! JSON whose shape is known is read into structs instead, with the field types of `lenient`.
 
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 use serde_json::{Map, Value};
 
+/// The most values in one JSON document from outside.
 pub const MAX_VALUES: usize = 250_000;
 
-/// Parsed, a small value takes forty times its text, so a limit in bytes is not enough.
+/// Whether `json` has more than [`MAX_VALUES`] values, counted without parsing it.
+///
+/// A small value takes forty times its text once it is parsed, so a limit in bytes does not bound memory.
 pub fn has_too_many_values(json: &[u8]) -> bool {
-    static STRING_OR_VALUE: LazyLock<Regex> =
+    /// Matches a whole string, so that its contents are skipped, or a byte after which a value starts.
+    static STRING_OR_SEPARATOR: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"(?s-u)"(?:[^"\\]|\\.)*"?|[,\[{]"#).expect("the pattern is a literal"));
-    let is_start = |byte: &u8| b",[{".contains(byte);
-    json.len() > MAX_VALUES
-        && json.iter().filter(|byte| is_start(byte)).count() > MAX_VALUES
-        && STRING_OR_VALUE
-            .find_iter(json)
-            .filter(|found| is_start(&json[found.start()]))
-            .nth(MAX_VALUES)
-            .is_some()
+    let is_separator = |byte: &u8| b",[{".contains(byte);
+    // Two cheap upper bounds settle nearly every case.
+    if json.len() <= MAX_VALUES || json.iter().filter(|byte| is_separator(byte)).count() <= MAX_VALUES {
+        return false;
+    }
+    let mut separators =
+        STRING_OR_SEPARATOR.find_iter(json).filter(|found| is_separator(&json[found.start()]));
+    separators.nth(MAX_VALUES).is_some()
 }
 
-/// A string field, with anything else as empty.
+/// The string in `value`, or the empty string if it holds anything else.
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// An array field, with anything else as empty.
+/// The items of the array in `value`, or none if it holds anything else.
 pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
@@ -41,7 +46,7 @@ pub fn id_text(value: &Value) -> Option<String> {
     value.as_str().map(str::to_owned).or_else(|| value.as_number().map(ToString::to_string))
 }
 
-/// Whether an `error` field holds an error: healthy events have it null, false or blank.
+/// Whether an `error` field really holds an error. Healthy events may have it as null, false, 0 or empty.
 pub fn is_error(error: &Value) -> bool {
     match error {
         Value::Object(fields) => fields.values().any(is_error),
@@ -53,6 +58,7 @@ pub fn is_error(error: &Value) -> bool {
     }
 }
 
+/// Copies the fields of `extra` into `base`. Objects are merged at every depth; any other value is replaced.
 pub fn merge(base: &mut Map<String, Value>, extra: &Map<String, Value>) {
     for (name, value) in extra {
         match (base.entry(name).or_insert(Value::Null), value) {

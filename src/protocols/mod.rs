@@ -15,6 +15,7 @@ mod framer;
 mod greenroom;
 pub mod http;
 pub mod json;
+mod lenient;
 mod listing;
 mod llm;
 mod registry;
@@ -27,8 +28,9 @@ pub use agents::{
     AgentBackend, AgentOptions, DEFAULT_MODEL, DecisionDelivery, DecisionSender, Titled, Undelivered,
 };
 pub use backend::{Backend, CallOptions};
-pub use endpoint::{Endpoint, POOLED, SetupError, client_for, is_loopback};
+pub use endpoint::{Endpoint, SetupError, client_for};
 pub use greenroom::Greenroom;
+pub use http::{POOLED, is_loopback};
 pub use llm::passthrough::{Fields, Passthrough, PassthroughStream};
 pub use registry::{APIS, Api, ApiKind};
 pub use sink::Sink;

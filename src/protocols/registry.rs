@@ -4,15 +4,15 @@ use super::agents::acp::Launch;
 use super::agents::{acp, bridge, hermes, opencode, squilla};
 use super::backend::Backend;
 use super::endpoint::{Endpoint, SetupError};
-use super::llm::stream::Streaming;
+use super::llm::stream::LlmBackend;
 use super::llm::{anthropic, chat, responses};
 use super::sim;
 
 /// Every protocol, under the name that the config's `api` key gives it.
 pub const APIS: &[Api] = &[
-    Api { name: "chat", kind: ApiKind::Network(Streaming::<chat::Chat>::open) },
-    Api { name: "responses", kind: ApiKind::Network(Streaming::<responses::Responses>::open) },
-    Api { name: "anthropic", kind: ApiKind::Network(Streaming::<anthropic::Anthropic>::open) },
+    Api { name: "chat", kind: ApiKind::Network(LlmBackend::<chat::Chat>::open) },
+    Api { name: "responses", kind: ApiKind::Network(LlmBackend::<responses::Responses>::open) },
+    Api { name: "anthropic", kind: ApiKind::Network(LlmBackend::<anthropic::Anthropic>::open) },
     Api { name: "runs", kind: ApiKind::Network(hermes::Hermes::open) },
     Api { name: "opencode", kind: ApiKind::Network(opencode::OpenCode::open) },
     Api { name: "squilla", kind: ApiKind::Network(squilla::Squilla::open) },

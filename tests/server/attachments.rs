@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
+/// A one-page PDF whose page has the drawing commands `content`.
 pub fn pdf(content: &str) -> Vec<u8> {
     let font = "/Resources << /Font << /F << /Type /Font /Subtype /Type1 /BaseFont /Helvetica >> >> >>";
     let objects = [
@@ -14,7 +15,8 @@ pub fn pdf(content: &str) -> Vec<u8> {
         format!("<< /Type /Page /Parent 2 0 R /MediaBox [0 0 300 100] /Contents 4 0 R {font} >>"),
         format!("<< /Length {} >>\nstream\n{content}\nendstream", content.len()),
     ];
-    let (mut file, mut table) = ("%PDF-1.4\n".to_owned(), "xref\n0 5\n0000000000 65535 f \n".to_owned());
+    let mut file = "%PDF-1.4\n".to_owned();
+    let mut table = "xref\n0 5\n0000000000 65535 f \n".to_owned();
     for (number, object) in (1..).zip(objects) {
         table += &format!("{:010} 00000 n \n", file.len());
         file += &format!("{number} 0 obj\n{object}\nendobj\n");
@@ -50,7 +52,8 @@ async fn context_waits_across_a_restart_and_is_kept_beside_the_text() {
 
 #[tokio::test]
 async fn each_llm_protocol_gets_images_in_its_own_spelling() {
-    let (data, link) = (PNG.split_once(',').unwrap().1, "https://example.test/a.png");
+    let (_, data) = PNG.split_once(',').unwrap();
+    let link = "https://example.test/a.png";
     let chat = |url| json!({"type": "image_url", "image_url": {"url": url}});
     let responses = |url| json!({"type": "input_image", "image_url": url, "detail": "auto"});
     let anthropic = json!([

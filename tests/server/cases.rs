@@ -1,4 +1,4 @@
-//! Plays `tests/cases/streams` through the real server.
+//! Plays the recorded provider responses in `tests/cases/streams` through the real server.
 
 use std::time::Duration;
 
@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// Lets each write travel alone, as the cases require. No outcome waits on it.
+/// A pause that makes each write arrive by itself, as the cases require. No test's result depends on its length.
 const BETWEEN_WRITES: Duration = Duration::from_millis(10);
 
+/// Answers one request with a case's `reply`.
 async fn play(mut exchange: Exchange, reply: &Value) {
     let headers =
         reply["headers"].as_object().unwrap().iter().map(|(name, value)| (&**name, value.as_str().unwrap()));
@@ -25,6 +26,7 @@ async fn play(mut exchange: Exchange, reply: &Value) {
     }
 }
 
+/// Runs one turn against the replies of `case`, and checks everything that it expects.
 async fn check(name: String, case: Value) {
     let upstream = Upstream::start().await;
     let server = Greenroom::start(&provider(case["api"].as_str().unwrap(), &upstream.url)).await;
@@ -43,7 +45,8 @@ async fn check(name: String, case: Value) {
         () = serve => unreachable!("the last reply repeats"),
     };
 
-    let (message, request) = (answer(&events), requests.last().unwrap());
+    let message = answer(&events);
+    let request = requests.last().unwrap();
     assert_eq!(&server.get(&conversation).await["messages"][1], message, "{name}");
     for (key, expected) in case["expect"].as_object().unwrap() {
         let fields = || expected.as_object().unwrap().iter().map(|(field, value)| (&request[field], value));
@@ -58,9 +61,11 @@ async fn check(name: String, case: Value) {
             "last_request_at_most" => {
                 fields().all(|(sent, most)| (Some(1)..=most.as_u64()).contains(&sent.as_u64()))
             }
-            "last_request_lacks" => {
-                expected.as_array().unwrap().iter().all(|f| request.get(f.as_str().unwrap()).is_none())
-            }
+            "last_request_lacks" => expected
+                .as_array()
+                .unwrap()
+                .iter()
+                .all(|field| request.get(field.as_str().unwrap()).is_none()),
             other => panic!("{name}: unknown expectation {other}"),
         };
         assert!(holds, "{name}: expected {key} {expected}, got {message} after {requests:?}");

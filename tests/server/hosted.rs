@@ -6,7 +6,7 @@
 #![cfg(target_os = "linux")]
 
 mod callers;
-mod front;
+mod h2_provider;
 mod transport;
 
 use std::collections::HashMap;
@@ -16,12 +16,12 @@ use serde_json::json;
 
 use crate::support::*;
 use callers::{Caller, for_each_caller, gateway_call, start_server};
-use front::{Call, Death, Front, INTERNAL_ERROR, REFUSED_STREAM};
+use h2_provider::{Call, ConnectionLoss, Http2Provider, INTERNAL_ERROR, REFUSED_STREAM};
 
 /// A test's server has two workers, each with connections of its own.
 const WORKERS: usize = 2;
 
-impl Front {
+impl Http2Provider {
     /// Plays the provider with `script` while `users` of `caller` take `turns` each.
     async fn check(&self, caller: Caller, users: usize, turns: usize, script: impl Future<Output = ()>) {
         tokio::join!(caller.run(&self.url, &self.certificate.file, users, turns), script);
@@ -42,22 +42,24 @@ fn most_on_one_connection(calls: &[Call]) -> usize {
 }
 
 fn answer_all(calls: &[Call]) {
-    calls.iter().for_each(Call::answer);
+    for call in calls {
+        call.answer();
+    }
 }
 
 #[tokio::test]
 async fn every_caller_opens_the_connections_that_the_stream_limit_calls_for() {
     for (limit, users) in [(Some(1), 6), (Some(10), 45), (None, 110)] {
         for_each_caller(async |caller| {
-            let front = Front::start(limit).await;
+            let provider = Http2Provider::start(limit).await;
             let limit = limit.map_or(users, |limit| limit as usize);
             let script = async {
-                let calls = front.gather(users).await;
+                let calls = provider.gather(users).await;
                 assert!(most_on_one_connection(&calls) <= limit, "{caller:?}");
-                assert!(front.connections() <= users.div_ceil(limit) + WORKERS, "{caller:?}");
+                assert!(provider.connections() <= users.div_ceil(limit) + WORKERS, "{caller:?}");
                 answer_all(&calls);
             };
-            front.check(caller, users, 1, script).await;
+            provider.check(caller, users, 1, script).await;
         })
         .await;
     }
@@ -66,54 +68,54 @@ async fn every_caller_opens_the_connections_that_the_stream_limit_calls_for() {
 #[tokio::test]
 async fn a_burst_opens_just_enough_connections_and_all_at_once() {
     for limit in [100, 250] {
-        let front = Front::start(Some(limit)).await;
+        let provider = Http2Provider::start(Some(limit)).await;
         let needed = 2000 / limit as usize;
-        front.handshakes.send_replace(1);
+        provider.handshakes.send_replace(1);
         let script = async {
-            front.until_connections(needed).await;
-            front.handshakes.send_replace(usize::MAX);
-            let calls = front.gather(2000).await;
-            assert_eq!((front.connections(), most_on_one_connection(&calls)), (needed, limit as usize));
+            provider.until_connections(needed).await;
+            provider.handshakes.send_replace(usize::MAX);
+            let calls = provider.gather(2000).await;
+            assert_eq!((provider.connections(), most_on_one_connection(&calls)), (needed, limit as usize));
             answer_all(&calls);
         };
-        front.check(Caller::Bench, 2000, 1, script).await;
+        provider.check(Caller::Bench, 2000, 1, script).await;
     }
 }
 
 #[tokio::test]
 async fn a_burst_on_a_cold_pool_learns_the_limit_from_one_connection_and_then_opens_the_rest_at_once() {
-    let front = Front::start(Some(5)).await;
-    let server = front.server("chat").await;
-    front.handshakes.send_replace(0);
+    let provider = Http2Provider::start(Some(5)).await;
+    let server = provider.server("chat").await;
+    provider.handshakes.send_replace(0);
     let conversations = join_all((0..60).map(|_| server.create(json!({})))).await;
     let mut turns =
         join_all(conversations.iter().map(|conversation| server.stream(conversation, "hi"))).await;
-    front.until_connections(WORKERS).await;
-    assert_eq!(front.connections(), WORKERS);
-    front.handshakes.send_replace(WORKERS);
-    front.until_connections(12).await;
-    front.handshakes.send_replace(usize::MAX);
-    answer_all(&front.gather(60).await);
+    provider.until_connections(WORKERS).await;
+    assert_eq!(provider.connections(), WORKERS);
+    provider.handshakes.send_replace(WORKERS);
+    provider.until_connections(12).await;
+    provider.handshakes.send_replace(usize::MAX);
+    answer_all(&provider.gather(60).await);
     for events in &mut turns {
         done_text(&events.rest().await);
     }
-    assert!(front.connections() <= 12 + WORKERS);
+    assert!(provider.connections() <= 12 + WORKERS);
 }
 
 #[tokio::test]
 async fn a_limit_that_changes_on_an_open_connection_is_followed() {
     for (before, after) in [(20, 2), (2, 20), (20, 0)] {
         for_each_caller(async |caller| {
-            let front = Front::start(Some(before)).await;
+            let provider = Http2Provider::start(Some(before)).await;
             let script = async {
-                let calls = front.gather(8).await;
+                let calls = provider.gather(8).await;
                 for call in &calls {
                     call.connection.set_stream_limit(after).await;
                 }
-                let changed = front.connections();
+                let changed = provider.connections();
                 answer_all(&calls);
                 let (mut on_changed, on_new): (Vec<_>, Vec<_>) =
-                    front.gather(8).await.into_iter().partition(|call| call.connection.number <= changed);
+                    provider.gather(8).await.into_iter().partition(|call| call.connection.number <= changed);
                 match after {
                     0 => assert!(on_changed.is_empty(), "{caller:?}"),
                     2 => assert!(
@@ -125,7 +127,7 @@ async fn a_limit_that_changes_on_an_open_connection_is_followed() {
                 on_changed.extend(on_new);
                 answer_all(&on_changed);
             };
-            front.check(caller, 8, 2, script).await;
+            provider.check(caller, 8, 2, script).await;
         })
         .await;
     }
@@ -136,11 +138,11 @@ async fn a_goaway_lets_accepted_calls_finish_and_moves_the_others() {
     // As with nginx's `keepalive_requests 3`, on a connection that advertises far more.
     const LAST_STREAM: u32 = 5;
     for_each_caller(async |caller| {
-        let front = Front::start(Some(100)).await;
+        let provider = Http2Provider::start(Some(100)).await;
         let script = async {
             let mut accepted = Vec::new();
             while accepted.len() < 40 {
-                let call = front.next().await;
+                let call = provider.next().await;
                 if call.stream <= LAST_STREAM {
                     accepted.push(call);
                 } else {
@@ -149,7 +151,7 @@ async fn a_goaway_lets_accepted_calls_finish_and_moves_the_others() {
             }
             answer_all(&accepted);
         };
-        tokio::join!(caller.run(&front.url, &front.certificate.file, 40, 1), script);
+        tokio::join!(caller.run(&provider.url, &provider.certificate.file, 40, 1), script);
     })
     .await;
 }
@@ -157,25 +159,25 @@ async fn a_goaway_lets_accepted_calls_finish_and_moves_the_others() {
 #[tokio::test]
 async fn a_refused_stream_is_sent_again() {
     for_each_caller(async |caller| {
-        let front = Front::start(Some(100)).await;
+        let provider = Http2Provider::start(Some(100)).await;
         let script = async {
             for _ in 0..4 {
-                front.next().await.reset(REFUSED_STREAM);
+                provider.next().await.reset(REFUSED_STREAM);
             }
-            front.next().await.answer();
+            provider.next().await.answer();
         };
-        front.check(caller, 1, 1, script).await;
+        provider.check(caller, 1, 1, script).await;
     })
     .await;
 }
 
 #[tokio::test]
 async fn a_provider_that_refuses_every_stream_fails_the_call() {
-    let front = Front::start(Some(100)).await;
-    let server = front.server("chat").await;
+    let provider = Http2Provider::start(Some(100)).await;
+    let server = provider.server("chat").await;
     let refusing = async {
         loop {
-            front.next().await.reset(REFUSED_STREAM);
+            provider.next().await.reset(REFUSED_STREAM);
         }
     };
     let (status, body) =
@@ -186,55 +188,55 @@ async fn a_provider_that_refuses_every_stream_fails_the_call() {
 
 #[tokio::test]
 async fn an_idle_connection_that_has_died_fails_no_call() {
-    let check = |death| {
+    let check = |loss| {
         for_each_caller(async move |caller| {
-            let front = Front::start(Some(100)).await;
+            let provider = Http2Provider::start(Some(100)).await;
             let script = async {
-                let first = front.next().await;
+                let first = provider.next().await;
                 first.answer();
-                first.connection.die(death);
-                let second = front.next().await;
-                assert_ne!(second.connection.number, first.connection.number, "{caller:?}, {death:?}");
+                first.connection.die(loss);
+                let second = provider.next().await;
+                assert_ne!(second.connection.number, first.connection.number, "{caller:?}, {loss:?}");
                 second.answer();
             };
-            front.check(caller, 1, 2, script).await;
+            provider.check(caller, 1, 2, script).await;
         })
     };
-    join_all([Death::Closed, Death::Reset, Death::Dropped].map(check)).await;
+    join_all([ConnectionLoss::Closed, ConnectionLoss::Reset, ConnectionLoss::Dropped].map(check)).await;
 }
 
 #[tokio::test]
 async fn a_prompt_that_an_agent_may_have_taken_is_never_sent_again() {
-    let front = Front::start(Some(100)).await;
-    let server = front.server("bridge").await;
+    let provider = Http2Provider::start(Some(100)).await;
+    let server = provider.server("bridge").await;
     let conversation = server.create(json!({})).await;
-    let mishaps: [fn(&Call); 3] = [
+    let failures: [fn(&Call); 3] = [
         |call| call.reset(INTERNAL_ERROR),
-        |call| call.connection.die(Death::Closed),
+        |call| call.connection.die(ConnectionLoss::Closed),
         |call| {
             call.connection.go_away(call.stream);
-            call.connection.die(Death::Closed);
+            call.connection.die(ConnectionLoss::Closed);
         },
     ];
-    for mishap in mishaps {
+    for failure in failures {
         let mut events = server.stream(&conversation, "deploy").await;
-        mishap(&front.next().await);
+        failure(&provider.next().await);
         assert_eq!(last(&events.rest().await)["type"], "failed");
-        front.assert_no_call().await;
+        provider.assert_no_call().await;
     }
 }
 
 #[tokio::test]
 async fn callers_that_stop_reading_hold_a_bounded_amount_and_stall_nobody_else() {
     const DONE: &str = "data: [DONE]\n\n";
-    let front = Front::start(Some(100)).await;
-    let server = front.server("chat").await;
+    let provider = Http2Provider::start(Some(100)).await;
+    let server = provider.server("chat").await;
     let event = format!("data: {}\n\n", json!({"choices": [{"delta": {"content": "a".repeat(16_000)}}]}));
     let end = async |call: &Call| eventually(async || call.try_write(DONE).then_some(())).await;
     let mut paused = Vec::new();
     for _ in 0..8 {
         let begin = async {
-            let call = front.next().await;
+            let call = provider.next().await;
             call.begin();
             assert!(call.try_write(&event));
             call
@@ -243,23 +245,24 @@ async fn callers_that_stop_reading_hold_a_bounded_amount_and_stall_nobody_else()
     }
 
     // Fills the sockets to the callers, and then each stream's window, until nothing has moved for a while.
-    let (mut written, mut still_polls) = (0, 0);
+    let mut written = 0;
+    let mut polls_without_progress = 0;
     eventually(async || {
-        still_polls += 1;
+        polls_without_progress += 1;
         for (_, call) in &paused {
             while call.try_write(&event) {
                 written += event.len();
-                still_polls = 0;
+                polls_without_progress = 0;
             }
         }
         assert!(written < paused.len() * (32 << 20), "the server reads what its callers do not");
-        (still_polls == 20).then_some(())
+        (polls_without_progress == 20).then_some(())
     })
     .await;
 
     // A long answer still gets through on one of the same connections.
     let answering = async {
-        let call = front.next().await;
+        let call = provider.next().await;
         call.begin();
         for _ in 0..40 {
             eventually(async || call.try_write(&event).then_some(())).await;
@@ -269,7 +272,7 @@ async fn callers_that_stop_reading_hold_a_bounded_amount_and_stall_nobody_else()
     let reading = async { gateway_call(&server).send().await.unwrap().text().await.unwrap() };
     let (text, ()) = tokio::join!(reading, answering);
     assert_eq!(text.matches(&event).count(), 40);
-    assert!(front.connections() <= WORKERS);
+    assert!(provider.connections() <= WORKERS);
 
     // The paused callers were not cut off to make that room.
     for (response, call) in paused {

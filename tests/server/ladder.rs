@@ -5,9 +5,11 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
+/// An answer that counts as notes, and has no timestamp.
 const NOTES: &str = "These notes go on for long enough to be notes, and name no time.";
 
-async fn refuse(upstream: &Upstream) -> Exchange {
+/// Rejects the next request for its size, and returns that request.
+async fn reject_as_too_long(upstream: &Upstream) -> Exchange {
     let mut exchange = upstream.next().await;
     exchange
         .reply(
@@ -18,8 +20,9 @@ async fn refuse(upstream: &Upstream) -> Exchange {
     exchange
 }
 
-fn video(question: &str) -> Value {
-    json!({"text": question, "context": [{"title": "Talk", "kind": "video", "text": "[0:05] the transcript"}]})
+/// A message with a video's transcript attached.
+fn video(text: &str) -> Value {
+    json!({"text": text, "context": [{"title": "Talk", "kind": "video", "text": "[0:05] the transcript"}]})
 }
 
 #[tokio::test]
@@ -50,8 +53,8 @@ async fn an_overflow_stubs_attachments_then_drops_old_turns_and_what_fitted_is_r
         upstream.serve(server.message(&conversation, message), "a").await;
     }
     let mut events = server.stream(&conversation, "now").await;
-    assert!(refuse(&upstream).await.history()[10].contains(&page));
-    let stubbed = refuse(&upstream).await;
+    assert!(reject_as_too_long(&upstream).await.history()[10].contains(&page));
+    let stubbed = reject_as_too_long(&upstream).await;
     assert_mentions(stubbed.history()[10], &["Big", "8000 characters", "attach"]);
     let mut fitted = upstream.begin("cut ").await;
     fitted.finish("length").await;
@@ -73,13 +76,14 @@ async fn an_overflow_stubs_attachments_then_drops_old_turns_and_what_fitted_is_r
 }
 
 #[tokio::test]
-async fn a_rescue_that_cannot_succeed_is_bounded_and_costs_later_turns_nothing() {
+async fn shrinking_that_cannot_succeed_is_bounded_and_costs_later_turns_nothing() {
     let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
     for _ in 0..70 {
         upstream.serve(server.message(&conversation, json!({"text": "q"})), "a").await;
     }
-    let (mut events, mut requests) = (server.stream(&conversation, "too much").await, 1);
-    while refuse(&upstream).await.history().len() > 1 {
+    let mut events = server.stream(&conversation, "too much").await;
+    let mut requests = 1;
+    while reject_as_too_long(&upstream).await.history().len() > 1 {
         requests += 1;
     }
     assert!(requests <= 8, "{requests}");
@@ -149,7 +153,7 @@ async fn continue_is_an_ordinary_turn() {
 }
 
 #[tokio::test]
-async fn a_thread_has_only_the_reply_and_the_excerpt_and_no_ladder() {
+async fn a_thread_has_only_the_reply_and_the_excerpt_and_makes_one_request() {
     let (upstream, server, conversation) = Upstream::behind_greenroom("system_prompt = \"Be kind.\"").await;
     let (_, events) =
         upstream.serve(server.message(&conversation, video("secret question")), "A whole reply.").await;
@@ -168,7 +172,7 @@ async fn a_thread_has_only_the_reply_and_the_excerpt_and_no_ladder() {
             .all(|word| !sent.body.to_string().contains(word))
     );
     let mut events = server.stream(&thread, "More").await;
-    refuse(&upstream).await;
+    reject_as_too_long(&upstream).await;
     assert_eq!(kinds(&events.rest().await), ["started", "failed"]);
 
     assert_eq!(server.transcript(&conversation).await.len(), 2);
@@ -179,7 +183,7 @@ async fn a_thread_has_only_the_reply_and_the_excerpt_and_no_ladder() {
 }
 
 #[tokio::test]
-async fn old_turns_give_way_to_a_new_page_and_the_fit_stays_on_its_branch() {
+async fn old_turns_give_way_to_a_new_page_and_the_trim_stays_on_its_branch() {
     let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
     for _ in 0..4 {
         upstream.serve(server.message(&conversation, json!({"text": "q".repeat(8000)})), "a").await;
@@ -188,7 +192,7 @@ async fn old_turns_give_way_to_a_new_page_and_the_fit_stays_on_its_branch() {
     let mut events =
         Events::open(server.message(&conversation, json!({"text": "Read", "context": [{"text": page}]})))
             .await;
-    refuse(&upstream).await;
+    reject_as_too_long(&upstream).await;
     let fitted = upstream.answer("ok").await;
     assert!(fitted.history().len() == 5 && fitted.history()[4].contains(&page));
     events.rest().await;
@@ -202,7 +206,7 @@ async fn old_turns_give_way_to_a_new_page_and_the_fit_stays_on_its_branch() {
 }
 
 #[tokio::test]
-async fn an_earlier_image_that_is_refused_does_not_sink_later_turns() {
+async fn an_earlier_image_that_is_refused_does_not_fail_later_turns() {
     let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
     upstream.serve(server.message(&conversation, json!({"text": "See", "images": [PNG]})), "Red").await;
     let mut events = server.stream(&conversation, "And?").await;
@@ -254,7 +258,7 @@ async fn what_one_model_had_no_room_for_is_sent_to_another() {
     let conversation = server.create(json!({})).await;
     upstream.serve(server.message(&conversation, json!({"text": "old"})), "a").await;
     let mut events = server.stream(&conversation, "new").await;
-    refuse(&upstream).await;
+    reject_as_too_long(&upstream).await;
     assert_eq!(upstream.answer("b").await.history(), ["new"]);
     events.rest().await;
     server.patch(&conversation, json!({"model": "larger"})).await;
@@ -280,4 +284,35 @@ async fn an_agent_is_not_prompted_again_when_its_context_overflows() {
         (kinds(&events), &answer(&events)["error"]["kind"]),
         (vec!["started", "failed"], &json!("context_overflow"))
     );
+}
+
+#[tokio::test]
+async fn a_models_signed_reasoning_and_image_are_kept_but_only_its_text_is_sent_back() {
+    let (upstream, mut server, conversation) = Upstream::behind_greenroom("").await;
+    let mut events = server.stream(&conversation, "Draw").await;
+    let mut exchange = upstream.begin("").await;
+    let detail = json!({"type": "reasoning.text", "text": "Hm.", "signature": "the-signature"});
+    for delta in [
+        json!({"reasoning_details": [detail]}),
+        json!({"content": "Here."}),
+        json!({"images": [{"image_url": {"url": PNG}}, {"image_url": {"url": "https://example.test/a.png"}}]}),
+    ] {
+        exchange.event(json!({"choices": [{"delta": delta}]})).await;
+    }
+    exchange.finish("stop").await;
+    events.rest().await;
+    server.restart().await;
+
+    let stored = &server.get(&conversation).await["messages"][1];
+    let expected = json!([
+        {"type": "reasoning", "text": "Hm."},
+        {"type": "text", "text": "Here."},
+        {"type": "image", "url": PNG},
+        {"type": "notice", "text": stored["notices"][0]["text"]},
+    ]);
+    assert_eq!(stored["parts"], expected);
+    assert_mentions(&stored["notices"].to_string(), &["image", "left out"]);
+    assert!(server.everything_kept().await.contains("the-signature"));
+    let (sent, _) = upstream.serve(server.message(&conversation, json!({"text": "More"})), "ok").await;
+    assert_eq!(sent.body["messages"][2], json!({"role": "assistant", "content": "Here."}));
 }

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
+/// Checks each steering word against a simulator that is reached through the protocol `api`.
 async fn check_steering(api: &str) {
     let home = tempfile::tempdir().unwrap();
     let (_sim, url, _) =

@@ -12,10 +12,9 @@ use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use rustls::{ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier};
 use rustls_platform_verifier::BuilderVerifierExt;
 use tower_service::Service;
-use url::{Origin, Url};
+use url::{Host, Origin, Url};
 
 use super::error::{BoxError, Error};
-use crate::protocols::is_loopback;
 
 pub const USER_AGENT: &str = concat!("greenroom/", env!("CARGO_PKG_VERSION"));
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -23,10 +22,12 @@ pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const KEEPALIVE: Duration = Duration::from_secs(15);
 const KEEPALIVE_PROBES: u32 = 3;
 
+/// A byte stream to the server, with or without TLS and a proxy.
 pub trait Socket: hyper::rt::Read + hyper::rt::Write + Connection + Send + Unpin {}
 
 impl<T: hyper::rt::Read + hyper::rt::Write + Connection + Send + Unpin> Socket for T {}
 
+/// What is needed to open sockets to one server.
 pub struct Connector {
     origin: Origin,
     server: Uri,
@@ -35,6 +36,7 @@ pub struct Connector {
 }
 
 impl Connector {
+    /// A connector for the scheme, host and port of `url`. The proxy variables are read now.
     pub fn new(url: &Url) -> Result<Self, Error> {
         let origin = url.origin();
         let server: Uri = origin.ascii_serialization().parse().map_err(Error::unsent)?;
@@ -48,10 +50,12 @@ impl Connector {
         Ok(Self { origin, server, proxy, tls: Arc::new(tls) })
     }
 
+    /// Whether `url` is on this connector's server.
     pub fn serves(&self, url: &Url) -> bool {
         url.origin() == self.origin
     }
 
+    /// Whether HTTP/2 is possible. It is only ever agreed during a TLS handshake.
     pub fn may_use_http2(&self) -> bool {
         is_https(&self.server)
     }
@@ -78,10 +82,21 @@ impl Connector {
         Ok(Box::new(self.offering_http2(tunnel).call(server).await?))
     }
 
+    /// Adds TLS to `transport` for an HTTPS server, offering both HTTP/2 and HTTP/1.1.
     fn offering_http2<T>(&self, transport: T) -> HttpsConnector<T> {
         let mut tls = ClientConfig::clone(&self.tls);
         tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         HttpsConnector::from((transport, tls))
+    }
+}
+
+/// Whether `url` is on this machine, in which case no proxy is used.
+pub fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
     }
 }
 
@@ -93,7 +108,7 @@ fn tcp() -> HttpConnector {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
-    // It is shared out among a name's addresses, so that one that does not answer leaves time for the next.
+    // hyper divides this time among a host's addresses, so one that does not answer leaves time for the next.
     tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
     tcp.set_keepalive(Some(KEEPALIVE));
     tcp.set_keepalive_interval(Some(KEEPALIVE));

@@ -2,7 +2,8 @@
 
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-/// Each variant holds the root cause, which never includes the URL.
+/// Why a request or the reading of its response failed. Each variant holds the root cause, which never
+/// includes the URL, since that may hold a secret.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     /// The server has certainly not acted on the request.
@@ -23,7 +24,7 @@ impl Error {
     }
 }
 
-/// reqwest only encodes multipart forms for this client.
+/// This client uses reqwest only to encode multipart forms, so such an error means that nothing was sent.
 impl From<reqwest::Error> for Error {
     fn from(error: reqwest::Error) -> Self {
         Self::unsent(error.without_url())
@@ -36,6 +37,7 @@ pub(super) enum SendError {
     NotTaken(BoxError),
     /// The connection seems to have been dead before the request was written to it.
     DeadConnection(BoxError),
+    /// The request has failed, and must not be sent again.
     Failed(Error),
 }
 

@@ -6,11 +6,11 @@ use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::client::proxy::matcher::Intercept;
 
-use super::Response;
 use super::connector::Socket;
 use super::error::{BoxError, Error, SendError};
-use super::request::Request;
+use super::message::{BufferedRequest, Response};
 
+/// The sending half of a connection. A spawned task drives its socket.
 pub struct Connection(SendRequest<Full<Bytes>>);
 
 impl Connection {
@@ -29,9 +29,10 @@ impl Connection {
         self.0.ready().await.is_ok()
     }
 
+    /// Sends `request`. A `forward_proxy` is given the whole URL, and a server only its path.
     pub async fn send(
         &mut self,
-        request: &Request,
+        request: &BufferedRequest,
         forward_proxy: Option<&Intercept>,
     ) -> Result<Response, SendError> {
         let mut request = request.clone().map(Full::new);
@@ -49,6 +50,7 @@ impl Connection {
         }
         match self.0.try_send_request(request).await {
             Ok(response) => Ok(response.map(|body| body.map_err(Error::lost).boxed())),
+            // hyper hands the request back only if none of it was written.
             Err(error) if error.message().is_some() => Err(SendError::NotTaken(error.into_error().into())),
             Err(error) if error.error().is_parse() => Err(SendError::Failed(Error::lost(error.into_error()))),
             Err(error) => Err(SendError::DeadConnection(error.into_error().into())),

@@ -12,6 +12,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use h2::client::{ResponseFuture, SendRequest};
 use h2::{Ping, PingPong, Reason, RecvStream};
+use http::Method;
 use http::header::CONTENT_LENGTH;
 use http_body::Frame;
 use hyper_util::rt::TokioIo;
@@ -21,40 +22,41 @@ use tokio::time::{Instant, timeout};
 
 use super::connector::Socket;
 use super::error::{BoxError, Error, SendError};
-use super::request::Request;
-use super::{Body, Method, Response};
+use super::message::{Body, BufferedRequest, Response};
 
-/// The most that is held for a response whose reader has paused.
+/// The most bytes that are buffered for a response whose reader has paused.
 const STREAM_WINDOW: u32 = 256 << 10;
-/// For a server that allows more streams than this, or sets no limit.
+/// The most streams that are opened on one connection, even if the server allows more or sets no limit.
 const MAX_STREAMS: usize = 2048;
 /// Twice what all streams can hold, so that paused readers never use up the window that the others share.
 const CONNECTION_WINDOW: u32 = 2 * STREAM_WINDOW * MAX_STREAMS as u32;
 const MAX_HEADER_BYTES: u32 = 64 << 10;
 /// A connection that sends nothing for this long after a ping is taken to be dead.
 const PING_TIMEOUT: Duration = Duration::from_secs(3);
-/// HTTP/2 forbids these, but an operator may have configured them.
+/// Headers that are removed from a request. HTTP/2 forbids them, but an operator may have configured them.
 const HTTP1_HEADERS: [&str; 6] =
     ["connection", "keep-alive", "proxy-connection", "te", "transfer-encoding", "upgrade"];
 
+/// The sending half of a connection. A spawned task drives its socket.
 pub struct Connection {
     sender: SendRequest<Bytes>,
     pings: tokio::sync::Mutex<PingPong>,
     activity: Arc<Activity>,
-    /// How many `Stream`s exist.
+    /// How many `StreamSlot`s exist.
     streams: AtomicUsize,
     /// Our own limit on streams, which falls when the server refuses one. At zero the connection is retired.
-    ceiling: AtomicUsize,
+    own_limit: AtomicUsize,
 }
 
 /// What a connection shares with its socket.
 struct Activity {
     last_read: Mutex<Instant>,
+    /// Set when a request has been queued, to make the socket skip one read. See [`Connection::open`].
     has_new_request: AtomicBool,
 }
 
 impl Connection {
-    /// Returns once the server has said how many streams it allows.
+    /// Starts HTTP/2 on `socket`, and returns once the server has said how many streams it allows.
     pub async fn open(socket: Box<dyn Socket>) -> Result<Self, BoxError> {
         let activity = Arc::new(Activity { last_read: Instant::now().into(), has_new_request: false.into() });
         let (sender, mut driver) = h2::client::Builder::new()
@@ -80,46 +82,49 @@ impl Connection {
             if shared.has_new_request.load(Relaxed) && Pin::new(&mut driver).poll(cx).is_ready() {
                 return Poll::Ready(());
             }
-            Pin::new(&mut driver).poll(cx).map(drop)
+            Pin::new(&mut driver).poll(cx).map(|_result| ())
         }));
-        Ok(Self { sender, pings, activity, streams: 0.into(), ceiling: MAX_STREAMS.into() })
+        Ok(Self { sender, pings, activity, streams: 0.into(), own_limit: MAX_STREAMS.into() })
     }
 
     /// How many streams may be open at once. The server can change this at any time.
     pub fn stream_limit(&self) -> usize {
-        self.sender.current_max_send_streams().min(self.ceiling.load(Relaxed))
+        self.sender.current_max_send_streams().min(self.own_limit.load(Relaxed))
     }
 
+    /// How many streams are reserved or open.
     pub fn streams(&self) -> usize {
         self.streams.load(Relaxed)
     }
 
+    /// When the server last sent anything.
     pub fn last_read(&self) -> Instant {
         *self.activity.last_read.lock()
     }
 
-    /// False once the connection has closed, the server has sent GOAWAY, or we have retired it.
+    /// Whether new requests may be sent. Not once the connection has closed, the server has sent GOAWAY, or we
+    /// have retired it.
     pub fn takes_requests(&self) -> bool {
         // A new clone has no stream pending, so it is ready unless the connection is ending.
         let readiness = self.sender.clone().poll_ready(&mut Context::from_waker(Waker::noop()));
-        matches!(readiness, Poll::Ready(Ok(()))) && self.ceiling.load(Relaxed) > 0
+        matches!(readiness, Poll::Ready(Ok(()))) && self.own_limit.load(Relaxed) > 0
     }
 
     /// Reserves a stream, if fewer than `limit` are reserved.
-    pub fn reserve(self: &Arc<Self>, limit: usize) -> Option<Stream> {
+    pub fn reserve(self: &Arc<Self>, limit: usize) -> Option<StreamSlot> {
         self.streams
             .fetch_update(Relaxed, Relaxed, |streams| (streams < limit).then_some(streams + 1))
             .ok()?;
-        Some(Stream(self.clone()))
+        Some(StreamSlot(self.clone()))
     }
 
-    /// Whether the server has sent anything after `since`, if need be in answer to a ping.
+    /// Whether the server has sent anything after `since`. If it has not, it is pinged and given time to answer.
     pub async fn is_alive(&self, since: Instant) -> bool {
         let pinging = async {
             // Callers take turns, so that one ping serves them all.
             let mut pings = self.pings.lock().await;
             while self.last_read() <= since {
-                // This fails if a caller that gave up has left a ping outstanding, which serves as well.
+                // This fails if an earlier caller gave up and left its ping outstanding. That ping does as well.
                 let _ = pings.send_ping(Ping::opaque());
                 if poll_fn(|cx| pings.poll_pong(cx)).await.is_err() {
                     break;
@@ -131,15 +136,15 @@ impl Connection {
     }
 }
 
-/// A place among a connection's streams, held until the response has been dropped.
-pub struct Stream(Arc<Connection>);
+/// A reservation of one stream on a connection, which is held until the response has been dropped.
+pub struct StreamSlot(Arc<Connection>);
 
-impl Stream {
+impl StreamSlot {
     pub fn connection(&self) -> &Arc<Connection> {
         &self.0
     }
 
-    pub async fn send(self, request: &Request) -> Result<Response, SendError> {
+    pub async fn send(self, request: &BufferedRequest) -> Result<Response, SendError> {
         if self.0.streams() > self.0.stream_limit() {
             return Err(SendError::NotTaken("it lowered its limit on streams".into()));
         }
@@ -151,7 +156,8 @@ impl Stream {
                 if error.is_remote()
                     && (error.is_go_away() || error.reason() == Some(Reason::REFUSED_STREAM)) =>
             {
-                self.0.ceiling.fetch_min(self.0.streams() - 1, Relaxed);
+                // The server takes fewer streams than it advertised, so stay below the present number.
+                self.0.own_limit.fetch_min(self.0.streams() - 1, Relaxed);
                 Err(SendError::NotTaken(error.into()))
             }
             Err(error) if error.is_io() && self.0.last_read() <= sent => {
@@ -161,7 +167,8 @@ impl Stream {
         }
     }
 
-    fn start(&self, request: &Request) -> Result<ResponseFuture, h2::Error> {
+    /// Queues the request's head and body on the connection.
+    fn start(&self, request: &BufferedRequest) -> Result<ResponseFuture, h2::Error> {
         let (mut head, body) = request.clone().into_parts();
         for name in HTTP1_HEADERS {
             head.headers.remove(name);
@@ -179,15 +186,16 @@ impl Stream {
     }
 }
 
-impl Drop for Stream {
+impl Drop for StreamSlot {
     fn drop(&mut self) {
         self.0.streams.fetch_sub(1, Relaxed);
     }
 }
 
+/// A response's body. Each chunk that is read lets the server send that much more.
 struct ResponseBody {
     data: RecvStream,
-    _stream: Stream,
+    _stream: StreamSlot,
 }
 
 impl http_body::Body for ResponseBody {

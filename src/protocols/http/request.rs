@@ -1,12 +1,14 @@
 //! Builds a request. Its body is held whole, so that the request can be sent again.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::{Bytes, BytesMut};
 use futures_util::TryStreamExt;
+use http::Method;
 use http::header::{self, HeaderMap, HeaderValue, IntoHeaderName};
 use http_body::Frame;
 use percent_encoding::percent_decode_str;
@@ -15,32 +17,34 @@ use serde::Serialize;
 use tokio::time::{Instant, Sleep, sleep_until, timeout_at};
 use url::{Position, Url};
 
-use super::error::BoxError;
-use super::{Body, Client, Error, Method, Response, USER_AGENT};
+use super::connector::USER_AGENT;
+use super::error::{BoxError, Error};
+use super::message::{Body, Response};
+use super::pool::{Pool, SendOptions};
 
 const TIMED_OUT: &str = "the request timed out";
 
-pub(super) type Request = http::Request<Bytes>;
-
+/// A request that is being put together. Nothing happens until [`HttpRequestBuilder::send`].
 #[must_use]
-pub struct RequestBuilder {
-    client: Client,
+pub struct HttpRequestBuilder {
+    pool: Option<Arc<Pool>>,
     method: Method,
     url: Url,
     headers: HeaderMap,
     body: Bytes,
+    /// A multipart form, which becomes the body when the request is sent.
     form: Option<Form>,
     timeout: Option<Duration>,
-    is_repeatable: bool,
+    options: SendOptions,
     /// What went wrong in a step of building, which `send` reports.
     error: Option<Error>,
 }
 
-impl RequestBuilder {
-    pub(super) fn new(client: Client, method: Method, url: Url) -> Self {
+impl HttpRequestBuilder {
+    pub(super) fn new(pool: Option<Arc<Pool>>, method: Method, url: Url, options: SendOptions) -> Self {
         let builder = Self {
-            client,
-            is_repeatable: method.is_idempotent(),
+            pool,
+            options,
             method,
             url,
             headers: HeaderMap::new(),
@@ -52,20 +56,22 @@ impl RequestBuilder {
         builder.header(header::USER_AGENT, USER_AGENT).header(header::ACCEPT, "*/*")
     }
 
-    /// Replaces any header of that name.
+    /// Sets a header, replacing any of the same name.
     pub fn header(
         mut self,
         name: impl IntoHeaderName,
         value: impl TryInto<HeaderValue, Error: Into<BoxError>>,
     ) -> Self {
         match value.try_into() {
-            Ok(value) => drop(self.headers.insert(name, value)),
+            Ok(value) => {
+                self.headers.insert(name, value);
+            }
             Err(error) => self.error = Some(Error::unsent(error)),
         }
         self
     }
 
-    /// Replaces any headers of those names.
+    /// Sets several headers, replacing any of the same names.
     pub fn headers(mut self, headers: HeaderMap) -> Self {
         self.headers.extend(headers);
         self
@@ -75,6 +81,7 @@ impl RequestBuilder {
         Self { body: body.into(), ..self }
     }
 
+    /// Sets the body to `body` as JSON.
     pub fn json(mut self, body: &(impl Serialize + ?Sized)) -> Self {
         match serde_json::to_vec(body) {
             Ok(json) => self.body = json.into(),
@@ -96,10 +103,12 @@ impl RequestBuilder {
 
     /// Declares that no harm is done if the server gets this request twice, as is assumed of GET, PUT and DELETE.
     /// The request then goes out on a pooled connection at once, and is sent again if that turns out to be dead.
-    pub fn repeatable(self) -> Self {
-        Self { is_repeatable: true, ..self }
+    pub fn repeatable(mut self) -> Self {
+        self.options.is_repeatable = true;
+        self
     }
 
+    /// Sends the request, and returns once the head of the response has arrived.
     pub async fn send(self) -> Result<Response, Error> {
         let Some(deadline) = self.timeout.map(|timeout| Instant::now() + timeout) else {
             return self.send_without_deadline().await;
@@ -113,7 +122,7 @@ impl RequestBuilder {
         if let Some(error) = self.error {
             return Err(error);
         }
-        let Some(pool) = self.client.pool.filter(|pool| pool.serves(&self.url)) else {
+        let Some(pool) = self.pool.filter(|pool| pool.serves(&self.url)) else {
             return Err(Error::unsent("the request is for another server than its client's"));
         };
         if let Some(form) = self.form {
@@ -127,7 +136,7 @@ impl RequestBuilder {
         let request = http::Request::builder().method(self.method).uri(uri).body(self.body);
         let mut request = request.map_err(Error::unsent)?;
         *request.headers_mut() = self.headers;
-        pool.send(&request, self.is_repeatable, self.client.is_measuring).await
+        pool.send(&request, self.options).await
     }
 }
 

@@ -1,12 +1,14 @@
-//! The rules that depend on the clock or the scheduler. `tests/server/hosted.rs` has the rest.
+//! The HTTP client's rules that depend on the clock or the scheduler. `tests/server/hosted.rs` has the rest.
 
 use std::io::Write;
+use std::sync::Arc;
 use std::time::Duration;
 
 use hyper_util::rt::TokioIo;
 use reqwest::multipart::Form;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
+use url::Url;
 
 use super::*;
 
@@ -44,7 +46,7 @@ async fn soon<T>(future: impl Future<Output = T>) -> T {
     tokio::time::timeout(Duration::from_secs(60), future).await.expect("the awaited event never came")
 }
 
-/// The clock is paused only for the jump, since real sockets are in use.
+/// Moves the clock forward by `time`. It is paused only for the jump, because real sockets are in use.
 async fn skip(time: Duration) {
     tokio::time::pause();
     tokio::time::advance(time).await;
@@ -119,7 +121,8 @@ async fn a_form_is_sent_with_its_boundary_and_its_length() {
 
 #[tokio::test]
 async fn a_request_for_another_server_is_not_sent() {
-    let (server, other) = (Server::start().await, Server::start().await);
+    let server = Server::start().await;
+    let other = Server::start().await;
     assert!(matches!(soon(server.client.get(other.url).send()).await, Err(Error::Unsent(_))));
 }
 
@@ -135,7 +138,8 @@ async fn a_request_is_not_queued_by_a_lower_stream_limit_that_arrives_as_it_leav
     let connection = Arc::new(http2::Connection::open(Box::new(TokioIo::new(socket))).await.unwrap());
     let request = |body: &'static str| http::Request::post(server.url.as_str()).body(body.into()).unwrap();
 
-    let (stream, first) = (connection.reserve(2).unwrap(), request("first"));
+    let stream = connection.reserve(2).unwrap();
+    let first = request("first");
     tokio::spawn(async move { stream.send(&first).await.is_ok() });
     read_through(&mut peer, b"first").await;
 

@@ -4,157 +4,262 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::content::Content;
-use super::params::{BudgetField, IfRefused, RequestParams};
-use super::reader::{DecodeError, Decoder, Reply};
-use super::stream::Wire;
-use crate::model::{Channel, ProviderRequest, Role, Stop, Usage, embedded};
+use super::output::Output;
+use super::params::{BudgetField, CACHE_CONTROL, IfRejected, RequestParams};
+use super::protocol::{DecodeError, Decoder, LlmProtocol};
+use crate::model::{Channel, Part, ProviderRequest, Role, Signature, Stop, Usage, embedded};
 use crate::protocols::endpoint::Versioned;
 use crate::protocols::error::ProviderError;
-use crate::protocols::json::{is_error, items, text};
+use crate::protocols::json::is_error;
+use crate::protocols::lenient::{Count, List, Object, Text, present};
 
+/// The protocol that `api = "anthropic"` selects.
 pub struct Anthropic;
 
-#[derive(Serialize)]
-struct Transcript<'a> {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    system: Option<Content<'a>>,
-    messages: Vec<HistoryMessage<'a>>,
-}
-
-#[derive(Serialize)]
-struct HistoryMessage<'a> {
-    role: Role,
-    content: Content<'a>,
-}
-
-impl Wire for Anthropic {
+impl LlmProtocol for Anthropic {
     type Decoder = AnthropicDecoder;
 
     const ROUTE: &'static str = "/messages";
     const VERSIONED: Versioned = Versioned::LastSegment;
-    /// The version that compatible servers copied. Later ones refuse `temperature`.
+    /// This is the version that compatible servers copied. Later versions reject `temperature`.
     const HEADERS: &'static [(&'static str, &'static str)] = &[("anthropic-version", "2023-06-01")];
     const KEY_HEADER: Option<&'static str> = Some("x-api-key");
 
-    fn terms() -> RequestParams {
-        let budget = BudgetField { name: "max_tokens", if_refused: IfRefused::Fail };
+    fn default_params() -> RequestParams {
+        let budget = BudgetField { name: "max_tokens", if_rejected: IfRejected::Fail };
         RequestParams { cache_marks: true, ..RequestParams::new(budget, []) }
     }
 
-    /// Nothing is cached without a mark, so the system prompt and the last message get one.
-    fn transcript(request: &ProviderRequest, terms: &RequestParams) -> impl Serialize {
-        let mut messages: Vec<_> = request
-            .history
-            .iter()
-            .map(|entry| HistoryMessage { role: entry.role, content: Content::new(entry, "text", image) })
-            .collect();
-        let mut system = request.system.as_deref().map(Content::Plain);
-        if terms.cache_marks {
-            system.iter_mut().chain(messages.last_mut().map(|last| &mut last.content)).for_each(mark);
+    fn prompt_fields(request: &ProviderRequest, params: &RequestParams) -> impl Serialize {
+        let mut system = request.system.as_deref().map(|text| Content::Plain(text.into()));
+        let mut messages = Vec::with_capacity(request.history.len());
+        for message in &request.history {
+            let content = Content::new(&message.parts, write_block);
+            messages.push(AnthropicMessage { role: message.role, content });
         }
-        Transcript { system, messages }
+        // Anthropic caches a prompt only up to a mark, so the system prompt and the last message get one.
+        if params.cache_marks {
+            if let Some(system) = &mut system {
+                add_cache_mark(system);
+            }
+            if let Some(last) = messages.last_mut() {
+                add_cache_mark(&mut last.content);
+            }
+        }
+        AnthropicPrompt { system, messages }
     }
 }
 
-fn image(url: &str) -> Value {
-    let source = match embedded(url) {
-        Some((media_type, data)) => json!({"type": "base64", "media_type": media_type, "data": data}),
-        None => json!({"type": "url", "url": url}),
-    };
-    json!({"type": "image", "source": source})
+#[derive(Serialize)]
+struct AnthropicPrompt<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    system: Option<Content<'a>>,
+    messages: Vec<AnthropicMessage<'a>>,
 }
 
-fn mark(content: &mut Content) {
+#[derive(Serialize)]
+struct AnthropicMessage<'a> {
+    role: Role,
+    content: Content<'a>,
+}
+
+/// Writes one part as a content block, or gives `None` for a part that is not sent.
+fn write_block(part: &Part) -> Option<Value> {
+    match part {
+        Part::Text { text } => Some(json!({"type": "text", "text": text})),
+        Part::Image { url } => {
+            let source = match embedded(url) {
+                Some((media_type, data)) => json!({"type": "base64", "media_type": media_type, "data": data}),
+                None => json!({"type": "url", "url": url}),
+            };
+            Some(json!({"type": "image", "source": source}))
+        }
+        Part::Reasoning { text, signature } => match signature.as_deref()? {
+            Signature::Anthropic { signature } => {
+                Some(json!({"type": "thinking", "thinking": text, "signature": signature}))
+            }
+            Signature::AnthropicRedacted { data } => Some(json!({"type": "redacted_thinking", "data": data})),
+            Signature::Responses { .. } | Signature::Chat { .. } => None,
+        },
+        Part::Tool(_) | Part::Notice { .. } => None,
+    }
+}
+
+/// Marks the end of `content` as a point up to which the prompt may be cached. Only a block can carry a mark.
+fn add_cache_mark(content: &mut Content) {
     if let Content::Plain(text) = content {
-        *content = Content::Parts(vec![json!({"type": "text", "text": text})]);
+        *content = Content::Blocks(vec![json!({"type": "text", "text": text})]);
     }
-    if let Content::Parts(parts) = content
-        && let Some(last) = parts.last_mut()
+    if let Content::Blocks(blocks) = content
+        && let Some(last) = blocks.last_mut()
     {
-        last["cache_control"] = json!({"type": "ephemeral"});
+        last[CACHE_CONTROL] = json!({"type": "ephemeral"});
     }
 }
 
-#[derive(Deserialize, Default)]
+/// One event of a stream. Which fields are set depends on its kind.
+#[derive(Default, Deserialize)]
 #[serde(default)]
-struct Event {
-    r#type: Value,
-    delta: Value,
-    content_block: Value,
-    message: Value,
-    usage: Value,
+struct StreamEvent {
+    #[serde(rename = "type")]
+    kind: Text,
+    delta: Object<Delta>,
+    content_block: Object<ContentBlock>,
+    message: Object<ResponseMessage>,
+    usage: Object<AnthropicUsage>,
     error: Value,
 }
 
-/// Anthropic counts input in three parts, each a running total of its own.
+/// What a `content_block_delta` adds to the open block, or a `message_delta` to the message.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Delta {
+    #[serde(rename = "type")]
+    kind: Text,
+    text: Text,
+    thinking: Text,
+    signature: Text,
+    stop_reason: Text,
+}
+
+/// A whole content block, or in a stream the start of one.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContentBlock {
+    #[serde(rename = "type")]
+    kind: Text,
+    text: Text,
+    thinking: Text,
+    signature: Text,
+    /// The encrypted reasoning of a `redacted_thinking` block.
+    data: Text,
+}
+
+/// A response that was not streamed, or the empty message that opens a stream.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ResponseMessage {
+    #[serde(deserialize_with = "present")]
+    content: Option<List<ContentBlock>>,
+    stop_reason: Text,
+    usage: Object<AnthropicUsage>,
+    error: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct AnthropicUsage {
+    /// Only the input that was neither read from the cache nor written to it.
+    input_tokens: Count,
+    cache_creation_input_tokens: Count,
+    cache_read_input_tokens: Count,
+    output_tokens: Count,
+}
+
+/// Decodes content blocks, which arrive one after another.
 #[derive(Default)]
 pub struct AnthropicDecoder {
-    fresh: Option<u64>,
-    cache_written: Option<u64>,
-    cache_read: Option<u64>,
+    /// The signature so far of the open `thinking` block.
+    signature: String,
+    // Input is counted in three parts. Each is a running total, which a later event may update or omit.
+    uncached_tokens: Option<u64>,
+    cache_written_tokens: Option<u64>,
+    cache_read_tokens: Option<u64>,
 }
 
 impl Decoder for AnthropicDecoder {
-    fn event(&mut self, name: &str, data: &str, reply: &mut Reply) -> Result<bool, DecodeError> {
-        let event: Event = serde_json::from_str(data)?;
-        let delta = &event.delta;
-        match event.r#type.as_str().unwrap_or(name) {
-            "error" => return Err(DecodeError::Reported),
-            _ if is_error(&event.error) => return Err(DecodeError::Reported),
-            "content_block_delta" if matches!(text(&delta["type"]), "text_delta" | "thinking_delta" | "") => {
-                reply.write(Channel::Reasoning, text(&delta["thinking"]));
-                reply.write(Channel::Text, text(&delta["text"]));
-            }
-            "content_block_start" => block(&event.content_block, reply),
-            "message_start" => self.count(&event.message["usage"], reply),
+    fn event(&mut self, name: &str, data: &str, output: &mut Output) -> Result<bool, DecodeError> {
+        let event: StreamEvent = serde_json::from_str(data)?;
+        let kind = event.kind.non_empty().unwrap_or(name);
+        if kind == "error" || is_error(&event.error) {
+            return Err(DecodeError::Reported);
+        }
+        match kind {
+            "message_start" => self.count(&event.message.usage, output),
+            "content_block_start" => self.start_block(&event.content_block, output),
+            "content_block_delta" => match &*event.delta.kind {
+                "text_delta" | "thinking_delta" | "" => {
+                    output.write(Channel::Reasoning, &event.delta.thinking);
+                    output.write(Channel::Text, &event.delta.text);
+                }
+                "signature_delta" => self.extend_signature(&event.delta.signature, output),
+                _ => return Ok(false),
+            },
+            "content_block_stop" => self.end_block(output),
             "message_delta" => {
-                self.count(&event.usage, reply);
-                stop(&delta["stop_reason"], reply);
+                self.end_block(output);
+                self.count(&event.usage, output);
+                read_stop_reason(&event.delta.stop_reason, output);
             }
-            "message_stop" => reply.terminated = true,
+            "message_stop" => output.terminated = true,
             _ => return Ok(false),
         }
         Ok(true)
     }
 
-    fn whole(&mut self, body: &str, reply: &mut Reply) -> Result<bool, DecodeError> {
-        let message: Value = serde_json::from_str(body)?;
-        items(&message["content"]).iter().for_each(|content| block(content, reply));
-        self.count(&message["usage"], reply);
-        stop(&message["stop_reason"], reply);
-        Ok(message.get("content").is_some() && !is_error(&message["error"]))
+    fn whole(&mut self, body: &str, output: &mut Output) -> Result<bool, DecodeError> {
+        let message: Object<ResponseMessage> = serde_json::from_str(body)?;
+        for block in message.content.as_deref().unwrap_or_default() {
+            self.start_block(block, output);
+        }
+        self.end_block(output);
+        self.count(&message.usage, output);
+        read_stop_reason(&message.stop_reason, output);
+        Ok(message.content.is_some() && !is_error(&message.error))
     }
 }
 
 impl AnthropicDecoder {
-    fn count(&mut self, usage: &Value, reply: &mut Reply) {
-        self.fresh = usage["input_tokens"].as_u64().or(self.fresh);
-        self.cache_written = usage["cache_creation_input_tokens"].as_u64().or(self.cache_written);
-        self.cache_read = usage["cache_read_input_tokens"].as_u64().or(self.cache_read);
-        let input = [self.fresh, self.cache_written, self.cache_read].into_iter().flatten();
-        reply.count(Usage {
-            input_tokens: input.reduce(u64::saturating_add),
-            output_tokens: usage["output_tokens"].as_u64(),
-            cached_tokens: self.cache_read,
+    /// Ends the open block, if the server did not, and reads whatever the new one starts with.
+    fn start_block(&mut self, block: &ContentBlock, output: &mut Output) {
+        self.end_block(output);
+        match &*block.kind {
+            "text" => output.write(Channel::Text, &block.text),
+            "thinking" => {
+                output.write(Channel::Reasoning, &block.thinking);
+                self.extend_signature(&block.signature, output);
+            }
+            "redacted_thinking" if !block.data.is_empty() => {
+                output.signature(Signature::AnthropicRedacted { data: block.data.0.clone() });
+            }
+            _ => {}
+        }
+    }
+
+    fn extend_signature(&mut self, fragment: &str, output: &mut Output) {
+        output.add_size(fragment.len());
+        self.signature.push_str(fragment);
+    }
+
+    /// Passes on the signature of the block that has ended. Compatible servers often send none.
+    fn end_block(&mut self, output: &mut Output) {
+        if !self.signature.is_empty() {
+            output.signature(Signature::Anthropic { signature: std::mem::take(&mut self.signature) });
+        }
+    }
+
+    fn count(&mut self, usage: &AnthropicUsage, output: &mut Output) {
+        self.uncached_tokens = usage.input_tokens.0.or(self.uncached_tokens);
+        self.cache_written_tokens = usage.cache_creation_input_tokens.0.or(self.cache_written_tokens);
+        self.cache_read_tokens = usage.cache_read_input_tokens.0.or(self.cache_read_tokens);
+        let input_parts = [self.uncached_tokens, self.cache_written_tokens, self.cache_read_tokens];
+        output.count(Usage {
+            input_tokens: input_parts.into_iter().flatten().reduce(u64::saturating_add),
+            output_tokens: usage.output_tokens.0,
+            cached_tokens: self.cache_read_tokens,
             ..Usage::default()
         });
     }
 }
 
-fn block(block: &Value, reply: &mut Reply) {
-    match text(&block["type"]) {
-        "text" => reply.write(Channel::Text, text(&block["text"])),
-        "thinking" => reply.write(Channel::Reasoning, text(&block["thinking"])),
-        _ => {}
-    }
-}
-
-fn stop(reason: &Value, reply: &mut Reply) {
-    reply.end = Some(match text(reason) {
+/// Records how the answer ended, unless `reason` is empty.
+fn read_stop_reason(reason: &str, output: &mut Output) {
+    let end = match reason {
         "" => return,
         "max_tokens" => Ok(Stop::Length),
         "model_context_window_exceeded" => Ok(Stop::Window),
         "refusal" => Err(ProviderError::filtered()),
         _ => Ok(Stop::Done),
-    });
+    };
+    output.end = Some(end);
 }

@@ -1,40 +1,62 @@
-//! Most servers' chunks differ only in their text. Once one has been parsed, the rest need only be compared.
+//! A fast path for decoding chat chunks.
+//!
+//! From most servers, one text chunk differs from the next only in its text. So once a chunk has been
+//! parsed, the JSON around its text becomes a template, and later chunks need only be compared with that.
 
 use std::borrow::Cow;
 
-/// The JSON on either side of one string.
+/// After this many chunks in a row have failed to match, no new template is made. Some servers put a
+/// counter or random padding in every chunk.
+const MAX_MISSES: u8 = 8;
+
+/// The template that was learned from the latest text chunk that had to be parsed.
 #[derive(Default)]
 pub struct ChunkTemplate {
-    sides: Option<(Box<str>, Box<str>)>,
-    /// A server whose chunks all differ is soon left to the parser.
+    surroundings: Option<Surroundings>,
+    /// How many text chunks in a row had to be parsed.
     misses: u8,
 }
 
-impl ChunkTemplate {
-    const PATIENCE: u8 = 8;
+/// The JSON on either side of one string value.
+struct Surroundings {
+    before: Box<str>,
+    after: Box<str>,
+}
 
-    /// The string in `data`, if all else is as it was.
-    pub fn fit<'a>(&mut self, data: &'a str) -> Option<Cow<'a, str>> {
-        let (before, after) = self.sides.as_ref()?;
+impl ChunkTemplate {
+    /// The text of the chunk `data`, if everything else in it matches the template.
+    pub fn extract<'a>(&mut self, data: &'a str) -> Option<Cow<'a, str>> {
+        let Surroundings { before, after } = self.surroundings.as_ref()?;
         let quoted = data.strip_prefix(&**before)?.strip_suffix(&**after)?;
-        let text = serde_json::from_str(quoted)
-            .map(Cow::Borrowed)
-            .or_else(|_| serde_json::from_str(quoted).map(Cow::Owned));
-        text.ok().inspect(|_| self.misses = 0)
+        // A string can be borrowed only if it has no escapes.
+        let text = match serde_json::from_str(quoted) {
+            Ok(unescaped) => Cow::Borrowed(unescaped),
+            Err(_) => Cow::Owned(serde_json::from_str(quoted).ok()?),
+        };
+        self.misses = 0;
+        Some(text)
     }
 
-    /// For a chunk that meant nothing but `text`, the value of its one field `key`, which is given as `"key":`.
-    pub fn take_from(&mut self, data: &str, key: &str, text: &str) {
+    /// Makes a template from `data`, a chunk that said nothing but `text`. `key` is the name of the field
+    /// that holds the text, written as `"name":`.
+    pub fn learn(&mut self, data: &str, key: &str, text: &str) {
         self.misses = self.misses.saturating_add(1);
-        self.sides = (self.misses <= Self::PATIENCE).then(|| sides(data, key, text)).flatten();
+        self.surroundings =
+            if self.misses <= MAX_MISSES { Surroundings::find(data, key, text) } else { None };
     }
 }
 
-fn sides(data: &str, key: &str, text: &str) -> Option<(Box<str>, Box<str>)> {
-    let (_, rest) = data.split_once(key).filter(|(_, rest)| !rest.contains(key))?;
-    let mut values = serde_json::Deserializer::from_str(rest).into_iter::<String>();
-    values.next()?.ok().filter(|found| found == text)?;
-    Some((data[..data.len() - rest.len()].into(), rest[values.byte_offset()..].into()))
+impl Surroundings {
+    /// Splits `data` around the value of `key`, if the key occurs once and its value is `text`.
+    fn find(data: &str, key: &str, text: &str) -> Option<Self> {
+        let (_, after_key) = data.split_once(key)?;
+        let mut values = serde_json::Deserializer::from_str(after_key).into_iter::<String>();
+        if after_key.contains(key) || values.next()?.ok()? != text {
+            return None;
+        }
+        let value_start = data.len() - after_key.len();
+        Some(Self { before: data[..value_start].into(), after: after_key[values.byte_offset()..].into() })
+    }
 }
 
 #[cfg(test)]
@@ -42,16 +64,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_chunk_that_differs_in_nothing_but_its_string_fits() {
+    fn only_a_chunk_that_differs_in_nothing_but_its_string_matches() {
         let mut chunk_template = ChunkTemplate::default();
-        chunk_template.take_from(r#"{"id":1,"content": "a","end":null}"#, r#""content":"#, "a");
-        assert_eq!(chunk_template.fit(r#"{"id":1,"content": "b\"\u00e9","end":null}"#).unwrap(), "b\"é");
+        chunk_template.learn(r#"{"id":1,"content": "a","end":null}"#, r#""content":"#, "a");
+        assert_eq!(chunk_template.extract(r#"{"id":1,"content": "b\"\u00e9","end":null}"#).unwrap(), "b\"é");
         for other in [
             r#"{"id":1,"content": "b","end":"stop"}"#,
             r#"{"id":1,"content": "b","error":"c","end":null}"#,
             r#"{"id":1,"content": null,"end":null}"#,
         ] {
-            assert_eq!(chunk_template.fit(other), None);
+            assert_eq!(chunk_template.extract(other), None);
         }
     }
 }

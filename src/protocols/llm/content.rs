@@ -1,29 +1,40 @@
-//! A message's content on the wire: a plain string, unless it needs a list of parts.
+//! A message's `content` field in a request: a plain string where that is enough, or else a list of blocks.
+
+use std::borrow::Cow;
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::model::HistoryMessage;
+use crate::model::{HistoryMessage, Part};
 
+/// The `content` of one message.
 #[derive(Serialize)]
 #[serde(untagged)]
 pub enum Content<'a> {
-    Plain(&'a str),
-    Parts(Vec<Value>),
+    /// Text alone. Some servers accept nothing else.
+    Plain(Cow<'a, str>),
+    Blocks(Vec<Value>),
 }
 
 impl<'a> Content<'a> {
-    /// Images go first, where models read them best.
-    pub fn new(entry: &'a HistoryMessage, text_type: &str, image: impl Fn(&str) -> Value) -> Self {
-        if entry.images.is_empty() {
-            return Self::Plain(&entry.text);
+    /// The content for `parts`. `block` writes one part in the protocol's form, or gives `None` for a part
+    /// that the protocol does not carry in `content`.
+    pub fn new(parts: &'a [Part], block: impl Fn(&Part) -> Option<Value>) -> Self {
+        match parts {
+            [Part::Text { text }] => Self::Plain(Cow::Borrowed(text)),
+            _ => Self::Blocks(parts.iter().filter_map(block).collect()),
         }
-        let text = json!({"type": text_type, "text": entry.text});
-        Self::Parts(entry.images.iter().map(|url| image(url)).chain([text]).collect())
     }
 
-    /// In the spelling of chat completions.
-    pub fn chat(entry: &'a HistoryMessage) -> Self {
-        Self::new(entry, "text", |url| json!({"type": "image_url", "image_url": {"url": url}}))
+    /// The content of `message` in chat completions, which needs blocks only for images.
+    pub fn chat(message: &'a HistoryMessage) -> Self {
+        if !message.has_images() {
+            return Self::Plain(message.text());
+        }
+        Self::new(&message.parts, |part| match part {
+            Part::Text { text } => Some(json!({"type": "text", "text": text})),
+            Part::Image { url } => Some(json!({"type": "image_url", "image_url": {"url": url}})),
+            Part::Reasoning { .. } | Part::Tool(_) | Part::Notice { .. } => None,
+        })
     }
 }

@@ -1,16 +1,27 @@
-//! The skeleton that the LLM protocols share: `stream` sends, `reader` reads, and `negotiate` retries and corrects.
+//! The protocols of LLM providers: `chat`, `responses` and `anthropic`, and the code that they share.
 //!
-//! A protocol adds a [`stream::Wire`]: a request builder and a pure decoder.
+//! A protocol implements [`protocol::LlmProtocol`]: it writes a request's messages and decodes events, with
+//! no socket or clock. Around it, `stream` sends the request, `reader` feeds the response to the decoder,
+//! `output` passes what is decoded to the sink, and `negotiate` retries, with corrected parameters if the
+//! provider rejected them. `passthrough` forwards a gateway request without translating it.
 
 pub mod anthropic;
 pub mod chat;
-pub mod chunk_template;
+mod chunk_template;
 pub mod content;
 pub mod correction;
+mod image;
 pub mod negotiate;
+mod output;
 pub mod params;
 pub mod passthrough;
-pub mod reader;
+mod protocol;
+mod reader;
+mod reasoning_details;
 pub mod responses;
 pub mod stream;
-pub mod think;
+mod think;
+mod usage;
+
+#[cfg(test)]
+mod tests;

@@ -1,4 +1,7 @@
-//! Feeds the events of an LLM's reply to its protocol's decoder, and judges how the reply ended.
+//! Feeds the body of an LLM's response to its protocol's decoder, and judges how the response ended.
+//!
+//! This is the part of decoding that all protocols share: keep-alives, `[DONE]`, responses that were not
+//! streamed, and errors inside a 200. It has no socket or clock.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -6,185 +9,148 @@ use serde_json::value::RawValue;
 use sse_core::MessageEvent;
 
 use super::negotiate::Attempt;
-use crate::model::{Channel, Stop, TurnErrorKind, Usage};
-use crate::protocols::Sink;
+use super::output::Output;
+use super::protocol::{DecodeError, Decoder};
+use crate::model::{Stop, TurnErrorKind};
 use crate::protocols::error::ProviderError;
-use crate::protocols::framer::{Framer, SIZE_LIMIT, Tail, is_filler, oversized, unreadable};
+use crate::protocols::framer::{Framer, Tail, is_filler, oversized, unreadable};
 use crate::protocols::json::{is_error, text};
+use crate::protocols::sink::Sink;
 
-/// A protocol's reading of events. It has no socket, clock or actor.
-pub trait Decoder: Default {
-    /// Takes one event, whose `data` looks like a JSON object. `name` is from the `event:` line.
-    /// Returns `false` if it is of no kind that this protocol has.
-    fn event(&mut self, name: &str, data: &str, reply: &mut Reply) -> Result<bool, DecodeError>;
-
-    /// Takes the unstreamed form. Returns `false` if `body` is not an answer in this protocol.
-    fn whole(&mut self, body: &str, reply: &mut Reply) -> Result<bool, DecodeError>;
-
-    /// Releases any text that is still held back.
-    fn finish(&mut self, _: &mut Reply) {}
-}
-
-#[derive(Debug)]
-pub enum DecodeError {
-    Malformed(serde_json::Error),
-    /// The event is an error report. The skeleton reads it, since envelopes follow no protocol.
-    Reported,
-}
-
-impl From<serde_json::Error> for DecodeError {
-    fn from(error: serde_json::Error) -> Self {
-        Self::Malformed(error)
-    }
-}
-
-/// What a decoder has found so far.
-pub struct Reply<'a> {
-    sink: &'a mut dyn Sink,
-    /// Bytes of text and reasoning.
-    written: usize,
-    /// The output budget that the request stated.
-    pub budget: Option<u32>,
-    pub usage: Usage,
-    /// The finish signal. Usage may still follow it.
-    pub end: Option<Result<Stop, ProviderError>>,
-    /// The terminator has come, and nothing more will.
-    pub terminated: bool,
-}
-
-impl Reply<'_> {
-    pub fn write(&mut self, channel: Channel, text: &str) {
-        self.written += text.len();
-        if !text.is_empty() && self.written <= SIZE_LIMIT {
-            self.sink.write(channel, text);
-        }
-    }
-
-    pub fn count(&mut self, usage: Usage) {
-        self.usage = self.usage.updated(usage);
-    }
-}
-
+/// Reads one response, from its first byte to its outcome.
 pub struct Reader<'a, D> {
     framer: Framer,
     decoder: D,
-    reply: Reply<'a>,
+    output: Output<'a>,
 }
 
 impl<'a, D: Decoder> Reader<'a, D> {
+    /// `budget` is the limit on output tokens that the request stated.
     pub fn new(sink: &'a mut dyn Sink, budget: Option<u32>) -> Self {
-        let reply = Reply { sink, written: 0, budget, usage: Usage::default(), end: None, terminated: false };
-        Self { framer: Framer::default(), decoder: D::default(), reply }
+        Self { framer: Framer::default(), decoder: D::default(), output: Output::new(sink, budget) }
     }
 
+    /// Whether there is nothing more to read, because the last event has come or reading has failed.
     pub fn is_terminated(&self) -> bool {
-        self.reply.terminated
+        self.output.terminated
     }
 
+    /// Whether the provider has said how the answer ended. Its usage may still follow.
     pub fn has_finish_signal(&self) -> bool {
-        self.reply.end.is_some()
+        self.output.end.is_some()
     }
 
-    /// Grows with the answer, and not with keep-alives.
+    /// A number that grows with the answer, but not with keep-alives.
     pub fn progress(&self) -> usize {
-        self.reply.written
+        self.output.size()
     }
 
+    /// Decodes the next bytes of the body, wherever the network has cut them.
     pub fn feed(&mut self, bytes: &[u8]) {
-        if let Err(fault) = self.try_feed(bytes) {
-            self.fail(fault);
+        if let Err(error) = self.try_feed(bytes) {
+            self.fail(error);
         }
     }
 
-    /// Judges the reply. `broken` is why the body did not end properly, if it did not.
-    pub fn finish(mut self, broken: Option<ProviderError>) -> Attempt {
-        let last = match self.framer.end() {
-            _ if self.reply.terminated => Ok(()),
-            Err(fault) => Err(fault),
-            Ok(Tail::Event(event)) => match self.event(&event) {
-                // An event that the end of the body cut in two is a cut stream, not a broken one.
-                Err(DecodeError::Malformed(_)) => Ok(()),
-                read => read.map_err(|error| fault(error, &event.data)),
-            },
-            Ok(Tail::Json(body)) if broken.is_none() => self.whole(&body),
-            Ok(Tail::Json(_) | Tail::Nothing) => Ok(()),
-        };
-        if let Err(fault) = last {
-            self.fail(fault);
+    /// Judges the response. `interruption` is why the body did not end properly, if it did not.
+    pub fn finish(mut self, interruption: Option<ProviderError>) -> Attempt {
+        if !self.output.terminated
+            && let Err(error) = self.read_tail(interruption.as_ref())
+        {
+            self.fail(error);
         }
-        self.decoder.finish(&mut self.reply);
-        let cut =
-            || ProviderError::new(TurnErrorKind::Network, "The provider stopped before finishing its answer");
-        let end = match self.reply.end {
+        self.decoder.finish(&mut self.output);
+        let end = match self.output.end.take() {
+            Some(Ok(_)) | None if self.output.is_oversized() => Err(oversized("an answer")),
             Some(end) => end,
-            None if self.reply.terminated => Ok(Stop::Done),
-            None => Err(broken.unwrap_or_else(cut)),
+            None if self.output.terminated => Ok(Stop::Done),
+            None => Err(interruption.unwrap_or_else(|| {
+                ProviderError::new(TurnErrorKind::Network, "The provider stopped before finishing its answer")
+            })),
         };
-        Attempt { usage: self.reply.usage, end }
+        if end.is_ok() {
+            self.output.begin();
+        }
+        Attempt { usage: self.output.usage, end }
     }
 
-    fn fail(&mut self, fault: ProviderError) {
-        (self.reply.end, self.reply.terminated) = (Some(Err(fault)), true);
+    fn fail(&mut self, error: ProviderError) {
+        self.output.end = Some(Err(error));
+        self.output.terminated = true;
     }
 
     fn try_feed(&mut self, mut bytes: &[u8]) -> Result<(), ProviderError> {
-        while !self.reply.terminated
+        while !self.output.terminated
             && let Some(event) = self.framer.next(&mut bytes)?
         {
-            self.event(&event).map_err(|error| fault(error, &event.data))?;
-            if self.reply.written > SIZE_LIMIT {
+            self.read_event(&event).map_err(|error| provider_error(error, &event.data))?;
+            if self.output.is_oversized() {
                 return Err(oversized("an answer"));
             }
         }
         Ok(())
     }
 
-    fn event(&mut self, event: &MessageEvent) -> Result<(), DecodeError> {
-        let (name, data) = (&*event.event, event.data.trim());
-        match data.as_bytes().first() {
-            _ if name == "error" => return Err(DecodeError::Reported),
-            Some(b'{') => self.object(name, data)?,
-            _ if data == "[DONE]" => self.reply.terminated = true,
-            _ if is_filler(data) => {}
+    /// Reads whatever the framer still held when the body ended.
+    fn read_tail(&mut self, interruption: Option<&ProviderError>) -> Result<(), ProviderError> {
+        match self.framer.end()? {
+            Tail::Event(event) => match self.read_event(&event) {
+                // The end of the body cut this event in two. That is a stream cut short, not a bad protocol.
+                Ok(()) | Err(DecodeError::Malformed(_)) => Ok(()),
+                Err(error) => Err(provider_error(error, &event.data)),
+            },
+            Tail::Json(body) if interruption.is_none() => self.read_whole(&body),
+            Tail::Json(_) | Tail::Nothing => Ok(()),
+        }
+    }
+
+    fn read_event(&mut self, event: &MessageEvent) -> Result<(), DecodeError> {
+        let name = &*event.event;
+        let data = event.data.trim();
+        if name == "error" {
+            return Err(DecodeError::Reported);
+        }
+        if data.starts_with('{') {
+            self.read_object(name, data)?;
+        } else if data == "[DONE]" {
+            self.output.terminated = true;
+        } else if !is_filler(data) {
             // Google wraps events in an array.
-            _ => {
-                for event in serde_json::from_str::<Vec<&RawValue>>(data)? {
-                    self.object(name, event.get())?;
-                }
+            for wrapped in serde_json::from_str::<Vec<&RawValue>>(data)? {
+                self.read_object(name, wrapped.get())?;
             }
         }
         Ok(())
     }
 
-    fn object(&mut self, name: &str, data: &str) -> Result<(), DecodeError> {
-        match self.decoder.event(name, data, &mut self.reply)? || !UnknownJson::read(data).is_error() {
-            true => Ok(()),
-            false => Err(DecodeError::Reported),
+    /// Decodes one JSON event. One that the protocol does not know is skipped, unless it reports an error.
+    fn read_object(&mut self, name: &str, data: &str) -> Result<(), DecodeError> {
+        let is_known = self.decoder.event(name, data, &mut self.output)?;
+        if !is_known && UnknownJson::read(data).is_error() {
+            return Err(DecodeError::Reported);
         }
+        Ok(())
     }
 
-    fn whole(&mut self, body: &str) -> Result<(), ProviderError> {
+    /// Decodes a response that was not streamed, which may also be wrapped in an array.
+    fn read_whole(&mut self, body: &str) -> Result<(), ProviderError> {
         let wrapped = serde_json::from_str::<Vec<&RawValue>>(body).unwrap_or_default();
-        let bodies = if wrapped.is_empty() { vec![body] } else { wrapped.iter().map(|b| b.get()).collect() };
+        let bodies =
+            if wrapped.is_empty() { vec![body] } else { wrapped.iter().map(|raw| raw.get()).collect() };
         for body in bodies {
-            if !self.decoder.whole(body, &mut self.reply).map_err(|error| fault(error, body))? {
-                let stranger = UnknownJson::read(body);
-                return Err(match stranger.is_error() || stranger.has_message() {
-                    true => ProviderError::in_stream(body),
-                    false => ProviderError::new(
-                        TurnErrorKind::Protocol,
-                        "The provider's reply is JSON, but neither an answer nor an error",
-                    ),
-                });
+            let decoded = self.decoder.whole(body, &mut self.output);
+            let is_answer = decoded.map_err(|error| provider_error(error, body))?;
+            if !is_answer {
+                return Err(not_an_answer(body));
             }
         }
-        self.reply.terminated = true;
+        self.output.terminated = true;
         Ok(())
     }
 }
 
-/// JSON that the protocol does not know, which may be an error with no envelope.
-#[derive(Deserialize, Default)]
+/// JSON that the protocol does not know. It has the fields in which servers and proxies put their errors.
+#[derive(Default, Deserialize)]
 #[serde(default)]
 struct UnknownJson {
     error: Value,
@@ -205,19 +171,28 @@ impl UnknownJson {
     }
 
     fn is_error(&self) -> bool {
-        let is_success =
-            self.code == 200 || ["0", "200", "ok", "success"].contains(&&*text(&self.code).to_lowercase());
+        let code_as_text = text(&self.code).to_lowercase();
+        let is_success = self.code == 200 || matches!(&*code_as_text, "0" | "200" | "ok" | "success");
         let has_error_code = self.has_message() && is_error(&self.code) && !is_success;
         is_error(&self.error) || is_error(&self.detail) || self.object == "error" || has_error_code
     }
 }
 
-fn fault(error: DecodeError, data: &str) -> ProviderError {
+/// The error for a 200 whose JSON `body` is not an answer.
+fn not_an_answer(body: &str) -> ProviderError {
+    let unknown = UnknownJson::read(body);
+    if unknown.is_error() || unknown.has_message() {
+        ProviderError::in_stream(body)
+    } else {
+        let message = "The provider's reply is JSON, but neither an answer nor an error";
+        ProviderError::new(TurnErrorKind::Protocol, message)
+    }
+}
+
+/// The error for the event `data`, which its decoder could not use.
+fn provider_error(error: DecodeError, data: &str) -> ProviderError {
     match error {
         DecodeError::Reported => ProviderError::in_stream(data),
         DecodeError::Malformed(error) => unreadable(error),
     }
 }
-
-#[cfg(test)]
-pub mod tests;

@@ -1,4 +1,5 @@
-//! The skeleton that the SSE protocols share: one request, read until it ends or goes silent.
+//! The backend that all LLM protocols share. It sends one request at a time, and reads the response until
+//! it ends or goes silent.
 
 use std::borrow::Cow;
 use std::marker::PhantomData;
@@ -12,99 +13,94 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep_until, timeout};
 use url::Url;
 
-use super::chat::Chat;
 use super::negotiate::{Attempt, Negotiator};
 use super::params::RequestParams;
-use super::reader::{Decoder, Reader};
+use super::protocol::{Decoder, LlmProtocol};
+use super::reader::Reader;
 use crate::model::{Outcome, ProviderRequest, TurnError};
-use crate::protocols::endpoint::Versioned;
 use crate::protocols::error::ProviderError;
 use crate::protocols::http::{Body, Client, HeaderMap, Response};
-use crate::protocols::response::TRAILER_WAIT;
-pub use crate::protocols::response::{KEEP_ALIVE_SILENCES, accepted, drain, read_up_to, silent};
+use crate::protocols::response::{KEEP_ALIVE_SILENCES, TRAILER_WAIT, accepted, drain, silent};
 use crate::protocols::{Backend, CallOptions, Endpoint, Passthrough, SetupError, Sink, http, listing};
 
-/// All that is particular to one protocol.
-pub trait Wire: Send + Sync + 'static {
-    type Decoder: Decoder;
+/// The fields of a request that greenroom fills in, and that `extra_body` may therefore not set.
+const RESERVED_FIELDS: &[&str] = &["model", "stream", "messages", "input", "system", "instructions"];
 
-    const ROUTE: &'static str;
-    const VERSIONED: Versioned = Versioned::AnySegment;
-    const HEADERS: &'static [(&'static str, &'static str)] = &[];
-    /// A header that carries the key beside `Authorization`.
-    const KEY_HEADER: Option<&'static str> = None;
-
-    /// The terms of a first request.
-    fn terms() -> RequestParams;
-
-    /// The fields of the request that carry the system prompt and the history.
-    fn transcript(request: &ProviderRequest, terms: &RequestParams) -> impl Serialize;
-}
-
-pub struct Streaming<W> {
+/// A provider that speaks the LLM protocol `P`.
+pub struct LlmBackend<P> {
     endpoint: Endpoint,
+    /// Where requests are posted.
     url: Url,
     headers: HeaderMap,
     negotiator: Negotiator,
-    wire: PhantomData<W>,
+    protocol: PhantomData<P>,
 }
 
-impl<W: Wire> Streaming<W> {
+/// The JSON body of a request.
+#[derive(Serialize)]
+struct RequestBody<'a, T> {
+    model: &'a str,
+    stream: bool,
+    #[serde(flatten)]
+    params: &'a RequestParams,
+    #[serde(flatten)]
+    prompt: T,
+}
+
+impl<P: LlmProtocol> LlmBackend<P> {
+    /// Checks the provider's settings and makes its backend. Nothing is sent yet.
     pub fn open(endpoint: Endpoint) -> Result<Box<dyn Backend>, SetupError> {
-        endpoint.reserve(&["model", "stream", "messages", "input", "system", "instructions"])?;
+        endpoint.reserve(RESERVED_FIELDS)?;
         Ok(Box::new(Self {
-            url: endpoint.url(W::ROUTE, W::ROUTE, W::VERSIONED),
-            headers: endpoint.header_map(W::HEADERS, W::KEY_HEADER)?,
-            negotiator: Negotiator::new(W::terms().with_extra_body(&endpoint.extra_body)?),
+            url: endpoint.url(P::ROUTE, P::ROUTE, P::VERSIONED),
+            headers: endpoint.header_map(P::HEADERS, P::KEY_HEADER)?,
+            negotiator: Negotiator::new(P::default_params().with_extra_body(&endpoint.extra_body)?),
             endpoint,
-            wire: PhantomData,
+            protocol: PhantomData,
         }))
     }
 
-    fn show(&self, fault: &ProviderError) -> TurnError {
-        fault.shown(|text| self.endpoint.redact(text))
+    /// `error` as people may see it, without this provider's secrets.
+    fn redacted(&self, error: &ProviderError) -> TurnError {
+        error.shown(|text| self.endpoint.redact(text))
     }
 
+    /// Sends one request and streams its answer into `sink`.
     async fn attempt(
         &self,
         http: &Client,
         request: &ProviderRequest,
-        terms: &RequestParams,
+        params: &RequestParams,
         sink: &mut dyn Sink,
     ) -> Attempt {
-        // Boxed, so that a long answer does not hold the memory that sending needed.
-        match Box::pin(self.send(http, request, terms)).await {
+        // The future is boxed so that the memory for sending is freed, instead of held for a long answer.
+        match Box::pin(self.send(http, request, params)).await {
             Ok(response) => {
-                let reader = Reader::<W::Decoder>::new(sink, terms.sent_budget());
-                read(response.into_body(), reader, self.endpoint.options.silence).await
+                let reader = Reader::<P::Decoder>::new(sink, params.sent_budget());
+                read_body(response.into_body(), reader, self.endpoint.options.silence).await
             }
-            Err(fault) => fault.into(),
+            Err(error) => error.into(),
         }
     }
 
+    /// Sends one request, and waits for the head of a successful response.
     async fn send(
         &self,
         http: &Client,
         request: &ProviderRequest,
-        terms: &RequestParams,
+        params: &RequestParams,
     ) -> Result<Response, ProviderError> {
-        #[derive(Serialize)]
-        struct Payload<'a, T> {
-            model: &'a str,
-            stream: bool,
-            #[serde(flatten)]
-            terms: &'a RequestParams,
-            #[serde(flatten)]
-            transcript: T,
-        }
-
-        let mut terms = Cow::Borrowed(terms);
+        let mut params = Cow::Borrowed(params);
         if !request.sampling.is_empty() {
-            terms.to_mut().options.extend(request.sampling.clone());
+            params.to_mut().options.extend(request.sampling.clone());
         }
-        let terms = &*terms;
-        let body =
-            Payload { model: &request.model, stream: true, terms, transcript: W::transcript(request, terms) };
+        let params = &*params;
+        let body = RequestBody {
+            model: &request.model,
+            stream: true,
+            params,
+            prompt: P::prompt_fields(request, params),
+        };
         let sending =
             http.post(self.url.clone()).headers(self.headers.clone()).json(&body).repeatable().send();
         let silence = self.endpoint.options.silence;
@@ -113,7 +109,7 @@ impl<W: Wire> Streaming<W> {
     }
 }
 
-impl<W: Wire> Backend for Streaming<W> {
+impl<P: LlmProtocol> Backend for LlmBackend<P> {
     fn client(&self) -> Result<Client, http::Error> {
         self.endpoint.client()
     }
@@ -123,62 +119,73 @@ impl<W: Wire> Backend for Streaming<W> {
     }
 
     fn passthrough(&self) -> Option<Passthrough<'_>> {
-        (W::ROUTE == Chat::ROUTE).then_some(Passthrough {
-            endpoint: &self.endpoint,
-            url: &self.url,
-            headers: &self.headers,
-        })
+        let passthrough = Passthrough { endpoint: &self.endpoint, url: &self.url, headers: &self.headers };
+        P::IS_CHAT_COMPLETIONS.then_some(passthrough)
     }
 
     fn call<'a>(
         &'a self,
         http: &'a Client,
         request: &'a ProviderRequest,
-        policy: CallOptions,
+        options: CallOptions,
         sink: &'a mut dyn Sink,
     ) -> LocalBoxFuture<'a, Outcome> {
-        let attempt = async move |terms: &RequestParams, sink: &mut dyn Sink| {
-            self.attempt(http, request, terms, sink).await
+        let attempt = async move |params: &RequestParams, sink: &mut dyn Sink| {
+            self.attempt(http, request, params, sink).await
         };
-        self.negotiator.call(&request.model, policy, sink, |fault| self.show(fault), attempt).boxed_local()
+        self.negotiator
+            .call(&request.model, options, sink, |error| self.redacted(error), attempt)
+            .boxed_local()
     }
 
     fn models<'a>(&'a self, http: &'a Client) -> LocalBoxFuture<'a, Result<Option<Vec<String>>, TurnError>> {
-        let url = self.endpoint.url(W::ROUTE, "/models", W::VERSIONED);
-        listing::list(http, url, &self.headers).map(|listed| listed.map_err(|f| self.show(&f))).boxed_local()
+        let url = self.endpoint.url(P::ROUTE, "/models", P::VERSIONED);
+        Box::pin(async move {
+            listing::list(http, url, &self.headers).await.map_err(|error| self.redacted(&error))
+        })
     }
 }
 
-async fn read<D: Decoder>(mut body: Body, mut reader: Reader<'_, D>, silence: Duration) -> Attempt {
-    let began = Instant::now();
-    let (mut heard, mut advanced) = (began, began);
-    // Moving a timer for every token would cost more than the token, so it moves only when it fires.
-    let mut alarm = pin!(sleep_until(began + silence));
+/// Feeds `body` to `reader` until the answer ends, or until the provider has sent nothing for `silence`.
+async fn read_body<D: Decoder>(mut body: Body, mut reader: Reader<'_, D>, silence: Duration) -> Attempt {
+    // When any bytes last arrived, keep-alives included, and when the answer last grew.
+    let mut last_read = Instant::now();
+    let mut last_progress = last_read;
+    // Resetting a timer for every token would cost more than the token, so it is reset only when it fires.
+    let mut timer = pin!(sleep_until(last_read + silence));
     while !reader.is_terminated() {
         tokio::select! {
             biased;
             frame = body.frame() => match frame {
                 Some(Ok(frame)) => {
-                    let before = (reader.progress(), reader.has_finish_signal());
+                    let progress_before = reader.progress();
+                    let had_finish_signal = reader.has_finish_signal();
                     reader.feed(&frame.into_data().unwrap_or_default());
-                    heard = Instant::now();
-                    if reader.progress() > before.0 {
-                        advanced = heard;
-                    } else if heard > advanced + silence * KEEP_ALIVE_SILENCES {
-                        return reader.finish(Some(silent(heard - advanced)));
+                    last_read = Instant::now();
+                    if reader.progress() > progress_before {
+                        last_progress = last_read;
+                    } else if last_read > last_progress + silence * KEEP_ALIVE_SILENCES {
+                        return reader.finish(Some(silent(last_read - last_progress)));
                     }
-                    if reader.has_finish_signal() && !before.1 {
-                        alarm.as_mut().reset(heard + TRAILER_WAIT);
+                    if reader.has_finish_signal() && !had_finish_signal {
+                        timer.as_mut().reset(last_read + TRAILER_WAIT);
                     }
                 }
                 Some(Err(error)) => return reader.finish(Some(ProviderError::transport(error))),
                 None => return reader.finish(None),
             },
-            () = &mut alarm => match reader.has_finish_signal() {
-                true if advanced.elapsed() < TRAILER_WAIT => alarm.as_mut().reset(advanced + TRAILER_WAIT),
-                false if heard.elapsed() < silence => alarm.as_mut().reset(heard + silence),
-                _ => return reader.finish(Some(silent(silence))),
-            },
+            () = &mut timer => {
+                // A finished answer waits only briefly for its usage.
+                let deadline = if reader.has_finish_signal() {
+                    last_progress + TRAILER_WAIT
+                } else {
+                    last_read + silence
+                };
+                if Instant::now() >= deadline {
+                    return reader.finish(Some(silent(silence)));
+                }
+                timer.as_mut().reset(deadline);
+            }
         }
     }
     let attempt = reader.finish(None);
@@ -197,7 +204,7 @@ mod tests {
     use super::*;
     use crate::model::{Stop, TurnErrorKind};
     use crate::protocols::llm::chat::ChatDecoder;
-    use crate::protocols::llm::reader::tests::Heard;
+    use crate::protocols::llm::tests::RecordingSink;
 
     const WORD: &str = "data: {\"choices\":[{\"delta\":{\"content\":\"a\"}}]}\n\n";
     const FINISH: &str = "data: {\"choices\":[{\"finish_reason\":\"stop\"}]}\n\n";
@@ -214,11 +221,12 @@ mod tests {
             Ok(Frame::data(write.into()))
         });
         let body = Body::new(StreamBody::new(writes.chain(stream::pending())));
-        let (mut heard, began) = (Heard::default(), Instant::now());
+        let mut sink = RecordingSink::default();
+        let began = Instant::now();
         let attempt =
-            read(body, Reader::<ChatDecoder>::new(&mut heard, None), Duration::from_secs(300)).await;
+            read_body(body, Reader::<ChatDecoder>::new(&mut sink, None), Duration::from_secs(300)).await;
         assert_eq!(
-            (&*heard.text, attempt.end.map_err(|f| f.kind), began.elapsed().as_secs()),
+            (&*sink.text(), attempt.end.map_err(|error| error.kind), began.elapsed().as_secs()),
             (text, end, took)
         );
     }

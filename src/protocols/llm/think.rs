@@ -4,64 +4,72 @@ use crate::model::Channel;
 
 const OPEN: &str = "<think>";
 const CLOSE: &str = "</think>";
-/// A model that has written this much white space is not about to open a block.
-const LONGEST_LEAD: usize = 1024;
+/// A model that has begun with this many bytes of white space is not about to open a block.
+const MAX_LEADING_SPACE: usize = 1024;
 
+/// Sorts streamed text into reasoning and answer. Each method passes its results to `write`.
 #[derive(Default)]
 pub struct ThinkSplitter {
     phase: Phase,
-    /// Text that may yet turn out to be the start of the awaited tag.
+    /// Text that is held back, because it may be the start of the awaited tag.
     held: String,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Phase {
+    /// It is not yet known whether the text opens with a block.
     #[default]
     Start,
+    /// Inside the block.
     Thinking,
+    /// The block has closed, and the white space after it is being dropped.
     AfterBlock,
+    /// Everything from here on is answer text.
     Answer,
 }
 
 impl ThinkSplitter {
-    pub fn push(&mut self, text: &str, out: &mut impl FnMut(Channel, &str)) {
+    /// Takes the next chunk of text.
+    pub fn push(&mut self, text: &str, write: &mut impl FnMut(Channel, &str)) {
         match self.phase {
-            Phase::Answer => out(Channel::Text, text),
+            Phase::Answer => write(Channel::Text, text),
             Phase::AfterBlock if text.trim_start().is_empty() => {}
-            Phase::AfterBlock => self.enter(Phase::Answer, text.trim_start(), out),
+            Phase::AfterBlock => self.enter(Phase::Answer, text.trim_start(), write),
             Phase::Start => {
                 let text = std::mem::take(&mut self.held) + text;
-                match text.trim_start().strip_prefix(OPEN) {
-                    Some(rest) => self.enter(Phase::Thinking, rest, out),
-                    None if OPEN.starts_with(text.trim_start()) && text.len() < LONGEST_LEAD => {
-                        self.held = text
-                    }
-                    None => self.enter(Phase::Answer, &text, out),
+                if let Some(rest) = text.trim_start().strip_prefix(OPEN) {
+                    self.enter(Phase::Thinking, rest, write);
+                } else if OPEN.starts_with(text.trim_start()) && text.len() < MAX_LEADING_SPACE {
+                    self.held = text;
+                } else {
+                    self.enter(Phase::Answer, &text, write);
                 }
             }
             Phase::Thinking => {
                 let text = std::mem::take(&mut self.held) + text;
                 if let Some((reasoning, rest)) = text.split_once(CLOSE) {
-                    out(Channel::Reasoning, reasoning);
-                    return self.enter(Phase::AfterBlock, rest, out);
+                    write(Channel::Reasoning, reasoning);
+                    self.enter(Phase::AfterBlock, rest, write);
+                    return;
                 }
-                let tag_start = text.rfind('<').filter(|&at| CLOSE.starts_with(&text[at..]));
-                let (reasoning, held) = text.split_at(tag_start.unwrap_or(text.len()));
-                out(Channel::Reasoning, reasoning);
-                held.clone_into(&mut self.held);
+                let tag_start = text.rfind('<').filter(|&start| CLOSE.starts_with(&text[start..]));
+                let (reasoning, partial_tag) = text.split_at(tag_start.unwrap_or(text.len()));
+                write(Channel::Reasoning, reasoning);
+                partial_tag.clone_into(&mut self.held);
             }
         }
     }
 
-    /// Releases what was held back for a tag that never came.
-    pub fn finish(&mut self, out: &mut impl FnMut(Channel, &str)) {
+    /// Writes out what was held back for a tag that never came.
+    pub fn finish(&mut self, write: &mut impl FnMut(Channel, &str)) {
         let channel = if self.phase == Phase::Thinking { Channel::Reasoning } else { Channel::Text };
-        out(channel, &std::mem::take(&mut self.held));
+        write(channel, &std::mem::take(&mut self.held));
     }
 
-    fn enter(&mut self, phase: Phase, rest: &str, out: &mut impl FnMut(Channel, &str)) {
+    /// Moves to `phase`, and reads the `rest` of the current chunk in it.
+    fn enter(&mut self, phase: Phase, rest: &str, write: &mut impl FnMut(Channel, &str)) {
         self.phase = phase;
-        self.push(rest, out);
+        self.push(rest, write);
     }
 }
 
@@ -69,17 +77,20 @@ impl ThinkSplitter {
 mod tests {
     use super::*;
     use crate::protocols::Sink;
-    use crate::protocols::llm::reader::tests::Heard;
+    use crate::protocols::llm::tests::RecordingSink;
 
     #[track_caller]
     fn check(content: &str, reasoning: &str, text: &str) {
         let characters: Vec<char> = content.chars().collect();
         for size in 1..=characters.len() {
-            let (mut splitter, mut heard) = (ThinkSplitter::default(), Heard::default());
-            let mut out = |channel, text: &str| heard.write(channel, text);
-            characters.chunks(size).for_each(|chunk| splitter.push(&String::from_iter(chunk), &mut out));
-            splitter.finish(&mut out);
-            assert_eq!((&*heard.reasoning, &*heard.text), (reasoning, text), "in chunks of {size}");
+            let mut splitter = ThinkSplitter::default();
+            let mut sink = RecordingSink::default();
+            let mut write = |channel, text: &str| sink.write(channel, text);
+            for chunk in characters.chunks(size) {
+                splitter.push(&String::from_iter(chunk), &mut write);
+            }
+            splitter.finish(&mut write);
+            assert_eq!((&*sink.reasoning(), &*sink.text()), (reasoning, text), "in chunks of {size}");
         }
     }
 

@@ -5,7 +5,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, copy_bi
 use tokio::net::{TcpListener, TcpStream};
 
 use super::callers::{Caller, for_each_caller, gateway_call, start_server};
-use super::front::{Certificate, Front};
+use super::h2_provider::{Certificate, Http2Provider};
 use crate::support::*;
 
 /// `me:p/w` in Base64.
@@ -125,9 +125,10 @@ async fn bench_reports_a_hang_up_on_a_reused_http1_connection() {
 
 #[tokio::test]
 async fn a_certificate_that_is_not_trusted_is_refused() {
-    let front = Front::start(None).await;
+    let h2_provider = Http2Provider::start(None).await;
     let other = Certificate::generate("h2");
-    let server = start_server("chat", &front.url, &[("SSL_CERT_FILE", other.file.to_str().unwrap())]).await;
+    let server =
+        start_server("chat", &h2_provider.url, &[("SSL_CERT_FILE", other.file.to_str().unwrap())]).await;
     let (status, body) = reply(gateway_call(&server)).await;
     assert_eq!(status, 502);
     assert_mentions(&body.to_string(), &["Could not connect", "certificate"]);
@@ -145,19 +146,20 @@ async fn plain_http_needs_no_root_certificates_and_takes_credentials_from_the_ur
 
 #[tokio::test]
 async fn https_goes_through_the_proxys_tunnel() {
-    let front = Front::start(None).await;
+    let h2_provider = Http2Provider::start(None).await;
     let (listener, address) = listen().await;
     let proxy = format!("http://me:p%2Fw@{address}");
-    let variables = [("HTTPS_PROXY", &*proxy), ("SSL_CERT_FILE", front.certificate.file.to_str().unwrap())];
+    let variables =
+        [("HTTPS_PROXY", &*proxy), ("SSL_CERT_FILE", h2_provider.certificate.file.to_str().unwrap())];
     let server = start_server("chat", "https://provider.test", &variables).await;
     let mut events = server.stream(&server.create(json!({})).await, "hi").await;
 
     let mut outer = accept(&listener).await;
     assert_mentions(&read_request(&mut outer).await, &["CONNECT provider.test:443 ", BASIC]);
     outer.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
-    let mut inner = TcpStream::connect(front.url.replace("https://", "")).await.unwrap();
+    let mut inner = TcpStream::connect(h2_provider.url.replace("https://", "")).await.unwrap();
     tokio::spawn(async move { copy_bidirectional(&mut outer, &mut inner).await });
-    front.next().await.answer();
+    h2_provider.next().await.answer();
     assert_eq!(done_text(&events.rest().await), "Hello.");
 }
 

@@ -50,7 +50,7 @@ pub struct Certificate {
 }
 
 impl Certificate {
-    /// Its acceptor agrees to `protocol` alone.
+    /// Makes a certificate whose acceptor agrees only to the ALPN `protocol`.
     pub fn generate(protocol: &str) -> Self {
         let made = rcgen::generate_simple_self_signed(["127.0.0.1".into(), "provider.test".into()]).unwrap();
         let folder = TempDir::new().unwrap();
@@ -68,7 +68,8 @@ impl Certificate {
     }
 }
 
-pub struct Front {
+/// The listening provider. A test takes each call from it, and decides what becomes of that call.
+pub struct Http2Provider {
     pub url: String,
     pub certificate: Certificate,
     /// Only this many connections, counted in the order of their arrival, get their TLS handshake.
@@ -77,7 +78,7 @@ pub struct Front {
     calls: tokio::sync::Mutex<mpsc::UnboundedReceiver<Call>>,
 }
 
-impl Front {
+impl Http2Provider {
     pub async fn start(stream_limit: Option<u32>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("https://{}", listener.local_addr().unwrap());
@@ -126,7 +127,7 @@ impl Front {
 
 /// How a connection dies.
 #[derive(Clone, Copy, Debug)]
-pub enum Death {
+pub enum ConnectionLoss {
     Closed,
     /// It is reset when the client next writes, as by a server that has restarted.
     Reset,
@@ -136,9 +137,10 @@ pub enum Death {
 
 enum Command {
     Write(Vec<u8>),
-    Die(Death),
+    Die(ConnectionLoss),
 }
 
+/// The provider's end of one HTTP/2 connection.
 #[derive(Clone)]
 pub struct Connection {
     /// Counted from 1.
@@ -156,7 +158,7 @@ impl Connection {
         let _ = self.commands.send(Command::Write(frame));
     }
 
-    /// Returns once the client has acknowledged it.
+    /// Advertises a new limit on streams, and returns once the client has acknowledged it.
     pub async fn set_stream_limit(&self, limit: u32) {
         let mut acknowledged = self.settings_acknowledged.subscribe();
         self.frame(SETTINGS, 0, 0, &setting(MAX_CONCURRENT_STREAMS, limit));
@@ -168,12 +170,13 @@ impl Connection {
         self.frame(GOAWAY, 0, 0, &[last_stream.to_be_bytes(), [0; 4]].concat());
     }
 
-    /// Takes effect after what has been written so far.
-    pub fn die(&self, death: Death) {
-        let _ = self.commands.send(Command::Die(death));
+    /// Ends the connection in the given way, after what has been written so far.
+    pub fn die(&self, loss: ConnectionLoss) {
+        let _ = self.commands.send(Command::Die(loss));
     }
 }
 
+/// A request with a prompt, which waits for the test to answer it.
 pub struct Call {
     pub connection: Connection,
     pub stream: u32,
@@ -185,11 +188,12 @@ impl Call {
         self.connection.frame(RST_STREAM, 0, self.stream, &code.to_be_bytes());
     }
 
+    /// Sends the head of a 200 response.
     pub fn begin(&self) {
         self.connection.frame(HEADERS, END_HEADERS, self.stream, &[STATUS_200]);
     }
 
-    /// False if flow control has no room for `text`.
+    /// Writes `text` to the response's body. Returns `false` if flow control has no room for it.
     pub fn try_write(&self, text: &str) -> bool {
         self.data(text, 0)
     }
@@ -262,13 +266,13 @@ async fn serve(
                     frames.get_mut().write_all(&frame).await?;
                     frames.get_mut().flush().await?;
                 }
-                Command::Die(Death::Closed) => return frames.get_mut().shutdown().await,
-                Command::Die(Death::Reset) => {
+                Command::Die(ConnectionLoss::Closed) => return frames.get_mut().shutdown().await,
+                Command::Die(ConnectionLoss::Reset) => {
                     frames.next().await;
                     let (socket, _) = frames.get_ref().get_ref();
                     return socket2::SockRef::from(socket).set_linger(Some(std::time::Duration::ZERO));
                 }
-                Command::Die(Death::Dropped) => while let Some(Ok(_)) = frames.next().await {},
+                Command::Die(ConnectionLoss::Dropped) => while let Some(Ok(_)) = frames.next().await {},
             },
             frame = frames.next() => match frame {
                 Some(frame) => session.receive(&frame?),
@@ -288,7 +292,8 @@ struct Session {
 
 impl Session {
     fn receive(&mut self, frame: &[u8]) {
-        let [kind, flags] = [frame[3], frame[4]];
+        let kind = frame[3];
+        let flags = frame[4];
         let stream = read_u32(&frame[5..]);
         let payload = &frame[9..];
         let connection = &self.connection;
@@ -303,7 +308,7 @@ impl Session {
             }
             PING => connection.frame(PING, ACK, 0, payload),
             WINDOW_UPDATE => {
-                *connection.windows.lock().entry(stream).or_default() += read_u32(payload) as usize
+                *connection.windows.lock().entry(stream).or_default() += read_u32(payload) as usize;
             }
             HEADERS if flags & END_STREAM != 0 => self.dispatch(stream, Value::Null),
             DATA => {
