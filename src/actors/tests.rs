@@ -1,4 +1,4 @@
-//! What no outside input can cause: panics, and exact moments.
+//! Tests of the running actors, for what no outside input can cause: panics, and events at exact moments.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +10,9 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::conversation::ConversationActor;
-use super::*;
+use super::{
+    Cancel, CommandError, ConversationSettings, Dependencies, Directory, Preview, Read, SoleHost, Submit,
+};
 use crate::accounts::Accounts;
 use crate::activity::{Activity, Capacity};
 use crate::fanout::Subscriber;
@@ -25,9 +27,9 @@ use crate::relay::Approvers;
 use crate::store::Store;
 
 /// The simulator, except that the prompt `panic` makes it panic after one word.
-struct Fragile(Box<dyn Backend>);
+struct PanickingSimulator(Box<dyn Backend>);
 
-impl Backend for Fragile {
+impl Backend for PanickingSimulator {
     fn client(&self) -> Result<http::Client, http::Error> {
         self.0.client()
     }
@@ -36,14 +38,14 @@ impl Backend for Fragile {
         &'a self,
         http: &'a http::Client,
         request: &'a ProviderRequest,
-        policy: CallOptions,
+        options: CallOptions,
         sink: &'a mut dyn Sink,
     ) -> LocalBoxFuture<'a, Outcome> {
         if request.history.last().unwrap().text() == "panic" {
             sink.write(Channel::Text, "before");
             panic!("as the test asked");
         }
-        self.0.call(http, request, policy, sink)
+        self.0.call(http, request, options, sink)
     }
 
     fn models<'a>(
@@ -54,29 +56,30 @@ impl Backend for Fragile {
     }
 }
 
+/// A command that only tests can send to a conversation's actor.
 #[derive(Clone, Message)]
 #[rtype(result = "Result<(), CommandError>")]
 enum Inject {
     Panic,
     Stop,
     /// Holds the mailbox, as a slow commit does.
-    ClusterPermit(Duration),
+    HoldMailbox(Duration),
 }
 
 impl Handler<Inject> for ConversationActor {
     type Result = Result<(), CommandError>;
 
-    fn handle(&mut self, fault: Inject, ctx: &mut Context<Self>) -> Self::Result {
-        match fault {
+    fn handle(&mut self, injected: Inject, ctx: &mut Context<Self>) -> Self::Result {
+        match injected {
             Inject::Panic => panic!("as the test asked"),
             Inject::Stop => ctx.stop(),
-            Inject::ClusterPermit(time) => ctx.wait(fut::wrap_future(tokio::time::sleep(time))),
+            Inject::HoldMailbox(time) => ctx.wait(fut::wrap_future(tokio::time::sleep(time))),
         }
         Ok(())
     }
 }
 
-/// A directory whose one stage is the test's own arbiter.
+/// A directory whose one worker is the test's own thread.
 struct Rig {
     directory: Arc<Directory>,
     accounts: Arc<Accounts>,
@@ -88,11 +91,16 @@ impl Rig {
         let folder = tempfile::tempdir().unwrap();
         let (store, _) =
             Store::open(&crate::store::Location::File(folder.path().join("store.db")), false).await.unwrap();
-        let catalog =
-            Catalog::new(vec![Arc::new(Provider::new("p", "sim", Arc::new(Fragile(Simulator::open()))))]);
+        let catalog = Catalog::new(vec![Arc::new(Provider::new(
+            "p",
+            "sim",
+            Arc::new(PanickingSimulator(Simulator::open())),
+        ))]);
         let accounts =
             Arc::new(Accounts::load(&store, Peers::default(), "token", Default::default()).await.unwrap());
-        let providers = Arc::new(Providers::new(catalog, accounts.clone()));
+        let activity = Arc::new(Activity::new(Capacity::new(1024, 1, 1000)));
+        let providers =
+            Arc::new(Providers::with_catalog(catalog, accounts.clone(), store.clone(), activity.clone()));
         let notifier = Arc::new(Notifier::new(store.clone(), Peers::default()));
         let approvers = Arc::new(Approvers {
             store: store.clone(),
@@ -106,7 +114,7 @@ impl Rig {
             accounts: accounts.clone(),
             providers,
             notifier,
-            activity: Arc::new(Activity::new(Capacity::new(1024, 1, 1000))),
+            activity,
             settings: ConversationSettings {
                 prompt: Default::default(),
                 idle_timeout: Duration::from_secs(600),
@@ -121,24 +129,29 @@ impl Rig {
         self.directory.create(&Conversation::new(UserId::owner(), "p".into(), "sim".into())).await.unwrap()
     }
 
+    fn subscriber(&self) -> Arc<Subscriber> {
+        Subscriber::alone(self.accounts.users.identify("token").unwrap())
+    }
+
+    /// Sends a user message, and returns a subscriber to its turn.
     async fn send(&self, id: ConversationId, text: &str) -> Arc<Subscriber> {
-        let (author, viewer) =
-            (UserId::owner(), Subscriber::alone(self.accounts.users.identify("token").unwrap()));
-        let submit = Submit { viewer: Some(viewer.clone()), ..Submit::new(author, text.into()) };
+        let subscriber = self.subscriber();
+        let submit = Submit { viewer: Some(subscriber.clone()), ..Submit::new(UserId::owner(), text.into()) };
         self.directory.ask(id, &UserId::owner(), submit).await.unwrap();
-        viewer
+        subscriber
     }
 }
 
-async fn next(viewer: &Subscriber) -> Option<Value> {
-    let frame = std::future::poll_fn(|cx| viewer.outbox.poll_next(cx)).await?;
+/// Returns the subscriber's next event, or `None` once its stream has ended.
+async fn next(subscriber: &Subscriber) -> Option<Value> {
+    let frame = std::future::poll_fn(|cx| subscriber.outbox.poll_next(cx)).await?;
     Some(serde_json::from_str(&frame.json()).unwrap())
 }
 
-/// The answer that ends the viewer's turn.
-async fn ending(viewer: &Subscriber) -> Value {
+/// Returns the answer that ends the subscriber's turn.
+async fn ending(subscriber: &Subscriber) -> Value {
     let mut last = Value::Null;
-    while let Some(event) = next(viewer).await {
+    while let Some(event) = next(subscriber).await {
         last = event;
     }
     last["message"].take()
@@ -148,7 +161,8 @@ async fn ending(viewer: &Subscriber) -> Value {
 async fn a_panic_in_a_provider_call_fails_that_turn_alone() {
     let rig = Rig::new().await;
     let id = rig.create().await;
-    let (doomed, queued) = (rig.send(id, "panic").await, rig.send(id, "tokens=1").await);
+    let doomed = rig.send(id, "panic").await;
+    let queued = rig.send(id, "tokens=1").await;
     let answer = ending(&doomed).await;
     assert_eq!(
         [&answer["status"], &answer["error"]["kind"], &answer["text"]],
@@ -158,10 +172,12 @@ async fn a_panic_in_a_provider_call_fails_that_turn_alone() {
 }
 
 #[actix::test]
-async fn a_panic_in_an_actor_costs_one_turn_which_still_ends_for_its_viewer() {
+async fn a_panic_in_an_actor_costs_one_turn_which_still_ends_for_its_subscriber() {
     let rig = Rig::new().await;
-    let (id, neighbour) = (rig.create().await, rig.create().await);
-    let (doomed, queued) = (rig.send(id, "fail=stall").await, rig.send(id, "tokens=1").await);
+    let id = rig.create().await;
+    let neighbour = rig.create().await;
+    let doomed = rig.send(id, "fail=stall").await;
+    let queued = rig.send(id, "tokens=1").await;
     let spared = rig.send(neighbour, "tokens=2").await;
     assert!(matches!(
         rig.directory.ask(id, &UserId::owner(), Inject::Panic).await,
@@ -176,22 +192,24 @@ async fn a_panic_in_an_actor_costs_one_turn_which_still_ends_for_its_viewer() {
 
 #[actix::test]
 async fn a_message_that_meets_a_stopping_actor_goes_to_the_next_one_once() {
-    let (rig, owner) = (Rig::new().await, UserId::owner());
+    let rig = Rig::new().await;
+    let owner = UserId::owner();
     let id = rig.create().await;
-    let (_, viewer) =
+    let (_, subscriber) =
         tokio::join!(biased; rig.directory.ask(id, &owner, Inject::Stop), rig.send(id, "tokens=1"));
-    assert_eq!(ending(&viewer).await["status"], "done");
+    assert_eq!(ending(&subscriber).await["status"], "done");
     assert_eq!(rig.directory.ask(id, &owner, Read).await.unwrap().messages.len(), 2);
 }
 
 #[actix::test]
 async fn a_checkpoint_that_falls_due_as_a_turn_is_cancelled_leaves_nothing_to_the_next_answer() {
-    let (rig, owner) = (Rig::new().await, UserId::owner());
+    let rig = Rig::new().await;
+    let owner = UserId::owner();
     let id = rig.create().await;
     let cancelled = rig.send(id, "tokens=2 fail=stall after=1").await;
     while next(&cancelled).await.unwrap()["type"] != "delta" {}
     tokio::time::pause();
-    rig.directory.ask(id, &owner, Inject::ClusterPermit(Duration::from_secs(1))).await.unwrap();
+    rig.directory.ask(id, &owner, Inject::HoldMailbox(Duration::from_secs(1))).await.unwrap();
     rig.directory.ask(id, &owner, Cancel(None)).await.unwrap();
     tokio::time::resume();
 
@@ -202,7 +220,8 @@ async fn a_checkpoint_that_falls_due_as_a_turn_is_cancelled_leaves_nothing_to_th
 
 #[actix::test]
 async fn a_large_history_leaves_memory_after_its_turn_and_is_read_again_for_the_next() {
-    let (rig, owner) = (Rig::new().await, UserId::owner());
+    let rig = Rig::new().await;
+    let owner = UserId::owner();
     let id = rig.create().await;
     let large = format!("tokens=1 ttft_ms=0 {}", "a".repeat(3 << 20));
     let mut oldest = None;
@@ -224,54 +243,57 @@ async fn a_large_history_leaves_memory_after_its_turn_and_is_read_again_for_the_
 }
 
 #[actix::test]
-async fn one_briefing_seats_all_who_lack_the_same_and_nobody_else() {
-    let (rig, owner) = (Rig::new().await, UserId::owner());
+async fn one_catch_up_attaches_every_waiter_with_the_same_cursor_and_no_other() {
+    let rig = Rig::new().await;
+    let owner = UserId::owner();
     let id = rig.create().await;
-    let [asker, alike, further] = [None, None, Some(EventId(1))].map(|cursor| {
-        let viewer = Subscriber::alone(rig.accounts.users.identify("token").unwrap());
-        (rig.directory.add_waiter(id, &owner, &viewer, None, cursor), viewer)
+    let [first, same_cursor, other_cursor] = [None, None, Some(EventId(1))].map(|cursor| {
+        let subscriber = rig.subscriber();
+        (rig.directory.add_waiter(id, &owner, &subscriber, None, cursor), subscriber)
     });
-    let (subscribers, guest) = asker.0;
+    let (subscribers, waiter) = first.0;
     subscribers
-        .attach_waiter(guest, async |follow| rig.directory.ask(id, &owner, follow).await)
+        .attach_waiter(waiter, async |follow| rig.directory.ask(id, &owner, follow).await)
         .await
         .unwrap();
-    let is_seated = |viewer: &Subscriber| next(viewer).now_or_never().is_some();
-    assert_eq!([&*asker.1, &alike.1, &further.1].map(is_seated), [true, true, false]);
+    let is_attached = |subscriber: &Subscriber| next(subscriber).now_or_never().is_some();
+    assert_eq!([&*first.1, &same_cursor.1, &other_cursor.1].map(is_attached), [true, true, false]);
 }
 
-/// For each of `streams` answers of 100 tokens 10 ms apart, when each delta came and how many tokens it had.
+/// Streams that many answers of 100 tokens, 10 ms apart. Returns for each answer when each of its deltas came, and
+/// how many tokens the delta had.
 async fn deltas(streams: usize) -> Vec<Vec<(Duration, usize)>> {
     let rig = Rig::new().await;
-    let mut viewers = Vec::new();
+    let mut subscribers = Vec::new();
     for _ in 0..streams {
-        viewers.push(rig.send(rig.create().await, "tokens=100 itl_ms=10 ttft_ms=30000").await);
+        subscribers.push(rig.send(rig.create().await, "tokens=100 itl_ms=10 ttft_ms=30000").await);
     }
     tokio::time::pause();
     let began = Instant::now();
-    let follow = async |viewer: &Arc<Subscriber>| {
+    let follow = async |subscriber: &Arc<Subscriber>| {
         let mut deltas = Vec::new();
         while deltas.iter().map(|(_, tokens)| tokens).sum::<usize>() < 100 {
-            if let Some(text) = next(viewer).await.unwrap()["text"].as_str() {
+            if let Some(text) = next(subscriber).await.unwrap()["text"].as_str() {
                 deltas.push((began.elapsed(), text.split_whitespace().count()));
             }
         }
         deltas
     };
-    join_all(viewers.iter().map(follow)).boxed_local().await
+    join_all(subscribers.iter().map(follow)).boxed_local().await
 }
 
 #[actix::test]
-async fn a_quiet_arbiter_holds_no_token_back() {
+async fn a_quiet_worker_holds_no_token_back() {
     assert_eq!(deltas(1).await[0].len(), 100);
 }
 
 #[actix::test]
-async fn a_busy_arbiter_merges_tokens_but_never_the_first_and_never_for_50_ms() {
+async fn a_busy_worker_merges_tokens_but_never_the_first_and_never_for_50_ms() {
     let streams = deltas(60).await;
     assert!(streams.iter().map(Vec::len).sum::<usize>() < 60 * 50);
     for deltas in streams {
-        let (first, mut tokens_before) = (deltas[0].0, 0);
+        let first = deltas[0].0;
+        let mut tokens_before = 0;
         assert_eq!(deltas[0].1, 1);
         for (at, tokens) in deltas {
             assert!(at - first < Duration::from_millis(10 * tokens_before + 50));

@@ -1,4 +1,4 @@
-//! What agents have that LLMs do not: sessions, tools, and requests that wait for a person.
+//! What agents have that LLMs do not: sessions, and cards that wait for a person.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,26 +9,26 @@ use utoipa::ToSchema;
 
 use super::TurnId;
 
-/// An agent's own record of a conversation.
+/// The handle to an agent's own record of a conversation.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Session {
     pub id: String,
-    /// The shell command that opens it in the agent's own interface, if one is known.
+    /// The shell command that opens the session in the agent's own interface, if one is known.
     pub resume: Option<String>,
     /// The folder in which a child process works.
     pub cwd: Option<PathBuf>,
-    /// Set from before a prompt is sent until the agent says that it is done. Holds the agent's
-    /// name for the run where stopping it needs one.
+    /// Present from just before a prompt is sent until the agent says that its run is over, so that a run can be
+    /// stopped after a crash. It holds the agent's id for the run, if stopping needs one.
     pub run: Option<String>,
-    /// The digest of the system prompt of its last completed turn.
+    /// The digest of the system prompt of the session's last completed turn.
     #[serde(rename = "briefing")]
     pub system_prompt_digest: Option<String>,
-    /// The latest turn that it may have been sent.
+    /// The latest turn that may have been sent to the session.
     #[serde(default)]
     pub last_turn: Option<TurnId>,
 }
 
-/// Something that an agent wants from a person.
+/// What an agent asks of a person: an approval or a question.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CardContent {
     /// Everything that the person must see: the whole command, diff or question.
@@ -37,7 +37,7 @@ pub struct CardContent {
     /// How long the agent will wait.
     #[serde(rename = "patience")]
     pub timeout: Duration,
-    /// The id of the [`ToolStep`] that it is about, if that is known.
+    /// The id of the [`ToolStep`](super::ToolStep) that the card is about, if that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub step: Option<String>,
 }
@@ -54,12 +54,12 @@ impl CardContent {
         self
     }
 
-    /// What [`CardContent::in_folder`] adds to the text.
+    /// Returns what [`CardContent::in_folder`] adds to the text.
     pub fn folder_line(folder: &str) -> String {
         format!("\n\nIn {folder}")
     }
 
-    /// For an approval whose text may not say all that it permits. No grant or `allow` rule then covers it.
+    /// Marks an approval whose text may not say all that it permits. No grant or `allow` rule then covers it.
     pub fn without_command(mut self) -> Self {
         if let CardSubject::Approval { command, .. } = &mut self.subject {
             *command = None;
@@ -106,13 +106,13 @@ impl std::fmt::Display for Action {
     }
 }
 
-/// A step that an agent took with no request, although a `deny` or `ask` rule matches it.
+/// A step that an agent took without asking, although a `deny` or `ask` rule matches it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct UnaskedStep {
     pub tool: String,
-    /// Its command or arguments, as far as the agent reported them.
+    /// The step's command or arguments, as far as the agent reported them.
     pub text: String,
-    /// The pattern that matches it.
+    /// The pattern that matches the step.
     pub pattern: String,
     /// Whether that is a `deny` pattern, and not an `ask` one.
     pub is_denied: bool,
@@ -121,14 +121,17 @@ pub struct UnaskedStep {
 impl std::fmt::Display for UnaskedStep {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Self { tool, text, pattern, is_denied } = self;
-        let (verb, list) = if *is_denied { ("started", "deny") } else { ("ran", "ask") };
+        let verb = if *is_denied { "started" } else { "ran" };
+        let list = if *is_denied { "deny" } else { "ask" };
         write!(f, "{verb} a step without asking, against the {list} rule {pattern:?}. {tool}: {text}")
     }
 }
 
+/// The kind of a card, with what that kind needs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum CardSubject {
+    /// The agent asks whether it may use a tool.
     Approval {
         tool: String,
         /// Exactly what will be done, if the agent says. A grant needs it.
@@ -139,26 +142,29 @@ pub enum CardSubject {
         /// The widest permission that may be given.
         widest: Choice,
     },
+    /// The agent asks a question.
     Clarification {
-        /// At least one.
+        /// The things that are asked. There is at least one.
         fields: Vec<Field>,
-        /// The turn ends without waiting, and the answer is the next message.
+        /// Whether the turn ends without waiting. The reply is then sent as the next user message.
         outlives_turn: bool,
     },
 }
 
+/// One of the things that a question asks.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Field {
+    /// The key of this field in a reply.
     pub name: String,
     pub text: String,
-    /// Suggestions. Whether other text is accepted is up to the agent.
+    /// Suggested replies. Whether other text is accepted is up to the agent.
     pub choices: Vec<String>,
     pub required: bool,
-    /// The answer may be a list.
+    /// Whether the reply may be a list.
     pub multiple: bool,
 }
 
-/// A person's reply to an approval, from the narrowest to the widest.
+/// A person's decision on an approval, from the narrowest to the widest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Choice {
@@ -181,10 +187,12 @@ impl Choice {
     }
 }
 
-/// The values given for each field.
+/// A person's reply to a question: the values for each field, by its name.
 pub type Answers = IndexMap<String, Vec<String>>;
 
-/// What an agent is told. It never hears of a grant, since its own would cover far more.
+/// What an agent is told about its card.
+///
+/// A grant is passed on as `AllowOnce`, because the agent's own standing permissions would cover far more.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verdict {
     AllowOnce,
@@ -194,11 +202,12 @@ pub enum Verdict {
     Answer(Answers),
 }
 
-/// Answers as the text of a message: the bare value for one field, else a line for each.
+/// Returns a reply as the text of a message: the bare values for one field, and otherwise a line for each field.
 pub fn answers_as_text(answers: &Answers) -> String {
-    let line = |(name, values): (&String, &Vec<String>)| match answers.len() {
-        1 => values.join(", "),
-        _ => format!("{name}: {}", values.join(", ")),
-    };
-    answers.iter().map(line).collect::<Vec<_>>().join("\n")
+    let mut lines = Vec::new();
+    for (name, values) in answers {
+        let values = values.join(", ");
+        lines.push(if answers.len() == 1 { values } else { format!("{name}: {values}") });
+    }
+    lines.join("\n")
 }

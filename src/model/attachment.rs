@@ -6,8 +6,9 @@ use std::sync::{Arc, OnceLock};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::AttachmentId;
+use super::{AttachmentId, digest};
 
+/// The description of a page, document or image that goes with a user message.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Attachment {
     pub id: AttachmentId,
@@ -16,42 +17,42 @@ pub struct Attachment {
     /// Where a page came from, or an image that is not embedded. It is never fetched.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
-    /// Characters of text, or of an image's URL.
+    /// The number of characters in the text, or in an image's URL.
     pub size: usize,
-    /// Differs when the content does.
+    /// A hash of the content.
     pub digest: String,
-    /// The same page was attached before, with other content.
+    /// Whether the same page was attached before, with other content.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub changed: bool,
-    /// The text, or an image's URL. Empty until a turn needs it.
+    /// The text, or an image's URL. In a message read from the store, it is empty until a turn needs it.
     #[serde(skip)]
     pub content: OnceLock<Arc<str>>,
 }
 
+/// What an attachment holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum AttachmentKind {
     #[default]
     Page,
-    /// A transcript.
+    /// A video's transcript.
     Video,
     /// The text of a PDF.
     Pdf,
     Image,
-    /// The reply and excerpt that a thread is about.
+    /// The answer, and the excerpt from it, that a thread is about.
     Quote,
 }
 
 impl Attachment {
     pub fn new(kind: AttachmentKind, title: String, url: Option<String>, content: Arc<str>) -> Self {
-        let (size, digest) = (content.chars().count(), super::digest(&content));
         Self {
             id: AttachmentId::generate(),
             kind,
             title,
             url,
-            size,
-            digest,
+            size: content.chars().count(),
+            digest: digest(&content),
             changed: false,
             content: content.into(),
         }
@@ -61,6 +62,7 @@ impl Attachment {
         self.kind == AttachmentKind::Image
     }
 
+    /// Returns the content, or an empty text if it has not been loaded.
     pub fn content(&self) -> Arc<str> {
         self.content.get().cloned().unwrap_or_default()
     }
@@ -79,15 +81,17 @@ impl Attached {
         self.items.is_empty() && self.left_out.is_empty()
     }
 
+    /// Returns the number of characters in all the attachments.
     pub fn size(&self) -> usize {
         self.items.iter().map(|item| item.size).sum()
     }
 
+    /// Counts one more image as left out.
     pub fn leave_out(&mut self, why: LeftOut) {
         *self.left_out.entry(why).or_default() += 1;
     }
 
-    /// A sentence for each reason, for the person and the model alike.
+    /// Returns a sentence for each reason why images were left out. The person and the model both get them.
     pub fn explanations(&self) -> Vec<String> {
         let explain = |(why, &count): (&LeftOut, &usize)| {
             let subject = if count == 1 { "1 image was".into() } else { format!("{count} images were") };
@@ -97,13 +101,16 @@ impl Attached {
     }
 }
 
+/// Why an image was not sent to the provider.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum LeftOut {
     TooMany,
     TooLarge,
     Malformed,
+    /// Its file format is not supported.
     Format,
+    /// It is a link of a kind that the provider does not take.
     Link,
     /// The agent takes no images, or refused these.
     Unwanted,
@@ -122,24 +129,31 @@ impl LeftOut {
     }
 }
 
-/// The media type and the base64 of an embedded image.
+/// Splits a `data:` URL into its media type and its base64. Returns `None` for a link.
 pub fn embedded(url: &str) -> Option<(&str, &str)> {
     url.strip_prefix("data:")?.split_once(";base64,")
 }
 
-/// For `#[serde(with)]`, where attachments travel before their content is stored.
+/// A `#[serde(with)]` format for [`Attached`] that includes the content.
+///
+/// Commands use it, because they may travel to another node before the content is stored.
 pub mod with_content {
-    use serde::{Deserializer, Serializer};
+    use std::sync::Arc;
 
-    use super::*;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use super::{Attached, Attachment};
 
     pub fn serialize<S: Serializer>(attached: &Attached, serializer: S) -> Result<S::Ok, S::Error> {
-        (attached, attached.items.iter().map(Attachment::content).collect::<Vec<_>>()).serialize(serializer)
+        let contents: Vec<Arc<str>> = attached.items.iter().map(Attachment::content).collect();
+        (attached, contents).serialize(serializer)
     }
 
     pub fn deserialize<'a, D: Deserializer<'a>>(deserializer: D) -> Result<Attached, D::Error> {
         let (mut attached, contents) = <(Attached, Vec<Arc<str>>)>::deserialize(deserializer)?;
-        attached.items.iter_mut().zip(contents).for_each(|(item, content)| item.content = content.into());
+        for (item, content) in attached.items.iter_mut().zip(contents) {
+            item.content = content.into();
+        }
         Ok(attached)
     }
 }

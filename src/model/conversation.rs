@@ -1,3 +1,5 @@
+//! A conversation's stored record, and the settings that a client can choose for it.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -11,17 +13,17 @@ use super::{Attached, ConversationId, Epoch, MessageId, Session, TurnId, UserId,
 pub struct Conversation {
     pub id: ConversationId,
     pub owner: UserId,
-    /// The owner's own name for it, such as a tab's id.
+    /// The owner's own identifier for the conversation, such as a browser tab's id.
     pub key: Option<Arc<str>>,
     pub title: Option<Arc<str>>,
     pub provider: Arc<str>,
     pub model: Arc<str>,
     pub thinking: Thinking,
     pub instructions: Option<Arc<str>>,
-    /// By provider.
+    /// The current session with each agent, by provider.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub sessions: BTreeMap<Arc<str>, Session>,
-    /// Those that an edit or a regeneration has left behind. They are kept so that they can be deleted.
+    /// The sessions that an edit or a regeneration has left behind. They are kept so that they can be deleted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub earlier_sessions: Vec<ProviderSession>,
     /// The last message of the current branch.
@@ -29,48 +31,51 @@ pub struct Conversation {
     /// The latest epoch in which events may have been sent.
     pub epoch: Epoch,
     pub updated_at: u64,
-    /// For a detail thread: the conversation that it is beside, and the answer that it is about.
+    /// The conversation that this one is a detail thread of.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent: Option<ConversationId>,
+    /// The answer in `parent` that this detail thread is about.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub about: Option<MessageId>,
-    /// It came through the front door: it gets no prompt of ours, and nothing is asked again.
+    /// Whether the gateway made this conversation. If so, it gets no system prompt of ours and no second request.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub bare: bool,
-    /// It has been shared, so each new message names its author.
+    /// Whether the conversation has ever been shared. If so, each new user message names its author.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub shared: bool,
-    /// What waits for the next message.
+    /// The attachments that wait for the next user message.
     #[serde(default, skip_serializing_if = "Attached::is_empty")]
     pub attached: Attached,
+    /// What the latest model's context window had no room for.
     #[serde(rename = "fit", skip_serializing_if = "Option::is_none")]
     pub context_trim: Option<ContextTrim>,
-    /// An agent's next turn is to carry the turns that its session lacks.
+    /// Whether the next turn is to give the agent the earlier turns that its session lacks.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub backfill: bool,
-    /// Each list holds the user's messages that stand in one place, oldest first.
+    /// The user messages that were edited or regenerated. Each list has the versions of one, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub versions: Vec<Vec<MessageId>>,
 }
 
+/// An agent's session, with the provider that has it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ProviderSession {
     pub provider: Arc<str>,
     pub session: Session,
 }
 
-/// What had to be left out for one model. Each number counts turns from the first.
+/// What had to be left out of requests so that they fit one model. It is remembered for later turns.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ContextTrim {
     pub provider: Arc<str>,
     pub model: Arc<str>,
-    /// The turn that learned it. It holds only on branches with that turn.
+    /// The turn whose request was too large. The trim applies only on branches that have this turn.
     pub turn: TurnId,
-    /// These turns are not sent.
+    /// How many of the oldest turns are not sent.
     pub skipped: usize,
-    /// These are sent without their images and large attachments.
+    /// How many of the oldest turns are sent without their images and large attachments.
     pub stubbed: usize,
-    /// These are sent without their images.
+    /// How many of the oldest turns are sent without their images.
     pub imageless: usize,
 }
 
@@ -81,7 +86,9 @@ impl ContextTrim {
 }
 
 impl Conversation {
+    /// The most characters in a title.
     pub const TITLE_LIMIT: usize = 200;
+    /// The most characters in `instructions`.
     pub const INSTRUCTIONS_LIMIT: usize = 100_000;
 
     pub fn new(owner: UserId, provider: Arc<str>, model: Arc<str>) -> Self {
@@ -118,13 +125,17 @@ impl Conversation {
         }
     }
 
-    /// Every session that an agent may have for this conversation.
+    /// Returns every session that an agent may have for this conversation.
     pub fn all_sessions(&self) -> Vec<ProviderSession> {
-        let current = self.sessions.clone().into_iter();
-        let current = current.map(|(provider, session)| ProviderSession { provider, session });
-        current.chain(self.earlier_sessions.iter().cloned()).collect()
+        let mut all = Vec::new();
+        for (provider, session) in &self.sessions {
+            all.push(ProviderSession { provider: provider.clone(), session: session.clone() });
+        }
+        all.extend_from_slice(&self.earlier_sessions);
+        all
     }
 
+    /// Records that the user message `new` is another version of `old`.
     pub fn add_version(&mut self, old: MessageId, new: MessageId) {
         match self.versions.iter_mut().find(|versions| versions.contains(&old)) {
             Some(versions) => versions.push(new),
@@ -134,10 +145,10 @@ impl Conversation {
 
     /// Takes the first line of `text` as the title, unless there already is one.
     pub fn title_from(&mut self, text: &str) {
-        self.title.get_or_insert_with(|| {
+        if self.title.is_none() {
             let line = text.trim_start().split(['\n', '\r']).next().unwrap_or_default();
-            shorten(line.trim_end(), Self::TITLE_LIMIT).into()
-        });
+            self.title = Some(shorten(line.trim_end(), Self::TITLE_LIMIT).into());
+        }
     }
 }
 

@@ -1,58 +1,21 @@
+//! The events that tell subscribers what happens in a conversation. They are part of the API, and are never stored.
+
 use std::borrow::Cow;
-use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    AttachedView, Card, ConversationId, ConversationView, MessageView, PendingId, Settlement, Status,
-    StepView, Summary, TurnId, UserId,
+    AttachedView, Card, ConversationId, ConversationView, EventId, MessageView, PendingId, Settlement,
+    Status, StepView, Summary, TurnId, UserId,
 };
-
-/// Counts the times that a conversation has been loaded and has had something to say.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Epoch(u32);
-
-impl Epoch {
-    pub fn next(self) -> Self {
-        Self(self.0 + 1)
-    }
-
-    /// Stands after every event of earlier epochs and before the first of this one.
-    pub fn start(self) -> EventId {
-        EventId(u64::from(self.0) << EventId::COUNTER_BITS)
-    }
-}
-
-/// An event's place in its conversation. It only grows, and stays below 2^53.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
-pub struct EventId(pub u64);
-
-impl EventId {
-    const COUNTER_BITS: u32 = 28;
-
-    pub fn next(self) -> Self {
-        Self(self.0 + 1)
-    }
-
-    /// The epoch to store before numbering on from here. It runs half an epoch ahead, which is more
-    /// events than a turn can have, so a counter that overflows lands in an epoch that is stored.
-    pub fn epoch_to_store(self) -> Epoch {
-        Epoch(((self.0 + (1 << (Self::COUNTER_BITS - 1))) >> Self::COUNTER_BITS) as u32)
-    }
-}
-
-impl fmt::Display for EventId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
 
 /// An event as it travels, the same over SSE and the WebSocket.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Envelope<'a> {
     #[serde(flatten)]
     pub event: Event<'a>,
+    /// Absent for an event about the conversation as a whole.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub turn: Option<TurnId>,
     pub conversation_id: ConversationId,
@@ -60,69 +23,72 @@ pub struct Envelope<'a> {
     pub cursor: EventId,
 }
 
+/// Something that has happened in a conversation. A client must ignore a `type` that it does not know.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Event<'a> {
     /// Replaces everything that the client knew.
-    Snapshot {
-        conversation: ConversationView<'a>,
-    },
+    Snapshot { conversation: ConversationView<'a> },
+    /// The turn waits for an earlier turn, or for its provider.
     Queued {
         text: Cow<'a, str>,
         /// The user's message, when it waits for an earlier turn.
         #[serde(skip_serializing_if = "Option::is_none")]
         message: Option<MessageView<'a>>,
     },
+    /// The turn has begun, and its answer follows.
     Started {
+        /// The user's message.
         message: MessageView<'a>,
         /// An agent answers, so the final text may differ from the deltas.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         agent: bool,
     },
-    Retrying {
-        text: Cow<'a, str>,
-    },
+    /// A request to the provider has failed, and will be made again.
+    Retrying { text: Cow<'a, str> },
+    /// Something that a person should know.
     Notice {
         text: Cow<'a, str>,
+        /// Whether the notice is appended to the answer as a part. If not, it is only a passing remark.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        stored: bool,
     },
-    Delta {
-        text: Cow<'a, str>,
-    },
-    Reasoning {
-        text: Cow<'a, str>,
-    },
+    /// Extends the answer's last part if that is text, and otherwise starts a new text.
+    Delta { text: Cow<'a, str> },
+    /// Extends the answer's last part if that is reasoning, and otherwise starts a new reasoning.
+    Reasoning { text: Cow<'a, str> },
     /// Appends a step to the answer, or replaces in place the step that has the same id.
     Tool(StepView),
-    Pending {
-        pending: Card,
+    /// Appends an image to the answer.
+    Image {
+        /// A `data:` URL.
+        url: Cow<'a, str>,
     },
-    Settled {
-        id: PendingId,
-        outcome: Settlement,
-        by: Option<UserId>,
-    },
-    Done {
-        message: MessageView<'a>,
-    },
-    Cancelled {
-        message: MessageView<'a>,
-    },
-    Failed {
-        message: MessageView<'a>,
-    },
+    /// A card waits for a person.
+    Pending { pending: Card },
+    /// A card no longer waits.
+    Settled { id: PendingId, outcome: Settlement, by: Option<UserId> },
+    /// Ends the turn. The stored answer replaces all that its events built.
+    Done { message: MessageView<'a> },
+    /// Ends a turn that a person stopped.
+    Cancelled { message: MessageView<'a> },
+    /// Ends a turn that failed or was interrupted.
+    Failed { message: MessageView<'a> },
     /// The title, provider, model or instructions were changed.
-    Updated {
-        conversation: Summary,
-    },
+    Updated { conversation: Summary },
     /// What waits for the next message has changed, and is now this.
-    Attached {
-        attached: AttachedView,
-    },
+    Attached { attached: AttachedView },
+    /// The conversation's last event.
     Deleted,
 }
 
 impl<'a> Event<'a> {
-    /// The event that ends the turn of a finished answer.
+    /// Creates a notice that is shown in passing, and is not part of the answer.
+    pub fn progress(text: impl Into<Cow<'a, str>>) -> Self {
+        Self::Notice { text: text.into(), stored: false }
+    }
+
+    /// Creates the event that ends the turn of a finished answer.
     pub fn ending(message: MessageView<'a>) -> Self {
         match message.status {
             Status::Done => Self::Done { message },
@@ -133,18 +99,5 @@ impl<'a> Event<'a> {
 
     pub fn ends_turn(&self) -> bool {
         matches!(self, Self::Done { .. } | Self::Cancelled { .. } | Self::Failed { .. })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn ids_after_a_reload_are_larger_even_if_the_counter_overflowed_mid_turn() {
-        let turn_began = EventId(Epoch(4).start().0 - 10);
-        let last_sent = EventId(turn_began.0 + 20_000_000);
-        assert!(turn_began.epoch_to_store().next().start() > last_sent);
-        assert_eq!(Epoch(4).start().next().epoch_to_store(), Epoch(4));
     }
 }

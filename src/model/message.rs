@@ -16,17 +16,20 @@ pub struct Message {
     /// `None` for the first message, and for a queued one, which joins the tree when its turn starts.
     pub parent: Option<MessageId>,
     pub role: Role,
-    /// Who wrote it, or for an answer, who asked.
+    /// Who wrote the message. For an answer, who wrote the user message before it.
     pub author: UserId,
-    /// Set on a user's message in a shared conversation.
+    /// The author's name at the time. Only a user message in a shared conversation has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub author_name: Option<Arc<str>>,
     pub status: Status,
+    /// The content, in order. A user message has one text.
     pub parts: Vec<Part>,
+    /// The provider and the model that an answer came from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub provider: Option<Arc<str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<Arc<str>>,
+    /// Whether the answer was cut short, even after a continuation.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub truncated: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -35,22 +38,22 @@ pub struct Message {
     pub error: Option<TurnError>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idempotency_key: Option<String>,
-    /// While queued: lower places start first.
+    /// The position of a queued message. Lower numbers start first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub place: Option<i64>,
     #[serde(default, skip_serializing_if = "Attached::is_empty")]
     pub attached: Attached,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub choices: Option<Box<Choices>>,
-    /// For an agent's answer: the session that its turn was sent to.
+    /// The id of the agent's session that this answer's turn was sent to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<String>,
-    /// For an agent's answer: its turn carried the earlier ones that the session lacked.
+    /// Whether this answer's turn also gave the agent the earlier turns that its session lacked.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub backfilled: bool,
 }
 
-/// The ways on that an answer offers. Each is a whole message, to be sent as the user's.
+/// A question that an answer ends with, and the replies that it offers. To pick one, send it as a message.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Choices {
     pub question: String,
@@ -58,13 +61,19 @@ pub struct Choices {
 }
 
 impl Message {
-    /// A user's message that opens a new turn and has not started yet.
+    /// The old name of [`Message::from_user`].
+    #[cfg(test)]
     pub fn question(author: UserId, text: Arc<str>) -> Self {
+        Self::from_user(author, text)
+    }
+
+    /// Creates the user message of a new turn that has not started yet.
+    pub fn from_user(author: UserId, text: Arc<str>) -> Self {
         let parts = vec![Part::Text { text }];
         Self { parts, ..Self::blank(TurnId::generate(), Role::User, author, Status::Queued) }
     }
 
-    /// An empty answer to this message.
+    /// Creates an empty answer to this user message.
     pub fn answer(&self, provider: Arc<str>, model: Arc<str>) -> Self {
         Self {
             parent: Some(self.id),
@@ -96,16 +105,6 @@ impl Message {
             session: None,
             backfilled: false,
         }
-    }
-
-    /// Returns the first part of `channel` only. Use [`Message::joined`].
-    pub fn part(&self, channel: Channel) -> Option<&Arc<str>> {
-        self.parts.iter().find_map(|part| part.written(channel))
-    }
-
-    /// Returns the first text only. Use [`Message::joined_text`].
-    pub fn text(&self) -> &str {
-        self.part(Channel::Text).map_or("", |text| text)
     }
 
     /// Returns the message's texts or its reasonings, in order. Empty ones are left out.
@@ -178,6 +177,7 @@ pub enum Role {
     Assistant,
 }
 
+/// How far a message has got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
@@ -191,7 +191,7 @@ pub enum Status {
 }
 
 impl Status {
-    /// Whether the turn has yet to end.
+    /// Returns whether the turn has yet to end.
     pub fn is_open(self) -> bool {
         matches!(self, Self::Queued | Self::Streaming)
     }
@@ -218,29 +218,33 @@ pub struct Usage {
     pub output_tokens: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cached_tokens: Option<u64>,
-    /// Among the output tokens, whether or not they were streamed. Only the load tester needs it.
+    /// How many of the output tokens were reasoning, streamed or not. Only the load tester needs this.
     #[serde(skip)]
     pub reasoning_tokens: Option<u64>,
 }
 
 impl Usage {
-    /// The usage of two requests together.
+    /// Returns the usage of two requests together.
     pub fn plus(self, other: Self) -> Self {
         self.combine(other, u64::saturating_add)
     }
 
-    /// Within one stream counts are running totals, so the later one wins.
+    /// Takes a later report from the same stream. Its counts are running totals, so they replace the earlier ones.
     pub fn updated(self, later: Self) -> Self {
         self.combine(later, |_, later| later)
     }
 
-    /// `None` if the provider reported nothing.
+    /// Returns `None` if the provider reported nothing.
     pub fn known(self) -> Option<Self> {
         (self != Self::default()).then_some(self)
     }
 
-    fn combine(self, other: Self, both: fn(u64, u64) -> u64) -> Self {
-        let field = |a: Option<u64>, b| a.into_iter().chain(b).reduce(both);
+    /// Merges each count with `merge`. A count that only one side knows is kept.
+    fn combine(self, other: Self, merge: fn(u64, u64) -> u64) -> Self {
+        let field = |own: Option<u64>, others: Option<u64>| match (own, others) {
+            (Some(own), Some(others)) => Some(merge(own, others)),
+            _ => own.or(others),
+        };
         Self {
             input_tokens: field(self.input_tokens, other.input_tokens),
             output_tokens: field(self.output_tokens, other.output_tokens),

@@ -10,6 +10,7 @@ mod call;
 mod capabilities;
 mod conversation;
 mod event;
+mod event_id;
 mod failure;
 mod id;
 mod invalidation;
@@ -23,6 +24,8 @@ mod preferences;
 mod shell;
 mod signature;
 mod spending;
+mod text;
+mod time;
 mod tool;
 mod view;
 
@@ -36,7 +39,8 @@ pub use call::{
 };
 pub use capabilities::Capabilities;
 pub use conversation::{ContextTrim, Conversation, ProviderSession, Thinking, WhenBusy};
-pub use event::{Envelope, Epoch, Event, EventId};
+pub use event::{Envelope, Event};
+pub use event_id::{Epoch, EventId};
 pub use failure::{TurnError, TurnErrorKind};
 pub use id::{
     AttachmentId, ConversationId, GrantId, MessageId, NodeId, PendingId, TokenId, TurnId, UserId, in_order,
@@ -51,27 +55,10 @@ pub use policy::{ApprovalPolicy, Rule, StepInput};
 pub use preferences::{ModelChoice, Preferences, ReplyPreferences};
 pub use signature::Signature;
 pub use spending::{Allowance, Limits, Price, Spending};
+pub use text::{digest, shorten};
+pub use time::now;
 pub use tool::{StepDecision, StepRecord, ToolStatus, ToolStep};
 pub use view::{
     AttachedView, ConversationView, MessageView, PAGE_BYTES, PAGE_SIZE, Summary, THINKING_CLOSE,
     THINKING_OPEN,
 };
-
-/// `text`, or its first `limit` characters with an ellipsis as the last.
-pub fn shorten(text: &str, limit: usize) -> String {
-    match text.chars().nth(limit) {
-        None => text.to_owned(),
-        Some(_) => text.chars().take(limit - 1).chain(['…']).collect(),
-    }
-}
-
-/// Tells texts apart without keeping them.
-pub fn digest(text: &str) -> String {
-    use sha2::{Digest, Sha256};
-    hex::encode(&Sha256::digest(text)[..8])
-}
-
-/// In milliseconds since 1970.
-pub fn now() -> u64 {
-    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
-}

@@ -107,14 +107,6 @@ impl StepView {
     }
 }
 
-impl std::ops::Deref for StepView {
-    type Target = ToolStep;
-
-    fn deref(&self) -> &ToolStep {
-        &self.step
-    }
-}
-
 /// Keeps both ends of a long result, since a command's error is usually at its end.
 fn cut_middle(result: &str) -> String {
     let half = (MAX_RESULT_BYTES - CUT_MARK.len()) / 2;

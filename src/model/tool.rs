@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::{GrantId, Settlement, UserId};
+use super::{GrantId, PendingId, Settlement, UserId};
 
 /// One use of a tool, as a protocol reports it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -62,6 +62,9 @@ pub enum ToolStatus {
 pub struct StepRecord {
     #[serde(flatten)]
     pub step: ToolStep,
+    /// The card that is about this step. A step has at most one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub card: Option<PendingId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub decision: Option<StepDecision>,
 }

@@ -14,7 +14,9 @@ use super::{
 
 /// One read of a conversation returns whole turns, until it has this many messages or [`PAGE_BYTES`].
 pub const PAGE_SIZE: usize = 200;
+/// The size at which a page of messages is full.
 pub const PAGE_BYTES: usize = 4 << 20;
+/// The tags around reasoning that is shown inline.
 pub const THINKING_OPEN: &str = "<thinking>";
 pub const THINKING_CLOSE: &str = "</thinking>";
 
@@ -30,10 +32,10 @@ pub struct Summary {
     pub model: Arc<str>,
     pub thinking: Thinking,
     pub instructions: Option<Arc<str>>,
-    /// For a detail thread: the conversation that it is beside.
+    /// The conversation that this one is a detail thread of.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent: Option<ConversationId>,
-    /// For a detail thread: the answer that it is about.
+    /// The answer in `parent` that this detail thread is about.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub about: Option<MessageId>,
     /// Milliseconds since 1970, as are all times.
@@ -60,7 +62,7 @@ impl From<&Conversation> for Summary {
     }
 }
 
-/// Descriptions alone. The content of each is read from its own route.
+/// The descriptions of some attachments. The content of each is read from its own route.
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct AttachedView {
@@ -80,6 +82,7 @@ impl From<&Attached> for AttachedView {
     }
 }
 
+/// A conversation with one page of its messages.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct ConversationView<'a> {
     #[serde(flatten)]
@@ -90,15 +93,17 @@ pub struct ConversationView<'a> {
     pub earlier: Option<MessageId>,
     /// Null for an LLM, and before an agent's first turn.
     pub agent_session: Option<SessionView>,
+    /// The cards that wait for a person, oldest first.
     pub pending: Vec<Card>,
-    /// What waits for the next message.
+    /// The attachments that wait for the next message.
     pub attached: AttachedView,
 }
 
+/// An agent's own session for a conversation.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct SessionView {
     pub id: String,
-    /// The shell command that opens it in the agent's own interface, on the agent's machine.
+    /// The shell command that opens the session in the agent's own interface, on the agent's machine.
     pub resume: Option<String>,
 }
 
@@ -107,7 +112,7 @@ impl<'a> ConversationView<'a> {
         let session = conversation.sessions.get(&conversation.provider).cloned();
         Self {
             summary: conversation.into(),
-            messages: messages.iter().map(|m| MessageView::new(m, conversation)).collect(),
+            messages: messages.iter().map(|message| MessageView::new(message, conversation)).collect(),
             earlier: messages.first().filter(|oldest| oldest.parent.is_some()).map(|oldest| oldest.id),
             agent_session: session.map(|session| SessionView { id: session.id, resume: session.resume }),
             pending: pending.iter().map(|pending| Card::from(&**pending)).collect(),
@@ -116,6 +121,7 @@ impl<'a> ConversationView<'a> {
     }
 }
 
+/// A user's message or an answer.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct MessageView<'a> {
     pub id: MessageId,
@@ -123,7 +129,7 @@ pub struct MessageView<'a> {
     pub parent: Option<MessageId>,
     pub role: Role,
     pub author: UserId,
-    /// On a user's message in a shared conversation.
+    /// The author's name. Only a user's message in a shared conversation has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub author_name: Option<Arc<str>>,
     pub status: Status,
@@ -143,7 +149,7 @@ pub struct MessageView<'a> {
     pub provider: Option<Arc<str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<Arc<str>>,
-    /// The answer is cut short, even after one continuation.
+    /// Whether the answer is cut short, even after one continuation.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub truncated: bool,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
+/// A message that the simulator answers at once.
 const INSTANT: &str = "tokens=1 ttft_ms=0";
 
 #[tokio::test]
@@ -38,7 +39,8 @@ async fn the_title_is_the_first_line_of_the_first_message_until_it_is_renamed() 
 async fn the_list_pages_through_every_conversation_once() {
     let server = Greenroom::start("").await;
     let mut created = futures_util::future::join_all((0..25).map(|_| server.create(json!({})))).await;
-    let (mut listed, mut cursor) = (Vec::new(), json!(""));
+    let mut listed = Vec::new();
+    let mut cursor = json!("");
     while let Some(next) = cursor.as_str() {
         let page = server.get(&format!("/api/conversations?q=&limit=10&cursor={next}")).await;
         let path = |summary: &Value| format!("/api/conversations/{}", summary["id"].as_str().unwrap());

@@ -5,6 +5,27 @@ use serde_json::json;
 
 use crate::support::*;
 
+/// Makes the store refuse every message, with no sign beforehand that it will.
+async fn refuse_messages(server: &Greenroom) {
+    let mut database = server.database().await;
+    let sql = match database.backend_name() {
+        "SQLite" => {
+            "CREATE TRIGGER full BEFORE INSERT ON messages BEGIN SELECT RAISE(ABORT, 'disk is full'); END"
+        }
+        _ => r#"ALTER TABLE messages ADD CONSTRAINT "disk is full" CHECK (false) NOT VALID"#,
+    };
+    sqlx::raw_sql(sql).execute(&mut database).await.unwrap();
+}
+
+async fn accept_messages(server: &Greenroom) {
+    let mut database = server.database().await;
+    let sql = match database.backend_name() {
+        "SQLite" => "DROP TRIGGER full",
+        _ => r#"ALTER TABLE messages DROP CONSTRAINT "disk is full""#,
+    };
+    sqlx::raw_sql(sql).execute(&mut database).await.unwrap();
+}
+
 #[tokio::test]
 async fn after_kill_9_the_answer_so_far_is_interrupted_and_queued_messages_run_in_order() {
     let (upstream, mut server, conversation) = Upstream::behind_greenroom("").await;
@@ -93,26 +114,52 @@ async fn a_failing_store_acknowledges_nothing_and_the_turn_ends_once_it_is_back(
     let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
     let mut events = server.stream(&conversation, "one").await;
     let mut exchange = upstream.begin("kept").await;
-    let mut database = server.database().await;
-    let [fail, mend] = match database.backend_name() {
-        "SQLite" => [
-            "CREATE TRIGGER full BEFORE INSERT ON messages BEGIN SELECT RAISE(ABORT, 'disk is full'); END",
-            "DROP TRIGGER full",
-        ],
-        _ => [
-            r#"ALTER TABLE messages ADD CONSTRAINT "disk is full" CHECK (false) NOT VALID"#,
-            r#"ALTER TABLE messages DROP CONSTRAINT "disk is full""#,
-        ],
-    };
-    sqlx::raw_sql(fail).execute(&mut database).await.unwrap();
+    refuse_messages(&server).await;
 
     exchange.finish("stop").await;
     assert_eq!(kinds(&events.through("notice").await), ["started", "delta", "notice"]);
-    let (status, refusal) = reply(server.message(&conversation, json!({"text": "two"}))).await;
+    let (status, error) = reply(server.message(&conversation, json!({"text": "two"}))).await;
     assert_eq!(status, 503);
-    assert_mentions(&refusal.to_string(), &["disk is full"]);
+    assert_mentions(&error.to_string(), &["disk is full"]);
 
-    sqlx::raw_sql(mend).execute(&mut database).await.unwrap();
+    accept_messages(&server).await;
     assert_eq!(kinds(&events.rest().await), ["done"]);
     assert_eq!(server.transcript(&conversation).await, ["done: one", "done: kept"]);
+}
+
+#[tokio::test]
+async fn a_send_that_the_store_refuses_costs_no_budget() {
+    let server = Greenroom::start("limits.tokens = 20000").await;
+    let conversation = server.create(json!({})).await;
+    refuse_messages(&server).await;
+    let large = json!({"text": format!("ttft_ms=0 {}", "word ".repeat(4000))});
+    for _ in 0..16 {
+        assert_eq!(reply(server.message(&conversation, large.clone())).await.0, 503);
+    }
+    accept_messages(&server).await;
+    assert_eq!(server.get("/api/budgets").await["budgets"][0]["spent"], 0);
+    assert_eq!(done_text(&server.turn(&conversation, "tokens=1").await), "t1.");
+    assert_eq!(server.get("/api/usage").await["usage"][0]["turns"], 1);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_store_that_is_known_to_be_failing_lets_no_send_reach_the_provider() {
+    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+
+    let upstream = Upstream::start().await;
+    // Only a SQLite store is in files of the server's own.
+    let server = Greenroom::start_with(&provider("chat", &upstream.url), Variables::new()).await;
+    let conversation = server.create(json!({})).await;
+    let pid = Pid::from_raw(server.child.id().unwrap() as i32);
+    let limit_file_size = |current| prlimit(pid, Resource::Fsize, Rlimit { current, maximum: None }).unwrap();
+
+    limit_file_size(Some(1));
+    assert_eq!(server.post("/api/conversations", json!({})).await.0, 503);
+    for _ in 0..16 {
+        assert_eq!(reply(server.message(&conversation, json!({"text": "refused"}))).await.0, 503);
+    }
+    limit_file_size(None);
+    server.send(&conversation, "accepted").await;
+    assert_eq!(upstream.next().await.history(), ["accepted"]);
 }

@@ -140,7 +140,8 @@ async fn retention_clears_an_old_conversation_with_its_index_and_attachments_and
     let (upstream, mut server, conversation) = Upstream::behind_greenroom("retention_days = 30").await;
     upstream.serve(server.message(&conversation, json!({"text": "needle", "images": [PNG]})), "a").await;
     let fork = server.create_at(&format!("{conversation}/fork"), json!({})).await;
-    let (id, mut database) = (conversation.rsplit('/').next().unwrap(), server.database().await);
+    let id = conversation.rsplit('/').next().unwrap();
+    let mut database = server.database().await;
     sqlx::query("UPDATE conversations SET updated_at = 1 WHERE id = $1")
         .bind(id)
         .execute(&mut database)

@@ -6,10 +6,13 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// Follows one answer, dropping the connection after a random few events, and returns its text.
+/// Follows one answer, dropping the connection after a random few events, and returns its text and how many
+/// snapshots it took.
 async fn read_with_drops(server: &Greenroom, conversation: &str, seed: u64) -> (String, usize) {
     let mut random = StdRng::seed_from_u64(seed);
-    let (mut text, mut cursor, mut snapshots) = (String::new(), None::<Value>, 0);
+    let mut text = String::new();
+    let mut cursor: Option<Value> = None;
+    let mut snapshots = 0;
     loop {
         let mut events = server.follow(conversation, cursor.as_ref()).await;
         for _ in 0..random.random_range(0..6) {
@@ -18,7 +21,8 @@ async fn read_with_drops(server: &Greenroom, conversation: &str, seed: u64) -> (
             match event["type"].as_str().unwrap() {
                 "snapshot" => {
                     let answer = &event["conversation"]["messages"][1];
-                    (text, snapshots) = (answer["text"].as_str().unwrap().to_owned(), snapshots + 1);
+                    text = answer["text"].as_str().unwrap().to_owned();
+                    snapshots += 1;
                     if answer["status"] == "done" {
                         return (text, snapshots);
                     }
@@ -34,7 +38,7 @@ async fn read_with_drops(server: &Greenroom, conversation: &str, seed: u64) -> (
 #[tokio::test]
 async fn a_client_that_drops_at_random_points_gets_each_token_once() {
     let server = &Greenroom::start("").await;
-    // Together they keep the arbiters busy, so that merged deltas are resumed too.
+    // Together they keep the workers busy, so that merged deltas are resumed too.
     let client = async |seed| {
         let conversation = server.create(json!({})).await;
         server.send(&conversation, "tokens=400 itl_ms=3").await;
@@ -61,7 +65,7 @@ async fn a_cursor_that_is_not_held_gets_a_snapshot() {
 }
 
 #[tokio::test]
-async fn a_watched_conversation_is_unloaded_when_idle_and_its_viewer_misses_nothing() {
+async fn a_watched_conversation_is_unloaded_when_idle_and_its_subscriber_misses_nothing() {
     let server = Greenroom::start("idle_seconds = 1").await;
     let conversation = server.create(json!({})).await;
     let mut events = server.follow(&conversation, None).await;
@@ -77,11 +81,12 @@ async fn a_watched_conversation_is_unloaded_when_idle_and_its_viewer_misses_noth
 }
 
 #[tokio::test]
-async fn a_viewer_that_never_reads_slows_no_one() {
+async fn a_subscriber_that_never_reads_slows_no_one() {
     let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
     let _stuck = server.follow(&conversation, None).await;
     let mut events = server.stream(&conversation, "flood").await;
-    let (mut exchange, piece) = (upstream.begin("").await, "x".repeat(1 << 20));
+    let mut exchange = upstream.begin("").await;
+    let piece = "x".repeat(1 << 20);
     for _ in 0..12 {
         exchange.say(&piece).await;
         assert_eq!(joined(&events.through("delta").await, "delta").len(), piece.len());

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 #[tokio::test]
-async fn a_turn_outlives_its_viewer_and_the_next_one_sees_it() {
+async fn a_turn_outlives_its_subscriber_and_the_next_one_sees_it() {
     let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
     let mut tab = server.stream(&conversation, "one").await;
     let mut exchange = upstream.begin("Hel").await;
@@ -31,8 +31,8 @@ async fn a_message_sent_while_busy_queues_or_is_rejected_or_interrupts() {
     first.through("delta").await;
 
     let mut queued = server.stream(&conversation, "queued").await;
-    let (status, refusal) = send("rejected", "reject").await;
-    assert_eq!((status, &refusal["error"]["kind"]), (409, &json!("busy")));
+    let (status, rejection) = send("rejected", "reject").await;
+    assert_eq!((status, &rejection["error"]["kind"]), (409, &json!("busy")));
     assert_eq!(server.transcript(&conversation).await, ["done: first", "streaming: par", "queued: queued"]);
 
     assert_eq!(send("urgent", "interrupt").await.0, 202);

@@ -1,128 +1,161 @@
-//! Carries a call's output to its conversation, merging tokens while the arbiter is busy.
+//! Carries a call's output from the call's task to its conversation's mailbox.
+//!
+//! Tokens gather in a buffer until the pacer flushes it, so a busy worker sends one message for several tokens. Any
+//! other output flushes the buffer first, which keeps everything in order.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
-use actix::prelude::*;
-use futures_util::FutureExt;
-use futures_util::future::{LocalBoxFuture, OptionFuture};
+use actix::{Message, Recipient};
+use futures_util::future::LocalBoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use super::ConversationActor;
 use crate::actors::provider::{CallId, Caller};
-use crate::fanout::pacing;
-use crate::fanout::pacing::Flush;
+use crate::fanout::pacing::{self, Flush};
 use crate::model::{
-    ApprovalPolicy, CardContent, Channel, Outcome, Session, StatusUpdate, ToolStep, UnaskedStep,
+    ApprovalPolicy, CardContent, Channel, Outcome, Session, Signature, StatusUpdate, ToolStep, UnaskedStep,
 };
 use crate::protocols::{DecisionSender, Sink};
 use crate::relay::StepAudit;
 
+/// One piece of output, with the call that it came from.
 #[derive(Message)]
 #[rtype(result = "()")]
-pub struct Report {
+pub struct CallReport {
     pub call: CallId,
-    pub output: Output,
+    pub output: CallOutput,
 }
 
-pub enum Output {
+/// What a call can report. The rare and large kinds are boxed, so that a token's message stays small.
+pub enum CallOutput {
     Written(Channel, String),
+    Signature(Box<Signature>),
+    Image(Arc<str>),
     Status(StatusUpdate),
     Tool(Box<ToolStep>),
-    Asked(Box<CardContent>, DecisionSender),
-    /// The reply comes once it is stored.
+    /// The agent asks for a card. Dropping the sender denies it.
+    Card(Box<CardContent>, DecisionSender),
+    /// The agent's session is to be stored. The sender is used once it is, and dropped if it cannot be.
     Session(Box<Session>, oneshot::Sender<()>),
-    Finished(Box<Outcome>),
+    Ended(Box<Outcome>),
 }
 
+/// The [`Sink`] of a conversation's call.
 pub struct CallSink {
-    line: Arc<Line>,
-    stop: std::cell::OnceCell<CancellationToken>,
-    /// Set for an agent.
-    audit: Option<Box<StepAudit>>,
+    buffer: Arc<TokenBuffer>,
+    /// Created on first use, since only an agent's call needs one.
+    stop_signal: OnceCell<CancellationToken>,
+    /// Present for an agent.
+    step_audit: Option<Box<StepAudit>>,
 }
 
-/// Shared with the call's pacer. Both are on one thread, so the lock is never contended.
-struct Line {
+/// The tokens that have not been sent to the conversation yet.
+///
+/// It is shared with the call's pacer. Both run on one thread, so the lock is never contended.
+struct TokenBuffer {
     call: CallId,
-    conversation: Addr<ConversationActor>,
-    held: Mutex<Option<(Channel, String)>>,
+    conversation: Recipient<CallReport>,
+    tokens: Mutex<Option<(Channel, String)>>,
+}
+
+impl TokenBuffer {
+    fn flush(&self) {
+        self.flush_if(&|| true);
+    }
+
+    fn send(&self, output: CallOutput) {
+        self.conversation.do_send(CallReport { call: self.call, output });
+    }
+}
+
+impl Flush for TokenBuffer {
+    fn flush_if(&self, may_write: &dyn Fn() -> bool) {
+        if let Some((channel, text)) = self.tokens.lock().take_if(|_| may_write()) {
+            self.send(CallOutput::Written(channel, text));
+        }
+    }
 }
 
 impl CallSink {
-    pub fn new(call: CallId, conversation: Addr<ConversationActor>, audit: Option<Box<StepAudit>>) -> Self {
-        let line = Arc::new(Line { call, conversation, held: Mutex::new(None) });
-        Self { line, stop: Default::default(), audit }
+    pub fn new(
+        call: CallId,
+        conversation: Recipient<CallReport>,
+        step_audit: Option<Box<StepAudit>>,
+    ) -> Self {
+        let buffer = Arc::new(TokenBuffer { call, conversation, tokens: Mutex::new(None) });
+        Self { buffer, stop_signal: OnceCell::new(), step_audit }
     }
 
-    fn after_text(&self, output: Output) {
-        self.line.flush_if(&|| true);
-        self.line.report(output);
-    }
-}
-
-impl Line {
-    fn report(&self, output: Output) {
-        self.conversation.do_send(Report { call: self.call, output });
-    }
-}
-
-impl Flush for Line {
-    fn flush_if(&self, may_write: &dyn Fn() -> bool) {
-        if let Some((channel, text)) = self.held.lock().take_if(|_| may_write()) {
-            self.report(Output::Written(channel, text));
-        }
+    /// Sends any buffered tokens, and then `output`.
+    fn report(&self, output: CallOutput) {
+        self.buffer.flush();
+        self.buffer.send(output);
     }
 }
 
 impl Sink for CallSink {
     fn write(&mut self, channel: Channel, text: &str) {
         pacing::count_tokens(1);
-        if let Some((_, held)) = self.line.held.lock().as_mut().filter(|(held, _)| *held == channel) {
-            return held.push_str(text);
+        if let Some((buffered_channel, buffered)) = &mut *self.buffer.tokens.lock()
+            && *buffered_channel == channel
+        {
+            buffered.push_str(text);
+            return;
         }
-        self.line.flush_if(&|| true);
-        *self.line.held.lock() = Some((channel, text.to_owned()));
+        self.buffer.flush();
+        *self.buffer.tokens.lock() = Some((channel, text.to_owned()));
     }
 
-    fn status_update(&mut self, status_update: StatusUpdate) {
-        self.after_text(Output::Status(status_update));
+    fn signature(&mut self, signature: Signature) {
+        self.report(CallOutput::Signature(Box::new(signature)));
+    }
+
+    fn image(&mut self, url: Arc<str>) {
+        self.report(CallOutput::Image(url));
+    }
+
+    fn status_update(&mut self, update: StatusUpdate) {
+        self.report(CallOutput::Status(update));
     }
 
     fn tool(&mut self, step: ToolStep) {
-        self.after_text(Output::Tool(step.into()));
+        self.report(CallOutput::Tool(Box::new(step)));
     }
 
-    fn ask(&mut self, ask: CardContent, decision_sender: DecisionSender) {
-        self.after_text(Output::Asked(ask.into(), decision_sender));
+    fn ask(&mut self, content: CardContent, decision_sender: DecisionSender) {
+        self.report(CallOutput::Card(Box::new(content), decision_sender));
     }
 
     fn approval_policy(&self) -> Arc<ApprovalPolicy> {
-        self.audit.as_ref().map(|audit| audit.policy.clone()).unwrap_or_default()
+        self.step_audit.as_ref().map(|audit| audit.policy.clone()).unwrap_or_default()
     }
 
     fn unasked(&mut self, step: UnaskedStep) -> LocalBoxFuture<'static, ()> {
-        OptionFuture::from(self.audit.as_ref().map(|audit| audit.record(&step))).map(drop).boxed_local()
+        match &self.step_audit {
+            Some(audit) => Box::pin(audit.record(&step)),
+            None => Box::pin(async {}),
+        }
     }
 
     fn keep(&mut self, session: Session) -> LocalBoxFuture<'static, bool> {
-        let (kept, reply) = oneshot::channel();
-        self.after_text(Output::Session(session.into(), kept));
-        reply.map(|reply| reply.is_ok()).boxed_local()
+        let (confirm, stored) = oneshot::channel();
+        self.report(CallOutput::Session(Box::new(session), confirm));
+        Box::pin(async { stored.await.is_ok() })
     }
 
     fn stop_signal(&self) -> CancellationToken {
-        self.stop.get_or_init(Default::default).clone()
+        self.stop_signal.get_or_init(CancellationToken::new).clone()
     }
 }
 
 impl Caller for CallSink {
     fn output(&self) -> Arc<dyn Flush> {
-        self.line.clone()
+        self.buffer.clone()
     }
 
     fn finish(self: Box<Self>, outcome: Outcome) {
-        self.after_text(Output::Finished(outcome.into()));
+        self.report(CallOutput::Ended(Box::new(outcome)));
     }
 }

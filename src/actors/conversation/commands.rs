@@ -1,71 +1,22 @@
-//! What can be asked of a conversation. Each command, with its reply, can travel between nodes.
+//! The messages that a conversation's actor takes.
+//!
+//! A command and its reply can travel between nodes. [`PendingChanged`] and [`Quit`] stay on the host.
 
 use std::sync::Arc;
 
-use actix::prelude::*;
+use actix::Message;
 use serde::{Deserialize, Serialize};
 
-use super::state::Page;
-use crate::accounts::AdmissionError;
-use crate::fanout::Follow;
-use crate::fanout::Subscriber;
+use super::error::CommandError;
+use super::page::Page;
+use crate::fanout::{Follow, Subscriber};
 use crate::model::{
-    Attached, AttachmentId, Conversation, MessageId, ModelChoice, NodeId, Prompt, TurnId, UserId, WhenBusy,
+    Attached, AttachmentId, Conversation, MessageId, ModelChoice, Prompt, TurnId, UserId, WhenBusy,
     with_content,
 };
-use crate::relay::{Answer, Answered};
-use crate::store::StoreError;
+use crate::relay::{Answer, Answered, PendingEvent};
 
-#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
-pub enum CommandError {
-    #[error("there is no such conversation")]
-    Gone,
-    #[error("a turn is running. Wait for it, cancel it, or send with `when_busy` as `queue` or `interrupt`")]
-    Busy,
-    #[error("a turn is running or queued. Wait for it or cancel it, and then change the history")]
-    NotIdle,
-    #[error("there is no such finished message on this branch of the conversation")]
-    NotOnBranch,
-    /// With the reasons why its images were left out.
-    #[error("`text` is empty and nothing is attached. Put some text in it. {0}")]
-    Empty(String),
-    #[error("at most 64 attachments and 16 MiB may wait for one message. Send these first")]
-    TooMuchAttached,
-    #[error("no such attachment waits for the next message")]
-    NotWaiting,
-    #[error("under this provider's approval policy, only its author may regenerate or edit a message")]
-    NotYours,
-    #[error("this idempotency key was used for a different message. Use a new key for each message")]
-    KeyReused,
-    #[error("too many messages are waiting in this conversation. Let some be answered, or cancel them")]
-    QueueFull,
-    #[error("the server is at its capacity. Try again shortly")]
-    Full,
-    #[error("the server is shutting down. Send the message again once it is back")]
-    ShuttingDown,
-    #[error("greenroom hit a bug. Read the conversation to see whether the request took effect")]
-    Panicked,
-    /// With its host, if it has one.
-    #[error("this conversation is moving to another node. Try again shortly")]
-    Elsewhere(Option<NodeId>),
-    #[error("{0}")]
-    Unreachable(String),
-    #[error(transparent)]
-    NotAdmitted(AdmissionError),
-    #[error(transparent)]
-    Store(#[from] StoreError),
-}
-
-impl From<AdmissionError> for CommandError {
-    fn from(error: AdmissionError) -> Self {
-        match error {
-            AdmissionError::Store(error) => Self::Store(error),
-            other => Self::NotAdmitted(other),
-        }
-    }
-}
-
-/// Sends a user's message. It is stored by the time of the reply.
+/// Sends a user message, and replies with its turn. The message is stored by then.
 #[derive(Clone, Message, Serialize, Deserialize)]
 #[rtype(result = "Result<TurnId, CommandError>")]
 pub struct Submit {
@@ -74,19 +25,21 @@ pub struct Submit {
     pub text: Option<Arc<str>>,
     #[serde(with = "with_content")]
     pub attached: Attached,
-    /// Either message of the turn that this one is a new version of.
+    /// Makes this a new version of an earlier turn. The id may be that of its user message or of its answer.
     pub replaces: Option<MessageId>,
+    /// Whether an agent is also to get the earlier turns that its session lacks.
     pub backfill: bool,
     pub when_busy: WhenBusy,
     pub idempotency_key: Option<String>,
-    /// The id that the turn is to have, so that this command can be repeated, and the turn followed later.
+    /// The id that the turn is to have. Another node sets it, so that it can repeat the command or follow the turn.
     pub turn: Option<TurnId>,
-    /// Gets the turn's events, up to its last.
+    /// A subscriber that gets the turn's events, from its first to its last.
     #[serde(skip)]
     pub viewer: Option<Arc<Subscriber>>,
 }
 
 impl Submit {
+    /// Creates a message with only text, which waits if a turn is running.
     pub fn new(author: UserId, text: Arc<str>) -> Self {
         Self {
             author,
@@ -102,16 +55,17 @@ impl Submit {
     }
 }
 
-/// The first request that a message would make.
+/// Replies with the first request that a user message would make. Nothing is sent or stored.
 #[derive(Clone, Message, Serialize, Deserialize)]
 #[rtype(result = "Result<Prompt, CommandError>")]
 pub struct Preview(pub Submit);
 
-/// Replies with all that now waits for the next message.
+/// Keeps this person's attachments for the next user message. Replies with all that now wait.
 #[derive(Clone, Message, Serialize, Deserialize)]
 #[rtype(result = "Result<Attached, CommandError>")]
 pub struct Attach(pub UserId, #[serde(with = "with_content")] pub Attached);
 
+/// Removes an attachment that waits for the next user message.
 #[derive(Clone, Message, Serialize, Deserialize)]
 #[rtype(result = "Result<(), CommandError>")]
 pub struct Detach(pub AttachmentId);
@@ -121,12 +75,12 @@ pub struct Detach(pub AttachmentId);
 #[rtype(result = "Result<(), CommandError>")]
 pub struct Switch(pub MessageId);
 
-/// Stops that turn, else the running one. Replies with the turn that it stopped, if any.
+/// Stops the given turn, or else the running one. Replies with the turn that it stopped, if any.
 #[derive(Clone, Message, Serialize, Deserialize)]
 #[rtype(result = "Result<Option<TurnId>, CommandError>")]
 pub struct Cancel(pub Option<TurnId>);
 
-/// The record, its newest messages and what is pending.
+/// Replies with the conversation's record, its newest messages and its open cards.
 #[derive(Clone, Message, Serialize, Deserialize)]
 #[rtype(result = "Result<Page, CommandError>")]
 pub struct Read;
@@ -135,20 +89,21 @@ impl Message for Follow {
     type Result = Result<(), CommandError>;
 }
 
-/// For the relay, which has a request on the node that hosts its conversation.
+/// Passes a person's decision or reply to the relay of the conversation's host, which is the one that has the card.
 #[derive(Clone, Message, Serialize, Deserialize)]
 #[rtype(result = "Result<Answered, CommandError>")]
 pub struct Decide(pub Answer);
 
-/// Changes what is given. A running turn is not affected.
+/// Changes the settings that are given. A running turn is not affected.
 #[derive(Clone, Default, Message, Serialize, Deserialize)]
 #[rtype(result = "Result<(), CommandError>")]
 pub struct Edit {
     pub title: Option<Arc<str>>,
     pub choice: Option<ModelChoice>,
+    /// An empty text removes the instructions.
     pub instructions: Option<Arc<str>>,
     pub backfill: Option<bool>,
-    /// From now on each message names its author.
+    /// Marks the conversation as shared, so that from now on each user message names its author.
     pub share: bool,
 }
 
@@ -174,7 +129,7 @@ pub struct OpenThread {
 #[rtype(result = "Result<(), CommandError>")]
 pub struct StopWork {
     pub author: UserId,
-    /// If not set, only their queued messages are withdrawn, and their running turn and its requests go on.
+    /// If not set, only their queued messages are withdrawn, and their running turn and its cards stay.
     pub includes_running: bool,
 }
 
@@ -183,14 +138,19 @@ pub struct StopWork {
 #[rtype(result = "Result<(), CommandError>")]
 pub struct Delete;
 
-/// Why this node will not host the conversation for much longer.
+/// The relay's report on one of this conversation's cards. The reply comes once subscribers have been told.
+#[derive(Clone, Message)]
+#[rtype(result = "Result<(), CommandError>")]
+pub struct PendingChanged(pub PendingEvent);
+
+/// Tells the actor that this node will not host the conversation for much longer.
 #[derive(Clone, Copy, Message)]
 #[rtype(result = "()")]
 pub enum Quit {
-    /// The node is stopping or cut off. Unless a turn is running, another can take over now.
+    /// The node is stopping or cut off. Unless a turn is running, the actor stops so that another node can take over.
     HandOver,
-    /// The running turn has had its time.
+    /// The grace period of a shutdown is over, so the running turn ends as interrupted.
     Interrupt,
-    /// The lease is lost, so nothing more may be done in its name.
+    /// The lease is lost. The actor stops at once, and neither writes to the store nor speaks to an agent.
     Depose,
 }

@@ -1,137 +1,27 @@
-//! How a conversation's actor answers each command.
-
-use std::sync::Arc;
+//! Passes each command to the [`Driver`](super::driver::Driver) method that carries it out.
 
 use actix::prelude::*;
 use tokio::sync::oneshot;
-use tokio::time::Instant;
 
-use super::change::Change;
-use super::commands::*;
-use super::state::Admission;
-use super::{Committed, ConversationActor, Exit, Turn};
-use crate::accounts::UsageReservation;
-use crate::actors::provider::CallGuard;
+use super::actor::ConversationActor;
+use super::commands::{
+    Attach, Cancel, Decide, Delete, Detach, Edit, Fork, OpenThread, PendingChanged, Preview, Quit, Read,
+    StopWork, Submit, Switch,
+};
+use super::error::CommandError;
+use super::page::Page;
 use crate::fanout::Follow;
-use crate::model;
-use crate::model::{Attached, Prompt, Status, TurnId, UserId, WhenBusy};
-use crate::store::{StoreError, Tree};
-use crate::turn::RequestKind;
+use crate::model::{Attached, Prompt, TurnId};
+use crate::relay::Answered;
 
 /// A reply that holds the mailbox until it is ready.
-pub(super) type Reply<T> = AtomicResponse<ConversationActor, Result<T, CommandError>>;
-
-impl ConversationActor {
-    fn submit(
-        &mut self,
-        submit: Submit,
-        elsewhere: &[Arc<model::Message>],
-    ) -> ResponseActFuture<Self, Result<TurnId, CommandError>> {
-        let (turn, change) = match self
-            .check_use(&submit.author)
-            .and_then(|()| self.state.admit(&submit, elsewhere, &self.setting()))
-        {
-            Ok(Admission::New(turn, change)) => (turn, *change),
-            Ok(Admission::Repeat(last)) => {
-                submit.viewer.iter().for_each(|viewer| self.state.rejoin(&last, viewer));
-                return Box::pin(fut::ok(last.turn));
-            }
-            Err(refusal) => return Box::pin(fut::err(refusal)),
-        };
-        if self.state.is_idle()
-            && !self.worker.deps.activity.capacity.has_room_for_turn(&change.conversation.provider)
-        {
-            return Box::pin(fut::err(CommandError::Full));
-        }
-        // A turn that would start now is refused outright. One that waits is judged when it starts.
-        let admitting = self
-            .check_storage()
-            .and_then(|(), actor, _| actor.admit(&change).map(|reservation, _, _| Ok((change, reservation))));
-        Box::pin(admitting.and_then(move |(change, reservation), actor, ctx| -> ResponseActFuture<Self, _> {
-            if let Some(Err(refusal)) = reservation {
-                return Box::pin(fut::err(refusal.into()));
-            }
-            let interrupts = submit.when_busy == WhenBusy::Interrupt && actor.state.is_running();
-            actor.state.open(turn, &submit);
-            Box::pin(actor.commit_admitted(change, reservation, ctx).map_ok(move |(), actor, ctx| {
-                if interrupts {
-                    actor.state.stop(None, Status::Cancelled);
-                    actor.advance_before_next_message(ctx);
-                }
-                turn
-            }))
-        }))
-    }
-
-    /// Loads the rest of the current branch, and yields the turn with this `key` if another may hold it.
-    fn load_history(
-        &self,
-        key: Option<String>,
-    ) -> impl ActorFuture<Self, Output = Result<Vec<Arc<model::Message>>, CommandError>> + use<> {
-        let (store, conversation, missing) =
-            (self.worker.deps.store.clone(), self.state.conversation(), self.state.missing());
-        let (id, key) = (conversation.id, key.filter(|_| !conversation.versions.is_empty()));
-        let tree = missing.map(|_| Box::pin(self.read_tree()));
-        let loading = async move {
-            let earlier = match tree {
-                Some(tree) => tree.await?.branch(missing),
-                None => Vec::new(),
-            };
-            match key {
-                Some(key) => Ok((earlier, Box::pin(store.turn_by_key(id, &key)).await?)),
-                None => Ok((earlier, Vec::new())),
-            }
-        };
-        fut::wrap_future(loading).map_ok(|(earlier, elsewhere), actor: &mut Self, _| {
-            actor.state.prepend(earlier);
-            elsewhere
-        })
-    }
-
-    fn read_tree(&self) -> impl Future<Output = Result<Tree, StoreError>> + use<> {
-        let deps = self.worker.deps.clone();
-        let id = self.state.conversation().id;
-        let owner = self.state.conversation().owner.clone();
-        async move {
-            let _reading = deps.accounts.storage.lock_for_reading(&owner).await;
-            deps.store.tree(id).await
-        }
-    }
-
-    /// The queued messages go first, so that none of them starts when the running turn ends.
-    fn stop_work(&mut self, stop: StopWork, ctx: &mut Context<Self>) -> Committed {
-        if let Some(change) = self.state.queued_by(&stop.author).and_then(|turn| self.state.withdraw(turn)) {
-            return Box::pin(self.commit(change, ctx).and_then(|(), actor, ctx| actor.stop_work(stop, ctx)));
-        }
-        if stop.includes_running {
-            self.withdraw(self.state.cards().of_author(&stop.author));
-            if self.turn.as_ref().is_some_and(|turn| turn.author == stop.author) {
-                self.state.stop(None, Status::Cancelled);
-            }
-        }
-        self.advance(ctx)
-    }
-
-    fn check_use(&self, author: &UserId) -> Result<(), CommandError> {
-        Ok(self.worker.deps.providers.check_use(author, &self.state.conversation().provider)?)
-    }
-
-    fn try_commit(&mut self, change: Result<Change, CommandError>, ctx: &mut Context<Self>) -> Committed {
-        change.map_or_else(
-            |refusal| -> Committed { Box::pin(fut::err(refusal)) },
-            |change| self.commit(change, ctx),
-        )
-    }
-}
+type Reply<T> = AtomicResponse<ConversationActor, Result<T, CommandError>>;
 
 impl Handler<Submit> for ConversationActor {
     type Result = Reply<TurnId>;
 
     fn handle(&mut self, submit: Submit, _: &mut Context<Self>) -> Self::Result {
-        let loading = self.load_history(submit.idempotency_key.clone());
-        AtomicResponse::new(Box::pin(
-            loading.and_then(|elsewhere, actor, _| actor.submit(submit, &elsewhere)),
-        ))
+        self.reply_with(async move |driver| driver.submit(submit).await)
     }
 }
 
@@ -139,19 +29,7 @@ impl Handler<Preview> for ConversationActor {
     type Result = Reply<Prompt>;
 
     fn handle(&mut self, Preview(submit): Preview, _: &mut Context<Self>) -> Self::Result {
-        AtomicResponse::new(Box::pin(self.load_history(None).and_then(move |_, actor, _| {
-            let (store, preview) =
-                (actor.worker.deps.store.clone(), actor.state.preview(&submit, &actor.setting()));
-            fut::wrap_future(async move {
-                let (conversation, request_builder) = preview?;
-                store.fill(conversation.id, request_builder.unloaded()).await?;
-                let session = conversation.sessions.get(&conversation.provider).cloned();
-                Ok(Prompt::new(
-                    request_builder.request(RequestKind::Initial, "", session),
-                    &request_builder.capabilities,
-                ))
-            })
-        })))
+        self.reply_with(async move |driver| driver.preview(submit).await)
     }
 }
 
@@ -159,20 +37,15 @@ impl Handler<Attach> for ConversationActor {
     type Result = Reply<Attached>;
 
     fn handle(&mut self, Attach(author, new): Attach, _: &mut Context<Self>) -> Self::Result {
-        let stored = self.check_storage().and_then(move |(), actor, ctx| {
-            actor.try_commit(actor.check_use(&author).and_then(|()| actor.state.attach(new)), ctx)
-        });
-        AtomicResponse::new(Box::pin(
-            stored.map_ok(|(), actor, _| actor.state.conversation().attached.clone()),
-        ))
+        self.reply_with(async move |driver| driver.attach(&author, new).await)
     }
 }
 
 impl Handler<Detach> for ConversationActor {
     type Result = Reply<()>;
 
-    fn handle(&mut self, Detach(item): Detach, ctx: &mut Context<Self>) -> Self::Result {
-        AtomicResponse::new(self.try_commit(self.state.detach(item), ctx))
+    fn handle(&mut self, Detach(attachment): Detach, _: &mut Context<Self>) -> Self::Result {
+        self.reply_with(async move |driver| driver.detach(attachment).await)
     }
 }
 
@@ -180,34 +53,23 @@ impl Handler<Switch> for ConversationActor {
     type Result = Reply<()>;
 
     fn handle(&mut self, Switch(message): Switch, _: &mut Context<Self>) -> Self::Result {
-        let (store, id) = (self.worker.deps.store.clone(), self.state.conversation().id);
-        let branch = async move {
-            let tip = store.outline(id).await?.tip(message).ok_or(CommandError::NotOnBranch)?;
-            Ok(store.page(id, tip).await?)
-        };
-        AtomicResponse::new(Box::pin(
-            branch
-                .into_actor(self)
-                .and_then(|branch, actor, ctx| actor.try_commit(actor.state.switch(branch), ctx)),
-        ))
+        self.reply_with(async move |driver| driver.switch(message).await)
     }
 }
 
 impl Handler<Cancel> for ConversationActor {
-    type Result = ResponseFuture<<Cancel as Message>::Result>;
+    type Result = ResponseFuture<Result<Option<TurnId>, CommandError>>;
 
     fn handle(&mut self, Cancel(turn): Cancel, ctx: &mut Context<Self>) -> Self::Result {
-        let (stopped, storing) = match turn.and_then(|turn| self.state.withdraw(turn)) {
-            Some(change) => (turn, self.commit(change, ctx)),
-            None => (self.state.stop(turn, Status::Cancelled), self.advance(ctx)),
-        };
-        // Only the commit holds the mailbox, since the relay needs it to close a request.
-        let ((report, stored), unlisted) = (oneshot::channel(), self.until_unlisted());
-        ctx.wait(storing.map(|stored, _, _| drop(report.send(stored))));
+        let (sender, receiver) = oneshot::channel();
+        self.run_exclusive(ctx, async move |driver| {
+            let _ = sender.send(driver.cancel(turn).await);
+        });
+        // The wait for the cards must not hold the mailbox, because the relay needs it to close them.
         Box::pin(async move {
-            stored.await.map_err(|_| CommandError::Panicked)??;
-            unlisted.await;
-            Ok(stopped)
+            let cancelled = receiver.await.map_err(|_| CommandError::Panicked)??;
+            cancelled.cards_closed.await;
+            Ok(cancelled.turn)
         })
     }
 }
@@ -215,17 +77,16 @@ impl Handler<Cancel> for ConversationActor {
 impl Handler<StopWork> for ConversationActor {
     type Result = Reply<()>;
 
-    fn handle(&mut self, stop: StopWork, ctx: &mut Context<Self>) -> Self::Result {
-        AtomicResponse::new(self.stop_work(stop, ctx))
+    fn handle(&mut self, stop: StopWork, _: &mut Context<Self>) -> Self::Result {
+        self.reply_with(async move |driver| driver.stop_work(stop).await)
     }
 }
 
 impl Handler<Read> for ConversationActor {
-    type Result = <Read as Message>::Result;
+    type Result = Result<Page, CommandError>;
 
-    fn handle(&mut self, _: Read, _: &mut Context<Self>) -> Self::Result {
-        self.last_used = Instant::now();
-        Ok(self.state.page())
+    fn handle(&mut self, _: Read, ctx: &mut Context<Self>) -> Self::Result {
+        Ok(self.run_now(ctx, |driver| driver.read()))
     }
 }
 
@@ -233,51 +94,57 @@ impl Handler<Follow> for ConversationActor {
     type Result = Reply<()>;
 
     fn handle(&mut self, follow: Follow, _: &mut Context<Self>) -> Self::Result {
-        let loaded = follow.turn.and_then(|turn| self.state.last_of(turn));
-        let to_look_up =
-            follow.turn.filter(|_| loaded.is_none()).map(|turn| (turn, Box::pin(self.read_tree())));
-        let last = async move {
-            match to_look_up {
-                Some((turn, tree)) => Ok(tree.await?.last_of(turn)),
-                None => Ok(loaded),
-            }
-        };
-        AtomicResponse::new(Box::pin(
-            last.into_actor(self).map_ok(|last, actor, _| actor.state.follow(follow, last.as_deref())),
-        ))
+        self.reply_with(async move |driver| driver.follow(follow).await)
     }
 }
 
 impl Handler<Decide> for ConversationActor {
-    type Result = ResponseFuture<<Decide as Message>::Result>;
+    type Result = ResponseFuture<Result<Answered, CommandError>>;
 
-    fn handle(&mut self, Decide(answer): Decide, _: &mut Context<Self>) -> Self::Result {
-        let answered = self.worker.relay.send(answer);
+    fn handle(&mut self, Decide(answer): Decide, ctx: &mut Context<Self>) -> Self::Result {
+        // The mailbox stays free, because the relay reports the decision to this actor before it replies.
+        let answered = self.run_now(ctx, |driver| driver.relay().send(answer));
         Box::pin(async { answered.await.map_err(|_| CommandError::Panicked) })
+    }
+}
+
+impl Handler<PendingChanged> for ConversationActor {
+    type Result = Reply<()>;
+
+    fn handle(&mut self, PendingChanged(event): PendingChanged, _: &mut Context<Self>) -> Self::Result {
+        self.reply_with(async move |driver| driver.card_changed(event).await)
     }
 }
 
 impl Handler<Edit> for ConversationActor {
     type Result = Reply<()>;
 
-    fn handle(&mut self, edit: Edit, ctx: &mut Context<Self>) -> Self::Result {
-        if edit.instructions.as_deref().is_none_or(str::is_empty) {
-            return AtomicResponse::new(self.commit(self.state.edit(edit), ctx));
-        }
-        let stored =
-            self.check_storage().and_then(|(), actor, ctx| actor.commit(actor.state.edit(edit), ctx));
-        AtomicResponse::new(Box::pin(stored))
+    fn handle(&mut self, edit: Edit, _: &mut Context<Self>) -> Self::Result {
+        self.reply_with(async move |driver| driver.edit(edit).await)
+    }
+}
+
+impl Handler<Fork> for ConversationActor {
+    type Result = Reply<()>;
+
+    fn handle(&mut self, fork: Fork, _: &mut Context<Self>) -> Self::Result {
+        self.reply_with(async move |driver| driver.fork(fork).await)
+    }
+}
+
+impl Handler<OpenThread> for ConversationActor {
+    type Result = Reply<()>;
+
+    fn handle(&mut self, open: OpenThread, _: &mut Context<Self>) -> Self::Result {
+        self.reply_with(async move |driver| driver.open_thread(open).await)
     }
 }
 
 impl Handler<Delete> for ConversationActor {
     type Result = Reply<()>;
 
-    fn handle(&mut self, _: Delete, ctx: &mut Context<Self>) -> Self::Result {
-        AtomicResponse::new(Box::pin(self.commit(self.state.delete(), ctx).map_ok(|(), actor, ctx| {
-            actor.withdraw(actor.state.cards().all());
-            actor.leave(Exit::Gone, ctx);
-        })))
+    fn handle(&mut self, _: Delete, _: &mut Context<Self>) -> Self::Result {
+        self.reply_with(async |driver| driver.delete().await)
     }
 }
 
@@ -286,19 +153,9 @@ impl Handler<Quit> for ConversationActor {
 
     fn handle(&mut self, quit: Quit, ctx: &mut Context<Self>) {
         match quit {
-            Quit::HandOver if self.state.is_running() => {}
-            Quit::HandOver => self.leave(Exit::Idle, ctx),
-            Quit::Interrupt => {
-                self.state.stop(None, Status::Interrupted);
-                self.advance_before_next_message(ctx);
-            }
-            Quit::Depose => {
-                if let Some(Turn { call, reservation, .. }) = self.turn.take() {
-                    call.into_iter().for_each(CallGuard::abort);
-                    reservation.into_iter().for_each(UsageReservation::void);
-                }
-                self.leave(Exit::Deposed, ctx);
-            }
+            Quit::HandOver => self.run_now(ctx, |driver| driver.hand_over()),
+            Quit::Interrupt => self.run_exclusive(ctx, async |driver| driver.interrupt().await),
+            Quit::Depose => self.run_now(ctx, |driver| driver.depose()),
         }
     }
 }

@@ -1,12 +1,14 @@
-//! A conversation as a file: Markdown to read, or JSON that holds all of it.
+//! Reading what pages and events leave out: a whole conversation as a file, and one step with all of its result.
 //!
-//! The file is read from the store and sent a few messages at a time, so its size takes no memory.
+//! A file is read from the store and sent a few messages at a time, so its size takes no memory.
 
-use std::fmt::Write;
+mod markdown;
+
 use std::sync::Arc;
 
-use actix_web::http::header::{ContentDisposition, X_CONTENT_TYPE_OPTIONS};
-use actix_web::web::{Data, Query};
+use actix_web::body::SizedStream;
+use actix_web::http::header::{ContentDisposition, ContentType, X_CONTENT_TYPE_OPTIONS};
+use actix_web::web::{Data, Path, Query};
 use actix_web::{HttpResponse, get};
 use indexmap::IndexMap;
 use parking_lot::Mutex;
@@ -14,15 +16,16 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::actors::{CommandError, Read};
+use crate::conversations::ConversationAccess;
 use crate::model::{
-    AttachedView, Conversation, ConversationId, Message, MessageId, MessageView, Role, Status, Summary,
+    AttachedView, Conversation, ConversationId, Message, MessageId, MessageView, StepView, Summary,
 };
 use crate::server::Server;
-use crate::server::access::ConversationAccess;
-use crate::server::download::{self, Download, Output};
+use crate::server::download::{self, Output};
 use crate::server::error::ApiError;
 use crate::store::{MessageInfo, Store};
 
+/// The format of an export.
 #[derive(Clone, Copy, Default, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Format {
@@ -32,6 +35,22 @@ pub enum Format {
     Markdown,
     /// Every branch, with the attachments' content.
     Json,
+}
+
+impl Format {
+    fn extension(self) -> &'static str {
+        match self {
+            Self::Markdown => "md",
+            Self::Json => "json",
+        }
+    }
+
+    fn content_type(self) -> &'static str {
+        match self {
+            Self::Markdown => "text/markdown; charset=utf-8",
+            Self::Json => "application/json",
+        }
+    }
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -58,77 +77,125 @@ struct Heading {
 #[get("/api/conversations/{id}/export")]
 pub async fn export(
     server: Data<Server>,
-    permit: ConversationAccess,
+    handle: ConversationAccess,
     Query(query): Query<ExportQuery>,
 ) -> Result<HttpResponse, ApiError> {
-    let conversation = Arc::new(permit.ask(Read).await?.conversation);
+    let id = handle.conversation;
+    let conversation = Arc::new(handle.ask(Read).await?.conversation);
     let store = server.store.clone();
-    let outline = {
-        let (store, id) = (store.clone(), conversation.id);
-        server
-            .fairness
-            .queues
-            .store
-            .run(&permit.caller.user, async move { Ok(store.outline(id).await?) })
-            .await?
+    let read_outline = async move { Ok(store.outline(id).await?) };
+    let outline = server.fairness.queues.store.run(&handle.caller.user, read_outline).await?;
+    let messages = match query.format {
+        Format::Markdown => outline.branch(conversation.head),
+        Format::Json => outline.oldest_first(),
     };
-    let (extension, content_type, messages) = match query.format {
-        Format::Markdown => ("md", "text/markdown; charset=utf-8", outline.branch(conversation.head)),
-        Format::Json => ("json", "application/json", outline.oldest_first()),
-    };
-    let body = Download::new(&server, &permit.caller).body(async move |output| {
+    let store = server.store.clone();
+    let body = server.download(&handle.caller).body(async move |output| {
         let export = Export { store, conversation, messages, output };
         match query.format {
-            Format::Markdown => export.markdown().await,
-            Format::Json => export.json().await,
+            Format::Markdown => export.send_markdown().await,
+            Format::Json => export.send_json().await,
         }
     });
     Ok(HttpResponse::Ok()
-        .content_type(content_type)
-        .insert_header(ContentDisposition::attachment(format!(
-            "greenroom-{}.{extension}",
-            permit.conversation
-        )))
+        .content_type(query.format.content_type())
+        .insert_header(ContentDisposition::attachment(format!("greenroom-{id}.{}", query.format.extension())))
         .insert_header((X_CONTENT_TYPE_OPTIONS, "nosniff"))
         .streaming(body))
 }
 
+#[derive(Deserialize)]
+pub struct StepPath {
+    message: String,
+    step: String,
+}
+
+/// Read one step of an answer, with all of its result
+#[utoipa::path(
+    operation_id = "readStep",
+    params(("id" = ConversationId, Path), ("message" = MessageId, Path), ("step" = String, Path)),
+    responses((status = 200, description = "The step", body = StepView)),
+)]
+#[get("/api/conversations/{id}/messages/{message}/tools/{step}")]
+pub async fn step(
+    server: Data<Server>,
+    handle: ConversationAccess,
+    path: Path<StepPath>,
+) -> Result<HttpResponse, ApiError> {
+    let not_found = || ApiError::not_found("this conversation has no such message, or that has no such step");
+    let id = handle.conversation;
+    let message_id: MessageId = path.message.parse().map_err(|_| not_found())?;
+    let info = server.store.message_info(id, message_id).await?.ok_or_else(not_found)?;
+
+    // The store has a running answer as empty, so that one comes from the conversation's actor.
+    let mut loaded = None;
+    if info.is_open {
+        loaded = handle.ask(Read).await?.messages.into_iter().find(|message| message.id == message_id);
+    }
+    let download = server.download(&handle.caller);
+    let permit = download.reserve(loaded.as_ref().map_or(info.size, |message| message.size())).await?;
+    let message = match loaded {
+        Some(message) => message,
+        None => {
+            let store = server.store.clone();
+            let read_message = async move { Ok(store.message(id, message_id).await?) };
+            server
+                .fairness
+                .queues
+                .store
+                .run(&handle.caller.user, read_message)
+                .await?
+                .ok_or_else(not_found)?
+        }
+    };
+
+    let record = message.steps().find(|record| record.step.id == path.step).ok_or_else(not_found)?;
+    let view = StepView::whole(record);
+    let json = download::encoded(move || download::json(&view)).await?;
+    let body = SizedStream::new(json.len() as u64, download.body_of(permit, json));
+    Ok(HttpResponse::Ok().content_type(ContentType::json()).body(body))
+}
+
+/// An export that is being sent.
 struct Export {
     store: Store,
     conversation: Arc<Conversation>,
+    /// The messages to send, in order. Their content is read only when their turn comes.
     messages: Vec<MessageInfo>,
     output: Output,
 }
 
 impl Export {
-    async fn json(&self) -> Result<(), ApiError> {
+    async fn send_json(&self) -> Result<(), ApiError> {
         let conversation = self.conversation.clone();
-        let heading = Heading {
+        let heading = pretty(&Heading {
             summary: Summary::from(&*conversation),
             head: conversation.head,
             attached: AttachedView::from(&conversation.attached),
-        };
-        let heading = pretty(&heading);
+        });
+        // The heading's object is left open, and the other two fields are streamed into it.
         let fields = heading.strip_suffix("\n}").unwrap_or(&heading);
         self.output.send_text(&format!("{fields},\n  \"messages\": [\n")).await?;
 
+        // The attachments are listed while the messages go by, and sent after them.
         let waiting = conversation.attached.items.iter().map(|item| (item.id, item.size));
-        let sizes = Arc::new(Mutex::new(waiting.collect::<IndexMap<_, _>>()));
-        let seen_sizes = sizes.clone();
-        self.send_messages(",\n", move |message| {
-            seen_sizes.lock().extend(message.attached.items.iter().map(|item| (item.id, item.size)));
+        let attachment_sizes = Arc::new(Mutex::new(waiting.collect::<IndexMap<_, _>>()));
+        let found_sizes = attachment_sizes.clone();
+        let encode = move |message: &Message| {
+            found_sizes.lock().extend(message.attached.items.iter().map(|item| (item.id, item.size)));
             pretty(&MessageView::whole(message, &conversation))
-        })
-        .await?;
+        };
+        self.send_messages(",\n", encode).await?;
 
         self.output.send_text("\n  ],\n  \"attachments\": {").await?;
-        let sizes = std::mem::take(&mut *sizes.lock());
-        for (index, (item, size)) in sizes.into_iter().enumerate() {
+        let attachment_sizes = std::mem::take(&mut *attachment_sizes.lock());
+        for (index, (attachment, size)) in attachment_sizes.into_iter().enumerate() {
             let separator = if index > 0 { "," } else { "" };
-            self.output.send_text(&format!("{separator}\n    \"{item}\": ")).await?;
-            let (store, id) = (self.store.clone(), self.conversation.id);
+            self.output.send_text(&format!("{separator}\n    \"{attachment}\": ")).await?;
+            let store = self.store.clone();
+            let id = self.conversation.id;
             let encoding = async move {
-                let content = store.attachment(id, item).await?.ok_or(CommandError::Gone)?;
+                let content = store.attachment(id, attachment).await?.ok_or(CommandError::Gone)?;
                 download::encoded(move || download::json(&content)).await
             };
             self.output.send(size, encoding).await?;
@@ -136,14 +203,12 @@ impl Export {
         self.output.send_text("\n  }\n}\n").await
     }
 
-    async fn markdown(&self) -> Result<(), ApiError> {
-        let title = self.conversation.title.as_deref().unwrap_or("Conversation");
-        let title = title.split_whitespace().collect::<Vec<_>>().join(" ");
-        let title = title.replace('\\', r"\\").replace('<', r"\<").replace('[', r"\[");
-        self.output.send_text(&format!("# {title}\n")).await?;
-        self.send_messages("", markdown).await
+    async fn send_markdown(&self) -> Result<(), ApiError> {
+        self.output.send_text(&markdown::title(&self.conversation)).await?;
+        self.send_messages("", markdown::section).await
     }
 
+    /// Reads, encodes and sends the messages a batch at a time, with `separator` between any two.
     async fn send_messages(
         &self,
         separator: &'static str,
@@ -168,49 +233,4 @@ impl Export {
 
 fn pretty(value: &impl Serialize) -> String {
     serde_json::to_string_pretty(value).expect("an export holds only what JSON can express")
-}
-
-/// Messages are Markdown already. Everything else from outside goes in a code span, and stays text.
-fn markdown(message: &Message) -> String {
-    let mut section = String::new();
-    let mut paragraph = |text: &str| write!(section, "\n{text}\n").expect("a string takes any text");
-    paragraph(&match (message.role, &message.provider, &message.model) {
-        (Role::Assistant, Some(provider), Some(model)) => {
-            format!("## Assistant, {}", code(&format!("{provider}/{model}")))
-        }
-        _ => format!("## User, {}", code(message.author.as_str())),
-    });
-    for item in &message.attached.items {
-        paragraph(&format!(
-            "Attached: {}",
-            code(&format!("{} {}", item.title, item.url.as_deref().unwrap_or_default()))
-        ));
-    }
-    for step in message.steps().map(|record| &record.step) {
-        paragraph(&format!("Tool: {}", code(&format!("{} {}", step.name, step.preview))));
-    }
-    paragraph(message.text());
-    // An answer that was cut inside a code block would swallow the rest of the file.
-    if message.text().lines().filter(|line| line.trim_start().starts_with("```")).count() % 2 == 1 {
-        paragraph("```");
-    }
-    if let Some(offer) = &message.choices {
-        paragraph(&format!(
-            "{} {}",
-            code(&offer.question),
-            offer.choices.iter().map(|choice| code(choice)).collect::<Vec<_>>().join(" / ")
-        ));
-    }
-    match (&message.error, message.status) {
-        (Some(error), _) => paragraph(&format!("*Failed:* {}", code(&error.message))),
-        (None, Status::Done) if message.truncated => paragraph("*Cut short.*"),
-        (None, Status::Done) => {}
-        (None, status) => paragraph(&format!("*({})*", status.as_str())),
-    }
-    section
-}
-
-fn code(text: &str) -> String {
-    let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0) + 1);
-    format!("{fence} {} {fence}", text.split_whitespace().collect::<Vec<_>>().join(" "))
 }

@@ -1,72 +1,84 @@
-//! Changes that are not turns.
+//! Commands that are not about a turn: settings, attachments that wait, switching branches and deleting.
 
 use std::sync::Arc;
 
-use super::State;
-use crate::actors::conversation::change::{Change, Step};
-use crate::actors::conversation::commands::{CommandError, Edit};
-use crate::model::{Attached, AttachmentId, Message, ModelChoice};
-use crate::relay::PendingEvent;
+use super::change::{Change, ChangeKind};
+use super::conversation::State;
+use crate::actors::conversation::commands::Edit;
+use crate::actors::conversation::error::CommandError;
+use crate::model::{Attached, Attachment, AttachmentId, Message, ModelChoice};
 use crate::turn;
 
-const MAX_WAITING: usize = 64;
+/// The most attachments that may wait for the next message.
+const MAX_WAITING_ATTACHMENTS: usize = 64;
+/// The most that those may hold together, as [`Attached::size`] counts.
 const MAX_WAITING_SIZE: usize = 16 << 20;
 
 impl State {
-    pub fn edit(&self, Edit { title, choice, instructions, backfill, share }: Edit) -> Change {
-        let mut change = self.change(Step::Edit { renamed: title.is_some() });
+    /// Changes the settings that `edit` gives.
+    pub fn edit(&self, edit: Edit) -> Change {
+        let Edit { title, choice, instructions, backfill, share } = edit;
+        let mut change = self.change(ChangeKind::Edit { is_renamed: title.is_some() });
         let record = &mut change.conversation;
-        record.title = title.or(record.title.take());
-        record.instructions = instructions.or(record.instructions.take()).filter(|text| !text.is_empty());
+        if title.is_some() {
+            record.title = title;
+        }
+        if instructions.is_some() {
+            record.instructions = instructions;
+        }
+        record.instructions.take_if(|text| text.is_empty());
         if let Some(ModelChoice { provider, model }) = choice {
-            // A request to carry the conversation over was for the provider of that moment.
-            record.backfill &= provider == record.provider;
-            (record.provider, record.model) = (provider, model);
+            // An earlier request for backfill was meant for the provider of that moment.
+            if provider != record.provider {
+                record.backfill = false;
+            }
+            record.provider = provider;
+            record.model = model;
+        }
+        if let Some(backfill) = backfill {
+            record.backfill = backfill;
         }
         record.shared |= share;
-        record.backfill = backfill.unwrap_or(record.backfill);
         change
     }
 
-    /// Keeps `new` for the next message.
+    /// Keeps `new` for the next user message.
     pub fn attach(&self, mut new: Attached) -> Result<Change, CommandError> {
-        let mut change = self.change(Step::Attach { removed: None });
-        let before = std::mem::take(&mut change.conversation.attached);
+        let waiting = &self.conversation.attached;
+        let is_new = |item: &Attachment| waiting.items.iter().all(|old| old.id != item.id);
         // A command from another node may come twice.
-        new.items.retain(|item| before.items.iter().all(|old| old.id != item.id));
-        let all = turn::gather(before.clone(), new, false);
-        if all.items.len() > MAX_WAITING || all.size() > MAX_WAITING_SIZE {
+        new.items.retain(is_new);
+        let all = turn::gather(waiting.clone(), new, false);
+        if all.items.len() > MAX_WAITING_ATTACHMENTS || all.size() > MAX_WAITING_SIZE {
             return Err(CommandError::TooMuchAttached);
         }
-        change.attachments = all
-            .items
-            .iter()
-            .filter(|item| before.items.iter().all(|old| old.id != item.id))
-            .cloned()
-            .collect();
+        let mut change = self.change(ChangeKind::Attach { removed: None });
+        change.attachments = all.items.iter().filter(|item| is_new(item)).cloned().collect();
         change.conversation.attached = all;
         Ok(change)
     }
 
-    pub fn detach(&self, item: AttachmentId) -> Result<Change, CommandError> {
-        let mut change = self.change(Step::Attach { removed: Some(item) });
+    /// Removes an attachment that waits for the next user message.
+    pub fn detach(&self, id: AttachmentId) -> Result<Change, CommandError> {
+        let mut change = self.change(ChangeKind::Attach { removed: Some(id) });
         let waiting = &mut change.conversation.attached.items;
-        waiting.remove(waiting.iter().position(|other| other.id == item).ok_or(CommandError::NotWaiting)?);
+        let index = waiting.iter().position(|item| item.id == id).ok_or(CommandError::NotWaiting)?;
+        waiting.remove(index);
         Ok(change)
     }
 
+    /// Makes current the branch whose newest messages are `branch`.
     pub fn switch(&self, branch: Vec<Arc<Message>>) -> Result<Change, CommandError> {
         let head = branch.last().ok_or(CommandError::NotOnBranch)?.id;
-        let mut change = self.change(Step::Switch { branch });
+        if !self.is_idle() {
+            return Err(CommandError::NotIdle);
+        }
+        let mut change = self.change(ChangeKind::Switch { branch });
         change.conversation.head = Some(head);
-        if self.is_idle() { Ok(change) } else { Err(CommandError::NotIdle) }
-    }
-
-    pub fn hear(&self, news: PendingEvent) -> Change {
-        self.change(Step::PendingChanged(news))
+        Ok(change)
     }
 
     pub fn delete(&self) -> Change {
-        self.change(Step::Delete)
+        self.change(ChangeKind::Delete)
     }
 }

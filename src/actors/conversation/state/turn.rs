@@ -1,154 +1,156 @@
-//! The running turn, from its first output to its end.
+//! How the running turn moves on: the inputs that it takes, and what the driver must do next.
 
 use std::sync::Arc;
 
-use super::{State, TurnContext};
-use crate::actors::conversation::change::{Change, Step};
-use crate::actors::conversation::draft::Mark;
-use crate::actors::conversation::running::Running;
-use crate::model::{
-    CardContent, Channel, ContextTrim, Message, Outcome, Pending, PendingId, ProviderRequest, Session,
-    Status, StatusUpdate, ToolStep, TurnId,
-};
-use crate::store::Write;
+use super::change::{Change, ChangeKind};
+use super::conversation::State;
+use super::draft::Mark;
+use super::events::EventSink;
+use super::running_turn::{Phase, RunningTurn, TurnInput};
+use crate::model::{Message, Part, ProviderRequest, Session, Status, TurnId};
 use crate::turn;
 
+/// What the driver must do next.
+pub enum Action {
+    /// Nothing, until another input or command comes.
+    Wait,
+    /// Call this provider, after passing in [`TurnInput::CallStarted`].
+    Call { provider: Arc<str>, request: Box<ProviderRequest> },
+    /// Store and apply this change, which ends the running turn.
+    End(Box<Change>),
+    /// Store and apply [`State::start_queued`].
+    StartQueued,
+}
+
+/// The parts of the running answer that are new or have changed since its last stored checkpoint.
+pub struct Checkpoint {
+    pub turn: TurnId,
+    pub parts: Vec<Part>,
+    /// To pass back in [`TurnInput::CheckpointStored`].
+    pub mark: Mark,
+}
+
 impl State {
+    /// Passes an input to the running turn. With no running turn it is dropped.
+    pub fn handle(&mut self, input: TurnInput, events: &mut impl EventSink) {
+        if let Some(running) = &mut self.running {
+            running.handle(input, &self.cards, events);
+        }
+    }
+
+    /// Says what must happen next. It says the same until the state changes, so a failed commit is simply retried.
+    pub fn next_action(&self) -> Action {
+        let Some(running) = &self.running else {
+            return if self.queue.is_empty() { Action::Wait } else { Action::StartQueued };
+        };
+        match &running.phase {
+            Phase::CallingModel(calls) if calls.is_in_flight => Action::Wait,
+            Phase::CallingModel(calls) => {
+                // The turn keeps its own provider, even if the conversation has been given another since.
+                let provider = running.stored.provider.clone().unwrap_or_default();
+                let session = self.conversation.sessions.get(&provider).cloned();
+                Action::Call { provider, request: Box::new(calls.request(session)) }
+            }
+            Phase::Over(ending) if ending.awaits_title || self.cards.holds_turn_open() => Action::Wait,
+            Phase::Over(ending) => Action::End(Box::new(self.end(running, running.final_answer(ending)))),
+        }
+    }
+
+    fn end(&self, running: &RunningTurn, mut answer: Message) -> Change {
+        let mut record = self.conversation.clone();
+        let session = answer.provider.as_ref().and_then(|provider| record.sessions.get(provider));
+        let session_with_turn = session.filter(|session| session.last_turn == Some(answer.turn));
+        answer.session = session_with_turn.map(|session| session.id.clone());
+        // The backfill held only the turns that the first session lacked. If the agent had lost that session and
+        // made a new one, the new one still lacks the others.
+        if running.first_session.is_some() && running.first_session != answer.session {
+            answer.backfilled = false;
+        }
+        if answer.backfilled && turn::has_turn(&answer, answer.session.as_deref()) {
+            record.backfill = false;
+        }
+        if let Some(trim) = &running.accepted_trim
+            && trim.leaves_out_anything()
+        {
+            record.context_trim = Some(trim.clone());
+        }
+        let has_checkpoints = running.draft.has_checkpoints();
+        Change::new(record, ChangeKind::End { answer: answer.into(), has_checkpoints })
+    }
+
     pub fn is_running(&self) -> bool {
         self.running.is_some()
     }
 
-    /// Just after loading: the answer that was left open, and the size of the text before it.
-    pub fn recovered(&self) -> Option<(&Message, usize)> {
-        Some((self.running.as_ref()?.ending()?, self.branch.iter().map(|message| message.text().len()).sum()))
-    }
-
-    /// The running turn is over, but not yet stored as such.
+    /// Returns whether the running turn is over, but its end is not stored yet.
     pub fn is_ending(&self) -> bool {
-        self.running.as_ref().is_some_and(|running| running.ending().is_some())
+        self.running.as_ref().is_some_and(RunningTurn::is_over)
     }
 
-    /// The end of the running turn if it is over, else the start of the next if none is running.
-    pub fn due(&self, setting: &TurnContext) -> Option<Change> {
-        match &self.running {
-            Some(running) if running.held || self.cards.holds_turn() => None,
-            Some(running) => self.end(running),
-            None => self.start_next(setting),
-        }
-    }
-
-    fn end(&self, running: &Running) -> Option<Change> {
-        let (mut answer, mut conversation) = (running.ending()?.clone(), self.record());
-        let session = answer.provider.as_ref().and_then(|provider| conversation.sessions.get(provider));
-        answer.session = session
-            .filter(|session| session.last_turn == Some(answer.turn))
-            .map(|session| session.id.clone());
-        // A session that replaced a lost one has had only what the lost one lacked.
-        answer.backfilled &= running.began_in.is_none() || running.began_in == answer.session;
-        conversation.backfill &= !(answer.backfilled && turn::has_turn(&answer, answer.session.as_deref()));
-        if let Some(fit) = running.context_trim.clone().filter(ContextTrim::leaves_out_anything) {
-            conversation.context_trim = Some(fit);
-        }
-        let step = Step::End { answer: answer.into(), checkpointed: running.draft.is_checkpointed() };
-        Some(Change { conversation, step, attachments: Vec::new() })
-    }
-
-    /// The provider and the request, if the running turn has something to ask.
-    pub fn request(&self) -> Option<(Arc<str>, ProviderRequest)> {
-        let running = self.running.as_ref()?;
-        let provider = running.stored().provider.clone()?;
-        let request = running.request(self.conversation.sessions.get(&provider).cloned())?;
-        Some((provider, request))
-    }
-
-    /// Ends the running turn, or only `turn` if that is given. Returns the turn that it ended.
-    pub fn stop(&mut self, turn: Option<TurnId>, status: Status) -> Option<TurnId> {
-        let running =
-            self.running.as_mut().filter(|running| turn.is_none_or(|turn| turn == running.turn()))?;
-        running.stop(status).then(|| running.turn())
-    }
-
-    pub fn write(&mut self, channel: Channel, text: &str) {
-        self.running.iter_mut().for_each(|running| running.write(channel, text, &mut self.event_log));
-    }
-
-    pub fn tool(&mut self, step: ToolStep) {
-        if let Some(running) = &mut self.running {
-            running.tool(step, &mut self.event_log);
-        }
-    }
-
-    pub fn status_update(&mut self, status_update: StatusUpdate) {
-        if let Some(running) = &self.running {
-            running.status_update(status_update, &mut self.event_log);
-        }
-    }
-
-    pub fn call_ended(&mut self, outcome: Outcome) {
-        if let Some(running) = &mut self.running {
-            let has_asked = self.cards.has_parting_question(running.turn());
-            running.call_ended(outcome, has_asked, &mut self.event_log);
-        }
-    }
-
-    pub fn store_failed(&mut self) {
-        self.running.iter_mut().for_each(|running| running.store_failed(&mut self.event_log));
-    }
-
-    pub fn checkpoint(&mut self) -> Option<(Write, (TurnId, Mark))> {
+    /// Ends the running turn with `status`. If `only` is given, a different turn is left alone.
+    ///
+    /// Returns the turn that this call ended.
+    pub fn stop(&mut self, only: Option<TurnId>, status: Status) -> Option<TurnId> {
         let running = self.running.as_mut()?;
-        let (parts, mark) = running.draft.unsaved()?;
-        Some((Write::default().checkpoint(self.conversation.id, mark.number, &parts), (running.turn(), mark)))
-    }
-
-    pub fn checkpointed(&mut self, (turn, mark): (TurnId, Mark)) {
-        if let Some(running) = self.running.as_mut().filter(|running| running.turn() == turn) {
-            running.draft.saved(mark);
+        let turn = running.stored.turn;
+        if running.is_over() || only.is_some_and(|only| only != turn) {
+            return None;
         }
+        running.stop(status);
+        Some(turn)
     }
 
-    /// For the running turn's provider, which may no longer be the conversation's.
+    /// Returns the running answer, as far as its events have gone.
+    pub fn answer_so_far(&self) -> Option<Message> {
+        self.running.as_ref().map(RunningTurn::answer_so_far)
+    }
+
+    /// Returns the bytes of text in the loaded branch, not counting the running answer.
+    pub fn history_text_len(&self) -> usize {
+        self.branch.iter().map(|message| message.text_len()).sum()
+    }
+
+    /// Returns the provider and the user message of the running turn, if it has just succeeded.
+    pub fn succeeded(&self) -> Option<(Arc<str>, &Message)> {
+        let running = self.running.as_ref()?;
+        if !matches!(&running.phase, Phase::Over(ending) if ending.status == Status::Done) {
+            return None;
+        }
+        let user_message = self.branch.iter().rfind(|message| Some(message.id) == running.stored.parent)?;
+        Some((running.stored.provider.clone()?, user_message))
+    }
+
+    /// Returns whether the running answer has anything that no stored checkpoint holds.
+    pub fn needs_checkpoint(&self) -> bool {
+        self.running.as_ref().is_some_and(|running| running.draft.has_unsaved())
+    }
+
+    /// Returns the next checkpoint. If it is not stored, the one after it holds the same parts again.
+    pub fn checkpoint(&mut self) -> Option<Checkpoint> {
+        let running = self.running.as_mut()?;
+        let (parts, mark) = running.draft.checkpoint()?;
+        Some(Checkpoint { turn: running.stored.turn, parts, mark })
+    }
+
+    /// Returns the change that records the agent session of the running turn.
     pub fn keep_session(&self, session: Session) -> Option<Change> {
-        let (answer, mut change) = (self.running.as_ref()?.stored(), self.change(Step::Session));
-        change
-            .conversation
-            .sessions
-            .insert(answer.provider.clone()?, Session { last_turn: Some(answer.turn), ..session });
+        let answer = &self.running.as_ref()?.stored;
+        let session = Session { last_turn: Some(answer.turn), ..session };
+        let mut change = self.change(ChangeKind::Session);
+        change.conversation.sessions.insert(answer.provider.clone()?, session);
         Some(change)
     }
 
-    /// A cancelled turn's run has stopped, so the next turn need not stop whatever runs by then.
-    pub fn note_stopped(&self, stopped: &Session) -> Option<Change> {
-        let mut change = self.change(Step::Session);
-        change.conversation.sessions.values_mut().find(|session| session.id == stopped.id)?.run = None;
-        (stopped.run.is_none() && self.running.is_none()).then_some(change)
-    }
-
-    /// Makes the running turn's request, for the relay to open.
-    pub fn expect_request(&mut self, ask: CardContent) -> Option<Arc<Pending>> {
-        let Message { turn, author, provider, .. } = self.running.as_ref()?.stored().clone();
-        let (id, conversation, parent, owner) = (
-            PendingId::generate(),
-            self.conversation.id,
-            self.conversation.parent,
-            self.conversation.owner.clone(),
-        );
-        let pending =
-            Arc::new(Pending { id, conversation, parent, owner, turn, author, provider: provider?, ask });
-        self.cards.expect(pending.clone());
-        Some(pending)
-    }
-
-    /// The provider and the user's message of the running turn, if it has just succeeded.
-    pub fn succeeded(&self) -> Option<(Arc<str>, Arc<Message>)> {
-        let answer = self.running.as_ref()?.ending().filter(|answer| answer.status == Status::Done)?;
-        answer
-            .provider
-            .clone()
-            .zip(self.branch.iter().rfind(|message| Some(message.id) == answer.parent).cloned())
-    }
-
-    pub fn hold_end(&mut self, held: bool) {
-        self.running.iter_mut().for_each(|running| running.held = held);
+    /// Returns the change that records that a cancelled turn's run has stopped.
+    ///
+    /// Without it the next turn would stop whatever the session is running by then.
+    pub fn record_stopped_run(&self, reported: &Session) -> Option<Change> {
+        if reported.run.is_some() || self.is_running() {
+            return None;
+        }
+        let mut change = self.change(ChangeKind::Session);
+        let session = change.conversation.sessions.values_mut().find(|session| session.id == reported.id)?;
+        session.run = None;
+        Some(change)
     }
 }
