@@ -6,21 +6,17 @@ use super::caller::Caller;
 use super::error::ConversationError;
 use super::service::Conversations;
 use crate::actors::CommandError;
-use crate::model::{Access, Card, Choice, PendingId, Settlement, TurnId, UserId};
+use crate::model::{Card, Choice, PendingId, Settlement, TurnId, UserId};
 use crate::relay::{Answer, AnswerError, ApprovalRight, Find, Reply};
 
 impl Conversations {
     /// The cards that wait for `user`, oldest first. Each offers only the choices that `user` may make.
     pub async fn inbox(&self, user: &UserId) -> Result<Vec<Card>, ConversationError> {
-        let shared = self.store.shared_with(user).await?;
+        let open = self.cluster.pending().await?;
+        let rights = self.approvers.rights_to(&open, user).await?;
         let mut cards = Vec::new();
-        for pending in self.cluster.pending().await? {
-            let role = if pending.owner == *user {
-                Some(Access::Owner)
-            } else {
-                shared.get(&pending.conversation).copied()
-            };
-            match self.approvers.right(&pending, user, role) {
+        for (pending, right) in open.into_iter().zip(rights) {
+            match right {
                 ApprovalRight::Allow => cards.push(Card::from(&*pending)),
                 ApprovalRight::Deny => {
                     cards.push(Card { choices: vec![Choice::Deny.as_str().into()], ..Card::from(&*pending) });
@@ -39,8 +35,7 @@ impl Conversations {
         reply: Reply,
     ) -> Result<(Settlement, Option<TurnId>), ConversationError> {
         let pending = self.directory.relay.send(Find(id)).await.map_err(|_| CommandError::Panicked)??;
-        let role = self.store.access(pending.conversation, &pending.owner, &caller.user).await?;
-        match self.approvers.right(&pending, &caller.user, role) {
+        match self.approvers.right_to(&pending, &caller.user).await? {
             ApprovalRight::None => return Err(AnswerError::Unknown.into()),
             ApprovalRight::Watch => return Err(ConversationError::MayNotDecide),
             ApprovalRight::Deny if reply.decision != Some(Choice::Deny) => {

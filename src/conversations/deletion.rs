@@ -34,12 +34,12 @@ impl Conversations {
         id: ConversationId,
         owner: &UserId,
     ) -> Result<(), CommandError> {
-        let members = self.store.members(id).await?;
+        let people = self.store.people_with_access(id, owner).await?;
         // In a cluster, a command is sent again if its reply is lost, and then finds the conversation gone.
         unless_gone(self.cluster.ask(id, owner, Delete).await)?;
-        for member in members {
-            self.notifier.notify(Topic::List(member.user.clone()));
-            self.notifier.notify(Topic::Inbox(member.user));
+        for person in people {
+            self.notifier.notify(Topic::List(person.clone()));
+            self.notifier.notify(Topic::Inbox(person));
         }
         let mut deleted = self.delete_threads(id).await?;
         deleted.push(id);

@@ -93,7 +93,7 @@ impl Approvers {
     }
 
     /// What `user` may do with a card, given their `access` to its conversation.
-    pub fn right(&self, pending: &Pending, user: &UserId, access: Option<Access>) -> ApprovalRight {
+    fn right(&self, pending: &Pending, user: &UserId, access: Option<Access>) -> ApprovalRight {
         let Some(person) = self.accounts.users.person(user) else { return ApprovalRight::None };
         // Removing a person withdraws their cards. This covers any card that a crash or a failure left open.
         if self.accounts.users.person(&pending.author).is_none() {

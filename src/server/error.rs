@@ -9,7 +9,7 @@ use crate::accounts::{AdmissionError, UserError};
 use crate::actors::CommandError;
 use crate::conversations::ConversationError;
 use crate::model::{Settlement, TurnError, TurnErrorKind, UserId};
-use crate::providers::{AddError, ChoiceError};
+use crate::providers::{AddError, ChoiceError, DefaultError};
 use crate::relay::AnswerError;
 use crate::store::StoreError;
 
@@ -206,6 +206,18 @@ impl From<StoreError> for ApiError {
             ErrorKind::Unavailable,
             format!("{error}. Try again; if it lasts, check the server's disk or database"),
         )
+    }
+}
+
+impl From<DefaultError> for ApiError {
+    fn from(error: DefaultError) -> Self {
+        match error {
+            DefaultError::BlankModel | DefaultError::LongModel => Self::invalid(error.to_string()),
+            DefaultError::NoProvider => Self::new(ErrorKind::Forbidden, error.to_string()),
+            DefaultError::NotAllowed(error) => error.into(),
+            DefaultError::Choice(error) => error.into(),
+            DefaultError::NotStored(error) => error.into(),
+        }
     }
 }
 

@@ -92,13 +92,6 @@ impl Store {
         Ok(access)
     }
 
-    /// The conversations that are shared with `user`, and their threads.
-    pub async fn shared_with(&self, user: &UserId) -> Result<HashMap<ConversationId, Access>, StoreError> {
-        let query = sqlx::query_as::<_, (String, String)>(shares_query("IS NOT NULL")).bind(user.as_str());
-        let shares = query.fetch_all(&self.readers).await?;
-        shares.into_iter().map(|(id, share)| Ok((parse_id(&id)?, parse::<Member>(&share)?.role))).collect()
-    }
-
     /// The people that a conversation is shared with, in the order of their ids. The owner is not among them.
     pub async fn members(&self, conversation: ConversationId) -> Result<Vec<Member>, StoreError> {
         let sql = format!(

@@ -207,10 +207,6 @@ impl Directory {
         }
     }
 
-    pub fn metrics(&self) -> String {
-        self.deps.activity.metrics.render(&self.counts())
-    }
-
     /// How many conversations, turns, subscribers and tasks this node has now.
     pub fn counts(&self) -> ActivityCounts {
         let activity = &self.deps.activity;

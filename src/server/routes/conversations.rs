@@ -8,7 +8,6 @@ use actix_web::{HttpResponse, delete, get, patch, post};
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
-use super::defaults;
 use crate::actors::{Edit, Page, Read, Switch};
 use crate::conversations::Creation;
 use crate::model::{
@@ -57,8 +56,10 @@ pub async fn create(
         return respond_with_existing(id).await;
     }
 
-    let ModelChoice { provider, model } =
-        defaults::for_new(&server, &caller.user, new.provider.as_deref(), new.model.as_deref()).await?;
+    let ModelChoice { provider, model } = server
+        .providers
+        .choose_for_new_conversation(&caller.user, new.provider.as_deref(), new.model.as_deref())
+        .await?;
     let conversation = Conversation {
         key: new.key,
         thinking: new.thinking.unwrap_or_default(),
@@ -141,7 +142,7 @@ pub async fn edit(
     let current = handle.ask(Read).await?.conversation;
     let provider = provider.as_deref().unwrap_or(&current.provider);
     let choice = if provider != &*current.provider || model.is_some() {
-        Some(defaults::choose(&server, &handle.caller.user, provider, model.as_deref()).await?)
+        Some(server.providers.choose(&handle.caller.user, provider, model.as_deref()).await?)
     } else {
         None
     };

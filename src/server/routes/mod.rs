@@ -6,7 +6,6 @@ mod audit;
 mod branches;
 mod conversations;
 mod csv_export;
-pub mod defaults;
 mod export;
 mod lists;
 mod members;
