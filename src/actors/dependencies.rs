@@ -32,9 +32,6 @@ pub struct ConversationSettings {
 /// `cluster` chooses them. By default none is taken, since each has a cost.
 #[derive(Clone, Copy, Default)]
 pub struct HostingRules {
-    /// Call an LLM only after the turn's first commit has succeeded, which proves that the lease is still held.
-    /// Otherwise the call and the commit start together.
-    pub commits_before_calling: bool,
     /// At shutdown, stop each actor as soon as it has no running turn, so that its conversation can be hosted
     /// elsewhere. Otherwise the actors answer commands until the process exits.
     pub hands_over_at_shutdown: bool,

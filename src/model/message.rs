@@ -61,12 +61,6 @@ pub struct Choices {
 }
 
 impl Message {
-    /// The old name of [`Message::from_user`].
-    #[cfg(test)]
-    pub fn question(author: UserId, text: Arc<str>) -> Self {
-        Self::from_user(author, text)
-    }
-
     /// Creates the user message of a new turn that has not started yet.
     pub fn from_user(author: UserId, text: Arc<str>) -> Self {
         let parts = vec![Part::Text { text }];

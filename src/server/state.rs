@@ -10,7 +10,6 @@ use super::inbox::Inboxes;
 use super::sign_in::site::Site;
 use crate::accounts::Accounts;
 use crate::activity::Activity;
-use crate::actors::Directory;
 use crate::cluster::Cluster;
 use crate::conversations::{Caller, Conversations};
 use crate::notify::Notifier;
@@ -19,7 +18,7 @@ use crate::store::Store;
 
 pub struct Server {
     pub conversations: Arc<Conversations>,
-    pub directory: Arc<Directory>,
+    /// For whether this node may serve. Conversations are reached only through `conversations`.
     pub cluster: Arc<Cluster>,
     pub store: Store,
     pub accounts: Arc<Accounts>,
@@ -45,11 +44,5 @@ impl Server {
     /// Begins a large response to `caller`.
     pub(super) fn download(&self, caller: &Caller) -> Download {
         self.fairness.downloads.download(caller, self.fairness.queues.store.clone())
-    }
-}
-
-impl Download {
-    pub fn new(server: &Server, caller: &Caller) -> Self {
-        server.download(caller)
     }
 }

@@ -172,7 +172,7 @@ async fn a_store_of_the_first_release_opens_whole_and_loses_only_what_was_delete
     let mut old =
         sqlx::AnyConnection::connect(&format!("sqlite://{}?mode=rwc", path.display())).await.unwrap();
     migrations::migrate_to(8, &location, &mut old).await.unwrap();
-    let kept = Message { status: Status::Done, ..Message::question(UserId::owner(), "kept".into()) };
+    let kept = Message { status: Status::Done, ..Message::from_user(UserId::owner(), "kept".into()) };
     let conversation =
         Conversation { head: Some(kept.id), ..Conversation::new(UserId::owner(), "p".into(), "m".into()) };
     let rows = format!(

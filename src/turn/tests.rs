@@ -69,7 +69,7 @@ fn author() -> UserId {
 }
 
 fn user(text: &str) -> Message {
-    Message { status: Status::Done, ..Message::question(author(), text.into()) }
+    Message { status: Status::Done, ..Message::from_user(author(), text.into()) }
 }
 
 fn user_with(text: &str, items: impl IntoIterator<Item = Attachment>) -> Message {

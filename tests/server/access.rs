@@ -74,7 +74,7 @@ async fn each_route_of_a_conversation_is_hidden_from_strangers_and_admins_and_he
     routes.retain(|(_, path)| path.starts_with(&conversation));
     // Delete the conversation last.
     routes.sort_by_key(|(method, path)| *method == Method::DELETE && *path == conversation);
-    assert_eq!(routes.len(), 19);
+    assert_eq!(routes.len(), 20);
     for (method, path) in routes {
         let (least_role, body) = match (method.as_str(), path[conversation.len()..].split('/').nth(1)) {
             ("GET", _) | (_, Some("fork")) => ("viewer", json!({})),

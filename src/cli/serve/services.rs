@@ -78,7 +78,7 @@ pub async fn start(settings: Settings, resources: Resources<'_>) -> anyhow::Resu
     // Join the cluster, or on a single server end the turns that a crash left open.
     let local = LocalServer {
         store: store.clone(),
-        directory: directory.clone(),
+        directory,
         notifier: notifier.clone(),
         activity: activity.clone(),
         accounts: accounts.clone(),
@@ -97,7 +97,6 @@ pub async fn start(settings: Settings, resources: Resources<'_>) -> anyhow::Resu
     };
     Ok(Server {
         conversations,
-        directory,
         cluster,
         store,
         accounts,

@@ -40,6 +40,7 @@ pub fn register(routes: &mut ServiceConfig) {
         .service(branches::create_thread)
         .service(lists::threads)
         .service(export::export)
+        .service(export::step)
         .service(pending::list)
         .service(pending::answer)
         .service(pending::grants)
