@@ -26,7 +26,7 @@ const OTHER_NODES_DELAY: Duration = Duration::from_millis(50);
 
 /// Keeps every person within their token budget and their limits on turns.
 pub struct Quotas {
-    pub(crate) store: Store,
+    pub(super) store: Store,
     pub(super) limits: Limits,
     accounts: Mutex<HashMap<UserId, Account>>,
 }

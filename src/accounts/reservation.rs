@@ -116,24 +116,6 @@ impl UsageReservation {
         meter.record_end(Usage::default(), CallEnd::Failed);
     }
 
-    // OLD-BEGIN
-    pub fn sending(&mut self, bytes: usize) {
-        self.add_call().record_sent(bytes);
-    }
-
-    pub fn received(&mut self, bytes: usize) {
-        if let Some(meter) = self.meters.last() {
-            meter.record_received(bytes);
-        }
-    }
-
-    pub fn request_ended(&mut self, reported: Usage, failed: bool) {
-        if let Some(meter) = self.meters.last() {
-            meter.record_end(reported, if failed { CallEnd::Failed } else { CallEnd::Done });
-        }
-    }
-    // OLD-END
-
     /// Frees the reservation and records nothing, because another node has taken the turn over and will record it.
     pub fn void(mut self) {
         if !self.is_closed {

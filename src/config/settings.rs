@@ -11,13 +11,13 @@ use url::Url;
 use super::data_dir::DataDir;
 use super::environment::Environment;
 use super::error::ConfigError;
+use super::location::Location;
 use super::oidc::Oidc;
 use super::provider::{AssistantSettings, ProviderSettings};
 use super::storage::{ClusterSettings, Insecurity, Nats, StoreSettings};
+use super::webhook::Webhook;
 use super::{presets, sources};
 use crate::model::Limits;
-use crate::relay::Webhook;
-use crate::store::Location;
 
 /// All of a server's settings.
 #[derive(Deserialize)]

@@ -11,7 +11,7 @@ pub use security::{Insecurity, is_loopback};
 
 use super::environment::Environment;
 use super::error::ConfigError;
-use crate::store::Location;
+use super::location::Location;
 
 /// The `[store]` table.
 #[derive(Deserialize)]

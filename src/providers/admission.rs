@@ -37,25 +37,6 @@ impl Providers {
         Self { catalog, accounts, store, activity }
     }
 
-    // OLD-BEGIN
-    #[cfg(test)]
-    pub fn new(catalog: Catalog, accounts: Arc<Accounts>) -> Self {
-        let activity = Arc::new(Activity::new(crate::activity::Capacity::new(1024, 1, 1000)));
-        let store = accounts.quotas.store.clone();
-        Self { catalog, accounts, store, activity }
-    }
-
-    pub fn admit(
-        &self,
-        user: &UserId,
-        provider: &str,
-        model: &str,
-        size: impl FnOnce() -> (usize, u64),
-    ) -> Admitting {
-        self.reserve(user, provider, model, || CallSize { input_bytes: size().0, output_tokens: None })
-    }
-    // OLD-END
-
     /// Whether the provider's `allow` list admits `user`. Someone who has been removed may use no provider.
     pub fn may_use(&self, user: &UserId, provider: &Provider) -> bool {
         self.accounts.users.person(user).is_some_and(|person| provider.allow.admits(&person))

@@ -7,10 +7,9 @@ use secrecy::ExposeSecret;
 use url::Url;
 
 use super::folder::{OwnerToken, TokenOrigin};
-use crate::config::{ADMIN_TOKEN_VARIABLE, CLIENT_TOKEN_VARIABLE, DataDir};
+use crate::config::{ADMIN_TOKEN_VARIABLE, CLIENT_TOKEN_VARIABLE, DataDir, Location};
 use crate::model::NodeId;
 use crate::providers::Provider;
-use crate::store::Location;
 
 /// What the operator needs to know to start using the server.
 pub struct Greeting<'a> {

@@ -20,7 +20,7 @@ use url::Url;
 
 pub use stream::PassthroughStream;
 
-use super::chat::read_usage;
+use super::usage::read_usage;
 use crate::model::{TurnError, Usage};
 use crate::protocols::Endpoint;
 use crate::protocols::error::{ERROR_BODY_LIMIT, ProviderError};

@@ -14,7 +14,7 @@ use crate::protocols::Endpoint;
 use crate::protocols::error::{ProviderError, pattern};
 use crate::protocols::framer::{Framer, Tail};
 use crate::protocols::json::{is_error, items};
-use crate::protocols::llm::chat::read_usage;
+use crate::protocols::llm::usage::read_usage;
 
 /// The data of a stream's last frame.
 const DONE: &str = "[DONE]";
