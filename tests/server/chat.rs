@@ -1,8 +1,9 @@
-//! The terminal client, in a pipe.
+//! `greenroom chat`, with pipes for its input and output.
 
 use rustix::process::Signal;
 use tokio::io::AsyncReadExt;
 
+use crate::agents::Simulated;
 use crate::support::*;
 
 #[tokio::test]
@@ -20,7 +21,8 @@ async fn it_finds_the_local_server_and_prints_the_answer_alone() {
 
 #[tokio::test]
 async fn the_token_file_is_only_for_the_server_that_wrote_it() {
-    let (home, stranger) = (tempfile::tempdir().unwrap(), Upstream::start().await);
+    let home = tempfile::tempdir().unwrap();
+    let stranger = Upstream::start().await;
     let (mut server, url, _) =
         listening(&mut command(home.path(), &["--listen", "127.0.0.1:0"]), "greenroom chat").await;
     let refused = async |url| {
@@ -71,4 +73,13 @@ async fn ctrl_c_cancels_the_turn_at_the_provider() {
     signal(&chat, Signal::INT);
     exchange.hung_up().await;
     assert_eq!(finished(chat).await.code, Some(130));
+}
+
+#[tokio::test]
+async fn a_denied_step_is_shown_once_with_who_denied_it_and_stays_out_of_the_answer() {
+    let simulated = Simulated::start("opencode", "").await;
+    let ran = run(&mut simulated.server.chat_command(&["approve=1 tokens=1"]), "").await;
+    assert_eq!(ran.code, Some(0), "{ran:?}");
+    assert_eq!(ran.stderr.matches("failed, denied by owner: rm scratch-1]").count(), 1, "{ran:?}");
+    assert!(!ran.stdout.contains("denied by"), "{ran:?}");
 }
