@@ -55,7 +55,8 @@ impl Rig {
     pub async fn start(name: &str, ready: &str, api: &str, key: &str) -> Self {
         let model = Real::start("scripted_model.py", &[], "/v1/models").await;
         let agent = Real::start(name, &[model.port()], ready).await;
-        let (listener, cut) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::new(Notify::new()));
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let cut = Arc::new(Notify::new());
         let table = format!(
             "api = \"{api}\", base_url = \"http://{}\", api_key = \"{key}\", {RULES}",
             listener.local_addr().unwrap()
@@ -97,7 +98,21 @@ impl Rig {
         assert_mentions(done_text(&events.rest().await), &[cues.ran]);
     }
 
-    /// For an agent that asks about `rm -r`, and not about `touch` or `echo`.
+    /// Checks that a step keeps its arguments and its output, and that a non-zero exit fails it.
+    async fn check_results(&self, shell_tool: &str) {
+        for (command, status, output) in
+            [("echo go''od", "completed", "good"), ("echo FAIL''ED; exit 1", "failed", "FAILED")]
+        {
+            let arguments = json!({"command": command});
+            let prompt = format!("[[tool: {shell_tool} {arguments}]]");
+            let events = self.server.turn(&self.server.create(json!({})).await, &prompt).await;
+            let step = &answer(&events)["tools"][0];
+            assert_eq!((&step["status"], &step["arguments"]), (&json!(status), &arguments), "{step}");
+            assert_mentions(step["result"].as_str().unwrap(), &[output]);
+        }
+    }
+
+    /// Checks rules and grants. The agent must ask about `rm -r`, and not about `touch` or `echo`.
     async fn check_policy(&self, shell_tool: &str) {
         let run = |arguments: Value| format!("[[tool: {shell_tool} {arguments}]]");
         let turn = async |command: &str| {
@@ -139,7 +154,8 @@ impl Rig {
 
     /// The load tester gets through the agent's approvals, and leaves none of its sessions in `listing`.
     pub async fn bear_load(&self, cues: &Cues, listing: impl AsyncFn() -> usize) {
-        let (home, before) = (self.server.home.path(), listing().await);
+        let home = self.server.home.path();
+        let before = listing().await;
         let scenario = format!(
             "prompt = {}\napprovals = [{{ decision = 'allow', delay = '1s' }}]",
             json!(cues.approval)
@@ -155,12 +171,13 @@ impl Rig {
         assert_eq!((&report["requests"]["allowed_or_answered"], listing().await), (&json!(4), before));
     }
 
+    /// A GET request to the agent itself.
     pub fn ask_agent(&self, path: &str) -> reqwest::RequestBuilder {
         http().get(format!("{}{path}", self.agent.url))
     }
 }
 
-/// Both must reach the agent's model. The page is long enough to be an upload for OpenSquilla.
+/// Checks that a page and an image both reach the agent's model. The page is long enough to be an upload for OpenSquilla.
 pub async fn show_a_page_and_an_image(server: &Greenroom) {
     let page = json!({"title": "Long", "text": "A zebra grazes here. ".repeat(4000)});
     let message = json!({"text": "[[count: zebra]]", "context": [page], "images": [PNG]});
@@ -168,9 +185,11 @@ pub async fn show_a_page_and_an_image(server: &Greenroom) {
     assert_eq!(done_text(&events), "words: 4000, images: 1");
 }
 
+/// Forwards connections to `target`, and closes them all whenever `cut` is notified.
 async fn proxy(listener: TcpListener, target: String, cut: Arc<Notify>) {
     while let Ok((mut near, _)) = listener.accept().await {
-        let (mut far, cut) = (TcpStream::connect(&target).await.unwrap(), cut.clone());
+        let mut far = TcpStream::connect(&target).await.unwrap();
+        let cut = cut.clone();
         tokio::spawn(async move {
             tokio::select! {
                 _ = tokio::io::copy_bidirectional(&mut near, &mut far) => {}
@@ -193,6 +212,11 @@ async fn hermes() {
             .unwrap()
             .len()
     };
+    rig.check_results("terminal").await;
+    let read = r#"[[tool: read_file {"path": "no-such-file.txt"}]]"#;
+    let events = rig.server.turn(&rig.server.create(json!({})).await, read).await;
+    let step = &answer(&events)["tools"][0];
+    assert!(step["arguments"]["path"] == "no-such-file.txt" && step["result"].is_string(), "{step}");
     rig.check_policy("terminal").await;
     rig.check_deletion(listing).await;
     rig.bear_load(&HERMES, listing).await;
@@ -208,6 +232,7 @@ async fn opensquilla() {
     assert_mentions(&own.map(Value::to_string).unwrap(), &["greenroom: Hello there"]);
     assert_eq!(ask("/api/approvals").await["pending"], json!([]));
     rig.approve_across_a_cut(&SQUILLA).await;
+    rig.check_results("exec_command").await;
     rig.check_policy("exec_command").await;
     let listing = async || ask("/api/sessions").await["sessions"].as_array().unwrap().len();
     rig.check_deletion(listing).await;

@@ -6,10 +6,13 @@ use tokio::process::Child;
 
 use crate::support::*;
 
+/// The `api` setting of each agent protocol.
 pub const APIS: [&str; 5] = ["runs", "opencode", "squilla", "bridge", "acp"];
 
+/// A server, and the simulator that is its agent.
 pub struct Simulated {
     pub server: Greenroom,
+    /// The simulator's address.
     pub url: String,
     sim: Child,
     home: TempDir,
@@ -21,16 +24,17 @@ impl Simulated {
         let home = tempfile::tempdir().unwrap();
         let (sim, url, _) =
             listening(&mut command(home.path(), &["sim", "--listen", "127.0.0.1:0"]), "http").await;
-        let place = match api {
+        let address_setting = match api {
             "acp" => format!("command = [{:?}, \"sim\", \"--acp\"]", env!("CARGO_BIN_EXE_greenroom")),
             "squilla" => format!("base_url = \"{}/ws\"", url.replace("http", "ws")),
             _ => format!("base_url = \"{url}\""),
         };
-        let server = Greenroom::start(&format!("[providers.p]\napi = \"{api}\"\n{place}\n{settings}")).await;
+        let server =
+            Greenroom::start(&format!("[providers.p]\napi = \"{api}\"\n{address_setting}\n{settings}")).await;
         Self { server, url, sim, home }
     }
 
-    /// The same address, and no sessions.
+    /// Restarts the simulator on the same address. It loses its sessions.
     async fn restart_agent(&mut self) {
         self.sim.kill().await.unwrap();
         let mut sim = command(self.home.path(), &["sim", "--listen", self.url.trim_start_matches("http://")]);
@@ -38,6 +42,7 @@ impl Simulated {
     }
 }
 
+/// Runs `test` for each of `apis`, all at once.
 pub async fn on_each(apis: &[&'static str], test: impl AsyncFn(&'static str)) {
     futures_util::future::join_all(apis.iter().map(|api| test(api))).await;
 }
@@ -73,11 +78,13 @@ async fn reasoning_tools_and_failures_become_the_common_events_and_tools_are_sto
         let events = rig.server.turn(&conversation, "tool=2 reasoning=2 tokens=3").await;
         assert_eq!((done_text(&events), &*joined(&events, "delta")), ("t1 t2 t3.", "t1 t2 t3."), "{api}");
         assert_eq!(joined(&events, "reasoning"), if api == "runs" { "" } else { "r1 r2 " }, "{api}");
-        let steps: Vec<_> = events
+        let mut steps: Vec<_> = events
             .iter()
             .filter(|event| event["type"] == "tool")
-            .map(|e| json!([e["name"], e["status"], e["preview"]]))
+            .map(|event| json!([event["name"], event["status"], event["preview"]]))
             .collect();
+        // A step's arguments and result each come as a further event.
+        steps.dedup();
         assert_eq!(
             steps[..2],
             [json!(["shell", "running", "echo 1"]), json!(["shell", "completed", "echo 1"])],
@@ -89,6 +96,46 @@ async fn reasoning_tools_and_failures_become_the_common_events_and_tools_are_sto
         rig.server.restart().await;
         let stored = &rig.server.get(&conversation).await["messages"][1];
         assert_eq!((stored, stored["tools"].as_array().unwrap().len()), (answer(&events), 2));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_step_keeps_its_arguments_and_output_and_a_command_that_exits_with_an_error_has_failed() {
+    on_each(&APIS, async |api| {
+        let rig = Simulated::start(api, "").await;
+        let conversation = rig.server.create(json!({})).await;
+        for (prompt, status, output) in [("tool=2", "completed", "2"), ("tool=2 exit=1", "failed", "FAILED")]
+        {
+            let events = rig.server.turn(&conversation, &format!("{prompt} tokens=1")).await;
+            let step = &answer(&events)["tools"][1];
+            assert_eq!(step["status"], status, "{api}");
+            // The bridge reports neither arguments nor output.
+            if api != "bridge" {
+                assert_eq!(step["arguments"], json!({"command": "echo 2"}), "{api}");
+                assert!(step["result"].as_str().is_some_and(|text| text.contains(output)), "{api}: {step}");
+            }
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn each_decision_is_kept_on_the_step_that_it_was_about() {
+    on_each(&APIS, async |api| {
+        let rig = Simulated::start(api, "approvals.allow = [\"rm scratch-1\"]").await;
+        let conversation = rig.server.create(json!({})).await;
+        let (mut events, card) = rig.server.until_card(&conversation, "approve=2 tokens=1").await;
+        rig.server.decide(&card, "deny").await;
+        let events = events.rest().await;
+        let steps: Vec<_> = answer(&events)["tools"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|step| json!([step["preview"], step["status"], step["decision"]["outcome"]]))
+            .collect();
+        let expected = json!([["rm scratch-1", "completed", "once"], ["rm scratch-2", "failed", "deny"]]);
+        assert_eq!(json!(steps), expected, "{api}");
     })
     .await;
 }

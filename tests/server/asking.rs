@@ -8,13 +8,14 @@ use serde_json::{Value, json};
 use crate::agents::{APIS, Simulated, on_each};
 use crate::support::*;
 
+/// The audit log's entries about steps that ran without an approval.
 async fn unasked_entries(server: &Greenroom) -> Vec<Value> {
     let log = server.get("/api/audit").await;
     log["entries"].as_array().unwrap().iter().filter(|entry| entry["act"] == "unasked").cloned().collect()
 }
 
 #[tokio::test]
-async fn a_step_under_a_rule_with_no_request_fails_the_turn_and_is_audited() {
+async fn a_step_under_a_rule_with_no_approval_fails_the_turn_and_is_audited() {
     for list in ["ask", "deny"] {
         on_each(&APIS, async |api| {
             let settings = format!("unattended = true\napprovals.{list} = [\"echo 2\"]");
@@ -45,9 +46,9 @@ async fn the_gateway_is_watched_too_and_only_admins_see_the_warning_even_after_a
     let ana = server.add_user("ana").await;
     assert_eq!(server.get("/api/providers").await["providers"][0]["unasked"], Value::Null);
     let call = json!({"model": "p", "messages": [{"role": "user", "content": "tool=1 tokens=1"}]});
-    let (status, refusal) = server.call_as(&ana, Method::POST, "/v1/chat/completions", call).await;
+    let (status, error) = server.call_as(&ana, Method::POST, "/v1/chat/completions", call).await;
     assert!(status >= 400);
-    assert_mentions(&refusal.to_string(), &["without asking"]);
+    assert_mentions(&error.to_string(), &["without asking"]);
 
     server.restart().await;
     let warning = &server.get("/api/providers").await["providers"][0]["unasked"];

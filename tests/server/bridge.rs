@@ -1,46 +1,66 @@
-//! Agent Bridge's corners, played request by request.
+//! The edge cases of Agent Bridge's protocol, against a mock whose every response the test writes.
 
 use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// A turn on a bridge to codex that has just asked for `approval`.
-async fn asking(approval: Value) -> (Upstream, Greenroom, Events, Exchange, Value) {
-    let bridge = Upstream::start().await;
-    let server =
-        Greenroom::start(&format!("providers.p = {{ api = \"bridge\", base_url = \"{}\" }}", bridge.url))
+/// A turn on a mock bridge to codex.
+struct Rig {
+    bridge: Upstream,
+    server: Greenroom,
+    conversation: String,
+    events: Events,
+    /// The bridge's response to the prompt.
+    stream: Exchange,
+}
+
+impl Rig {
+    /// Starts a turn, in which the agent starts a step and then sends `approval`.
+    async fn start(settings: &str, approval: Value) -> Self {
+        let bridge = Upstream::start().await;
+        let config = format!("[providers.p]\napi = \"bridge\"\nbase_url = \"{}\"\n{settings}", bridge.url);
+        let server = Greenroom::start(&config).await;
+        let conversation = server.create(json!({})).await;
+        let events = server.stream(&conversation, "go").await;
+        bridge.next().await.reply(200, json!({"ok": true, "agent": "codex"})).await;
+        let mut stream = bridge.next().await;
+        stream.head(200, []).await;
+        stream.event(json!({"type": "start", "sessionId": "a b; rm"})).await;
+        stream
+            .event(json!({"type": "tool", "name": "run", "status": "started", "detail": "make clean"}))
             .await;
-    let conversation = server.create(json!({})).await;
-    let mut events = server.stream(&conversation, "go").await;
-    bridge.next().await.reply(200, json!({"ok": true, "agent": "codex"})).await;
-    let mut stream = bridge.next().await;
-    stream.head(200, []).await;
-    stream.event(json!({"type": "start", "sessionId": "a b; rm"})).await;
-    stream.event(json!({"type": "tool", "name": "run", "status": "started", "detail": "make clean"})).await;
-    stream.event(approval).await;
-    let card = events.card().await;
-    assert_eq!(server.get(&conversation).await["agent_session"]["resume"], "codex resume 'a b; rm'");
-    (bridge, server, events, stream, card)
+        stream.event(approval).await;
+        Self { bridge, server, conversation, events, stream }
+    }
+
+    /// As [`Rig::start`], and returns the card of `approval` too.
+    async fn with_card(approval: Value) -> (Self, Value) {
+        let mut rig = Self::start("", approval).await;
+        let card = rig.events.card().await;
+        let session = &rig.server.get(&rig.conversation).await["agent_session"];
+        assert_eq!(session["resume"], "codex resume 'a b; rm'");
+        (rig, card)
+    }
 }
 
 #[tokio::test]
 async fn an_unnamed_command_gets_no_grant_and_a_failed_delivery_can_be_repeated() {
-    let (bridge, server, mut events, mut stream, card) =
-        asking(json!({"type": "approval", "requestId": "0/1", "command": ""})).await;
+    let (Rig { bridge, server, mut events, mut stream, .. }, card) =
+        Rig::with_card(json!({"type": "approval", "requestId": "0/1", "command": ""})).await;
     assert_eq!(card["choices"], json!(["once", "deny"]));
     assert_mentions(card["text"].as_str().unwrap(), &["make clean"]);
     assert_eq!(server.settle(&card, json!({"decision": "always"})).await.0, 400);
 
-    for (theirs, ours) in [(500, 502), (200, 200)] {
+    for (bridge_status, our_status) in [(500, 502), (200, 200)] {
         let deliver = async {
             let mut exchange = bridge.next().await;
             assert_eq!(
                 (&*exchange.line, &exchange.body),
                 ("POST /approvals/0%2F1", &json!({"choice": "once"}))
             );
-            exchange.reply(theirs, json!({})).await;
+            exchange.reply(bridge_status, json!({})).await;
         };
-        assert_eq!(tokio::join!(server.settle(&card, json!({"decision": "once"})), deliver).0.0, ours);
+        assert_eq!(tokio::join!(server.settle(&card, json!({"decision": "once"})), deliver).0.0, our_status);
     }
     stream.event(json!({"type": "delta", "text": "a note"})).await;
     stream.event(json!({"type": "done", "full": "<thinking>\nhm\n</thinking>\nClean."})).await;
@@ -51,8 +71,8 @@ async fn an_unnamed_command_gets_no_grant_and_a_failed_delivery_can_be_repeated(
 #[tokio::test]
 async fn where_the_bridge_would_turn_a_choice_into_its_opposite_the_turn_is_ended_instead() {
     let options = json!([{"optionId": "forever", "kind": "allow_always"}]);
-    let (_bridge, server, mut events, stream, card) =
-        asking(json!({"type": "approval", "requestId": 0, "options": options})).await;
+    let (Rig { bridge: _bridge, server, mut events, stream, .. }, card) =
+        Rig::with_card(json!({"type": "approval", "requestId": 0, "options": options})).await;
     assert_eq!(card["choices"], json!(["deny"]));
     server.decide(&card, "deny").await;
     stream.hung_up().await;
@@ -60,9 +80,9 @@ async fn where_the_bridge_would_turn_a_choice_into_its_opposite_the_turn_is_ende
 }
 
 #[tokio::test]
-async fn an_answer_that_never_reached_the_agent_leaves_no_grant() {
-    let (bridge, server, _events, _stream, card) =
-        asking(json!({"type": "approval", "requestId": 1, "command": "ls"})).await;
+async fn a_decision_that_never_reached_the_agent_leaves_no_grant() {
+    let (Rig { bridge, server, stream: _stream, .. }, card) =
+        Rig::with_card(json!({"type": "approval", "requestId": 1, "command": "ls"})).await;
     let refuse = async { bridge.next().await.reply(500, json!({})).await };
     assert_eq!(tokio::join!(server.settle(&card, json!({"decision": "always"})), refuse).0.0, 502);
     assert_eq!(server.get("/api/grants").await["grants"], json!([]));
@@ -72,7 +92,8 @@ async fn an_answer_that_never_reached_the_agent_leaves_no_grant() {
 async fn a_grant_holds_only_in_its_folder_which_is_shown_and_recorded() {
     let request = |id, cwd: Option<&str>| json!({"type": "approval", "requestId": id, "command": "rm -f ./*", "cwd": cwd});
     for (granted, other) in [(Some("/a"), Some("/b")), (Some("/a"), None), (None, Some("/b"))] {
-        let (bridge, server, mut events, mut stream, card) = asking(request(1, granted)).await;
+        let (Rig { bridge, server, mut events, mut stream, .. }, card) =
+            Rig::with_card(request(1, granted)).await;
         let deliver = async || bridge.next().await.reply(200, json!({})).await;
         assert_eq!(card["folder"], json!(granted));
         tokio::join!(server.decide(&card, "always"), deliver());
@@ -119,4 +140,24 @@ async fn the_chat_client_names_the_folder_in_its_own_heading() {
     };
     let mut chat = server.chat_command(&["go"]);
     assert_mentions(&tokio::join!(run(&mut chat, ""), agent).0.stderr, &["asks to run in \"/srv/a\""]);
+}
+
+#[tokio::test]
+async fn an_approval_with_a_renamed_or_odd_field_ends_the_turn_and_no_rule_allows_it() {
+    for mut approval in [
+        json!({"id": 1, "command": "ls"}),
+        json!({"requestId": 1, "cmd": "ls"}),
+        json!({"requestId": 1, "command": ["ls"]}),
+        json!({"requestId": 1, "command": "ls", "cwd": {"path": "/"}}),
+    ] {
+        approval["type"] = "approval".into();
+        let mut rig = Rig::start("approvals.allow = [\"*\"]", approval).await;
+        rig.stream.hung_up().await;
+        let mut exchange = rig.bridge.next().await;
+        assert_eq!(exchange.line, "GET /sessions");
+        exchange.reply(200, json!({"sessions": []})).await;
+        let events = rig.events.rest().await;
+        assert_eq!(kinds(&events), ["started", "tool", "failed"]);
+        assert_eq!(answer(&events)["error"]["kind"], "protocol");
+    }
 }

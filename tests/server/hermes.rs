@@ -1,9 +1,13 @@
-//! Hermes's corners, played request by request.
+//! The edge cases of Hermes's protocol, against a mock whose every response the test writes.
 
 use serde_json::{Value, json};
 
 use crate::support::*;
 
+/// The start of the request that reads a session's stored messages.
+const READ_SESSION: &str = "GET /api/sessions/";
+
+/// A server with one conversation, whose provider is a mock of Hermes.
 struct Rig {
     hermes: Upstream,
     server: Greenroom,
@@ -15,7 +19,7 @@ impl Rig {
         Self::with("").await
     }
 
-    /// `settings` go in the provider's table.
+    /// As [`Rig::new`], with `settings` in the provider's table.
     async fn with(settings: &str) -> Self {
         let hermes = Upstream::start().await;
         let config = format!("[providers.p]\napi = \"runs\"\nbase_url = \"{}/v1\"\n{settings}", hermes.url);
@@ -23,10 +27,22 @@ impl Rig {
         Self { conversation: server.create(json!({})).await, hermes, server }
     }
 
-    /// Returns the body of the next request, which must be `line`.
+    /// Returns the next request, which must start with `line`. greenroom reads the session in the background
+    /// for the steps' output, so such reads may come at any time. Unless one is expected, they get a 404.
+    async fn next_request(&self, line: &str) -> Exchange {
+        loop {
+            let Some(mut exchange) = self.hermes.try_next().await else { continue };
+            if exchange.line.starts_with(line) {
+                return exchange;
+            }
+            assert!(exchange.line.starts_with(READ_SESSION), "expected {line}, got {}", exchange.line);
+            exchange.reply(404, json!({})).await;
+        }
+    }
+
+    /// Responds to the next request, which must start with `line`, and returns its body.
     async fn expect(&self, line: &str, status: u64, reply: Value) -> Value {
-        let mut exchange = self.hermes.next().await;
-        assert!(exchange.line.starts_with(line), "expected {line}, got {}", exchange.line);
+        let mut exchange = self.next_request(line).await;
         exchange.reply(status, reply).await;
         exchange.body
     }
@@ -45,13 +61,19 @@ impl Rig {
     }
 }
 
+/// A tool call as Hermes stores it.
+fn stored_call(id: &str, tool: &str, arguments: &Value) -> Value {
+    json!({"id": id, "function": {"name": tool, "arguments": arguments.to_string()}})
+}
+
 async fn request_approval(stream: &mut Exchange, command: &str) {
     stream.event(json!({"event": "tool.started", "tool": "terminal"})).await;
     stream.event(json!({"event": "approval.request", "command": command, "choices": ["once", "deny"]})).await;
 }
 
 #[tokio::test]
-async fn history_goes_as_strings_the_echo_is_dropped_and_a_refused_title_is_never_asked_for_again() {
+async fn history_goes_as_strings_the_repeated_answer_is_dropped_and_a_refused_title_is_never_asked_for_again()
+{
     let mut rig = Rig::new().await;
     let (mut events, mut stream) = rig.run("one").await;
     stream.event(json!({"event": "message.delta", "delta": "\n\nok"})).await;
@@ -112,7 +134,7 @@ async fn a_broken_stream_is_polled_and_what_nobody_saw_is_denied() {
 }
 
 #[tokio::test]
-async fn a_request_that_hermes_timed_out_is_withdrawn_and_cannot_approve_the_next() {
+async fn an_approval_that_hermes_timed_out_is_withdrawn_and_cannot_approve_the_next() {
     let rig = Rig::new().await;
     let (mut events, mut stream) = rig.run("one").await;
     request_approval(&mut stream, "harmless").await;
@@ -130,7 +152,7 @@ async fn a_request_that_hermes_timed_out_is_withdrawn_and_cannot_approve_the_nex
 }
 
 #[tokio::test]
-async fn an_answer_that_was_refused_stays_pending_but_one_with_no_reply_is_never_repeated() {
+async fn a_decision_that_was_rejected_stays_pending_but_one_with_no_reply_is_never_repeated() {
     let rig = Rig::new().await;
     let (mut events, mut stream) = rig.run("one").await;
     request_approval(&mut stream, "ls").await;
@@ -141,7 +163,8 @@ async fn an_answer_that_was_refused_stays_pending_but_one_with_no_reply_is_never
     assert_eq!((status, rig.server.pending().await.len()), (502, 1));
     assert_eq!(rig.server.get("/api/decisions").await["decisions"], json!([]));
 
-    let ((status, _), ()) = tokio::join!(allow(), async { drop(rig.hermes.next().await) });
+    let ((status, _), ()) =
+        tokio::join!(allow(), async { drop(rig.next_request("POST /v1/runs/r/approval").await) });
     assert_eq!(status, 409);
     rig.expect_stop().await;
     assert_eq!(last(&events.rest().await)["type"], "failed");
@@ -159,7 +182,7 @@ async fn a_command_with_a_masked_part_gets_no_grant() {
 }
 
 #[tokio::test]
-async fn an_image_goes_as_a_part_and_later_as_a_marker_and_an_overflow_is_rescued() {
+async fn an_image_goes_as_a_part_and_later_as_a_marker_and_an_overflow_is_sent_again_smaller() {
     let rig = Rig::new().await;
     let message =
         json!({"text": "See", "images": [PNG], "context": [{"title": "Big", "text": "p".repeat(9000)}]});
@@ -205,22 +228,25 @@ async fn a_conversation_that_starts_over_gets_a_new_session_since_hermes_would_l
     assert_eq!(rig.server.get(&rig.conversation).await["agent_session"]["id"], sessions[1]);
 }
 
-/// Starts a shell step, and answers the look-up with a session that holds `calls`.
+/// Starts a shell step, asks for `approval` if there is one, and serves a session that holds `calls`.
 async fn start_stored_step(
     rig: &Rig,
     stream: &mut Exchange,
     preview: &str,
-    request: Option<&str>,
+    approval: Option<&str>,
     calls: &[Value],
 ) {
     stream.event(json!({"event": "tool.started", "tool": "terminal", "preview": preview})).await;
-    if let Some(command) = request {
+    if let Some(command) = approval {
         stream.event(json!({"event": "approval.request", "command": command})).await;
     }
-    let call = |(id, arguments): (usize, &Value)| json!({"id": id.to_string(), "function": {"name": "terminal", "arguments": arguments.to_string()}});
-    let calls: Vec<_> = calls.iter().enumerate().map(call).collect();
+    let calls: Vec<_> = calls
+        .iter()
+        .enumerate()
+        .map(|(index, arguments)| stored_call(&index.to_string(), "terminal", arguments))
+        .collect();
     let messages = json!([{"role": "user"}, {"role": "assistant", "tool_calls": calls}]);
-    rig.expect("GET /api/sessions/", 200, json!({"data": messages})).await;
+    rig.expect(READ_SESSION, 200, json!({"data": messages})).await;
 }
 
 #[tokio::test]
@@ -252,7 +278,7 @@ async fn a_denied_command_that_the_preview_leaves_out_stops_the_run_as_it_starts
 }
 
 #[tokio::test]
-async fn a_request_counts_for_the_step_whose_shortened_preview_fits_it_and_for_no_other() {
+async fn an_approval_counts_for_the_step_whose_shortened_preview_fits_it_and_for_no_other() {
     for (preview, command, end) in [
         ("git push origin + 1 command", "cd a && git push origin 2>&1 && make", "done"),
         ("git push origin ma...", "git push origin main", "done"),
@@ -261,7 +287,7 @@ async fn a_request_counts_for_the_step_whose_shortened_preview_fits_it_and_for_n
         let rig = Rig::with("approvals.ask = [\"git push*\"]").await;
         let (mut events, mut stream) = rig.run("go").await;
         stream.event(json!({"event": "tool.started", "tool": "terminal", "preview": preview})).await;
-        rig.expect("GET /api/sessions/", 404, json!({})).await;
+        rig.expect(READ_SESSION, 404, json!({})).await;
         stream.event(json!({"event": "approval.request", "command": command})).await;
         events.card().await;
         stream.event(json!({"event": "approval.responded", "choice": "once"})).await;
@@ -282,14 +308,14 @@ async fn after_a_broken_stream_steps_are_watched_in_the_session_or_else_the_run_
         let (mut events, stream) = rig.run("go").await;
         drop(stream);
         rig.expect("GET /v1/runs/r", 200, json!({"status": "running"})).await;
-        rig.expect("GET /api/sessions/", status, session).await;
+        rig.expect(READ_SESSION, status, session).await;
         rig.expect("POST /v1/runs/r/stop", 409, json!({"error": {"code": "run_not_active"}})).await;
         assert_eq!(answer(&events.rest().await)["error"]["kind"], kind);
     }
 }
 
 #[tokio::test]
-async fn a_request_waits_55_seconds_unless_hermes_says_how_long_it_waits() {
+async fn an_approval_waits_55_seconds_unless_hermes_says_how_long_it_waits() {
     for (settings, timeout, seconds) in
         [("", Value::Null, 55), ("", json!(300), 295), ("approval_seconds = 600", json!(300), 295)]
     {
@@ -312,4 +338,108 @@ async fn a_subagents_command_gets_no_grant_since_its_folder_is_unknown() {
         assert_eq!(events.card().await["choices"], json!(["once", "deny"]));
         stream.event(json!({"event": "approval.responded", "choice": "once"})).await;
     }
+}
+
+#[tokio::test]
+async fn an_approval_whose_command_cannot_be_read_stops_the_run_and_no_rule_allows_it() {
+    for mut approval in [
+        json!({"cmd": "ls"}),
+        json!({"command": null}),
+        json!({"command": " "}),
+        json!({"command": ["ls"]}),
+        json!({"command": "ls", "choices": "deny"}),
+    ] {
+        let rig = Rig::with("approvals.allow = [\"*\"]").await;
+        let (mut events, mut stream) = rig.run("go").await;
+        approval["event"] = "approval.request".into();
+        stream.event(approval).await;
+        rig.expect_stop().await;
+        let events = events.rest().await;
+        assert_eq!(kinds(&events), ["started", "failed"]);
+        let error = &answer(&events)["error"];
+        assert_eq!(error["kind"], "protocol");
+        assert_mentions(error["message"].as_str().unwrap(), &["approval.request"]);
+    }
+}
+
+#[tokio::test]
+async fn unknown_events_extra_fields_and_odd_values_that_decide_nothing_are_skipped() {
+    let rig = Rig::new().await;
+    let (mut events, mut stream) = rig.run("go").await;
+    for event in [
+        json!({"event": "subagent.start", "command": 7}),
+        json!({"heartbeat": true}),
+        json!({"event": "message.delta", "delta": null}),
+        json!({"event": "approval.request", "command": "ls", "description": {}, "choices": ["once", 7], "new": 1}),
+    ] {
+        stream.event(event).await;
+    }
+    let card = events.card().await;
+    assert_eq!((&card["text"], &card["choices"]), (&json!("ls"), &json!(["once", "deny"])));
+    stream.event(json!({"event": "run.completed", "output": "ok", "usage": null, "error": null})).await;
+    rig.expect("PATCH", 200, json!({})).await;
+    assert_eq!(done_text(&events.rest().await), "ok");
+}
+
+#[tokio::test]
+async fn a_step_gets_the_output_of_its_own_stored_call_with_the_key_redacted() {
+    let rig = Rig::with("api_key = \"hermes-key-0123456789\"").await;
+    let (mut events, mut stream) = rig.run("go").await;
+    for (tool, preview, failed) in [("read_file", "b.txt", false), ("terminal", "env + 1 command", true)] {
+        stream.event(json!({"event": "tool.started", "tool": tool, "preview": preview})).await;
+        stream.event(json!({"event": "tool.completed", "tool": tool, "error": failed})).await;
+    }
+    stream.event(json!({"event": "run.completed", "output": "ok"})).await;
+    // Hermes blocked the first call, which therefore has no events.
+    let calls = [
+        stored_call("1", "read_file", &json!({"path": "a.txt"})),
+        stored_call("2", "read_file", &json!({"path": "b.txt"})),
+        stored_call("3", "terminal", &json!({"command": "env; exit 1"})),
+    ];
+    let shell_result = json!({"output": "KEY=hermes-key-0123456789", "exit_code": 1, "error": null});
+    let messages = json!([
+        {"role": "user", "tool_calls": null},
+        {"role": "assistant", "content": null, "tool_calls": calls},
+        {"role": "tool", "tool_call_id": "1", "content": "Blocked"},
+        {"role": "tool", "tool_call_id": "2", "content": "Text of b"},
+        {"role": "tool", "tool_call_id": "3", "content": shell_result.to_string()},
+    ]);
+    rig.expect(READ_SESSION, 200, json!({"data": messages})).await;
+    rig.expect("PATCH", 200, json!({})).await;
+    let events = events.rest().await;
+    let details = |step: &Value| json!([step["status"], step["arguments"], step["result"]]);
+    let steps = &answer(&events)["tools"];
+    assert_eq!(details(&steps[0]), json!(["completed", {"path": "b.txt"}, "Text of b"]));
+    assert_eq!(details(&steps[1]), json!(["failed", {"command": "env; exit 1"}, "KEY=[redacted]"]));
+}
+
+#[tokio::test]
+async fn a_steps_output_arrives_while_the_run_goes_on_and_is_cut_if_it_is_huge() {
+    let rig = Rig::new().await;
+    let (mut events, mut stream) = rig.run("go").await;
+    stream.event(json!({"event": "tool.started", "tool": "read_file", "preview": "log"})).await;
+    stream.event(json!({"event": "tool.completed", "tool": "read_file"})).await;
+    let messages = json!([
+        {"tool_calls": [stored_call("1", "read_file", &json!({"path": "log"}))]},
+        {"tool_call_id": "1", "content": format!("first{}last", "x".repeat(3 << 20))},
+    ]);
+    rig.expect(READ_SESSION, 200, json!({"data": messages})).await;
+    let result = loop {
+        if let Value::String(result) = events.next().await["result"].take() {
+            break result;
+        }
+    };
+    assert!(result.starts_with("first") && result.ends_with("last") && result.len() <= 1 << 20);
+    stream.event(json!({"event": "run.completed", "output": "ok"})).await;
+    rig.expect("PATCH", 200, json!({})).await;
+    assert_eq!(done_text(&events.rest().await), "ok");
+}
+
+#[tokio::test]
+async fn the_agent_is_told_that_nobody_replied_to_an_expired_question() {
+    let rig = Rig::with("approval_seconds = 1").await;
+    let (_events, mut stream) = rig.run("go").await;
+    stream.event(json!({"event": "clarify.request", "clarify_id": "q", "question": "Which?"})).await;
+    let sent = rig.expect("POST /v1/runs/r/clarifications/q/respond", 200, json!({})).await;
+    assert_mentions(sent["response"].as_str().unwrap(), &["in time", "did not refuse"]);
 }

@@ -1,4 +1,4 @@
-//! OpenSquilla's run modes and requests, played frame by frame in the shapes of release 0.5.3.
+//! OpenSquilla's run modes, approvals and questions, against a mock that sends the frames of release 0.5.3.
 
 use futures_util::{SinkExt, StreamExt};
 use serde_json::{Value, json};
@@ -9,14 +9,15 @@ use crate::support::*;
 
 const SET_MODE: &str = "sandbox.run_context.set";
 
-/// A turn whose gateway has made the session, and is about to be told the mode.
-struct Played {
+/// A turn on a mock gateway, whose every frame the test writes.
+struct Rig {
     server: Greenroom,
     events: Events,
     socket: WebSocketStream<TcpStream>,
 }
 
-impl Played {
+impl Rig {
+    /// Starts a turn, and stops just before greenroom sets the session's mode.
     async fn start(settings: &str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
@@ -24,20 +25,21 @@ impl Played {
         let server = Greenroom::start(&config).await;
         let events = server.stream(&server.create(json!({})).await, "go").await;
         let socket = accept_async(soon(listener.accept()).await.unwrap().0).await.unwrap();
-        let mut played = Self { server, events, socket };
-        played.send(json!({"type": "event", "event": "connect.challenge"})).await;
-        played.request("connect").await;
-        played.send(json!({"type": "hello-ok", "protocol": 4, "features": {"methods": [SET_MODE]}})).await;
-        played.serve("sessions.create", json!({"key": "k"})).await;
-        played.serve("sandbox.run_context.get", json!({"runMode": "full", "workspace": "/work"})).await;
-        played
+        let mut rig = Self { server, events, socket };
+        rig.send(json!({"type": "event", "event": "connect.challenge"})).await;
+        rig.request("connect").await;
+        rig.send(json!({"type": "hello-ok", "protocol": 4, "features": {"methods": [SET_MODE]}})).await;
+        rig.serve("sessions.create", json!({"key": "k"})).await;
+        rig.serve("sandbox.run_context.get", json!({"runMode": "full", "workspace": "/work"})).await;
+        rig
     }
 
+    /// Starts a turn whose prompt has been taken in Safe mode, as the task `t`.
     async fn in_safe_mode(settings: &str) -> Self {
-        let mut played = Self::start(settings).await;
-        assert_eq!(played.serve(SET_MODE, json!({"runMode": "safe"})).await["runMode"], "safe");
-        assert_eq!(played.take_prompt(json!({"task_id": "t"})).await["_source"]["runMode"], "safe");
-        played
+        let mut rig = Self::start(settings).await;
+        assert_eq!(rig.serve(SET_MODE, json!({"runMode": "safe"})).await["runMode"], "safe");
+        assert_eq!(rig.take_prompt(json!({"task_id": "t"})).await["_source"]["runMode"], "safe");
+        rig
     }
 
     async fn send(&mut self, frame: Value) {
@@ -51,14 +53,14 @@ impl Played {
         request
     }
 
-    /// Returns the request's parameters.
+    /// Responds to the next request, which must be for `method`, and returns its parameters.
     async fn serve(&mut self, method: &str, payload: Value) -> Value {
         let mut request = self.request(method).await;
         self.send(json!({"type": "res", "id": request["id"], "ok": true, "payload": payload})).await;
         request["params"].take()
     }
 
-    async fn lack_a_sandbox(&mut self) {
+    async fn reject_safe_mode(&mut self) {
         let id = self.request(SET_MODE).await["id"].take();
         let details = json!({"code": "backend_unavailable", "reason": "No backend."});
         let error = json!({"code": "SANDBOX_CAPABILITY_UNAVAILABLE", "message": "No.", "details": details});
@@ -91,87 +93,85 @@ impl Played {
 
 #[tokio::test]
 async fn no_prompt_is_sent_unless_safe_mode_is_in_force_and_the_unused_session_is_deleted() {
-    let mut played = Played::start("").await;
-    played.lack_a_sandbox().await;
-    played.serve("sessions.delete", json!({})).await;
-    played.assert_refused("backend_unavailable").await;
+    let mut rig = Rig::start("").await;
+    rig.reject_safe_mode().await;
+    rig.serve("sessions.delete", json!({})).await;
+    rig.assert_refused("backend_unavailable").await;
 
     let fallen_back = json!({"runMode": "safe", "effectiveMode": "full", "fallbackReason": "probe_failed"});
     for (context, cause) in [(json!({"runMode": "full"}), "full"), (fallen_back, "probe_failed")] {
-        let mut played = Played::start("").await;
-        played.serve(SET_MODE, context).await;
-        played.serve("sessions.delete", json!({})).await;
-        played.assert_refused(cause).await;
+        let mut rig = Rig::start("").await;
+        rig.serve(SET_MODE, context).await;
+        rig.serve("sessions.delete", json!({})).await;
+        rig.assert_refused(cause).await;
     }
 }
 
 #[tokio::test]
 async fn a_fallback_that_is_reported_after_the_prompt_stops_the_run() {
-    let mut played = Played::in_safe_mode("").await;
+    let mut rig = Rig::in_safe_mode("").await;
     let resolution = json!({"effectiveMode": "full", "fallbackReason": "probe_timeout"});
-    played.event("session.event.input_disposition", json!({"sandbox_mode_resolution": resolution})).await;
-    played.serve("sessions.abort", json!({})).await;
-    played.assert_refused("probe_timeout").await;
+    rig.event("session.event.input_disposition", json!({"sandbox_mode_resolution": resolution})).await;
+    rig.serve("sessions.abort", json!({})).await;
+    rig.assert_refused("probe_timeout").await;
 }
 
 #[tokio::test]
 async fn the_arguments_of_a_call_are_not_taken_for_a_report_of_the_mode() {
-    let mut played = Played::in_safe_mode("").await;
-    played.call_tool("settings", json!({"effectiveMode": "full"})).await;
-    played.event("task.succeeded", json!({})).await;
-    done_text(&played.events.rest().await);
+    let mut rig = Rig::in_safe_mode("").await;
+    rig.call_tool("settings", json!({"effectiveMode": "full"})).await;
+    rig.event("task.succeeded", json!({})).await;
+    done_text(&rig.events.rest().await);
 }
 
 #[tokio::test]
 async fn an_unattended_gateway_runs_without_its_sandbox() {
-    let mut played = Played::start("unattended = true").await;
-    played.lack_a_sandbox().await;
-    played.take_prompt(json!({"task_id": "t", "effectiveMode": "full"})).await;
-    played.event("task.succeeded", json!({})).await;
-    done_text(&played.events.rest().await);
+    let mut rig = Rig::start("unattended = true").await;
+    rig.reject_safe_mode().await;
+    rig.take_prompt(json!({"task_id": "t", "effectiveMode": "full"})).await;
+    rig.event("task.succeeded", json!({})).await;
+    done_text(&rig.events.rest().await);
 }
 
 #[tokio::test]
-async fn a_request_that_names_only_a_target_shows_its_whole_call_and_counts_for_it() {
-    let mut played = Played::in_safe_mode("approvals.ask = [\"git push*\"]").await;
+async fn an_approval_that_names_only_a_target_shows_its_whole_call_and_counts_for_it() {
+    let mut rig = Rig::in_safe_mode("approvals.ask = [\"git push*\"]").await;
     let arguments = json!({"command": "git push", "workdir": "app", "env": {"GIT_SSH": "x"}, "timeout": 9});
-    played.call_tool("exec_command", arguments).await;
+    rig.call_tool("exec_command", arguments).await;
     let request =
         json!({"approval_id": "a", "approval_kind": "sandbox_elevation", "display_target": "git push"});
-    played.event("exec.approval.requested", request).await;
-    let card = played.events.card().await;
+    rig.event("exec.approval.requested", request).await;
+    let card = rig.events.card().await;
     assert_eq!(json!([card["tool"], card["folder"]]), json!(["exec_command", "/work/app"]));
     assert_mentions(card["text"].as_str().unwrap(), &["git push", "GIT_SSH", "timeout: 9", "In /work/app"]);
 
-    played.event("exec.approval.resolved", json!({"approval_id": "a"})).await;
-    played.event("session.event.tool_result", json!({"tool_use_id": "call"})).await;
-    played.event("task.succeeded", json!({})).await;
-    done_text(&played.events.rest().await);
+    rig.event("exec.approval.resolved", json!({"approval_id": "a"})).await;
+    rig.event("session.event.tool_result", json!({"tool_use_id": "call"})).await;
+    rig.event("task.succeeded", json!({})).await;
+    done_text(&rig.events.rest().await);
 }
 
 #[tokio::test]
 async fn a_grant_covers_all_the_arguments_of_a_call_and_not_the_gateways_summary() {
-    let mut played = Played::in_safe_mode("").await;
-    played.call_tool("write_file", json!({"path": "/etc/motd", "content": "hello"})).await;
-    played
-        .event("exec.approval.requested", json!({"approval_id": "a", "command": "write_file /etc/motd"}))
+    let mut rig = Rig::in_safe_mode("").await;
+    rig.call_tool("write_file", json!({"path": "/etc/motd", "content": "hello"})).await;
+    rig.event("exec.approval.requested", json!({"approval_id": "a", "command": "write_file /etc/motd"}))
         .await;
-    let card = played.events.card().await;
+    let card = rig.events.card().await;
     assert_mentions(card["text"].as_str().unwrap(), &["/etc/motd", "hello"]);
     let path = format!("/api/pending/{}", card["id"].as_str().unwrap());
-    let allow = played.server.request(reqwest::Method::POST, &path).json(&json!({"decision": "always"}));
-    assert_eq!(tokio::join!(reply(allow), played.serve("exec.approval.resolve", json!({}))).0.0, 200);
+    let allow = rig.server.request(reqwest::Method::POST, &path).json(&json!({"decision": "always"}));
+    assert_eq!(tokio::join!(reply(allow), rig.serve("exec.approval.resolve", json!({}))).0.0, 200);
 
-    played.call_tool("write_file", json!({"path": "/etc/motd", "content": "other"})).await;
-    played
-        .event("exec.approval.requested", json!({"approval_id": "b", "command": "write_file /etc/motd"}))
+    rig.call_tool("write_file", json!({"path": "/etc/motd", "content": "other"})).await;
+    rig.event("exec.approval.requested", json!({"approval_id": "b", "command": "write_file /etc/motd"}))
         .await;
-    assert_mentions(played.events.card().await["text"].as_str().unwrap(), &["other"]);
+    assert_mentions(rig.events.card().await["text"].as_str().unwrap(), &["other"]);
 }
 
 #[tokio::test]
 async fn a_form_keeps_its_introduction_and_its_options_descriptions() {
-    let mut played = Played::in_safe_mode("").await;
+    let mut rig = Rig::in_safe_mode("").await;
     let options = json!([{"label": "prod", "description": "Live traffic"}]);
     let fields = json!([
         {"name": "where", "prompt": "Where?", "choices": ["prod", "test"], "options": options},
@@ -179,20 +179,46 @@ async fn a_form_keeps_its_introduction_and_its_options_descriptions() {
     ]);
     let schema = json!({"intro": "This drops a table.", "fields": fields});
     let input = json!({"kind": "user_input", "paused": true, "request_id": "q", "clarify_schema": schema});
-    played.event("session.event.tool_result", json!({"tool_use_id": "call", "arguments": input})).await;
-    let card = played.events.card().await;
+    rig.event("session.event.tool_result", json!({"tool_use_id": "call", "arguments": input})).await;
+    let card = rig.events.card().await;
     assert_eq!(card["text"], "This drops a table.\nWhere?\n- prod: Live traffic\nWhy?");
     assert_eq!(card["fields"][0]["choices"], json!(["prod", "test"]));
 }
 
 #[tokio::test]
 async fn a_rule_allows_no_command_whose_other_arguments_could_change_it() {
-    let mut played = Played::in_safe_mode("approvals.allow = [\"ls*\"]").await;
-    played.call_tool("exec_command", json!({"command": "ls", "timeout": 5})).await;
-    played.event("exec.approval.requested", json!({"approval_id": "a", "command": "ls"})).await;
-    assert_eq!(played.serve("exec.approval.resolve", json!({})).await["approved"], true);
+    let mut rig = Rig::in_safe_mode("approvals.allow = [\"ls*\"]").await;
+    rig.call_tool("exec_command", json!({"command": "ls", "timeout": 5})).await;
+    rig.event("exec.approval.requested", json!({"approval_id": "a", "command": "ls"})).await;
+    assert_eq!(rig.serve("exec.approval.resolve", json!({})).await["approved"], true);
 
-    played.call_tool("exec_command", json!({"command": "ls", "env": {"PATH": "."}})).await;
-    played.event("exec.approval.requested", json!({"approval_id": "b", "command": "ls"})).await;
-    assert_mentions(played.events.card().await["text"].as_str().unwrap(), &["PATH"]);
+    rig.call_tool("exec_command", json!({"command": "ls", "env": {"PATH": "."}})).await;
+    rig.event("exec.approval.requested", json!({"approval_id": "b", "command": "ls"})).await;
+    assert_mentions(rig.events.card().await["text"].as_str().unwrap(), &["PATH"]);
+}
+
+#[tokio::test]
+async fn an_approval_with_renamed_fields_stops_the_run_and_no_rule_allows_it() {
+    let without_id = json!({"approvalId": "a", "command": "ls"});
+    let without_action = json!({"approval_id": "a", "cmd": "ls"});
+    for approval in [without_id, without_action] {
+        let mut rig = Rig::in_safe_mode("approvals.allow = [\"*\"]").await;
+        rig.call_tool("exec_command", json!({"command": "ls"})).await;
+        rig.event("exec.approval.requested", approval.clone()).await;
+        if approval["approval_id"].is_string() {
+            assert_eq!(rig.serve("exec.approval.resolve", json!({})).await["approved"], false);
+        }
+        rig.serve("sessions.abort", json!({})).await;
+        let events = rig.events.rest().await;
+        assert!(!kinds(&events).contains(&"pending"));
+        assert_eq!(answer(&events)["error"]["kind"], "protocol");
+    }
+}
+
+#[tokio::test]
+async fn an_approval_whose_arguments_are_unknown_gets_neither_a_rule_nor_a_grant() {
+    let mut rig = Rig::in_safe_mode("approvals.allow = [\"ls*\"]").await;
+    let approval = json!({"approval_id": "a", "tool_name": "exec_command", "command": "ls", "params": {}});
+    rig.event("exec.approval.requested", approval).await;
+    assert_eq!(rig.events.card().await["choices"], json!(["once", "deny"]));
 }
