@@ -76,7 +76,7 @@ async fn where_the_bridge_would_turn_a_choice_into_its_opposite_the_turn_is_ende
     assert_eq!(card["choices"], json!(["deny"]));
     server.decide(&card, "deny").await;
     stream.hung_up().await;
-    assert_eq!(kinds(&events.rest().await), ["settled", "cancelled"]);
+    assert_eq!(kinds(&events.rest().await), ["tool", "settled", "cancelled"]);
 }
 
 #[tokio::test]

@@ -443,3 +443,21 @@ async fn the_agent_is_told_that_nobody_replied_to_an_expired_question() {
     let sent = rig.expect("POST /v1/runs/r/clarifications/q/respond", 200, json!({})).await;
     assert_mentions(sent["response"].as_str().unwrap(), &["in time", "did not refuse"]);
 }
+
+#[tokio::test]
+async fn an_expired_approval_is_left_to_hermess_own_timeout_and_denied_only_if_that_does_not_come() {
+    for hermes_times_out in [true, false] {
+        let rig = Rig::new().await;
+        let (mut events, mut stream) = rig.run("go").await;
+        stream.event(json!({"event": "tool.started", "tool": "terminal"})).await;
+        stream.event(json!({"event": "approval.request", "command": "ls", "timeout_s": 1})).await;
+        while events.next().await["decision"]["outcome"] != "expired" {}
+        if !hermes_times_out {
+            assert_eq!(rig.expect("POST /v1/runs/r/approval", 200, json!({})).await["choice"], "deny");
+        }
+        stream.event(json!({"event": "tool.completed", "tool": "terminal", "error": true})).await;
+        assert_eq!(outcomes(&events.through("settled").await), ["expired"]);
+        stream.event(json!({"event": "run.completed", "output": "ok"})).await;
+        rig.expect("PATCH", 200, json!({})).await;
+    }
+}

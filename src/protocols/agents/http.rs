@@ -14,7 +14,7 @@ use crate::model::TurnErrorKind;
 use crate::protocols::Endpoint;
 use crate::protocols::error::ProviderError;
 use crate::protocols::framer::{Framer, SIZE_LIMIT, Tail, is_filler, unreadable};
-use crate::protocols::http::{Body, Client, HeaderMap, Method, RequestBuilder, next_chunk};
+use crate::protocols::http::{Body, Client, HeaderMap, HttpRequestBuilder, Method, next_chunk};
 use crate::protocols::response::{accepted, read_up_to};
 
 /// The address and the headers of an agent's HTTP API.
@@ -57,7 +57,7 @@ impl Rest {
     }
 
     /// Starts a request to a route, with the API's headers.
-    pub fn request(&self, http: &Client, method: Method, segments: &[&str]) -> RequestBuilder {
+    pub fn request(&self, http: &Client, method: Method, segments: &[&str]) -> HttpRequestBuilder {
         http.request(method, self.url(segments)).headers(self.headers.clone())
     }
 
@@ -83,7 +83,7 @@ impl Rest {
     }
 
     /// Sends `request` with a time limit, and parses the response. An empty body gives null.
-    pub async fn json(request: RequestBuilder) -> Result<Value, ProviderError> {
+    pub async fn json(request: HttpRequestBuilder) -> Result<Value, ProviderError> {
         let response = request.timeout(REQUEST_TIMEOUT).send().await.map_err(ProviderError::transport)?;
         let mut body = Vec::new();
         read_up_to(SIZE_LIMIT, &mut accepted(response).await?, &mut body)
@@ -122,7 +122,7 @@ pub enum Streamed<E> {
 
 impl EventStream {
     /// Sends `request`, and fails unless the agent accepts it.
-    pub async fn open(request: RequestBuilder) -> Result<Self, ProviderError> {
+    pub async fn open(request: HttpRequestBuilder) -> Result<Self, ProviderError> {
         let response =
             request.header("accept", "text/event-stream").send().await.map_err(ProviderError::transport)?;
         let body = accepted(response).await?.into_body();

@@ -54,6 +54,10 @@ impl ApprovalQueue {
         self.waiting.push_back(Approval { id: self.total.to_string(), request_id, card, arrived });
     }
 
+    pub fn count(&self) -> usize {
+        self.waiting.len()
+    }
+
     pub fn is_oldest(&self, id: &str) -> bool {
         self.waiting.front().is_some_and(|oldest| oldest.id == id)
     }

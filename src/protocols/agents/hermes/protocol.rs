@@ -20,6 +20,8 @@ use crate::protocols::{Backend, Endpoint, SetupError};
 
 /// How long the events get to show whether a decision arrived, after its request got no clear response.
 const CONFIRMATION_WAIT: Duration = Duration::from_secs(2);
+/// How long after a card expires Hermes gets to time its approval out. That is normally due in 5 s.
+const OWN_TIMEOUT_WAIT: Duration = Duration::from_secs(8);
 /// The pause between two checks on something that should happen at once.
 const RECHECK_PAUSE: Duration = Duration::from_millis(50);
 
@@ -51,7 +53,7 @@ impl Hermes {
             && !error.unsent
             && !matches!(error.status, Some(400..500))
         {
-            if wait_until_settled(run, id).await {
+            if wait_until(CONFIRMATION_WAIT, || !run.approvals.borrow().is_oldest(id)).await {
                 result = Ok(());
             } else if error.is_transport() || matches!(error.status, Some(502 | 504)) {
                 // No response came from Hermes itself, so the decision may still be on its way.
@@ -76,10 +78,24 @@ impl Hermes {
     }
 }
 
-/// Waits for the events to show that the approval `id` is settled, and returns whether they did.
-async fn wait_until_settled(run: &Run, id: &str) -> bool {
-    let deadline = Instant::now() + CONFIRMATION_WAIT;
-    while run.approvals.borrow().is_oldest(id) {
+/// Waits for Hermes's own timeout on the expired approval `id`, and returns whether no denial is needed.
+///
+/// The approval route takes no reason, and Hermes tells its model that a denial was the user's. Only its own
+/// timeout is reported as one. Unless the operator has chosen a time, that timeout is due within seconds.
+async fn leave_to_time_out(run: &Run, turn: &Turn<'_>, id: &str) -> bool {
+    // Only the end of a lone shell step shows a timeout at once. If a timeout went unnoticed, the denial that
+    // follows this wait could settle the next approval.
+    let timeout_would_show = run.steps.borrow().runs_one_shell_step() && run.approvals.borrow().count() == 1;
+    if turn.configured_patience.is_some() || !timeout_would_show {
+        return false;
+    }
+    wait_until(OWN_TIMEOUT_WAIT, || turn.is_closed() || !run.approvals.borrow().is_oldest(id)).await
+}
+
+/// Waits up to `limit` for the run's events to make `condition` true, and returns whether they did.
+async fn wait_until(limit: Duration, condition: impl Fn() -> bool) -> bool {
+    let deadline = Instant::now() + limit;
+    while !condition() {
         if Instant::now() >= deadline {
             return false;
         }
@@ -169,7 +185,9 @@ impl Agent for Hermes {
         verdict: Verdict,
     ) -> Result<(), Undelivered> {
         let Some(question) = id.strip_prefix(QUESTION_PREFIX) else {
-            // The approval route takes no reason, so an expiry is sent as a plain denial.
+            if verdict == Verdict::Expired && leave_to_time_out(run, turn, id).await {
+                return Ok(());
+            }
             let choice = if verdict == Verdict::AllowOnce { Choice::Once } else { Choice::Deny };
             return self.decide(run, turn, id, choice).await;
         };

@@ -92,6 +92,11 @@ impl Steps {
         self.all.iter().filter(|step| step.is_running).count()
     }
 
+    /// Whether exactly one step is running, and it is a shell command.
+    pub fn runs_one_shell_step(&self) -> bool {
+        self.running_count() == 1 && self.latest_tool() == SHELL_TOOL
+    }
+
     /// The tool of the latest running step, or the shell if none is running.
     pub fn latest_tool(&self) -> &str {
         self.all.iter().rfind(|step| step.is_running).map_or(SHELL_TOOL, |step| &step.tool)

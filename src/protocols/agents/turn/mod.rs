@@ -274,6 +274,11 @@ impl<'a> Turn<'a> {
         self.state.borrow_mut().activity.record_progress();
     }
 
+    /// Whether the run has ended, or is being stopped.
+    pub fn is_closed(&self) -> bool {
+        self.state.borrow().closed
+    }
+
     /// Starts an attempt: cards may be shown, and the silence limit counts from now.
     pub(super) fn begin(&self) {
         let mut state = self.state.borrow_mut();
