@@ -41,11 +41,6 @@ pub fn strings(value: &Value) -> Vec<String> {
     items(value).iter().filter_map(Value::as_str).map(str::to_owned).collect()
 }
 
-/// An id that may be a string or a number.
-pub fn id_text(value: &Value) -> Option<String> {
-    value.as_str().map(str::to_owned).or_else(|| value.as_number().map(ToString::to_string))
-}
-
 /// Whether an `error` field really holds an error. Healthy events may have it as null, false, 0 or empty.
 pub fn is_error(error: &Value) -> bool {
     match error {
