@@ -24,7 +24,7 @@ pub(super) use connector::{CONNECT_TIMEOUT, USER_AGENT};
 pub use error::Error;
 pub use message::{Body, Response, next_chunk};
 pub use pool::POOLED;
-pub use request::{HttpRequestBuilder, HttpRequestBuilder as RequestBuilder};
+pub use request::HttpRequestBuilder;
 
 #[cfg(test)]
 mod tests;

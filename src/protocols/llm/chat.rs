@@ -11,7 +11,6 @@ use super::protocol::{DecodeError, Decoder, LlmProtocol};
 use super::reasoning_details::{PendingDetails, ReasoningDetail};
 use super::think::ThinkSplitter;
 use super::usage::ChatUsage;
-pub use super::usage::read_usage;
 use crate::model::{Channel, HistoryMessage, Part, ProviderRequest, Role, Signature, Stop, TurnErrorKind};
 use crate::protocols::error::ProviderError;
 use crate::protocols::json::is_error;
