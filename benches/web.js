@@ -9,14 +9,15 @@ const SIZE = Number(process.argv[2] ?? 50_000);
 /** @param {string} path */
 const read = (path) => readFileSync(new URL(`../${path}`, import.meta.url), "utf8");
 /** @param {string} text */
-const sized = (text) => text.repeat(Math.ceil(SIZE / text.length)).slice(0, SIZE);
-const [manual, source] = [read("docs/team.md"), read("src/actors/directory/mod.rs")];
+const repeatToSize = (text) => text.repeat(Math.ceil(SIZE / text.length)).slice(0, SIZE);
+const manual = read("docs/team.md");
+const source = read("src/server/page.rs");
 const ANSWERS = {
-  "prose, tables and code": sized(`${manual}\nSo $e^{i\\pi} + 1 = 0$.\n\n`),
-  "one block of code": `\`\`\`rust\n${sized(source)}\n\`\`\``,
-  "one paragraph": sized("The quick **brown** fox jumps over the lazy dog. "),
-  "one list": sized("- An item with `code` and a few more words after it\n"),
-  "one table": `| a | b | c |\n|-|-|-|\n${sized("| The first cell | and the second one | 1,234.50 |\n")}`,
+  "prose, tables and code": repeatToSize(`${manual}\nSo $e^{i\\pi} + 1 = 0$.\n\n`),
+  "one block of code": `\`\`\`rust\n${repeatToSize(source)}\n\`\`\``,
+  "one paragraph": repeatToSize("The quick **brown** fox jumps over the lazy dog. "),
+  "one list": repeatToSize("- An item with `code` and a few more words after it\n"),
+  "one table": `| a | b | c |\n|-|-|-|\n${repeatToSize("| The first cell | and the second one | 1,234.50 |\n")}`,
 };
 
 const model = await new Model().start();
@@ -31,7 +32,7 @@ try {
   });
   await page.goto(`${server.url}/#token=${TOKEN}`, { waitUntil: "networkidle" });
   const bytes = await page.evaluate(() =>
-    performance.getEntries().reduce((sum, one) => sum + (one.encodedBodySize ?? 0), 0),
+    performance.getEntries().reduce((sum, entry) => sum + (entry.encodedBodySize ?? 0), 0),
   );
   console.log(`first load: ${(bytes / 1000).toFixed(1)} KB`);
 
@@ -59,11 +60,11 @@ try {
       turn < 4900 ? "Yes." : `${manual.slice(0, 1500)}\n\n\`\`\`rust\n// ${turn}\n${source.slice(0, 600)}\n\`\`\``,
     );
     model.requests.length = 0;
-    await server.turn(id, `Question ${turn}`);
+    await server.runTurn(id, `Question ${turn}`);
   }
   await page.goto("about:blank");
   await server.kill();
-  await server.resume();
+  await server.restart();
   for (const state of ["just after a restart", "again", "again"]) {
     await page.goto("about:blank");
     await page.goto(`${server.url}/#/c/${id}`, { waitUntil: "commit" });

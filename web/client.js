@@ -1,29 +1,51 @@
 // A client for greenroom's API, with no dependencies. It keeps one WebSocket open, resumes each
 // conversation from its cursor, and repeats a send under the same idempotency key until it is stored.
 
-/** @import { Card, Conversation, Event, Message, NewMessage, Page, Reply, Turn } from "./types.js" */
+/** @import { Card, ConversationView, Envelope, MessageView, NewConversation, NewMessage, PartView, Reply, StepView } from "#api" */
 
-/** The server sends a heartbeat every 15 s. */
-const SILENCE = 40_000;
-const SEND_TIMEOUT = 120_000;
+/** A socket that is silent for this long is taken for dead. The server sends a heartbeat every 15 s. */
+const SILENCE_LIMIT_MS = 40_000;
+const REQUEST_TIMEOUT_MS = 120_000;
+const RESUBSCRIBE_DELAY_MS = 2000;
+/** The `Date` header has whole seconds and takes time to arrive, so a smaller difference between clocks is noise. */
+const MIN_SKEW_MS = 3000;
 
+/**
+ * An answer, which always has `parts`. Each event replaces the object, so a view can compare it by identity. Its `id`
+ * may be empty until the turn ends.
+ * @typedef {MessageView & { parts: PartView[] }} Answer
+ */
+
+/**
+ * A user message and its answer.
+ * @typedef {object} Turn
+ * @property {string} id
+ * @property {MessageView} question The user message.
+ * @property {Answer} [answer] Absent while the turn is queued.
+ * @property {string[]} notices Passing remarks, which are gone after a reload. Stored notices are parts of the answer.
+ * @property {string} [waiting] What the answer waits for, if the server has said.
+ */
+
+/** @typedef {Omit<ConversationView, "messages"> & { turns: Turn[], queued: Turn[] }} Conversation Kept current from its events. */
+
+/** A request that the server refused, or that did not reach it. */
 export class ApiError extends Error {
-  /** @param {string} kind The API's, or `network`. @param {string} message */
+  /** @param {string} kind The API's kind of error, or `network`. @param {string} message */
   constructor(kind, message) {
     super(message);
     this.kind = kind;
   }
 
   /** Whether the same request may succeed later. */
-  get passing() {
+  get isTransient() {
     return ["network", "unavailable", "timeout"].includes(this.kind);
   }
 }
 
 /**
  * @typedef {object} Follower
- * @property {(conversation: Conversation, event: Event) => void} onChange The conversation is changed in place.
- * @property {() => void} [onGone] It was deleted or unshared, or never existed.
+ * @property {(conversation: Conversation, event: Envelope) => void} onChange The conversation is changed in place.
+ * @property {() => void} [onGone] The conversation was deleted or unshared, or never existed.
  */
 
 /**
@@ -33,21 +55,22 @@ export class ApiError extends Error {
  * @property {string} [user] With a cookie: the id of the person to act for. If another tab signs the browser in as
  *   someone else, the server refuses this client, which is then signed out.
  * @property {(state: "online" | "offline" | "signed-out") => void} [onState]
- * @property {(pending: Card[]) => void} [onInbox] All that waits for this person, whenever it changes.
+ * @property {(pending: Card[]) => void} [onInbox] Gets the cards that wait for this person, whenever they change.
  * @property {() => void} [onActivity] This person's list of conversations may have changed.
  */
 
 export class Client {
-  /** The server's clock less this machine's, in milliseconds. */
+  /** How far the server's clock is ahead of this machine's, in milliseconds. */
   skew = 0;
   #options;
   #closed = false;
+  /** How many connections in a row have failed. */
   #failures = 0;
   /** @type {WebSocket | undefined} */
   #socket;
-  /** @type {ReturnType<typeof setTimeout> | undefined} */
+  /** Either the silence limit of the open socket, or the wait before the next. @type {ReturnType<typeof setTimeout> | undefined} */
   #timer;
-  /** @type {Map<string, { followers: Set<Follower>, cursor?: number, conversation?: Conversation }>} */
+  /** The followed conversations, by id. @type {Map<string, { followers: Set<Follower>, cursor?: number, conversation?: Conversation }>} */
   #followed = new Map();
 
   /** @param {Options} [options] */
@@ -57,6 +80,7 @@ export class Client {
   }
 
   /**
+   * Makes one request, and throws an `ApiError` if it fails.
    * @param {string} method @param {string} path What follows `/api/`. @param {object} [body]
    * @param {{ headers?: Record<string, string>, signal?: AbortSignal }} [more]
    * @returns {Promise<any>} The route's JSON.
@@ -81,30 +105,30 @@ export class Client {
       throw new ApiError("network", "the server cannot be reached. Check your connection");
     }
     const skew = Date.parse(response.headers.get("date") ?? "") - Date.now();
-    this.skew = Math.abs(skew) > 3000 ? skew : 0;
+    this.skew = Math.abs(skew) > MIN_SKEW_MS ? skew : 0;
     const json = text && response.headers.get("content-type")?.includes("json") ? JSON.parse(text) : undefined;
     if (response.ok) return json;
     if (response.status === 401 && !this.#closed) {
       this.close();
       this.#options.onState?.("signed-out");
     }
-    // Without the API's shape, the reply is a proxy's.
+    // An error without the API's shape comes from a proxy.
     const kind = json?.error?.kind ?? (response.status >= 500 ? "unavailable" : "bad_request");
     throw new ApiError(kind, json?.error?.message ?? `the server answered with status ${response.status}`);
   }
 
   /** A `GET` that is repeated until the server answers. @param {string} path */
   read(path) {
-    return this.#insist("GET", path);
+    return this.#requestWithRetries("GET", path);
   }
 
   /**
    * Starts a conversation, or gets the one that has this `key`.
-   * @param {{ key: string, provider?: string, model?: string, instructions?: string }} settings
-   * @returns {Promise<Page>}
+   * @param {NewConversation & { key: string }} settings
+   * @returns {Promise<ConversationView>}
    */
   open(settings) {
-    return this.#insist("POST", "conversations", settings);
+    return this.#requestWithRetries("POST", "conversations", settings);
   }
 
   /**
@@ -113,36 +137,39 @@ export class Client {
    * @returns {Promise<string>}
    */
   async send(id, message, key = newKey()) {
-    return (await this.#insist("POST", `conversations/${id}/messages`, message, { "idempotency-key": key })).turn;
+    return (await this.#requestWithRetries("POST", `conversations/${id}/messages`, message, { "idempotency-key": key }))
+      .turn;
   }
 
-  /** @param {string} id @param {string} [turn] Default: the running one. */
+  /** Stops or withdraws a turn. @param {string} id @param {string} [turn] Default: the running one. */
   async cancel(id, turn) {
     await this.request("POST", `conversations/${id}/cancel`, { turn });
   }
 
-  /** @param {string} card @param {Reply} reply */
+  /** Decides an approval, or replies to a question. @param {string} card @param {Reply} reply */
   async answer(card, reply) {
     await this.request("POST", `pending/${card}`, reply);
   }
 
   /**
+   * Tells `follower` of the conversation's state, and then of each change.
    * @param {string} id @param {Follower} follower
    * @returns {() => void} Stops following.
    */
   follow(id, follower) {
     const followers = (this.#followed.get(id)?.followers ?? new Set()).add(follower);
-    // With no cursor, the newcomer gets a snapshot.
+    // Dropping the cursor makes the server send a snapshot, which the new follower needs.
     this.#followed.set(id, { followers });
     this.#subscribe(id);
     return () => {
-      if (!followers.delete(follower) || followers.size || this.#followed.get(id)?.followers !== followers) return;
+      const wasLast = followers.delete(follower) && followers.size === 0;
+      if (!wasLast || this.#followed.get(id)?.followers !== followers) return;
       this.#followed.delete(id);
       this.#command({ type: "unsubscribe", conversation_id: id });
     };
   }
 
-  /** Puts the page of turns before the loaded ones in `conversation`. @param {Conversation} conversation */
+  /** Loads one more page of earlier turns into `conversation`. @param {Conversation} conversation */
   async loadEarlier(conversation) {
     const before = conversation.earlier;
     if (!before) return;
@@ -152,14 +179,14 @@ export class Client {
     conversation.earlier = page.earlier;
   }
 
-  /** Tries a new connection now. For when the machine has woken, or its network has changed. */
+  /** Opens a new connection now. Call it when the machine has woken, or its network has changed. */
   reconnect() {
     if (!this.#closed) this.#connect();
   }
 
   close() {
     this.#closed = true;
-    this.#hangUp();
+    this.#closeSocket();
   }
 
   /** @param {string} path */
@@ -167,31 +194,37 @@ export class Client {
     return new URL(`/api/${path}`, this.#options.url ?? location.origin);
   }
 
-  /** @param {string} method @param {string} path @param {object} [body] @param {Record<string, string>} [headers] */
-  async #insist(method, path, body, headers) {
+  /**
+   * Repeats a request until it succeeds, or fails for a reason that will not pass.
+   * @param {string} method @param {string} path @param {object} [body] @param {Record<string, string>} [headers]
+   */
+  async #requestWithRetries(method, path, body, headers) {
     for (let failures = 0; ; failures++) {
       try {
-        return await this.request(method, path, body, { headers, signal: AbortSignal.timeout(SEND_TIMEOUT) });
+        return await this.request(method, path, body, { headers, signal: AbortSignal.timeout(REQUEST_TIMEOUT_MS) });
       } catch (error) {
-        if (this.#closed || !(error instanceof ApiError && error.passing)) throw error;
+        if (this.#closed || !(error instanceof ApiError && error.isTransient)) throw error;
       }
       await new Promise((resume) => setTimeout(resume, backoff(failures)));
     }
   }
 
   #connect() {
-    this.#hangUp();
+    this.#closeSocket();
     const { token, user, onState, onInbox, onActivity } = this.#options;
     const url = this.#url("ws").href.replace(/^http/, "ws");
-    const offers = [token && `bearer.${token}`, user && `user.${user}`].flatMap((offer) => offer || []);
-    const socket = new WebSocket(url, ["greenroom", ...offers]);
+    // A browser cannot set a WebSocket's headers, so the credentials travel as subprotocols.
+    const protocols = ["greenroom"];
+    if (token) protocols.push(`bearer.${token}`);
+    if (user) protocols.push(`user.${user}`);
+    const socket = new WebSocket(url, protocols);
     this.#socket = socket;
-    const heard = () => {
+    const restartSilenceTimer = () => {
       clearTimeout(this.#timer);
-      this.#timer = setTimeout(() => this.#lost(), SILENCE);
+      this.#timer = setTimeout(() => this.#onConnectionLost(), SILENCE_LIMIT_MS);
     };
-    heard();
-    socket.onclose = () => this.#lost();
+    restartSilenceTimer();
+    socket.onclose = () => this.#onConnectionLost();
     socket.onopen = () => {
       this.#failures = 0;
       for (const id of this.#followed.keys()) this.#subscribe(id);
@@ -200,31 +233,34 @@ export class Client {
       onState?.("online");
     };
     socket.onmessage = ({ data }) => {
-      heard();
+      restartSilenceTimer();
       const frame = JSON.parse(data);
       if (frame.type === "inbox") onInbox?.(frame.pending);
       else if (frame.type === "activity") onActivity?.();
-      else if (frame.type === "error" && frame.ref) this.#refused(frame.ref, frame.error.kind);
+      else if (frame.type === "error" && frame.ref) this.#onSubscribeRefused(frame.ref, frame.error.kind);
+      else if (frame.type === "deleted" || frame.type === "unshared") this.#dropFollowers(frame.conversation_id);
       else if (frame.conversation_id) this.#deliver(frame);
     };
   }
 
-  #hangUp() {
+  #closeSocket() {
     clearTimeout(this.#timer);
     if (!this.#socket) return;
-    this.#socket.onclose = this.#socket.onmessage = this.#socket.onopen = null;
+    this.#socket.onopen = null;
+    this.#socket.onmessage = null;
+    this.#socket.onclose = null;
     this.#socket.close();
   }
 
-  #lost() {
-    this.#hangUp();
+  #onConnectionLost() {
+    this.#closeSocket();
     this.#options.onState?.("offline");
     this.#timer = setTimeout(() => this.#connect(), backoff(this.#failures++));
-    // A socket never says why it was refused. A request does, and signs out.
+    // A socket never says why it was refused. If the session has ended, this request gets a 401 and signs out.
     this.request("GET", "me").catch(() => {});
   }
 
-  /** @param {object} command */
+  /** Sends a command if the socket is open. A new socket subscribes afresh, so none is queued. @param {object} command */
   #command(command) {
     if (this.#socket?.readyState === WebSocket.OPEN) this.#socket.send(JSON.stringify(command));
   }
@@ -236,22 +272,21 @@ export class Client {
   }
 
   /** @param {string} id @param {string} kind */
-  #refused(id, kind) {
-    if (["not_found", "bad_request"].includes(kind)) this.#end(id);
-    else setTimeout(() => this.#subscribe(id), 2000);
+  #onSubscribeRefused(id, kind) {
+    if (["not_found", "bad_request"].includes(kind)) this.#dropFollowers(id);
+    else setTimeout(() => this.#subscribe(id), RESUBSCRIBE_DELAY_MS);
   }
 
   /** @param {string} id */
-  #end(id) {
+  #dropFollowers(id) {
     const followers = this.#followed.get(id)?.followers ?? [];
     this.#followed.delete(id);
     for (const follower of followers) follower.onGone?.();
   }
 
-  /** @param {Event} event */
+  /** Applies an event unless it is a repeat, and tells the followers. @param {Envelope} event */
   #deliver(event) {
     const followed = this.#followed.get(event.conversation_id);
-    if (event.type === "deleted" || event.type === "unshared") return this.#end(event.conversation_id);
     if (!followed) return;
     if (event.type === "snapshot") {
       followed.conversation = withEarlierTurns(fromPage(event.conversation), followed.conversation);
@@ -265,50 +300,59 @@ export class Client {
   }
 }
 
-/** `crypto.randomUUID` is missing on a page that is not served over HTTPS. */
+/** Makes a random key. `crypto.randomUUID` is missing on a page that is not served over HTTPS. */
 export function newKey() {
   return crypto.getRandomValues(new BigUint64Array(2)).join("-");
 }
 
-/** @param {number} failures */
+/** The milliseconds to wait before a retry. They double up to 4 s, with jitter. @param {number} failures */
 function backoff(failures) {
   return Math.min(250 * 2 ** failures, 4000) * (0.5 + Math.random() / 2);
 }
 
-/** @param {Page} page @returns {Conversation} */
+/** Pairs a page's messages into turns. @param {ConversationView} page @returns {Conversation} */
 function fromPage({ messages, ...rest }) {
   /** @type {Conversation} */
   const conversation = { ...rest, turns: [], queued: [] };
   for (const message of messages) {
-    const last = conversation.turns.at(-1);
-    if (message.role === "user") conversation[message.status === "queued" ? "queued" : "turns"].push(newTurn(message));
-    else if (last) last.answer = message;
+    const lastTurn = conversation.turns.at(-1);
+    if (message.role === "user") {
+      const list = message.status === "queued" ? conversation.queued : conversation.turns;
+      list.push(newTurn(message));
+    } else if (lastTurn) {
+      lastTurn.answer = withParts(message);
+    }
   }
-  // A page can begin with an answer, which then comes with the page before.
-  conversation.earlier &&= conversation.turns[0]?.question.id ?? null;
+  // A page can begin with an answer. That answer was skipped above, so the earlier page must include it.
+  if (conversation.earlier) conversation.earlier = conversation.turns[0]?.question.id ?? null;
   return conversation;
 }
 
-/** @param {Conversation} conversation @param {Conversation} [old] */
+/** Adds to a new snapshot the earlier turns that were already loaded. @param {Conversation} conversation @param {Conversation} [old] */
 function withEarlierTurns(conversation, old) {
   const overlap = old?.turns.findIndex((turn) => turn.id === conversation.turns[0]?.id) ?? 0;
   if (!old || overlap < 1) return conversation;
   return { ...conversation, earlier: old.earlier, turns: [...old.turns.slice(0, overlap), ...conversation.turns] };
 }
 
-/** @param {Message} question @returns {Turn} */
-function newTurn(question) {
-  return { id: question.turn, question, notices: [] };
+/** @param {MessageView} userMessage @returns {Turn} */
+function newTurn(userMessage) {
+  return { id: userMessage.turn, question: userMessage, notices: [] };
 }
 
-/** @param {Conversation} conversation @param {Event} event */
+/** Fills in `parts`, which the API leaves out of an answer that is only reasoning and then text. @param {MessageView} message @returns {Answer} */
+function withParts(message) {
+  if (message.parts?.length) return { ...message, parts: message.parts };
+  /** @type {PartView[]} */
+  const parts = [];
+  if (message.reasoning) parts.push({ type: "reasoning", text: message.reasoning });
+  if (message.text) parts.push({ type: "text", text: message.text });
+  return { ...message, parts };
+}
+
+/** Applies an event to a conversation, in place. @param {Conversation} conversation @param {Envelope} event */
 function apply(conversation, event) {
-  const dequeue = () => {
-    const index = conversation.queued.findIndex((turn) => turn.id === event.turn);
-    return index < 0 ? undefined : conversation.queued.splice(index, 1)[0];
-  };
   const turn = conversation.turns.findLast(({ id }) => id === event.turn);
-  const answer = turn?.answer;
   switch (event.type) {
     case "updated":
       if (conversation.provider !== event.conversation.provider) conversation.agent_session = null;
@@ -324,51 +368,101 @@ function apply(conversation, event) {
       conversation.pending = conversation.pending.filter(({ id }) => id !== event.id);
       break;
     case "queued":
+      // With a message, the turn waits for an earlier turn. Without one, it has started and waits for its provider.
       if (event.message) {
         conversation.queued.push(newTurn(event.message));
         conversation.attached = {};
-      } else if (turn) turn.waiting = event.text;
+      } else if (turn) {
+        turn.waiting = event.text;
+      }
       break;
-    case "started": {
-      const { provider, model } = conversation;
-      const { turn, author, created_at, versions } = event.message;
-      const wasQueued = dequeue();
-      if (!wasQueued && !versions) conversation.attached = {};
-      const empty = { id: "", turn, author, provider, model, text: "", created_at: wasQueued ? 0 : created_at };
-      conversation.turns.push({
-        ...newTurn(event.message),
-        answer: { ...empty, role: "assistant", status: "streaming" },
-      });
+    case "started":
+      startTurn(conversation, event.message);
       break;
-    }
     case "retrying":
       if (turn) turn.waiting = event.text;
       break;
-    case "notice":
-      turn?.notices.push(event.text);
-      break;
-    case "delta":
-      if (answer) answer.text += event.text;
-      break;
-    case "reasoning":
-      if (answer) answer.reasoning = (answer.reasoning ?? "") + event.text;
-      break;
-    case "tool": {
-      if (!answer) break;
-      const { id, name, status, preview } = event;
-      answer.tools ??= [];
-      const index = answer.tools.findLastIndex((step) => step.id === id);
-      answer.tools[index < 0 ? answer.tools.length : index] = { id, name, status, preview };
-      break;
-    }
     case "done":
     case "cancelled":
     case "failed": {
-      const withdrawn = dequeue();
-      if (turn) turn.answer = event.message;
-      if (!withdrawn) break;
-      withdrawn.question.status = "cancelled";
-      conversation.turns.push({ ...withdrawn, answer: event.message });
+      const answer = withParts(event.message);
+      const withdrawn = takeQueued(conversation, event.turn);
+      if (turn) turn.answer = answer;
+      if (withdrawn) {
+        conversation.turns.push({ ...withdrawn, question: { ...withdrawn.question, status: "cancelled" }, answer });
+      }
+      break;
     }
+    default:
+      if (event.type === "notice" && !event.stored) turn?.notices.push(event.text);
+      else if (turn?.answer) turn.answer = extendAnswer(turn.answer, event);
   }
+}
+
+/** Removes a turn from the queue, and returns it if it was there. @param {Conversation} conversation @param {string | null} [id] */
+function takeQueued({ queued }, id) {
+  const index = queued.findIndex((turn) => turn.id === id);
+  return index < 0 ? undefined : queued.splice(index, 1)[0];
+}
+
+/** Appends a turn with an empty answer. @param {Conversation} conversation @param {MessageView} userMessage */
+function startTurn(conversation, userMessage) {
+  const wasQueued = takeQueued(conversation, userMessage.turn) !== undefined;
+  // A new message takes the waiting attachments. A queued one has taken its own already, and a new version takes none.
+  if (!wasQueued && !userMessage.versions) conversation.attached = {};
+  /** @type {Answer} */
+  const answer = {
+    id: "",
+    turn: userMessage.turn,
+    role: "assistant",
+    status: "streaming",
+    author: userMessage.author,
+    provider: conversation.provider,
+    model: conversation.model,
+    text: "",
+    parts: [],
+    // The event does not say when a turn left the queue.
+    created_at: wasQueued ? 0 : userMessage.created_at,
+  };
+  conversation.turns.push({ ...newTurn(userMessage), answer });
+}
+
+/** Returns the answer with what an event adds to it. @param {Answer} answer @param {Envelope} event @returns {Answer} */
+function extendAnswer(answer, event) {
+  const { parts } = answer;
+  switch (event.type) {
+    case "delta":
+      return { ...answer, text: answer.text + event.text, parts: appendText(parts, "text", event.text) };
+    case "reasoning": {
+      const reasoning = (answer.reasoning ?? "") + event.text;
+      return { ...answer, reasoning, parts: appendText(parts, "reasoning", event.text) };
+    }
+    case "notice": {
+      const notices = [...(answer.notices ?? []), { text: event.text }];
+      return { ...answer, notices, parts: [...parts, { type: "notice", text: event.text }] };
+    }
+    case "image":
+      return { ...answer, parts: [...parts, { type: "image", url: event.url }] };
+    case "tool": {
+      const { type, turn, conversation_id, cursor, ...step } = event;
+      return withStep(answer, step);
+    }
+    default:
+      return answer;
+  }
+}
+
+/** Extends the last part if it has this type, or else starts a part. @param {PartView[]} parts @param {"text" | "reasoning"} type @param {string} text @returns {PartView[]} */
+function appendText(parts, type, text) {
+  const last = parts.at(-1);
+  if (last?.type === type) return parts.with(-1, { type, text: last.text + text });
+  return [...parts, { type, text }];
+}
+
+/** Replaces the step that has the same id, or else appends this one. @param {Answer} answer @param {StepView} step @returns {Answer} */
+function withStep(answer, step) {
+  const tools = answer.tools ?? [];
+  const index = tools.findLastIndex(({ id }) => id === step.id);
+  if (index >= 0) return { ...answer, tools: tools.with(index, step) };
+  return { ...answer, tools: [...tools, step], parts: [...answer.parts, { type: "tool", id: step.id }] };
 }

@@ -1,4 +1,17 @@
-import { answers, button, clipboard, conversationId, expect, go, inspect, send, talk, test } from "./support.js";
+// Agents: approval and question cards, the inbox, and an agent's session.
+
+import {
+  answers,
+  button,
+  checkScreen,
+  clipboard,
+  conversationId,
+  expect,
+  navigate,
+  send,
+  sendAndWait,
+  test,
+} from "./support.js";
 
 /** @import { Page } from "@playwright/test" */
 
@@ -19,24 +32,24 @@ test("an approval shows its command and a countdown everywhere, and closes every
   await expect(page.locator(".tool code")).toHaveText([/echo 1/, /echo 2/, /rm scratch-1/]);
   await expect(page.getByRole("navigation").getByLabel("Waiting for you")).toBeVisible();
   await expect(page).toHaveTitle(/^\(1\)/);
-  await inspect(page, "approval");
+  await checkScreen(page, "approval");
 
   const other = await page.context().newPage();
   await other.goto(new URL("/", page.url()).href);
   await other.getByRole("link", { name: "Inbox 1" }).click();
   await expect(button(other, "Allow once")).toBeEnabled();
-  await inspect(other, "inbox");
+  await checkScreen(other, "inbox");
   await button(other, "Always allow").click();
   await expect(other.getByText("Nothing is waiting for you")).toBeVisible();
-  await inspect(other, "inbox-empty");
+  await checkScreen(other, "inbox-empty");
   await other.close();
   await expect(approvals(page)).toBeHidden();
   await expect(answers(page)).toContainText("Command 1 was allowed");
 
-  await go(page, "#/settings/grants");
+  await navigate(page, "#/settings/grants");
   await expect(page.getByRole("cell", { name: /rm scratch-1/ })).toBeVisible();
   await expect(page.getByRole("cell", { name: /rm scratch-1/ })).toContainText(/ in \/|names no folder/);
-  await inspect(page, "grants");
+  await checkScreen(page, "grants");
   await button(page, "Revoke").click();
   await expect(page.getByText("You have given no lasting permission.")).toBeVisible();
 });
@@ -62,11 +75,13 @@ test("cards that a teammate's message pushes up take no click either", async ({ 
   await expect(approvals(page)).toHaveCount(3);
   const allow = button(page, "Allow once").nth(1);
   await expect(allow).toBeEnabled();
-  await allow.evaluate((own) =>
-    new MutationObserver(() => (window.held ||= own.ariaDisabled === "true")).observe(own, { attributes: true }),
+  await allow.evaluate((element) =>
+    new MutationObserver(() => (window.wasDisabled ||= element.ariaDisabled === "true")).observe(element, {
+      attributes: true,
+    }),
   );
   await server.api("POST", `conversations/${conversationId(page)}/messages`, { text: "line\n".repeat(7) });
-  await expect.poll(() => page.evaluate(() => window.held)).toBe(true);
+  await expect.poll(() => page.evaluate(() => window.wasDisabled)).toBe(true);
   await expect(allow).toBeEnabled();
 });
 
@@ -74,7 +89,7 @@ test("a question takes a suggestion or other words", async ({ page }) => {
   await pickAgent(page);
   await send(page, "ask=2 tokens=1");
   await expect(button(page, "blue")).toBeVisible();
-  await inspect(page, "question");
+  await checkScreen(page, "question");
   const first = await page.locator(".card").elementHandle();
   await button(page, "blue").click();
   await first.waitForElementState("hidden");
@@ -118,7 +133,7 @@ test("a card shows hidden characters, a whole diff and several fields, and can n
       }
     };
   });
-  await go(page, "#/inbox");
+  await navigate(page, "#/inbox");
   await page.reload();
   await page.getByLabel("Desktop notifications").check();
   await expect.poll(() => sockets.length).toBe(1);
@@ -132,7 +147,7 @@ test("a card shows hidden characters, a whole diff and several fields, and can n
   await page.getByLabel("staging", { exact: true }).check();
   await page.getByLabel("Why now?").fill("A fix");
   await expect(button(page, "Deny").first()).toBeEnabled();
-  await inspect(page, "cards");
+  await checkScreen(page, "cards");
   await page.route("**/pending/c", (route) => route.fulfill({ json: {} }));
   const answered = page.waitForRequest("**/pending/c");
   await button(page, "Answer").click();
@@ -140,21 +155,21 @@ test("a card shows hidden characters, a whole diff and several fields, and can n
 });
 
 test("moving to an agent offers to carry the conversation, and its session can be copied", async ({ page, server }) => {
-  await talk(page, "The code word is heron");
+  await sendAndWait(page, "The code word is heron");
   await page.getByLabel("Model").selectOption("acme · small");
   await expect.poll(async () => (await server.api("GET", `conversations/${conversationId(page)}`)).model).toBe("small");
   await pickAgent(page);
-  await inspect(page, "carry");
+  await checkScreen(page, "carry");
   await page.keyboard.press("Escape");
   await expect(page.locator("option:checked")).toHaveText("acme · small");
   await pickAgent(page);
   await button(page, "Carry it over").click();
   await expect(page.getByRole("dialog")).toBeHidden();
-  await talk(page, "Go on");
+  await sendAndWait(page, "Go on");
   await expect(answers(page).last()).toContainText("heron");
 
   await button(page, "Agent session").click();
-  await inspect(page, "session");
+  await checkScreen(page, "session");
   const { agent_session: session } = await server.api("GET", `conversations/${conversationId(page)}`);
   await button(page, "Copy session id").click();
   expect(await clipboard(page)).toBe(session.id);
@@ -165,15 +180,15 @@ test("moving to an agent offers to carry the conversation, and its session can b
 test.describe("with an agent that does not ask", () => {
   test.use({ config: 'providers.coder = { api = "runs", base_url = "AGENT", approvals = { ask = ["echo *"] } }' });
 
-  test("admins see what it did, on the provider and in the audit log", async ({ visit, server }) => {
-    await server.turn((await server.api("POST", "conversations", {})).id, "tool=1");
-    const page = await visit();
+  test("admins see what it did, on the provider and in the audit log", async ({ openBrowser, server }) => {
+    await server.runTurn((await server.api("POST", "conversations", {})).id, "tool=1");
+    const page = await openBrowser();
     await page.getByRole("link", { name: "Settings" }).click();
-    await go(page, "#/settings/providers");
+    await navigate(page, "#/settings/providers");
     await page.getByRole("tab", { name: "Agents" }).click();
     await expect(page.getByRole("group", { name: "coder" })).toContainText(/Acted without asking.*echo 1/);
-    await inspect(page, "unasked");
-    await go(page, "#/settings/audit");
+    await checkScreen(page, "unasked");
+    await navigate(page, "#/settings/audit");
     await expect(page.getByRole("row", { name: /acted without asking.*echo 1/ })).toBeVisible();
   });
 });

@@ -1,15 +1,17 @@
+// Talking to a model: streaming, versions, attachments, threads and rendering.
+
 import { readFile } from "node:fs/promises";
 import {
   answers,
   button,
-  choose,
+  checkScreen,
+  chooseFromMenu,
   clipboard,
   composer,
   conversationId,
   expect,
-  inspect,
   send,
-  talk,
+  sendAndWait,
   test,
 } from "./support.js";
 
@@ -45,9 +47,9 @@ test("an answer streams with a timer, thinking, a table, code that can be copied
     "Why is the nightly build slow?",
     "Draft the incident review",
   ]) {
-    await server.turn((await server.api("POST", "conversations", {})).id, title);
+    await server.runTurn((await server.api("POST", "conversations", {})).id, title);
   }
-  await inspect(page, "new");
+  await checkScreen(page, "new");
   const asked = model.next();
   await send(page, "How should our client retry a failed request?");
   await expect(page.locator("main")).toContainText(/Waiting for acme\s*0:01/);
@@ -65,7 +67,7 @@ test("an answer streams with a timer, thinking, a table, code that can be copied
   answer.end();
   await expect(page.locator(".usage")).toContainText("1.2K in · 340 out");
   await expect(page.getByRole("navigation").getByLabel("Running")).toBeHidden();
-  await inspect(page, "chat");
+  await checkScreen(page, "chat");
   await button(page, "Copy code").click();
   expect(await clipboard(page)).toBe(CODE);
   await button(page, "Copy answer").click();
@@ -107,7 +109,7 @@ test("messages queue behind an answer, can be withdrawn, and run when it is stop
   await send(page, "Second");
   await send(page, "Third");
   await expect(page.getByText("Queued")).toHaveCount(2);
-  await inspect(page, "queue");
+  await checkScreen(page, "queue");
   await button(page, "Withdraw").first().click();
   await expect(page.getByText("Withdrawn")).toBeVisible();
   await button(page, "Stop").click();
@@ -121,12 +123,12 @@ test("regenerating and editing keep every version, and a fork and an export have
   model,
 }) => {
   model.say("One", "Two", "Three");
-  await talk(page, "Count");
+  await sendAndWait(page, "Count");
   await button(page, "Regenerate").click();
   await expect(answers(page)).toHaveText("Two");
   await button(page, "Edit").click();
   await page.getByLabel("New wording").fill("Count on");
-  await inspect(page, "edit");
+  await checkScreen(page, "edit");
   await page.keyboard.press("Enter");
   await expect(answers(page)).toHaveText("Three");
   await expect(page.locator(".versions")).toHaveText("3 / 3");
@@ -138,15 +140,15 @@ test("regenerating and editing keep every version, and a fork and an export have
   await expect.poll(() => conversationId(page)).not.toBe(original);
   await expect(answers(page)).toHaveText("Two");
   const download = page.waitForEvent("download");
-  await choose(page, "More", "Export as Markdown");
+  await chooseFromMenu(page, "More", "Export as Markdown");
   expect(await readFile(await (await download).path(), "utf8")).toContain("Two");
 });
 
 test("a conversation can be renamed, found and deleted", async ({ page, model, server }) => {
-  await server.turn((await server.api("POST", "conversations", {})).id, "Other");
+  await server.runTurn((await server.api("POST", "conversations", {})).id, "Other");
   model.say("A zebra crossing");
-  await talk(page, "Stripes");
-  await choose(page, "More", "Rename");
+  await sendAndWait(page, "Stripes");
+  await chooseFromMenu(page, "More", "Rename");
   await page.getByLabel("Title").fill("Roads");
   await page.keyboard.press("Enter");
   await expect(page.getByRole("heading", { level: 1 })).toHaveText("Roads");
@@ -156,15 +158,15 @@ test("a conversation can be renamed, found and deleted", async ({ page, model, s
   await page.keyboard.press("Control+k");
   await page.keyboard.type("ZEBRA");
   await expect(listed).toHaveText(["Roads"]);
-  await choose(page, "More", "Delete");
+  await chooseFromMenu(page, "More", "Delete");
   await button(page, "Delete").click();
   await expect(page.getByText("Nothing matches.")).toBeVisible();
 });
 
 test("a choice is a button that sends itself", async ({ page, model }) => {
   model.say('Both work.\nCHOICE_REQUEST: {"question": "Which first?", "choices": ["Fix the tests", "Write the docs"]}');
-  await talk(page, "What now?");
-  await inspect(page, "choices");
+  await sendAndWait(page, "What now?");
+  await checkScreen(page, "choices");
   await button(page, "Write the docs").click();
   await expect(answers(page)).toHaveText(["Both work.", "Noted."]);
   expect(model.requests[1].messages.at(-1).content).toBe("Write the docs");
@@ -173,14 +175,14 @@ test("a choice is a button that sends itself", async ({ page, model }) => {
 
 test("a cut answer offers to continue, and a failure says what to do", async ({ page }) => {
   await page.getByLabel("Model").selectOption("sim (simulator)");
-  await talk(page, "tokens=3 truncate=2");
+  await sendAndWait(page, "tokens=3 truncate=2");
   await expect(page.getByText("This answer was cut short.")).toBeVisible();
   await button(page, "Continue").click();
   await expect(answers(page).nth(1)).toContainText("t7 t8 t9");
-  await talk(page, "fail=auth");
+  await sendAndWait(page, "fail=auth");
   await expect(page.locator(".failure")).toContainText("api_key");
   await expect(button(page, "Try again")).toBeVisible();
-  await inspect(page, "failure");
+  await checkScreen(page, "failure");
 });
 
 test("pasted, dropped and chosen files become chips, outlive a reload, and reach the model", async ({
@@ -212,15 +214,15 @@ test("pasted, dropped and chosen files become chips, outlive a reload, and reach
   await button(page, "Remove spare.txt").click();
   await page.reload();
   await expect(page.locator(".composer .chip")).toHaveText(["square.png", "notes.txt", "report.pdf"]);
-  await inspect(page, "attaching");
-  await talk(page, "Read these");
+  await checkScreen(page, "attaching");
+  await sendAndWait(page, "Read these");
   await expect(page.getByRole("img", { name: "Attached image" })).toHaveJSProperty("naturalWidth", 8);
-  await expect(page.locator(".question .chip")).toHaveText(["notes.txt", "report.pdf"]);
+  await expect(page.locator(".user-message .chip")).toHaveText(["notes.txt", "report.pdf"]);
   for (const part of ["café notes", "Quarterly figures", PNG]) expect(JSON.stringify(model.requests)).toContain(part);
 });
 
 test("timestamps in notes on a video link to it", async ({ page, model }) => {
-  await choose(page, "Attach", "Text or a video's transcript");
+  await chooseFromMenu(page, "Attach", "Text or a video's transcript");
   await page.getByLabel("Kind").selectOption("video");
   await page.getByLabel("Title").fill("A talk");
   await page.getByLabel("Address").fill("https://www.youtube.com/watch?v=abc");
@@ -228,7 +230,7 @@ test("timestamps in notes on a video link to it", async ({ page, model }) => {
   await button(page.getByRole("dialog"), "Attach").click();
   await expect(page.getByRole("dialog")).toBeHidden();
   model.say("## Opening [01:05]\n\nNot a[0:23] or `[0:24]`.");
-  await talk(page, "Notes, please");
+  await sendAndWait(page, "Notes, please");
   await expect(answers(page).getByRole("link")).toHaveAttribute("href", "https://www.youtube.com/watch?v=abc&t=65");
 });
 
@@ -237,7 +239,7 @@ test("selected text opens a thread beside the answer, which closing stops and a 
   model,
 }) => {
   model.say("Add jitter to the wait.\n\nThen cap it.");
-  await talk(page, "How do I retry?");
+  await sendAndWait(page, "How do I retry?");
   await page.getByText("Add jitter to the wait.", { exact: true }).selectText();
   await button(page, "Ask about this").click();
   const thread = page.getByRole("region", { name: "Detail thread" });
@@ -247,7 +249,7 @@ test("selected text opens a thread beside the answer, which closing stops and a 
   (await asked).write("So that clients **spread out**");
   await expect(thread.locator("strong")).toHaveText("spread out");
   expect(JSON.stringify(model.requests[1])).toMatch(/> Add jitter to the wait/);
-  await inspect(page, "thread");
+  await checkScreen(page, "thread");
   await button(page, "Close thread").click();
   await expect(answers(page)).toHaveCount(1);
   await page.getByRole("link", { name: "Why?" }).click();
@@ -265,7 +267,7 @@ test("hostile Markdown runs nothing, loads nothing and leads nowhere unsafe", as
       "```sh\nls \u202e# rm\n```",
     ].join("\n\n"),
   );
-  await talk(page, "<img src=x onerror=alert(1)>");
+  await sendAndWait(page, "<img src=x onerror=alert(1)>");
   await expect(answers(page).locator("mark")).toHaveText("U+202E");
   await expect(answers(page)).toContainText("<script>window.pwned = 1</script>");
   await expect(page.locator("article").locator("script, img, iframe, style, [style], button.primary")).toHaveCount(0);
@@ -277,5 +279,5 @@ test("hostile Markdown runs nothing, loads nothing and leads nowhere unsafe", as
   await expect(links.last()).toHaveText("out");
   await answers(page).getByText("run").click();
   expect(await page.evaluate(() => window.pwned)).toBeUndefined();
-  await inspect(page, "hostile");
+  await checkScreen(page, "hostile");
 });

@@ -13,7 +13,7 @@ import { fileURLToPath } from "node:url";
 export const TOKEN = "test-owner-token";
 const BINARY = process.env.GREENROOM ?? fileURLToPath(new URL("../../target/debug/greenroom", import.meta.url));
 
-/** @param {string[]} args @param {string} home */
+/** Runs the binary, and resolves once it has printed its address. @param {string[]} args @param {string} home */
 async function start(args, home) {
   const env = { HOME: home, GREENROOM_ADMIN_TOKEN: TOKEN };
   const child = spawn(BINARY, args, { cwd: home, env, stdio: ["ignore", "pipe", "pipe"] });
@@ -26,6 +26,7 @@ async function start(args, home) {
   throw new Error(`greenroom did not start: ${log}`);
 }
 
+/** A server in a temporary folder, and the simulated agent if its config needs one. */
 export class Greenroom {
   #home = mkdtempSync(join(tmpdir(), "greenroom-"));
   /** @type {import("node:child_process").ChildProcess[]} */
@@ -37,18 +38,19 @@ export class Greenroom {
     const agent = config.includes("AGENT") && (await start(["sim", "--listen", "127.0.0.1:0"], this.#home));
     if (agent) this.#children.push(agent.child);
     writeFileSync(join(this.#home, "greenroom.toml"), config.replaceAll("AGENT", agent ? agent.url : ""));
-    await this.resume();
+    await this.restart();
     return this;
   }
 
-  /** On the same address and data. */
-  async resume() {
+  /** Starts the server, with the address and data that it had before if it has run. */
+  async restart() {
     const args = ["serve", "--config", "greenroom.toml", "--data-dir", "data", "--listen", new URL(this.url).host];
     const { child, url } = await start(args, this.#home);
     this.#children.push(child);
     this.url = url;
   }
 
+  /** Ends the process that started last, which is the server while it runs. */
   async kill(signal = "SIGKILL") {
     const child = this.#children.pop();
     child.kill(signal);
@@ -70,13 +72,14 @@ export class Greenroom {
   }
 
   /** Runs one turn to its end. @param {string} id @param {string | object} message */
-  async turn(id, message, token = TOKEN) {
+  async runTurn(id, message, token = TOKEN) {
     const headers = { authorization: `Bearer ${token}`, accept: "text/event-stream" };
     const body = JSON.stringify(typeof message === "string" ? { text: message } : message);
     await (await fetch(`${this.url}/api/conversations/${id}/messages`, { method: "POST", headers, body })).text();
   }
 }
 
+/** A chat completions server. It answers "Noted." unless the test has scripted an answer. */
 export class Model {
   /** Every request's body. @type {any[]} */
   requests = [];
@@ -86,7 +89,9 @@ export class Model {
     if (request.method === "GET") return response.end('{"data": [{"id": "large"}, {"id": "small"}]}');
     this.requests.push(await json(request));
     response.setHeader("content-type", "text/event-stream");
-    (this.#script.shift() ?? ((own) => new Answer(own).end("Noted.")))(response);
+    const scripted = this.#script.shift();
+    if (scripted) scripted(response);
+    else new Answer(response).end("Noted.");
   });
 
   async start() {
@@ -110,6 +115,7 @@ export class Model {
   }
 }
 
+/** One streamed response of the model. */
 class Answer {
   /** @param {import("node:http").ServerResponse} response */
   constructor(response) {

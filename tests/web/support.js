@@ -1,4 +1,4 @@
-// Fixtures. Any error in a page's console fails its test, unless the test has said that it expects that one.
+// Fixtures and helpers. Any error in a page's console fails its test, unless it matches one of `expectedErrors`.
 
 import AxeBuilder from "@axe-core/playwright";
 import { test as base, expect } from "@playwright/test";
@@ -38,25 +38,29 @@ export const test = base.extend({
     await server.stop();
   },
   // biome-ignore lint/correctness/noEmptyPattern: as above.
-  expected: ({}, use) => use([]),
+  expectedErrors: ({}, use) => use([]),
   /** Opens an address in a browser of its own. */
-  visit: async ({ browser, server, expected }, use) => {
-    const [errors, contexts] = [[], []];
+  openBrowser: async ({ browser, server, expectedErrors }, use) => {
+    const errors = [];
+    const contexts = [];
     await use(async (path = `/#token=${TOKEN}`) => {
       const context = await browser.newContext();
       contexts.push(context);
       context.on("console", (message) => message.type() === "error" && errors.push(message.text()));
       context.on("weberror", (error) => errors.push(String(error.error().stack)));
-      context.on("request", (request) => /^(data:|http:\/\/127)/.test(request.url()) || errors.push(request.url()));
+      // The page must load nothing from another host.
+      context.on("request", (request) => {
+        if (!/^(data:|http:\/\/127)/.test(request.url())) errors.push(request.url());
+      });
       const page = await context.newPage();
       await page.goto(new URL(path, server.url).href);
       return page;
     });
     await Promise.all(contexts.map((context) => context.close()));
-    expect(errors.filter((error) => !expected.some((pattern) => pattern.test(error)))).toEqual([]);
+    expect(errors.filter((error) => !expectedErrors.some((pattern) => pattern.test(error)))).toEqual([]);
   },
-  page: async ({ visit }, use) => {
-    const page = await visit();
+  page: async ({ openBrowser }, use) => {
+    const page = await openBrowser();
     await expect(composer(page)).toBeVisible();
     await expect(page.getByLabel("Model")).toBeEnabled();
     await use(page);
@@ -81,38 +85,39 @@ export async function send(page, text) {
 }
 
 /** Sends, and waits until the answer has ended. @param {Page} page @param {string} text */
-export async function talk(page, text) {
+export async function sendAndWait(page, text) {
   await send(page, text);
   await expect(button(page.locator("article.last").filter({ hasText: text }), "Regenerate")).toBeVisible();
 }
 
 /** @param {Page} page @param {string} menu @param {string} item */
-export async function choose(page, menu, item) {
+export async function chooseFromMenu(page, menu, item) {
   await button(page, menu).click();
   await page.getByRole("menuitem", { name: item, exact: true }).click();
 }
 
 /** @param {Page} page @param {string} route */
-export const go = (page, route) => page.evaluate((hash) => (location.hash = hash), route);
+export const navigate = (page, route) => page.evaluate((hash) => (location.hash = hash), route);
 
 /**
- * Holds the screen to axe in both themes and at a phone's width. With SCREENSHOTS set to a folder, saves each.
+ * Checks the screen with axe, and for sideways scrolling, in both themes and at a phone's width. If SCREENSHOTS names
+ * a folder, it saves a picture of each there.
  * @param {Page} page @param {string} name
  */
-export async function inspect(page, name) {
+export async function checkScreen(page, name) {
   const desktop = page.viewportSize();
-  const looks = [
+  const variants = [
     ["phone", "light", { width: 390, height: 780 }],
     ["dark", "dark", desktop],
     ["light", "light", desktop],
   ];
-  for (const [look, colorScheme, size] of looks) {
+  for (const [variant, colorScheme, size] of variants) {
     await page.emulateMedia({ colorScheme });
     await page.setViewportSize(size);
     const { violations } = await new AxeBuilder({ page }).setLegacyMode().analyze();
     const found = violations.flatMap(({ id, nodes }) => nodes.map(({ html }) => `${id}: ${html.slice(0, 200)}`));
-    expect(found, `${name}, ${look}`).toEqual([]);
+    expect(found, `${name}, ${variant}`).toEqual([]);
     expect(await page.evaluate(() => document.documentElement.scrollWidth - innerWidth)).toBe(0);
-    if (process.env.SCREENSHOTS) await page.screenshot({ path: `${process.env.SCREENSHOTS}/${name}-${look}.png` });
+    if (process.env.SCREENSHOTS) await page.screenshot({ path: `${process.env.SCREENSHOTS}/${name}-${variant}.png` });
   }
 }

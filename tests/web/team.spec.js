@@ -1,34 +1,48 @@
-import { answers, button, choose, composer, conversationId, expect, go, inspect, send, talk, test } from "./support.js";
+// Several people: sharing, tokens, budgets and the admin pages.
+
+import {
+  answers,
+  button,
+  checkScreen,
+  chooseFromMenu,
+  composer,
+  conversationId,
+  expect,
+  navigate,
+  send,
+  sendAndWait,
+  test,
+} from "./support.js";
 
 test("two people share a conversation, each within their role, until it is taken back", async ({
   page,
-  visit,
+  openBrowser,
   model,
   server,
 }) => {
-  await talk(page, "Kick-off");
+  await sendAndWait(page, "Kick-off");
   const id = conversationId(page);
-  await go(page, "#/settings/people");
+  await navigate(page, "#/settings/people");
   await button(page, "Invite someone").click();
   await page.getByLabel("Name").fill("reviewer");
   await page.getByLabel("Groups").fill("platform");
   await button(page, "Make invitation").click();
   const link = await page.locator(".copyable code").textContent();
   await page.keyboard.press("Escape");
-  await inspect(page, "people");
-  const guest = await visit(link);
-  await inspect(guest, "invitation");
+  await checkScreen(page, "people");
+  const guest = await openBrowser(link);
+  await checkScreen(guest, "invitation");
   await button(guest, "Sign in").click();
   await expect(guest.getByText("No conversations yet.")).toBeVisible();
 
-  await go(page, `#/c/${id}`);
+  await navigate(page, `#/c/${id}`);
   await button(page, "Share").click();
   await page.getByLabel("Role", { exact: true }).selectOption("viewer");
   await button(page, "Add").click();
   await guest.getByRole("link", { name: "Kick-off" }).click();
   await expect(guest.getByText("You can read this conversation, but not write in it.")).toBeVisible();
   await page.getByLabel("Role of reviewer").selectOption("writer");
-  await inspect(page, "share");
+  await checkScreen(page, "share");
   await page.keyboard.press("Escape");
 
   const asked = model.next();
@@ -38,7 +52,7 @@ test("two people share a conversation, each within their role, until it is taken
     await expect(answers(person).last()).toHaveText("Of course");
     await expect(person.locator(".author")).toHaveText(["owner", "reviewer"]);
   }
-  await inspect(guest, "shared");
+  await checkScreen(guest, "shared");
   await button(page, "Stop").click();
 
   await server.api("PATCH", `conversations/${id}`, { provider: "coder" });
@@ -51,41 +65,41 @@ test("two people share a conversation, each within their role, until it is taken
   await button(page, "Remove reviewer").click();
   await expect(guest.getByText("This conversation is not here")).toBeVisible();
   await expect(guest.getByText("No conversations yet.")).toBeVisible();
-  await go(page, "#/settings/audit");
+  await navigate(page, "#/settings/audit");
   await expect(page.getByRole("row", { name: /denied.*rm scratch-1/ })).toBeVisible();
-  await inspect(page, "audit");
+  await checkScreen(page, "audit");
 
-  const late = await visit(link);
+  const late = await openBrowser(link);
   await button(late, "Sign in").click();
   await expect(late.getByRole("alert").first()).toContainText("has been used or has expired");
 });
 
 test("a token of one's own signs a browser in, until it signs out or the person is removed", async ({
   page,
-  visit,
+  openBrowser,
   server,
-  expected,
+  expectedErrors,
 }) => {
-  expected.push(/status of 401/, /WebSocket/);
-  await go(page, "#/settings/tokens");
+  expectedErrors.push(/status of 401/, /WebSocket/);
+  await navigate(page, "#/settings/tokens");
   await button(page, "New token").click();
   await page.getByLabel("Name").fill("laptop");
   await button(page, "Make token").click();
   const token = await page.locator(".copyable code").textContent();
   await page.keyboard.press("Escape");
-  await inspect(page, "tokens");
+  await checkScreen(page, "tokens");
 
-  const other = await visit("/#/inbox");
+  const other = await openBrowser("/#/inbox");
   const signIn = async (given) => {
     await other.getByLabel("Token").fill(given);
     await other.keyboard.press("Enter");
   };
   await signIn("wrong");
   await expect(other.getByRole("alert")).toContainText("That token is wrong");
-  await inspect(other, "sign-in");
+  await checkScreen(other, "sign-in");
   await signIn(token);
   await expect(other.getByRole("heading", { name: "Inbox" })).toBeVisible();
-  await choose(other, "Theme and sign-out", "Sign out");
+  await chooseFromMenu(other, "Theme and sign-out", "Sign out");
   await button(other, "Sign out").click();
   await button(page, "Revoke laptop").click();
   await button(page, "Revoke").click();
@@ -93,9 +107,9 @@ test("a token of one's own signs a browser in, until it signs out or the person 
 
   await signIn((await server.api("POST", "users", { name: "leaver" })).token);
   await other.getByRole("link", { name: "Settings" }).click();
-  await expect(other.getByRole("navigation", { name: "Settings" }).getByRole("link")).toHaveCount(5);
-  await go(page, "#/settings/people");
-  await choose(page, "Change leaver", "Remove");
+  await expect(other.getByRole("navigation", { name: "Settings" }).getByRole("link")).toHaveCount(6);
+  await navigate(page, "#/settings/people");
+  await chooseFromMenu(page, "Change leaver", "Remove");
   await button(page, "Remove").click();
   await expect(other.getByRole("heading", { name: "Sign in to greenroom" })).toBeVisible();
 });
@@ -104,27 +118,30 @@ test("one's own instructions and reply language reach the model", async ({ page,
   await page.getByRole("link", { name: "Settings" }).click();
   await page.getByLabel("Instructions").fill("Keep it short.");
   await page.getByLabel("Reply language").selectOption("Spanish");
-  await inspect(page, "profile");
+  await checkScreen(page, "profile");
   await button(page, "Save").click();
   await expect(page.getByText("Saved.")).toBeVisible();
-  await go(page, "#/");
-  await talk(page, "Hello");
+  await navigate(page, "#/");
+  await sendAndWait(page, "Hello");
   expect(model.requests[0].messages[0].content).toMatch(/^Keep it short\.\n\nReply in Spanish/);
 });
 
-test("a budget that an admin sets refuses a message, which goes back to the composer", async ({ page, expected }) => {
-  expected.push(/status of 429/);
-  await talk(page, "Spend");
+test("a budget that an admin sets refuses a message, which goes back to the composer", async ({
+  page,
+  expectedErrors,
+}) => {
+  expectedErrors.push(/status of 429/);
+  await sendAndWait(page, "Spend");
   const id = conversationId(page);
-  await go(page, "#/settings/budgets");
+  await navigate(page, "#/settings/budgets");
   await button(page, "Edit limits for owner").click();
   await page.getByLabel("Tokens in a period").fill("1000");
   await page.getByLabel("Storage in MiB").fill("5");
   await button(page, "Save").click();
   await expect(page.getByRole("row", { name: /owner/ })).toContainText("1.5K of 1K");
   await expect(page.getByRole("row", { name: /owner/ })).toContainText("1 of 5 MiB");
-  await inspect(page, "budgets");
-  await go(page, "#/settings/usage");
+  await checkScreen(page, "budgets");
+  await navigate(page, "#/settings/usage");
   await expect(page.getByRole("row", { name: /acme · large/ }).getByRole("cell")).toHaveText([
     /acme/,
     "1",
@@ -133,22 +150,22 @@ test("a budget that an admin sets refuses a message, which goes back to the comp
     "0.01",
   ]);
   await expect(page.getByRole("img", { name: "Tokens a day, at most 1,540" })).toBeVisible();
-  await inspect(page, "usage");
-  await go(page, `#/c/${id}`);
+  await checkScreen(page, "usage");
+  await navigate(page, `#/c/${id}`);
   await send(page, "More");
   await expect(page.getByRole("alert")).toContainText("Not sent: your budget of 1000 tokens is used up");
   await expect(composer(page)).toHaveValue("More");
 });
 
 test("the live view follows a provider's places and queue", async ({ page, server, model }) => {
-  await go(page, "#/settings/live");
+  await navigate(page, "#/settings/live");
   const held = [model.next(), model.next()];
   for (const text of ["a", "b", "c"]) {
     await server.api("POST", `conversations/${(await server.api("POST", "conversations", {})).id}/messages`, { text });
   }
   const cells = page.getByRole("row", { name: /acme/ }).getByRole("cell");
   await expect(cells).toHaveText(["acme", /./, "2 of 2", "1"]);
-  await inspect(page, "live");
+  await checkScreen(page, "live");
   for (const answer of await Promise.all(held)) answer.end("Done.");
   await expect(cells).toHaveText(["acme", "Reachable", "0 of 2", "0"]);
 });

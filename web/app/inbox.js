@@ -1,75 +1,78 @@
-// Everything that waits for this person, across conversations.
+// The inbox: every card that waits for this person, across conversations, and the notifications about them.
 
-import { cardList } from "../chat/cards.js";
-import { h } from "./dom.js";
-import { icon } from "./icons.js";
-import { announce, toast } from "./notices.js";
-import { recall, remember } from "./saved.js";
+/** @import { Card } from "#api" */
+
+import { cardList, cardTitle } from "../chat/cards.js";
+import { scrollRegion } from "../ui/controls.js";
+import { icon } from "../ui/icons.js";
+import { announce, toast } from "../ui/toasts.js";
+import { h } from "../view/describe.js";
+import { navigate } from "./route.js";
 import { on, state } from "./state.js";
-import { setTitle, topBar } from "./top-bar.js";
+import { readStored, writeStored } from "./storage.js";
+import { topBar, updateTabTitle } from "./top-bar.js";
 
-const notifies = () => recall("notify") && globalThis.Notification?.permission === "granted";
+const notificationsAreOn = () => Boolean(readStored("notify")) && globalThis.Notification?.permission === "granted";
 
-/** Keeps the tab's title and any desktop notifications in step with the inbox. */
+/** Keeps the tab's title and the desktop notifications in step with the inbox. */
 export function watchInbox() {
-  /** @type {Map<string, Notification | undefined>} */
-  const known = new Map();
+  /** The cards that have been announced, by id, each with its notification if it got one. @type {Map<string, Notification | undefined>} */
+  const announced = new Map();
   const update = () => {
-    setTitle();
-    for (const [id, notification] of known) {
+    updateTabTitle();
+    for (const [id, notification] of announced) {
       if (state.inbox.some((card) => card.id === id)) continue;
       notification?.close();
-      known.delete(id);
+      announced.delete(id);
     }
-    for (const card of state.inbox.filter(({ id }) => !known.has(id))) {
-      const title = `${card.provider} ${card.kind === "approval" ? "needs approval" : "has a question"}`;
-      announce(title);
-      // The command stays out of it: a notification is cut short, and shows on a locked screen.
-      const notification = notifies() && !document.hasFocus() ? new Notification(title, { tag: card.id }) : undefined;
-      notification?.addEventListener("click", () => {
-        window.focus();
-        location.hash = "#/inbox";
-      });
-      known.set(card.id, notification);
+    for (const card of state.inbox) {
+      if (announced.has(card.id)) continue;
+      announce(cardTitle(card));
+      announced.set(card.id, notify(card));
     }
   };
   on("inbox", update);
   update();
 }
 
-/** @param {AbortSignal} signal */
-export function inboxPage(signal) {
-  setTitle("Inbox");
-  const cards = cardList(signal, { linked: true });
-  const empty = h(
-    "div",
-    "empty",
-    icon("inbox"),
-    h("h2", {}, "Nothing is waiting for you"),
-    h("p", "muted", "When an agent needs an approval or an answer, it shows up here."),
-  );
-  const show = () => {
-    cards.show(state.inbox);
-    empty.hidden = state.inbox.length > 0;
-  };
-  on("inbox", show, signal);
-  show();
-  const body = h(
-    "div",
-    { class: "scroller", tabindex: 0, role: "region", "aria-label": "What waits for you" },
-    h("div", "column", cards.element, empty),
-  );
-  return h("div", "screen", topBar(h("h1", {}, "Inbox"), notificationSwitch()), body);
+/** Shows a desktop notification, if they are on and the person is looking elsewhere. @param {Card} card */
+function notify(card) {
+  if (!notificationsAreOn() || document.hasFocus()) return undefined;
+  // The command is left out, because a notification is cut short and shows on a locked screen.
+  const notification = new Notification(cardTitle(card), { tag: card.id });
+  notification.addEventListener("click", () => {
+    window.focus();
+    navigate("#/inbox");
+  });
+  return notification;
 }
 
-function notificationSwitch() {
-  const box = h("input", { type: "checkbox", checked: !!notifies() });
-  box.addEventListener("change", async () => {
-    const wanted = box.checked;
-    box.checked = wanted && (await globalThis.Notification?.requestPermission()) === "granted";
-    remember("notify", box.checked);
-    if (wanted && !box.checked)
-      toast("this browser blocks notifications here. They need HTTPS, and this site's permission");
-  });
-  return h("label", "check", box, "Desktop notifications");
+export function inboxScreen() {
+  const content = h(
+    "div",
+    "column",
+    cardList({ cards: state.inbox, linksToConversations: true }),
+    state.inbox.length === 0 &&
+      h(
+        "div",
+        "empty",
+        icon("inbox"),
+        h("h2", {}, "Nothing is waiting for you"),
+        h("p", "muted", "When an agent needs an approval or an answer, it shows up here."),
+        h("a", { href: "#/settings/decisions" }, "Past decisions"),
+      ),
+  );
+  const checkbox = h("input", { type: "checkbox", checked: notificationsAreOn(), change: switchNotifications });
+  const actions = h("label", "check", checkbox, "Desktop notifications");
+  return h("div", "screen", topBar({ heading: "Inbox", actions }), scrollRegion("What waits for you", content));
+}
+
+/** @param {{ target: HTMLInputElement }} event */
+async function switchNotifications({ target }) {
+  writeStored("notify", target.checked);
+  if (!target.checked) return;
+  const permission = await globalThis.Notification?.requestPermission();
+  if (permission === "granted") return;
+  writeStored("notify", false);
+  toast("this browser blocks notifications here. They need HTTPS, and this site's permission");
 }

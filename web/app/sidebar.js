@@ -1,159 +1,138 @@
-// The list of conversations, with search and live status, and the ways to the other screens.
+// The sidebar: the list of conversations with search and live status, and the links to the other screens.
 
-/** @import { Summary } from "../types.js" */
+/** @import { ConversationList, ListedConversation } from "#api" */
+/** @import { Self } from "../view/describe.js" */
 
-import { avatar, button, iconButton } from "./controls.js";
-import { fill, h, refill } from "./dom.js";
-import { icon } from "./icons.js";
-import { confirm, menuButton } from "./overlays.js";
+import { avatar, button, iconButton } from "../ui/controls.js";
+import { confirm } from "../ui/dialogs.js";
+import { icon, logo } from "../ui/icons.js";
+import { menuButton } from "../ui/menu.js";
+import { component, h, memo } from "../view/describe.js";
+import { drawNow } from "../view/draw.js";
+import { conversationLink, route } from "./route.js";
 import { signOut } from "./sign-in.js";
 import { client, on, state } from "./state.js";
 import { setTheme } from "./theme.js";
-import { setDrawer } from "./top-bar.js";
+import { closeDrawer, isDrawerOpen, openDrawer } from "./top-bar.js";
 
-const PAGE = 50;
-const MOST = 1000;
-const DAY = 86_400_000;
+/** How many conversations are listed at first, and at most. */
+const FIRST_LIMIT = 50;
+const MAX_LIMIT = 1000;
+const DAY_MS = 86_400_000;
 
-/** @typedef {Summary & { running: boolean }} Listed */
+export const sidebar = component((/** @type {Self<{}>} */ self) => {
+  /** @type {ConversationList | undefined} */
+  let page;
+  let query = "";
+  let limit = FIRST_LIMIT;
+  let isLoading = false;
+  /** Whether a load was asked for while another ran, or while the tab was hidden. */
+  let needsLoad = false;
 
-export function sidebar() {
-  const search = h("input", {
-    type: "search",
-    placeholder: "Search",
-    "aria-label": "Search conversations",
-    maxlength: 1000,
-  });
-  const badge = h("span", "badge");
-  const inbox = h("a", { class: "row", href: "#/inbox" }, icon("inbox"), "Inbox", badge);
-  const leave = () =>
-    confirm(
-      "Sign out?",
-      "To come back you will need a token, single sign-on or a recovery link from the server's owner. Unsent drafts are deleted.",
-      "Sign out",
-      signOut,
-    );
-  const element = h(
-    "nav",
-    { class: "sidebar", "aria-label": "Conversations" },
-    h(
-      "div",
-      "brand",
-      h("img", { src: "/assets/icon.svg", role: "presentation", width: 24, height: 24 }),
-      "greenroom",
-      iconButton("close", "Close sidebar", () => setDrawer(false), { class: "quiet square narrow" }),
-    ),
-    h("a", { class: "row", href: "#/" }, icon("plus"), "New conversation"),
-    inbox,
-    h("div", "search", icon("search"), search),
-    conversationList(search),
-    h(
-      "div",
-      "account",
+  async function load() {
+    needsLoad = true;
+    if (isLoading || document.hidden) return;
+    isLoading = true;
+    needsLoad = false;
+    const parameters = new URLSearchParams({ q: query, limit: String(limit) });
+    // A failure needs no retry, because `activity` comes again with the next connection.
+    page = await client.request("GET", `conversations?${parameters}`).catch(() => page);
+    isLoading = false;
+    self.redraw();
+    if (needsLoad) await load();
+  }
+
+  /** @param {{ target: HTMLInputElement }} event */
+  function search({ target }) {
+    query = target.value;
+    limit = FIRST_LIMIT;
+    load();
+  }
+
+  function showMore() {
+    limit = Math.min(limit * 2, MAX_LIMIT);
+    return load();
+  }
+
+  function list() {
+    const isSearching = query.trim() !== "";
+    const more =
+      limit < MAX_LIMIT
+        ? button("Show more", showMore, { class: "quiet" })
+        : h("p", "group", "Search to find older ones.");
+    return h("div", "conversations", page && groups(page.conversations, { isSearching }), page?.next && more);
+  }
+
+  const { signal } = self;
+  on("activity", load, signal);
+  document.addEventListener("visibilitychange", () => needsLoad && load(), { signal });
+  matchMedia("(width < 820px)").addEventListener("change", closeDrawer, { signal });
+  load();
+
+  return () => {
+    const waitingCount = state.inbox.length;
+    const searchBox = { type: "search", placeholder: "Search", "aria-label": "Search conversations", maxlength: 1000 };
+    return h(
+      "nav",
+      { class: isDrawerOpen ? "sidebar open" : "sidebar", "aria-label": "Conversations", click: closeDrawerOnLeaving },
+      h(
+        "div",
+        "brand",
+        logo(24),
+        "greenroom",
+        iconButton("close", "Close sidebar", closeDrawer, { class: "quiet square narrow-only" }),
+      ),
+      h("a", { class: "row", href: "#/" }, icon("plus"), "New conversation"),
       h(
         "a",
-        { class: "row", href: "#/settings" },
-        avatar(state.me.name),
-        h("span", "clipped", state.me.name),
-        h("small", {}, "Settings"),
+        { class: "row", href: "#/inbox", "aria-current": route.screen === "inbox" && "page" },
+        icon("inbox"),
+        "Inbox",
+        h("span", "badge", waitingCount > 0 && String(waitingCount)),
       ),
-      menuButton("theme", "Theme and sign-out", () => [
-        ["Light", () => setTheme("light")],
-        ["Dark", () => setTheme("dark")],
-        ["As the system", () => setTheme("")],
-        ["Sign out", leave],
-      ]),
-    ),
-  );
-  const showBadge = () => {
-    fill(badge, state.inbox.length && String(state.inbox.length));
-    document.body.classList.toggle("awaited", state.inbox.length > 0);
+      h("div", "search", icon("search"), h("input", { ...searchBox, input: search, mounted: listenForShortcuts })),
+      memo([page, query, limit, state.inbox, route.conversation], list),
+      account(),
+    );
   };
-  on("inbox", showBadge);
-  showBadge();
-  on("route", () => (inbox.ariaCurrent = location.hash === "#/inbox" ? "page" : null));
-  element.addEventListener("click", ({ target }) => {
-    if (target === element || (target instanceof Element && target.closest("a"))) setDrawer(false);
-  });
-  matchMedia("(width < 820px)").addEventListener("change", () => setDrawer(false));
-  addEventListener("keydown", (event) => {
-    if (event.key === "Escape") setDrawer(false);
+});
+
+/** Closes the drawer after a click on a link, or on the backdrop, which is part of the `nav` itself. @param {MouseEvent} event */
+function closeDrawerOnLeaving({ target, currentTarget }) {
+  if (target === currentTarget || (target instanceof Element && target.closest("a"))) closeDrawer();
+}
+
+/** Escape closes the drawer, and Ctrl+K or ⌘K goes to the search box. @param {HTMLInputElement} searchBox @param {AbortSignal} signal */
+function listenForShortcuts(searchBox, signal) {
+  const onKey = (/** @type {KeyboardEvent} */ event) => {
+    if (event.key === "Escape") closeDrawer();
     if (event.key !== "k" || !(event.ctrlKey || event.metaKey)) return;
     event.preventDefault();
-    setDrawer(!search.checkVisibility({ visibilityProperty: true }));
-    search.select();
-  });
-  return element;
+    if (!searchBox.checkVisibility({ visibilityProperty: true })) openDrawer();
+    drawNow();
+    searchBox.select();
+  };
+  addEventListener("keydown", onKey, { signal });
 }
 
-/** @param {HTMLInputElement} search */
-function conversationList(search) {
-  const element = h("div", "conversations");
-  /** @type {{ conversations: Listed[], next: string | null } | undefined} */
-  let page;
-  let limit = PAGE;
-  let loading = false;
-  let stale = false;
-
-  const load = async () => {
-    stale = true;
-    if (loading || document.hidden) return;
-    loading = true;
-    stale = false;
-    const query = new URLSearchParams({ q: search.value, limit: String(limit) });
-    // A failure passes: `activity` comes again with the next connection.
-    page = await client.request("GET", `conversations?${query}`).catch(() => page);
-    loading = false;
-    show();
-    if (stale) await load();
-  };
-  const more = () => {
-    limit = Math.min(limit * 2, MOST);
-    return load();
-  };
-  const show = () => {
-    const waiting = new Set(state.inbox.map((card) => card.parent ?? card.conversation));
-    const searching = search.value.trim() !== "";
-    const [, , current] = location.hash.split("/");
-    refill(element, [page, [...waiting], searching, current], () => {
-      if (!page) return [];
-      const groups = Map.groupBy(page.conversations, (listed) => (searching ? "Results" : age(listed.updated_at)));
-      return [
-        ...[...groups].flatMap(([name, group]) => [
-          h("p", "group", name),
-          h(
-            "ul",
-            { "aria-label": name },
-            group.map((listed) => entry(listed, listed.id === current, waiting.has(listed.id))),
-          ),
-        ]),
-        !groups.size && h("p", "group", searching ? "Nothing matches." : "No conversations yet."),
-        page.next &&
-          (limit < MOST
-            ? button("Show more", more, { class: "quiet" })
-            : h("p", "group", "Search to find older ones.")),
-      ];
-    });
-  };
-
-  search.addEventListener("input", () => {
-    limit = PAGE;
-    load();
-  });
-  document.addEventListener("visibilitychange", () => stale && load());
-  on("activity", load);
-  on("inbox", show);
-  on("route", show);
-  load();
-  return element;
+/** The conversations under headings by age, or as one group of results. @param {ListedConversation[]} conversations @param {{ isSearching: boolean }} options */
+function groups(conversations, { isSearching }) {
+  if (!conversations.length) return h("p", "group", isSearching ? "Nothing matches." : "No conversations yet.");
+  const byName = Map.groupBy(conversations, ({ updated_at }) => (isSearching ? "Results" : ageGroup(updated_at)));
+  return [...byName].flatMap(([name, group]) => [
+    h("p", { key: `heading ${name}`, class: "group" }, name),
+    h("ul", { key: name, "aria-label": name }, group.map(entry)),
+  ]);
 }
 
-/** @param {Listed} listed @param {boolean} isCurrent @param {boolean} isWaiting */
-function entry({ id, parent, owner, title, running }, isCurrent, isWaiting) {
+/** @param {ListedConversation} conversation */
+function entry({ id, parent, owner, title, running }) {
+  const isWaiting = state.inbox.some((card) => (card.parent ?? card.conversation) === id);
   const status = isWaiting ? "Waiting for you" : running && "Running";
+  const href = parent ? conversationLink(parent, id) : conversationLink(id);
   const link = h(
     "a",
-    { class: "row", href: parent ? `#/c/${parent}/${id}` : `#/c/${id}`, "aria-current": isCurrent && "page" },
+    { class: "row", href, "aria-current": id === route.conversation && "page" },
     parent && icon("thread"),
     h("span", { class: "clipped", dir: "auto" }, title || "Untitled"),
     owner !== state.me.id &&
@@ -161,13 +140,39 @@ function entry({ id, parent, owner, title, running }, isCurrent, isWaiting) {
     status &&
       h("span", { class: isWaiting ? "dot waiting" : "dot running", role: "img", "aria-label": status, title: status }),
   );
-  return h("li", {}, link);
+  return h("li", { key: id }, link);
 }
 
-/** @param {number} at */
-function age(at) {
-  const days = (new Date().setHours(0, 0, 0, 0) - at) / DAY;
-  if (days <= 0) return "Today";
-  if (days <= 1) return "Yesterday";
-  return days <= 7 ? "Last 7 days" : "Earlier";
+/** @param {number} updatedAt */
+function ageGroup(updatedAt) {
+  const daysBeforeToday = (new Date().setHours(0, 0, 0, 0) - updatedAt) / DAY_MS;
+  if (daysBeforeToday <= 0) return "Today";
+  if (daysBeforeToday <= 1) return "Yesterday";
+  return daysBeforeToday <= 7 ? "Last 7 days" : "Earlier";
+}
+
+function account() {
+  const { name } = state.me;
+  const items = [
+    { label: "Light", onSelect: () => setTheme("light") },
+    { label: "Dark", onSelect: () => setTheme("dark") },
+    { label: "As the system", onSelect: () => setTheme("") },
+    { label: "Sign out", onSelect: confirmSignOut },
+  ];
+  return h(
+    "div",
+    "account",
+    h("a", { class: "row", href: "#/settings" }, avatar(name), h("span", "clipped", name), h("small", {}, "Settings")),
+    menuButton({ icon: "theme", label: "Theme and sign-out", items }),
+  );
+}
+
+function confirmSignOut() {
+  confirm({
+    title: "Sign out?",
+    consequence:
+      "To come back you will need a token, single sign-on or a recovery link from the server's owner. Unsent drafts are deleted.",
+    action: "Sign out",
+    submit: signOut,
+  });
 }

@@ -1,147 +1,186 @@
-// Exchanges a token for a cookie. No script keeps the token.
+// Signing in and out. A token is exchanged for a cookie at once, and no script keeps it.
 
-/** @import { Child } from "./dom.js" */
+/** @import { Child } from "../view/describe.js" */
 
-import { button, field, form } from "./controls.js";
-import { fill, h } from "./dom.js";
-import { keysFrom, recall, remember, withFiles } from "./saved.js";
-import { client, state } from "./state.js";
-import { sentence } from "./text.js";
+import { button } from "../ui/controls.js";
+import { field, form } from "../ui/forms.js";
+import { logo } from "../ui/icons.js";
+import { sentence } from "../ui/text.js";
+import { h } from "../view/describe.js";
+import { drawNow, redraw } from "../view/draw.js";
+import { client, ownKey, state } from "./state.js";
+import { readStored, removeStored, storedKeys, withFileStore, writeStored } from "./storage.js";
 
+/** The `sessionStorage` key of the address to return to after single sign-on. */
 const RETURN_TO = "return-to";
-/** Who this tab acted for, when it last lost its session. */
+/** The `sessionStorage` key of the person that this tab acted for when it lost its session. */
 const PREVIOUS_USER = "previous-user";
-const WEEK = 7 * 86_400_000;
+const RENEWAL_INTERVAL_MS = 7 * 86_400_000;
+const HELP = [
+  "Signed in before, and have no token? Ask the server's owner for a recovery link. They make it with `greenroom user recover NAME`",
+  "New here? Ask an admin for an invitation",
+  "The owner's own token is `GREENROOM_ADMIN_TOKEN`, or the `token` file in the server's data folder",
+];
 
-/** Resolves to the person's id once this browser is signed in. @returns {Promise<string>} */
-export async function signIn() {
-  const { door, user = "" } = document.documentElement.dataset;
-  const token = location.hash.match(/^#token=(.*)/)?.[1];
-  /** @type {{ id: string, name: string } | null} */
-  const previous = JSON.parse(takeFromTab(PREVIOUS_USER) ?? "null");
-  let problem = location.hash === "#/expired" && "this link has been used or has expired";
-  if (token !== undefined || problem) history.replaceState(null, "", "/");
-  if (token !== undefined) {
-    try {
-      const given = decodeURIComponent(token);
-      if (door === "open" && !(await agreesToChange(user, given))) return user;
-      return await openSession(given);
-    } catch (error) {
-      problem = /** @type {Error} */ (error).message;
-    }
-  } else if (door === "open") {
-    const wanted = takeFromTab(RETURN_TO);
-    if (wanted && !location.hash) history.replaceState(null, "", wanted);
-    if (problem) await interrupt("You were not signed in again", `${problem}. This browser keeps its present account`);
-    else if (previous?.id && previous.id !== user) await showAccountChange(previous.name);
-    return user;
-  }
-  return new Promise((signedIn) => showDoor(door === "oidc", problem, signedIn));
+/** The page that waits for the person, if any. @type {{ title: string, view: () => Child } | undefined} */
+let currentPage;
+
+/** The page that is shown in place of the app, or nothing once sign-in needs no more from the person. */
+export function signInPage() {
+  if (!currentPage) return undefined;
+  const { title, view } = currentPage;
+  return h("main", { key: title, class: "sign-in" }, logo(44), h("h1", {}, title), view());
 }
 
 /**
- * Anyone can send a link with their own token, and would then read what is typed here. The owner can read the
- * store anyway, so the link that the server prints needs no question.
- * @param {string} user @param {string} token @returns {Promise<boolean>}
+ * Shows a page until its view calls `finish`, and resolves to the value given there.
+ * @template T @param {string} title @param {(finish: (result: T) => void) => Child} view @returns {Promise<T>}
  */
-async function agreesToChange(user, token) {
-  const { id, name } = await (await fetchWithToken("GET", "me", token)).json();
-  if (id === user || id === "owner") return true;
-  const warning = `This link signs you in as ${name}, who can then read what you write. It ends this browser's present session.`;
-  return new Promise((answer) => {
-    showPage(
-      "Change accounts?",
-      h("p", { role: "alert" }, warning),
-      button("Stay signed in", () => answer(false), { class: "primary" }),
-      button(`Sign in as ${name}`, () => answer(true)),
-    );
+async function showPage(title, view) {
+  const result = await new Promise((finish) => {
+    currentPage = { title, view: () => view(finish) };
+    drawNow();
   });
+  currentPage = undefined;
+  redraw();
+  return result;
 }
 
-/** @param {string} key */
-function takeFromTab(key) {
+/** Resolves to the person's id once this browser is signed in. @returns {Promise<string>} */
+export async function signIn() {
+  // The server puts these in the page. `user` is empty if the browser has no session.
+  const { user = "", signInMethod } = document.documentElement.dataset;
+  const tokenInLink = location.hash.match(/^#token=(.*)/)?.[1];
+  /** @type {{ id: string, name: string } | null} */
+  const previous = JSON.parse(takeFromSession(PREVIOUS_USER) ?? "null");
+  let problem = location.hash === "#/expired" ? "this link has been used or has expired" : "";
+  if (tokenInLink !== undefined || problem) history.replaceState(null, "", "/");
+
+  if (tokenInLink !== undefined) {
+    try {
+      const token = decodeURIComponent(tokenInLink);
+      if (user && !(await confirmAccountChange(user, token))) return user;
+      return await openSession(token);
+    } catch (error) {
+      problem = /** @type {Error} */ (error).message;
+    }
+  } else if (user) {
+    const returnTo = takeFromSession(RETURN_TO);
+    if (returnTo && !location.hash) history.replaceState(null, "", returnTo);
+    if (problem)
+      await showMessage("You were not signed in again", `${problem}. This browser keeps its present account`);
+    else if (previous?.id && previous.id !== user) await showAccountChanged(previous.name);
+    return user;
+  }
+  return askForToken({ offersSingleSignOn: signInMethod === "oidc", problem });
+}
+
+/**
+ * Asks before a link switches a signed-in browser to another account. Anyone can send a link with their own token,
+ * and could then read what is typed here. The owner can read the store anyway, so the owner's link does not ask.
+ * @param {string} user @param {string} token @returns {Promise<boolean>}
+ */
+async function confirmAccountChange(user, token) {
+  const response = await fetchWithToken("GET", "me", token);
+  const { id, name } = await response.json();
+  if (id === user || id === "owner") return true;
+  const warning = `This link signs you in as ${name}, who can then read what you write. It ends this browser's present session.`;
+  return showPage("Change accounts?", (finish) => [
+    h("p", { role: "alert" }, warning),
+    button("Stay signed in", () => finish(false), { class: "primary" }),
+    button(`Sign in as ${name}`, () => finish(true)),
+  ]);
+}
+
+/** Reads and removes a value of this tab's `sessionStorage`. @param {string} key */
+function takeFromSession(key) {
   const value = sessionStorage.getItem(key);
   sessionStorage.removeItem(key);
   return value;
 }
 
-/** The server has refused this tab. Its session has ended, or another tab has signed in as someone else. */
+/** Starts again after the server has refused this tab: its session ended, or another tab changed accounts. */
 export function reloadSignedOut() {
   sessionStorage.setItem(PREVIOUS_USER, JSON.stringify({ id: state.me.id, name: state.me.name }));
   location.reload();
 }
 
-/** Without this stop, the person would go on typing here, into the other account. @param {string} name */
-async function showAccountChange(name) {
-  await interrupt(
+/** Stops the person, who would otherwise go on typing into the other account. @param {string} previousName */
+async function showAccountChanged(previousName) {
+  await showMessage(
     "This browser has changed accounts",
-    `this tab was signed in as ${name}, but another has signed in as someone else. Drafts and unsent messages stay ` +
-      `in this browser until ${name} signs in again`,
+    `this tab was signed in as ${previousName}, but another has signed in as someone else. Drafts and unsent ` +
+      `messages stay in this browser until ${previousName} signs in again`,
   );
   history.replaceState(null, "", "/");
 }
 
-/** Resolves once the person has read it. @param {string} title @param {string} message */
-function interrupt(title, message) {
-  return new Promise((read) => {
-    showPage(title, h("p", { role: "alert" }, sentence(message)), button("Continue", read, { class: "primary" }));
-  });
+/** Resolves once the person has chosen to continue. @param {string} title @param {string} message */
+function showMessage(title, message) {
+  return showPage(title, (finish) => [
+    h("p", { role: "alert" }, sentence(message)),
+    button("Continue", finish, { class: "primary" }),
+  ]);
 }
 
-/** @param {string} title @param {...Child} children */
-function showPage(title, ...children) {
-  const logo = h("img", { src: "/assets/icon.svg", role: "presentation", width: 44, height: 44 });
-  fill(document.body, h("main", "door", logo, h("h1", {}, title), children));
-}
-
-/** @param {boolean} oidc @param {string | false} problem @param {(user: string) => void} signedIn */
-function showDoor(oidc, problem, signedIn) {
-  const token = h("input", { type: "password", required: true, autocomplete: "current-password" });
-  const keepPlace = () => sessionStorage.setItem(RETURN_TO, location.hash);
-  const help = [
-    "Signed in before, and have no token? Ask the server's owner for a recovery link. They make it with `greenroom user recover NAME`",
-    "New here? Ask an admin for an invitation",
-    "The owner's own token is `GREENROOM_ADMIN_TOKEN`, or the `token` file in the server's data folder",
-  ];
-  showPage(
-    "Sign in to greenroom",
-    problem && h("p", { class: "error", role: "alert" }, sentence(problem)),
-    oidc && h("a", { class: "button primary", href: "/auth/login", click: keepPlace }, "Continue with single sign-on"),
-    form([field("Token", token)], "Sign in", () => openSession(token.value.replace(/.*#token=/, "")).then(signedIn)),
-    ...help.map((text) => h("small", {}, sentence(text))),
-  );
-  token.focus();
-  // A link that is pasted into this tab's address bar loads nothing by itself.
+/** Resolves to the person's id. @param {{ offersSingleSignOn: boolean, problem: string }} options @returns {Promise<string>} */
+function askForToken({ offersSingleSignOn, problem }) {
+  // Pasting a link into this tab's address bar changes only the hash, which loads nothing.
   addEventListener("hashchange", () => location.hash.startsWith("#token=") && location.reload());
+  const saveAddress = () => sessionStorage.setItem(RETURN_TO, location.hash);
+  const mounted = (/** @type {HTMLElement} */ element) => element.focus();
+  const tokenBox = h("input", {
+    name: "token",
+    type: "password",
+    required: true,
+    autocomplete: "current-password",
+    mounted,
+  });
+  return showPage("Sign in to greenroom", (finish) => [
+    problem && h("p", { class: "error", role: "alert" }, sentence(problem)),
+    offersSingleSignOn &&
+      h("a", { class: "button primary", href: "/auth/login", click: saveAddress }, "Continue with single sign-on"),
+    form({
+      fields: field("Token", tokenBox),
+      action: "Sign in",
+      // A whole link may be pasted in place of its token.
+      submit: ({ token }) => openSession(token.replace(/.*#token=/, "")).then(finish),
+    }),
+    HELP.map((text) => h("small", {}, sentence(text))),
+  ]);
 }
 
-/** Resolves to the person's id. @param {string} token */
+/** Exchanges a token for a cookie, and resolves to the person's id. @param {string} token */
 async function openSession(token) {
-  return (await fetchWithToken("POST", "session", token)).headers.get("greenroom-user") ?? "";
+  const response = await fetchWithToken("POST", "session", token);
+  return response.headers.get("greenroom-user") ?? "";
 }
 
 /** @param {string} method @param {string} path @param {string} token */
 async function fetchWithToken(method, path, token) {
-  const wrong = new Error("that token is wrong, or has been revoked");
-  if (!/^[ -~]+$/.test(token.trim())) throw wrong;
+  const wrongToken = new Error("that token is wrong, or has been revoked");
+  const isPrintableAscii = /^[ -~]+$/.test(token.trim());
+  if (!isPrintableAscii) throw wrongToken;
   const response = await fetch(`/api/${path}`, { method, headers: { authorization: `Bearer ${token.trim()}` } });
-  if (!response.ok) throw response.status === 401 ? wrong : new Error((await response.json()).error.message);
+  if (response.status === 401) throw wrongToken;
+  if (!response.ok) throw new Error((await response.json()).error.message);
   return response;
 }
 
-/** A sign-in lasts 30 days from its renewal, so someone who keeps coming is never locked out. */
+/** Renews the session once a week. A session lasts 30 days, so someone who keeps coming back stays signed in. */
 export async function renewSession() {
-  const key = `${state.me.id}:renewed`;
-  const last = recall(key);
-  if (last && Date.now() - last < WEEK) return;
-  remember(key, Date.now());
-  if (last) await client.request("POST", "session");
+  const key = ownKey("renewed");
+  const renewedAt = readStored(key);
+  if (renewedAt && Date.now() - renewedAt < RENEWAL_INTERVAL_MS) return;
+  writeStored(key, Date.now());
+  if (renewedAt) await client.request("POST", "session");
 }
 
-/** Drafts go too, since someone else may use this browser next. */
+/** Ends the session, and deletes this person's drafts and files, since someone else may use the browser next. */
 export async function signOut() {
-  for (const key of keysFrom(`${state.me.id}:`)) remember(key);
-  await withFiles((files) => files.delete(IDBKeyRange.bound(`${state.me.id}:`, `${state.me.id};`)));
+  const prefix = ownKey("");
+  for (const key of storedKeys(prefix)) removeStored(key);
+  await withFileStore((files) => files.delete(IDBKeyRange.bound(prefix, `${prefix}\uffff`)));
   await client.request("DELETE", "session");
   client.close();
   history.replaceState(null, "", "/");

@@ -1,12 +1,14 @@
-// What every screen shares: the connection, and what is known of the server.
+// The state that every screen shares, and the connection that keeps it current.
+//
+// Each field is replaced, never changed in place, so that a memo can compare it by identity.
 
-/** @import { Card, Person, Providers } from "../types.js" */
+/** @import { Card, Person, PersonList, ProviderList } from "#api" */
 
 import { Client } from "../client.js";
+import { redraw } from "../view/draw.js";
 
-/** @typedef {"connection" | "inbox" | "activity" | "people" | "providers" | "outbox" | "route" | "second"} Topic */
-
-const bus = new EventTarget();
+/** A gap this long between two ticks of the clock means that the machine was asleep. */
+const SLEEP_GAP_MS = 90_000;
 
 export const state = {
   /** @type {"connecting" | "online" | "offline"} */
@@ -15,28 +17,37 @@ export const state = {
   me: { id: "", name: "", role: "member", groups: [] },
   /** @type {Person[]} */
   people: [],
-  /** Records still name them. @type {Person[]} */
-  removed: [],
-  /** @type {Card[]} */
+  /** People who were removed. Messages and logs still name them. @type {Person[]} */
+  removedPeople: [],
+  /** The cards that this person may decide or reply to. @type {Card[]} */
   inbox: [],
-  /** Absent until they are listed, which can take as long as the slowest does. @type {Providers | undefined} */
+  /** Absent until the server has listed them, which can be slow. @type {ProviderList | undefined} */
   providers: undefined,
 };
 
 /** @type {Client} */
 export let client;
 
-/** @param {Topic} topic */
-export function emit(topic) {
-  bus.dispatchEvent(new Event(topic));
-}
+/**
+ * What code can listen for, when redrawing is not enough. `activity` means that this person's conversations or account
+ * may have changed; it also comes with each new connection. `second` is the clock's tick.
+ * @typedef {"inbox" | "activity" | "second"} Topic
+ */
 
-/** @param {Topic} topic @param {() => unknown} listener @param {AbortSignal} [signal] Ends the listening. */
+const topics = new EventTarget();
+
+/** @param {Topic} topic @param {() => unknown} listener @param {AbortSignal} [signal] Removes the listener. */
 export function on(topic, listener, signal) {
-  bus.addEventListener(topic, listener, { signal });
+  topics.addEventListener(topic, listener, { signal });
 }
 
-/** @param {string} user The id of the person that this tab acts for. @param {() => void} onSignedOut */
+/** @param {Topic} topic */
+function emit(topic) {
+  topics.dispatchEvent(new Event(topic));
+  redraw();
+}
+
+/** Connects, and resolves once people are loaded. @param {string} user The id of the person that this tab acts for. @param {() => void} onSignedOut */
 export async function connect(user, onSignedOut) {
   client = new Client({
     user,
@@ -45,7 +56,7 @@ export async function connect(user, onSignedOut) {
       // A server that has restarted may have other providers.
       if (connection === "online" && state.connection === "offline") loadProviders().catch(() => {});
       state.connection = connection;
-      emit("connection");
+      redraw();
     },
     onInbox(cards) {
       state.inbox = cards;
@@ -54,40 +65,42 @@ export async function connect(user, onSignedOut) {
     onActivity: () => emit("activity"),
   });
   addEventListener("online", () => client.reconnect());
-  let ticked = Date.now();
+  let lastTick = Date.now();
   setInterval(() => {
-    // Timers stand still while the machine sleeps, and its socket may have died meanwhile.
-    if (Date.now() - ticked > 90_000) client.reconnect();
-    ticked = Date.now();
+    // The socket may have died while the machine slept.
+    if (Date.now() - lastTick > SLEEP_GAP_MS) client.reconnect();
+    lastTick = Date.now();
     emit("second");
   }, 1000);
   loadProviders();
-  [state.me] = await Promise.all([client.read("me"), loadPeople()]);
+  const [me] = await Promise.all([client.read("me"), loadPeople()]);
+  state.me = me;
 }
 
 export async function loadPeople() {
-  /** @type {{ users: Person[] }} */
+  /** @type {PersonList} */
   const { users } = await client.read("users?include_removed=true");
   state.people = users.filter(({ removed_at }) => !removed_at);
-  state.removed = users.filter(({ removed_at }) => removed_at);
-  emit("people");
+  state.removedPeople = users.filter(({ removed_at }) => removed_at);
+  redraw();
 }
 
 export async function loadProviders() {
   state.providers = await client.read("providers");
-  emit("providers");
+  redraw();
 }
 
-const sought = new Set();
+/** Unknown ids for which the people have been loaded again. Each causes that only once. @type {Set<string>} */
+const lookedUpIds = new Set();
 
-/** Marks someone who has been removed, since another person may have their name now. @param {string} id */
+/** Gives a person's name. A removed person is marked, since someone else may have that name now. @param {string} id */
 export function nameOf(id) {
-  const removed = state.removed.find((person) => person.id === id);
+  const removed = state.removedPeople.find((person) => person.id === id);
   if (removed) return `${removed.name} (removed)`;
   const person = state.people.find((person) => person.id === id);
-  if (!person && !sought.has(id)) {
-    sought.add(id);
-    loadPeople().catch(() => sought.delete(id));
+  if (!person && !lookedUpIds.has(id)) {
+    lookedUpIds.add(id);
+    loadPeople().catch(() => lookedUpIds.delete(id));
   }
   return person?.name ?? id;
 }
@@ -95,7 +108,13 @@ export function nameOf(id) {
 /** @param {string} id */
 export const providerOf = (id) => state.providers?.providers.find((provider) => provider.id === id);
 
+/** @param {string} provider */
+export const isAgent = (provider) => providerOf(provider)?.agent === true;
+
 export const isAdmin = () => state.me.role === "admin";
 
-/** On the server's clock. */
-export const now = () => Date.now() + client.skew;
+/** The time on the server's clock, in milliseconds since 1970. */
+export const serverNow = () => Date.now() + client.skew;
+
+/** Prefixes a storage key with this person's id, so that accounts that share a browser stay apart. @param {string} name */
+export const ownKey = (name) => `${state.me.id}:${name}`;

@@ -1,14 +1,13 @@
-import { recall, remember } from "./saved.js";
+// The colour theme that this browser has chosen.
 
-/** @returns {string} `light`, `dark`, or empty for the system's. */
-export const theme = () => recall("theme") ?? "";
+import { readStored, writeStored } from "./storage.js";
 
 export function applyTheme() {
-  document.documentElement.style.colorScheme = theme();
+  document.documentElement.style.colorScheme = readStored("theme") ?? "";
 }
 
-/** @param {string} chosen */
-export function setTheme(chosen) {
-  remember("theme", chosen);
+/** @param {"light" | "dark" | ""} theme Empty to follow the system. */
+export function setTheme(theme) {
+  writeStored("theme", theme);
   applyTheme();
 }

@@ -1,31 +1,45 @@
-// The bar at the top of a screen, and the tab's title.
+// The bar at the top of a screen, the tab's title, and the drawer that holds the sidebar on a narrow screen.
 
-/** @import { Child } from "./dom.js" */
+/** @import { Child } from "../view/describe.js" */
 
-import { iconButton } from "./controls.js";
-import { h } from "./dom.js";
+import { iconButton } from "../ui/controls.js";
+import { h } from "../view/describe.js";
+import { focusAfterDraw } from "../view/draw.js";
 import { state } from "./state.js";
 
-let screen = "";
+export let isDrawerOpen = false;
+let screenTitle = "";
 
-/** @param {string} [name] Default: as it was. */
-export function setTitle(name = screen) {
-  screen = name;
-  document.title = `${state.inbox.length ? `(${state.inbox.length}) ` : ""}${name && `${name} · `}greenroom`;
+export function openDrawer() {
+  isDrawerOpen = true;
+  focusAfterDraw(".sidebar .narrow-only");
 }
 
-/** On a narrow screen the sidebar is a drawer. @param {boolean} open */
-export function setDrawer(open) {
-  const [drawer, main] = [document.querySelector("nav.sidebar"), document.querySelector("main")];
-  if (!drawer || !main || drawer.classList.contains("open") === open) return;
-  drawer.classList.toggle("open", open);
-  main.inert = open;
-  /** @type {HTMLElement | null} */ ((open ? drawer : main).querySelector(".narrow"))?.focus();
+export function closeDrawer() {
+  if (!isDrawerOpen) return;
+  isDrawerOpen = false;
+  focusAfterDraw("main .narrow-only");
 }
 
-/** @param {HTMLElement} heading @param {...Child} tools */
-export function topBar(heading, ...tools) {
-  heading.tabIndex = -1;
-  const opener = iconButton("menu", "Open sidebar", () => setDrawer(true), { class: "quiet square narrow opener" });
-  return h("header", "top-bar", opener, heading, tools);
+/** Sets the tab's title from the screen's and the inbox. A hidden tab is not drawn, so the inbox calls this too. */
+export function updateTabTitle() {
+  const waiting = state.inbox.length ? `(${state.inbox.length}) ` : "";
+  const title = `${waiting}${screenTitle && `${screenTitle} · `}greenroom`;
+  if (document.title !== title) document.title = title;
+}
+
+/** @param {{ heading: string, tabTitle?: string, actions?: Child }} props The tab's title is the heading by default. */
+export function topBar({ heading, tabTitle = heading, actions }) {
+  const drawn = () => {
+    screenTitle = tabTitle;
+    updateTabTitle();
+  };
+  const openerClass = `quiet square narrow-only${state.inbox.length ? " has-waiting" : ""}`;
+  return h(
+    "header",
+    { class: "top-bar", drawn },
+    iconButton("menu", "Open sidebar", openDrawer, { class: openerClass }),
+    h("h1", { class: "clipped", dir: "auto", tabindex: -1 }, heading),
+    actions,
+  );
 }

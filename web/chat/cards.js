@@ -1,161 +1,181 @@
-// Approvals and questions. A card shows all of its text, and its buttons come after that.
+// Cards: the approvals and questions that wait for a person. A card shows all of its text, and its buttons after that.
 
-/** @import { Card, Field, Reply } from "../types.js" */
+/** @import { Card, Choice, Field } from "#api" */
+/** @import { Self } from "../view/describe.js" */
 
-import { button, field, form } from "../app/controls.js";
-import { arrange, fill, h, refill } from "../app/dom.js";
-import { icon } from "../app/icons.js";
-import { client, nameOf, now, on, state } from "../app/state.js";
-import { clock, reveal } from "../app/text.js";
+import { conversationLink } from "../app/route.js";
+import { client, nameOf, serverNow, state } from "../app/state.js";
+import { button } from "../ui/controls.js";
+import { field, form } from "../ui/forms.js";
+import { icon } from "../ui/icons.js";
+import { formatDuration, revealHidden } from "../ui/text.js";
+import { component, h, memo } from "../view/describe.js";
 
-/** When cards appear or shift, a click that was meant for something else must not land on one. */
-const SETTLING = 500;
+/** How long approvals ignore clicks after the cards appear or move, since such a click was meant for something else. */
+const CLICK_GUARD_MS = 500;
+/** A move of at most this many pixels does not count. */
+const MOVE_TOLERANCE = 4;
 
 /** @type {Record<string, string>} */
-const DECISIONS = {
+const DECISION_LABELS = {
   once: "Allow once",
   session: "Allow in this conversation",
   always: "Always allow",
   deny: "Deny",
 };
+/** The class of a diff's line, by its first character. @type {Record<string, string>} */
+const DIFF_CLASSES = { "+": "added", "-": "removed", "@": "comment" };
 
-/** @param {AbortSignal} signal @param {{ linked?: boolean }} [options] Whether each links to its conversation. */
-export function cardList(signal, { linked = false } = {}) {
-  const element = h("div", "cards");
-  /** @type {Map<string, ReturnType<typeof cardView>>} */
-  let views = new Map();
-  let shifted = 0;
-  const update = () => {
-    for (const view of views.values()) view.update(performance.now() - shifted < SETTLING);
-  };
-  on("second", update, signal);
-  on("inbox", update, signal);
+/** @typedef {{ isGuarded: () => boolean, linksToConversations?: boolean }} ListContext */
 
-  const settle = () => {
-    shifted = performance.now();
-    update();
-    setTimeout(update, SETTLING + 10);
-  };
-  let place = { top: 0, room: "" };
-  let watching = false;
-  /** The reader's own scrolling moves cards too, but changes no size. */
-  const watch = () => {
-    const { scrollHeight, clientHeight } = element.closest(".scroller") ?? element;
-    const was = place;
-    place = {
-      top: element.getBoundingClientRect().top + element.offsetHeight,
-      room: `${scrollHeight} ${clientHeight} ${element.offsetTop}`,
-    };
-    if (place.room !== was.room && Math.abs(place.top - was.top) > 4) settle();
-    watching = views.size > 0 && !signal.aborted;
-    if (watching) requestAnimationFrame(() => setTimeout(watch));
-  };
+/** @param {Card} card */
+export const cardTitle = ({ provider, kind }) =>
+  `${provider} ${kind === "approval" ? "needs approval" : "has a question"}`;
 
-  /** @param {Card[]} cards */
-  const show = (cards) => {
-    if (cards.length === views.size && cards.every(({ id }) => views.has(id))) return;
-    views = new Map(cards.map((card) => [card.id, views.get(card.id) ?? cardView(card, linked)]));
-    arrange(
-      element,
-      [...views.values()].map((view) => view.element),
+export const cardList = component((/** @type {Self<{ cards: Card[], linksToConversations?: boolean }>} */ self) => {
+  let shownIds = "";
+  let movedAt = 0;
+  const isGuarded = () => performance.now() - movedAt < CLICK_GUARD_MS;
+
+  function startGuard() {
+    movedAt = performance.now();
+    self.redraw();
+    setTimeout(self.redraw, CLICK_GUARD_MS + 10);
+  }
+
+  return ({ cards, linksToConversations }) => {
+    const ids = cards.map(({ id }) => id).join();
+    if (ids !== shownIds) startGuard();
+    shownIds = ids;
+    if (!cards.length) return undefined;
+    return h(
+      "div",
+      { class: "cards", mounted: (element, signal) => watchForMoves(element, startGuard, signal) },
+      cards.map((card) => cardView(card, { isGuarded, linksToConversations })),
     );
-    settle();
-    if (!watching) watch();
   };
-  return { element, show };
+});
+
+/**
+ * Calls `onMove` when a change of layout moves an element. The reader's own scrolling moves it too, but changes no size.
+ * @param {HTMLElement} element @param {() => void} onMove @param {AbortSignal} signal
+ */
+function watchForMoves(element, onMove, signal) {
+  let last = { bottom: 0, sizes: "" };
+  const measure = () => {
+    if (signal.aborted) return;
+    const { scrollHeight, clientHeight } = element.closest(".scroller") ?? element;
+    const sizes = `${scrollHeight} ${clientHeight} ${element.offsetTop}`;
+    const { bottom } = element.getBoundingClientRect();
+    if (sizes !== last.sizes && Math.abs(bottom - last.bottom) > MOVE_TOLERANCE) onMove();
+    last = { bottom, sizes };
+    // The timeout puts each measurement after its frame's layout and scrolling.
+    requestAnimationFrame(() => setTimeout(measure));
+  };
+  measure();
 }
 
-/** @param {Card} card @param {boolean} linked */
-function cardView(card, linked) {
+/** @param {Card} card @param {ListContext} context */
+function cardView(card, context) {
   const isApproval = card.kind === "approval";
-  const title = `${card.provider} ${isApproval ? "needs approval" : "has a question"}`;
-  const introduction = introductionOf(card);
-  const countdown = h("span", { class: "countdown", role: "timer" });
-  const controls = h("div");
-  const reply = (/** @type {Reply} */ given) => client.answer(card.id, given);
-  const element = h(
+  const title = cardTitle(card);
+  const countdown = h(
+    "span",
+    { class: "countdown", role: "timer" },
+    `Expires in ${formatDuration(card.deadline - serverNow())}`,
+  );
+  const link = h("a", { href: conversationLink(card.conversation) }, "Open the conversation");
+  return h(
     "div",
-    { class: `card ${card.kind}`, role: "group", "aria-label": title },
+    { key: card.id, class: `card ${card.kind}`, role: "group", "aria-label": title },
     h("div", "card-head", icon(isApproval ? "shield" : "question"), h("strong", {}, title), countdown),
     h(
       "p",
       "muted",
-      card.tool && [h("code", {}, reveal(card.tool)), " · "],
-      card.folder && ["In ", h("code", "exact", reveal(card.folder)), " · "],
+      card.tool && [h("code", {}, revealHidden(card.tool)), " · "],
+      card.folder && ["In ", h("code", "verbatim", revealHidden(card.folder)), " · "],
       `For ${card.author === state.me.id ? "you" : nameOf(card.author)}`,
-      linked && [" · ", h("a", { href: `#/c/${card.conversation}` }, "Open the conversation")],
+      context.linksToConversations && [" · ", link],
     ),
-    isApproval ? command(card.text) : introduction && h("p", { class: "plain", dir: "auto" }, reveal(introduction)),
-    controls,
+    memo([card], () => (isApproval ? command(card.text) : introduction(card))),
+    h("div", {}, controls(card, context)),
   );
-
-  /** @param {boolean} settling */
-  const update = (settling) => {
-    fill(countdown, `Expires in ${clock(card.deadline - now())}`);
-    // The inbox has only what this person may decide.
-    const choices = state.inbox.find(({ id }) => id === card.id)?.choices;
-    refill(controls, choices, () => {
-      if (!choices) return h("p", "muted late", "Waiting for someone who may answer.");
-      if (!isApproval) return question(card, reply);
-      const decide = (/** @type {string} */ decision) =>
-        button(DECISIONS[decision], () => reply({ decision }), { class: decision === "once" && "primary" });
-      return [
-        h("div", "buttons start", choices.map(decide)),
-        choices.some((choice) => choice === "session" || choice === "always") &&
-          h(
-            "small",
-            {},
-            `A lasting permission covers this exact command${card.folder ? " in this folder" : ""}, and no other.`,
-          ),
-        choices.length === 1 && h("small", {}, "Another approver must allow this."),
-      ];
-    });
-    if (isApproval) for (const control of controls.querySelectorAll("button")) control.ariaDisabled = String(settling);
-  };
-  return { element, update };
 }
 
-/** A form's text ends with the text of each of its fields, which is shown with that field. @param {Card} card */
-function introductionOf({ text, fields = [] }) {
-  const ending = fields.map((asked) => asked.text).join("\n");
-  return ending && text.endsWith(ending) ? text.slice(0, -ending.length).trim() : text;
-}
-
-/** @param {string} text */
+/** @param {string} text A command or a diff. */
 function command(text) {
   const isDiff = /^@@ .* @@/m.test(text);
-  const line = (/** @type {string} */ own) =>
-    h("span", { class: isDiff && { "+": "added", "-": "removed", "@": "comment" }[own[0]] }, reveal(own));
-  return h("pre", "command", isDiff ? text.split(/(?<=\n)/).map(line) : reveal(text));
+  if (!isDiff) return h("pre", "command", revealHidden(text));
+  const lines = text.split(/(?<=\n)/).map((line) => h("span", { class: DIFF_CLASSES[line[0]] }, revealHidden(line)));
+  return h("pre", "command", lines);
 }
 
-/** @param {Card} card @param {(reply: Reply) => Promise<void>} reply */
-function question(card, reply) {
-  const decline = button("Decline", () => reply({ decision: "deny" }));
-  if (!card.fields) {
-    const own = h("input", { required: true, "aria-label": "Your answer", placeholder: "Type an answer" });
-    const offers = card.choices.map((answer) => button(reveal(answer), () => reply({ answer })));
-    const suggested = offers.length > 0 && h("div", "buttons start", offers);
-    return form([suggested, own], "Answer", () => reply({ answer: own.value }), [decline]);
-  }
-  const inputs = card.fields.map(fieldInput);
-  const given = () =>
-    Object.fromEntries(inputs.map(({ name, read }) => [name, read()]).filter(([, value]) => value.length));
-  const fields = inputs.map(({ element }) => element);
-  return form(fields, "Answer", () => reply({ answer: given() }), [decline]);
+/** A question's text. The text of a form ends with that of its fields, which each field shows itself. @param {Card} card */
+function introduction({ text, fields = [] }) {
+  const fieldTexts = fields.map((item) => item.text).join("\n");
+  const shown = fieldTexts && text.endsWith(fieldTexts) ? text.slice(0, -fieldTexts.length).trim() : text;
+  return shown && h("p", { class: "plain", dir: "auto" }, revealHidden(shown));
 }
 
-/** @param {Field} asked */
-function fieldInput({ name, text, choices, multiple, required }) {
-  const own = h("input", { required: required && !choices.length });
-  const group = `choice-${Math.random()}`;
-  const boxes = choices.map((value) => h("input", { type: multiple ? "checkbox" : "radio", name: group, value }));
-  const read = () => {
-    const values = [own.value.trim(), ...boxes.filter((box) => box.checked).map((box) => box.value)].filter(Boolean);
-    return multiple ? values : (values[0] ?? "");
+/** @param {Card} card @param {ListContext} context */
+function controls(card, { isGuarded }) {
+  // The inbox's copy of a card has only the choices that this person may make.
+  const choices = state.inbox.find(({ id }) => id === card.id)?.choices;
+  if (!choices) return h("p", "muted delayed", "Waiting for someone who may answer.");
+  if (card.kind !== "approval") return questionForm(card);
+
+  const decisionButton = (/** @type {string} */ choice) => {
+    const decide = () => !isGuarded() && client.answer(card.id, { decision: /** @type {Choice} */ (choice) });
+    const attributes = { key: choice, class: choice === "once" && "primary", "aria-disabled": String(isGuarded()) };
+    return button(DECISION_LABELS[choice], decide, attributes);
   };
-  if (!choices.length) return { name, read, element: field(reveal(text || name), own) };
-  own.ariaLabel = own.placeholder = "Something else";
-  const options = boxes.map((box) => h("label", "check", box, reveal(box.value)));
-  return { name, read, element: h("fieldset", "field", h("legend", "label", reveal(text || name)), options, own) };
+  const offersGrant = choices.includes("session") || choices.includes("always");
+  const scope = `A lasting permission covers this exact command${card.folder ? " in this folder" : ""}, and no other.`;
+  return [
+    h("div", "buttons start", choices.map(decisionButton)),
+    offersGrant && h("small", {}, scope),
+    choices.length === 1 && h("small", {}, "Another approver must allow this."),
+  ];
+}
+
+/** @param {Card} card */
+function questionForm({ id, choices, fields }) {
+  const reply = (/** @type {unknown} */ answer) => client.answer(id, { answer });
+  const common = { action: "Answer", otherButtons: button("Decline", () => client.answer(id, { decision: "deny" })) };
+  if (fields)
+    return form({ ...common, fields: fields.map(fieldView), submit: (_, data) => reply(readFields(fields, data)) });
+
+  const suggestions = choices.map((choice) => button(revealHidden(choice), () => reply(choice)));
+  const textBox = h("input", {
+    name: "reply",
+    required: true,
+    "aria-label": "Your answer",
+    placeholder: "Type an answer",
+  });
+  return form({
+    ...common,
+    fields: [suggestions.length > 0 && h("div", "buttons start", suggestions), textBox],
+    submit: (values) => reply(values.reply),
+  });
+}
+
+/** One field of a question. Controls are named by position, since the agent's names could be anything. @param {Field} item @param {number} index */
+function fieldView({ name, text, choices, multiple, required }, index) {
+  const label = revealHidden(text || name);
+  if (!choices.length) return field(label, h("input", { name: `typed-${index}`, required }));
+  const option = (/** @type {string} */ value) => {
+    const box = h("input", { type: multiple ? "checkbox" : "radio", name: `chosen-${index}`, value });
+    return h("label", "check", box, revealHidden(value));
+  };
+  const other = h("input", { name: `typed-${index}`, "aria-label": "Something else", placeholder: "Something else" });
+  return h("fieldset", "field", h("legend", "label", label), choices.map(option), other);
+}
+
+/** Collects the reply to each field that has one. Typed text comes before ticked options. @param {Field[]} fields @param {FormData} data */
+function readFields(fields, data) {
+  const replies = fields.flatMap(({ name, multiple }, index) => {
+    const values = [String(data.get(`typed-${index}`)).trim(), ...data.getAll(`chosen-${index}`)].filter(Boolean);
+    return values.length ? [[name, multiple ? values : values[0]]] : [];
+  });
+  return Object.fromEntries(replies);
 }

@@ -1,152 +1,154 @@
-// Where a message is written. What is typed or attached is saved at once.
+// The box in which a message is written. It shows the conversation's draft.
 
-/** @import { Attached } from "../types.js" */
-/** @import { Held } from "./files.js" */
-/** @import { Destination } from "./outbox.js" */
+/** @import { Child, Self } from "../view/describe.js" */
+/** @import { Chat } from "./chat.js" */
+/** @import { DraftFile } from "./files.js" */
 
-import { iconButton, isPlainEnter } from "../app/controls.js";
-import { h, refill } from "../app/dom.js";
-import { toast } from "../app/notices.js";
-import { menuButton } from "../app/overlays.js";
-import { client, on } from "../app/state.js";
-import { askForText, heldChip, holdFile, release, storedChips } from "./files.js";
-import { composers, draftOf, keepDraft, post, unsent } from "./outbox.js";
+import { iconButton } from "../ui/controls.js";
+import { openForm } from "../ui/dialogs.js";
+import { field, isPlainEnter, select } from "../ui/forms.js";
+import { menuButton } from "../ui/menu.js";
+import { component, h } from "../view/describe.js";
+import { attachmentChips, draftChip } from "./chips.js";
+import { EMPTY_DRAFT, updateDraft } from "./drafts.js";
+import { deleteContent, storeContent } from "./files.js";
+import { unsentMessages } from "./outbox.js";
 
-/** A message that is acknowledged sooner than this is never shown as unsent. */
-const SLOW = 600;
+/** A message that is acknowledged sooner than this is never shown as "Sending…". */
+const SLOW_SEND_MS = 600;
 
-/**
- * @typedef {object} Host
- * @property {string} label
- * @property {string} placeholder
- * @property {() => Destination} destination
- * @property {() => unknown} stop
- * @property {() => void} sent
- * @property {Element} [picker]
- */
+export const composer = component((/** @type {Self<{ chat: Chat, picker?: Child }>} */ self) => {
+  const { chat } = self.props;
+  /** @type {HTMLElement | undefined} */
+  let textBox;
+  /** @type {HTMLElement | undefined} */
+  let fileInput;
 
-/** @param {Host} host @param {AbortSignal} signal */
-export function composer({ label, placeholder, destination, stop, sent, picker }, signal) {
-  let id = destination().id;
-  /** @type {Held[]} */
-  let files = [];
-  /** Files that are being read. A send waits for them. @type {Promise<unknown> | undefined} */
-  let reading;
-  const text = h("textarea", { rows: 1, "aria-label": label, placeholder, dir: "auto", enterkeyhint: "send" });
-  const [held, staged, waiting] = [h("ul", "chips"), h("ul", "chips"), h("div", "unsent")];
-  const chooser = h("input", { type: "file", multiple: true, hidden: true });
-  const stopper = iconButton("stop", "Stop", () => Promise.resolve(stop()).then(() => text.focus()), {
-    class: "round",
-    hidden: true,
-  });
-  const sender = iconButton("send", "Send", submit, { class: "round primary" });
-  const attacher = menuButton("attach", "Attach", () => [
-    ["Images, PDFs or text files", () => chooser.click()],
-    ["Text or a video's transcript", () => askForText(add)],
-  ]);
-  const box = h(
-    "div",
-    "composer",
-    staged,
-    held,
-    text,
-    h("div", "composer-tools", attacher, picker, h("span", "grow"), stopper, sender),
-    chooser,
-  );
+  function isEmpty() {
+    // The server may hold attachments for the next message. A thread's quote alone is not a message.
+    const { images = [], context = [] } = chat.conversation?.attached ?? {};
+    const hasAttachments = images.length > 0 || context.some(({ kind }) => kind !== "quote");
+    return !chat.draft.text.trim() && !chat.draft.files.length && !hasAttachments;
+  }
 
-  const isEmpty = () => !text.value.trim() && !files.length && !staged.querySelector("button");
-  function show() {
-    sender.disabled = isEmpty();
-    refill(held, files, () => files.map((file) => heldChip(file, () => remove(file))));
-  }
-  function save() {
-    keepDraft(id, { text: text.value, files });
-    show();
-  }
-  function restore() {
-    ({ text: text.value, files } = draftOf(id));
-    show();
-  }
-  /** @param {Held} file */
-  function add(file) {
-    files = [...files, file];
-    save();
-  }
-  /** @param {Held} file */
-  function remove(file) {
-    files = files.filter((other) => other.id !== file.id);
-    save();
-    text.focus();
-    release(file);
-  }
-  /** @param {File[]} chosen */
-  function attach(chosen) {
-    chooser.value = "";
-    for (const file of chosen) {
-      const read = Promise.resolve(reading).then(() => holdFile(file).then(add, (error) => toast(error.message)));
-      reading = read;
-      read.then(() => reading === read && (reading = undefined));
-    }
-    text.focus();
-  }
-  async function submit() {
-    if (reading) await reading;
+  async function send() {
+    if (chat.readingFiles) await chat.readingFiles;
     if (isEmpty()) return;
-    post(destination(), { text: text.value, files });
-    text.value = "";
-    files = [];
-    save();
-    text.focus();
-    sent();
-  }
-  function showUnsent() {
-    const letters = unsent().filter(({ to, at }) => to.id === id && Date.now() - at > SLOW);
-    refill(waiting, letters, () =>
-      letters.map((letter) => h("p", {}, h("small", {}, "Sending…"), h("span", "clipped", letter.text))),
-    );
+    chat.send(chat.draft);
+    updateDraft(chat.id, EMPTY_DRAFT);
+    textBox?.focus();
   }
 
-  chooser.addEventListener("change", () => attach([...(chooser.files ?? [])]));
-  text.addEventListener("input", save);
-  text.addEventListener("keydown", (event) => {
-    if (event.key === "Escape" && !event.isComposing && !stopper.hidden) stop();
+  async function stop() {
+    await chat.stop();
+    textBox?.focus();
+  }
+
+  /** @param {DraftFile} file */
+  function remove(file) {
+    updateDraft(chat.id, { files: chat.draft.files.filter(({ id }) => id !== file.id) });
+    textBox?.focus();
+    deleteContent(file);
+  }
+
+  /** @param {{ target: HTMLInputElement }} event */
+  function attachChosen({ target }) {
+    chat.attach([...(target.files ?? [])]);
+    // Otherwise, choosing the same file again would give no event.
+    target.value = "";
+    textBox?.focus();
+  }
+
+  /** @param {KeyboardEvent} event */
+  function keydown(event) {
+    if (event.key === "Escape" && !event.isComposing && chat.runningTurn) chat.stop();
     if (!isPlainEnter(event)) return;
     event.preventDefault();
-    submit();
-  });
-  text.addEventListener("paste", (event) => {
-    const { files: pasted, types } = event.clipboardData ?? new DataTransfer();
-    // An office program puts a picture of the copied text beside that text.
-    if (!pasted.length || (types.includes("text/plain") && types.includes("text/html"))) return;
-    event.preventDefault();
-    attach([...pasted]);
-  });
-  on("outbox", showUnsent, signal);
-  on("second", showUnsent, signal);
-  composers.set(id, restore);
-  signal.addEventListener("abort", () => composers.delete(id));
-  restore();
+    send();
+  }
 
-  return {
-    element: h("div", {}, waiting, box),
-    attach,
-    focus: () => text.focus(),
-    /** The new conversation now exists, and takes over the draft. @param {string} made */
-    moveTo(made) {
-      composers.delete(id);
-      keepDraft(id);
-      id = made;
-      composers.set(id, restore);
-      save();
-    },
-    /** @param {boolean} running @param {Attached} attached What the server holds for the next message. */
-    update(running, attached) {
-      stopper.hidden = !running;
-      sender.title = running ? "Send once this answer ends" : "Send";
-      const detach = (/** @type {string} */ item) =>
-        client.request("DELETE", `conversations/${id}/attachments/${item}`);
-      refill(staged, attached, () => storedChips(id ?? "", attached, detach));
-      show();
-    },
+  /** @param {ClipboardEvent} event */
+  function paste(event) {
+    const { files, types } = event.clipboardData ?? new DataTransfer();
+    // An office program puts a picture of the copied text beside the text itself.
+    const isRichText = types.includes("text/plain") && types.includes("text/html");
+    if (!files.length || isRichText) return;
+    event.preventDefault();
+    chat.attach([...files]);
+  }
+
+  const attachItems = [
+    { label: "Images, PDFs or text files", onSelect: () => fileInput?.click() },
+    { label: "Text or a video's transcript", onSelect: () => openAttachText(chat) },
+  ];
+  const detach = (/** @type {string} */ id) => chat.request("DELETE", `/attachments/${id}`);
+
+  return ({ picker }) => {
+    const { conversation, draft, isThread, runningTurn } = chat;
+    const fileChips = draft.files.map((file) => draftChip({ key: file.id, file, remove: () => remove(file) }));
+    const sendTitle = runningTurn ? "Send once this answer ends" : "Send";
+    const box = h(
+      "div",
+      "composer",
+      h("ul", "chips", conversation && attachmentChips(conversation.id, conversation.attached, detach)),
+      h("ul", "chips", fileChips),
+      h("textarea", {
+        rows: 1,
+        "aria-label": isThread ? "Ask in this thread" : "Message",
+        placeholder: isThread ? "Ask about this" : "Ask anything",
+        dir: "auto",
+        enterkeyhint: "send",
+        value: draft.text,
+        input: (event) => updateDraft(chat.id, { text: event.target.value }),
+        keydown,
+        paste,
+        mounted: (element) => (textBox = element),
+      }),
+      h(
+        "div",
+        "composer-tools",
+        menuButton({ icon: "attach", label: "Attach", items: attachItems }),
+        picker,
+        h("span", "grow"),
+        runningTurn && iconButton("stop", "Stop", stop, { class: "round" }),
+        iconButton("send", "Send", send, { class: "round primary", title: sendTitle, disabled: isEmpty() }),
+      ),
+      h("input", {
+        type: "file",
+        multiple: true,
+        hidden: true,
+        change: attachChosen,
+        mounted: (element) => (fileInput = element),
+      }),
+    );
+    return h("div", {}, slowSends(chat), box);
   };
+});
+
+/** @param {Chat} chat */
+function slowSends(chat) {
+  const slow = unsentMessages().filter(({ to, at }) => to.id === chat.id && Date.now() - at > SLOW_SEND_MS);
+  const rows = slow.map(({ key, text }) => h("p", { key }, h("small", {}, "Sending…"), h("span", "clipped", text)));
+  return h("div", "unsent", rows);
+}
+
+/** Opens the form that attaches pasted text to the draft. @param {Chat} chat */
+function openAttachText(chat) {
+  openForm("Attach text", {
+    fields: [
+      field("Kind", select({ page: "A page or document", video: "A video's transcript" }, { name: "kind" })),
+      field("Title", h("input", { name: "title", required: true })),
+      field(
+        "Address",
+        h("input", { name: "url", type: "url", placeholder: "https://" }),
+        "Optional, and never fetched. Timestamps in notes on a video link to it.",
+      ),
+      field("Text", h("textarea", { name: "text", required: true, rows: 7 })),
+    ],
+    action: "Attach",
+    async submit({ title, url, text, ...values }) {
+      const kind = values.kind === "video" ? "video" : "page";
+      chat.addToDraft(await storeContent(title, kind, { title, url, text, kind }));
+    },
+  });
 }

@@ -1,88 +1,86 @@
-// The one place where HTML becomes elements. That HTML comes from the server's sanitiser.
+// Turns HTML from the server's sanitiser into descriptions. This is the only place where the app parses HTML.
 
-import { copy, iconButton } from "../app/controls.js";
-import { h } from "../app/dom.js";
-import { reveal, UNSEEN } from "../app/text.js";
+/** @import { Attributes, Child, ElementDescription } from "../view/describe.js" */
 
-/** After a name or a bracket it is an index, as in `a[0:23]`. */
+import { copyButton } from "../ui/controls.js";
+import { HIDDEN_CHARACTER, revealHidden } from "../ui/text.js";
+import { h } from "../view/describe.js";
+
+/** Matches `[1:05]`, but not after a name or a bracket, where it is an index as in `a[0:23]`. */
 const TIMESTAMP = /((?<![\w$\])])\[(?:\d{1,2}:)?\d{1,3}:[0-5]\d\])/;
+const HEADING = /^h[1-6]$/;
+/** Blocks whose direction follows their own text. */
+const TEXT_BLOCKS = new Set(["p", "ul", "ol", "h1", "h2", "h3", "h4"]);
 
-/** The page's policy lets no other code make HTML from a string. */
+/** The content security policy allows only this one Trusted Types policy, so no other code can make HTML from a string. */
 const policy = /** @type {any} */ (globalThis).trustedTypes?.createPolicy("rendered", {
   createHTML: (/** @type {string} */ html) => html,
 });
 
-/** @param {string} html @param {string} [video] The address that timestamps link to. */
-export function parse(html, video) {
-  const template = h("template");
+/** Describes the top-level blocks of `html`. @param {string} html @param {string} [video] The address that timestamps link to. */
+export function parseBlocks(html, video) {
+  // A template's content is inert: nothing in it loads or runs.
+  const template = document.createElement("template");
   template.innerHTML = policy?.createHTML(html) ?? html;
-  const root = template.content;
-  if (video)
-    replaceText(root, TIMESTAMP, (text, parent) => (parent.closest("a, code, math") ? [text] : seekLinks(text, video)));
-  if (UNSEEN.test(html)) replaceText(root, UNSEEN, (text, parent) => (parent.closest("code") ? reveal(text) : [text]));
-  for (const pre of root.querySelectorAll("pre")) {
-    pre.tabIndex = 0;
-    const copier = iconButton("copy", "Copy code", () => copy(codeBeside(copier), copier));
-    wrap(pre, h("div", "code", h("div", "code-head", pre.dataset.language || "text", copier)));
+  return [...template.content.children].map((element) => describeElement(element, video));
+}
+
+/** @param {Element} element @param {string | undefined} video @returns {ElementDescription} */
+function describeElement(element, video) {
+  const tag = element.localName;
+  /** @type {Attributes} */
+  const attributes = {};
+  for (const name of element.getAttributeNames()) attributes[name] = element.getAttribute(name);
+  /** @type {Child[]} */
+  const children = [];
+  for (let node = element.firstChild; node; node = node.nextSibling) {
+    if (node instanceof Text) children.push(describeText(node.data, element, video));
+    else if (node instanceof Element) children.push(describeElement(node, video));
   }
-  for (const wide of root.querySelectorAll("table, math[display=block]"))
-    wrap(wide, h("div", { class: "wide", tabindex: 0 }));
-  for (const cell of root.querySelectorAll("th:empty")) cell.replaceWith(h("td"));
-  // Models skip levels, and none may outrank the page's own heading.
-  for (const heading of root.querySelectorAll("h1, h2, h3, h4, h5, h6")) heading.setAttribute("aria-level", "2");
-  // A link's words can say anything.
-  for (const link of root.querySelectorAll("a")) link.title = link.href;
-  for (const block of root.querySelectorAll("p, ul, ol, h1, h2, h3, h4")) block.setAttribute("dir", "auto");
-  return [...root.children];
-}
 
-/** Makes the children of `parent`, after the first `kept`, like `nodes`, and touches only what differs. @param {Node} parent @param {Node[]} nodes */
-export function morph(parent, nodes, kept = 0) {
-  const old = [...parent.childNodes].slice(kept);
-  for (const [index, node] of nodes.entries()) {
-    const own = old[index];
-    if (!own) parent.appendChild(node);
-    else if (own.isEqualNode(node)) continue;
-    else if (own instanceof Text && node instanceof Text && node.data.startsWith(own.data))
-      own.appendData(node.data.slice(own.length));
-    else if (own instanceof Element && own.cloneNode().isEqualNode(node.cloneNode())) morph(own, [...node.childNodes]);
-    else own.replaceWith(node);
+  if (TEXT_BLOCKS.has(tag)) attributes.dir = "auto";
+  // Models skip heading levels, and none of their headings may outrank the page's own.
+  if (HEADING.test(tag)) attributes["aria-level"] = 2;
+  // A link's words can say anything, so its tooltip gives the real address.
+  if (element instanceof HTMLAnchorElement) attributes.title = element.href;
+  if (tag === "pre") attributes.tabindex = 0;
+  // An empty header cell means nothing to a screen reader.
+  const isEmptyHeader = tag === "th" && !children.length;
+  /** @type {ElementDescription} */
+  const description = { kind: "element", tag: isEmptyHeader ? "td" : tag, attributes, children };
+
+  if (tag === "pre") {
+    const copy = copyButton({ label: "Copy code", getText: codeBeside });
+    return h("div", "code", h("div", "code-head", element.getAttribute("data-language") || "text", copy), description);
   }
-  for (const extra of old.slice(nodes.length)) extra.remove();
+  const mayBeWide = tag === "table" || (tag === "math" && attributes.display === "block");
+  return mayBeWide ? h("div", { class: "wide", tabindex: 0 }, description) : description;
 }
 
-/** @param {Element} inner @param {Element} outer */
-function wrap(inner, outer) {
-  inner.replaceWith(outer);
-  outer.append(inner);
+/** @param {string} text @param {Element} parent @param {string | undefined} video @returns {Child} */
+function describeText(text, parent, video) {
+  if (video && TIMESTAMP.test(text) && !parent.closest("a, code, math")) return linkTimestamps(text, video);
+  if (HIDDEN_CHARACTER.test(text) && parent.closest("code")) return revealHidden(text);
+  return text;
 }
 
-/** As the model wrote it. @param {Element} copier */
-function codeBeside(copier) {
-  const code = /** @type {Element} */ (copier.closest(".code")?.querySelector("pre")?.cloneNode(true));
-  for (const mark of code.querySelectorAll("mark")) mark.replaceWith(mark.dataset.character ?? "");
-  return code.textContent.replace(/\n$/, "");
-}
-
-/** @param {Node} root @param {RegExp} pattern @param {(text: string, parent: Element) => (Node | string)[]} replace */
-function replaceText(root, pattern, replace) {
-  const [walker, found] = [document.createTreeWalker(root, NodeFilter.SHOW_TEXT), /** @type {Text[]} */ ([])];
-  while (walker.nextNode()) found.push(/** @type {Text} */ (walker.currentNode));
-  for (const node of found)
-    if (node.parentElement && pattern.test(node.data)) node.replaceWith(...replace(node.data, node.parentElement));
+/** Reads the code of a copy button's block as the model wrote it, hidden characters included. @param {Element} button */
+function codeBeside(button) {
+  const copy = /** @type {Element} */ (button.closest(".code")?.querySelector("pre")?.cloneNode(true));
+  for (const mark of copy.querySelectorAll("mark")) mark.replaceWith(mark.dataset.character ?? "");
+  return copy.textContent.replace(/\n$/, "");
 }
 
 /** @param {string} text @param {string} video */
-function seekLinks(text, video) {
-  return text.split(TIMESTAMP).map((part, index) => {
-    if (index % 2 === 0) return part;
-    const seconds = part
-      .slice(1, -1)
-      .split(":")
-      .reduce((sum, unit) => sum * 60 + Number(unit), 0);
+function linkTimestamps(text, video) {
+  // The pattern has one group, so the odd pieces are its matches.
+  return text.split(TIMESTAMP).map((piece, index) => {
+    if (index % 2 === 0) return piece;
+    const units = piece.slice(1, -1).split(":");
+    const seconds = units.reduce((sum, unit) => sum * 60 + Number(unit), 0);
     const url = new URL(video);
     if (/(^|\.)(youtube\.com|youtu\.be|bilibili\.com)$/.test(url.hostname)) url.searchParams.set("t", String(seconds));
     else url.hash = `t=${seconds}`;
-    return h("a", { href: url.href, target: "_blank", rel: "noopener noreferrer" }, part);
+    return h("a", { href: url.href, title: url.href, target: "_blank", rel: "noopener noreferrer" }, piece);
   });
 }

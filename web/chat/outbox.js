@@ -1,96 +1,92 @@
-// Drafts, and messages on their way. Both outlive a reload, and a message is sent under one key however often that takes.
+// Messages on their way to the server. Each outlives a reload, and keeps one idempotency key however often it is sent.
 
-/** @import { ModelChoice } from "../types.js" */
+/** @import { ModelChoice } from "#api" */
 /** @import { ApiError } from "../client.js" */
-/** @import { Held } from "./files.js" */
+/** @import { Draft } from "./drafts.js" */
 
-import { toast } from "../app/notices.js";
-import { keysFrom, recall, remember } from "../app/saved.js";
-import { client, emit, state } from "../app/state.js";
+import { client, ownKey } from "../app/state.js";
+import { readStored, removeStored, storedKeys, writeStored } from "../app/storage.js";
 import { newKey } from "../client.js";
-import { contents, release } from "./files.js";
+import { toast } from "../ui/toasts.js";
+import { redraw } from "../view/draw.js";
+import { draftOf, updateDraft } from "./drafts.js";
+import { deleteContent, loadAttachments } from "./files.js";
 
-/** @typedef {{ text: string, files: Held[] }} Draft */
-/** @typedef {{ id: string } | { id?: undefined, key: string, choice?: ModelChoice }} Destination A conversation, or one that is yet to be made. */
-/** @typedef {Draft & { key: string, at: number, to: Destination }} Letter */
+/** @typedef {{ id: string } | { id?: undefined, key: string, choice?: ModelChoice }} Destination A conversation, or the key of one to create. */
+/** @typedef {Draft & { key: string, at: number, to: Destination }} Unsent */
 
-const draftKey = (/** @type {string | undefined} */ id) => `${state.me.id}:draft:${id ?? "new"}`;
-const letterKey = (/** @type {string} */ key) => `${state.me.id}:unsent:${key}`;
-const lineOf = (/** @type {Destination} */ to) => (to.id === undefined ? to.key : to.id);
+const storageKey = (/** @type {string} */ key) => ownKey(`unsent:${key}`);
 
-/** The last send to each conversation, so that they arrive in order. @type {Map<string, Promise<unknown>>} */
-const lines = new Map();
-/** Each open composer, to be told that its draft has changed. @type {Map<string | undefined, () => void>} */
-export const composers = new Map();
-/** Hears of each conversation that a letter has made. @type {Set<(key: string, id: string) => void>} */
-export const founders = new Set();
+/** The latest send to each conversation, by id or key. The next waits for it, to keep the order. @type {Map<string, Promise<unknown>>} */
+const latestSends = new Map();
+/** Told when a send has created a conversation. @type {Set<(key: string, id: string) => void>} */
+const creationListeners = new Set();
+/** The stored messages, until this tab or another changes them. @type {Unsent[] | undefined} */
+let cache;
 
-// Tabs share a draft, so each follows what the others type and send.
-addEventListener("storage", ({ key }) => {
-  for (const [id, restore] of composers) if (key === draftKey(id)) restore();
-});
+function invalidateCache() {
+  cache = undefined;
+  redraw();
+}
+addEventListener("storage", invalidateCache);
 
-/** @param {string | undefined} id @returns {Draft} */
-export const draftOf = (id) => recall(draftKey(id)) ?? { text: "", files: [] };
-
-/** @param {string | undefined} id @param {Draft} [draft] */
-export function keepDraft(id, draft) {
-  remember(draftKey(id), draft?.text || draft?.files.length ? draft : undefined);
+/** Lists the messages that the server has not acknowledged, oldest first. @returns {Unsent[]} */
+export function unsentMessages() {
+  cache ??= storedKeys(storageKey("")).flatMap((key) => readStored(key) ?? []);
+  return cache.toSorted((first, second) => first.at - second.at);
 }
 
-/** Oldest first. @returns {Letter[]} */
-export function unsent() {
-  return keysFrom(letterKey(""))
-    .map(recall)
-    .filter(Boolean)
-    .sort((one, other) => one.at - other.at);
+/** @param {(key: string, id: string) => void} listener @param {AbortSignal} signal Removes the listener. */
+export function onConversationCreated(listener, signal) {
+  creationListeners.add(listener);
+  signal.addEventListener("abort", () => creationListeners.delete(listener));
 }
 
-/** @param {Destination} to @param {Draft} draft */
+/** Saves a message, and sends it in the background. @param {Destination} to @param {Draft} draft */
 export function post(to, draft) {
-  const letter = { ...draft, to, key: newKey(), at: Date.now() };
-  remember(letterKey(letter.key), letter);
-  enqueue(letter);
+  const message = { ...draft, to, key: newKey(), at: Date.now() };
+  writeStored(storageKey(message.key), message);
+  enqueue(message);
 }
 
+/** Sends what an earlier page left unsent. */
 export function resumeOutbox() {
-  unsent().forEach(enqueue);
+  for (const message of unsentMessages()) enqueue(message);
 }
 
-/** @param {Letter} letter */
-function enqueue(letter) {
-  const line = lineOf(letter.to);
-  lines.set(
-    line,
-    Promise.resolve(lines.get(line)).then(() => deliver(letter)),
-  );
-  emit("outbox");
+/** @param {Unsent} message */
+function enqueue(message) {
+  const queue = message.to.id === undefined ? message.to.key : message.to.id;
+  const previous = Promise.resolve(latestSends.get(queue));
+  const send = previous.then(() => deliver(message));
+  latestSends.set(queue, send);
+  invalidateCache();
 }
 
-/** @param {Letter} letter */
+/** Sends a message, creating its conversation first if need be. A refused message goes back to the draft. @param {Unsent} message */
 async function deliver({ key, to, text, files }) {
-  const isStillOurs = () => recall(letterKey(key)) !== undefined;
+  // Another tab may send the same message first.
+  const isStillUnsent = () => readStored(storageKey(key)) !== undefined;
   let id = to.id;
   try {
     if (to.id === undefined) {
       id = (await client.open({ key: to.key, ...to.choice })).id;
-      lines.set(id, Promise.resolve(lines.get(to.key)));
-      for (const founded of founders) founded(to.key, id);
+      latestSends.set(id, Promise.resolve(latestSends.get(to.key)));
+      for (const listener of creationListeners) listener(to.key, id);
     }
-    if (id && isStillOurs()) await client.send(id, { text, ...(await contents(files)) }, key);
-    remember(letterKey(key));
-    await Promise.all(files.map(release));
+    if (id && isStillUnsent()) await client.send(id, { text, ...(await loadAttachments(files)) }, key);
+    removeStored(storageKey(key));
+    await Promise.all(files.map(deleteContent));
   } catch (error) {
     const { kind, message } = /** @type {ApiError} */ (error);
-    // After signing in again, it is sent. And another tab may have sent it meanwhile.
-    if (kind === "auth" || !isStillOurs()) return;
-    const home = kind === "not_found" ? undefined : id;
-    const draft = draftOf(home);
-    keepDraft(home, { text: [text, draft.text].filter(Boolean).join("\n\n"), files: [...files, ...draft.files] });
-    remember(letterKey(key));
-    composers.get(home)?.();
-    toast(`Not sent: ${message}${home === id ? "" : ". Your text is in the draft of a new conversation"}`);
+    // A message that failed for want of a session stays, and is sent after the next sign-in.
+    if (kind === "auth" || !isStillUnsent()) return;
+    const returnTo = kind === "not_found" ? undefined : id;
+    const draft = draftOf(returnTo);
+    updateDraft(returnTo, { text: [text, draft.text].filter(Boolean).join("\n\n"), files: [...files, ...draft.files] });
+    removeStored(storageKey(key));
+    toast(`Not sent: ${message}${returnTo === id ? "" : ". Your text is in the draft of a new conversation"}`);
   } finally {
-    emit("outbox");
+    invalidateCache();
   }
 }

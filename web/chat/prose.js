@@ -1,139 +1,206 @@
-// An answer's text, as the server renders it.
+// A text part of an answer, as Markdown that the server has rendered.
 //
-// While an answer grows, only its last block is sent again: less often as that block gets longer, with
-// the newest words added as plain text meanwhile. When the answer ends, it is rendered whole, once.
+// While the text grows, only its last block is sent for rendering, and less often as that block gets longer. The
+// newest words are shown as plain text meanwhile. When the text is complete, it is rendered whole, once.
 
-import { fill, h } from "../app/dom.js";
+/** @import { Rendering } from "#api" */
+/** @import { Child, ElementDescription, Self } from "../view/describe.js" */
+
 import { client, state } from "../app/state.js";
-import { morph, parse } from "./markup.js";
+import { component, h, memo } from "../view/describe.js";
+import { parseBlocks } from "./markup.js";
 
-const FENCE = /^ *(```|~~~)/gm;
-const SHORTEST_PAUSE = 80;
-/** How much of a long block is rendered again in a millisecond, at most. */
-const PACE = 50;
+const CODE_FENCE = /^ *(```|~~~)/gm;
+/** The shortest time between two renderings of a growing text. */
+const MIN_INTERVAL_MS = 80;
+/** A long block waits one millisecond between renderings for this many of its characters. */
+const CHARACTERS_PER_MS = 50;
+/** A block with more characters than this is rendered so seldom that plain text must fill the gap. */
 const LONG_BLOCK = 6000;
-const BATCH = 20;
-const RETRY = 2000;
+const TEXTS_PER_REQUEST = 20;
+const RETRY_MS = 2000;
+/** The elements in which plain text can carry on, by tag and by class. */
+const CONTAINER_TAGS = new Set(["p", "ul", "ol", "li", "blockquote", "pre"]);
+const CONTAINER_CLASSES = new Set(["code", "lines"]);
 
-/** @typedef {{ html: string, settled: number, open: string }} Rendering */
+/** @typedef {{ text: string, isGrowing: boolean, findVideo: () => string | undefined }} ProseProps */
 
-/** @type {{ text: string, resolve: (rendering: Promise<Rendering>) => void }[]} */
+export const prose = component((/** @type {Self<ProseProps>} */ self) => {
+  const rendered = new RenderedText(self);
+  return ({ text, isGrowing }) => {
+    rendered.update({ text, isGrowing });
+    return memo([rendered.blocks], () => h("div", "prose", rendered.blocks));
+  };
+});
+
+/** Complete texts that wait to share a request. @type {{ text: string, resolve: (rendering: Promise<Rendering>) => void }[]} */
 const batch = [];
 
-/** Answers that are asked for together share a request. @param {string} text @returns {Promise<Rendering>} */
+/** @param {string} text @returns {Promise<Rendering>} */
 function renderWhole(text) {
-  const send = () => {
-    const asked = batch.splice(-BATCH);
-    const reply = client.request("POST", "render", { texts: asked.map((one) => one.text) });
-    for (const [index, one] of asked.entries()) one.resolve(reply.then(({ renderings }) => renderings[index]));
-  };
-  return new Promise((resolve) => batch.push({ text, resolve }) % BATCH === 1 && queueMicrotask(send));
+  if (!batch.length) queueMicrotask(sendBatch);
+  return new Promise((resolve) => batch.push({ text, resolve }));
 }
 
-export class Prose {
-  element = h("div", "prose");
-  #video;
+function sendBatch() {
+  // The latest answers go first, since they are the ones in view.
+  while (batch.length) {
+    const waiting = batch.splice(-TEXTS_PER_REQUEST);
+    const response = client.request("POST", "render", { texts: waiting.map(({ text }) => text) });
+    for (const [index, { resolve }] of waiting.entries()) resolve(response.then(({ renderings }) => renderings[index]));
+  }
+}
+
+/** @param {string} text @returns {Promise<Rendering>} */
+async function renderGrowing(text) {
+  const { renderings } = await client.request("POST", "render", { texts: [text], growing: true });
+  return renderings[0];
+}
+
+/** The blocks of one text, and the requests that keep them up to date with it. */
+class RenderedText {
+  /** A block that has not changed stays the same object, so the patcher skips it. @type {ElementDescription[]} */
+  blocks = [];
+  #self;
   #text = "";
-  #growing = false;
-  /** How much of the text is in blocks that will not change, and how many those are. */
+  #isGrowing = false;
+  /** How much of the text is in blocks that more text cannot change, and how many blocks those are. */
   #settled = { length: 0, blocks: 0 };
-  /** How much of it is rendered, and how much is on the page in any form. */
-  #rendered = 0;
-  #shown = 0;
-  #finished = false;
-  #asking = false;
-  #askedAt = -Infinity;
+  /** How much of the text the server has rendered. */
+  #renderedLength = 0;
+  /** How much of the text is in `blocks`, rendered or plain. */
+  #shownLength = 0;
+  #isFinished = false;
+  #isRequesting = false;
+  #requestedAt = -Infinity;
   /** @type {ReturnType<typeof setTimeout> | undefined} */
   #timer;
 
-  /** @param {() => string | undefined} video The address that timestamps link to. */
-  constructor(video) {
-    this.#video = video;
+  /** @param {Self<ProseProps>} self */
+  constructor(self) {
+    this.#self = self;
   }
 
-  /** @param {string} text @param {boolean} growing */
-  set(text, growing) {
-    if (text === this.#text && growing === this.#growing) return;
+  /** @param {{ text: string, isGrowing: boolean }} latest */
+  update({ text, isGrowing }) {
+    if (text === this.#text && isGrowing === this.#isGrowing) return;
+    // An agent's final text can differ from its deltas.
     if (!text.startsWith(this.#text)) {
+      this.blocks = [];
       this.#settled = { length: 0, blocks: 0 };
-      this.#rendered = this.#shown = 0;
-      fill(this.element);
+      this.#renderedLength = 0;
+      this.#shownLength = 0;
     }
     this.#text = text;
-    this.#growing = growing;
-    this.#finished = text === "";
+    this.#isGrowing = isGrowing;
+    this.#isFinished = text === "";
     this.#advance();
   }
 
+  /** Takes the next step: shows plain text, requests a rendering, or sets a timer for one. */
   #advance() {
     clearTimeout(this.#timer);
-    if (this.#finished) return;
+    if (this.#isFinished) return;
     const text = this.#text;
-    if (!this.#growing) {
-      if (!this.#shown) this.#addPlain();
-      return this.#ask(text, () => renderWhole(text));
+    if (!this.#isGrowing) {
+      if (!this.#shownLength) this.#showRestAsPlain();
+      return this.#request(text, () => renderWhole(text));
     }
-    const open = text.slice(this.#settled.length);
-    const inCode = (open.match(FENCE)?.length ?? 0) % 2 === 1;
-    // Plain text carries on where a rendering ends, so that must not be where Markdown trims.
-    const end = inCode ? text.lastIndexOf("\n") + 1 : open.length > LONG_BLOCK ? text.trimEnd().length : text.length;
-    const isTable = this.element.lastElementChild?.matches(".wide");
-    if (inCode ? this.#tip().closest("pre") : open.length > LONG_BLOCK && !isTable) this.#addPlain();
-    // Colours are costly, so a block of code must have grown by a share of its length.
-    if (end - this.#rendered <= (inCode ? open.length / 5 : 0)) return;
-    const wait = this.#askedAt + Math.max(SHORTEST_PAUSE, open.length / PACE) - performance.now();
-    if (wait > 0) return this.#advanceIn(wait);
-    const body = { texts: [text.slice(this.#settled.length, end)], growing: true };
-    this.#ask(text.slice(0, end), async () => (await client.request("POST", "render", body)).renderings[0]);
+
+    const unsettled = text.slice(this.#settled.length);
+    const isInCode = (unsettled.match(CODE_FENCE)?.length ?? 0) % 2 === 1;
+    const isLong = unsettled.length > LONG_BLOCK;
+    const endsInCodeBlock = this.#pathToEnd().some(({ tag }) => tag === "pre");
+    const endsInTable = this.blocks.at(-1)?.attributes.class === "wide";
+    if (isInCode ? endsInCodeBlock : isLong && !endsInTable) this.#showRestAsPlain();
+
+    // Plain text carries on where a rendering ends, so that must not be at white space that Markdown trims.
+    let end = text.length;
+    if (isInCode) end = text.lastIndexOf("\n") + 1;
+    else if (isLong) end = text.trimEnd().length;
+    // Highlighting is costly, so code is rendered again only when it has grown by a fifth.
+    const minGrowth = isInCode ? unsettled.length / 5 : 0;
+    if (end - this.#renderedLength <= minGrowth) return;
+    const interval = Math.max(MIN_INTERVAL_MS, unsettled.length / CHARACTERS_PER_MS);
+    const wait = this.#requestedAt + interval - performance.now();
+    if (wait > 0) this.#advanceIn(wait);
+    else this.#request(text.slice(0, end), () => renderGrowing(text.slice(this.#settled.length, end)));
   }
 
-  /** @param {number} wait */
-  #advanceIn(wait) {
-    this.#timer = setTimeout(() => this.element.isConnected && this.#advance(), wait);
-  }
-
-  /** @param {string} text What the rendering brings the page up to. @param {() => Promise<Rendering>} render */
-  #ask(text, render) {
-    if (this.#asking) return;
-    const failed = () => {
-      this.#asking = false;
-      this.#addPlain();
-      this.#advanceIn(RETRY);
-    };
-    if (state.connection === "offline") return failed();
-    const [growing, from] = [this.#growing, this.#settled];
-    this.#asking = true;
-    this.#askedAt = performance.now();
-    render().then(({ html, settled, open }) => {
-      this.#asking = false;
-      if (from === this.#settled && this.#text.startsWith(text)) {
-        const blocks = parse(html, this.#video());
-        morph(this.element, [...blocks, ...parse(open, this.#video())], growing ? from.blocks : 0);
-        if (growing) this.#settled = { length: from.length + settled, blocks: from.blocks + blocks.length };
-        this.#rendered = this.#shown = text.length;
-        this.#finished = !growing && !this.#growing && text === this.#text;
-      }
+  /** @param {number} milliseconds */
+  #advanceIn(milliseconds) {
+    this.#timer = setTimeout(() => {
+      if (this.#self.signal.aborted) return;
       this.#advance();
-    }, failed);
+      this.#self.redraw();
+    }, milliseconds);
   }
 
-  #addPlain() {
-    const rest = this.#text.slice(this.#shown);
-    this.#shown = this.#text.length;
-    const tip = this.#tip();
+  /** @param {string} covered The start of the text, as far as the rendering covers it. @param {() => Promise<Rendering>} render */
+  async #request(covered, render) {
+    if (this.#isRequesting) return;
+    const wasGrowing = this.#isGrowing;
+    const settled = this.#settled;
+    this.#isRequesting = true;
+    this.#requestedAt = performance.now();
+    const rendering = state.connection === "offline" ? undefined : await render().catch(() => undefined);
+    this.#isRequesting = false;
+    if (this.#self.signal.aborted) return;
+    this.#self.redraw();
+    if (!rendering) {
+      this.#showRestAsPlain();
+      return this.#advanceIn(RETRY_MS);
+    }
+    const isStillValid = settled === this.#settled && this.#text.startsWith(covered);
+    if (isStillValid) {
+      const video = this.#self.props.findVideo();
+      const kept = wasGrowing ? this.blocks.slice(0, settled.blocks) : [];
+      const complete = [...kept, ...parseBlocks(rendering.html, video)];
+      this.blocks = [...complete, ...parseBlocks(rendering.open, video)];
+      if (wasGrowing) this.#settled = { length: settled.length + rendering.settled, blocks: complete.length };
+      this.#renderedLength = covered.length;
+      this.#shownLength = covered.length;
+      this.#isFinished = !wasGrowing && !this.#isGrowing && covered === this.#text;
+    }
+    this.#advance();
+  }
+
+  /** Adds the text that is not yet shown to the innermost last block, or else as a new paragraph. */
+  #showRestAsPlain() {
+    const rest = this.#text.slice(this.#shownLength);
     if (!rest) return;
-    if (tip === this.element) tip.append(h("p", tip.hasChildNodes() ? "plain" : "plain late", rest));
-    else if (tip.lastChild instanceof Text) tip.lastChild.appendData(rest);
-    else tip.append(rest);
+    this.#shownLength = this.#text.length;
+    const path = this.#pathToEnd();
+    if (path.length) this.blocks = this.blocks.with(-1, withTextAtEnd(path, rest));
+    else this.blocks = [...this.blocks, h("p", this.blocks.length ? "plain" : "plain delayed", rest)];
   }
 
-  /** The innermost block at the end, if that is not settled. */
-  #tip() {
-    /** @type {Element} */
-    let tip = this.element;
-    if (tip.childElementCount <= this.#settled.blocks) return tip;
-    while (tip.lastElementChild?.matches("p, ul, ol, li, blockquote, .code, pre, pre > code, .lines"))
-      tip = tip.lastElementChild;
-    return tip;
+  /** Lists the nested blocks at the end of the text, outermost first. It is empty if the last block is settled. */
+  #pathToEnd() {
+    /** @type {ElementDescription[]} */
+    const path = [];
+    let block = this.blocks.length > this.#settled.blocks ? this.blocks.at(-1) : undefined;
+    while (block) {
+      const isCodeInPre = block.tag === "code" && path.at(-1)?.tag === "pre";
+      if (!isCodeInPre && !CONTAINER_TAGS.has(block.tag) && !CONTAINER_CLASSES.has(String(block.attributes.class)))
+        break;
+      path.push(block);
+      block = block.children.findLast(isElement);
+    }
+    return path;
   }
+}
+
+/** @param {Child} child @returns {child is ElementDescription} */
+function isElement(child) {
+  return Boolean(child) && typeof child === "object" && !Array.isArray(child) && child?.kind === "element";
+}
+
+/** Copies the first block of `path`, with `text` added to the last. @param {ElementDescription[]} path @param {string} text @returns {ElementDescription} */
+function withTextAtEnd([block, ...inner], text) {
+  const { children } = block;
+  if (inner.length)
+    return { ...block, children: children.with(children.lastIndexOf(inner[0]), withTextAtEnd(inner, text)) };
+  const last = children.at(-1);
+  return { ...block, children: typeof last === "string" ? children.with(-1, last + text) : [...children, text] };
 }

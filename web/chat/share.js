@@ -1,62 +1,70 @@
-// Who can see a conversation, and how far each may go.
+// The dialog that shows who can see a conversation, and lets its owner change that.
 
-/** @import { Conversation } from "../types.js" */
+/** @import { MemberList, MemberView } from "#api" */
+/** @import { Chat } from "./chat.js" */
 
-import { avatar, copyable, field, form, iconButton, select } from "../app/controls.js";
-import { h, refill } from "../app/dom.js";
-import { dialog } from "../app/overlays.js";
-import { client, isAdmin, loadPeople, nameOf, state } from "../app/state.js";
+import { isAdmin, loadPeople, nameOf, state } from "../app/state.js";
+import { avatar, copyable, iconButton } from "../ui/controls.js";
+import { openDialog } from "../ui/dialogs.js";
+import { field, form, select } from "../ui/forms.js";
+import { h } from "../view/describe.js";
 
 /** @type {Record<string, string>} */
 const ROLES = { viewer: "Can read", writer: "Can write", approver: "Can write and approve" };
 
-/** @param {Conversation} conversation */
-export async function share({ id, owner }) {
-  const isOwner = owner === state.me.id;
-  const [list, adder] = [h("ul", "members"), h("div")];
-  const path = `conversations/${id}/members`;
-  /** @param {string} method @param {string} user @param {object} [body] */
-  const change = (method, user, body) => client.request(method, `${path}/${user}`, body).finally(load);
+/** @param {Chat} chat */
+export async function openShareDialog(chat) {
+  /** @type {MemberList["members"]} */
+  let members = [];
 
-  /** @param {{ user: string, role: string }} member */
-  const row = ({ user, role }) => {
-    const name = nameOf(user);
-    const roles = select(ROLES, role, {
-      "aria-label": `Role of ${name}`,
-      change: () => change("PUT", user, { role: roles.value }),
-    });
-    const controls = [roles, iconButton("close", `Remove ${name}`, () => change("DELETE", user))];
-    return h(
-      "li",
-      {},
-      avatar(name),
-      h("span", "clipped grow", name),
-      isOwner && user !== owner ? controls : h("small", {}, ROLES[role] ?? "Owner"),
-    );
-  };
-  async function load() {
-    /** @type {{ members: { user: string, role: string }[] }} */
-    const { members } = await client.request("GET", path);
-    const others = state.people.filter((person) => members.every(({ user }) => user !== person.id));
-    refill(list, members, () => members.map(row));
-    refill(adder, others, () => {
-      if (!isOwner) return undefined;
-      const invitation = isAdmin() && [" ", h("a", { href: "#/settings/people" }, "Invite someone")];
-      if (!others.length) return h("p", "muted", "There is nobody else to add.", invitation);
-      const [person, role] = [
-        select(Object.fromEntries(others.map(({ id, name }) => [id, name]))),
-        select(ROLES, "writer"),
-      ];
-      const fields = h("div", "pair", field("Person", person), field("Role", role));
-      return form([fields], "Add", () => change("PUT", person.value, { role: role.value }));
-    });
+  async function loadMembers() {
+    members = (await chat.request("GET", "/members")).members;
   }
 
-  await loadPeople();
-  await load();
-  dialog(isOwner ? "Share" : "People", () => [
-    adder,
-    list,
-    copyable("Link for these people", `${location.origin}/#/c/${id}`),
+  /** @param {string} user @param {string} role */
+  function setRole(user, role) {
+    // The new role is shown at once. Loading the members again corrects it if the server refuses.
+    members = members.map((member) =>
+      member.user === user ? /** @type {MemberView} */ ({ ...member, role }) : member,
+    );
+    return chat.request("PUT", `/members/${user}`, { role }).finally(loadMembers);
+  }
+
+  /** @param {MemberView} member */
+  function memberRow({ user, role }) {
+    const name = nameOf(user);
+    const remove = () => chat.request("DELETE", `/members/${user}`).finally(loadMembers);
+    const controls = [
+      select(ROLES, {
+        "aria-label": `Role of ${name}`,
+        value: role,
+        change: (event) => setRole(user, event.target.value),
+      }),
+      iconButton("close", `Remove ${name}`, remove),
+    ];
+    const mayChange = chat.isOwner && user !== state.me.id;
+    const roleView = mayChange ? controls : h("small", {}, ROLES[role] ?? "Owner");
+    return h("li", { key: user }, avatar(name), h("span", "clipped grow", name), roleView);
+  }
+
+  function addForm() {
+    const others = state.people.filter(({ id }) => members.every(({ user }) => user !== id));
+    const invitation = isAdmin() && [" ", h("a", { href: "#/settings/people" }, "Invite someone")];
+    if (!others.length) return h("p", "muted", "There is nobody else to add.", invitation);
+    const names = Object.fromEntries(others.map(({ id, name }) => [id, name]));
+    const fields = h(
+      "div",
+      "pair",
+      field("Person", select(names, { name: "user" })),
+      field("Role", select(ROLES, { name: "role", initial: "writer" })),
+    );
+    return form({ fields, action: "Add", submit: ({ user, role }) => setRole(user, role) });
+  }
+
+  await Promise.all([loadPeople(), loadMembers()]);
+  openDialog(chat.isOwner ? "Share" : "People", () => [
+    chat.isOwner && addForm(),
+    h("ul", "members", members.map(memberRow)),
+    copyable("Link for these people", `${location.origin}/#/c/${chat.id}`),
   ]);
 }

@@ -1,98 +1,83 @@
-// A conversation's turns. The newest come first, and the rest a few at a time, so that no task is long.
+// A conversation's turns and cards. The newest turns are drawn first and the rest a few at a time, so that opening a
+// long conversation causes no long task.
 
-/** @import { Conversation, Summary, Turn } from "../types.js" */
-/** @import { Stage } from "./turn.js" */
+/** @import { Conversation, Turn } from "../client.js" */
+/** @import { Child, Self } from "../view/describe.js" */
+/** @import { Chat } from "./chat.js" */
 
-import { button } from "../app/controls.js";
-import { arrange, eachFrame, h } from "../app/dom.js";
-import { client, on } from "../app/state.js";
+import { client } from "../app/state.js";
+import { button, scrollRegion } from "../ui/controls.js";
+import { component, h } from "../view/describe.js";
 import { cardList } from "./cards.js";
-import { scroller } from "./scroller.js";
-import { TurnView } from "./turn.js";
+import { turnView } from "./turn.js";
 
-const TURNS_AT_ONCE = 8;
-const PAUSE = 60;
+const TURNS_PER_STEP = 8;
+const STEP_DELAY_MS = 60;
+/** Earlier turns are fetched when the reader is this close to the top. */
+const PREFETCH_MARGIN = "1500px";
 
-/** @param {Conversation} conversation */
-export const runningTurn = ({ turns }) => turns.findLast(({ answer }) => answer?.status === "streaming");
+export const transcript = component((/** @type {Self<{ chat: Chat, welcome?: Child }>} */ self) => {
+  const { chat } = self.props;
+  /** The id of the earliest turn on the page. @type {string | undefined} */
+  let firstShownId;
+  let isStepScheduled = false;
 
-/**
- * @param {Omit<Stage, "follow">} host @param {() => { mayWrite: boolean, named: boolean, threads: Summary[] }} standing
- * @param {string} label @param {AbortSignal} signal
- */
-export function transcript(host, standing, label, signal) {
-  const [done, queued, cards] = [h("div", "turns"), h("div", "turns"), cardList(signal)];
-  const earlier = button("Show earlier turns", loadEarlier, { class: "quiet earlier", hidden: true });
-  const column = h("div", "column", earlier, done, cards.element, queued);
-  const view = scroller(column, label, signal);
-  const stage = { ...host, follow: view.follow };
-  /** @type {Map<string, TurnView>} */
-  let views = new Map();
-  let wanted = TURNS_AT_ONCE;
-  let onlyGrown = false;
-  /** @type {ReturnType<typeof setTimeout> | undefined} */
-  let filling;
+  /** Finds the index of the earliest turn to show. @param {Turn[]} turns */
+  function firstShownIndex(turns) {
+    const index = turns.findIndex(({ id }) => id === firstShownId);
+    return index >= 0 ? index : Math.max(0, turns.length - TURNS_PER_STEP);
+  }
 
-  const draw = () => {
-    const conversation = host.conversation();
-    if (signal.aborted) return;
-    const running = runningTurn(conversation);
-    const last = conversation.turns.findLast(({ question }) => question.status !== "cancelled");
-    const { threads, ...rest } = standing();
-    const idle = !running && !conversation.queued.length;
-    const update = (/** @type {Turn} */ turn) => {
-      const own = views.get(turn.id) ?? new TurnView(turn, stage);
-      own.update(turn, {
-        ...rest,
-        idle,
-        last: turn === last,
-        threads: threads.filter(({ about }) => about === turn.answer?.id),
-      });
-      return /** @type {const} */ ([turn.id, own]);
-    };
-    if (onlyGrown) return running && update(running);
-    onlyGrown = true;
+  /** Draws a few more of the loaded turns. */
+  function showMore() {
+    const turns = chat.conversation?.turns ?? [];
+    firstShownId = turns[Math.max(0, firstShownIndex(turns) - TURNS_PER_STEP)]?.id;
+    chat.scroll.drawKeepingPosition();
+  }
 
-    const first = conversation.turns.findIndex(({ id }) => views.has(id));
-    wanted = Math.max(wanted, first < 0 ? 0 : conversation.turns.length - first);
-    const [shown, waiting] = [conversation.turns.slice(-wanted).map(update), conversation.queued.map(update)];
-    views = new Map([...shown, ...waiting]);
-    arrange(
-      queued,
-      waiting.map(([, own]) => own.element),
+  /** Notes where the page now starts, and schedules the next step if loaded turns are not yet shown. */
+  function drawn() {
+    const turns = chat.conversation?.turns ?? [];
+    const first = firstShownIndex(turns);
+    firstShownId = turns[first]?.id;
+    if (first === 0 || isStepScheduled) return;
+    isStepScheduled = true;
+    setTimeout(() => {
+      isStepScheduled = false;
+      if (!self.signal.aborted) showMore();
+    }, STEP_DELAY_MS);
+  }
+
+  /** @param {Conversation} conversation */
+  function content(conversation) {
+    const { turns, queued, pending, earlier } = conversation;
+    const first = firstShownIndex(turns);
+    const isIdle = !chat.runningTurn && !queued.length;
+    const lastTurn = turns.findLast(({ question }) => question.status !== "cancelled");
+    const view = (/** @type {Turn} */ turn) =>
+      turnView({ chat, conversation, turn, isIdle, isLast: turn === lastTurn });
+    const loadEarlier = () => client.loadEarlier(conversation).then(showMore);
+    const earlierAttributes = { key: earlier, class: "quiet earlier", mounted: clickWhenNear };
+    return [
+      first === 0 && earlier && button("Show earlier turns", loadEarlier, earlierAttributes),
+      h("div", "turns", turns.slice(first).map(view)),
+      cardList({ cards: pending }),
+      h("div", "turns", queued.map(view)),
+    ];
+  }
+
+  return ({ welcome }) =>
+    scrollRegion(
+      chat.isThread ? "Thread" : "Conversation",
+      h("div", "column", welcome, chat.conversation && content(chat.conversation)),
+      { mounted: (element, signal) => chat.scroll.attach(element, signal), drawn },
     );
-    view.holding(done.firstElementChild, () => {
-      arrange(
-        done,
-        shown.map(([, own]) => own.element),
-      );
-      earlier.hidden = shown.length < conversation.turns.length || !conversation.earlier;
-    });
-    cards.show(conversation.pending);
-    clearTimeout(filling);
-    if (shown.length === conversation.turns.length) return;
-    filling = setTimeout(() => {
-      wanted += TURNS_AT_ONCE;
-      redraw();
-    }, PAUSE);
-  };
-  const drawSoon = eachFrame(draw);
-  function redraw() {
-    onlyGrown = false;
-    drawSoon();
-  }
-  async function loadEarlier() {
-    await client.loadEarlier(host.conversation());
-    redraw();
-  }
+});
 
-  const nearTop = new IntersectionObserver(([entry]) => entry.isIntersecting && earlier.click(), {
-    root: view.element,
-    rootMargin: "1500px",
-  });
-  nearTop.observe(earlier);
-  signal.addEventListener("abort", () => nearTop.disconnect());
-  on("second", () => views.size && drawSoon(), signal);
-  on("people", () => views.size && redraw(), signal);
-  return { ...view, column, redraw, grown: drawSoon };
+/** Clicks a button when the reader scrolls near it. @param {HTMLElement} element @param {AbortSignal} signal */
+function clickWhenNear(element, signal) {
+  const options = { root: element.closest(".scroller"), rootMargin: PREFETCH_MARGIN };
+  const observer = new IntersectionObserver(([entry]) => entry.isIntersecting && element.click(), options);
+  observer.observe(element);
+  signal.addEventListener("abort", () => observer.disconnect());
 }

@@ -1,16 +1,17 @@
-// Adds a provider and tries it.
+// The form that adds a provider and then pings it.
 
+/** @import { PresetList, ProviderView } from "#api" */
 /** @import { ApiError } from "../client.js" */
-/** @import { Provider } from "../types.js" */
+/** @import { Reload } from "./layout.js" */
 
-import { field, select } from "../app/controls.js";
-import { h } from "../app/dom.js";
-import { toast } from "../app/notices.js";
-import { ask } from "../app/overlays.js";
+import { navigate } from "../app/route.js";
 import { client, loadProviders, providerOf, state } from "../app/state.js";
-import { commaList } from "../app/text.js";
+import { dialogForm, openDialog } from "../ui/dialogs.js";
+import { field, select, splitCommas } from "../ui/forms.js";
+import { toast } from "../ui/toasts.js";
+import { h } from "../view/describe.js";
 
-/** @type {Record<string, string>} */
+/** The name of each protocol, by the value of `api`. @type {Record<string, string>} */
 export const PROTOCOLS = {
   chat: "OpenAI chat completions",
   responses: "OpenAI responses",
@@ -22,69 +23,91 @@ export const PROTOCOLS = {
 };
 
 /** @param {ApiError} error */
-function unlessGone(error) {
+function ignoreNotFound(error) {
   if (error.kind !== "not_found") throw error;
 }
 
-/** @param {() => Promise<void>} reload */
-export async function addProvider(reload) {
-  /** @type {{ presets: { name: string, api: string, base_url: string }[], apis: string[] }} */
-  const known = await client.request("GET", "presets");
-  const presets = known.presets.filter(({ api }) => known.apis.includes(api));
-  const protocols = Object.fromEntries(known.apis.map((api) => [api, PROTOCOLS[api] ?? api]));
-  const isFirst = state.providers?.providers.every(({ api }) => api === "sim");
-  const preset = select({
+/** @param {string} text */
+const optionalList = (text) => (text.trim() ? splitCommas(text) : undefined);
+
+/** @param {Reload} reload */
+export async function openAddProvider(reload) {
+  /** @type {PresetList} */
+  const { apis, presets: allPresets } = await client.request("GET", "presets");
+  const presets = allPresets.filter(({ api }) => apis.includes(api));
+  const presetNames = {
     ...Object.fromEntries(presets.map(({ name }) => [name, name])),
     "": "Another server, or an agent",
-  });
-  const [name, api] = [h("input", { required: true }), select(protocols)];
-  const url = h("input", { required: true, type: "url", placeholder: "https://" });
-  const key = h("input", { type: "password", autocomplete: "off" });
-  const [models, allow] = [h("input"), h("input")];
-  const fillIn = () => {
-    const chosen = presets.find((own) => own.name === preset.value);
-    [name.value, api.value, url.value] = chosen ? [chosen.name, chosen.api, chosen.base_url] : ["", "chat", ""];
   };
-  preset.addEventListener("change", fillIn);
-  fillIn();
+  const protocols = Object.fromEntries(apis.map((api) => [api, PROTOCOLS[api] ?? api]));
+  const isFirstProvider = state.providers?.providers.every(({ api }) => api === "sim");
+  let preset = presets.at(0);
+  /** The provider that an earlier try of this form added, which the next try may replace. */
+  let addedId = "";
 
-  /** The one that this form has made, and so may replace. */
-  let made = "";
-  const add = async () => {
-    const id = name.value.trim();
-    if (id !== made && providerOf(id))
+  /** @param {Record<string, string>} values */
+  async function submit(values) {
+    const id = values.name.trim();
+    if (id !== addedId && providerOf(id)) {
       throw new Error(`there is already a provider called ${id}. Choose another name, or remove that one`);
+    }
     const path = `providers/${encodeURIComponent(id)}`;
-    const listed = (/** @type {HTMLInputElement} */ input) => (input.value.trim() ? commaList(input.value) : undefined);
-    // A box that has been emptied since the last try would otherwise keep its value.
-    if (id === made) await client.request("DELETE", path).catch(unlessGone);
+    // A `PUT` keeps the fields that it leaves out, so a box that was emptied since the last try would keep its value.
+    if (id === addedId) await client.request("DELETE", path).catch(ignoreNotFound);
     await client.request("PUT", path, {
-      api: api.value,
-      base_url: url.value.trim(),
-      api_key: key.value.trim(),
-      models: listed(models),
-      allow: listed(allow),
+      api: values.api,
+      base_url: values.url.trim(),
+      api_key: values.key.trim(),
+      models: optionalList(values.models),
+      allow: optionalList(values.allow),
     });
-    made = id;
-    /** @type {Provider} */
+    addedId = id;
+    /** @type {ProviderView} */
     const { error } = await client.request("POST", `${path}/ping`);
-    if (!error && isFirst) await client.request("PUT", "providers/default", { provider: id });
-    await (!error && isFirst ? loadProviders() : reload());
+    const becomesDefault = !error && isFirstProvider;
+    if (becomesDefault) await client.request("PUT", "providers/default", { provider: id });
+    await (becomesDefault ? loadProviders() : reload());
     if (error) throw new Error(`it was added, but did not answer. ${error.message}`);
     toast(`${id} is ready`);
-    if (isFirst) location.hash = "#/";
-  };
-  const fields = [
-    field("Start from", preset),
-    h("div", "pair", field("Name", name), field("Protocol", api)),
-    field("Base URL", url),
-    field("API key", key, "It is stored encrypted, and never shown again. A local server may need none."),
-    field("Models", models, "Separated by commas. Leave it empty to ask the provider."),
-    field(
-      "Who may use it",
-      allow,
-      "Names, group:NAME or everyone. If empty: everyone for an LLM, and admins for an agent.",
-    ),
-  ];
-  ask("Add a provider", fields, "Add and ping", add);
+    if (isFirstProvider) navigate("#/");
+  }
+
+  function fields() {
+    const change = (/** @type {{ target: HTMLSelectElement }} */ { target }) => {
+      preset = presets.find(({ name }) => name === target.value);
+    };
+    // The key makes new controls when the preset changes, so that they take its values.
+    const key = preset?.name ?? "";
+    const presetFields = h(
+      "div",
+      { key, class: "stack" },
+      h(
+        "div",
+        "pair",
+        field("Name", h("input", { name: "name", required: true, initial: preset?.name })),
+        field("Protocol", select(protocols, { name: "api", initial: preset?.api ?? "chat" })),
+      ),
+      field(
+        "Base URL",
+        h("input", { name: "url", required: true, type: "url", placeholder: "https://", initial: preset?.base_url }),
+      ),
+    );
+    return [
+      field("Start from", select(presetNames, { change })),
+      presetFields,
+      field(
+        "API key",
+        h("input", { name: "key", type: "password", autocomplete: "off" }),
+        "It is stored encrypted, and never shown again. A local server may need none.",
+      ),
+      field("Models", h("input", { name: "models" }), "Separated by commas. Leave it empty to ask the provider."),
+      field(
+        "Who may use it",
+        h("input", { name: "allow" }),
+        "Names, group:NAME or everyone. If empty: everyone for an LLM, and admins for an agent.",
+      ),
+    ];
+  }
+
+  openDialog("Add a provider", (close) => dialogForm({ fields: fields(), action: "Add and ping", submit }, close));
 }

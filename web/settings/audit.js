@@ -1,44 +1,44 @@
-/** @import { Section } from "./page.js" */
+// The audit log, for admins.
 
-import { button } from "../app/controls.js";
-import { fill, h } from "../app/dom.js";
-import { client, loadPeople, nameOf } from "../app/state.js";
-import { reveal, when } from "../app/text.js";
-import { csvLink, heading, table } from "./parts.js";
+/** @import { AuditPage, AuditView } from "#api" */
 
-/** @typedef {{ at: number, by: string | null, act: string, subject: string, detail: string }} Entry */
+import { client, loadPeople, nameOf, state } from "../app/state.js";
+import { formatTime, revealHidden } from "../ui/text.js";
+import { h, memo } from "../view/describe.js";
+import { csvLink, earlierButton, heading, pagedLog, section, table } from "./layout.js";
 
-/** @type {Section} */
-export async function audit() {
-  const [list, rows] = [h("div"), /** @type {ReturnType<typeof row>[]} */ ([])];
-  let cursor = "";
-  const load = async () => {
-    const { entries, next } = await client.request("GET", `audit?cursor=${cursor}`);
-    rows.push(...entries.map(row));
-    cursor = next;
-    more.hidden = !next;
-    fill(list, table("Audit log", ["When", "Who", "What", "Detail"], rows, "Nothing has happened yet."));
-  };
-  const more = button("Show earlier entries", load, { class: "quiet" });
-  await loadPeople();
-  await load();
-  return [
+const COLUMNS = ["When", "Who", "What", "Detail"];
+
+export const audit = section({
+  load: () => loadPeople().then(() => pagedLog(loadPage)),
+  view: (log) => [
     heading(
       "Audit log",
       "Approvals, shares, and changes to people, tokens and providers.",
       csvLink("audit?format=csv"),
     ),
-    list,
-    more,
-  ];
+    memo([log.items, state.people], () =>
+      table({ label: "Audit log", columns: COLUMNS, rows: log.items.map(row), ifEmpty: "Nothing has happened yet." }),
+    ),
+    earlierButton(log),
+  ],
+});
+
+/** @param {string} cursor */
+async function loadPage(cursor) {
+  /** @type {AuditPage} */
+  const { entries, next } = await client.request("GET", `audit?cursor=${cursor}`);
+  return { items: entries, next };
 }
 
-/** @param {Entry} entry */
+/** @param {AuditView} entry */
 function row({ at, by, act, subject, detail }) {
-  return [
-    h("span", "unbroken", when(at)),
-    by ? nameOf(by) : "Nobody",
-    act === "unasked" ? h("span", "pill bad", "acted without asking") : h("span", "pill", act.replaceAll("_", " ")),
-    [h("div", "exact", reveal(detail)), h("small", {}, subject)],
-  ];
+  return {
+    cells: [
+      h("span", "no-wrap", formatTime(at)),
+      by ? nameOf(by) : "Nobody",
+      act === "unasked" ? h("span", "pill bad", "acted without asking") : h("span", "pill", act.replaceAll("_", " ")),
+      [h("div", "verbatim", revealHidden(detail)), h("small", {}, subject)],
+    ],
+  };
 }

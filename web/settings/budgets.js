@@ -1,69 +1,81 @@
 // Each person's limits, and how much of them is used.
 
-/** @import { Section } from "./page.js" */
+/** @import { Budget, BudgetList } from "#api" */
+/** @import { Reload } from "./layout.js" */
 
-import { button, field } from "../app/controls.js";
-import { h } from "../app/dom.js";
-import { ask } from "../app/overlays.js";
 import { client, loadPeople, nameOf } from "../app/state.js";
-import { compact, count } from "../app/text.js";
-import { gauge, heading, table } from "./parts.js";
+import { button } from "../ui/controls.js";
+import { openForm } from "../ui/dialogs.js";
+import { field } from "../ui/forms.js";
+import { formatCompact, formatCount } from "../ui/text.js";
+import { h } from "../view/describe.js";
+import { gauge, heading, section, table } from "./layout.js";
 
-/** @typedef {Record<string, number | null>} Limits */
-/** @typedef {{ user: string, limits: Limits, own: Limits, spent: number, stored_bytes: number | null, renews: string }} Budget */
+const LIMITS = /** @type {const} */ ([
+  { name: "tokens", label: "Tokens in a period" },
+  { name: "turns_per_minute", label: "Turns a minute" },
+  { name: "concurrent_turns", label: "Turns at once" },
+  { name: "storage_mib", label: "Storage in MiB" },
+]);
 
-const LIMITS = {
-  tokens: "Tokens in a period",
-  turns_per_minute: "Turns a minute",
-  concurrent_turns: "Turns at once",
-  storage_mib: "Storage in MiB",
-};
+/** Loads everyone's budgets for an admin, or else this person's, and the names that go with them. */
+export async function loadBudgets() {
+  /** @type {[BudgetList, unknown]} */
+  const [{ budgets }] = await Promise.all([client.request("GET", "budgets"), loadPeople()]);
+  return budgets;
+}
 
-/** @returns {Promise<Budget[]>} */
-export const loadBudgets = async () => (await client.request("GET", "budgets")).budgets;
-
-/** @type {Section} */
-export async function budgets(reload) {
-  const [all] = await Promise.all([loadBudgets(), loadPeople()]);
-  /** @param {Budget} budget */
-  const row = ({ user, limits, own, spent, stored_bytes }) => {
-    const name = nameOf(user);
-    const edit = () => {
-      const inputs = Object.entries(LIMITS).map(([key, label]) => ({
-        key,
-        label,
-        input: h("input", { type: "number", min: 1, value: own[key] }),
-      }));
-      const read = () => Object.fromEntries(inputs.map(({ key, input }) => [key, input.valueAsNumber || null]));
-      const fields = [
-        h("p", "muted", "Where a box is empty, the config file decides."),
-        ...inputs.map(({ label, input }) => field(label, input)),
-      ];
-      ask(`Limits for ${name}`, fields, "Save", () =>
-        client.request("PATCH", `users/${user}`, { limits: read() }).then(reload),
-      );
-    };
-    const used = limits.tokens
-      ? [`${compact(spent)} of ${compact(limits.tokens)}`, gauge(`Budget used by ${name}`, spent, limits.tokens)]
-      : `${compact(spent)}, no limit`;
-    const others = [limits.turns_per_minute, limits.concurrent_turns].map((limit) => (limit ? count(limit) : "Any"));
-    const stored = Math.ceil((stored_bytes ?? 0) / 2 ** 20);
-    const storage = limits.storage_mib
-      ? [
-          `${count(stored)} of ${count(limits.storage_mib)} MiB`,
-          gauge(`Storage used by ${name}`, stored, limits.storage_mib),
-        ]
-      : "No limit";
-    return [
-      name,
-      used,
-      storage,
-      ...others,
-      button("Edit", edit, { class: "small", "aria-label": `Edit limits for ${name}` }),
-    ];
-  };
-  return [
+export const budgets = section({
+  load: loadBudgets,
+  view: (all, reload) => [
     heading("Budgets", `Tokens count both ways. This period ends on ${all[0].renews} at 00:00 UTC.`),
-    table("Budgets", ["Name", "Tokens", "Storage", "#Turns a minute", "#Turns at once", ""], all.map(row)),
-  ];
+    table({
+      label: "Budgets",
+      columns: ["Name", "Tokens", "Storage", "#Turns a minute", "#Turns at once", ""],
+      rows: all.map((budget) => row(budget, reload)),
+    }),
+  ],
+});
+
+/** @param {Budget} budget @param {Reload} reload */
+function row(budget, reload) {
+  const { user, limits, spent, stored_bytes } = budget;
+  const name = nameOf(user);
+  const tokens = limits.tokens
+    ? [
+        `${formatCompact(spent)} of ${formatCompact(limits.tokens)}`,
+        gauge(`Budget used by ${name}`, spent, limits.tokens),
+      ]
+    : `${formatCompact(spent)}, no limit`;
+  const storedMib = Math.ceil((stored_bytes ?? 0) / 2 ** 20);
+  const storage = limits.storage_mib
+    ? [
+        `${formatCount(storedMib)} of ${formatCount(limits.storage_mib)} MiB`,
+        gauge(`Storage used by ${name}`, storedMib, limits.storage_mib),
+      ]
+    : "No limit";
+  const turnLimits = [limits.turns_per_minute, limits.concurrent_turns].map((limit) =>
+    limit ? formatCount(limit) : "Any",
+  );
+  const edit = button("Edit", () => openLimits(budget, reload), {
+    class: "small",
+    "aria-label": `Edit limits for ${name}`,
+  });
+  return { key: user, cells: [name, tokens, storage, ...turnLimits, edit] };
+}
+
+/** @param {Budget} budget @param {Reload} reload */
+function openLimits({ user, own }, reload) {
+  openForm(`Limits for ${nameOf(user)}`, {
+    fields: [
+      h("p", "muted", "Where a box is empty, the config file decides."),
+      LIMITS.map(({ name, label }) => field(label, h("input", { name, type: "number", min: 1, initial: own[name] }))),
+    ],
+    action: "Save",
+    async submit(values) {
+      const limits = Object.fromEntries(LIMITS.map(({ name }) => [name, Number(values[name]) || null]));
+      await client.request("PATCH", `users/${user}`, { limits });
+      await reload();
+    },
+  });
 }

@@ -1,39 +1,33 @@
 // What the server and its providers are doing now.
 
-/** @import { Section } from "./page.js" */
+/** @import { Load, ProviderLoad } from "#api" */
 
-import { h, refill } from "../app/dom.js";
-import { client, on, state } from "../app/state.js";
-import { count } from "../app/text.js";
-import { gauge, heading, health, table, tiles } from "./parts.js";
+import { client } from "../app/state.js";
+import { formatCount } from "../ui/text.js";
+import { gauge, heading, healthPill, section, table, tiles } from "./layout.js";
 
-/** @typedef {{ id: string, reachable: boolean | null, running: number, waiting: number, max_concurrency: number | null }} ProviderLoad */
-
-/** @type {Section} */
-export async function live(_, signal) {
-  const element = h("div", "stack");
-  const load = async () => {
-    const now = await client.request("GET", "load");
-    refill(element, now, () => [
-      tiles({
-        "Turns running": count(now.running),
-        "Conversations in memory": count(now.loaded),
-        Viewers: count(now.viewers),
-      }),
-      table("Providers", ["Provider", "Health", "Running", "#In the queue"], now.providers.map(row)),
-    ]);
-  };
-  await load();
-  on("second", () => !document.hidden && state.connection === "online" && load().catch(() => {}), signal);
-  return [heading("Live", "Updated every second."), element];
-}
+export const live = section({
+  isLive: true,
+  load: () => /** @type {Promise<Load>} */ (client.request("GET", "load")),
+  view: ({ running, loaded, viewers, providers }) => [
+    heading("Live", "Updated every second."),
+    tiles({
+      "Turns running": formatCount(running),
+      "Conversations in memory": formatCount(loaded),
+      Viewers: formatCount(viewers),
+    }),
+    table({
+      label: "Providers",
+      columns: ["Provider", "Health", "Running", "#In the queue"],
+      rows: providers.map(row),
+    }),
+  ],
+});
 
 /** @param {ProviderLoad} provider */
-function row({ id, reachable, running, waiting, max_concurrency: most }) {
-  return [
-    id,
-    health(reachable),
-    most ? [`${running} of ${most}`, gauge(`Places taken at ${id}`, running, most)] : count(running),
-    count(waiting),
-  ];
+function row({ id, reachable, running, waiting, max_concurrency: limit }) {
+  const load = limit
+    ? [`${running} of ${limit}`, gauge(`Places taken at ${id}`, running, limit)]
+    : formatCount(running);
+  return { cells: [id, healthPill(reachable), load, formatCount(waiting)] };
 }

@@ -1,121 +1,148 @@
-// Providers as cards, in two tabs.
+// The providers that this person may use, with LLMs and agents in two tabs.
 
-/** @import { Provider } from "../types.js" */
-/** @import { Section } from "./page.js" */
+/** @import { ProviderView } from "#api" */
+/** @import { Self } from "../view/describe.js" */
+/** @import { Reload } from "./layout.js" */
 
-import { button, field } from "../app/controls.js";
-import { fill, h } from "../app/dom.js";
-import { ask, confirm } from "../app/overlays.js";
 import { client, isAdmin, loadProviders, state } from "../app/state.js";
-import { reveal, sentence, when } from "../app/text.js";
-import { addProvider, PROTOCOLS } from "./add-provider.js";
-import { heading, health } from "./parts.js";
+import { button } from "../ui/controls.js";
+import { confirm, openForm } from "../ui/dialogs.js";
+import { field } from "../ui/forms.js";
+import { formatTime, revealHidden, sentence } from "../ui/text.js";
+import { component, h } from "../view/describe.js";
+import { focusAfterDraw } from "../view/draw.js";
+import { openAddProvider, PROTOCOLS } from "./add-provider.js";
+import { heading, healthPill, section } from "./layout.js";
 
-const AGENT_ORDER = ["acp", "squilla", "runs", "opencode", "bridge"];
-const MODELS_SHOWN = 12;
+/** The order of agents, by protocol, from the bottom of the list up. Any other protocol comes last. */
+const AGENTS_BOTTOM_UP = ["acp", "squilla", "runs", "opencode", "bridge"];
+const MAX_MODELS_SHOWN = 12;
 const TABS = ["LLMs", "Agents"];
-let tab = TABS[0];
 
-/** @type {Section} */
-export async function providers(reload) {
-  await loadProviders();
-  const all = state.providers?.providers ?? [];
-  const agents = all
-    .filter(({ agent }) => agent)
-    .sort((one, other) => AGENT_ORDER.indexOf(other.api) - AGENT_ORDER.indexOf(one.api));
-  const panel = h("div", { class: "stack", role: "tabpanel" });
-  const tabs = TABS.map((name) => button(name, () => choose(name), { role: "tab" }));
-  /** @param {string} name */
-  const choose = (name) => {
-    tab = panel.ariaLabel = name;
-    for (const own of tabs) {
-      own.ariaSelected = String(own.textContent === name);
-      own.tabIndex = own.textContent === name ? 0 : -1;
-    }
-    const group = name === "Agents" ? agents : all.filter(({ agent }) => !agent);
-    fill(
-      panel,
-      group.length ? group.map((provider) => card(provider, reload)) : h("p", "nothing", "None that you may use."),
-    );
-  };
-  const keydown = (/** @type {KeyboardEvent} */ { key }) => {
-    if (key !== "ArrowLeft" && key !== "ArrowRight") return;
-    const other = 1 - TABS.indexOf(tab);
-    choose(TABS[other]);
-    tabs[other].focus();
-  };
-  choose(tab);
-  const add = isAdmin() && button("Add a provider", () => addProvider(reload), { class: "primary" });
-  return [
-    heading("Providers", "Ping asks a model for a few tokens, and an agent only whether it is well.", add),
-    h("div", { class: "tabs", role: "tablist", "aria-label": "Kind of provider", keydown }, tabs),
-    panel,
-  ];
+/** It is kept when the person leaves the section and comes back. */
+let currentTab = TABS[0];
+
+export const providers = section({
+  load: loadProviders,
+  view(_, reload) {
+    const showsAgents = currentTab === "Agents";
+    const shown = (state.providers?.providers ?? []).filter(({ agent }) => agent === showsAgents);
+    if (showsAgents)
+      shown.sort((first, second) => AGENTS_BOTTOM_UP.indexOf(second.api) - AGENTS_BOTTOM_UP.indexOf(first.api));
+    const panels = shown.map((provider) => providerPanel({ key: provider.id, provider, reload }));
+    const add = isAdmin() && button("Add a provider", () => openAddProvider(reload), { class: "primary" });
+    return [
+      heading("Providers", "Ping asks a model for a few tokens, and an agent only whether it is well.", add),
+      h("div", { class: "tabs", role: "tablist", "aria-label": "Kind of provider", keydown: switchTab }, TABS.map(tab)),
+      h(
+        "div",
+        { class: "stack", role: "tabpanel", "aria-label": currentTab },
+        panels.length ? panels : h("p", "placeholder", "None that you may use."),
+      ),
+    ];
+  },
+});
+
+/** @param {string} name */
+function tab(name) {
+  const isSelected = name === currentTab;
+  const attributes = { role: "tab", "aria-selected": String(isSelected), tabindex: isSelected ? 0 : -1 };
+  return button(name, () => (currentTab = name), attributes);
 }
 
-/** @param {Provider} provider @param {() => Promise<void>} reload */
-function card({ id, api, agent, assistant, added, models, reachable, error, unasked }, reload) {
-  const [status, result] = [
-    h("span", {}, health(reachable)),
-    h("p", { class: "error", role: "status" }, error && sentence(error.message)),
-  ];
-  const ping = async () => {
-    const began = performance.now();
-    /** @type {Provider} */
-    const pinged = await client.request("POST", `providers/${id}/ping`);
-    fill(status, health(pinged.reachable));
-    result.className = pinged.error ? "error" : "muted";
-    fill(
-      result,
-      pinged.error ? sentence(pinged.error.message) : `Answered in ${Math.round(performance.now() - began)} ms.`,
-    );
+/** @param {KeyboardEvent} event */
+function switchTab({ key }) {
+  if (key !== "ArrowLeft" && key !== "ArrowRight") return;
+  currentTab = currentTab === TABS[0] ? TABS[1] : TABS[0];
+  focusAfterDraw("[role=tab][aria-selected=true]");
+}
+
+const providerPanel = component((/** @type {Self<{ provider: ProviderView, reload: Reload }>} */ self) => {
+  /** The result of the latest ping from this panel. @type {{ provider: ProviderView, milliseconds: number } | undefined} */
+  let lastPing;
+
+  async function ping() {
+    const startedAt = performance.now();
+    const provider = await client.request("POST", `providers/${self.props.provider.id}/ping`);
+    lastPing = { provider, milliseconds: Math.round(performance.now() - startedAt) };
+    self.redraw();
     await loadProviders();
-  };
-  const changeKey = () => {
-    const key = h("input", { type: "password", required: true, autocomplete: "off" });
-    ask(`Change the key of ${id}`, [field("API key", key, "Its other settings stay as they are.")], "Save", () =>
-      client.request("PUT", `providers/${id}`, { api_key: key.value.trim() }).then(reload),
-    );
-  };
-  const remove = () =>
-    confirm(`Remove ${id}?`, "Its conversations stay, but need another provider to go on.", "Remove", () =>
-      client.request("DELETE", `providers/${id}`).then(reload),
-    );
-  const more = models.length > MODELS_SHOWN && h("li", "muted", `and ${models.length - MODELS_SHOWN} more`);
-  const kind =
-    api === "sim"
-      ? "A simulator, not a model"
-      : `${assistant ? "Assistant on " : ""}${PROTOCOLS[api] ?? api.toUpperCase()}`;
-  return h(
-    "details",
-    { class: "provider", open: !agent || !!unasked, "aria-label": id },
-    h(
+  }
+
+  /** Runs after a change to the provider, which makes the last ping out of date. */
+  function reload() {
+    lastPing = undefined;
+    return self.props.reload();
+  }
+
+  return ({ provider }) => {
+    const { id, agent, added, models, unasked } = provider;
+    const { reachable, error } = lastPing?.provider ?? provider;
+    const result = error ? sentence(error.message) : lastPing && `Answered in ${lastPing.milliseconds} ms.`;
+    const summary = h(
       "summary",
       {},
       h("strong", {}, id),
-      h("small", "grow", kind),
+      h("small", "grow", describeKind(provider)),
       unasked && h("span", "pill bad", "Acted without asking"),
-      status,
-    ),
-    h(
+      healthPill(reachable),
+    );
+    const buttons = h(
       "div",
-      "stack",
-      unasked && h("div", "banner failure", h("p", "exact", `${when(unasked.at)}: `, reveal(unasked.detail))),
-      models.length > 0 &&
-        h(
-          "ul",
-          { class: "chips", "aria-label": "Models" },
-          models.slice(0, MODELS_SHOWN).map((model) => h("li", "chip", h("span", "clipped", model))),
-          more,
-        ),
-      h(
-        "div",
-        "buttons start",
-        button("Ping", ping),
-        added && isAdmin() && button("Change key", changeKey, { class: "quiet" }),
-        added && isAdmin() && button("Remove", remove, { class: "quiet" }),
-        result,
-      ),
-    ),
+      "buttons start",
+      button("Ping", ping),
+      added &&
+        isAdmin() && [
+          button("Change key", () => openChangeKey(id, reload), { class: "quiet" }),
+          button("Remove", () => confirmRemove(id, reload), { class: "quiet" }),
+        ],
+      h("p", { class: error ? "error" : "muted", role: "status" }, result),
+    );
+    const warning =
+      unasked &&
+      h("div", "banner failure", h("p", "verbatim", `${formatTime(unasked.at)}: `, revealHidden(unasked.detail)));
+    return h(
+      "details",
+      { class: "provider", open: !agent || Boolean(unasked), "aria-label": id },
+      summary,
+      h("div", "stack", warning, models.length > 0 && modelChips(models), buttons),
+    );
+  };
+});
+
+/** @param {ProviderView} provider */
+function describeKind({ api, assistant }) {
+  if (api === "sim") return "A simulator, not a model";
+  return `${assistant ? "Assistant on " : ""}${PROTOCOLS[api] ?? api.toUpperCase()}`;
+}
+
+/** @param {string[]} models */
+function modelChips(models) {
+  const hiddenCount = models.length - MAX_MODELS_SHOWN;
+  return h(
+    "ul",
+    { class: "chips", "aria-label": "Models" },
+    models.slice(0, MAX_MODELS_SHOWN).map((model) => h("li", "chip", h("span", "clipped", model))),
+    hiddenCount > 0 && h("li", "muted", `and ${hiddenCount} more`),
   );
+}
+
+/** @param {string} id @param {Reload} reload */
+function openChangeKey(id, reload) {
+  const keyBox = h("input", { name: "key", type: "password", required: true, autocomplete: "off" });
+  openForm(`Change the key of ${id}`, {
+    fields: field("API key", keyBox, "Its other settings stay as they are."),
+    action: "Save",
+    submit: ({ key }) => client.request("PUT", `providers/${id}`, { api_key: key.trim() }).then(reload),
+  });
+}
+
+/** @param {string} id @param {Reload} reload */
+function confirmRemove(id, reload) {
+  confirm({
+    title: `Remove ${id}?`,
+    consequence: "Its conversations stay, but need another provider to go on.",
+    action: "Remove",
+    submit: () => client.request("DELETE", `providers/${id}`).then(reload),
+  });
 }

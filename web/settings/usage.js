@@ -1,105 +1,122 @@
-// Who spent what: everyone's for an admin, else one's own.
+// Who spent what: everyone's usage for an admin, or else this person's own.
 
-/** @import { Section } from "./page.js" */
+/** @import { Budget, UsageList, UsageRow } from "#api" */
+/** @import { Reload } from "./layout.js" */
 
-import { select } from "../app/controls.js";
-import { h } from "../app/dom.js";
-import { client, isAdmin, loadPeople, nameOf, now, state } from "../app/state.js";
-import { compact, count } from "../app/text.js";
-import { modelName } from "../chat/turn.js";
+import { client, isAdmin, nameOf, serverNow, state } from "../app/state.js";
+import { select } from "../ui/forms.js";
+import { formatCompact, formatCount, modelName } from "../ui/text.js";
+import { h, memo } from "../view/describe.js";
 import { loadBudgets } from "./budgets.js";
-import { csvLink, gauge, heading, table, tiles } from "./parts.js";
+import { csvLink, gauge, heading, section, table, tiles } from "./layout.js";
 
-/** @typedef {{ day: string, user: string, provider: string, model: string, turns: number, input_tokens: number, output_tokens: number, estimated_tokens: number, cost: number | null }} Spending */
+const DAY_MS = 86_400_000;
+const PERIODS = { 7: "7 days", 30: "30 days", 90: "90 days" };
 
-const DAY = 86_400_000;
-let span = 30;
+/** The length of the period. It is kept when the person leaves the section and comes back. */
+let periodDays = 30;
 
-/** @param {Spending[]} rows @param {"turns" | "input_tokens" | "output_tokens" | "estimated_tokens" | "cost"} key */
-const sum = (rows, key) => rows.reduce((total, row) => total + (row[key] ?? 0), 0);
-const tokensOf = (/** @type {Spending[]} */ rows) => sum(rows, "input_tokens") + sum(rows, "output_tokens");
-const costOf = (/** @type {Spending[]} */ rows) =>
-  rows.some(({ cost }) => cost !== null) ? sum(rows, "cost").toFixed(2) : "No prices";
+/** @param {UsageRow[]} rows @param {"turns" | "input_tokens" | "output_tokens" | "estimated_tokens" | "cost"} column */
+const sum = (rows, column) => rows.reduce((total, row) => total + (row[column] ?? 0), 0);
+/** @param {UsageRow[]} rows */
+const totalTokens = (rows) => sum(rows, "input_tokens") + sum(rows, "output_tokens");
+/** @param {UsageRow[]} rows */
+const formatCost = (rows) =>
+  rows.some(({ cost }) => typeof cost === "number") ? sum(rows, "cost").toFixed(2) : "No prices";
 
-/** @type {Section} */
-export async function usage(reload) {
-  const days = Array.from({ length: span }, (_, index) =>
-    new Date(now() - (span - 1 - index) * DAY).toISOString().slice(0, 10),
-  );
+async function load() {
+  const dayOf = (/** @type {number} */ daysAgo) => new Date(serverNow() - daysAgo * DAY_MS).toISOString().slice(0, 10);
+  const days = Array.from({ length: periodDays }, (_, daysAgo) => dayOf(daysAgo)).reverse();
   const path = `usage?from=${days[0]}&to=${days.at(-1)}`;
-  /** @type {[{ usage: Spending[] }, Awaited<ReturnType<typeof loadBudgets>>, unknown]} */
-  const [{ usage: rows }, budgets] = await Promise.all([client.request("GET", path), loadBudgets(), loadPeople()]);
-  const own = budgets.find(({ user }) => user === state.me.id);
-  const change = async () => {
-    span = Number(period.value);
-    await reload();
-    /** @type {HTMLElement | null} */ (document.querySelector("[aria-label=Period]"))?.focus();
-  };
-  const period = select({ 7: "7 days", 30: "30 days", 90: "90 days" }, String(span), {
-    "aria-label": "Period",
-    change,
-  });
-  /** @param {string} label @param {(row: Spending) => string} keyOf @param {(key: string) => string} [name] */
-  const breakdown = (label, keyOf, name = String) => {
-    const groups = [...Map.groupBy(rows, keyOf)].sort(([, one], [, other]) => tokensOf(other) - tokensOf(one));
-    const cells = groups.map(([key, group]) => [
-      name(key),
-      ...[sum(group, "turns"), sum(group, "input_tokens"), sum(group, "output_tokens")].map(count),
-      costOf(group),
-    ]);
-    return (
-      cells.length > 0 &&
-      table(`Usage by ${label.toLowerCase()}`, [label, "#Turns", "#Tokens in", "#Tokens out", "#Cost"], cells)
-    );
-  };
-  const estimated = sum(rows, "estimated_tokens");
-  return [
-    heading("Usage", `${isAdmin() ? "Everyone's" : "Yours"}, by day in UTC.`, period, csvLink(`${path}&format=csv`)),
-    !!own?.limits.tokens &&
-      h(
-        "p",
-        {},
-        `You have used ${count(own.spent)} of your ${count(own.limits.tokens)} tokens. They renew on ${own.renews}.`,
-        gauge("Budget used", own.spent, own.limits.tokens),
-      ),
-    tiles({
-      Turns: count(sum(rows, "turns")),
-      "Tokens in": compact(sum(rows, "input_tokens")),
-      "Tokens out": compact(sum(rows, "output_tokens")),
-      Cost: costOf(rows),
-    }),
-    chart(days, rows),
-    isAdmin() && breakdown("Person", ({ user }) => user, nameOf),
-    breakdown("Model", modelName),
-    estimated > 0 &&
-      h("small", {}, `${count(estimated)} of these tokens are estimates, since the provider reported none.`),
-  ];
+  /** @type {[UsageList, Budget[]]} */
+  const [{ usage: rows }, budgets] = await Promise.all([client.request("GET", path), loadBudgets()]);
+  return { days, path, rows, budget: budgets.find(({ user }) => user === state.me.id) };
 }
 
-/** @param {string[]} days @param {Spending[]} rows */
+export const usage = section({
+  load,
+  view({ days, path, rows, budget }, reload) {
+    const estimated = sum(rows, "estimated_tokens");
+    const explanation = `${isAdmin() ? "Everyone's" : "Yours"}, by day in UTC.`;
+    return [
+      heading("Usage", explanation, periodSelect(reload), csvLink(`${path}&format=csv`)),
+      budget && ownBudget(budget),
+      tiles({
+        Turns: formatCount(sum(rows, "turns")),
+        "Tokens in": formatCompact(sum(rows, "input_tokens")),
+        "Tokens out": formatCompact(sum(rows, "output_tokens")),
+        Cost: formatCost(rows),
+      }),
+      memo([rows], () => chart(days, rows)),
+      isAdmin() && memo([rows, state.people], () => breakdown(rows, "Person", ({ user }) => user, nameOf)),
+      memo([rows], () => breakdown(rows, "Model", modelName)),
+      estimated > 0 &&
+        h("small", {}, `${formatCount(estimated)} of these tokens are estimates, since the provider reported none.`),
+    ];
+  },
+});
+
+/** @param {Reload} reload */
+function periodSelect(reload) {
+  const change = (/** @type {{ target: HTMLSelectElement }} */ { target }) => {
+    periodDays = Number(target.value);
+    return reload();
+  };
+  return select(PERIODS, { "aria-label": "Period", value: periodDays, change });
+}
+
+/** @param {Budget} budget */
+function ownBudget({ spent, limits, renews }) {
+  if (!limits.tokens) return undefined;
+  const text = `You have used ${formatCount(spent)} of your ${formatCount(limits.tokens)} tokens. They renew on ${renews}.`;
+  return h("p", {}, text, gauge("Budget used", spent, limits.tokens));
+}
+
+/**
+ * A table of totals by group, the largest first.
+ * @param {UsageRow[]} rows @param {string} column @param {(row: UsageRow) => string} groupOf @param {(group: string) => string} [labelOf]
+ */
+function breakdown(rows, column, groupOf, labelOf = String) {
+  if (!rows.length) return undefined;
+  const groups = [...Map.groupBy(rows, groupOf)].sort(
+    ([, first], [, second]) => totalTokens(second) - totalTokens(first),
+  );
+  return table({
+    label: `Usage by ${column.toLowerCase()}`,
+    columns: [column, "#Turns", "#Tokens in", "#Tokens out", "#Cost"],
+    rows: groups.map(([name, group]) => {
+      const counts = [sum(group, "turns"), sum(group, "input_tokens"), sum(group, "output_tokens")];
+      return { cells: [labelOf(name), ...counts.map(formatCount), formatCost(group)] };
+    }),
+  });
+}
+
+/** A stacked bar for each day. @param {string[]} days @param {UsageRow[]} rows */
 function chart(days, rows) {
   const byDay = Map.groupBy(rows, ({ day }) => day);
-  const most = Math.max(0, ...[...byDay.values()].map(tokensOf));
-  const bar = (/** @type {string} */ day) => {
-    const own = byDay.get(day) ?? [];
-    const parts = /** @type {const} */ (["output_tokens", "input_tokens"]).map((key) => {
-      const part = h("i", key);
-      part.style.height = `${(100 * sum(own, key)) / (most || 1)}%`;
-      return part;
-    });
-    return h(
-      "div",
-      { title: `${day}: ${count(sum(own, "input_tokens"))} in, ${count(sum(own, "output_tokens"))} out` },
-      parts,
-    );
-  };
-  const key = (/** @type {string} */ kind, /** @type {string} */ label) => h("span", {}, h("i", kind), label);
+  const highest = Math.max(0, ...[...byDay.values()].map(totalTokens));
+  /** @param {string} kind @param {number} tokens */
+  const segment = (kind, tokens) => h("i", { class: kind, style: { height: `${(100 * tokens) / (highest || 1)}%` } });
+  const bars = days.map((day) => {
+    const input = sum(byDay.get(day) ?? [], "input_tokens");
+    const output = sum(byDay.get(day) ?? [], "output_tokens");
+    const title = `${day}: ${formatCount(input)} in, ${formatCount(output)} out`;
+    return h("div", { title }, segment("output_tokens", output), segment("input_tokens", input));
+  });
+  /** @param {string} kind @param {string} label */
+  const legend = (kind, label) => h("span", {}, h("i", kind), label);
   return h(
     "figure",
     "chart",
-    h("figcaption", {}, h("strong", "grow", "Tokens a day"), key("input_tokens", "In"), key("output_tokens", "Out")),
-    h("small", {}, compact(most)),
-    h("div", { class: "bars", role: "img", "aria-label": `Tokens a day, at most ${count(most)}` }, days.map(bar)),
+    h(
+      "figcaption",
+      {},
+      h("strong", "grow", "Tokens a day"),
+      legend("input_tokens", "In"),
+      legend("output_tokens", "Out"),
+    ),
+    h("small", {}, formatCompact(highest)),
+    h("div", { class: "bars", role: "img", "aria-label": `Tokens a day, at most ${formatCount(highest)}` }, bars),
     h("div", "axis", h("small", {}, days[0]), h("small", {}, days.at(-1))),
   );
 }

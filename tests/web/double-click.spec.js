@@ -1,6 +1,6 @@
 // A double click or a held key acts once, even when its control has been replaced in between.
 
-import { answers, button, composer, conversationId, expect, go, send, talk, test } from "./support.js";
+import { answers, button, composer, conversationId, expect, navigate, send, sendAndWait, test } from "./support.js";
 
 /** @import { Locator } from "@playwright/test" */
 
@@ -45,7 +45,7 @@ async function twoQuestions(page, server) {
     const { id } = await server.api("POST", "conversations", { provider: "coder" });
     await server.api("POST", `conversations/${id}/messages`, { text: "ask=1 tokens=1" });
   }
-  await go(page, "#/inbox");
+  await navigate(page, "#/inbox");
   await expect(button(page, "blue")).toHaveCount(2);
 }
 
@@ -56,7 +56,7 @@ async function twoGrants(page, server) {
   await expect.poll(async () => (await server.api("GET", "pending")).pending.length).toBe(2);
   for (const card of (await server.api("GET", "pending")).pending)
     await server.api("POST", `pending/${card.id}`, { decision: "always" });
-  await go(page, "#/settings/grants");
+  await navigate(page, "#/settings/grants");
   await expect(button(page, "Revoke")).toHaveCount(2);
 }
 
@@ -70,14 +70,14 @@ test("a double click does not answer the next conversation's question", async ({
 
 test("a double click on Share shares with nobody", async ({ page, server }) => {
   await server.api("POST", "users", { name: "ana" });
-  await talk(page, "Private");
+  await sendAndWait(page, "Private");
   const writes = await watchWrites(page);
   await doubleClick(button(page, "Share"), () => expect(page.getByRole("dialog")).toBeVisible(), button(page, "Add"));
   expect(await writes()).toEqual([]);
 });
 
 test("a double click on Add or Remove changes one member", async ({ page, server }) => {
-  await talk(page, "Shared");
+  await sendAndWait(page, "Shared");
   for (const name of ["ana", "ben", "cy", "dee"]) await server.api("POST", "users", { name });
   await server.api("PUT", `conversations/${conversationId(page)}/members/dee`, { role: "viewer" });
   await button(page, "Share").click();
@@ -151,7 +151,7 @@ test("a held Enter acts once, wherever the focus goes, and still adds lines", as
   for (const key of ["Shift", "Enter"]) await page.keyboard.up(key);
   await expect(composer(page)).toHaveValue("\n\n");
 
-  await talk(page, "Shared");
+  await sendAndWait(page, "Shared");
   for (const name of ["ana", "ben"]) await server.api("POST", "users", { name });
   await button(page, "Share").click();
   const writes = await watchWrites(page);
@@ -168,7 +168,7 @@ test("a held Enter acts once, wherever the focus goes, and still adds lines", as
 
 test("a double click still selects a word, and steps through versions", async ({ page, model }) => {
   model.say("One", "Two", "Three words here");
-  await talk(page, "Count");
+  await sendAndWait(page, "Count");
   for (const text of ["Two", "Three words here"]) {
     await button(page, "Regenerate").focus();
     await page.keyboard.press("Enter");
@@ -184,8 +184,8 @@ test("a double click still selects a word, and steps through versions", async ({
   await expect(answers(page)).toHaveText("One");
 });
 
-test("a double click on an invitation's button sends it once", async ({ visit, server }) => {
-  const guest = await visit((await server.api("POST", "users", { name: "ana", invite: true })).link);
+test("a double click on an invitation's button sends it once", async ({ openBrowser, server }) => {
+  const guest = await openBrowser((await server.api("POST", "users", { name: "ana", invite: true })).link);
   await guest.locator("form").evaluate((form) => {
     window.sent = 0;
     form.addEventListener("submit", (event) => {

@@ -1,17 +1,32 @@
+// The page under reloads, outages and long conversations, and by keyboard or on a phone.
+
 import { once } from "node:events";
 import { readFile } from "node:fs/promises";
 import { createServer } from "node:http";
 import { Greenroom, TOKEN } from "./servers.js";
-import { answers, button, choose, composer, conversationId, expect, go, inspect, send, talk, test } from "./support.js";
+import {
+  answers,
+  button,
+  checkScreen,
+  chooseFromMenu,
+  composer,
+  conversationId,
+  expect,
+  navigate,
+  send,
+  sendAndWait,
+  test,
+} from "./support.js";
 
 const OUTAGE = /ERR_CONNECTION|ERR_EMPTY_RESPONSE|ERR_FAILED|WebSocket/;
 
 test("the token leaves the address bar, and the first load is under 100 KB on one socket", async ({
-  visit,
+  openBrowser,
   server,
 }) => {
-  const page = await visit("about:blank");
-  const [sizes, sockets] = [[], []];
+  const page = await openBrowser("about:blank");
+  const sizes = [];
+  const sockets = [];
   page.on("requestfinished", (request) => sizes.push(request.sizes()));
   page.on("websocket", (socket) => sockets.push(socket));
   const response = await page.goto(`${server.url}/#token=${TOKEN}`);
@@ -20,9 +35,9 @@ test("the token leaves the address bar, and the first load is under 100 KB on on
   const bytes = (await Promise.all(sizes)).reduce((sum, size) => sum + size.responseBodySize, 0);
   expect(bytes).toBeLessThan(100_000);
   expect(response.headers()["content-security-policy"]).toMatch(/^default-src 'none'; script-src 'self';/);
-  await talk(page, "One");
+  await sendAndWait(page, "One");
   await page.getByRole("link", { name: "New conversation" }).click();
-  await talk(page, "Two");
+  await sendAndWait(page, "Two");
   expect(sockets).toHaveLength(1);
 });
 
@@ -43,12 +58,17 @@ test("a reload mid-answer loses and doubles nothing, and keeps the draft", async
 });
 
 test("a socket that dies silently is replaced, and resumes from its cursor", async ({ page, model }) => {
-  const [frames, lines] = [[], []];
+  const frames = [];
+  const connections = [];
   await page.clock.install();
   await page.routeWebSocket(/ws$/, (socket) => {
-    const line = { alive: true };
-    lines.push(line);
-    socket.connectToServer().onMessage((frame) => line.alive && frames.push(JSON.parse(frame)) && socket.send(frame));
+    const connection = { isAlive: true };
+    connections.push(connection);
+    socket.connectToServer().onMessage((frame) => {
+      if (!connection.isAlive) return;
+      frames.push(JSON.parse(frame));
+      socket.send(frame);
+    });
   });
   await page.reload();
   const asked = model.next();
@@ -56,7 +76,7 @@ test("a socket that dies silently is replaced, and resumes from its cursor", asy
   const answer = await asked;
   answer.write("one ");
   await expect(answers(page)).toHaveText("one");
-  lines[0].alive = false;
+  connections[0].isAlive = false;
   answer.write("two ");
   await page.clock.fastForward(45_000);
   await expect(answers(page)).toHaveText("one two");
@@ -67,10 +87,10 @@ test("a message that is sent while the server is down arrives once it is back", 
   page,
   server,
   model,
-  expected,
+  expectedErrors,
 }) => {
-  expected.push(OUTAGE);
-  await talk(page, "Before");
+  expectedErrors.push(OUTAGE);
+  await sendAndWait(page, "Before");
   const asked = model.next();
   await send(page, "During");
   (await asked).write("one two");
@@ -79,8 +99,8 @@ test("a message that is sent while the server is down arrives once it is back", 
   await send(page, "After");
   await expect(page.getByText("Reconnecting")).toBeVisible();
   await expect(page.getByText("Sending…")).toBeVisible();
-  await inspect(page, "offline");
-  await server.resume();
+  await checkScreen(page, "offline");
+  await server.restart();
   await expect(page.locator(".bubble")).toHaveText(["Before", "During", "After"]);
   await expect(answers(page)).toHaveText(["Noted.", "one two", "Noted."]);
   await expect(page.getByText("The server stopped during this answer.")).toBeVisible();
@@ -90,9 +110,9 @@ test("a message that is sent while the server is down arrives once it is back", 
 test("a first message whose acknowledgement is lost, across a reload, is stored once", async ({
   page,
   server,
-  expected,
+  expectedErrors,
 }) => {
-  expected.push(OUTAGE);
+  expectedErrors.push(OUTAGE);
   await page.route("**/messages", (route) =>
     route.fetch().then(
       () => route.abort(),
@@ -103,7 +123,7 @@ test("a first message whose acknowledgement is lost, across a reload, is stored 
   await expect(answers(page)).toHaveText("Noted.");
   await page.unrouteAll({ behavior: "ignoreErrors" });
   await page.reload();
-  await talk(page, "Next");
+  await sendAndWait(page, "Next");
   await expect(page.locator(".bubble")).toHaveText(["Only once", "Next"]);
   expect((await server.api("GET", "conversations")).conversations).toHaveLength(1);
 });
@@ -111,31 +131,31 @@ test("a first message whose acknowledgement is lost, across a reload, is stored 
 test("messages that start two conversations while the server is down stay apart", async ({
   page,
   server,
-  expected,
+  expectedErrors,
 }) => {
-  expected.push(OUTAGE);
+  expectedErrors.push(OUTAGE);
   await server.kill();
   for (const text of ["Topic A", "Topic B"]) {
     await send(page, text);
     await page.getByRole("link", { name: "Inbox" }).click();
     await page.getByRole("link", { name: "New conversation" }).click();
   }
-  await server.resume();
+  await server.restart();
   await expect(page.getByRole("link", { name: /^Topic/ })).toHaveCount(2);
 });
 
 test("tabs share a draft, an edit outlives a reload, and a request that fails at the start is repeated", async ({
   page,
-  expected,
+  expectedErrors,
 }) => {
-  expected.push(OUTAGE);
-  await talk(page, "First");
+  expectedErrors.push(OUTAGE);
+  await sendAndWait(page, "First");
   await composer(page).fill("deploy it");
   const other = await page.context().newPage();
   await other.route("**/api/users", (route) => route.abort(), { times: 2 });
   await other.goto(page.url());
   await expect(composer(other)).toHaveValue("deploy it");
-  await talk(page, "deploy it");
+  await sendAndWait(page, "deploy it");
   await expect(composer(other)).toBeEmpty();
   await button(page, "Edit").last().click();
   await page.getByLabel("New wording").fill("hold it");
@@ -177,8 +197,8 @@ test("scrolling up is not fought, and the end is followed again on request", asy
 
 test("earlier turns load as the reader scrolls up", async ({ page, server }) => {
   const { id } = await server.api("POST", "conversations", {});
-  for (let number = 1; number <= 130; number++) await server.turn(id, `Question ${number}.`);
-  await go(page, `#/c/${id}`);
+  for (let number = 1; number <= 130; number++) await server.runTurn(id, `Question ${number}.`);
+  await navigate(page, `#/c/${id}`);
   await expect(page.locator("article")).toHaveCount(100);
   await expect(page.getByText("Question 130.")).toBeInViewport();
   await page.getByText("Question 31.").scrollIntoViewIfNeeded();
@@ -205,12 +225,30 @@ test("a menu works by keyboard, and a chosen theme lasts", async ({ page }) => {
   await expect(button(page, "Theme and sign-out")).toBeFocused();
   await page.reload();
   await expect(page.locator("html")).toHaveCSS("color-scheme", "dark");
-  await choose(page, "Theme and sign-out", "As the system");
+  await chooseFromMenu(page, "Theme and sign-out", "As the system");
   await expect(page.locator("html")).toHaveCSS("color-scheme", "light dark");
 });
 
+test("the focus enters a dialog, an edit and a thread, and comes back when each closes", async ({ page }) => {
+  await sendAndWait(page, "Hello");
+  await chooseFromMenu(page, "More", "Rename");
+  await expect(page.getByLabel("Title")).toBeFocused();
+  await page.keyboard.press("Escape");
+  await expect(button(page, "More")).toBeFocused();
+
+  await button(page, "Edit").press("Enter");
+  await expect(page.getByLabel("New wording")).toBeFocused();
+  await page.keyboard.press("Escape");
+  await expect(button(page, "Edit")).toBeFocused();
+
+  await button(page, "Open a thread").press("Enter");
+  await expect(page.getByLabel("Ask in this thread")).toBeFocused();
+  await button(page, "Close thread").press("Enter");
+  await expect(composer(page)).toBeFocused();
+});
+
 test("on a phone the conversations are in a drawer", async ({ page }) => {
-  await talk(page, "Pocket");
+  await sendAndWait(page, "Pocket");
   const id = conversationId(page);
   await page.setViewportSize({ width: 390, height: 780 });
   await button(page, "Open sidebar").click();
@@ -223,7 +261,7 @@ test("on a phone the conversations are in a drawer", async ({ page }) => {
   expect(conversationId(page)).toBe(id);
 });
 
-test("the example gives each tab its own conversation, from another origin", async ({ visit }) => {
+test("the example gives each tab its own conversation, from another origin", async ({ openBrowser }) => {
   const site = createServer(async ({ url }, response) => {
     response.setHeader("content-type", url.endsWith(".js") ? "text/javascript" : "text/html");
     response.end(await readFile(new URL(`../..${url}`, import.meta.url)));
@@ -232,7 +270,7 @@ test("the example gives each tab its own conversation, from another origin", asy
   const origin = `http://127.0.0.1:${site.address().port}`;
   const server = await new Greenroom().start(`allowed_origins = ["${origin}"]`);
   try {
-    const context = (await visit("about:blank")).context();
+    const context = (await openBrowser("about:blank")).context();
     await context.addInitScript((given) => location.host && Object.assign(sessionStorage, given), {
       server: server.url,
       token: TOKEN,
