@@ -51,6 +51,7 @@ const V2: Release = Release {
     cues: Cues { approval: r#"[[tool: shell {"command":"echo go''ne"}]]"#, ..OPENCODE },
 };
 
+/// A prompt that makes the scripted model call `tool`.
 fn call(tool: &str, arguments: Value) -> String {
     format!("[[tool: {tool} {arguments}]]")
 }
@@ -85,8 +86,9 @@ impl Release {
     }
 }
 
+/// How greenroom talks to OpenCode.
 #[derive(Clone, Copy, PartialEq)]
-enum Way {
+enum Transport {
     Http,
     Acp,
 }
@@ -104,7 +106,7 @@ struct Installed {
 
 impl Installed {
     /// `project` is the `opencode.json` of the folder that it works in, and `settings` are the provider's.
-    async fn start(release: &'static Release, way: Way, project: &str, settings: &str) -> Self {
+    async fn start(release: &'static Release, transport: Transport, project: &str, settings: &str) -> Self {
         let model = Real::start("scripted_model.py", &[], "/v1/models").await;
         let state = tempfile::tempdir().unwrap();
         let work = state.path().canonicalize().unwrap().join("work");
@@ -151,7 +153,7 @@ impl Installed {
         let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         let url = format!("http://127.0.0.1:{port}");
         let mut agent = None;
-        let provider = if way == Way::Acp {
+        let provider = if transport == Transport::Acp {
             let env: String =
                 variables.iter().map(|(name, value)| format!("env.{name} = {value:?}\n")).collect();
             // Behind a wrapper, so that only its own report says what it is.
@@ -182,7 +184,7 @@ impl Installed {
         self.server.restart().await;
     }
 
-    /// Returns the card, and the answer after `decision`.
+    /// Sends a prompt that must lead to a card. Returns the card, and the answer after `decision`.
     async fn asked(&self, conversation: &str, prompt: &str, decision: &str) -> (Value, String) {
         let mut events = self.server.stream(conversation, prompt).await;
         let card = loop {
@@ -230,8 +232,8 @@ const V2_TOOL: &str = r#"export default { id: "deploy", setup: (context) => cont
 const RULES: &str = "approval_seconds = 20\napprovals.deny = ['touch *']";
 
 /// With no permission settings at all, and a session that was made while nothing asked.
-async fn check_stock(release: &'static Release, way: Way) {
-    let mut rig = Installed::start(release, way, "{}", "unattended = true").await;
+async fn check_stock(release: &'static Release, transport: Transport) {
+    let mut rig = Installed::start(release, transport, "{}", "unattended = true").await;
     let conversation = &rig.server.create(json!({})).await;
     assert_mentions(done_text(&rig.unasked(conversation, &release.run("echo go''ne")).await), &["gone"]);
     let deploy = call("deploy", json!({}));
@@ -263,7 +265,7 @@ async fn check_stock(release: &'static Release, way: Way) {
     assert_mentions(&said, &["work/sub"]);
     rig.unasked(conversation, &in_sub).await;
     rig.asked(conversation, &release.run("pwd"), "once").await;
-    let has_grants = release.is_v1() || way == Way::Http;
+    let has_grants = release.is_v1() || transport == Transport::Http;
     let staging = release.mcp("restart", "staging");
     let (card, said) = rig.asked(conversation, &staging, if has_grants { "always" } else { "once" }).await;
     assert_mentions(card["text"].as_str().unwrap(), &["restart", "environment", "staging"]);
@@ -275,14 +277,14 @@ async fn check_stock(release: &'static Release, way: Way) {
     assert_mentions(card["text"].as_str().unwrap(), &["production"]);
 
     let in_child = release.delegate("general", &release.run("mkdir by-child"));
-    if way == Way::Http {
+    if transport == Transport::Http {
         let resumed =
             in_child.replacen('{', &format!("{{\"{}\":\"{old_child}\",", release.resume_argument), 1);
         rig.asked(conversation, &resumed, "deny").await;
     }
     if release.is_v1() {
         let notice = joined(&rig.unasked(conversation, &in_child).await, "notice");
-        assert_eq!(notice.contains("subagent"), way == Way::Http, "{notice}");
+        assert_eq!(notice.contains("subagent"), transport == Transport::Http, "{notice}");
     } else {
         let (card, _) = rig.asked(conversation, &in_child, "deny").await;
         assert_mentions(card["text"].as_str().unwrap(), &["mkdir by-child"]);
@@ -306,7 +308,7 @@ async fn check_stock(release: &'static Release, way: Way) {
 }
 
 /// What the operator allows in OpenCode still asks, and what they deny stays denied.
-async fn check_configured(release: &'static Release, way: Way) {
+async fn check_configured(release: &'static Release, transport: Transport) {
     let project = r#"{
         "default_agent": "mine",
         "permission": {"*": "allow", "bash": {"mkdir *": "deny"}, "ops_wipe": "deny", "read": {"*notes.txt": "deny"}},
@@ -315,7 +317,7 @@ async fn check_configured(release: &'static Release, way: Way) {
             "general": {"permission": {"bash": {"uname*": "deny"}}}
         }
     }"#;
-    let rig = Installed::start(release, way, project, RULES).await;
+    let rig = Installed::start(release, transport, project, RULES).await;
     let conversation = &rig.server.create(json!({})).await;
     for prompt in [release.run("echo hello"), release.write("open"), release.mcp("restart", "staging")] {
         rig.asked(conversation, &prompt, "once").await;
@@ -334,11 +336,11 @@ async fn check_configured(release: &'static Release, way: Way) {
 }
 
 /// greenroom's own rules hold for every kind of call, and steps that never ran raise no alarm.
-async fn check_rules(release: &'static Release, way: Way) {
+async fn check_rules(release: &'static Release, transport: Transport) {
     let project = r#"{"permission": {"bash": {"git push --force*": "deny"}}}"#;
     let rules =
         "approvals = { deny = ['touch *', 'ops_wipe'], ask = ['git push*'], allow = ['edit: *notes.txt'] }";
-    let rig = Installed::start(release, way, project, rules).await;
+    let rig = Installed::start(release, transport, project, rules).await;
     let conversation = &rig.server.create(json!({})).await;
     rig.unasked(conversation, "Hello").await;
     assert_mentions(done_text(&rig.unasked(conversation, "/init !`touch proof`").await), &["heard"]);
@@ -355,6 +357,47 @@ async fn check_rules(release: &'static Release, way: Way) {
     done_text(&rig.server.turn(conversation, &format!("[[tool: {}]]", calls.join(" ++ "))).await);
     assert!(!rig.work().join("proof").exists());
     assert_eq!(rig.server.get("/api/providers").await["providers"][0]["unasked"], Value::Null);
+}
+
+/// A step keeps its arguments, its output and its true status, and an expired card explains itself.
+async fn check_steps(release: &'static Release, transport: Transport) {
+    let mut rig = Installed::start(release, transport, "{}", RULES).await;
+    let conversation = &rig.server.create(json!({})).await;
+    for (arguments, status, output) in [
+        (json!({"command": "echo fine"}), "completed", "fine"),
+        (json!({"command": "echo FAILED; exit 1"}), "failed", "FAILED"),
+        (json!({"command": "echo slow; sleep 9", "timeout": 300}), "failed", "slow"),
+    ] {
+        let prompt = call(release.shell, arguments.clone());
+        let (mut events, card) = rig.server.until_card(conversation, &prompt).await;
+        rig.server.decide(&card, "once").await;
+        let events = events.rest().await;
+        let step = &answer(&events)["tools"][0];
+        assert_eq!(step["status"], status, "{step}");
+        assert_eq!(step["arguments"]["command"], arguments["command"]);
+        assert_mentions(step["result"].as_str().unwrap(), &[output]);
+        assert_eq!(step["decision"]["outcome"], "once", "{step}");
+    }
+
+    rig.reconfigure("approval_seconds = 1").await;
+    let events = rig.server.turn(conversation, &release.run("mkdir late")).await;
+    let steps = answer(&events)["tools"].as_array().unwrap();
+    assert_eq!(steps.len(), 1, "{steps:?}");
+    assert_eq!(steps[0]["status"], "failed");
+    assert_eq!(steps[0]["decision"]["outcome"], "expired");
+    assert_mentions(steps[0]["result"].as_str().unwrap(), &["Nobody decided"]);
+    // Over HTTP the scripted model repeats what it was told. Over ACP the turn ends, and a notice says why.
+    let text = done_text(&events);
+    let notices = answer(&events)["notices"].to_string();
+    assert_mentions(if transport == Transport::Http { text } else { &notices }, &["Nobody decided"]);
+    assert!(!rig.work().join("late").exists());
+
+    // Version 1 has no questions over ACP.
+    if transport == Transport::Http || !release.is_v1() {
+        let events = rig.server.turn(conversation, release.cues.question.unwrap()[0]).await;
+        assert_eq!(answer(&events)["tools"].as_array().unwrap().len(), 1, "{}", answer(&events));
+        assert_eq!(answer(&events)["tools"][0]["decision"]["outcome"], "expired");
+    }
 }
 
 async fn check_scenario_over_http(release: &Release) {
@@ -435,39 +478,47 @@ async fn version_2_over_acp() {
 
 #[tokio::test]
 async fn stock_version_1_asks() {
-    check_stock(&V1, Way::Http).await;
-    check_stock(&V1, Way::Acp).await;
+    check_stock(&V1, Transport::Http).await;
+    check_stock(&V1, Transport::Acp).await;
 }
 
 #[tokio::test]
 async fn stock_version_2_asks() {
-    check_stock(&V2, Way::Http).await;
-    check_stock(&V2, Way::Acp).await;
+    check_stock(&V2, Transport::Http).await;
+    check_stock(&V2, Transport::Acp).await;
 }
 
 #[tokio::test]
 async fn version_1_asks_where_its_operator_allows_and_keeps_their_denials() {
-    check_configured(&V1, Way::Http).await;
-    check_configured(&V1, Way::Acp).await;
+    check_configured(&V1, Transport::Http).await;
+    check_configured(&V1, Transport::Acp).await;
 }
 
 #[tokio::test]
 async fn version_2_asks_where_its_operator_allows_and_keeps_their_denials() {
-    check_configured(&V2, Way::Http).await;
-    check_configured(&V2, Way::Acp).await;
+    check_configured(&V2, Transport::Http).await;
+    check_configured(&V2, Transport::Acp).await;
 }
 
 #[tokio::test]
 async fn rules_hold_in_both_versions_and_raise_no_false_alarm() {
     for release in [&V1, &V2] {
-        check_rules(release, Way::Http).await;
-        check_rules(release, Way::Acp).await;
+        check_rules(release, Transport::Http).await;
+        check_rules(release, Transport::Acp).await;
+    }
+}
+
+#[tokio::test]
+async fn a_failed_command_and_an_expired_card_are_stored_as_such_in_both_versions() {
+    for release in [&V1, &V2] {
+        check_steps(release, Transport::Http).await;
+        check_steps(release, Transport::Acp).await;
     }
 }
 
 #[tokio::test]
 async fn a_prompt_waits_behind_other_work_in_version_2_and_a_saved_permission_refuses_it() {
-    let rig = Installed::start(&V2, Way::Http, "{}", RULES).await;
+    let rig = Installed::start(&V2, Transport::Http, "{}", RULES).await;
     let conversation = &rig.server.create(json!({})).await;
     rig.unasked(conversation, "Hello").await;
     let session = rig.server.get(conversation).await["agent_session"]["id"].clone();

@@ -1,4 +1,4 @@
-//! ACP agents as child processes: what they get, how many there are, and that none is left behind.
+//! ACP agents: their child processes, how they are made to ask, and what their cards and steps show.
 
 use std::path::{Path, PathBuf};
 
@@ -21,6 +21,7 @@ async fn start(before: &str, settings: &str) -> (Greenroom, tempfile::TempDir) {
     (Greenroom::start(&format!("[providers.p]\n{table}\n{settings}\n{other}")).await, out)
 }
 
+/// The process ids that the agent's shell has recorded.
 fn pids(out: &Path) -> Vec<Pid> {
     let text = std::fs::read_to_string(out.join("pids")).unwrap();
     text.lines().map(|line| Pid::from_raw(line.parse().unwrap()).unwrap()).collect()
@@ -37,7 +38,7 @@ async fn all_gone(out: &Path) {
 }
 
 #[tokio::test]
-async fn a_child_gets_no_secret_of_ours_and_a_fresh_folder_outside_the_data() {
+async fn a_child_gets_no_secret_of_the_servers_and_a_fresh_folder_outside_the_data() {
     let (server, out) = start("export -p > \"$OUT/env\"; pwd >> \"$OUT/folders\"", "").await;
     for _ in 0..2 {
         done_text(&server.turn(&server.create(json!({})).await, "tokens=1").await);
@@ -53,7 +54,8 @@ async fn a_child_gets_no_secret_of_ours_and_a_fresh_folder_outside_the_data() {
 #[tokio::test]
 async fn processes_are_capped_and_an_evicted_or_idle_session_is_loaded_again() {
     let (server, out) = start("", "max_concurrency = 1\nidle_seconds = 1").await;
-    let (first, second) = (server.create(json!({})).await, server.create(json!({})).await);
+    let first = server.create(json!({})).await;
+    let second = server.create(json!({})).await;
     let (mut busy, card) = server.until_card(&first, "approve=1 tokens=1").await;
     let session = server.get(&first).await["agent_session"].clone();
     let mut waiting = server.stream(&second, "tokens=1").await;
@@ -84,7 +86,7 @@ async fn nothing_that_a_child_started_outlives_the_server_however_it_ends() {
 }
 
 #[tokio::test]
-async fn a_child_that_dies_fails_its_turn_with_its_last_words_and_the_next_turn_starts_another() {
+async fn a_child_that_dies_fails_its_turn_with_its_stderr_and_the_next_turn_starts_another() {
     let (server, out) = start("echo \"running in $OUT\" >&2", "").await;
     let conversation = server.create(json!({})).await;
     let died = server.turn(&conversation, "tokens=2 fail=cut after=1").await;
@@ -112,8 +114,8 @@ async fn a_command_that_does_not_exist_is_named() {
     assert_mentions(answer(&events)["error"]["message"].as_str().unwrap(), &["no-such-agent", "`command`"]);
 }
 
-/// An ACP agent in shell, which logs what it is sent. Each of `replies` is a method, and the messages that it
-/// sends on hearing that method. One with `result` or `error` gets the request's id.
+/// An ACP agent in shell, which logs what it is sent. Each of `replies` is a method, and the messages that
+/// the agent sends when it receives that method. A response with no id gets the request's.
 async fn scripted(name: &str, replies: &[(&str, Value)], settings: &str) -> (Greenroom, tempfile::TempDir) {
     let out = tempfile::tempdir().unwrap();
     let capabilities = json!({"sessionCapabilities": {"delete": {}}});
@@ -132,14 +134,15 @@ async fn scripted(name: &str, replies: &[(&str, Value)], settings: &str) -> (Gre
     for (method, messages) in replies.iter().chain(&usual) {
         cases += &format!("*'\"method\":\"{method}'*)\n");
         for message in messages.as_array().unwrap() {
-            let id = if message["method"].is_null() { "\"id\":'\"$id\"'," } else { "" };
+            let id =
+                if message["method"].is_null() && message["id"].is_null() { "\"id\":'\"$id\"'," } else { "" };
             cases += &format!("printf '%s\\n' '{{{id}{}'\n", &message.to_string()[1..]);
         }
         cases += ";;\n";
     }
     let log = out.path().join("log");
     let script = format!(
-        "while read -r line; do\nprintf '%s\\n' \"$line\" >> {log:?}\nid=${{line#*:}}; id=${{id%%,*}}\n\
+        "while read -r line; do\nprintf '%s\\n' \"$line\" >> {log:?}\nid=${{line#*\\\"id\\\":}}; id=${{id%%,*}}\n\
          case $line in\n{cases}esac\ndone"
     );
     std::fs::write(out.path().join("agent"), script).unwrap();
@@ -147,6 +150,7 @@ async fn scripted(name: &str, replies: &[(&str, Value)], settings: &str) -> (Gre
     (Greenroom::start(&format!("[providers.p]\napi = 'acp'\ncommand = {command}\n{settings}")).await, out)
 }
 
+/// All that the scripted agent has been sent.
 fn log(out: &tempfile::TempDir) -> String {
     std::fs::read_to_string(out.path().join("log")).unwrap()
 }
@@ -159,6 +163,7 @@ fn mode_change(mode: &str) -> Value {
     update(json!({"sessionUpdate": "current_mode_update", "currentModeId": mode}))
 }
 
+/// The reply to `session/new` for a session that offers `modes`, and is in the first.
 fn session_in_modes(modes: &[&str]) -> (&'static str, Value) {
     let available: Vec<_> = modes.iter().map(|id| json!({"id": id})).collect();
     let modes = json!({"currentModeId": modes[0], "availableModes": available});
@@ -306,4 +311,93 @@ async fn deleting_a_conversation_deletes_its_session_after_the_process_has_ended
     eventually(async || log(&out).contains(r#""session/delete","params":{"sessionId":"s"}"#).then_some(()))
         .await;
     assert!(folder.path().join("work").exists());
+}
+
+fn permission_request(params: Value) -> Value {
+    json!({"id": "r", "method": "session/request_permission", "params": params})
+}
+
+fn end_of_turn() -> Value {
+    json!({"result": {"stopReason": "end_turn"}})
+}
+
+#[tokio::test]
+async fn an_approval_with_a_renamed_or_malformed_field_is_never_shown_or_allowed() {
+    let options = json!([{"optionId": "y", "kind": "allow_once"}]);
+    let call = json!({"toolCallId": "1", "kind": "execute", "rawInput": {"command": "ls"}});
+    let diffs =
+        json!([{"type": "diff", "path": "a", "newText": "x"}, {"type": "diff", "file": "b", "newText": "y"}]);
+    let check = async |(params, field): (Value, &str)| {
+        // The prompt is greenroom's third request.
+        let cancelled = json!([{"id": 3, "result": {"stopReason": "cancelled"}}]);
+        let replies =
+            [("session/prompt", json!([permission_request(params)])), ("session/cancel", cancelled)];
+        let (server, out) = scripted("other", &replies, "approvals.allow = ['*']").await;
+        let events = server.turn(&server.create(json!({})).await, "Go").await;
+        assert!(!kinds(&events).contains(&"pending"), "{events:?}");
+        assert_eq!(answer(&events)["error"]["kind"], "protocol", "{events:?}");
+        assert_mentions(answer(&events)["error"]["message"].as_str().unwrap(), &[field]);
+        eventually(async || log(&out).contains(r#""outcome":"cancelled""#).then_some(())).await;
+        assert!(!log(&out).contains("selected"));
+    };
+    let cases = [
+        (json!({"call": call, "options": options}), "toolCall"),
+        (json!({"toolCall": call, "choices": options}), "options"),
+        (json!({"toolCall": call, "options": [{"id": "y", "kind": "allow_once"}]}), "optionId"),
+        (json!({"toolCall": call, "options": [{"optionId": "y", "type": "allow_once"}]}), "kind"),
+        (json!({"toolCall": {"id": "1", "title": "ls"}, "options": options}), "toolCallId"),
+        (
+            json!({"toolCall": {"toolCallId": "1", "input": {"command": "ls"}}, "options": options}),
+            "rawInput",
+        ),
+        (
+            json!({"toolCall": {"toolCallId": "1", "kind": 7, "rawInput": {"command": "ls"}}, "options": options}),
+            "kind",
+        ),
+        (
+            json!({"toolCall": {"toolCallId": "1", "kind": "edit", "content": diffs}, "options": options}),
+            "path",
+        ),
+    ];
+    futures_util::future::join_all(cases.map(check)).await;
+}
+
+#[tokio::test]
+async fn an_approval_with_only_a_title_goes_to_a_person_and_offers_no_grant() {
+    let call = json!({"toolCallId": "1", "kind": "execute", "title": "ls", "input": {"command": "ls; rm a"}});
+    let request =
+        permission_request(json!({"toolCall": call, "options": [{"optionId": "y", "kind": "allow_once"}]}));
+    let (server, _out) =
+        scripted("other", &[("session/prompt", json!([request]))], "approvals.allow = ['*']").await;
+    let (_events, card) = server.until_card(&server.create(json!({})).await, "Go").await;
+    assert_eq!(card["choices"], json!(["once", "deny"]));
+}
+
+#[tokio::test]
+async fn an_answer_keeps_a_failed_commands_output_and_an_image_and_skips_unknown_updates() {
+    let report = |status, meta: Value| {
+        update(
+            json!({"sessionUpdate": "tool_call_update", "toolCallId": "1", "status": status, "_meta": meta}),
+        )
+    };
+    let chunk = |content: Value| {
+        update(json!({"sessionUpdate": "agent_message_chunk", "content": content, "new": 1}))
+    };
+    let messages = json!([
+        running_command("1", json!({"command": "make"})),
+        report("in_progress", json!({"terminal_output": {"data": "FAI"}})),
+        update(json!({"sessionUpdate": "weather_update", "sky": "blue"})),
+        report("completed", json!({"terminal_output": {"data": "LED"}, "terminal_exit": {"exit_code": 2}})),
+        chunk(json!({"type": "text", "text": "See:"})),
+        chunk(json!({"type": "image", "mimeType": "image/png", "data": "AAAA"})),
+        end_of_turn(),
+    ]);
+    let (server, _out) = scripted("other", &[("session/prompt", messages)], "").await;
+    let events = server.turn(&server.create(json!({})).await, "Go").await;
+    assert_eq!(done_text(&events), "See:");
+    let step = &answer(&events)["tools"][0];
+    assert_eq!(step["status"], "failed");
+    assert_eq!(step["arguments"], json!({"command": "make"}));
+    assert_eq!(step["result"], "FAILED");
+    assert_eq!(answer(&events)["parts"][2], json!({"type": "image", "url": "data:image/png;base64,AAAA"}));
 }

@@ -3,104 +3,209 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use futures_util::StreamExt;
+use agent_client_protocol_schema::ProtocolVersion;
+use agent_client_protocol_schema::rpc::{JsonRpcMessage, Notification, Request, RequestId, Response};
+use agent_client_protocol_schema::v1::{
+    AGENT_METHOD_NAMES, AgentCapabilities, CLIENT_METHOD_NAMES, CancelNotification, ContentBlock,
+    ContentChunk, CreateElicitationRequest, CreateElicitationResponse, ElicitationAction,
+    ElicitationContentValue, ElicitationFormMode, ElicitationSchema, ElicitationSessionScope, Error,
+    ErrorCode, Implementation, InitializeResponse, LoadSessionRequest, LoadSessionResponse,
+    NewSessionResponse, PermissionOption, PermissionOptionKind, PromptRequest, PromptResponse,
+    RequestPermissionOutcome, RequestPermissionRequest, RequestPermissionResponse, SessionCapabilities,
+    SessionId, SessionNotification, SessionTitleCapabilities, SessionUpdate, SetSessionTitleRequest,
+    SetSessionTitleResponse, StopReason, StringPropertySchema, ToolCall, ToolCallStatus, ToolCallUpdate,
+    ToolCallUpdateFields, ToolKind, Usage,
+};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::sync::mpsc;
 
-use super::{Act, Agent, COLOURS, End, QUESTION, TOOL, acts, new_id};
+use super::agent::{Act, Agent, COLOURS, End, QUESTION, Step, TOOL, new_id};
 use crate::model::Channel;
-use crate::protocols::json::text;
+
+/// The id of the permission option that allows a command.
+const ALLOW_OPTION: &str = "yes";
+/// The name of the only field in the agent's question.
+const COLOUR_FIELD: &str = "colour";
+
+/// Any message from the client: a request, a notification or a response.
+#[derive(Deserialize)]
+struct ClientMessage {
+    id: Option<RequestId>,
+    method: Option<String>,
+    #[serde(default)]
+    params: Value,
+    #[serde(default)]
+    result: Value,
+}
 
 /// Serves until stdin closes.
 pub async fn serve() -> std::io::Result<()> {
-    let (agent, mut lines) = (Arc::<Agent>::default(), BufReader::new(tokio::io::stdin()).lines());
+    let agent = Arc::<Agent>::default();
+    let mut lines = BufReader::new(tokio::io::stdin()).lines();
     while let Some(line) = lines.next_line().await? {
-        let message: Value = serde_json::from_str(&line).unwrap_or_default();
-        let (id, params) = (&message["id"], &message["params"]);
-        let session = text(&params["sessionId"]);
-        let result = match text(&message["method"]) {
-            "initialize" => {
-                let capabilities = json!({"loadSession": true, "sessionCapabilities": {"title": {}}});
-                json!({"protocolVersion": 1, "agentCapabilities": capabilities, "agentInfo": {"name": "greenroom-sim"}})
+        let Ok(message) = serde_json::from_str::<ClientMessage>(&line) else { continue };
+        match (message.id, message.method) {
+            (Some(id), Some(method)) if method == AGENT_METHOD_NAMES.session_prompt => {
+                if let Err(error) = start_turn(&agent, &id, message.params) {
+                    respond(id, Err(error));
+                }
             }
-            "session/new" => json!({"sessionId": agent.create(new_id("acp"))}),
-            "session/load" if session.starts_with("acp_") => {
-                json!({"sessionId": agent.create(session.into())})
+            (Some(id), Some(method)) => respond(id, handle_request(&agent, &method, message.params)),
+            (None, Some(method)) if method == AGENT_METHOD_NAMES.session_cancel => {
+                if let Ok(cancel) = CancelNotification::deserialize(message.params) {
+                    agent.stop(&cancel.session_id.0);
+                }
             }
-            "session/set_title" if agent.set_title(session, &params["title"]) => json!({}),
-            "session/prompt" if agent.knows(session) => {
-                actix::spawn(turn(
-                    agent.run(session, text(&params["prompt"][0]["text"])),
-                    session.to_owned(),
-                    id.clone(),
-                ));
-                continue;
+            // The agent's requests have the ids of their steps.
+            (Some(RequestId::Str(step)), None) => {
+                agent.reply(&step, reply_in(&message.result));
             }
-            "session/cancel" => {
-                agent.stop(session);
-                continue;
-            }
-            "" => {
-                let result = &message["result"];
-                let allowed = (result["outcome"]["optionId"] == "yes").then(String::new);
-                agent.reply(text(id), allowed.or(result["content"]["colour"].as_str().map(Into::into)));
-                continue;
-            }
-            _ => {
-                send(json!({"id": id, "error": {"code": -32601, "message": "No such method or session"}}));
-                continue;
-            }
-        };
-        send(json!({"id": id, "result": result}));
+            _ => {}
+        }
     }
     Ok(())
 }
 
-async fn turn(receiver: tokio::sync::mpsc::Receiver<Act>, session: String, prompt: Value) {
-    let update =
-        |update| json!({"method": "session/update", "params": {"sessionId": session, "update": update}});
-    let mut acts = acts(receiver);
-    while let Some(act) = acts.next().await {
-        send(match act {
-            Act::Token(channel, text) => {
-                let kind =
-                    if channel == Channel::Text { "agent_message_chunk" } else { "agent_thought_chunk" };
-                update(json!({"sessionUpdate": kind, "content": {"type": "text", "text": text}}))
-            }
-            Act::ToolStarted(step) => {
-                update(json!({"sessionUpdate": "tool_call", "toolCallId": step.id, "title": TOOL,
-                "kind": "execute", "status": "in_progress", "rawInput": {"command": step.command}}))
-            }
-            Act::ToolEnded(step, ok) => update(
-                json!({"sessionUpdate": "tool_call_update", "toolCallId": step.id, "status": if ok { "completed" } else { "failed" }}),
-            ),
-            Act::Approval(step) => {
-                let options = [("yes", "allow_once"), ("no", "reject_once")]
-                    .map(|(id, kind)| json!({"optionId": id, "name": id, "kind": kind}));
-                let params = json!({"sessionId": session, "toolCall": {"toolCallId": step.id, "title": step.command}, "options": options});
-                json!({"id": step.id, "method": "session/request_permission", "params": params})
-            }
-            Act::Question(step) => {
-                let schema =
-                    json!({"type": "object", "properties": {"colour": {"type": "string", "enum": COLOURS}}});
-                let params = json!({"sessionId": session, "mode": "form", "message": QUESTION, "requestedSchema": schema});
-                json!({"id": step.id, "method": "elicitation/create", "params": params})
-            }
-            Act::Ended(End::Done { usage, cut_short, .. }) => {
-                let usage = json!({"inputTokens": usage.input_tokens, "outputTokens": usage.output_tokens});
-                json!({"id": prompt, "result": {"stopReason": if cut_short { "max_tokens" } else { "end_turn" }, "usage": usage}})
-            }
-            Act::Ended(End::Failed(message)) => {
-                json!({"id": prompt, "error": {"code": -32603, "message": message}})
-            }
-            Act::Ended(End::Cancelled) => json!({"id": prompt, "result": {"stopReason": "cancelled"}}),
-            Act::Ended(End::Cut) => std::process::exit(1),
-        });
+/// Handles any request but a prompt, and returns its result.
+fn handle_request(agent: &Agent, method: &str, params: Value) -> Result<Value, Error> {
+    let names = AGENT_METHOD_NAMES;
+    if method == names.initialize {
+        let sessions = SessionCapabilities::new().title(SessionTitleCapabilities::new());
+        let response = InitializeResponse::new(ProtocolVersion::V1)
+            .agent_capabilities(AgentCapabilities::new().load_session(true).session_capabilities(sessions))
+            .agent_info(Implementation::new("greenroom-sim", env!("CARGO_PKG_VERSION")));
+        Ok(json!(response))
+    } else if method == names.session_new {
+        Ok(json!(NewSessionResponse::new(agent.create(new_id("acp")))))
+    } else if method == names.session_load {
+        let session = LoadSessionRequest::deserialize(params)?.session_id;
+        if !session.0.starts_with("acp_") {
+            return Err(Error::session_not_found(session));
+        }
+        agent.create(session.to_string());
+        Ok(json!(LoadSessionResponse::new()))
+    } else if method == names.session_set_title {
+        let request = SetSessionTitleRequest::deserialize(params)?;
+        if !agent.set_title(&request.session_id.0, &request.title.as_str().into()) {
+            return Err(Error::session_not_found(request.session_id));
+        }
+        Ok(json!(SetSessionTitleResponse::new(request.title)))
+    } else {
+        Err(Error::method_not_found())
     }
 }
 
-fn send(mut message: Value) {
-    message["jsonrpc"] = "2.0".into();
-    // If the client has gone, stdin ends too.
-    let _ = writeln!(std::io::stdout(), "{message}");
+/// Starts a run. The response to the prompt is sent when the run ends.
+fn start_turn(agent: &Arc<Agent>, prompt_id: &RequestId, params: Value) -> Result<(), Error> {
+    let PromptRequest { session_id, prompt, .. } = PromptRequest::deserialize(params)?;
+    if !agent.knows(&session_id.0) {
+        return Err(Error::session_not_found(session_id));
+    }
+    let text = match prompt.first() {
+        Some(ContentBlock::Text(content)) => content.text.as_str(),
+        _ => "",
+    };
+    actix::spawn(report_run(agent.run(&session_id.0, text), session_id, prompt_id.clone()));
+    Ok(())
+}
+
+/// The client's response to a request, as [`Agent::reply`] takes it.
+fn reply_in(result: &Value) -> Option<String> {
+    if let Ok(response) = RequestPermissionResponse::deserialize(result) {
+        let RequestPermissionOutcome::Selected(selected) = response.outcome else { return None };
+        return (&*selected.option_id.0 == ALLOW_OPTION).then(String::new);
+    }
+    let response = CreateElicitationResponse::deserialize(result).ok()?;
+    let ElicitationAction::Accept(accepted) = response.action else { return None };
+    match accepted.content?.remove(COLOUR_FIELD)? {
+        ElicitationContentValue::String(colour) => Some(colour),
+        _ => None,
+    }
+}
+
+/// Sends each act of a run to the client.
+async fn report_run(mut acts: mpsc::Receiver<Act>, session: SessionId, prompt_id: RequestId) {
+    while let Some(act) = acts.recv().await {
+        match act {
+            Act::Token(Channel::Text, text) => {
+                send_update(&session, SessionUpdate::AgentMessageChunk(ContentChunk::new(text.into())));
+            }
+            Act::Token(Channel::Reasoning, text) => {
+                send_update(&session, SessionUpdate::AgentThoughtChunk(ContentChunk::new(text.into())));
+            }
+            Act::ToolStarted(step) => {
+                let call = ToolCall::new(step.id, TOOL)
+                    .kind(ToolKind::Execute)
+                    .status(ToolCallStatus::InProgress)
+                    .raw_input(json!({"command": step.command}));
+                send_update(&session, SessionUpdate::ToolCall(call));
+            }
+            Act::ToolEnded(step, succeeded) => {
+                let status = if succeeded { ToolCallStatus::Completed } else { ToolCallStatus::Failed };
+                let fields =
+                    ToolCallUpdateFields::new().status(status).content(vec![step.output(succeeded).into()]);
+                send_update(&session, SessionUpdate::ToolCallUpdate(ToolCallUpdate::new(step.id, fields)));
+            }
+            Act::Approval(step) => request_permission(&session, step),
+            Act::Question(step) => ask_question(&session, step),
+            Act::Ended(end) => respond(prompt_id.clone(), prompt_result(end)),
+        }
+    }
+}
+
+fn request_permission(session: &SessionId, step: Step) {
+    let call = ToolCallUpdate::new(step.id.clone(), ToolCallUpdateFields::new().title(step.command));
+    let options = vec![
+        PermissionOption::new(ALLOW_OPTION, "Allow", PermissionOptionKind::AllowOnce),
+        PermissionOption::new("no", "Deny", PermissionOptionKind::RejectOnce),
+    ];
+    let params = Some(RequestPermissionRequest::new(session.clone(), call, options));
+    send(Request {
+        id: step.id.into(),
+        method: CLIENT_METHOD_NAMES.session_request_permission.into(),
+        params,
+    });
+}
+
+fn ask_question(session: &SessionId, step: Step) {
+    let colour = StringPropertySchema::new().enum_values(COLOURS.map(String::from).to_vec());
+    let mut schema = ElicitationSchema::new();
+    schema.properties.insert(COLOUR_FIELD.into(), colour.into());
+    let form = ElicitationFormMode::new(ElicitationSessionScope::new(session.clone()), schema);
+    let params = Some(CreateElicitationRequest::new(form, QUESTION));
+    send(Request { id: step.id.into(), method: CLIENT_METHOD_NAMES.elicitation_create.into(), params });
+}
+
+/// The response to a prompt whose run has ended. For a broken connection, the process exits instead.
+fn prompt_result(end: End) -> Result<Value, Error> {
+    match end {
+        End::Done { usage, cut_short, .. } => {
+            let input = usage.input_tokens.unwrap_or_default();
+            let output = usage.output_tokens.unwrap_or_default();
+            let reason = if cut_short { StopReason::MaxTokens } else { StopReason::EndTurn };
+            Ok(json!(PromptResponse::new(reason).usage(Usage::new(input + output, input, output))))
+        }
+        End::Failed(message) => Err(Error::new(ErrorCode::InternalError.into(), message)),
+        End::Cancelled => Ok(json!(PromptResponse::new(StopReason::Cancelled))),
+        End::Cut => std::process::exit(1),
+    }
+}
+
+fn send_update(session: &SessionId, update: SessionUpdate) {
+    let params = Some(SessionNotification::new(session.clone(), update));
+    send(Notification { method: CLIENT_METHOD_NAMES.session_update.into(), params });
+}
+
+fn respond(id: RequestId, result: Result<Value, Error>) {
+    send(match result {
+        Ok(result) => Response::Result { id, result },
+        Err(error) => Response::Error { id, error },
+    });
+}
+
+fn send(message: impl Serialize) {
+    // If the client has gone, stdin ends too, and that stops the server.
+    let _ = writeln!(std::io::stdout(), "{}", json!(JsonRpcMessage::wrap(message)));
 }

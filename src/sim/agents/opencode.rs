@@ -1,4 +1,4 @@
-//! The simulated agent as an OpenCode server.
+//! The simulated agent as a server of OpenCode 1.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,233 +8,337 @@ use actix_web::HttpResponse;
 use actix_web::web::{self, Data, Json, Path, ServiceConfig};
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::broadcast;
 
-use super::{Act, Agent, COLOURS, End, QUESTION, Step, TOOL, acts, new_id, sse};
+use super::agent::{Act, Agent, COLOURS, End, QUESTION, Step, TOOL, new_id};
+use super::streams::sse;
 use crate::model::Channel;
-use crate::protocols::json::{items, text};
-use crate::sim::reply;
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
+/// A subscriber that falls this many events behind is cut off.
+const MAX_BACKLOG: usize = 1 << 15;
 
+/// The state that is particular to OpenCode: its one event stream, and its sessions' permission rules.
 pub struct Bus {
-    /// Every session's events, for every subscriber. One that falls behind is cut off.
+    /// Every session's events, for every subscriber.
     events: broadcast::Sender<Value>,
-    /// Each session's permission rules. They are kept and reported, but only the prompt decides what is asked.
+    /// By session. The rules are kept and reported, but only the prompt decides what is asked.
     rules: Mutex<HashMap<String, Vec<Value>>>,
 }
 
 impl Default for Bus {
     fn default() -> Self {
-        Self { events: broadcast::Sender::new(1 << 15), rules: Mutex::default() }
+        Self { events: broadcast::Sender::new(MAX_BACKLOG), rules: Mutex::default() }
     }
 }
 
+/// The properties of an event: the session's id, and the fields of `rest`.
+#[derive(Serialize)]
+struct Properties<'a> {
+    #[serde(rename = "sessionID")]
+    session: &'a str,
+    #[serde(flatten)]
+    rest: Value,
+}
+
 impl Bus {
-    fn send(&self, session: &str, kind: &str, mut properties: Value) {
-        properties["sessionID"] = session.into();
-        let _ = self.events.send(json!({"type": kind, "properties": properties}));
+    fn send(&self, session: &str, event_type: &str, rest: Value) {
+        // There may be no subscriber.
+        let _ = self.events.send(json!({"type": event_type, "properties": Properties { session, rest }}));
     }
 }
 
 pub fn routes(config: &mut ServiceConfig) {
     config
         .route("/global/health", web::get().to(async || Json(json!({"healthy": true}))))
-        .route(
-            "/config/providers",
-            web::get().to(async || Json(json!({"providers": [{"id": "sim", "models": {"sim": {}}}]}))),
-        )
+        .route("/config/providers", web::get().to(list_providers))
         .route("/event", web::get().to(events))
-        .route("/agent", web::get().to(agents))
+        .route("/agent", web::get().to(list_agents))
         .route("/mcp", web::get().to(async || Json(json!({}))))
-        .route("/session", web::post().to(create))
-        .route("/session/status", web::get().to(status))
-        .route("/session/{id}", web::get().to(session))
-        .route("/session/{id}", web::patch().to(update))
-        .route("/session/{id}", web::delete().to(delete))
+        .route("/session", web::post().to(create_session))
+        .route("/session/status", web::get().to(list_busy_sessions))
+        .route("/session/{id}", web::get().to(get_session))
+        .route("/session/{id}", web::patch().to(update_session))
+        .route("/session/{id}", web::delete().to(delete_session))
         .route("/session/{id}/message", web::get().to(async || Json(json!([]))))
         .route("/session/{id}/prompt_async", web::post().to(prompt))
-        .route(
-            "/session/{id}/abort",
-            web::post().to(async |agent: Data<Agent>, id: Path<String>| Json(agent.stop(&id))),
-        )
-        .route("/{kind:permission|question}", web::get().to(list))
-        .route("/{kind:permission|question}/{id}/{verb:reply|reject}", web::post().to(answer));
+        .route("/session/{id}/abort", web::post().to(abort))
+        .route("/{kind:permission|question}", web::get().to(list_requests))
+        .route("/{kind:permission|question}/{id}/{verb:reply|reject}", web::post().to(settle_request));
 }
 
 async fn events(bus: Data<Bus>) -> HttpResponse {
     let later = stream::unfold(bus.events.subscribe(), async |mut receiver| {
-        let event = tokio::time::timeout(HEARTBEAT, receiver.recv())
-            .await
-            .unwrap_or(Ok(json!({"type": "server.heartbeat"})));
-        Some((event.ok()?, receiver))
+        let event = match tokio::time::timeout(HEARTBEAT, receiver.recv()).await {
+            Ok(received) => received.ok()?,
+            Err(_) => json!({"type": "server.heartbeat"}),
+        };
+        Some((event, receiver))
     });
     sse(stream::iter([json!({"type": "server.connected", "properties": {}})]).chain(later))
+}
+
+#[derive(Deserialize)]
+struct Prompt {
+    #[serde(rename = "messageID")]
+    id: Option<String>,
+    parts: Vec<PromptPart>,
+}
+
+#[derive(Deserialize)]
+struct PromptPart {
+    /// Empty for a file.
+    #[serde(default)]
+    text: String,
 }
 
 async fn prompt(
     agent: Data<Agent>,
     bus: Data<Bus>,
     session: Path<String>,
-    Json(body): Json<Value>,
+    Json(prompt): Json<Prompt>,
 ) -> HttpResponse {
     if !agent.knows(&session) {
-        return missing();
+        return not_found();
     }
-    bus.send(&session, "message.updated", json!({"info": {"id": body["messageID"], "role": "user"}}));
-    let mut acts = acts(Arc::clone(&agent).run(&session, text(&body["parts"][0]["text"])));
-    let mut answer = Answer { bus, session: session.into_inner(), message: new_id("msg"), open: None };
+    bus.send(&session, "message.updated", json!({"info": {"id": prompt.id, "role": "user"}}));
+    let text = prompt.parts.first().map_or("", |part| &part.text);
+    let mut acts = Arc::clone(&agent).run(&session, text);
+    let mut answer = Answer { bus, session: session.into_inner(), message: new_id("msg"), open_part: None };
     answer.send(
         "message.updated",
-        json!({"info": {"id": answer.message, "role": "assistant", "parentID": body["messageID"]}}),
+        json!({"info": {"id": answer.message, "role": "assistant", "parentID": prompt.id}}),
     );
     tokio::spawn(async move {
-        while let Some(act) = acts.next().await {
+        while let Some(act) = acts.recv().await {
             answer.report(act);
         }
     });
     HttpResponse::NoContent().finish()
 }
 
+/// Reports a run as the events of one assistant's message.
 struct Answer {
     bus: Data<Bus>,
     session: String,
+    /// The id of the message.
     message: String,
     /// The part that deltas go to.
-    open: Option<(Channel, String)>,
+    open_part: Option<TextPart>,
+}
+
+struct TextPart {
+    id: String,
+    channel: Channel,
+}
+
+/// A part of a message: its ids, and the fields of `content`.
+#[derive(Serialize)]
+struct Part<'a> {
+    id: &'a str,
+    #[serde(rename = "messageID")]
+    message: &'a str,
+    #[serde(flatten)]
+    content: Value,
 }
 
 impl Answer {
-    fn send(&self, kind: &str, properties: Value) {
-        self.bus.send(&self.session, kind, properties);
-    }
-
-    fn part(&self, id: &str, mut part: Value) {
-        (part["id"], part["messageID"]) = (id.into(), self.message.clone().into());
-        self.send("message.part.updated", json!({"part": part}));
-    }
-
-    fn tool(&self, step: &Step, status: &str) {
-        let state = json!({"status": status, "input": {"command": step.command}});
-        self.part(&step.id, json!({"type": "tool", "tool": TOOL, "callID": step.id, "state": state}));
-    }
-
     fn report(&mut self, act: Act) {
         match act {
-            Act::Token(channel, delta) => {
-                let id = self.open.take().filter(|(open, _)| *open == channel).map(|(_, id)| id).unwrap_or_else(|| {
-                    let id = new_id("prt");
-                    self.part(&id, json!({"type": if channel == Channel::Text { "text" } else { "reasoning" }, "text": ""}));
-                    id
-                });
-                self.send(
-                    "message.part.delta",
-                    json!({"messageID": self.message, "partID": id, "field": "text", "delta": delta}),
-                );
-                self.open = Some((channel, id));
+            Act::Token(channel, text) => self.send_text(channel, &text),
+            Act::ToolStarted(step) => {
+                self.send_tool(&step, json!({"status": "running", "input": {"command": step.command}}));
             }
-            Act::ToolStarted(step) => self.tool(&step, "running"),
-            Act::ToolEnded(step, ok) => self.tool(&step, if ok { "completed" } else { "error" }),
-            Act::Approval(step) | Act::Question(step) => {
-                self.send(&format!("{}.asked", kind(&step)), request(&step))
-            }
-            Act::Ended(end) => {
-                let error = |name, message| {
-                    self.send("session.error", json!({"error": {"name": name, "data": {"message": message}}}))
+            Act::ToolEnded(step, succeeded) => {
+                let input = json!({"command": step.command});
+                let output = step.output(succeeded);
+                // As in OpenCode, a command that ran is "completed" whatever its exit code.
+                let state = if succeeded || step.exit_code != 0 {
+                    json!({"status": "completed", "input": input, "output": output, "metadata": {"exit": step.exit_code}})
+                } else {
+                    json!({"status": "error", "input": input, "error": output})
                 };
-                match end {
-                    End::Done { usage, cut_short, .. } => {
-                        let tokens = json!({"input": usage.input_tokens, "output": usage.output_tokens});
-                        let reason = if cut_short { "length" } else { "stop" };
-                        self.part(
-                            &new_id("prt"),
-                            json!({"type": "step-finish", "reason": reason, "tokens": tokens}),
-                        );
-                    }
-                    End::Failed(message) => error("APIError", message),
-                    End::Cut => error("UnknownError", "The model's stream broke".into()),
-                    End::Cancelled => error("MessageAbortedError", "Aborted".into()),
-                }
-                self.send("session.idle", json!({}));
+                self.send_tool(&step, state);
             }
+            Act::Approval(step) | Act::Question(step) => {
+                self.send(&format!("{}.asked", request_kind(&step)), request(&step));
+            }
+            Act::Ended(end) => self.send_end(end),
         }
+    }
+
+    fn send(&self, event_type: &str, properties: Value) {
+        self.bus.send(&self.session, event_type, properties);
+    }
+
+    fn send_part(&self, id: &str, content: Value) {
+        self.send("message.part.updated", json!({"part": Part { id, message: &self.message, content }}));
+    }
+
+    /// Sends a delta, after starting a new part if the open one is of another channel.
+    fn send_text(&mut self, channel: Channel, text: &str) {
+        let part = match self.open_part.take() {
+            Some(part) if part.channel == channel => part,
+            _ => {
+                let id = new_id("prt");
+                let part_type = if channel == Channel::Text { "text" } else { "reasoning" };
+                self.send_part(&id, json!({"type": part_type, "text": ""}));
+                TextPart { id, channel }
+            }
+        };
+        let delta = json!({"messageID": self.message, "partID": part.id, "field": "text", "delta": text});
+        self.send("message.part.delta", delta);
+        self.open_part = Some(part);
+    }
+
+    fn send_tool(&self, step: &Step, state: Value) {
+        self.send_part(&step.id, json!({"type": "tool", "tool": TOOL, "callID": step.id, "state": state}));
+    }
+
+    fn send_end(&self, end: End) {
+        match end {
+            End::Done { usage, cut_short, .. } => {
+                let tokens = json!({"input": usage.input_tokens, "output": usage.output_tokens});
+                let reason = if cut_short { "length" } else { "stop" };
+                self.send_part(
+                    &new_id("prt"),
+                    json!({"type": "step-finish", "reason": reason, "tokens": tokens}),
+                );
+            }
+            End::Failed(message) => self.send_error("APIError", &message),
+            End::Cut => self.send_error("UnknownError", "The model's stream broke"),
+            End::Cancelled => self.send_error("MessageAbortedError", "Aborted"),
+        }
+        self.send("session.idle", json!({}));
+    }
+
+    fn send_error(&self, name: &str, message: &str) {
+        self.send("session.error", json!({"error": {"name": name, "data": {"message": message}}}));
     }
 }
 
-fn kind(step: &Step) -> &'static str {
+/// The word for a waiting step's request in OpenCode's routes and events.
+fn request_kind(step: &Step) -> &'static str {
     if step.command.is_some() { "permission" } else { "question" }
 }
 
+/// The request that a waiting step makes.
 fn request(step: &Step) -> Value {
-    let question = json!({"question": QUESTION, "header": "Colour", "options": COLOURS.map(|label| json!({"label": label}))});
-    match &step.command {
-        Some(command) => {
-            json!({"id": step.id, "sessionID": step.session, "permission": "bash", "patterns": [command],
-                "metadata": {"command": command}})
-        }
-        None => json!({"id": step.id, "sessionID": step.session, "questions": [question]}),
+    if let Some(command) = &step.command {
+        return json!({
+            "id": step.id,
+            "sessionID": step.session,
+            "permission": "bash",
+            "patterns": [command],
+            "metadata": {"command": command},
+        });
     }
+    let options = COLOURS.map(|label| json!({"label": label}));
+    let question = json!({"question": QUESTION, "header": "Colour", "options": options});
+    json!({"id": step.id, "sessionID": step.session, "questions": [question]})
 }
 
-async fn list(agent: Data<Agent>, wanted: Path<String>) -> Json<Vec<Value>> {
-    Json(agent.waiting().iter().filter(|step| kind(step) == *wanted).map(request).collect())
+async fn list_requests(agent: Data<Agent>, kind: Path<String>) -> Json<Vec<Value>> {
+    Json(agent.waiting().iter().filter(|step| request_kind(step) == *kind).map(request).collect())
 }
 
-async fn answer(
+#[derive(Deserialize)]
+struct SettlePath {
+    kind: String,
+    id: String,
+    verb: String,
+}
+
+/// The body of a reply to either kind of request.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct SettleBody {
+    /// For a permission: `once`, `always` or `reject`.
+    reply: String,
+    /// For questions: the chosen labels for each.
+    answers: Vec<Vec<String>>,
+}
+
+async fn settle_request(
     agent: Data<Agent>,
     bus: Data<Bus>,
-    path: Path<(String, String, String)>,
-    body: Option<Json<Value>>,
+    path: Path<SettlePath>,
+    body: Option<Json<SettleBody>>,
 ) -> HttpResponse {
-    let ((kind, id, verb), body) = (path.into_inner(), body.map(Json::into_inner).unwrap_or_default());
-    let given =
-        (verb == "reply" && body["reply"] != "reject").then(|| text(&body["answers"][0][0]).to_owned());
-    let Some(step) = agent.reply(&id, given) else { return missing() };
-    bus.send(&step.session, &format!("{kind}.replied"), json!({"requestID": id}));
-    reply(200, true.into())
+    let body = body.map(Json::into_inner).unwrap_or_default();
+    let is_rejected = path.verb == "reject" || body.reply == "reject";
+    let first_label = body.answers.into_iter().flatten().next().unwrap_or_default();
+    let reply = if is_rejected { None } else { Some(first_label) };
+    let Some(step) = agent.reply(&path.id, reply) else { return not_found() };
+    bus.send(&step.session, &format!("{}.replied", path.kind), json!({"requestID": path.id}));
+    HttpResponse::Ok().json(true)
 }
 
-async fn status(agent: Data<Agent>) -> Json<Value> {
+async fn abort(agent: Data<Agent>, session: Path<String>) -> Json<bool> {
+    Json(agent.stop(&session))
+}
+
+async fn list_busy_sessions(agent: Data<Agent>) -> Json<Value> {
     Json(agent.busy_sessions().into_iter().map(|id| (id, json!({"type": "busy"}))).collect())
 }
 
-async fn agents() -> Json<Value> {
+async fn list_providers() -> Json<Value> {
+    Json(json!({"providers": [{"id": "sim", "models": {"sim": {}}}]}))
+}
+
+async fn list_agents() -> Json<Value> {
     let rules = [json!({"permission": "*", "pattern": "*", "action": "allow"})];
     Json(json!([{"name": "build", "mode": "primary", "permission": rules}]))
 }
 
-async fn create(agent: Data<Agent>, bus: Data<Bus>, Json(body): Json<Value>) -> HttpResponse {
+/// The body that creates or changes a session.
+#[derive(Deserialize)]
+struct SessionFields {
+    title: Option<String>,
+    /// Rules to append to the session's.
+    #[serde(default)]
+    permission: Vec<Value>,
+}
+
+async fn create_session(
+    agent: Data<Agent>,
+    bus: Data<Bus>,
+    Json(fields): Json<SessionFields>,
+) -> HttpResponse {
     let id = agent.create(new_id("ses"));
-    bus.rules.lock().insert(id.clone(), items(&body["permission"]).to_vec());
-    session(bus, id.into()).await
+    bus.rules.lock().insert(id.clone(), fields.permission);
+    get_session(bus, id.into()).await
 }
 
-async fn session(bus: Data<Bus>, id: Path<String>) -> HttpResponse {
-    let rules = bus.rules.lock().get(&*id).cloned();
-    rules.map_or_else(missing, |rules| reply(200, json!({"id": *id, "permission": rules})))
+async fn get_session(bus: Data<Bus>, id: Path<String>) -> HttpResponse {
+    match bus.rules.lock().get(&*id) {
+        Some(rules) => HttpResponse::Ok().json(json!({"id": *id, "permission": rules})),
+        None => not_found(),
+    }
 }
 
-async fn update(
+async fn update_session(
     agent: Data<Agent>,
     bus: Data<Bus>,
     id: Path<String>,
-    Json(body): Json<Value>,
+    Json(fields): Json<SessionFields>,
 ) -> HttpResponse {
-    if body["title"].is_string() {
-        agent.set_title(&id, &body["title"]);
+    if let Some(title) = fields.title {
+        agent.set_title(&id, &title.into());
     }
     if let Some(rules) = bus.rules.lock().get_mut(&*id) {
-        rules.extend_from_slice(items(&body["permission"]));
+        rules.extend(fields.permission);
     }
-    session(bus, id).await
+    get_session(bus, id).await
 }
 
-async fn delete(agent: Data<Agent>, bus: Data<Bus>, id: Path<String>) -> Json<bool> {
+async fn delete_session(agent: Data<Agent>, bus: Data<Bus>, id: Path<String>) -> Json<bool> {
     bus.rules.lock().remove(&*id);
     Json(agent.forget(&id))
 }
 
-fn missing() -> HttpResponse {
-    reply(404, json!({"name": "NotFoundError", "data": {"message": "Not found"}}))
+fn not_found() -> HttpResponse {
+    HttpResponse::NotFound().json(json!({"name": "NotFoundError", "data": {"message": "Not found"}}))
 }

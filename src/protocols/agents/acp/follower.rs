@@ -1,131 +1,207 @@
-//! Follows one prompt of an ACP session to its result.
+//! Follows one prompt of an ACP session until the agent responds to it.
 
+use agent_client_protocol_schema::rpc::RequestId;
+use agent_client_protocol_schema::v1::{
+    CLIENT_METHOD_NAMES, CancelRequestNotification, ContentBlock, ContentChunk, PROTOCOL_LEVEL_METHOD_NAMES,
+};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
-use super::kind::Kind;
-use super::steps::{Steps, ToolCall};
-use super::{Run, child, ending, is_request, requests};
-use crate::model::{Channel, Choice, Stop, Usage};
+use super::card::RequestedCall;
+use super::form::Form;
+use super::jsonrpc::{self, Incoming};
+use super::prompt_result::PromptResult;
+use super::requests::{
+    FORM_METHOD, OpenRequest, PERMISSION_METHOD, PermissionRequest, Subject, dismissal, request_key,
+};
+use super::run::Run;
+use super::steps::Steps;
+use super::updates::{ToolReport, Update, UpdateParams, is_from_subagent};
+use crate::model::{CardContent, Channel, Choice, StatusUpdate, Stop, TurnErrorKind};
+use crate::protocols::agents::decode::malformed;
 use crate::protocols::agents::opencode::ARGUMENTS_WAIT;
 use crate::protocols::agents::{AttemptError, Turn};
-use crate::protocols::json::text;
+use crate::protocols::error::ProviderError;
 
+const UPDATE_METHOD: &str = CLIENT_METHOD_NAMES.session_update;
+const CANCEL_REQUEST_METHOD: &str = PROTOCOL_LEVEL_METHOD_NAMES.cancel_request;
+
+/// Reads one turn's messages, and reports its output and requests to the [`Turn`].
 pub struct Follower<'a, 't> {
     run: &'a Run,
     turn: &'a Turn<'t>,
-    steps: Steps,
-    /// Requests for permission that are not shown yet, the oldest first.
-    held: Vec<Held>,
+    steps: Steps<'a, 't>,
+    /// The oldest is first.
+    held: Vec<HeldRequest>,
 }
 
-struct Held {
-    id: String,
-    call: ToolCall,
+/// A request for permission that is not shown yet, because its call's arguments may still be reported.
+struct HeldRequest {
+    key: String,
+    report: ToolReport,
+    /// The widest decision that the card may offer.
     widest: Choice,
-    /// When it is shown even without its call's arguments.
+    /// When it is shown even without the arguments.
     deadline: Instant,
 }
 
 impl<'a, 't> Follower<'a, 't> {
     pub fn new(run: &'a Run, turn: &'a Turn<'t>) -> Self {
-        Self { run, turn, steps: Steps::new(run.lease.process.agent.kind), held: Vec::new() }
+        Self { run, turn, steps: Steps::new(run, turn), held: Vec::new() }
     }
 
+    /// Returns when the turn has ended. It fails if the agent leaves the mode that asks, or if it sends a
+    /// request for permission that cannot be read in full.
     pub async fn follow(mut self) -> Result<Stop, AttemptError> {
-        let Self { run, turn, .. } = self;
-        let process = &run.lease.process;
+        let run = self.run;
         loop {
-            self.show_ready();
+            self.show_ready_requests()?;
             let next = match self.held.first() {
                 Some(held) => timeout_at(held.deadline, run.inbox.next()).await,
                 None => Ok(run.inbox.next().await),
             };
-            let Ok(message) = next else { continue };
-            let message = message.ok_or_else(|| AttemptError::Reported(process.agent.child.died()))?;
-            let params = &message["params"];
-            turn.progressed();
-            if run.is_result(&message) {
-                run.dismiss_requests();
-                run.lease.fit.set(true);
-                let result = child::result(message).map_err(AttemptError::Reported)?;
-                turn.set_usage(usage(&result));
-                // OpenCode 2 calls a turn cancelled when a denial ends it.
-                let is_opencode = matches!(process.agent.kind, Kind::OpenCode(_));
-                if is_opencode && run.has_denied.get() {
-                    self.steps.drop_open(turn);
+            let message = match next {
+                Ok(Some(message)) => message,
+                Ok(None) => return Err(AttemptError::Reported(run.child().exit_error())),
+                Err(_) => continue,
+            };
+            self.turn.progressed();
+            match Incoming::of(&message) {
+                Incoming::Response { id } if run.is_prompt(&id) => return self.finish(&message),
+                Incoming::Request { id, method: PERMISSION_METHOD } => {
+                    self.on_permission_request(id, &message)?;
                 }
-                return match ending(text(&result["stopReason"]))? {
-                    Stop::Aborted if is_opencode && run.has_denied.get() => Ok(Stop::Done),
-                    stop => Ok(stop),
-                };
-            } else if is_request(&message) {
-                self.on_request(message);
-            } else if message["method"] == "$/cancel_request" {
-                let id = params["requestId"].to_string();
-                self.held.retain(|held| held.id != id);
-                turn.withdraw(&id);
-            } else if message["method"] == "session/update" {
-                self.on_update(&params["update"], params["sessionId"] == run.session);
-                if !turn.unattended {
-                    process.modes.check(&process.agent.child)?;
+                Incoming::Request { id, method: FORM_METHOD } => self.on_form(id, &message),
+                Incoming::Notification { method: CANCEL_REQUEST_METHOD } => self.on_cancel_request(&message),
+                Incoming::Notification { method: UPDATE_METHOD } => {
+                    self.on_update(&message);
+                    if !self.turn.unattended {
+                        run.process().modes.check(run.child())?;
+                    }
                 }
+                _ => run.discard(&message),
             }
         }
     }
 
-    fn on_update(&mut self, update: &Value, is_own_session: bool) {
-        // A subagent's steps are watched, but its words are not the answer.
-        let is_answer = is_own_session && update["_meta"]["opencode/child-session"].is_null();
-        let words = text(&update["content"]["text"]);
-        match text(&update["sessionUpdate"]) {
-            "agent_message_chunk" if is_answer => self.turn.write(Channel::Text, words),
-            "agent_thought_chunk" if is_answer => self.turn.write(Channel::Reasoning, words),
-            "tool_call" | "tool_call_update" => {
-                self.steps.update(update, self.run.has_denied.get(), self.turn)
+    /// Handles the response to the prompt.
+    fn finish(&mut self, response: &Value) -> Result<Stop, AttemptError> {
+        let run = self.run;
+        run.dismiss_open_requests();
+        run.in_use.is_reusable.set(true);
+        let result = jsonrpc::result(response).map_err(AttemptError::Reported)?;
+        let result = PromptResult::deserialize(result).unwrap_or_default();
+        self.turn.set_usage(result.usage());
+        // A denial ends OpenCode's turn, and version 2 then calls the turn cancelled.
+        let was_ended_by_denial = run.agent_kind().is_opencode() && run.has_denied.get();
+        if was_ended_by_denial {
+            self.steps.fail_open_calls();
+        }
+        match result.stop()? {
+            Stop::Aborted if was_ended_by_denial => Ok(Stop::Done),
+            stop => Ok(stop),
+        }
+    }
+
+    /// An update that is unknown or cannot be read is skipped.
+    fn on_update(&mut self, message: &Value) {
+        let Ok(UpdateParams { session_id, update }) = jsonrpc::params("an update", message) else { return };
+        // A subagent's steps are watched, but what it writes is not the answer.
+        let is_answer = |chunk| session_id.as_ref() == Some(&self.run.session) && !is_from_subagent(chunk);
+        match update {
+            Update::AgentMessageChunk(ref chunk) if is_answer(chunk) => self.write(Channel::Text, chunk),
+            Update::AgentThoughtChunk(ref chunk) if is_answer(chunk) => self.write(Channel::Reasoning, chunk),
+            Update::ToolCallStarted(report) => self.steps.start(report),
+            Update::ToolCallChanged(report) => self.steps.update(report),
+            _ => {}
+        }
+    }
+
+    fn write(&self, channel: Channel, chunk: &ContentChunk) {
+        match &chunk.content {
+            ContentBlock::Text(content) => self.turn.write(channel, &content.text),
+            ContentBlock::Image(image) if channel == Channel::Text => {
+                self.turn.image(&format!("data:{};base64,{}", image.mime_type, image.data));
             }
             _ => {}
         }
     }
 
-    /// A request that no person could answer, or that cannot be read, is dismissed.
-    fn on_request(&mut self, request: Value) {
-        let id = request["id"].to_string();
-        let params = &request["params"];
-        if request["method"] == requests::PERMISSION
-            && let Ok(call) = ToolCall::deserialize(&params["toolCall"])
-        {
-            let widest = if requests::can_allow(params) { Choice::Always } else { Choice::Deny };
-            self.held.push(Held { id: id.clone(), call, widest, deadline: Instant::now() + ARGUMENTS_WAIT });
-        } else if let Some(question) = requests::question(&request, self.turn) {
-            self.turn.ask(&id, question);
-        } else {
-            return self.run.child().send(requests::dismissal(&request));
-        }
-        self.run.requests.borrow_mut().insert(id, request);
+    fn on_permission_request(&mut self, id: RequestId, message: &Value) -> Result<(), ProviderError> {
+        let PermissionRequest { tool_call: report, options } =
+            match jsonrpc::params("an approval request", message) {
+                Ok(request) => request,
+                Err(error) => {
+                    self.run.child().send(dismissal(&id, PERMISSION_METHOD));
+                    return Err(error);
+                }
+            };
+        let key = request_key(&id);
+        let widest = if options.can_allow_once() { Choice::Always } else { Choice::Deny };
+        let subject = Subject::Permission { call: report.call.tool_call_id.clone(), options };
+        self.run.requests.borrow_mut().insert(key.clone(), OpenRequest { id, subject });
+        self.held.push(HeldRequest { key, report, widest, deadline: Instant::now() + ARGUMENTS_WAIT });
+        Ok(())
     }
 
-    fn show_ready(&mut self) {
-        let is_ready =
-            |held: &mut Held| !self.steps.awaits_arguments(&held.call) || held.deadline <= Instant::now();
-        for Held { id, call, widest, .. } in self.held.extract_if(.., is_ready) {
-            let card = self.steps.card(&call, &self.run.lease.process.folder, self.turn);
-            self.turn.ask_about(&call.id, &id, card.at_most(widest));
+    /// A question that is not a readable form, such as a link to visit, is dismissed. The agent goes on.
+    fn on_form(&self, id: RequestId, message: &Value) {
+        let Ok(form) = jsonrpc::params::<Form>("a question", message) else {
+            self.run.child().send(dismissal(&id, FORM_METHOD));
+            let notice = "The agent asked a question that greenroom cannot show, so it got no reply.";
+            self.turn.status_update(StatusUpdate::Notice(notice.into()));
+            return;
+        };
+        let key = request_key(&id);
+        let step = form.tool_call_id.as_ref().map(ToString::to_string);
+        self.turn.ask(&key, CardContent { step, ..form.card(self.turn) });
+        self.run.requests.borrow_mut().insert(key, OpenRequest { id, subject: Subject::Form(form) });
+    }
+
+    /// The agent no longer waits on one of its requests.
+    fn on_cancel_request(&mut self, message: &Value) {
+        if let Ok(cancelled) = jsonrpc::params::<CancelRequestNotification>("a cancellation", message) {
+            let key = request_key(&cancelled.request_id);
+            self.held.retain(|held| held.key != key);
+            self.turn.withdraw(&key);
         }
     }
-}
 
-/// ACP counts cached tokens apart from the input. Gemini reports its counts elsewhere.
-fn usage(result: &Value) -> Usage {
-    let (usage, gemini) = (&result["usage"], &result["_meta"]["quota"]["token_count"]);
-    let input = ["inputTokens", "cachedReadTokens", "cachedWriteTokens"]
-        .into_iter()
-        .filter_map(|name| usage[name].as_u64());
-    Usage {
-        input_tokens: input.reduce(u64::saturating_add).or(gemini["input_tokens"].as_u64()),
-        output_tokens: usage["outputTokens"].as_u64().or(gemini["output_tokens"].as_u64()),
-        cached_tokens: usage["cachedReadTokens"].as_u64(),
-        ..Usage::default()
+    /// Shows the held requests that have nothing more to wait for.
+    fn show_ready_requests(&mut self) -> Result<(), ProviderError> {
+        for held in std::mem::take(&mut self.held) {
+            if self.requested_call(&held.report).awaits_arguments() && Instant::now() < held.deadline {
+                self.held.push(held);
+            } else {
+                self.show(&held)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn requested_call<'r>(&'r self, report: &'r ToolReport) -> RequestedCall<'r> {
+        let step = self.steps.get(&report.call.tool_call_id).map(|step| &step.fields);
+        RequestedCall { agent: self.run.agent_kind(), request: &report.call.fields, step }
+    }
+
+    /// Fails if the card would leave out part of the call, or have nothing to show. Stopping the run then
+    /// dismisses the request.
+    fn show(&self, held: &HeldRequest) -> Result<(), ProviderError> {
+        let id = &held.report.call.tool_call_id;
+        let step_defect = self.steps.get(id).and_then(|step| step.defect.as_deref());
+        if let Some(defect) = held.report.defect.as_deref().or(step_defect) {
+            return Err(ProviderError::new(TurnErrorKind::Protocol, defect));
+        }
+        let call = self.requested_call(&held.report);
+        let Some(card) = call.card(&self.run.process().folder, self.turn) else {
+            return Err(malformed("an approval request", "it has no `title`, `rawInput` or diff to show"));
+        };
+        if call.step.is_some_and(|step| step.raw_input.is_none()) {
+            // Some agents give the arguments only in the request.
+            self.turn.tool_details(&id.0, call.request.raw_input.as_ref(), None);
+        }
+        self.turn.ask_about(&id.0, &held.key, card.at_most(held.widest));
+        Ok(())
     }
 }

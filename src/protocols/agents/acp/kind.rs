@@ -1,15 +1,16 @@
-//! The ACP agents that greenroom knows something about.
+//! Recognises the ACP agents that need special treatment.
 
 use std::path::Path;
 
-use serde_json::Value;
+use serde::Deserialize;
 
+use crate::protocols::agents::decode::lenient;
 use crate::protocols::agents::mentions;
 use crate::protocols::agents::opencode::Version;
-use crate::protocols::json::text;
 
+/// Which agent a provider's command runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+pub enum AgentKind {
     Claude,
     Codex,
     Gemini,
@@ -18,34 +19,52 @@ pub enum Kind {
     Unknown,
 }
 
-impl Kind {
-    /// `info` is the agent's `agentInfo`. It counts for more than `command`, which may be any wrapper.
-    pub fn recognise(info: &Value, command: &str) -> Self {
-        let reported = format!("{} {}", text(&info["name"]), text(&info["title"]));
-        let is_v1 = matches!(text(&info["version"]).split('.').next(), Some("" | "0" | "1"));
-        let opencode = Self::OpenCode(if is_v1 { Version::V1 } else { Version::V2 });
-        let names = [("claude", Self::Claude), ("codex", Self::Codex), ("gemini", Self::Gemini)];
-        let named_in = |words: &str| names.into_iter().find(|(name, _)| mentions(words, name));
+/// What an agent says that it is. The official type drops all of this if the version is missing, and an
+/// agent that never asks would then go unrecognised.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct AgentInfo {
+    #[serde(deserialize_with = "lenient")]
+    pub name: String,
+    #[serde(deserialize_with = "lenient")]
+    title: String,
+    #[serde(deserialize_with = "lenient")]
+    version: String,
+}
 
-        if mentions(&reported, "opencode")
-            || (info["name"].is_null() && command_mentions(command, "opencode"))
-        {
-            opencode
-        } else if mentions(&reported, "pi") || file_names(command).contains("pi-acp") {
-            Self::Pi
-        } else {
-            named_in(&reported)
-                .or_else(|| named_in(&file_names(command)))
-                .map_or(Self::Unknown, |(_, kind)| kind)
+impl AgentKind {
+    /// The agent's own `info` counts for more than its `command`, which may be any wrapper.
+    pub fn recognise(info: &AgentInfo, command: &str) -> Self {
+        let reported = format!("{} {}", info.name, info.title);
+        let file_names = file_names(command);
+        if mentions(&reported, "opencode") || (info.name.is_empty() && mentions(&file_names, "opencode")) {
+            let is_v1 = matches!(info.version.split('.').next(), Some("" | "0" | "1"));
+            return Self::OpenCode(if is_v1 { Version::V1 } else { Version::V2 });
         }
+        if mentions(&reported, "pi") || file_names.contains("pi-acp") {
+            return Self::Pi;
+        }
+        for words in [&reported, &file_names] {
+            for (name, kind) in [("claude", Self::Claude), ("codex", Self::Codex), ("gemini", Self::Gemini)] {
+                if mentions(words, name) {
+                    return kind;
+                }
+            }
+        }
+        Self::Unknown
+    }
+
+    pub fn is_opencode(self) -> bool {
+        matches!(self, Self::OpenCode(_))
     }
 }
 
-/// Whether a word of `command` names `agent`. Folders do not count, since their names say nothing of it.
+/// Whether a word of `command` names `agent`. Folder names do not count, since they can be anything.
 pub fn command_mentions(command: &str, agent: &str) -> bool {
     mentions(&file_names(command), agent)
 }
 
+/// `command` with each path cut down to its last component.
 fn file_names(command: &str) -> String {
     let names = command.split_whitespace().filter_map(|word| Path::new(word).file_name()?.to_str());
     names.collect::<Vec<_>>().join(" ")
@@ -60,15 +79,19 @@ mod tests {
     #[test]
     fn an_agent_is_known_by_its_report_before_its_command() {
         for (info, command, kind) in [
-            (json!({"name": "OpenCode", "version": "2.2.5"}), "run.sh", Kind::OpenCode(Version::V2)),
-            (json!({"name": "OpenCode", "version": "1.19.5"}), "claude.sh", Kind::OpenCode(Version::V1)),
-            (json!({"name": "pi-acp"}), "bwrap --ro-bind /usr /usr agent", Kind::Pi),
-            (json!({"name": "@agentclientprotocol/codex-acp"}), "agent", Kind::Codex),
-            (Value::Null, "npx pi-acp@0.0.34", Kind::Pi),
-            (Value::Null, "/usr/bin/gemini --acp", Kind::Gemini),
-            (json!({"name": "mine"}), "/home/pi/claude/agent --home /home/pi", Kind::Unknown),
+            (json!({"name": "OpenCode", "version": "2.2.5"}), "run.sh", AgentKind::OpenCode(Version::V2)),
+            (json!({"name": "OpenCode", "version": "1.19.5"}), "claude.sh", AgentKind::OpenCode(Version::V1)),
+            (json!({"name": "pi-acp"}), "bwrap --ro-bind /usr /usr agent", AgentKind::Pi),
+            (json!({"name": "@agentclientprotocol/codex-acp"}), "agent", AgentKind::Codex),
+            (json!({}), "npx pi-acp@0.0.34", AgentKind::Pi),
+            (json!({}), "/usr/bin/gemini --acp", AgentKind::Gemini),
+            (json!({"name": "mine"}), "/home/pi/claude/agent --home /home/pi", AgentKind::Unknown),
         ] {
-            assert_eq!(Kind::recognise(&info, command), kind, "{info} {command}");
+            assert_eq!(
+                AgentKind::recognise(&AgentInfo::deserialize(&info).unwrap(), command),
+                kind,
+                "{info} {command}"
+            );
         }
     }
 }

@@ -12,9 +12,12 @@ use crate::model::{Session, TurnErrorKind};
 use crate::protocols::agents::AgentOptions;
 use crate::protocols::error::ProviderError;
 
-/// All that a child gets of the server's own environment, unless the config names more.
+/// The only variables of the server's environment that a child gets, unless the configuration names more.
 const INHERITED: [&str; 9] = ["PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "TZ", "TMPDIR"];
+/// Shorter values, such as `1` or `true`, are not redacted, since they also occur in ordinary text.
+const MIN_SECRET_LENGTH: usize = 8;
 
+/// The settings of an ACP provider.
 pub struct Launch {
     pub program: PathBuf,
     pub arguments: Vec<String>,
@@ -24,35 +27,43 @@ pub struct Launch {
     /// The session mode to set, in place of the one that is known to ask.
     pub mode: Option<String>,
     pub max_processes: u32,
+    /// How long a process is kept after its turn.
     pub idle: Duration,
     pub options: AgentOptions,
 }
 
 /// Where sessions work.
 pub enum Folder {
+    /// All sessions work in this folder.
     Shared(PathBuf),
+    /// Each session gets a new folder inside this one.
     FreshUnder(PathBuf),
 }
 
 impl Launch {
+    /// Whether every child gets the server's variable `name`.
     pub fn inherits(name: &str) -> bool {
         INHERITED.contains(&name)
     }
 
+    /// Hides the values of the variables that the configuration names, any of which may be a secret.
     pub(super) fn redact(&self, text: &str) -> String {
         let named = self.env.iter().filter(|(name, _)| !Self::inherits(name));
-        let secrets = named.map(|(_, value)| value.expose_secret()).filter(|value| value.len() >= 8);
+        let secrets =
+            named.map(|(_, value)| value.expose_secret()).filter(|value| value.len() >= MIN_SECRET_LENGTH);
         crate::protocols::endpoint::redact(text, secrets.collect())
     }
 
-    pub(super) fn folder_for_check(&self) -> Result<PathBuf, ProviderError> {
+    /// The folder for a process that opens no session, as in a health check.
+    pub(super) fn folder_without_session(&self) -> Result<PathBuf, ProviderError> {
         match &self.folder {
             Folder::Shared(folder) => Ok(folder.clone()),
             Folder::FreshUnder(root) => create(root.clone()),
         }
     }
 
-    /// An agent finds a session by its folder, so a known one stays where it began.
+    /// The folder for `session`, or for a new one. An agent finds a session by its folder, so a session
+    /// stays where it began.
     pub(super) fn folder_for(&self, session: Option<&Session>) -> Result<PathBuf, ProviderError> {
         match (session.and_then(|session| session.cwd.clone()), &self.folder) {
             (Some(known), _) => create(known),
@@ -61,21 +72,23 @@ impl Launch {
         }
     }
 
-    /// Only one that was made for this session, and only if the agent left no work in it.
+    /// Removes the folder that was made for `session`, unless the agent left work in it.
     pub(super) fn remove_folder(&self, session: &Session) {
-        if let (Folder::FreshUnder(root), Some(own)) = (&self.folder, &session.cwd)
-            && own.parent() == Some(root)
+        if let Folder::FreshUnder(root) = &self.folder
+            && let Some(cwd) = &session.cwd
+            && cwd.parent() == Some(root)
         {
-            let _ = std::fs::remove_dir(own);
+            let _ = std::fs::remove_dir(cwd);
         }
     }
 
-    /// Without the program's folder, whose name says nothing of the agent.
+    /// The command as text, for recognising the agent. It leaves out the program's folder.
     pub(super) fn command_line(&self) -> String {
         format!("{} {}", self.program.file_name().unwrap_or_default().display(), self.arguments.join(" "))
     }
 }
 
+/// Makes `folder`, readable only by the server's user, and returns it.
 fn create(folder: PathBuf) -> Result<PathBuf, ProviderError> {
     match std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder) {
         Ok(()) => Ok(folder),

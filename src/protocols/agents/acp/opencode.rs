@@ -1,38 +1,42 @@
 //! Makes OpenCode ask when it runs over ACP, which has no way to set or read its permission rules.
 //!
-//! The rules are read with OpenCode's own subcommands, run through the provider's `command`. Ours go in with
-//! `OPENCODE_CONFIG_CONTENT`, as the last rules of each of its agents. That configuration also adds an agent
-//! of ours, so the session's list of modes shows whether it was loaded.
+//! The rules are read with OpenCode's own subcommands, run through the provider's `command`. greenroom's
+//! rules go in with `OPENCODE_CONFIG_CONTENT`, as the last rules of each of OpenCode's agents. That
+//! configuration also adds a marker agent, so the session's list of modes shows whether it was loaded.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::LazyLock;
 
 use indexmap::IndexMap;
 use regex::Regex;
 use secrecy::ExposeSecret;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
-use serde_json::{Value, json};
 
-use super::Launch;
-use super::child::output_of;
-use super::modes::offered_modes;
+use super::launch::Launch;
+use super::settings::SessionSettings;
+use super::spawn::output_of;
 use crate::model::TurnErrorKind;
 use crate::protocols::agents::opencode::Version;
 use crate::protocols::agents::opencode::rules::Effect::{Allow, Ask, Deny};
 use crate::protocols::agents::opencode::rules::{
-    ANY_MCP_TOOL, Effect, Profile, Role, Rule, SavedPermission, Setup, mcp_pattern, refuse_saved,
+    ANY_MCP_TOOL, Effect, Profile, Role, Rule, SavedPermission, Setup, check_saved_permissions, mcp_pattern,
 };
 use crate::protocols::error::{ProviderError, pattern};
-use crate::protocols::json::items;
 
+/// The environment variable from which OpenCode reads its last layer of configuration.
 pub const CONFIG_VARIABLE: &str = "OPENCODE_CONFIG_CONTENT";
+/// An agent that can do nothing, and exists only to show that the configuration was loaded.
 const MARKER_AGENT: &str = "greenroom";
 
-/// A JSON object that keeps its order, on which the meaning of version 1's rules depends.
+/// A JSON object whose members keep their order and their text. The meaning of version 1's rules depends on
+/// their order.
 type Object = IndexMap<String, Box<RawValue>>;
 
+/// The configuration that makes OpenCode ask.
 pub struct AskingConfig {
     /// The value for [`CONFIG_VARIABLE`].
     pub content: String,
@@ -41,6 +45,7 @@ pub struct AskingConfig {
 }
 
 impl AskingConfig {
+    /// Reads OpenCode's own rules for the folder `cwd`, and adds greenroom's.
     pub async fn new(version: Version, launch: &Launch, cwd: &Path) -> Result<Self, ProviderError> {
         let read = match version {
             Version::V1 => read_v1(launch, cwd).await,
@@ -48,10 +53,10 @@ impl AskingConfig {
         };
         let mut rules = match read {
             Ok(setup) => rules_from(&setup),
-            Err(refusal) if refusal.kind == TurnErrorKind::Policy => return Err(refusal),
-            Err(fault) => {
+            Err(error) if error.kind == TurnErrorKind::Policy => return Err(error),
+            Err(error) => {
                 tracing::warn!(
-                    error = launch.redact(&fault.message),
+                    error = launch.redact(&error.message),
                     "cannot read OpenCode's own permission rules, so it will ask even about commands, edits and \
                      MCP calls that they deny; end the provider's `command` with `acp` to fix this"
                 );
@@ -60,8 +65,8 @@ impl AskingConfig {
         };
         let modes = rules.keys().cloned().collect();
         rules.insert(MARKER_AGENT.to_owned(), vec![Rule::new("*", "*", Deny)]);
-        let own = launch.env.get(CONFIG_VARIABLE).map_or("{}", ExposeSecret::expose_secret);
-        let content = add_rules(version, own, &rules).map_err(|error| {
+        let configured = launch.env.get(CONFIG_VARIABLE).map_or("{}", ExposeSecret::expose_secret);
+        let content = add_rules(version, configured, &rules).map_err(|error| {
             ProviderError::new(
                 TurnErrorKind::Policy,
                 format!("Cannot add permission rules to `{CONFIG_VARIABLE}`: {error}"),
@@ -72,9 +77,9 @@ impl AskingConfig {
     }
 }
 
-/// `opened` is the reply that made or loaded a session.
-pub fn check_loaded(opened: &Value) -> Result<(), ProviderError> {
-    if offered_modes(opened).contains(&MARKER_AGENT) {
+/// Fails unless a session's `settings` show that OpenCode has loaded the [`AskingConfig`].
+pub fn check_loaded(settings: &SessionSettings) -> Result<(), ProviderError> {
+    if settings.offered_modes().contains(&MARKER_AGENT) {
         return Ok(());
     }
     let cause = "OpenCode did not load the permission rules that make it ask, so it could act unasked";
@@ -84,6 +89,8 @@ pub fn check_loaded(opened: &Value) -> Result<(), ProviderError> {
     ))
 }
 
+/// Keeps a prompt from being read as a slash command.
+///
 /// OpenCode takes a prompt that begins with a slash for one of its own commands, and runs what such a command has
 /// between "!`" and "`" without asking. A character of no width in front makes it an ordinary prompt.
 pub fn as_plain_text(prompt: String) -> String {
@@ -92,18 +99,22 @@ pub fn as_plain_text(prompt: String) -> String {
     if trimmed.starts_with('/') { format!("\u{200b}{prompt}") } else { prompt }
 }
 
-/// Version 1 cannot delete a session over ACP.
+/// Deletes a session with a subcommand, since version 1 cannot do that over ACP.
 pub async fn delete_v1_session(launch: &Launch, cwd: &Path, session: &str) -> Result<(), ProviderError> {
-    run(launch, cwd, &["session", "delete", session]).await.map(drop)
+    run(launch, cwd, &["session", "delete", session]).await?;
+    Ok(())
 }
 
 /// Runs the provider's command with `subcommand` in place of `acp`.
 async fn run(launch: &Launch, cwd: &Path, subcommand: &[&str]) -> Result<String, ProviderError> {
-    let no_place =
-        || ProviderError::new(TurnErrorKind::NotFound, "The provider's `command` has no argument `acp`");
-    let at = launch.arguments.iter().rposition(|argument| argument == "acp").ok_or_else(no_place)?;
-    let arguments: Vec<_> =
-        launch.arguments[..at].iter().map(String::as_str).chain(subcommand.iter().copied()).collect();
+    let Some(position) = launch.arguments.iter().rposition(|argument| argument == "acp") else {
+        return Err(ProviderError::new(
+            TurnErrorKind::NotFound,
+            "The provider's `command` has no argument `acp`",
+        ));
+    };
+    let mut arguments: Vec<_> = launch.arguments[..position].iter().map(String::as_str).collect();
+    arguments.extend(subcommand);
     output_of(launch, cwd, &arguments).await
 }
 
@@ -113,59 +124,100 @@ fn parse<T: DeserializeOwned>(json: &str) -> Result<T, ProviderError> {
     })
 }
 
+/// The parts of version 1's resolved configuration that its list of agents lacks.
+#[derive(Deserialize)]
+struct V1Config {
+    agent: Option<BTreeMap<String, V1AgentConfig>>,
+    mcp: Option<BTreeMap<String, IgnoredAny>>,
+}
+
+#[derive(Deserialize)]
+struct V1AgentConfig {
+    name: Option<String>,
+}
+
 async fn read_v1(launch: &Launch, cwd: &Path) -> Result<Setup, ProviderError> {
+    /// The listing has a line with each agent's name and role, and then its rules as JSON.
     static HEADING: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^(\S.*) \((primary|subagent|all)\)$"));
     let listing = run(launch, cwd, &["agent", "list"]).await?;
-    let config: Value = parse(&run(launch, cwd, &["debug", "config"]).await?)?;
-    let entries = |name: &str| config[name].as_object().into_iter().flatten();
+    let config: V1Config = parse(&run(launch, cwd, &["debug", "config"]).await?)?;
+    let configured_agents = config.agent.unwrap_or_default();
 
     let mut profiles = Vec::new();
     for (heading, rules) in HEADING.captures_iter(&listing).zip(HEADING.split(&listing).skip(1)) {
-        let mut profile = Profile::new(&heading[1], parse(&format!("\"{}\"", &heading[2]))?, parse(rules)?);
+        let role = match &heading[2] {
+            "primary" => Role::Primary,
+            "subagent" => Role::Subagent,
+            _ => Role::All,
+        };
+        let mut profile = Profile::new(&heading[1], role, parse(rules)?);
         // The listing has an agent's display name, and the configuration needs its key.
-        profile.id =
-            entries("agent").find(|(_, agent)| agent["name"] == profile.name).map(|(key, _)| key.clone());
+        let configured =
+            configured_agents.iter().find(|(_, agent)| agent.name.as_ref() == Some(&profile.name));
+        profile.id = configured.map(|(key, _)| key.clone());
         profiles.push(profile);
     }
     if profiles.is_empty() {
         return Err(ProviderError::new(TurnErrorKind::Protocol, "OpenCode listed no agents"));
     }
-    let mcp_tools = entries("mcp").map(|(name, _)| mcp_pattern(name)).collect();
+    let mcp_tools = config.mcp.unwrap_or_default().keys().map(|name| mcp_pattern(name)).collect();
     Ok(Setup { version: Version::V1, profiles, mcp_tools, custom_tools: Vec::new() })
 }
 
+/// A list from version 2's API.
+#[derive(Deserialize)]
+struct Listing<T> {
+    data: Vec<T>,
+}
+
+/// One of the places that version 2 takes configuration from. Those that are folders have no `info`.
+#[derive(Deserialize)]
+struct V2ConfigSource {
+    info: Option<V2Config>,
+}
+
+#[derive(Deserialize)]
+struct V2Config {
+    mcp: Option<V2McpConfig>,
+}
+
+#[derive(Deserialize)]
+struct V2McpConfig {
+    servers: Option<BTreeMap<String, IgnoredAny>>,
+}
+
 async fn read_v2(launch: &Launch, cwd: &Path) -> Result<Setup, ProviderError> {
-    #[derive(serde::Deserialize)]
-    struct Listing<T> {
-        data: Vec<T>,
-    }
     // Without `--standalone` this would start OpenCode's background service.
     let get = async |route| run(launch, cwd, &["api", "--standalone", "GET", route]).await;
     let profiles = parse::<Listing<Profile>>(&get("/api/agent").await?)?.data;
-    refuse_saved(&parse::<Listing<SavedPermission>>(&get("/api/permission/saved").await?)?.data)?;
-    // A server that has only just started does not list its MCP servers yet.
-    let sources: Value = parse(&get("/api/config").await?)?;
-    let servers = items(&sources).iter().filter_map(|source| source["info"]["mcp"]["servers"].as_object());
-    let mcp_tools = servers.flat_map(|servers| servers.keys()).map(|name| mcp_pattern(name)).collect();
+    let saved: Listing<SavedPermission> = parse(&get("/api/permission/saved").await?)?;
+    check_saved_permissions(&saved.data)?;
+    // A server that has only just started does not list its MCP servers yet, but its configuration does.
+    let sources: Vec<V2ConfigSource> = parse(&get("/api/config").await?)?;
+    let mut mcp_tools = Vec::new();
+    for servers in sources.into_iter().filter_map(|source| source.info?.mcp?.servers) {
+        mcp_tools.extend(servers.keys().map(|name| mcp_pattern(name)));
+    }
     Ok(Setup { version: Version::V2, profiles, mcp_tools, custom_tools: Vec::new() })
 }
 
-/// The rules to append for each agent.
+/// The rules to append for each agent, by its id.
 fn rules_from(setup: &Setup) -> IndexMap<String, Vec<Rule>> {
     // Version 1 never passes on a subagent's request, so the turn would hang on it.
     let is_read_only = |profile: &Profile| setup.version == Version::V1 && profile.role == Role::Subagent;
     let may_be_started = |profile: &&Profile| setup.version == Version::V2 || is_read_only(profile);
-    let delegation = setup.version.delegation();
+    let subagent_action = setup.version.subagent_action();
 
     let mut all = IndexMap::new();
     for profile in &setup.profiles {
         let mut rules = setup.replacement_rules(profile);
-        // An agent that is added while the process runs has no rules of ours, so subagents are named.
-        rules.retain(|rule| rule.action != delegation);
+        // An agent that is added while the process runs lacks greenroom's rules, so only the known
+        // subagents may be started.
+        rules.retain(|rule| rule.action != subagent_action);
         for child in setup.profiles.iter().filter(may_be_started) {
-            let effect = profile.effect(delegation, child.id());
+            let effect = profile.effect(subagent_action, child.id());
             if effect != Deny {
-                rules.push(Rule::new(delegation, child.id(), effect));
+                rules.push(Rule::new(subagent_action, child.id(), effect));
             }
         }
         if is_read_only(profile) {
@@ -178,7 +230,8 @@ fn rules_from(setup: &Setup) -> IndexMap<String, Vec<Rule>> {
     all
 }
 
-/// Rules for the stock agents and for `mode`. They allow nothing, since the operator may have denied it.
+/// Rules for when OpenCode's own cannot be read. They cover the stock agents and `mode`, and contain no
+/// `allow`, which could undo a denial of the operator's.
 fn rules_for_unknown_setup(version: Version, mode: Option<&str>) -> IndexMap<String, Vec<Rule>> {
     let subagents: &[&str] = if version == Version::V2 { &["general", "explore"] } else { &[] };
     let setup = Setup {
@@ -196,18 +249,22 @@ fn rules_for_unknown_setup(version: Version, mode: Option<&str>) -> IndexMap<Str
         let mut assumed = vec![Rule::new("*", "*", Allow)];
         assumed.extend(denied.iter().map(|action| Rule::new(action, "*", Deny)));
         let mut rules = setup.asking_rules(&Profile::new(name, Role::All, assumed));
-        rules.push(Rule::new(version.delegation(), "*", Deny));
+        rules.push(Rule::new(version.subagent_action(), "*", Deny));
         if !subagents.contains(&name) {
-            rules.extend(subagents.iter().map(|child| Rule::new(version.delegation(), child, Ask)));
+            rules.extend(subagents.iter().map(|child| Rule::new(version.subagent_action(), child, Ask)));
         }
         all.insert(name.to_owned(), rules);
     }
     all
 }
 
-/// Adds each agent's `rules` to the configuration `own`, and keeps the rest of that as it is.
-fn add_rules(version: Version, own: &str, rules: &IndexMap<String, Vec<Rule>>) -> serde_json::Result<String> {
-    let mut config: Object = serde_json::from_str(own)?;
+/// Adds each agent's `rules` to the JSON in `configured`, and keeps the rest of that as it is.
+fn add_rules(
+    version: Version,
+    configured: &str,
+    rules: &IndexMap<String, Vec<Rule>>,
+) -> serde_json::Result<String> {
+    let mut config: Object = serde_json::from_str(configured)?;
     let section = if version == Version::V1 { "agent" } else { "agents" };
     let mut agents: Object = member(&config, section)?;
     for (name, rules) in rules {
@@ -222,12 +279,9 @@ fn add_rules(version: Version, own: &str, rules: &IndexMap<String, Vec<Rule>>) -
             }
             set_member(&mut agent, "permission", &permission)?;
         } else {
-            let earlier: Vec<Value> = member(&agent, "permissions")?;
-            set_member(
-                &mut agent,
-                "permissions",
-                &json!([&earlier, items(&version.encode(rules))].concat()),
-            )?;
+            let mut permissions: Vec<Value> = member(&agent, "permissions")?;
+            permissions.extend(version.encode(rules));
+            set_member(&mut agent, "permissions", &permissions)?;
         }
         set_member(&mut agents, name, &agent)?;
     }
@@ -235,8 +289,10 @@ fn add_rules(version: Version, own: &str, rules: &IndexMap<String, Vec<Rule>>) -
     serde_json::to_string(&config)
 }
 
-/// Version 1 merges configurations key by key, and a key that the operator also has would keep its early
-/// place. `bash *` matches what `bash` does, and is a new key.
+/// Writes `rules` as version 1's configuration has them: by action, and then by resource.
+///
+/// Version 1 merges configurations key by key, so a key that the operator also uses would keep its early
+/// position and lose to their later rules. `bash *` matches what `bash` does, and is a new key.
 fn as_v1_object(rules: &[Rule]) -> IndexMap<String, IndexMap<&str, Effect>> {
     let mut object: IndexMap<String, IndexMap<&str, Effect>> = IndexMap::new();
     for rule in rules {
@@ -249,6 +305,7 @@ fn as_v1_object(rules: &[Rule]) -> IndexMap<String, IndexMap<&str, Effect>> {
     object
 }
 
+/// Reads a member of `object`. A missing member has its default value.
 fn member<T: DeserializeOwned + Default>(object: &Object, name: &str) -> serde_json::Result<T> {
     object.get(name).map_or_else(|| Ok(T::default()), |raw| serde_json::from_str(raw.get()))
 }
@@ -263,7 +320,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn our_rules_follow_the_operators_own_which_keep_their_order() {
+    fn added_rules_follow_the_operators_own_which_keep_their_order() {
         let own = r#"{"permission":{"read":{"b":"deny","a":"allow"}},"agent":{"build":{"permission":{"bash":"allow"}}}}"#;
         let rules = [Rule::new("bash", "*", Ask), Rule::new("bash", "rm *", Deny)];
         let added = add_rules(Version::V1, own, &[("build".to_owned(), rules.to_vec())].into()).unwrap();

@@ -1,124 +1,141 @@
-//! Caps an agent's processes, and keeps each warm for its session's next turn for a while.
+//! Limits the number of an agent's processes, and keeps each for a while for its session's next turn.
 //!
-//! A process serves one session: that is the only layout that every agent is known to bear.
+//! A process serves one session, since that is the only layout that works with every known agent.
 
+use std::cell::Cell;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use indexmap::IndexMap;
 use parking_lot::Mutex;
-use serde_json::Value;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 
-use super::child::WorkingFolder;
-use super::modes::Modes;
-use super::setup::Initialized;
+use super::child::ProcessPermit;
+use super::process::Process;
 
-/// A child with its one session.
-pub struct Process {
-    pub agent: Initialized,
-    /// Where the session works.
-    pub folder: String,
-    pub modes: Modes,
-    /// The entry in `configOptions` that lists the models, as it was when the session was opened.
-    pub model_option: Option<Value>,
-    pub chosen_model: Mutex<Option<String>>,
-}
-
+/// The processes of one provider.
 pub struct Pool {
-    size: u32,
-    idle: Duration,
-    places: Arc<Semaphore>,
-    /// By session, the least recently used first.
-    kept: Mutex<IndexMap<String, Kept>>,
-    freed: Notify,
+    max_processes: u32,
+    idle_timeout: Duration,
+    permits: Arc<Semaphore>,
+    /// By session id, the least recently used first. Removing an entry ends its process.
+    processes: Mutex<IndexMap<String, PooledProcess>>,
+    /// Notified whenever a turn gives up its process.
+    released: Notify,
 }
 
-struct Kept {
+struct PooledProcess {
     process: Arc<Process>,
-    /// `None` while a turn uses it.
+    /// `None` while a turn uses the process.
     idle_since: Option<Instant>,
 }
 
-/// A process in use by a turn. Unless it is marked as fit, it ends with the turn.
-pub struct Lease {
+/// A process that a turn is using. Dropping this returns the process to the pool, or ends it.
+pub struct ProcessInUse {
     pub process: Arc<Process>,
-    pub fit: std::cell::Cell<bool>,
+    /// Cleared while the process is in a state that the next turn could not rely on, such as mid-prompt.
+    pub is_reusable: Cell<bool>,
     session: String,
     pool: Arc<Pool>,
 }
 
 impl Pool {
-    pub fn new(size: u32, idle: Duration) -> Arc<Self> {
-        let places = Arc::new(Semaphore::new(size as usize));
-        Arc::new(Self { size, idle, places, kept: Mutex::default(), freed: Notify::new() })
+    pub fn new(max_processes: u32, idle_timeout: Duration) -> Arc<Self> {
+        Arc::new(Self {
+            max_processes,
+            idle_timeout,
+            permits: Arc::new(Semaphore::new(max_processes as usize)),
+            processes: Mutex::default(),
+            released: Notify::new(),
+        })
     }
 
+    /// The process of `session`, if it is still running.
     pub fn find(&self, session: &str) -> Option<Arc<Process>> {
-        self.kept
-            .lock()
-            .get(session)
-            .map(|kept| kept.process.clone())
-            .filter(|process| process.agent.child.is_alive())
+        let process = self.processes.lock().get(session)?.process.clone();
+        process.agent.child.is_alive().then_some(process)
     }
 
-    pub fn lease(self: &Arc<Self>, session: &str, process: Arc<Process>) -> Lease {
-        self.kept.lock().insert(session.to_owned(), Kept { process: process.clone(), idle_since: None });
-        Lease { process, fit: true.into(), session: session.to_owned(), pool: self.clone() }
+    /// Marks `process` as in use for `session`, and adds it to the pool if it is new.
+    pub fn check_out(self: &Arc<Self>, session: &str, process: Arc<Process>) -> ProcessInUse {
+        let entry = PooledProcess { process: process.clone(), idle_since: None };
+        self.processes.lock().insert(session.to_owned(), entry);
+        ProcessInUse {
+            process,
+            is_reusable: Cell::new(true),
+            session: session.to_owned(),
+            pool: self.clone(),
+        }
     }
 
-    /// Room for one more process, made by ending an idle one if need be. Calls `waiting` if all are busy.
-    pub async fn place(&self, waiting: impl FnOnce()) -> WorkingFolder {
-        let mut waiting = Some(waiting);
+    /// Waits for a permit to start a process, and ends an idle process if that is needed to get one.
+    /// Calls `on_wait` if every process is busy.
+    pub async fn acquire(&self, on_wait: impl FnOnce()) -> ProcessPermit {
+        let mut on_wait = Some(on_wait);
         let evicting = async {
             loop {
-                let freed = self.freed.notified();
-                if self.evict() {
+                let released = self.released.notified();
+                if self.evict_oldest_idle() {
+                    // Its permit is freed once the process has exited.
                     return std::future::pending().await;
                 }
-                waiting.take().into_iter().for_each(|waiting| waiting());
-                freed.await;
+                if let Some(on_wait) = on_wait.take() {
+                    on_wait();
+                }
+                released.await;
             }
         };
         tokio::select! {
             biased;
-            place = self.places.clone().acquire_owned() => Arc::new(place.expect("the semaphore is never closed")),
+            permit = self.permits.clone().acquire_owned() => {
+                Arc::new(permit.expect("the semaphore is never closed"))
+            }
             never = evicting => never,
         }
     }
 
-    pub fn end(&self, session: &str) {
-        self.kept.lock().shift_remove(session);
+    /// Ends the process of `session`, once nothing else holds it.
+    pub fn remove(&self, session: &str) {
+        self.processes.lock().shift_remove(session);
     }
 
-    /// Ends every process, and waits for them.
+    /// Ends every process, and waits until they have exited.
     pub async fn close(&self) {
-        self.kept.lock().clear();
-        drop(self.places.acquire_many(self.size).await);
+        self.processes.lock().clear();
+        let _all_permits = self.permits.acquire_many(self.max_processes).await;
     }
 
-    fn evict(&self) -> bool {
-        let mut kept = self.kept.lock();
-        kept.retain(|_, kept| kept.process.agent.child.is_alive());
-        let oldest = kept.values().position(|kept| kept.idle_since.is_some());
-        oldest.and_then(|index| kept.shift_remove_index(index)).is_some()
+    /// Returns whether there was an idle process to end.
+    fn evict_oldest_idle(&self) -> bool {
+        let mut processes = self.processes.lock();
+        processes.retain(|_, entry| entry.process.agent.child.is_alive());
+        let Some(oldest) = processes.values().position(|entry| entry.idle_since.is_some()) else {
+            return false;
+        };
+        processes.shift_remove_index(oldest);
+        true
     }
 }
 
-impl Drop for Lease {
+impl Drop for ProcessInUse {
     fn drop(&mut self) {
-        let (mut kept, now) = (self.pool.kept.lock(), Instant::now());
-        if let Some(entry) = kept.shift_remove(&self.session).filter(|_| self.fit.get()) {
-            kept.insert(self.session.clone(), Kept { idle_since: Some(now), ..entry });
-            tokio::spawn(expire(Arc::downgrade(&self.pool), now, self.pool.idle));
+        let mut processes = self.pool.processes.lock();
+        if let Some(entry) = processes.shift_remove(&self.session)
+            && self.is_reusable.get()
+        {
+            let now = Instant::now();
+            processes.insert(self.session.clone(), PooledProcess { idle_since: Some(now), ..entry });
+            tokio::spawn(end_when_idle(Arc::downgrade(&self.pool), now, self.pool.idle_timeout));
         }
-        self.pool.freed.notify_waiters();
+        self.pool.released.notify_waiters();
     }
 }
 
-async fn expire(pool: Weak<Pool>, since: Instant, idle: Duration) {
-    tokio::time::sleep_until(since + idle).await;
-    pool.upgrade()
-        .inspect(|pool| pool.kept.lock().retain(|_, kept| kept.idle_since.is_none_or(|own| own > since)));
+/// After `idle_timeout`, ends the processes that have been idle ever since `since`.
+async fn end_when_idle(pool: Weak<Pool>, since: Instant, idle_timeout: Duration) {
+    tokio::time::sleep_until(since + idle_timeout).await;
+    if let Some(pool) = pool.upgrade() {
+        pool.processes.lock().retain(|_, entry| entry.idle_since.is_none_or(|idle_since| idle_since > since));
+    }
 }

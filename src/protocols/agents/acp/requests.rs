@@ -1,165 +1,125 @@
-//! The two things that an ACP agent asks of a person, and the replies that it expects.
+//! The two things that an ACP agent asks of a person, permission and a form, and the responses to them.
 
-use serde_json::{Map, Value, json};
+use agent_client_protocol_schema::rpc::RequestId;
+use agent_client_protocol_schema::v1::{
+    CLIENT_METHOD_NAMES, CreateElicitationResponse, ElicitationAcceptAction, ElicitationAction,
+    PermissionOptionId, PermissionOptionKind, RequestPermissionOutcome, RequestPermissionResponse,
+    SelectedPermissionOutcome, ToolCallId,
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
 
-use super::child::unknown_method;
-use crate::model::{Answers, CardContent, Field, Verdict};
-use crate::protocols::agents::{Turn, Undelivered};
-use crate::protocols::json::{items, strings, text};
+use super::form::Form;
+use super::jsonrpc;
+use super::updates::ToolReport;
+use crate::model::Verdict;
+use crate::protocols::agents::Undelivered;
+use crate::protocols::agents::decode::lenient;
 
-pub const PERMISSION: &str = "session/request_permission";
-const ELICITATION: &str = "elicitation/create";
+pub const PERMISSION_METHOD: &str = CLIENT_METHOD_NAMES.session_request_permission;
+pub const FORM_METHOD: &str = CLIENT_METHOD_NAMES.elicitation_create;
 
-/// The card for `request`, if it is a form that a person can fill in.
-pub fn question(request: &Value, turn: &Turn) -> Option<CardContent> {
-    let params = &request["params"];
-    if request["method"] != ELICITATION || params["mode"] == "url" {
-        return None;
-    }
-    let schema = &params["requestedSchema"];
-    let mut intro = text(&params["message"]).to_owned();
-    for line in [text(&schema["title"]), text(&schema["description"])] {
-        if !intro.contains(line) {
-            intro = format!("{intro}\n{line}");
-        }
-    }
-    Some(turn.question(intro.trim(), Form(schema).fields(), false))
+/// The parameters of `session/request_permission`. Unlike the official type, this reveals a malformed field
+/// in the tool call, and accepts an option of a kind that it does not know.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PermissionRequest {
+    pub tool_call: ToolReport,
+    pub options: PermissionOptions,
 }
 
-/// Whether a request for permission can be allowed without making a standing rule in the agent.
-pub fn can_allow(params: &Value) -> bool {
-    option(params, "allow_once").is_some()
+/// The responses that the agent offers.
+#[derive(Deserialize)]
+pub struct PermissionOptions(Vec<PermissionOption>);
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PermissionOption {
+    option_id: PermissionOptionId,
+    /// The field is required. `None` stands for an unknown kind, which is never chosen.
+    #[serde(deserialize_with = "lenient")]
+    kind: Option<PermissionOptionKind>,
 }
 
-pub fn reply(request: &Value, verdict: &Verdict) -> Result<Value, Undelivered> {
-    let params = &request["params"];
-    let chosen =
-        |kind| option(params, kind).map(|id| json!({"outcome": {"outcome": "selected", "optionId": id}}));
-    let result = match verdict {
-        Verdict::AllowOnce => chosen("allow_once"),
-        Verdict::Deny | Verdict::Expired if request["method"] == ELICITATION => {
-            Some(json!({"action": "decline"}))
-        }
-        // `reject_always` would be a standing rule in the agent, which nobody asked for.
-        Verdict::Deny | Verdict::Expired => chosen("reject_once"),
-        Verdict::Answer(answers) => {
-            Some(json!({"action": "accept", "content": Form(&params["requestedSchema"]).fill(answers)?}))
-        }
-    };
-    Ok(result.map_or_else(|| dismissal(request), |result| json!({"id": request["id"], "result": result})))
-}
-
-/// The reply to a request that no person will see.
-pub fn dismissal(request: &Value) -> Value {
-    match text(&request["method"]) {
-        PERMISSION => json!({"id": request["id"], "result": {"outcome": {"outcome": "cancelled"}}}),
-        ELICITATION => json!({"id": request["id"], "result": {"action": "cancel"}}),
-        _ => unknown_method(&request["id"]),
-    }
-}
-
-/// Option ids differ between agents, so only the kind counts.
-fn option<'a>(params: &'a Value, kind: &str) -> Option<&'a Value> {
-    items(&params["options"]).iter().find(|option| option["kind"] == kind).map(|option| &option["optionId"])
-}
-
-/// A JSON schema of flat properties.
-struct Form<'a>(&'a Value);
-
-impl Form<'_> {
-    fn properties(&self) -> impl Iterator<Item = (&String, &Value)> {
-        self.0["properties"].as_object().into_iter().flatten()
+impl PermissionOptions {
+    /// Whether the call can be allowed without making a standing rule in the agent.
+    pub fn can_allow_once(&self) -> bool {
+        self.0.iter().any(|option| option.kind == Some(PermissionOptionKind::AllowOnce))
     }
 
-    fn is_required(&self, name: &str) -> bool {
-        items(&self.0["required"]).iter().any(|required| required == name)
-    }
-
-    /// Agents put an optional free-text property beside each choice, and name it after that choice.
-    fn companion(&self, choice: &str) -> Option<&String> {
-        let is_named = |name: &str| {
-            name.strip_prefix(choice).is_some_and(|rest| matches!(rest, "_custom" | "_note" | "_other"))
+    /// Option ids differ between agents, so an option is chosen by its kind. If there is none of that kind,
+    /// the request is cancelled: the `always` kinds would make a rule in the agent that nobody asked for.
+    fn outcome(&self, verdict: &Verdict) -> RequestPermissionOutcome {
+        let kind = match verdict {
+            Verdict::AllowOnce => PermissionOptionKind::AllowOnce,
+            Verdict::Deny => PermissionOptionKind::RejectOnce,
+            // `cancelled` is ACP's only way to say that the user made no choice.
+            Verdict::Expired | Verdict::Answer(_) => return RequestPermissionOutcome::Cancelled,
         };
-        let found = self.properties().find(|(name, property)| is_named(name) && choices(property).is_empty());
-        found.map(|(name, _)| name).filter(|name| !self.is_required(name))
-    }
-
-    fn fields(&self) -> Vec<Field> {
-        let companions: Vec<_> = self.properties().filter_map(|(name, _)| self.companion(name)).collect();
-        let field = |(name, property): (&String, &Value)| {
-            let mut field = Field {
-                name: name.clone(),
-                text: title_and_description(property).unwrap_or_else(|| name.clone()),
-                choices: Vec::new(),
-                required: self.is_required(name),
-                multiple: property["type"] == "array",
-            };
-            for choice in choices(property) {
-                let titled = titled_choices(property).find(|titled| titled["const"] == choice);
-                let about = titled.and_then(title_and_description).unwrap_or_default();
-                field.add_choice(&choice, about.strip_prefix(&format!("{choice}: ")).unwrap_or(&about));
+        match self.0.iter().find(|option| option.kind == Some(kind)) {
+            Some(option) => {
+                RequestPermissionOutcome::Selected(SelectedPermissionOutcome::new(option.option_id.clone()))
             }
-            field
-        };
-        self.properties().filter(|(name, _)| !companions.contains(name)).map(field).collect()
-    }
-
-    fn fill(&self, answers: &Answers) -> Result<Map<String, Value>, Undelivered> {
-        let mut content = Map::new();
-        for (name, property) in self.properties() {
-            let (Some(values), choices) = (answers.get(name), choices(property)) else { continue };
-            let invalid = |wanted: &str| Undelivered::Invalid(format!("`{name}` must be {wanted}"));
-            let (mut picked, own): (Vec<_>, Vec<_>) =
-                values.iter().cloned().partition(|v| choices.is_empty() || choices.contains(v));
-            if !own.is_empty() {
-                let companion = self
-                    .companion(name)
-                    .ok_or_else(|| invalid(&format!("one of: {}", choices.join(", "))))?;
-                content.insert(companion.clone(), own.join(", ").into());
-                // A required choice then has a last one that means "something else".
-                picked.extend(
-                    choices
-                        .iter()
-                        .find(|choice| self.is_required(name) && choice.starts_with("None of"))
-                        .cloned(),
-                );
-            }
-            let value = match (text(&property["type"]), picked.first().map(|value| value.trim())) {
-                (_, None) => continue,
-                ("array", _) => picked.into(),
-                ("boolean", Some(value)) => (value == "true").into(),
-                ("integer", Some(value)) => {
-                    value.parse::<i64>().map_err(|_| invalid("a whole number"))?.into()
-                }
-                ("number", Some(value)) => Value::Number(value.parse().map_err(|_| invalid("a number"))?),
-                _ => picked.join(", ").into(),
-            };
-            content.insert(name.clone(), value);
+            None => RequestPermissionOutcome::Cancelled,
         }
-        Ok(content)
     }
 }
 
-fn title_and_description(schema: &Value) -> Option<String> {
-    match [&schema["title"], &schema["description"]].map(text) {
-        ["", ""] => None,
-        [title, description] if description.contains(title) => Some(description.into()),
-        [title, ""] => Some(title.into()),
-        [title, description] => Some(format!("{title}: {description}")),
+/// A request that the agent is waiting on.
+pub struct OpenRequest {
+    pub id: RequestId,
+    pub subject: Subject,
+}
+
+/// What a request asks for.
+pub enum Subject {
+    Permission { call: ToolCallId, options: PermissionOptions },
+    Form(Form),
+}
+
+impl OpenRequest {
+    /// The response that tells the agent of `verdict`.
+    pub fn response(&self, verdict: &Verdict) -> Result<Value, Undelivered> {
+        match &self.subject {
+            Subject::Permission { options, .. } => {
+                Ok(jsonrpc::response(&self.id, RequestPermissionResponse::new(options.outcome(verdict))))
+            }
+            Subject::Form(form) => {
+                let action = match verdict {
+                    Verdict::Answer(answers) => {
+                        ElicitationAcceptAction::new().content(form.fill(answers)?).into()
+                    }
+                    Verdict::Deny => ElicitationAction::Decline,
+                    Verdict::Expired | Verdict::AllowOnce => ElicitationAction::Cancel,
+                };
+                Ok(jsonrpc::response(&self.id, CreateElicitationResponse::new(action)))
+            }
+        }
+    }
+
+    /// The response for when no person will decide.
+    pub fn dismissal(&self) -> Value {
+        match self.subject {
+            Subject::Permission { .. } => dismissal(&self.id, PERMISSION_METHOD),
+            Subject::Form(_) => dismissal(&self.id, FORM_METHOD),
+        }
     }
 }
 
-fn titled_choices(property: &Value) -> impl Iterator<Item = &Value> {
-    let schema = property.get("items").unwrap_or(property);
-    items(&schema["oneOf"]).iter().chain(items(&schema["anyOf"]))
+/// The response to any request that no person will see.
+pub fn dismissal(id: &RequestId, method: &str) -> Value {
+    match method {
+        PERMISSION_METHOD => {
+            jsonrpc::response(id, RequestPermissionResponse::new(RequestPermissionOutcome::Cancelled))
+        }
+        FORM_METHOD => jsonrpc::response(id, CreateElicitationResponse::new(ElicitationAction::Cancel)),
+        _ => jsonrpc::method_not_found(id),
+    }
 }
 
-fn choices(property: &Value) -> Vec<String> {
-    if property["type"] == "boolean" {
-        return vec!["true".into(), "false".into()];
-    }
-    let titled = titled_choices(property).filter_map(|choice| choice["const"].as_str());
-    titled.map(str::to_owned).chain(strings(&property.get("items").unwrap_or(property)["enum"])).collect()
+/// The key under which a turn knows the request `id`. It is JSON, so that `1` and `"1"` differ.
+pub fn request_key(id: &RequestId) -> String {
+    json!(id).to_string()
 }
 
 #[cfg(test)]
@@ -167,29 +127,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_choice_and_its_free_text_companion_are_one_field() {
-        let options = json!([{"const": "Tea"}, {"const": "None of the above"}]);
-        let properties = json!({"drink": {"oneOf": options}, "drink_note": {"type": "string"}, "cups": {"type": "integer"}});
-        let schema = json!({"properties": properties, "required": ["drink"]});
-        let fill = |name: &str, value: &str| {
-            Form(&schema).fill(&[(name.into(), vec![value.into()])].into()).map(Value::Object)
-        };
-
-        assert_eq!(
-            Form(&schema).fields().iter().map(|field| &*field.name).collect::<Vec<_>>(),
-            ["cups", "drink"]
-        );
-        assert_eq!(fill("drink", "Tea"), Ok(json!({"drink": "Tea"})));
-        assert_eq!(fill("drink", "Mate"), Ok(json!({"drink": "None of the above", "drink_note": "Mate"})));
-        assert_eq!(fill("cups", " 2"), Ok(json!({"cups": 2})));
-        assert!(matches!(fill("cups", "two"), Err(Undelivered::Invalid(_))));
-    }
-
-    #[test]
     fn an_option_is_chosen_by_its_kind_and_never_by_default() {
-        let options = json!([{"optionId": "forever", "kind": "allow_always"}, {"optionId": "yes", "kind": "allow_once"}]);
-        let request = json!({"id": 0, "method": PERMISSION, "params": {"options": options}});
-        let outcome = |verdict| reply(&request, &verdict).unwrap()["result"]["outcome"].clone();
+        let options = json!([
+            {"optionId": "forever", "kind": "allow_always"},
+            {"optionId": "new", "kind": "allow_for_an_hour"},
+            {"optionId": "yes", "kind": "allow_once"},
+        ]);
+        let options = PermissionOptions::deserialize(options).unwrap();
+        let outcome = |verdict| json!(options.outcome(&verdict));
         assert_eq!(outcome(Verdict::AllowOnce), json!({"outcome": "selected", "optionId": "yes"}));
         assert_eq!(outcome(Verdict::Deny), json!({"outcome": "cancelled"}));
     }

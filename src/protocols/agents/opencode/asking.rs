@@ -1,53 +1,60 @@
-//! Gives a session on an OpenCode server the rules that make it ask, and reads them back.
+//! Gives a session on an OpenCode server the permission rules that make it ask, and reads them back.
 
-use serde_json::{Map, Value};
+use std::collections::BTreeMap;
 
-use super::Version;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
 use super::rules::{
-    ANY_MCP_TOOL, Effect, Profile, Role, Rule, SavedPermission, Setup, mcp_pattern, refuse_saved,
+    ANY_MCP_TOOL, Effect, Profile, Role, Rule, SavedPermission, Setup, check_saved_permissions, mcp_pattern,
 };
-use super::server::{Server, SessionInfo, if_present, parse};
+use super::server::{Server, if_present};
+use super::session::SessionInfo;
+use super::version::Version;
 use crate::model::TurnErrorKind;
+use crate::protocols::agents::decode::decode;
 use crate::protocols::error::ProviderError;
-use crate::protocols::json::{items, strings, text};
 
-const UPGRADE: &str = "Upgrade OpenCode, or set `unattended = true` on this provider.";
+const UPGRADE_HINT: &str = "Upgrade OpenCode, or set `unattended = true` on this provider.";
 
-pub struct Asking {
+/// Works out and enforces the rules for one turn's session and its subagents.
+pub struct AskingRules {
     pub setup: Setup,
-    /// The agent that answers in the conversation's own session.
+    /// The OpenCode agent that answers in the conversation's own session.
     pub primary: Profile,
 }
 
-impl Asking {
-    /// Reads how the server is set up for `session`, or for a new one.
+impl AskingRules {
+    /// Reads how the server is set up for `session`, or for a new session.
     pub async fn read(server: &Server, session: Option<&SessionInfo>) -> Result<Self, ProviderError> {
         let configured_folder = server.configured_folder();
         let folder = session.and_then(SessionInfo::folder).or(configured_folder.as_deref());
-        let (setup, agent) = match server.version {
-            Version::V1 => (read_v1(server).await?, server.configured_agent()),
-            Version::V2 => {
-                let own = session.map_or(server.configured_agent(), |session| session.agent.as_deref());
-                (read_v2(server, folder).await?, own)
-            }
+        let setup = match server.version {
+            Version::V1 => read_v1_setup(server).await?,
+            Version::V2 => read_v2_setup(server, folder).await?,
         };
-        let unknown = || {
+        // In version 2 the session has the agent. In version 1 each prompt names it.
+        let agent = match (server.version, session) {
+            (Version::V2, Some(session)) => session.agent.as_deref(),
+            _ => server.configured_agent(),
+        };
+        let Some(primary) = setup.profile(agent).cloned() else {
             let message = format!("OpenCode has no agent `{}`", agent.unwrap_or("to start with"));
-            ProviderError::new(TurnErrorKind::BadRequest, message)
-                .hinting("Check the agents in OpenCode's configuration.")
+            return Err(ProviderError::new(TurnErrorKind::BadRequest, message)
+                .hinting("Check the agents in OpenCode's configuration."));
         };
-        let primary = setup.profile(agent).ok_or_else(unknown)?.clone();
         Ok(Self { setup, primary })
     }
 
-    pub fn rules_for_new_session(&self) -> Vec<Rule> {
+    pub fn for_new_session(&self) -> Vec<Rule> {
         self.setup.session_rules(&self.primary, &[])
     }
 
-    /// Fails unless the conversation's own `session` now asks.
+    /// Makes the conversation's own `session` ask, or fails.
     pub async fn enforce(&self, server: &Server, session: &SessionInfo) -> Result<(), ProviderError> {
         if self.missing_rules(&self.primary, session).is_some() {
-            // The model may take up an earlier subagent again, whose session has the old rules.
+            // The model may resume an earlier subagent, whose session still has the old rules.
             for child in server.children(&session.id).await? {
                 self.enforce_on_subagent(server, &child).await?;
             }
@@ -55,7 +62,7 @@ impl Asking {
         self.set_and_read_back(server, &self.primary, session).await
     }
 
-    /// A subagent's session starts with its parent's rules. This gives it those of its own agent.
+    /// Gives a subagent's session the rules for its own agent. It starts with its parent's rules.
     pub async fn enforce_on_subagent(
         &self,
         server: &Server,
@@ -64,13 +71,15 @@ impl Asking {
         self.set_and_read_back(server, self.profile_of(session), session).await
     }
 
+    /// The OpenCode agent that answers in `session`.
     pub fn profile_of(&self, session: &SessionInfo) -> &Profile {
         self.setup.profile(session.agent.as_deref()).unwrap_or(&self.primary)
     }
 
+    /// The rules that `session` needs, unless they are already its last ones.
     fn missing_rules(&self, profile: &Profile, session: &SessionInfo) -> Option<Vec<Rule>> {
-        Some(self.setup.session_rules(profile, &session.rules))
-            .filter(|rules| !session.rules.ends_with(rules))
+        let rules = self.setup.session_rules(profile, &session.rules);
+        if session.rules.ends_with(&rules) { None } else { Some(rules) }
     }
 
     async fn set_and_read_back(
@@ -80,54 +89,66 @@ impl Asking {
         session: &SessionInfo,
     ) -> Result<(), ProviderError> {
         let Some(rules) = self.missing_rules(profile, session) else { return Ok(()) };
-        match server.set_rules(&session.id, &rules).await {
-            Err(fault) if !matches!(fault.status, Some(400 | 404 | 405 | 422)) => return Err(fault),
-            // Whether it refused them or ignored them shows in the session.
-            _ => {}
+        // A server may reject the rules or silently ignore them. Reading them back shows both.
+        if let Err(error) = server.set_rules(&session.id, &rules).await
+            && !matches!(error.status, Some(400 | 404 | 405 | 422))
+        {
+            return Err(error);
         }
         if server.session(&session.id).await?.rules.ends_with(&rules) {
             return Ok(());
         }
         let cause = "OpenCode did not keep the permission rules that make it ask, so it could act unasked";
-        Err(ProviderError::new(TurnErrorKind::Policy, cause).hinting(UPGRADE))
+        Err(ProviderError::new(TurnErrorKind::Policy, cause).hinting(UPGRADE_HINT))
     }
 }
 
-async fn read_v1(server: &Server) -> Result<Setup, ProviderError> {
+/// Early releases of version 1 lack some of these routes. The strictest reading is then assumed.
+async fn read_v1_setup(server: &Server) -> Result<Setup, ProviderError> {
     if server.rest.endpoint.extra_body.contains_key("tools") {
         let cause = "`extra_body.tools` would replace the permission rules that make OpenCode ask";
         return Err(ProviderError::new(TurnErrorKind::Policy, cause)
             .hinting("Deny those tools in OpenCode's own configuration, or set `unattended = true`."));
     }
     let list = async |route| if_present(server.get(route, &[]).await);
-    let (agents, mcp, tools) =
+    let (agents, mcp_servers, tools) =
         tokio::try_join!(list(&["agent"]), list(&["mcp"]), list(&["experimental", "tool", "ids"]))?;
     let profiles = match agents {
-        Some(agents) => parse_profiles(agents)?,
+        Some(agents) => parse_profiles(&agents)?,
         None => vec![Profile::new("build", Role::Primary, vec![Rule::new("*", "*", Effect::Allow)])],
     };
-    let mcp_tools = match mcp {
-        Some(servers) => {
-            parse::<Map<_, _>>("list of MCP servers", servers)?.keys().map(|name| mcp_pattern(name)).collect()
+    let mcp_tools = match mcp_servers {
+        Some(listed) => {
+            let by_name: BTreeMap<String, IgnoredAny> = decode("a list of MCP servers", &listed)?;
+            by_name.keys().map(|name| mcp_pattern(name)).collect()
         }
         None => vec![ANY_MCP_TOOL.to_owned()],
     };
-    let mut custom_tools = strings(&tools.unwrap_or_default());
+    let mut custom_tools: Vec<String> = match tools {
+        Some(tools) => decode("a list of tools", &tools)?,
+        None => Vec::new(),
+    };
     custom_tools.retain(|tool| !Version::V1.is_built_in(tool));
     Ok(Setup { version: Version::V1, profiles, mcp_tools, custom_tools })
 }
 
-async fn read_v2(server: &Server, folder: Option<&str>) -> Result<Setup, ProviderError> {
-    // This waits until the folder's configuration is loaded, so it goes before the MCP servers.
-    let profiles = parse_profiles(server.get_in(folder, &["agent"]).await?)?;
-    let (mcp, saved) =
+async fn read_v2_setup(server: &Server, folder: Option<&str>) -> Result<Setup, ProviderError> {
+    #[derive(Deserialize)]
+    struct McpServer {
+        name: String,
+    }
+    // Listing agents waits until the folder's configuration is loaded, so it goes before the MCP servers.
+    let profiles = parse_profiles(&server.get_in(folder, &["agent"]).await?)?;
+    let (mcp_servers, saved) =
         tokio::try_join!(server.get_in(folder, &["mcp"]), server.get_in(folder, &["permission", "saved"]))?;
-    refuse_saved(&parse::<Vec<SavedPermission>>("list of saved permissions", saved)?)?;
-    let mcp_tools = items(&mcp).iter().map(|server| mcp_pattern(text(&server["name"]))).collect();
+    let saved: Vec<SavedPermission> = decode("a list of saved permissions", &saved)?;
+    check_saved_permissions(&saved)?;
+    let mcp_servers: Vec<McpServer> = decode("a list of MCP servers", &mcp_servers)?;
+    let mcp_tools = mcp_servers.iter().map(|server| mcp_pattern(&server.name)).collect();
     Ok(Setup { version: Version::V2, profiles, mcp_tools, custom_tools: Vec::new() })
 }
 
-fn parse_profiles(agents: Value) -> Result<Vec<Profile>, ProviderError> {
-    parse("list of agents and their permissions", agents)
-        .map_err(|fault| ProviderError { kind: TurnErrorKind::Policy, ..fault }.hinting(UPGRADE))
+fn parse_profiles(agents: &Value) -> Result<Vec<Profile>, ProviderError> {
+    decode("a list of agents and their permissions", agents)
+        .map_err(|error| ProviderError { kind: TurnErrorKind::Policy, ..error }.hinting(UPGRADE_HINT))
 }

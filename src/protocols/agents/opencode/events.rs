@@ -1,33 +1,41 @@
 //! What happens in an OpenCode session, in one vocabulary for both versions.
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::requests::{Call, CallId, Request};
-use crate::model::{Channel, ToolStatus, TurnErrorKind, Usage};
+use super::calls::ToolReport;
+use super::requests::{Request, RequestKind};
+use crate::model::{Channel, TurnErrorKind, Usage};
+use crate::protocols::agents::decode::lenient;
 use crate::protocols::error::ProviderError;
 
+/// An event of one session. A **run** is OpenCode's work on a prompt, until the session is idle again.
 pub enum Event {
-    /// The session has taken up the prompt with this id.
+    /// The session has started on the prompt with this message id.
     PromptTaken(String),
     /// The message with this id sums up the history, and is no part of the answer.
     Summary(String),
-    /// A part as it stands now.
+    /// The whole of a part, as it stands now.
     Part(Part),
+    /// More text for the part with this id.
     Delta {
         part: String,
         text: String,
     },
+    /// OpenCode will call its model again, for this reason.
     Retrying(String),
     Asked(Request),
-    /// The request with this id was answered or dropped, perhaps by another client.
+    /// The request with this id was settled or dropped, perhaps by another client.
     Settled(String),
-    /// The run will not end well. Version 1 says so before it is idle.
+    /// The run will not end well. `Idle` still follows.
     Failed(RunError),
+    /// The run has ended.
     Idle,
 }
 
+/// A piece of one of the session's messages.
 pub struct Part {
+    /// The id of the message.
     pub message: String,
     pub id: String,
     pub content: Content,
@@ -35,35 +43,31 @@ pub struct Part {
 
 pub enum Content {
     Text(Channel, String),
+    /// An image, as a `data:` URL.
+    Image(String),
     Tool(ToolReport),
-    /// The end of one call of the model.
-    StepEnd {
+    /// The end of one request to the model. OpenCode calls that a step.
+    ModelCallEnd {
         usage: Usage,
-        cut_short: bool,
+        hit_length_limit: bool,
     },
 }
 
-pub struct ToolReport {
-    pub id: CallId,
-    /// What is not reported this time is empty.
-    pub call: Call,
-    /// `None` while the model is still writing the call.
-    pub status: Option<ToolStatus>,
-}
-
+/// Why a run did not end well.
 pub enum RunError {
     Aborted,
+    /// The model reached its limit on output.
     TooLong,
     Other(ProviderError),
 }
 
 impl RunError {
-    /// `kind` is set where OpenCode's name for the error says more than its text.
+    /// An error that OpenCode reported. `kind` is set where its name for the error says more than the text.
     pub fn reported(message: &str, status: Option<u16>, kind: Option<TurnErrorKind>) -> Self {
         // The rest of a message may be a stack trace.
         let first_line = message.lines().next().unwrap_or_default();
-        let fault = ProviderError::of_agent(&json!({"message": first_line, "code": status}));
-        Self::Other(ProviderError { kind: kind.unwrap_or(fault.kind), ..fault })
+        let error = ProviderError::of_agent(&json!({"message": first_line, "code": status}));
+        Self::Other(ProviderError { kind: kind.unwrap_or(error.kind), ..error })
     }
 }
 
@@ -75,14 +79,33 @@ pub struct StoredTurn {
     pub has_ended: bool,
 }
 
-/// Where an event belongs.
-pub struct Address<'a> {
-    pub session: &'a str,
-    /// A subagent's session that the event announces, and then its parent.
-    pub link: Option<[&'a str; 2]>,
-    pub is_request: bool,
+/// What is needed to pass an event to the turn that it belongs to.
+#[derive(Default)]
+pub struct Routing<'a> {
+    /// `None` for an event of the server itself, such as a heartbeat.
+    pub session: Option<&'a str>,
+    /// Set if the event reveals a subagent's session.
+    pub subagent: Option<SubagentLink<'a>>,
+    /// Set if the event is a request, which holds up its run until it is settled.
+    pub request: Option<RequestKind>,
 }
 
+/// The session of a subagent, and the session that started it.
+pub struct SubagentLink<'a> {
+    pub child: &'a str,
+    pub parent: &'a str,
+}
+
+/// How one request to the model ended. Version 1 has `reason`, and version 2 `finish`.
+#[derive(Deserialize)]
+pub struct ModelCallEnd {
+    #[serde(default, deserialize_with = "lenient")]
+    pub tokens: Option<Tokens>,
+    #[serde(default, alias = "finish", deserialize_with = "lenient")]
+    reason: String,
+}
+
+/// OpenCode counts cached tokens apart from the input, and reasoning apart from the output.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Tokens {
@@ -98,17 +121,20 @@ struct CachedTokens {
     write: Option<u64>,
 }
 
-impl Content {
-    /// OpenCode counts cached tokens apart from the input, and reasoning apart from the output.
-    pub fn step_end(tokens: &Value, reason: &Value) -> Self {
-        let tokens = Tokens::deserialize(tokens).unwrap_or_default();
-        let sum = |counts: &[Option<u64>]| counts.iter().flatten().copied().reduce(u64::saturating_add);
+impl From<ModelCallEnd> for Content {
+    fn from(end: ModelCallEnd) -> Self {
+        let tokens = end.tokens.unwrap_or_default();
         let usage = Usage {
             input_tokens: sum(&[tokens.input, tokens.cache.read, tokens.cache.write]),
             output_tokens: sum(&[tokens.output, tokens.reasoning]),
             cached_tokens: tokens.cache.read,
             ..Usage::default()
         };
-        Self::StepEnd { usage, cut_short: reason == "length" }
+        Self::ModelCallEnd { usage, hit_length_limit: end.reason == "length" }
     }
+}
+
+/// The sum of the counts that were reported, or `None` if none was.
+fn sum(counts: &[Option<u64>]) -> Option<u64> {
+    counts.iter().flatten().copied().reduce(u64::saturating_add)
 }

@@ -1,4 +1,7 @@
 //! Follows one turn of an OpenCode session to its end, across breaks in the event stream.
+//!
+//! The stream has no replay. After a break, the follower asks the server which requests are open, and at
+//! the end of the turn it reads the stored messages for the text and steps that it missed.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -6,40 +9,53 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout_at};
 
+use super::approval::Approval;
+use super::calls::ARGUMENTS_WAIT;
+use super::dialect;
 use super::events::{Content, Event, RunError};
 use super::hub::Hub;
-use super::requests::{Approval, Reply, Request};
-use super::server::{SessionInfo, if_present};
+use super::requests::{Reply, Request};
+use super::run::Run;
+use super::server::if_present;
+use super::session::SessionInfo;
 use super::transcript::Transcript;
-use super::{Run, Version};
-use crate::model::{Channel, StatusUpdate, Stop, TurnErrorKind};
+use super::version::Version;
+use crate::model::{CardContent, Channel, StatusUpdate, Stop, TurnErrorKind};
+use crate::protocols::agents::decode::decode;
 use crate::protocols::agents::{AttemptError, RECONNECT_PAUSE, Turn, patiently};
 use crate::protocols::error::ProviderError;
-use crate::protocols::json::items;
 
-/// An error before our prompt is taken up refuses it, unless it is a late one from the turn before.
+/// How long to wait for the prompt to start after an early error. The error may be a late one from the
+/// previous turn; if the prompt does not start, the error was its rejection.
 const PROMPT_WAIT: Duration = Duration::from_secs(1);
-/// How long an approval is held for the report that has its call's arguments, which may come after it.
-pub const ARGUMENTS_WAIT: Duration = Duration::from_secs(1);
 const RESTRICTED_SUBAGENT: &str = "OpenCode 1 cannot be made to ask in a subagent, so this one is denied the tools \
     that it would use unasked. To keep them, an admin sets them to \"ask\" in OpenCode's own configuration.";
 
+/// Reads one turn's events, and reports its output and requests to the [`Turn`].
 pub struct Follower<'a, 't> {
     run: &'a Run,
     turn: &'a Turn<'t>,
     transcript: Transcript,
-    /// The session has taken up our prompt. What comes before that belongs to an earlier run.
+    /// The session has started on this turn's prompt. Events before that belong to an earlier run.
     has_begun: bool,
     is_over: bool,
+    /// The first error that the run reported.
     error: Option<RunError>,
-    /// When an error that came before our prompt was taken up counts as its refusal.
-    refused_at: Option<Instant>,
-    /// Events were missed, so the stored messages have the last word.
+    /// Set after an error that came before the prompt started: see [`PROMPT_WAIT`].
+    prompt_deadline: Option<Instant>,
+    /// Events were missed, so the turn must be read back from the server.
     has_gap: bool,
-    /// Approvals that wait for their calls' arguments, the oldest first, each with its deadline.
-    held: Vec<(Approval, Instant)>,
-    /// By id. `None` if the server would not describe it.
+    /// The oldest is first.
+    held: Vec<HeldApproval>,
+    /// The subagents' sessions seen in this turn, by id. `None` if the server would not describe one.
     subagents: HashMap<String, Option<SessionInfo>>,
+}
+
+/// An approval that is not shown yet, because its call's arguments have not been reported.
+struct HeldApproval {
+    approval: Approval,
+    /// When it is shown even without them.
+    deadline: Instant,
 }
 
 impl<'a, 't> Follower<'a, 't> {
@@ -51,24 +67,25 @@ impl<'a, 't> Follower<'a, 't> {
             has_begun: false,
             is_over: false,
             error: None,
-            refused_at: None,
+            prompt_deadline: None,
             has_gap: false,
             held: Vec::new(),
             subagents: HashMap::new(),
         }
     }
 
+    /// Returns when the run has ended.
     pub async fn follow(mut self, hub: &Hub) -> Result<Stop, AttemptError> {
         let Run { server, session, .. } = self.run;
         let mut inbox = self.run.inbox.take().expect("a run is followed once");
-        // Work in the background may have asked since the last turn, and our prompt waits behind it.
+        // Work in the background may have asked since the last turn, and the prompt waits behind it.
         if server.version == Version::V2 {
             for request in patiently(async || server.requests(&session.id, session.folder()).await).await? {
                 self.on_request(request).await?;
             }
         }
         while !self.is_over {
-            let deadline = self.refused_at.or(self.held.first().map(|(_, deadline)| *deadline));
+            let deadline = self.prompt_deadline.or(self.held.first().map(|held| held.deadline));
             let next = match deadline {
                 Some(deadline) => timeout_at(deadline, inbox.next()).await,
                 None => Ok(inbox.next().await),
@@ -76,12 +93,13 @@ impl<'a, 't> Follower<'a, 't> {
             match next {
                 Ok(Some(event)) => self.on_wire_event(&event).await?,
                 Ok(None) => {
+                    // The stream broke.
                     sleep(RECONNECT_PAUSE).await;
                     inbox = patiently(async || hub.subscribe(server, &session.id).await).await?;
                     self.resync().await?;
                 }
-                Err(_) if self.refused_at.is_some() => break,
-                Err(_) => self.release_oldest().await,
+                Err(_) if self.prompt_deadline.is_some() => break,
+                Err(_) => self.show_oldest_held().await,
             }
         }
         if self.has_gap {
@@ -92,32 +110,33 @@ impl<'a, 't> Follower<'a, 't> {
             server.stop(&session.id).await?;
         }
         match self.error {
-            None if self.transcript.cut_short => Ok(Stop::Length),
+            None if self.transcript.hit_length_limit => Ok(Stop::Length),
             None => Ok(Stop::Done),
             Some(RunError::TooLong) => Ok(Stop::Length),
             Some(RunError::Aborted) => {
                 server.dismiss_requests(&session.id, session.folder()).await?;
                 Ok(Stop::Aborted)
             }
-            Some(RunError::Other(fault)) => Err(AttemptError::Reported(fault)),
+            Some(RunError::Other(error)) => Err(AttemptError::Reported(error)),
         }
     }
 
     async fn on_wire_event(&mut self, event: &Value) -> Result<(), ProviderError> {
         self.turn.progressed();
         let version = self.run.server.version;
-        let session = version.address(event).session;
+        let events = dialect::translate(version, event)?;
+        let Some(session) = dialect::routing(version, event).session else { return Ok(()) };
         let is_own = session == self.run.session.id;
         if !is_own {
-            self.meet_subagent(session).await?;
+            self.register_subagent(session).await?;
         }
-        for event in version.decode(event)? {
+        for event in events {
             match event {
                 // Version 1 leaves the requests of a stopped run open.
                 Event::Asked(_) if !self.has_begun && version == Version::V1 => {}
                 Event::Asked(request) => self.on_request(request).await?,
                 Event::Settled(id) => {
-                    self.held.retain(|(approval, _)| approval.id != id);
+                    self.held.retain(|held| held.approval.id != id);
                     self.turn.withdraw(&id);
                 }
                 // A subagent's steps are watched, but its text and its end are not the parent's.
@@ -130,49 +149,51 @@ impl<'a, 't> Follower<'a, 't> {
                 _ => {}
             }
         }
-        self.release_complete();
+        self.show_approvals_with_arguments();
         Ok(())
     }
 
+    /// Handles an event of the conversation's own session.
     fn on_own_event(&mut self, event: Event) {
         match event {
             Event::PromptTaken(message) => {
-                if message == self.run.message && !self.has_begun {
+                if message == self.run.prompt_id && !self.has_begun {
                     self.begin();
                 }
                 self.transcript.ignore(&message);
             }
             Event::Summary(message) => self.transcript.ignore(&message),
+            // Version 1 may report the abort of the previous turn this late.
             Event::Failed(RunError::Aborted) if !self.has_begun && self.run.server.version == Version::V1 => {
             }
             Event::Failed(error) => {
                 self.error.get_or_insert(error);
                 if !self.has_begun {
-                    self.refused_at.get_or_insert(Instant::now() + PROMPT_WAIT);
+                    self.prompt_deadline.get_or_insert(Instant::now() + PROMPT_WAIT);
                 }
             }
             _ if !self.has_begun => {}
             Event::Part(part) => self.transcript.snapshot(part, self.turn),
             Event::Delta { part, text } => self.transcript.delta(&part, &text, self.turn),
-            Event::Retrying(why) => {
-                let why = self.run.server.rest.endpoint.redact(&why);
-                self.turn.status_update(StatusUpdate::Retrying(format!(
-                    "The agent is trying its model again: {why}"
-                )));
+            Event::Retrying(reason) => {
+                let reason = self.run.server.rest.endpoint.redact(&reason);
+                let message = format!("The agent is trying its model again: {reason}");
+                self.turn.status_update(StatusUpdate::Retrying(message));
             }
             Event::Idle => self.is_over = true,
             Event::Asked(_) | Event::Settled(_) => {}
         }
     }
 
+    /// The prompt has started, so any error so far belonged to an earlier run.
     fn begin(&mut self) {
         self.has_begun = true;
         self.error = None;
-        self.refused_at = None;
+        self.prompt_deadline = None;
     }
 
-    /// Gives a subagent's session its own rules, the first time that it is heard of.
-    async fn meet_subagent(&mut self, id: &str) -> Result<(), ProviderError> {
+    /// Gives a subagent's session its own rules, the first time that it appears in this turn.
+    async fn register_subagent(&mut self, id: &str) -> Result<(), ProviderError> {
         let Run { server, asking: Some(asking), .. } = self.run else { return Ok(()) };
         if self.subagents.contains_key(id) {
             return Ok(());
@@ -182,10 +203,10 @@ impl<'a, 't> Follower<'a, 't> {
         }
         let session = server.session(id).await.ok();
         if let Some(session) = &session
-            && let Err(fault) = asking.enforce_on_subagent(server, session).await
+            && let Err(error) = asking.enforce_on_subagent(server, session).await
         {
-            // What it inherited from its parent already keeps it from acting unasked.
-            let error = server.rest.endpoint.redact(&fault.message);
+            // The rules that the subagent inherited from its parent already keep it from acting unasked.
+            let error = server.rest.endpoint.redact(&error.message);
             tracing::warn!(error, "a subagent of OpenCode keeps its parent's permission rules");
         }
         self.subagents.insert(id.to_owned(), session);
@@ -194,48 +215,52 @@ impl<'a, 't> Follower<'a, 't> {
 
     async fn on_request(&mut self, request: Request) -> Result<(), ProviderError> {
         let Run { server, asking, session, requests, .. } = self.run;
-        if request.session() != session.id {
-            self.meet_subagent(request.session()).await?;
+        let reference = request.reference();
+        if reference.session != session.id {
+            self.register_subagent(reference.session).await?;
         }
-        requests.borrow_mut().insert(request.id().to_owned(), request.clone());
+        requests.borrow_mut().insert(reference.id.to_owned(), request.clone());
         let approval = match &request {
             Request::Approval(approval) => approval,
             Request::Form(form) => {
-                self.turn.ask(request.id(), form.card(self.turn));
+                let step = form.call().map(|call| self.transcript.step_id(call));
+                self.turn.ask(&form.id, CardContent { step, ..form.card(self.turn) });
                 return Ok(());
             }
         };
         // A subagent that still had its parent's rules may ask for what the operator denies it.
-        if let (Some(asking), Some(Some(subagent))) = (asking, self.subagents.get(&approval.session))
+        if let Some(asking) = asking
+            && let Some(Some(subagent)) = self.subagents.get(&approval.session)
             && approval.is_denied_to(asking.profile_of(subagent))
         {
-            return server.reply(&request, Reply::Deny).await.or_else(ProviderError::unless_missing);
+            return server.reply(reference, Reply::Deny).await.or_else(ProviderError::unless_missing);
         }
-        self.held.push((approval.clone(), Instant::now() + ARGUMENTS_WAIT));
-        self.release_complete();
+        self.held
+            .push(HeldApproval { approval: approval.clone(), deadline: Instant::now() + ARGUMENTS_WAIT });
+        self.show_approvals_with_arguments();
         Ok(())
     }
 
-    /// Shows the approvals whose calls are known.
-    fn release_complete(&mut self) {
-        for (approval, deadline) in std::mem::take(&mut self.held) {
-            if approval.call.as_ref().is_none_or(|call| self.transcript.call(call).is_some()) {
-                self.show(&approval);
+    /// Shows the held approvals that have nothing more to wait for.
+    fn show_approvals_with_arguments(&mut self) {
+        for held in std::mem::take(&mut self.held) {
+            if held.approval.call.as_ref().is_none_or(|call| self.transcript.call(call).is_some()) {
+                self.show(&held.approval);
             } else {
-                self.held.push((approval, deadline));
+                self.held.push(held);
             }
         }
     }
 
     /// Shows the approval that has been held too long, with whatever the stored message says of its call.
-    async fn release_oldest(&mut self) {
-        let (mut approval, _) = self.held.remove(0);
+    async fn show_oldest_held(&mut self) {
+        let mut approval = self.held.remove(0).approval;
         let server = &self.run.server;
         if let Some(call) = approval.call.clone() {
-            match if_present(server.get(&["session", &approval.session, "message", &call.message], &[]).await)
-            {
+            let stored = server.get(&["session", &approval.session, "message", &call.message], &[]).await;
+            match if_present(stored) {
                 Ok(Some(message)) => {
-                    for part in server.version.stored_parts(&message) {
+                    for part in dialect::stored_parts(server.version, &message) {
                         if let Content::Tool(report) = part.content
                             && report.id == call
                         {
@@ -245,6 +270,7 @@ impl<'a, 't> Follower<'a, 't> {
                 }
                 // There is no such call, so the request is all that there is to know.
                 Ok(None) => approval.call = None,
+                // The card will say that the arguments are not known.
                 Err(_) => {}
             }
         }
@@ -260,19 +286,17 @@ impl<'a, 't> Follower<'a, 't> {
         }
     }
 
-    /// After the stream broke: finds whether the turn is over, and what is being asked now.
+    /// Catches up after the stream broke: finds out whether the turn is over, and what is being asked now.
     async fn resync(&mut self) -> Result<(), ProviderError> {
-        let Run { server, session, message, .. } = self.run;
-        let (is_busy, requests) = patiently(async || {
-            Ok((server.is_busy(&session.id).await?, server.requests(&session.id, session.folder()).await?))
-        })
-        .await?;
-        self.turn.keep_only(|id| requests.iter().any(|request| request.id() == id));
+        let Run { server, session, prompt_id, .. } = self.run;
+        let is_busy = patiently(async || server.is_busy(&session.id).await).await?;
+        let requests = patiently(async || server.requests(&session.id, session.folder()).await).await?;
+        self.turn.keep_only(|id| requests.iter().any(|request| request.reference().id == id));
         self.held.clear();
-        self.transcript.missed_deltas();
-        self.transcript.ignore(message);
+        self.transcript.mark_gap();
+        self.transcript.ignore(prompt_id);
         self.has_begun = true;
-        self.refused_at = None;
+        self.prompt_deadline = None;
         self.has_gap = true;
         self.is_over = !is_busy;
         if is_busy {
@@ -285,9 +309,10 @@ impl<'a, 't> Follower<'a, 't> {
 
     /// Reads the turn's messages back, for whatever the stream missed.
     async fn read_back(&mut self) -> Result<(), ProviderError> {
-        let Run { server, session, message, .. } = self.run;
+        let Run { server, session, prompt_id, .. } = self.run;
         let messages = server.get(&["session", &session.id, "message"], &[("limit", "200")]).await?;
-        let stored = server.version.stored_turn(items(&messages), message);
+        let messages: Vec<Value> = decode("a list of messages", &messages)?;
+        let stored = dialect::stored_turn(server.version, &messages, prompt_id);
         let mut texts = Vec::new();
         for part in stored.parts {
             if let Content::Text(Channel::Text, text) = &part.content

@@ -1,88 +1,133 @@
-//! The one event stream of an OpenCode server, shared out among the turns in progress.
+//! Shares the one event stream of an OpenCode server among the turns in progress.
+//!
+//! The stream has every session's events. Each goes to the turn that owns its session, or that owns the
+//! session of the subagent's parent. Events of other sessions are dropped.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::time::timeout;
 
+use super::dialect;
 use super::server::Server;
 use crate::model::TurnErrorKind;
 use crate::protocols::agents::{EventStream, Inbox, Post, REQUEST_TIMEOUT, inbox};
 use crate::protocols::error::ProviderError;
 
-/// The server sends a heartbeat every 10 to 15 s.
-const SILENCE: Duration = Duration::from_secs(45);
+/// A stream that is silent for this long is broken. The server sends a heartbeat every 10 to 15 s.
+const MAX_SILENCE: Duration = Duration::from_secs(45);
 
+/// Opens the event stream when a turn first needs it, and again after it breaks.
 #[derive(Default)]
-pub struct Hub(tokio::sync::Mutex<Arc<Routes>>);
+pub struct Hub {
+    /// The lock is held while connecting, so that only one turn opens the stream.
+    router: tokio::sync::Mutex<Arc<Router>>,
+}
 
-/// Where each session's events go; a child session's go with its parent's. `None` without a stream.
+/// Passes on the events of one connection.
 #[derive(Default)]
-struct Routes(Mutex<Option<HashMap<String, Post>>>);
+struct Router {
+    /// Where each session's events go. `None` when the stream is not open.
+    senders: Mutex<Option<HashMap<String, Post>>>,
+}
 
 impl Hub {
-    /// The events of `session` and its children from now on. The inbox closes if the stream breaks.
+    /// The events of `session` and its subagents from now on. The inbox closes if the stream breaks.
     pub async fn subscribe(&self, server: &Server, session: &str) -> Result<Inbox, ProviderError> {
-        let mut routes = self.0.lock().await;
-        if routes.0.lock().is_none() {
-            // There is no replay, so the stream must be up before any prompt goes.
-            let connecting = async {
-                let mut events = server.events().await?;
-                events.next().await.map(|_| events)
-            };
-            let late =
-                |_| ProviderError::new(TurnErrorKind::Network, "The agent did not open its event stream");
-            let events = timeout(REQUEST_TIMEOUT, connecting).await.map_err(late)??;
-            *routes = Arc::new(Routes(Mutex::new(Some(HashMap::new()))));
-            tokio::spawn(routes.clone().serve(events, server.clone()));
+        let mut router = self.router.lock().await;
+        if router.senders.lock().is_none() {
+            let events = connect(server).await?;
+            *router = Arc::new(Router { senders: Mutex::new(Some(HashMap::new())) });
+            tokio::spawn(router.clone().serve(events, server.clone()));
         }
-        let (post, inbox) = inbox();
-        if let Some(routes) = &mut *routes.0.lock() {
-            routes.retain(|_, post| post.is_open());
-            routes.insert(session.to_owned(), post);
+        let (sender, inbox) = inbox();
+        if let Some(senders) = &mut *router.senders.lock() {
+            senders.retain(|_, sender| sender.is_open());
+            senders.insert(session.to_owned(), sender);
         }
         Ok(inbox)
     }
 }
 
-impl Routes {
+/// Opens the stream and waits for its first event. There is no replay, so the stream must be live before
+/// any prompt is sent.
+async fn connect(server: &Server) -> Result<EventStream, ProviderError> {
+    let connecting = async {
+        let mut events = server.events().await?;
+        events.next().await?;
+        Ok(events)
+    };
+    match timeout(REQUEST_TIMEOUT, connecting).await {
+        Ok(connected) => connected,
+        Err(_) => Err(ProviderError::new(TurnErrorKind::Network, "The agent did not open its event stream")),
+    }
+}
+
+impl Router {
+    /// Routes events until the stream breaks, and then closes every inbox.
     async fn serve(self: Arc<Self>, mut events: EventStream, server: Server) {
-        while let Ok(Ok(Some((event, size)))) = timeout(SILENCE, events.next()).await {
-            let address = server.version.address(&event);
-            if let Some([child, parent]) = address.link {
-                self.adopt(child, parent);
-            } else if address.is_request && self.post(address.session).is_none() && self.has_listeners() {
-                // A child from an earlier turn may be at work without having been announced.
-                for ancestor in server.ancestors(address.session).await {
-                    self.adopt(address.session, &ancestor);
+        while let Ok(Ok(Some((event, size)))) = timeout(MAX_SILENCE, events.next()).await {
+            self.route(event, size, &server).await;
+        }
+        self.senders.lock().take();
+    }
+
+    async fn route(&self, event: Value, size: usize, server: &Server) {
+        let routing = dialect::routing(server.version, &event);
+        if let Some(link) = &routing.subagent {
+            self.add_subagent(link.child, link.parent);
+        }
+        let Some(session) = routing.session else {
+            if routing.request.is_some() {
+                // Some run now waits for ever, and nothing says which. Every turn gets the request, and
+                // fails on it.
+                for sender in self.open_senders() {
+                    self.deliver(&sender, event.clone(), size);
                 }
             }
-            if let Some(post) = self.post(address.session)
-                && !post.send(event, size)
-                && let Some(routes) = &mut *self.0.lock()
-            {
-                routes.retain(|_, other| !other.leads_to_same(&post));
+            return;
+        };
+        if routing.request.is_some() && self.sender(session).is_none() && !self.open_senders().is_empty() {
+            // A subagent from an earlier turn may be at work without having been announced.
+            for ancestor in server.ancestors(session).await {
+                self.add_subagent(session, &ancestor);
             }
         }
-        self.0.lock().take();
+        if let Some(sender) = self.sender(session) {
+            self.deliver(&sender, event, size);
+        }
     }
 
-    fn post(&self, session: &str) -> Option<Post> {
-        self.0.lock().as_ref()?.get(session).filter(|post| post.is_open()).cloned()
+    /// If the inbox is full, this closes it. The turn then reads what it missed from the server.
+    fn deliver(&self, sender: &Post, event: Value, size: usize) {
+        let was_taken = sender.send(event, size);
+        if !was_taken && let Some(senders) = &mut *self.senders.lock() {
+            senders.retain(|_, other| !other.leads_to_same(sender));
+        }
     }
 
-    fn has_listeners(&self) -> bool {
-        self.0.lock().iter().flat_map(HashMap::values).any(Post::is_open)
+    /// Where the events of `session` go, if a turn is following it.
+    fn sender(&self, session: &str) -> Option<Post> {
+        self.senders.lock().as_ref()?.get(session).filter(|sender| sender.is_open()).cloned()
     }
 
-    fn adopt(&self, child: &str, parent: &str) {
-        if self.post(child).is_none()
-            && let Some(post) = self.post(parent)
-            && let Some(routes) = &mut *self.0.lock()
+    fn open_senders(&self) -> Vec<Post> {
+        match &*self.senders.lock() {
+            Some(senders) => senders.values().filter(|sender| sender.is_open()).cloned().collect(),
+            None => Vec::new(),
+        }
+    }
+
+    /// Sends the events of the session `child` wherever those of `parent` go.
+    fn add_subagent(&self, child: &str, parent: &str) {
+        if self.sender(child).is_none()
+            && let Some(sender) = self.sender(parent)
+            && let Some(senders) = &mut *self.senders.lock()
         {
-            routes.insert(child.to_owned(), post);
+            senders.insert(child.to_owned(), sender);
         }
     }
 }

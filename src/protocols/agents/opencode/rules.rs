@@ -2,19 +2,22 @@
 //!
 //! The last rule that matches wins, so a blanket `ask` would also undo the operator's `deny`. Instead each
 //! agent's own rules are restated, with `allow` turned into `ask` for the actions that change something.
+//! This module only computes rules. The HTTP and ACP clients each have their own way to install them.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use wildmatch::WildMatch;
 
-use super::Version;
+use super::version::Version;
 use crate::model::TurnErrorKind;
 use crate::protocols::error::ProviderError;
 
 /// Matches every MCP tool, whatever its server is called.
 pub const ANY_MCP_TOOL: &str = "*_*";
+/// The action of touching a file outside the workspace.
 const EXTERNAL_DIRECTORY: &str = "external_directory";
 
+/// What a rule does with the actions that it matches.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Effect {
@@ -23,6 +26,7 @@ pub enum Effect {
     Deny,
 }
 
+/// One of OpenCode's permission rules.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "WireRule")]
 pub struct Rule {
@@ -33,6 +37,7 @@ pub struct Rule {
     pub effect: Effect,
 }
 
+/// A rule as each version writes it.
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum WireRule {
@@ -54,8 +59,8 @@ impl Rule {
         Self { action: action.to_owned(), resource: resource.to_owned(), effect }
     }
 
-    /// Whether it lets `self.action` go ahead where a person should be asked. OpenCode allows a few outside
-    /// folders of its own by name, and an operator may add more.
+    /// Whether the rule lets its action go ahead where a person should be asked. A rule that allows one
+    /// outside folder by name does not count: OpenCode has a few of its own, and an operator may add more.
     fn skips_asking(&self) -> bool {
         self.effect == Effect::Allow && (self.action != EXTERNAL_DIRECTORY || self.resource == "*")
     }
@@ -63,7 +68,7 @@ impl Rule {
 
 impl Version {
     /// The built-in actions that must ask.
-    fn acting(self) -> &'static [&'static str] {
+    fn actions_that_must_ask(self) -> &'static [&'static str] {
         match self {
             Self::V1 => &["bash", "edit", "webfetch", "websearch", EXTERNAL_DIRECTORY],
             Self::V2 => &[
@@ -79,7 +84,7 @@ impl Version {
     }
 
     /// The built-in actions that only read, or that act through other tools, which then ask.
-    fn passive(self) -> &'static [&'static str] {
+    fn passive_actions(self) -> &'static [&'static str] {
         match self {
             Self::V1 => &[
                 "read",
@@ -103,19 +108,23 @@ impl Version {
     }
 
     /// The action that starts a subagent.
-    pub fn delegation(self) -> &'static str {
+    pub fn subagent_action(self) -> &'static str {
         match self {
             Self::V1 => "task",
             Self::V2 => "subagent",
         }
     }
 
+    /// Whether `tool` comes with OpenCode, and not from a plugin or a `tools/` folder.
     pub fn is_built_in(self, tool: &str) -> bool {
         let other_names_for_edit = ["write", "multiedit", "patch", "apply_patch"];
-        self.acting().iter().chain(self.passive()).chain(&other_names_for_edit).any(|known| *known == tool)
+        self.actions_that_must_ask().contains(&tool)
+            || self.passive_actions().contains(&tool)
+            || other_names_for_edit.contains(&tool)
     }
 
-    pub fn encode(self, rules: &[Rule]) -> Value {
+    /// Writes `rules` as this version reads them.
+    pub fn encode(self, rules: &[Rule]) -> Vec<Value> {
         let encode = |Rule { action, resource, effect }: &Rule| match self {
             Self::V1 => json!({"permission": action, "pattern": resource, "action": effect}),
             Self::V2 => json!({"action": action, "resource": resource, "effect": effect}),
@@ -124,6 +133,7 @@ impl Version {
     }
 }
 
+/// Whether one of OpenCode's agents answers people, serves as a subagent, or does both.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
@@ -141,6 +151,7 @@ pub struct Profile {
     pub name: String,
     #[serde(default, rename = "mode")]
     pub role: Role,
+    /// Set for OpenCode's internal agents, such as the one that writes titles.
     pub hidden: Option<bool>,
     #[serde(rename = "permissions", alias = "permission")]
     pub rules: Vec<Rule>,
@@ -155,6 +166,7 @@ impl Profile {
         self.id.as_deref().unwrap_or(&self.name)
     }
 
+    /// What the agent's rules say about `action` on `resource`. With no matching rule, OpenCode asks.
     pub fn effect(&self, action: &str, resource: &str) -> Effect {
         let applies = |rule: &&Rule| matches(&rule.action, action) && matches(&rule.resource, resource);
         self.rules.iter().rfind(applies).map_or(Effect::Ask, |rule| rule.effect)
@@ -182,6 +194,7 @@ impl Profile {
         rules
     }
 
+    /// As [`Profile::rules_for`], with `ask` in place of each `allow` that would skip a person.
     fn asking_rules_for(&self, action: &str) -> Vec<Rule> {
         let mut rules = self.rules_for(action);
         for rule in rules.iter_mut().filter(|rule| rule.skips_asking()) {
@@ -191,10 +204,10 @@ impl Profile {
     }
 }
 
-/// What an OpenCode is set up with, as far as that bears on asking.
+/// The parts of an OpenCode's configuration that decide what it asks about.
 pub struct Setup {
     pub version: Version,
-    /// The default one is the first that a person could choose.
+    /// All of its agents. The default agent is the first that a person could choose.
     pub profiles: Vec<Profile>,
     /// A pattern for the tools of each MCP server.
     pub mcp_tools: Vec<String>,
@@ -203,6 +216,7 @@ pub struct Setup {
 }
 
 impl Setup {
+    /// The agent with this id, or the default agent.
     pub fn profile(&self, id: Option<&str>) -> Option<&Profile> {
         self.profiles.iter().find(|profile| match id {
             Some(id) => profile.id() == id,
@@ -210,25 +224,26 @@ impl Setup {
         })
     }
 
-    /// MCP tools come first, so that a server's name cannot capture a built-in action.
-    fn acting(&self) -> impl Iterator<Item = &str> {
-        self.mcp_tools.iter().map(String::as_str).chain(self.version.acting().iter().copied())
+    /// The MCP tools and built-in actions that must ask. MCP tools come first,
+    /// so that a server's name cannot capture a built-in action.
+    fn actions_that_must_ask(&self) -> impl Iterator<Item = &str> {
+        self.mcp_tools.iter().map(String::as_str).chain(self.version.actions_that_must_ask().iter().copied())
     }
 
     /// Rules that make `profile` ask before each known action that changes something.
     pub fn asking_rules(&self, profile: &Profile) -> Vec<Rule> {
-        self.acting().flat_map(|action| profile.asking_rules_for(action)).collect()
+        self.actions_that_must_ask().flat_map(|action| profile.asking_rules_for(action)).collect()
     }
 
     /// Rules to take the place of all of `profile`'s. They also turn off every tool that is not known to ask.
     pub fn replacement_rules(&self, profile: &Profile) -> Vec<Rule> {
         let mut rules = vec![Rule::new("*", "*", Effect::Deny)];
         rules.extend(self.asking_rules(profile));
-        rules.extend(self.version.passive().iter().flat_map(|action| profile.rules_for(action)));
+        rules.extend(self.version.passive_actions().iter().flat_map(|action| profile.rules_for(action)));
         rules
     }
 
-    /// The rules for a session of `profile` that now has `current`.
+    /// The rules to set on a session of `profile`, whose rules are now `current`.
     pub fn session_rules(&self, profile: &Profile, current: &[Rule]) -> Vec<Rule> {
         if self.version == Version::V2 {
             return self.replacement_rules(profile);
@@ -237,11 +252,12 @@ impl Setup {
         // session can be changed. So what it would do unasked is denied here, and the session's own rules
         // follow, which override those denials for the session itself.
         let mut rules = Vec::new();
-        for action in self.acting() {
+        for action in self.actions_that_must_ask() {
             let denials = self.subagent_denials(profile, action);
-            // Rules can only be appended, so earlier ones of ours must be overridden.
-            let has_ours = current.iter().any(|rule| rule.action == action);
-            if has_ours || !denials.is_empty() || profile.rules_for(action).iter().any(Rule::skips_asking) {
+            // Rules can only be appended, so those that greenroom added earlier must be overridden.
+            let has_earlier_rules = current.iter().any(|rule| rule.action == action);
+            let skips_asking = profile.rules_for(action).iter().any(Rule::skips_asking);
+            if has_earlier_rules || skips_asking || !denials.is_empty() {
                 rules.extend(denials);
                 rules.extend(profile.asking_rules_for(action));
             }
@@ -253,9 +269,10 @@ impl Setup {
     /// Whether the subagents of `profile` lose a tool, or part of one, since they would use it unasked.
     pub fn restricts_subagents(&self, profile: &Profile) -> bool {
         self.version == Version::V1
-            && self.acting().any(|action| !self.subagent_denials(profile, action).is_empty())
+            && self.actions_that_must_ask().any(|action| !self.subagent_denials(profile, action).is_empty())
     }
 
+    /// A denial for each use of `action` that some subagent of `parent` would make without asking.
     fn subagent_denials(&self, parent: &Profile, action: &str) -> Vec<Rule> {
         // Version 1 will start any agent as a subagent, whatever its role.
         let startable =
@@ -278,11 +295,12 @@ pub struct SavedPermission {
     resource: String,
 }
 
-pub fn refuse_saved(saved: &[SavedPermission]) -> Result<(), ProviderError> {
-    let acts = |saved: &&SavedPermission| {
-        saved.action != EXTERNAL_DIRECTORY && !Version::V2.passive().contains(&saved.action.as_str())
+/// Fails if a saved permission would let an action that must ask go ahead.
+pub fn check_saved_permissions(saved: &[SavedPermission]) -> Result<(), ProviderError> {
+    let must_ask = |saved: &&SavedPermission| {
+        saved.action != EXTERNAL_DIRECTORY && !Version::V2.passive_actions().contains(&saved.action.as_str())
     };
-    let Some(SavedPermission { action, resource }) = saved.iter().find(acts) else { return Ok(()) };
+    let Some(SavedPermission { action, resource }) = saved.iter().find(must_ask) else { return Ok(()) };
     let cause = format!("OpenCode has a saved permission for `{action}` ({resource}), so it would not ask");
     Err(ProviderError::new(TurnErrorKind::Policy, cause).hinting(
         "Remove the project's saved permissions in OpenCode, or set `unattended = true` on this provider.",
@@ -294,17 +312,15 @@ pub fn mcp_pattern(name: &str) -> String {
     format!("{}_*", name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_"))
 }
 
-/// As in OpenCode, a pattern that ends in ` *` also matches without that ending.
+/// Matches a wildcard pattern. As in OpenCode, a pattern that ends in ` *` also matches without that ending.
 fn matches(pattern: &str, text: &str) -> bool {
-    [Some(pattern), pattern.strip_suffix(" *")]
-        .into_iter()
-        .flatten()
-        .any(|own| WildMatch::new(own).matches(text))
+    WildMatch::new(pattern).matches(text)
+        || pattern.strip_suffix(" *").is_some_and(|start| WildMatch::new(start).matches(text))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Effect::*;
+    use super::Effect::{Allow, Ask, Deny};
     use super::*;
 
     fn profile(name: &str, rules: &[(&str, &str, Effect)]) -> Profile {
@@ -321,14 +337,14 @@ mod tests {
         Setup { version, profiles: profiles.to_vec(), mcp_tools, custom_tools: vec!["deploy".into()] }
     }
 
-    fn with(profile: &Profile, session: &[Rule]) -> Profile {
+    fn with_session_rules(profile: &Profile, session: &[Rule]) -> Profile {
         Profile { rules: [&profile.rules, session].concat(), ..profile.clone() }
     }
 
     #[test]
     fn what_acts_asks_and_what_the_operator_denies_stays_denied() {
         for (version, shell) in [(Version::V1, "bash"), (Version::V2, "shell")] {
-            let own = [
+            let configured = [
                 (shell, "rm *", Deny),
                 (shell, "rm -i *", Allow),
                 ("webfetch", "*", Deny),
@@ -337,7 +353,7 @@ mod tests {
                 ("my_ops_wipe", "*", Deny),
                 (EXTERNAL_DIRECTORY, "/srv/docs/*", Allow),
             ];
-            let build = profile("build", &own);
+            let build = profile("build", &configured);
             let rules = setup(version, std::slice::from_ref(&build)).session_rules(&build, &[]);
             for (action, resource, effect) in [
                 (shell, "ls", Ask),
@@ -354,7 +370,11 @@ mod tests {
                 (EXTERNAL_DIRECTORY, "/etc/*", Ask),
                 (EXTERNAL_DIRECTORY, "/srv/docs/a/*", Allow),
             ] {
-                assert_eq!(with(&build, &rules).effect(action, resource), effect, "{action} {resource}");
+                assert_eq!(
+                    with_session_rules(&build, &rules).effect(action, resource),
+                    effect,
+                    "{action} {resource}"
+                );
             }
         }
     }
@@ -364,9 +384,9 @@ mod tests {
         let build = profile("build", &[("bash", "*", Ask)]);
         let general = profile("general", &[("bash", "*", Ask), ("bash", "make *", Allow)]);
         let mut inherited = setup(Version::V1, &[build.clone(), general.clone()]).session_rules(&build, &[]);
-        assert_eq!(with(&build, &inherited).effect("bash", "make all"), Ask);
+        assert_eq!(with_session_rules(&build, &inherited).effect("bash", "make all"), Ask);
         inherited.retain(|rule| rule.effect == Deny);
-        let child = with(&general, &inherited);
+        let child = with_session_rules(&general, &inherited);
         assert_eq!(child.effect("bash", "ls"), Ask);
         assert_eq!(child.effect("bash", "make all"), Deny);
         assert_eq!(child.effect("my_ops_restart", "*"), Deny);
@@ -388,6 +408,6 @@ mod tests {
         let old = setup(Version::V1, std::slice::from_ref(&before)).session_rules(&before, &[]);
         let after = profile("build", &[("bash", "*", Deny)]);
         let new = setup(Version::V1, std::slice::from_ref(&after)).session_rules(&after, &old);
-        assert_eq!(with(&after, &[old, new].concat()).effect("bash", "ls"), Deny);
+        assert_eq!(with_session_rules(&after, &[old, new].concat()).effect("bash", "ls"), Deny);
     }
 }

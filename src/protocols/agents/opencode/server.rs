@@ -1,34 +1,34 @@
 //! The routes of an OpenCode server, in either major version.
 //!
-//! Version 1 is used through its unprefixed routes; its `/api` ones belong to another engine. Version 2 has
-//! only `/api`.
+//! Version 1 is used through its unprefixed routes; its `/api` routes belong to another engine. Version 2
+//! has only `/api`. The routes that settle requests and stop runs are in `control`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Version;
-use super::requests::{Reply, Request};
 use super::rules::Rule;
+use super::session::{ModelRef, SessionInfo};
+use super::version::Version;
 use crate::model::TurnErrorKind;
+use crate::protocols::agents::decode::{decode, readable_items};
 use crate::protocols::agents::{EventStream, Rest, shell};
 use crate::protocols::error::ProviderError;
 use crate::protocols::http::{Client, Method};
-use crate::protocols::json::{items, text};
 
-/// An untitled session titles itself, and that title could land after ours.
+/// A new session's title. An untitled session titles itself, and that title could overwrite greenroom's.
 const PLACEHOLDER_TITLE: &str = "greenroom";
-/// Marks our prompts and instructions in version 2.
+/// Marks greenroom's prompts and instructions in version 2.
 pub const CLIENT_NAME: &str = "greenroom";
-/// How version 2 is told which folder a request is about.
-pub const LOCATION: &str = "location[directory]";
+/// The query parameter that tells version 2 which folder a request is about.
+const LOCATION: &str = "location[directory]";
+/// How many levels of subagents are searched for the session that started them.
 const MAX_SUBAGENT_DEPTH: usize = 8;
-/// With a message the model hears of a denial and goes on. Without, the turn just ends.
-const DENIAL: &str = "The user did not allow this.";
 
+/// An OpenCode server whose version is known.
 #[derive(Clone)]
 pub struct Server {
     pub rest: Arc<Rest>,
@@ -36,46 +36,35 @@ pub struct Server {
     pub version: Version,
 }
 
-#[derive(Deserialize)]
-pub struct SessionInfo {
-    pub id: String,
-    #[serde(rename = "parentID")]
-    pub parent: Option<String>,
-    pub agent: Option<String>,
-    #[serde(default)]
-    pub model: Value,
-    #[serde(default, rename = "permissions", alias = "permission")]
-    pub rules: Vec<Rule>,
-    directory: Option<String>,
-    location: Option<Location>,
-}
-
-#[derive(Deserialize)]
-struct Location {
-    directory: String,
-}
-
-impl SessionInfo {
-    pub fn folder(&self) -> Option<&str> {
-        self.location.as_ref().map(|location| location.directory.as_str()).or(self.directory.as_deref())
-    }
+/// The fields of a session that greenroom sets when it creates or changes one.
+#[derive(Default, Serialize)]
+struct SessionFields<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    title: Option<&'a str>,
+    #[serde(rename = "permission", skip_serializing_if = "Option::is_none")]
+    v1_rules: Option<Vec<Value>>,
+    #[serde(rename = "permissions", skip_serializing_if = "Option::is_none")]
+    v2_rules: Option<Vec<Value>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    agent: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    location: Option<Value>,
 }
 
 impl Server {
-    /// Asks which version is there. The answer is not kept, since the server may be upgraded at any time.
-    pub async fn find(rest: &Arc<Rest>, http: &Client) -> Result<Self, ProviderError> {
+    /// Finds out which version is there. The result is not kept, since the server may be upgraded at any time.
+    pub async fn detect(rest: &Arc<Rest>, http: &Client) -> Result<Self, ProviderError> {
         for (version, route) in [(Version::V1, ["global", "health"]), (Version::V2, ["api", "info"])] {
-            if if_present(rest.get(http, &route).await)?.is_some_and(|reply| reply.is_object()) {
+            let reply = if_present(rest.get(http, &route).await)?;
+            if reply.is_some_and(|reply| reply.is_object()) {
                 return Ok(Self { rest: rest.clone(), http: http.clone(), version });
             }
         }
-        Err(ProviderError::new(
-            TurnErrorKind::Protocol,
-            "The server answers as neither OpenCode 1 nor OpenCode 2",
-        ))
+        let message = "The server answers as neither OpenCode 1 nor OpenCode 2";
+        Err(ProviderError::new(TurnErrorKind::Protocol, message))
     }
 
-    /// Returns the reply, without the `data` envelope of version 2.
+    /// Sends a request, and returns the reply without version 2's `data` envelope.
     pub async fn send(
         &self,
         method: Method,
@@ -83,6 +72,10 @@ impl Server {
         query: &[(&str, &str)],
         body: Option<Value>,
     ) -> Result<Value, ProviderError> {
+        #[derive(Deserialize)]
+        struct Envelope {
+            data: Value,
+        }
         let mut url = self.rest.url(&self.full_route(route));
         if !query.is_empty() {
             url.query_pairs_mut().extend_pairs(query);
@@ -91,10 +84,10 @@ impl Server {
         if let Some(body) = body {
             request = request.json(&body);
         }
-        let mut reply = Rest::json(request).await?;
+        let reply = Rest::json(request).await?;
         Ok(match self.version {
             Version::V1 => reply,
-            Version::V2 => reply.get_mut("data").map(Value::take).unwrap_or_default(),
+            Version::V2 => Envelope::deserialize(reply).map_or(Value::Null, |envelope| envelope.data),
         })
     }
 
@@ -109,14 +102,18 @@ impl Server {
         self.send(Method::GET, route, query, None).await
     }
 
-    /// For what version 2 keeps apart for each folder. In version 1 the base URL alone chooses the folder.
+    /// Gets something that version 2 keeps for each folder. In version 1 the base URL chooses the folder.
     pub async fn get_in(&self, folder: Option<&str>, route: &[&str]) -> Result<Value, ProviderError> {
-        let location = folder.filter(|_| self.version == Version::V2).map(|folder| (LOCATION, folder));
-        self.get(route, location.as_slice()).await
+        match (self.version, folder) {
+            (Version::V2, Some(folder)) => self.get(route, &[(LOCATION, folder)]).await,
+            _ => self.get(route, &[]).await,
+        }
     }
 
-    pub async fn post(&self, route: &[&str], body: Value) -> Result<Value, ProviderError> {
-        self.send(Method::POST, route, &[], Some(body)).await
+    /// Posts `body`, and discards the reply.
+    pub async fn post(&self, route: &[&str], body: Value) -> Result<(), ProviderError> {
+        self.send(Method::POST, route, &[], Some(body)).await?;
+        Ok(())
     }
 
     /// What is already gone counts as deleted.
@@ -124,27 +121,45 @@ impl Server {
         self.rest.delete(&self.http, &self.full_route(route)).await
     }
 
+    /// Opens the stream of all sessions' events.
     pub async fn events(&self) -> Result<EventStream, ProviderError> {
         EventStream::open(self.rest.request(&self.http, Method::GET, &self.full_route(&["event"]))).await
     }
 
-    /// The replies also hold the API keys of OpenCode's providers, so only names leave here.
+    /// Lists the models as `PROVIDER/MODEL`. The replies also hold the API keys of OpenCode's providers,
+    /// so nothing but names may leave this function, even in an error.
     pub async fn models(&self) -> Result<Vec<String>, ProviderError> {
+        #[derive(Default, Deserialize)]
+        struct V1Providers {
+            #[serde(deserialize_with = "readable_items")]
+            providers: Vec<V1Provider>,
+        }
+        #[derive(Deserialize)]
+        struct V1Provider {
+            id: String,
+            models: BTreeMap<String, IgnoredAny>,
+        }
+        #[derive(Deserialize)]
+        struct V2Model {
+            #[serde(flatten)]
+            name: ModelRef,
+            enabled: Option<bool>,
+        }
         let mut names = Vec::new();
         if self.version == Version::V1 {
-            for provider in items(&self.get(&["config", "providers"], &[]).await?["providers"]) {
-                let models = provider["models"].as_object().into_iter().flat_map(|models| models.keys());
-                names.extend(models.map(|model| format!("{}/{model}", text(&provider["id"]))));
+            let listed = self.get(&["config", "providers"], &[]).await?;
+            for provider in V1Providers::deserialize(listed).unwrap_or_default().providers {
+                names.extend(provider.models.keys().map(|model| format!("{}/{model}", provider.id)));
             }
             return Ok(names);
         }
         // Listing agents waits until the folder's configuration is loaded. Listing models does not.
         let folder = self.configured_folder();
         self.get_in(folder.as_deref(), &["agent"]).await?;
-        for model in items(&self.get_in(folder.as_deref(), &["model"]).await?) {
-            if model["enabled"] != false {
-                names.push(format!("{}/{}", text(&model["providerID"]), text(&model["id"])));
-            }
+        let listed = self.get_in(folder.as_deref(), &["model"]).await?;
+        let models: Vec<V2Model> = readable_items(listed).unwrap_or_default();
+        for model in models.iter().filter(|model| model.enabled != Some(false)) {
+            names.push(format!("{}/{}", model.name.provider, model.name.id));
         }
         Ok(names)
     }
@@ -155,47 +170,50 @@ impl Server {
         query.find(|(name, _)| name == "directory").map(|(_, folder)| folder.into_owned())
     }
 
-    /// The `agent` in `extra_body`.
+    /// The `agent` in the provider's `extra_body`.
     pub fn configured_agent(&self) -> Option<&str> {
         self.rest.endpoint.extra_body.get("agent").and_then(Value::as_str)
     }
 
+    /// Creates a session with `rules`. Version 1 takes its agent with each prompt, and ignores `agent`.
     pub async fn create_session(
         &self,
         agent: Option<&str>,
         rules: &[Rule],
     ) -> Result<SessionInfo, ProviderError> {
-        let mut body = if rules.is_empty() { json!({}) } else { self.rules_field(rules) };
-        body["title"] = PLACEHOLDER_TITLE.into();
+        let mut fields = if rules.is_empty() { SessionFields::default() } else { self.rule_fields(rules) };
+        fields.title = Some(PLACEHOLDER_TITLE);
         if self.version == Version::V2 {
-            if let Some(agent) = agent {
-                body["agent"] = agent.into();
-            }
-            if let Some(folder) = self.configured_folder() {
-                body["location"] = json!({"directory": folder});
-            }
+            fields.agent = agent;
+            fields.location = self.configured_folder().map(|folder| json!({"directory": folder}));
         }
-        parse("session", self.post(&["session"], body).await?)
+        decode("a session", &self.send(Method::POST, &["session"], &[], Some(json!(fields))).await?)
     }
 
     pub async fn session(&self, id: &str) -> Result<SessionInfo, ProviderError> {
-        parse("session", self.get(&["session", id], &[]).await?)
+        decode("a session", &self.get(&["session", id], &[]).await?)
     }
 
-    /// Version 1 appends `rules` to the session's. Version 2 replaces them.
+    /// Version 1 appends `rules` to the session's rules. Version 2 replaces them.
     pub async fn set_rules(&self, session: &str, rules: &[Rule]) -> Result<(), ProviderError> {
-        self.update_session(session, self.rules_field(rules)).await
+        self.update_session(session, self.rule_fields(rules)).await
     }
 
-    fn rules_field(&self, rules: &[Rule]) -> Value {
+    pub async fn set_title(&self, session: &str, title: &str) -> Result<(), ProviderError> {
+        self.update_session(session, SessionFields { title: Some(title), ..SessionFields::default() }).await
+    }
+
+    fn rule_fields<'a>(&self, rules: &[Rule]) -> SessionFields<'a> {
+        let rules = Some(self.version.encode(rules));
         match self.version {
-            Version::V1 => json!({"permission": self.version.encode(rules)}),
-            Version::V2 => json!({"permissions": self.version.encode(rules)}),
+            Version::V1 => SessionFields { v1_rules: rules, ..SessionFields::default() },
+            Version::V2 => SessionFields { v2_rules: rules, ..SessionFields::default() },
         }
     }
 
-    pub async fn update_session(&self, session: &str, change: Value) -> Result<(), ProviderError> {
-        self.send(Method::PATCH, &["session", session], &[], Some(change)).await.map(drop)
+    async fn update_session(&self, session: &str, fields: SessionFields<'_>) -> Result<(), ProviderError> {
+        self.send(Method::PATCH, &["session", session], &[], Some(json!(fields))).await?;
+        Ok(())
     }
 
     /// The sessions of the subagents that `session` has started.
@@ -204,14 +222,17 @@ impl Server {
             Version::V1 => self.get(&["session", session, "children"], &[]).await,
             Version::V2 => self.get(&["session"], &[("parentID", session), ("limit", "1000")]).await,
         };
-        if_present(listed)?.map_or(Ok(Vec::new()), |listed| parse("list of sessions", listed))
+        match if_present(listed)? {
+            Some(listed) => decode("a list of sessions", &listed),
+            None => Ok(Vec::new()),
+        }
     }
 
     /// The parent of `session`, its parent, and so on, as far as the server says.
     pub async fn ancestors(&self, session: &str) -> Vec<String> {
         let mut ancestors: Vec<String> = Vec::new();
         while ancestors.len() < MAX_SUBAGENT_DEPTH
-            && let Ok(info) = self.session(ancestors.last().map_or(session, |id| id)).await
+            && let Ok(info) = self.session(ancestors.last().map_or(session, String::as_str)).await
             && let Some(parent) = info.parent
         {
             ancestors.push(parent);
@@ -219,6 +240,7 @@ impl Server {
         ancestors
     }
 
+    /// The shell command that opens `session` in OpenCode's own interface.
     pub fn resume_command(&self, session: &str) -> Option<String> {
         let address = self.rest.endpoint.base_url.origin().ascii_serialization();
         let attach = match self.version {
@@ -228,116 +250,34 @@ impl Server {
         shell(&["opencode", attach, &address, "--session", session])
     }
 
-    async fn busy_sessions(&self) -> Result<Vec<String>, ProviderError> {
+    /// The ids of the sessions that have a run in progress.
+    pub async fn busy_sessions(&self) -> Result<Vec<String>, ProviderError> {
+        #[derive(Deserialize)]
+        struct SessionState {
+            #[serde(rename = "type")]
+            kind: Option<String>,
+        }
         let route = match self.version {
             Version::V1 => "status",
             Version::V2 => "active",
         };
-        let mut states: HashMap<String, Value> = parse("status", self.get(&["session", route], &[]).await?)?;
-        states.retain(|_, state| state["type"] != "idle");
+        let listed = self.get(&["session", route], &[]).await?;
+        let mut states: HashMap<String, SessionState> = decode("a list of busy sessions", &listed)?;
+        states.retain(|_, state| state.kind.as_deref() != Some("idle"));
         Ok(states.into_keys().collect())
     }
 
     pub async fn is_busy(&self, session: &str) -> Result<bool, ProviderError> {
         Ok(self.busy_sessions().await?.iter().any(|busy| busy == session))
     }
-
-    /// What `session` and its subagents are waiting for.
-    pub async fn requests(&self, session: &str, folder: Option<&str>) -> Result<Vec<Request>, ProviderError> {
-        let (approvals, questions): (&[&str], &[&str]) = match self.version {
-            Version::V1 => (&["permission"], &["question"]),
-            Version::V2 => (&["permission", "request"], &["form"]),
-        };
-        let (approvals, questions) = (self.get_in(folder, approvals), self.get_in(folder, questions));
-        let (approvals, questions) = tokio::try_join!(approvals, questions)?;
-        let mut own = Vec::new();
-        for request in items(&approvals).iter().chain(items(&questions)) {
-            let asker = text(&request["sessionID"]);
-            if asker == session || self.ancestors(asker).await.iter().any(|id| id == session) {
-                own.push(parse("request", request.clone())?);
-            }
-        }
-        Ok(own)
-    }
-
-    pub async fn reply(&self, request: &Request, reply: Reply) -> Result<(), ProviderError> {
-        let (id, session) = (request.id(), request.session());
-        let sent = match (self.version, request, reply) {
-            (_, Request::Approval(_), reply) => {
-                let (decision, message) = match reply {
-                    Reply::Allow => ("once", None),
-                    Reply::Dismiss => ("reject", None),
-                    Reply::Deny | Reply::Answer(_) => ("reject", Some(DENIAL)),
-                };
-                let (route, mut body): (&[&str], _) = match self.version {
-                    Version::V1 => (&["permission", id, "reply"], json!({"reply": decision})),
-                    Version::V2 => {
-                        (&["session", session, "permission", id, "reply"], json!({"decision": decision}))
-                    }
-                };
-                if let Some(message) = message {
-                    body["message"] = message.into();
-                }
-                self.post(route, body).await
-            }
-            (Version::V1, _, Reply::Answer(body)) => self.post(&["question", id, "reply"], body).await,
-            (Version::V1, ..) => self.post(&["question", id, "reject"], json!({})).await,
-            (Version::V2, _, Reply::Answer(body)) => {
-                self.post(&["session", session, "form", id, "reply"], body).await
-            }
-            (Version::V2, ..) => {
-                let query = [("message", "The user did not answer.")];
-                self.send(Method::DELETE, &["session", session, "form", id], &query, None).await
-            }
-        };
-        sent.map(drop)
-    }
-
-    /// Stops the run of `session`, and leaves nothing that could start it again.
-    pub async fn stop(&self, session: &str) -> Result<(), ProviderError> {
-        if self.version == Version::V1 {
-            if_present(self.post(&["session", session, "abort"], json!({})).await)?;
-            return self.dismiss_requests(session, None).await;
-        }
-        let Some(info) = if_present(self.session(session).await)? else { return Ok(()) };
-        // A prompt that waits in the inbox would run along with the next one.
-        for item in items(&self.get(&["session", session, "inbox"], &[]).await?) {
-            if item["payload"]["metadata"]["client"] == CLIENT_NAME {
-                self.delete(&["session", session, "inbox", text(&item["id"])]).await?;
-            }
-        }
-        // Subagents in the background do not stop with their parent. They go first, since their end wakes it.
-        let busy = self.busy_sessions().await?;
-        let children = self.children(session).await?;
-        let busy_children = children.iter().map(|child| &child.id).filter(|id| busy.contains(id));
-        for id in busy_children.chain([&info.id]) {
-            self.post(&["session", id, "interrupt"], json!({})).await?;
-        }
-        self.dismiss_requests(session, info.folder()).await
-    }
-
-    /// A stopped run can leave its requests listed. Rejecting one later would also reject the next turn's.
-    pub async fn dismiss_requests(&self, session: &str, folder: Option<&str>) -> Result<(), ProviderError> {
-        for request in self.requests(session, folder).await? {
-            self.reply(&request, Reply::Dismiss).await.or_else(ProviderError::unless_missing)?;
-        }
-        Ok(())
-    }
 }
 
-/// `None` if the server has no such thing. It answers a route that it does not have with its web page.
+/// Turns "no such thing" into `None`. OpenCode answers a route that it does not have with its web page,
+/// which shows as a protocol error.
 pub fn if_present<T>(reply: Result<T, ProviderError>) -> Result<Option<T>, ProviderError> {
     match reply {
-        Err(fault) if fault.status == Some(404) || fault.kind == TurnErrorKind::Protocol => Ok(None),
-        other => other.map(Some),
+        Ok(reply) => Ok(Some(reply)),
+        Err(error) if error.status == Some(404) || error.kind == TurnErrorKind::Protocol => Ok(None),
+        Err(error) => Err(error),
     }
-}
-
-pub fn parse<T: DeserializeOwned>(what: &str, json: Value) -> Result<T, ProviderError> {
-    serde_json::from_value(json).map_err(|error| {
-        ProviderError::new(
-            TurnErrorKind::Protocol,
-            format!("OpenCode sent a {what} that cannot be read: {error}"),
-        )
-    })
 }

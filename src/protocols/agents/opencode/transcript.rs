@@ -1,73 +1,107 @@
-//! Turns OpenCode's message parts, which come as snapshots and deltas, into a turn's output.
+//! Turns OpenCode's message parts into a turn's output.
+//!
+//! A part arrives as snapshots of its whole state, with deltas of text between them, and again if the
+//! turn is read back from the server. Each piece of text and each image is passed on only once.
 
 use std::collections::{HashMap, HashSet};
 
-use super::events::{Content, Part, ToolReport};
-use super::requests::{Call, CallId};
+use super::calls::{Call, CallId, CallState, ToolReport};
+use super::events::{Content, Part};
 use crate::model::{Channel, ToolStatus, Usage};
 use crate::protocols::agents::{Turn, preview};
 
+/// What has been passed on so far in one turn.
 #[derive(Default)]
 pub struct Transcript {
-    /// Messages that are not the answer: the user's own, and summaries of the history.
-    ignored: HashSet<String>,
-    parts: HashMap<String, Prose>,
+    /// The messages that are not the answer: the user's own, and summaries of the history.
+    ignored_messages: HashSet<String>,
+    /// By part id.
+    texts: HashMap<String, TextProgress>,
+    /// The part ids of the images.
+    images: HashSet<String>,
     /// The tool calls that have not ended.
-    calls: HashMap<CallId, Call>,
-    /// The id under which each tool call is shown.
+    open_calls: HashMap<CallId, Call>,
+    /// The id of the step that shows each tool call.
     step_ids: HashMap<CallId, String>,
-    /// Each call of the model has usage of its own, and may be reported more than once.
+    /// The usage of each request to the model, by part id, since it may be reported more than once.
     usage: HashMap<String, Usage>,
-    pub cut_short: bool,
+    /// Whether the latest request to the model ended at its limit on output.
+    pub hit_length_limit: bool,
 }
 
-struct Prose {
+/// How much of a text or reasoning part has been passed on.
+struct TextProgress {
     channel: Channel,
-    /// How many of its bytes have been passed on.
-    written: usize,
-    /// Deltas were missed, so only its closing snapshot can add to it.
-    broken: bool,
+    bytes_written: usize,
+    /// Deltas were missed, so only a snapshot can add to the part.
+    has_gap: bool,
 }
 
 impl Transcript {
+    /// Leaves the parts of `message` out of the answer.
     pub fn ignore(&mut self, message: &str) {
-        self.ignored.insert(message.to_owned());
+        self.ignored_messages.insert(message.to_owned());
     }
 
+    /// Passes on whatever is new in a snapshot of a part.
     pub fn snapshot(&mut self, part: Part, turn: &Turn) {
-        if self.ignored.contains(&part.message) {
+        if self.ignored_messages.contains(&part.message) {
             return;
         }
         match part.content {
             Content::Text(channel, text) => {
-                let prose = self.parts.entry(part.id).or_insert(Prose { channel, written: 0, broken: false });
-                let rest = text.get(prose.written..).unwrap_or_default();
-                prose.written += rest.len();
+                let unseen = TextProgress { channel, bytes_written: 0, has_gap: false };
+                let progress = self.texts.entry(part.id).or_insert(unseen);
+                let rest = text.get(progress.bytes_written..).unwrap_or_default();
+                progress.bytes_written += rest.len();
                 turn.write(channel, rest);
             }
+            Content::Image(url) => {
+                if self.images.insert(part.id) {
+                    turn.image(&url);
+                }
+            }
             Content::Tool(report) => self.tool(report, turn),
-            Content::StepEnd { usage, cut_short } => {
-                self.cut_short = cut_short;
+            Content::ModelCallEnd { usage, hit_length_limit } => {
+                self.hit_length_limit = hit_length_limit;
                 self.usage.insert(part.id, usage);
-                turn.set_usage(self.usage.values().fold(Usage::default(), |sum, step| sum.plus(*step)));
+                turn.set_usage(self.usage.values().fold(Usage::default(), |sum, call| sum.plus(*call)));
             }
         }
     }
 
-    pub fn tool(&mut self, ToolReport { id, call, status }: ToolReport, turn: &Turn) {
+    /// Reports a tool call as a step, with its arguments and its output.
+    pub fn tool(&mut self, report: ToolReport, turn: &Turn) {
+        let ToolReport { id, call, state } = report;
         let step = self.step_id(&id);
         let input = call.arguments.as_ref().map(preview).unwrap_or_default();
-        match status {
-            None => turn.tool_queued(&step, &call.tool, &input),
-            // A command that ran is "completed", whatever its exit status.
-            Some(ToolStatus::Failed) => turn.tool_not_run(&step, &call.tool, &input),
-            Some(_) => turn.tool(&step, &call.tool, status, &input),
-        }
-        if matches!(status, Some(ToolStatus::Completed | ToolStatus::Failed)) {
-            self.calls.remove(&id);
+        let result = match state {
+            CallState::Pending => {
+                turn.tool_queued(&step, &call.tool, &input);
+                None
+            }
+            CallState::Running => {
+                turn.tool(&step, &call.tool, Some(ToolStatus::Running), &input);
+                None
+            }
+            CallState::Completed { output, metadata } => {
+                let status =
+                    if metadata.command_failed() { ToolStatus::Failed } else { ToolStatus::Completed };
+                turn.tool(&step, &call.tool, Some(status), &input);
+                Some(output)
+            }
+            CallState::Error { message } => {
+                turn.tool_not_run(&step, &call.tool, &input);
+                Some(message)
+            }
+        };
+        let has_ended = result.is_some();
+        turn.tool_details(&step, call.arguments.as_ref(), result.as_deref().filter(|text| !text.is_empty()));
+        if has_ended {
+            self.open_calls.remove(&id);
             return;
         }
-        let known = self.calls.entry(id).or_default();
+        let known = self.open_calls.entry(id).or_default();
         if !call.tool.is_empty() {
             known.tool = call.tool;
         }
@@ -78,10 +112,10 @@ impl Transcript {
 
     /// A call that is under way, once its arguments are known.
     pub fn call(&self, id: &CallId) -> Option<&Call> {
-        self.calls.get(id).filter(|call| call.arguments.is_some())
+        self.open_calls.get(id).filter(|call| call.arguments.is_some())
     }
 
-    /// The call's own id, unless another message of this turn has used that.
+    /// The id of the step for `call`: the call's own id, unless another message of this turn has used that.
     pub fn step_id(&mut self, call: &CallId) -> String {
         if let Some(known) = self.step_ids.get(call) {
             return known.clone();
@@ -92,16 +126,20 @@ impl Transcript {
         step
     }
 
+    /// Passes on more text for a part that a snapshot has introduced.
     pub fn delta(&mut self, part: &str, text: &str, turn: &Turn) {
-        if let Some(prose) = self.parts.get_mut(part).filter(|prose| !prose.broken) {
-            prose.written += text.len();
-            turn.write(prose.channel, text);
+        if let Some(progress) = self.texts.get_mut(part)
+            && !progress.has_gap
+        {
+            progress.bytes_written += text.len();
+            turn.write(progress.channel, text);
         }
     }
 
-    pub fn missed_deltas(&mut self) {
-        for prose in self.parts.values_mut() {
-            prose.broken = true;
+    /// Notes that the event stream broke. Further deltas of the known parts would leave a hole in the text.
+    pub fn mark_gap(&mut self) {
+        for progress in self.texts.values_mut() {
+            progress.has_gap = true;
         }
     }
 }

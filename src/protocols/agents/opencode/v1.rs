@@ -1,87 +1,232 @@
-//! The prompts, events and stored messages of OpenCode 1.
+//! The events and stored messages of OpenCode 1.
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::de::IgnoredAny;
+use serde_json::Value;
 
-use super::events::{Address, Content, Event, Part, RunError, StoredTurn, ToolReport};
-use super::requests::{Call, CallId};
-use super::server::parse;
-use crate::model::{Channel, ToolStatus, TurnErrorKind};
-use crate::protocols::agents::Turn;
+use super::calls::{Call, CallId, CallState, ToolMetadata, ToolReport};
+use super::events::{Content, Event, ModelCallEnd, Part, Routing, RunError, StoredTurn, SubagentLink};
+use super::requests::{Request, RequestKind};
+use crate::model::{Channel, TurnErrorKind};
+use crate::protocols::agents::decode::{decode, lenient, readable_items};
 use crate::protocols::error::ProviderError;
-use crate::protocols::json::{items, text};
 
-/// `agent` is named so that the session's rules are certain to be those of the agent that answers.
-pub fn prompt(message: &str, agent: Option<&str>, turn: &Turn) -> Value {
-    let mut parts = vec![json!({"type": "text", "text": turn.text()})];
-    for (mime, data) in turn.embedded_images() {
-        parts.push(json!({"type": "file", "mime": mime, "url": format!("data:{mime};base64,{data}")}));
-    }
-    let mut body = json!({"messageID": message, "parts": parts});
-    if let Some(system) = turn.request.system.as_deref() {
-        body["system"] = system.into();
-    }
-    if let Some(agent) = agent {
-        body["agent"] = agent.into();
-    }
-    if let Some((provider, model)) = turn.model().and_then(|model| model.split_once('/')) {
-        body["model"] = json!({"providerID": provider, "modelID": model});
-    }
-    body
+/// Any event, with its properties read as `P`.
+#[derive(Deserialize)]
+struct Envelope<P> {
+    properties: P,
 }
 
-pub fn address(event: &Value) -> Address<'_> {
-    let (kind, about) = (text(&event["type"]), &event["properties"]);
-    let session = text(&about["sessionID"]);
-    let link = match kind {
-        "session.created" => {
-            about["info"]["parentID"].as_str().map(|parent| [text(&about["info"]["id"]), parent])
-        }
-        _ if about["part"]["tool"] == "task" => {
-            about["part"]["state"]["metadata"]["sessionId"].as_str().map(|child| [child, session])
-        }
+#[derive(Deserialize)]
+struct EventType<'a> {
+    #[serde(rename = "type")]
+    name: &'a str,
+}
+
+/// The property that every event of a session has.
+#[derive(Deserialize)]
+struct InSession<'a> {
+    #[serde(rename = "sessionID")]
+    session: &'a str,
+}
+
+/// The properties of `session.created` for a subagent's session.
+#[derive(Deserialize)]
+struct ChildCreated<'a> {
+    #[serde(borrow)]
+    info: ChildInfo<'a>,
+}
+
+#[derive(Deserialize)]
+struct ChildInfo<'a> {
+    id: &'a str,
+    #[serde(rename = "parentID")]
+    parent: &'a str,
+}
+
+/// The properties of `message.part.updated` for a tool that works in a session of its own.
+#[derive(Deserialize)]
+struct TaskUpdated<'a> {
+    #[serde(borrow)]
+    part: TaskPart<'a>,
+}
+
+#[derive(Deserialize)]
+struct TaskPart<'a> {
+    tool: &'a str,
+    state: TaskState<'a>,
+}
+
+#[derive(Deserialize)]
+struct TaskState<'a> {
+    #[serde(borrow)]
+    metadata: TaskMetadata<'a>,
+}
+
+#[derive(Deserialize)]
+struct TaskMetadata<'a> {
+    #[serde(rename = "sessionId")]
+    session: &'a str,
+}
+
+fn event_type(event: &Value) -> Option<&str> {
+    EventType::deserialize(event).ok().map(|event_type| event_type.name)
+}
+
+/// The properties of `event`, if they have the shape `P`.
+fn properties<'a, P: Deserialize<'a>>(event: &'a Value) -> Option<P> {
+    Envelope::deserialize(event).ok().map(|envelope| envelope.properties)
+}
+
+fn request_kind(event_type: &str) -> Option<RequestKind> {
+    match event_type {
+        "permission.asked" => Some(RequestKind::Approval),
+        "question.asked" => Some(RequestKind::Form),
+        _ => None,
+    }
+}
+
+pub fn routing(event: &Value) -> Routing<'_> {
+    let Some(event_type) = event_type(event) else { return Routing::default() };
+    let session = properties(event).map(|InSession { session }| session);
+    let subagent = match (event_type, session) {
+        ("session.created", _) => properties(event)
+            .map(|ChildCreated { info }| SubagentLink { child: info.id, parent: info.parent }),
+        ("message.part.updated", Some(parent)) => match properties(event) {
+            Some(TaskUpdated { part: TaskPart { tool: "task", state } }) => {
+                Some(SubagentLink { child: state.metadata.session, parent })
+            }
+            _ => None,
+        },
         _ => None,
     };
-    Address { session, link, is_request: kind.ends_with(".asked") }
+    Routing { session, subagent, request: request_kind(event_type) }
 }
 
-pub fn decode(event: &Value) -> Result<Vec<Event>, ProviderError> {
-    let about = &event["properties"];
-    let field = |name: &str| text(&about[name]).to_owned();
-    let message = || text(&about["info"]["id"]).to_owned();
-    let decoded = match text(&event["type"]) {
-        "message.updated" if about["info"]["role"] == "user" => Some(Event::PromptTaken(message())),
-        "message.updated" if about["info"]["summary"] == true => Some(Event::Summary(message())),
-        "message.part.updated" => part(&about["part"]).map(Event::Part),
-        "message.part.delta" => Some(Event::Delta { part: field("partID"), text: field("delta") }),
-        "session.status" if about["status"]["type"] == "retry" => {
-            Some(Event::Retrying(text(&about["status"]["message"]).to_owned()))
-        }
-        "permission.asked" | "question.asked" => Some(Event::Asked(parse("request", about.clone())?)),
-        "permission.replied" | "question.replied" | "question.rejected" => {
-            Some(Event::Settled(field("requestID")))
-        }
-        "session.error" => Some(Event::Failed(error(&about["error"]))),
-        "session.idle" => Some(Event::Idle),
-        _ => None,
+/// The events that matter to a turn, other than requests.
+#[derive(Deserialize)]
+#[serde(tag = "type", content = "properties")]
+enum WireEvent {
+    #[serde(rename = "message.updated")]
+    MessageUpdated { info: MessageInfo },
+    #[serde(rename = "message.part.updated")]
+    PartUpdated { part: WirePart },
+    #[serde(rename = "message.part.delta")]
+    Delta {
+        #[serde(rename = "partID")]
+        part: String,
+        delta: String,
+    },
+    #[serde(rename = "session.status")]
+    Status { status: SessionStatus },
+    #[serde(rename = "permission.replied", alias = "question.replied", alias = "question.rejected")]
+    Settled {
+        #[serde(rename = "requestID")]
+        request: String,
+    },
+    #[serde(rename = "session.error")]
+    Error {
+        #[serde(default, deserialize_with = "lenient")]
+        error: WireError,
+    },
+    #[serde(rename = "session.idle")]
+    Idle {},
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum SessionStatus {
+    Retry {
+        #[serde(default)]
+        message: String,
+    },
+    #[serde(other)]
+    Other,
+}
+
+/// A message without its parts.
+#[derive(Deserialize)]
+struct MessageInfo {
+    id: String,
+    #[serde(default)]
+    role: String,
+    /// The prompt that an assistant's message answers.
+    #[serde(rename = "parentID")]
+    prompt: Option<String>,
+    /// On a user's message, this field holds an object that means something else.
+    #[serde(default, rename = "summary", deserialize_with = "lenient")]
+    is_summary: bool,
+    #[serde(default, deserialize_with = "lenient")]
+    error: Option<WireError>,
+    #[serde(default, deserialize_with = "lenient")]
+    time: MessageTimes,
+}
+
+#[derive(Default, Deserialize)]
+struct MessageTimes {
+    completed: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+struct WireError {
+    #[serde(default, deserialize_with = "lenient")]
+    name: String,
+    #[serde(default, deserialize_with = "lenient")]
+    data: ErrorDetails,
+}
+
+#[derive(Default, Deserialize)]
+struct ErrorDetails {
+    message: Option<String>,
+    #[serde(default, rename = "statusCode", deserialize_with = "lenient")]
+    status: Option<u16>,
+}
+
+pub fn translate(event: &Value) -> Result<Vec<Event>, ProviderError> {
+    if let Some(kind) = event_type(event).and_then(request_kind) {
+        let envelope: Envelope<Value> = decode("a request", event)?;
+        return Ok(vec![Event::Asked(Request::parse(kind, &envelope.properties)?)]);
+    }
+    let Ok(known) = WireEvent::deserialize(event) else { return Ok(Vec::new()) };
+    let decoded = match known {
+        WireEvent::MessageUpdated { info } if info.role == "user" => Some(Event::PromptTaken(info.id)),
+        WireEvent::MessageUpdated { info } if info.is_summary => Some(Event::Summary(info.id)),
+        WireEvent::MessageUpdated { .. } | WireEvent::Status { status: SessionStatus::Other } => None,
+        WireEvent::PartUpdated { part } => part.into_part().map(Event::Part),
+        WireEvent::Delta { part, delta } => Some(Event::Delta { part, text: delta }),
+        WireEvent::Status { status: SessionStatus::Retry { message } } => Some(Event::Retrying(message)),
+        WireEvent::Settled { request } => Some(Event::Settled(request)),
+        WireEvent::Error { error } => Some(Event::Failed(error.into())),
+        WireEvent::Idle {} => Some(Event::Idle),
     };
-    Ok(decoded.into_iter().collect())
+    Ok(Vec::from_iter(decoded))
 }
 
-/// The answer to `prompt` among `messages`, which are in the order of their making.
+#[derive(Deserialize)]
+struct StoredMessage {
+    info: MessageInfo,
+    #[serde(default, deserialize_with = "readable_items")]
+    parts: Vec<WirePart>,
+}
+
+/// Finds the answer to `prompt` among `messages`, of which the oldest is first.
 pub fn stored_turn(messages: &[Value], prompt: &str) -> StoredTurn {
     let mut turn = StoredTurn::default();
-    for message in messages.iter().filter(|message| message["info"]["parentID"] == prompt) {
-        let info = &message["info"];
-        turn.parts.extend(stored_parts(message));
-        turn.error = info["error"].is_object().then(|| error(&info["error"]));
-        turn.has_ended = turn.error.is_some() || !info["time"]["completed"].is_null();
+    for message in messages {
+        let Ok(StoredMessage { info, parts }) = StoredMessage::deserialize(message) else { continue };
+        if info.prompt.as_deref() != Some(prompt) {
+            continue;
+        }
+        turn.parts.extend(parts.into_iter().filter_map(WirePart::into_part));
+        turn.error = info.error.map(RunError::from);
+        turn.has_ended = turn.error.is_some() || info.time.completed.is_some();
     }
     turn
 }
 
 pub fn stored_parts(message: &Value) -> Vec<Part> {
-    items(&message["parts"]).iter().filter_map(part).collect()
+    let Ok(message) = StoredMessage::deserialize(message) else { return Vec::new() };
+    message.parts.into_iter().filter_map(WirePart::into_part).collect()
 }
 
 #[derive(Deserialize)]
@@ -102,58 +247,72 @@ enum WireContent {
     Reasoning {
         text: String,
     },
+    File {
+        url: String,
+    },
     Tool {
         tool: String,
         #[serde(rename = "callID")]
         call: String,
         state: ToolState,
     },
-    StepFinish {
-        #[serde(default)]
-        tokens: Value,
-        #[serde(default)]
-        reason: Value,
-    },
+    StepFinish(ModelCallEnd),
 }
 
 #[derive(Deserialize)]
 struct ToolState {
     status: String,
     input: Option<Value>,
+    #[serde(default, deserialize_with = "lenient")]
+    output: String,
+    #[serde(default, deserialize_with = "lenient")]
+    error: String,
+    #[serde(default, deserialize_with = "lenient")]
+    metadata: ToolMetadata,
 }
 
-/// `None` for the kinds of part that are not shown.
-fn part(json: &Value) -> Option<Part> {
-    let WirePart { id, message, content } = WirePart::deserialize(json).ok()?;
-    let content = match content {
-        WireContent::Text { text } => Content::Text(Channel::Text, text),
-        WireContent::Reasoning { text } => Content::Text(Channel::Reasoning, text),
-        WireContent::StepFinish { tokens, reason } => Content::step_end(&tokens, &reason),
-        WireContent::Tool { tool, call, state } => {
-            let status = match state.status.as_str() {
-                "pending" => None,
-                "completed" => Some(ToolStatus::Completed),
-                "error" => Some(ToolStatus::Failed),
-                _ => Some(ToolStatus::Running),
-            };
-            let arguments = state.input.filter(|_| status.is_some());
-            let id = CallId { message: message.clone(), id: call };
-            Content::Tool(ToolReport { id, call: Call { tool, arguments }, status })
-        }
-    };
-    Some(Part { message, id, content })
+impl WirePart {
+    /// `None` for a file that is not an embedded image.
+    fn into_part(self) -> Option<Part> {
+        let content = match self.content {
+            WireContent::Text { text } => Content::Text(Channel::Text, text),
+            WireContent::Reasoning { text } => Content::Text(Channel::Reasoning, text),
+            WireContent::File { url } if url.starts_with("data:image/") => Content::Image(url),
+            WireContent::File { .. } => return None,
+            WireContent::StepFinish(end) => end.into(),
+            WireContent::Tool { tool, call, state } => {
+                let id = CallId { message: self.message.clone(), id: call };
+                Content::Tool(state.into_report(id, tool))
+            }
+        };
+        Some(Part { message: self.message, id: self.id, content })
+    }
 }
 
-fn error(error: &Value) -> RunError {
-    let name = text(&error["name"]);
-    let kind = match name {
-        "MessageAbortedError" => return RunError::Aborted,
-        "MessageOutputLengthError" => return RunError::TooLong,
-        "ProviderAuthError" => Some(TurnErrorKind::Auth),
-        "ContextOverflowError" => Some(TurnErrorKind::ContextOverflow),
-        "ContentFilterError" => Some(TurnErrorKind::ContentFilter),
-        _ => None,
-    };
-    let status = u16::deserialize(&error["data"]["statusCode"]).ok();
-    RunError::reported(error["data"]["message"].as_str().unwrap_or(name), status, kind)
+impl ToolState {
+    fn into_report(self, id: CallId, tool: String) -> ToolReport {
+        let state = match self.status.as_str() {
+            "pending" => CallState::Pending,
+            "completed" => CallState::Completed { output: self.output, metadata: self.metadata },
+            "error" => CallState::Error { message: self.error },
+            _ => CallState::Running,
+        };
+        // The input of a pending call is an empty placeholder.
+        let arguments = if matches!(state, CallState::Pending) { None } else { self.input };
+        ToolReport { id, call: Call { tool, arguments }, state }
+    }
+}
+
+impl From<WireError> for RunError {
+    fn from(error: WireError) -> Self {
+        let kind = match error.name.as_str() {
+            "MessageAbortedError" => return Self::Aborted,
+            "MessageOutputLengthError" => return Self::TooLong,
+            "ProviderAuthError" => Some(TurnErrorKind::Auth),
+            "ContextOverflowError" => Some(TurnErrorKind::ContextOverflow),
+            "ContentFilterError" => Some(TurnErrorKind::ContentFilter),
+            _ => None,
+        };
+        Self::reported(error.data.message.as_deref().unwrap_or(&error.name), error.data.status, kind)
+    }
 }

@@ -1,66 +1,92 @@
-//! The prompts, events and stored messages of OpenCode 2.
+//! The events and stored messages of OpenCode 2.
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::events::{Address, Content, Event, Part, RunError, StoredTurn, ToolReport};
-use super::requests::{Call, CallId};
-use super::server::{CLIENT_NAME, Server, SessionInfo, parse};
-use crate::model::{Capabilities, Channel, ToolStatus, TurnErrorKind};
-use crate::protocols::agents::Turn;
+use super::calls::{Call, CallId, CallState, ToolMetadata, ToolReport};
+use super::events::{Content, Event, ModelCallEnd, Part, Routing, RunError, StoredTurn, SubagentLink};
+use super::requests::{Request, RequestKind};
+use crate::model::{Channel, TurnErrorKind};
+use crate::protocols::agents::decode::{decode, lenient, readable_items};
 use crate::protocols::error::ProviderError;
-use crate::protocols::http::Method;
-use crate::protocols::json::{items, text};
 
-/// Sets the session's model and system prompt, which a prompt cannot carry, and returns the prompt.
-pub async fn prepare_prompt(
-    server: &Server,
-    session: &SessionInfo,
-    message: &str,
-    turn: &Turn<'_>,
-) -> Result<Value, ProviderError> {
-    if let Some((provider, model)) = turn.model().and_then(|model| model.split_once('/'))
-        && (session.model["providerID"] != provider || session.model["id"] != model)
-    {
-        let body = json!({"model": {"providerID": provider, "id": model}});
-        server.post(&["session", &session.id, "model"], body).await?;
-    }
-
-    let entry = ["experimental", "session", &session.id, "instructions", "entries", CLIENT_NAME];
-    let is_stored = match turn.request.system.as_deref() {
-        None => false,
-        Some(system) => match server.send(Method::PUT, &entry, &[], Some(json!({"value": system}))).await {
-            // An entry has a size limit. What does not fit goes with the user's words.
-            Err(fault) if matches!(fault.status, Some(404 | 413)) => false,
-            stored => stored.map(|_| true)?,
-        },
-    };
-    if !is_stored {
-        server.delete(&entry).await?;
-    }
-    let capabilities = Capabilities { takes_system_prompt: is_stored, ..Capabilities::AGENT };
-    let words = turn.request.last_text(&capabilities, turn.session().as_ref());
-
-    let images =
-        turn.embedded_images().map(|(mime, data)| json!({"uri": format!("data:{mime};base64,{data}")}));
-    let files: Vec<_> = images.collect();
-    // By default a prompt to a busy session would steer its run, and the two answers could not be told apart.
-    Ok(
-        json!({"id": message, "text": words, "files": files, "delivery": "queue", "metadata": {"client": CLIENT_NAME}}),
-    )
+/// Any event, with its data read as `D`.
+#[derive(Deserialize)]
+struct Envelope<D> {
+    data: D,
 }
 
-pub fn address(event: &Value) -> Address<'_> {
-    let (kind, about) = (text(&event["type"]), &event["data"]);
-    let session = text(&about.get("form").unwrap_or(about)["sessionID"]);
-    let link = match kind {
-        "session.created" => about["parentID"].as_str().map(|parent| [session, parent]),
-        "session.tool.progress" => about["metadata"]["sessionID"].as_str().map(|child| [child, session]),
+#[derive(Deserialize)]
+struct EventType<'a> {
+    #[serde(rename = "type")]
+    name: &'a str,
+}
+
+/// The field that every event of a session has.
+#[derive(Deserialize)]
+struct InSession<'a> {
+    #[serde(rename = "sessionID")]
+    session: &'a str,
+}
+
+/// The data of `form.created`, with the form read as `F`.
+#[derive(Deserialize)]
+struct FormCreated<F> {
+    form: F,
+}
+
+/// The data of `session.created` for a subagent's session.
+#[derive(Deserialize)]
+struct ChildCreated<'a> {
+    #[serde(rename = "parentID")]
+    parent: &'a str,
+}
+
+/// The data of `session.tool.progress` for a tool that works in a session of its own.
+#[derive(Deserialize)]
+struct SubagentProgress<'a> {
+    #[serde(borrow)]
+    metadata: InSession<'a>,
+}
+
+fn event_type(event: &Value) -> Option<&str> {
+    EventType::deserialize(event).ok().map(|event_type| event_type.name)
+}
+
+/// The data of `event`, if it has the shape `D`.
+fn data<'a, D: Deserialize<'a>>(event: &'a Value) -> Option<D> {
+    Envelope::deserialize(event).ok().map(|envelope| envelope.data)
+}
+
+fn request_kind(event_type: &str) -> Option<RequestKind> {
+    match event_type {
+        "permission.asked" => Some(RequestKind::Approval),
+        "form.created" => Some(RequestKind::Form),
+        _ => None,
+    }
+}
+
+pub fn routing(event: &Value) -> Routing<'_> {
+    let Some(event_type) = event_type(event) else { return Routing::default() };
+    let request = request_kind(event_type);
+    let session = if request == Some(RequestKind::Form) {
+        data(event).map(|FormCreated { form: InSession { session } }| session)
+    } else {
+        data(event).map(|InSession { session }| session)
+    };
+    let subagent = match (event_type, session) {
+        ("session.created", Some(child)) => {
+            data(event).map(|ChildCreated { parent }| SubagentLink { child, parent })
+        }
+        ("session.tool.progress", Some(parent)) => {
+            data(event).map(|SubagentProgress { metadata }| SubagentLink { child: metadata.session, parent })
+        }
         _ => None,
     };
-    Address { session, link, is_request: matches!(kind, "permission.asked" | "form.created") }
+    Routing { session, subagent, request }
 }
 
+/// The events that matter to a turn, other than requests.
 #[derive(Deserialize)]
 #[serde(tag = "type", content = "data")]
 enum WireEvent {
@@ -86,12 +112,11 @@ enum WireEvent {
     #[serde(rename = "session.tool.failed")]
     ToolFailed(ToolEvent),
     #[serde(rename = "session.step.ended", alias = "session.step.failed")]
-    StepEnded {
+    ModelCallEnded {
         #[serde(rename = "assistantMessageID")]
         message: String,
-        tokens: Value,
-        #[serde(default)]
-        finish: Value,
+        #[serde(flatten)]
+        end: ModelCallEnd,
     },
     #[serde(rename = "session.retry.scheduled")]
     Retrying { error: WireError },
@@ -106,7 +131,7 @@ enum WireEvent {
     Interrupted {},
     #[serde(rename = "session.execution.failed")]
     Failed {
-        #[serde(default)]
+        #[serde(default, deserialize_with = "lenient")]
         error: WireError,
     },
 }
@@ -115,7 +140,7 @@ enum WireEvent {
 struct TextEvent {
     #[serde(rename = "assistantMessageID")]
     message: String,
-    /// Its number among the message's parts of the same kind.
+    /// The part's number among the message's parts of the same kind.
     ordinal: usize,
     #[serde(default, alias = "delta")]
     text: String,
@@ -126,9 +151,42 @@ struct ToolEvent {
     #[serde(rename = "assistantMessageID")]
     message: String,
     id: String,
+    /// Only a call's first event has the tool's name.
     #[serde(default)]
     name: String,
+    #[serde(flatten)]
+    details: ToolDetails,
+}
+
+/// A tool call's arguments and outcome. Each event has only those that are new.
+#[derive(Deserialize)]
+struct ToolDetails {
     input: Option<Value>,
+    #[serde(default, deserialize_with = "readable_items")]
+    content: Vec<ToolContent>,
+    #[serde(default, deserialize_with = "lenient")]
+    metadata: ToolMetadata,
+    #[serde(default, deserialize_with = "lenient")]
+    error: WireError,
+}
+
+/// A piece of a tool's output.
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum ToolContent {
+    Text { text: String },
+    File { mime: String },
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum WireStatus {
+    Running,
+    Completed,
+    Error,
+    /// The model is still writing the call.
+    #[serde(other)]
+    Pending,
 }
 
 #[derive(Default, Deserialize)]
@@ -140,90 +198,141 @@ struct WireError {
     status: Option<u16>,
 }
 
-pub fn decode(event: &Value) -> Result<Vec<Event>, ProviderError> {
-    if address(event).is_request {
-        let request = event["data"].get("form").unwrap_or(&event["data"]);
-        return Ok(vec![Event::Asked(parse("request", request.clone())?)]);
+pub fn translate(event: &Value) -> Result<Vec<Event>, ProviderError> {
+    if let Some(kind) = event_type(event).and_then(request_kind) {
+        let request = match kind {
+            RequestKind::Approval => decode::<Envelope<Value>>("a request", event)?.data,
+            RequestKind::Form => decode::<Envelope<FormCreated<Value>>>("a request", event)?.data.form,
+        };
+        return Ok(vec![Event::Asked(Request::parse(kind, &request)?)]);
     }
     let Ok(known) = WireEvent::deserialize(event) else { return Ok(Vec::new()) };
-    Ok(vec![match known {
+    let decoded = match known {
         WireEvent::Delivered { prompt } => Event::PromptTaken(prompt),
         WireEvent::Text(text) => Event::Part(text.into_part(Channel::Text)),
         WireEvent::TextDelta(text) => text.into_delta(Channel::Text),
         WireEvent::Reasoning(text) => Event::Part(text.into_part(Channel::Reasoning)),
         WireEvent::ReasoningDelta(text) => text.into_delta(Channel::Reasoning),
-        WireEvent::ToolNamed(tool) => Event::Part(tool.into_part(None)),
-        WireEvent::ToolCalled(tool) => Event::Part(tool.into_part(Some(ToolStatus::Running))),
-        WireEvent::ToolSucceeded(tool) => Event::Part(tool.into_part(Some(ToolStatus::Completed))),
-        WireEvent::ToolFailed(tool) => Event::Part(tool.into_part(Some(ToolStatus::Failed))),
-        WireEvent::StepEnded { message, tokens, finish } => Event::Part(step_end(&message, &tokens, &finish)),
+        WireEvent::ToolNamed(tool) => Event::Part(tool.into_part(WireStatus::Pending)),
+        WireEvent::ToolCalled(tool) => Event::Part(tool.into_part(WireStatus::Running)),
+        WireEvent::ToolSucceeded(tool) => Event::Part(tool.into_part(WireStatus::Completed)),
+        WireEvent::ToolFailed(tool) => Event::Part(tool.into_part(WireStatus::Error)),
+        WireEvent::ModelCallEnded { end, .. } if end.tokens.is_none() => return Ok(Vec::new()),
+        WireEvent::ModelCallEnded { message, end } => Event::Part(model_call_end(message, end)),
         WireEvent::Retrying { error } => Event::Retrying(error.message),
         WireEvent::Settled { id } => Event::Settled(id),
         WireEvent::Succeeded {} => Event::Idle,
         WireEvent::Interrupted {} => return Ok(vec![Event::Failed(RunError::Aborted), Event::Idle]),
         WireEvent::Failed { error } => return Ok(vec![Event::Failed(error.into()), Event::Idle]),
-    }])
+    };
+    Ok(vec![decoded])
 }
 
-/// The answer to `prompt` among `messages`, of which the newest is first.
+#[derive(Deserialize)]
+struct StoredMessage {
+    id: String,
+    #[serde(flatten)]
+    body: StoredBody,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum StoredBody {
+    Assistant {
+        #[serde(default, deserialize_with = "readable_items")]
+        content: Vec<StoredContent>,
+        #[serde(flatten)]
+        end: ModelCallEnd,
+    },
+    /// Marks the end of a run.
+    Idle {
+        #[serde(default)]
+        outcome: String,
+        #[serde(default, deserialize_with = "lenient")]
+        error: WireError,
+    },
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum StoredContent {
+    Text { text: String },
+    Reasoning { text: String },
+    Tool { id: String, name: String, state: StoredToolState },
+}
+
+#[derive(Deserialize)]
+struct StoredToolState {
+    status: WireStatus,
+    #[serde(flatten)]
+    details: ToolDetails,
+}
+
+/// Finds the answer to `prompt` among `messages`, of which the newest is first.
 pub fn stored_turn(messages: &[Value], prompt: &str) -> StoredTurn {
     let mut turn = StoredTurn::default();
-    for message in messages.iter().rev().skip_while(|message| message["id"] != prompt) {
-        turn.parts.extend(stored_parts(message));
-        if message["type"] == "idle" {
+    let oldest_first = messages.iter().rev().filter_map(|message| StoredMessage::deserialize(message).ok());
+    for message in oldest_first.skip_while(|message| message.id != prompt) {
+        if let StoredBody::Idle { outcome, error } = message.body {
             turn.has_ended = true;
-            turn.error = match text(&message["outcome"]) {
+            turn.error = match outcome.as_str() {
                 "succeeded" => None,
                 "interrupted" => Some(RunError::Aborted),
-                _ => Some(WireError::deserialize(&message["error"]).unwrap_or_default().into()),
+                _ => Some(error.into()),
             };
             break;
         }
+        turn.parts.extend(message.into_parts());
     }
     turn
 }
 
-pub fn stored_parts(stored: &Value) -> Vec<Part> {
-    let message = text(&stored["id"]);
-    let content = items(&stored["content"]);
-    let mut parts = Vec::new();
-    for (index, item) in content.iter().enumerate() {
-        let words = || {
-            let ordinal = content[..index].iter().filter(|earlier| earlier["type"] == item["type"]).count();
-            TextEvent { message: message.into(), ordinal, text: text(&item["text"]).into() }
-        };
-        match text(&item["type"]) {
-            "text" => parts.push(words().into_part(Channel::Text)),
-            "reasoning" => parts.push(words().into_part(Channel::Reasoning)),
-            "tool" => {
-                let status = match text(&item["state"]["status"]) {
-                    "running" => Some(ToolStatus::Running),
-                    "completed" => Some(ToolStatus::Completed),
-                    "error" => Some(ToolStatus::Failed),
-                    _ => None,
-                };
-                let tool = ToolEvent {
-                    message: message.into(),
-                    id: text(&item["id"]).into(),
-                    name: text(&item["name"]).into(),
-                    input: status.and(item["state"].get("input").cloned()),
-                };
-                parts.push(tool.into_part(status));
-            }
-            _ => {}
-        }
-    }
-    if stored["type"] == "assistant" && stored["tokens"].is_object() {
-        parts.push(step_end(message, &stored["tokens"], &stored["finish"]));
-    }
-    parts
+pub fn stored_parts(message: &Value) -> Vec<Part> {
+    StoredMessage::deserialize(message).map(StoredMessage::into_parts).unwrap_or_default()
 }
 
-fn step_end(message: &str, tokens: &Value, finish: &Value) -> Part {
-    Part { message: message.into(), id: message.into(), content: Content::step_end(tokens, finish) }
+impl StoredMessage {
+    /// The message's parts, with the ids that they had as events.
+    fn into_parts(self) -> Vec<Part> {
+        let StoredBody::Assistant { content, end } = self.body else { return Vec::new() };
+        let mut parts = Vec::new();
+        let mut texts = 0;
+        let mut reasonings = 0;
+        for item in content {
+            let message = self.id.clone();
+            match item {
+                StoredContent::Text { text } => {
+                    parts.push(TextEvent { message, ordinal: texts, text }.into_part(Channel::Text));
+                    texts += 1;
+                }
+                StoredContent::Reasoning { text } => {
+                    parts
+                        .push(TextEvent { message, ordinal: reasonings, text }.into_part(Channel::Reasoning));
+                    reasonings += 1;
+                }
+                StoredContent::Tool { id, name, state } => {
+                    parts.push(
+                        ToolEvent { message, id, name, details: state.details }.into_part(state.status),
+                    );
+                }
+            }
+        }
+        if end.tokens.is_some() {
+            parts.push(model_call_end(self.id, end));
+        }
+        parts
+    }
+}
+
+/// A message holds one request to the model, so its id also serves for the end of that request.
+fn model_call_end(message: String, end: ModelCallEnd) -> Part {
+    Part { id: message.clone(), message, content: end.into() }
 }
 
 impl TextEvent {
+    /// Version 2 gives its text parts no ids, so one is made up.
     fn part_id(&self, channel: Channel) -> String {
         format!("{}/{channel:?}/{}", self.message, self.ordinal)
     }
@@ -238,11 +347,29 @@ impl TextEvent {
 }
 
 impl ToolEvent {
-    fn into_part(self, status: Option<ToolStatus>) -> Part {
+    fn into_part(self, status: WireStatus) -> Part {
+        let ToolDetails { input, content, metadata, error } = self.details;
+        let state = match status {
+            WireStatus::Pending => CallState::Pending,
+            WireStatus::Running => CallState::Running,
+            WireStatus::Completed => CallState::Completed { output: output_text(content), metadata },
+            WireStatus::Error => CallState::Error { message: error.message },
+        };
+        // The input of a pending call is unfinished.
+        let arguments = if matches!(state, CallState::Pending) { None } else { input };
         let id = CallId { message: self.message.clone(), id: self.id.clone() };
-        let report = ToolReport { id, call: Call { tool: self.name, arguments: self.input }, status };
+        let report = ToolReport { id, call: Call { tool: self.name, arguments }, state };
         Part { message: self.message, id: self.id, content: Content::Tool(report) }
     }
+}
+
+/// A tool's output as text. A file appears as its media type.
+fn output_text(content: Vec<ToolContent>) -> String {
+    let pieces = content.into_iter().map(|piece| match piece {
+        ToolContent::Text { text } => text,
+        ToolContent::File { mime } => format!("[{mime}]"),
+    });
+    pieces.collect::<Vec<_>>().join("\n")
 }
 
 impl From<WireError> for RunError {

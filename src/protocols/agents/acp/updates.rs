@@ -1,0 +1,85 @@
+//! The `session/update` notifications that a turn acts on, and the reports on tool calls inside them.
+
+use std::path::PathBuf;
+
+use agent_client_protocol_schema::v1::{ContentChunk, SessionId, ToolCallUpdate};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::protocols::agents::decode::decode;
+
+/// The parameters of `session/update`.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct UpdateParams {
+    pub session_id: Option<SessionId>,
+    pub update: Update,
+}
+
+/// The official `SessionUpdate` rejects a kind that it does not know, and a new tool call with no title.
+/// Such a call must still be checked against the policy, so both kinds of report have one type here.
+#[derive(Deserialize)]
+#[serde(tag = "sessionUpdate", rename_all = "snake_case")]
+pub enum Update {
+    AgentMessageChunk(ContentChunk),
+    AgentThoughtChunk(ContentChunk),
+    #[serde(rename = "tool_call")]
+    ToolCallStarted(ToolReport),
+    #[serde(rename = "tool_call_update")]
+    ToolCallChanged(ToolReport),
+    #[serde(other)]
+    Other,
+}
+
+/// A report on a tool call. A field that it leaves out keeps its earlier value.
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+pub struct ToolReport {
+    pub call: ToolCallUpdate,
+    /// Set if a field that a card would show is malformed, and so is missing from `call`.
+    pub defect: Option<String>,
+}
+
+/// The fields of a tool call that a card rests on. The official type silently drops any that is malformed,
+/// such as one diff among several, so each report is also read as this type to find that out.
+#[derive(Deserialize)]
+#[expect(dead_code, reason = "only checked, never read")]
+struct CardFields<'a> {
+    name: Option<&'a str>,
+    title: Option<&'a str>,
+    kind: Option<&'a str>,
+    content: Option<Vec<CardBlock>>,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case", rename_all_fields = "camelCase")]
+#[expect(dead_code, reason = "only checked, never read")]
+enum CardBlock {
+    Diff {
+        path: PathBuf,
+        old_text: Option<String>,
+        new_text: String,
+    },
+    #[serde(other)]
+    Other,
+}
+
+impl TryFrom<Value> for ToolReport {
+    type Error = serde_json::Error;
+
+    fn try_from(json: Value) -> Result<Self, Self::Error> {
+        let defect = decode::<CardFields>("a tool call", &json).err().map(|error| error.message);
+        Ok(Self { call: ToolCallUpdate::deserialize(json)?, defect })
+    }
+}
+
+/// Whether `chunk` comes from a subagent of OpenCode 2, which sends those under the parent's session id.
+pub fn is_from_subagent(chunk: &ContentChunk) -> bool {
+    #[derive(Deserialize)]
+    struct ChunkMeta {
+        #[serde(rename = "opencode/child-session")]
+        child_session: Option<serde::de::IgnoredAny>,
+    }
+    let meta = chunk.meta.as_ref().and_then(|meta| ChunkMeta::deserialize(meta).ok());
+    meta.is_some_and(|meta| meta.child_session.is_some())
+}
