@@ -143,8 +143,9 @@ async fn each_decision_is_kept_on_the_step_that_it_was_about() {
 #[tokio::test]
 async fn a_session_is_titled_once_after_its_first_successful_turn() {
     on_each(&APIS, async |api| {
-        let server = Simulated::start(api, "").await;
-        let (server, conversation) = (&server.server, server.server.create(json!({})).await);
+        let rig = Simulated::start(api, "").await;
+        let server = &rig.server;
+        let conversation = server.create(json!({})).await;
         server.turn(&conversation, "fail=upstream").await;
         server.turn(&conversation, "The  title\ntokens=1").await;
         server.turn(&conversation, "Not the title tokens=1").await;
