@@ -5,7 +5,7 @@
 
 DIR holds `yardstick/release/yardstick` and a folder per peer (see `peers install`). Each entrant gets
 one core and a fresh, warmed-up process; the mock provider and the driver share the other core.
-`greenroom` is driven through its conversation API, `greenroom-v1` through its OpenAI front door.
+`greenroom` is driven through its conversation API, `greenroom-v1` through its OpenAI gateway.
 Each figure is the median of the repeats. A turn that loses, repeats or reorders a token fails.
 """
 

@@ -10,7 +10,7 @@ use jiff::tz::Offset;
 
 use super::LimitExceeded;
 use crate::model::{Allowance, TurnErrorKind};
-use crate::store::Ahead;
+use crate::store::PermitsAhead;
 
 pub const MINUTE: Duration = Duration::from_secs(60);
 /// The wait to suggest when a running turn is in the way. Nobody knows when that turn will end.
@@ -22,7 +22,7 @@ const RETRY_SOON: Duration = Duration::from_secs(2);
 pub fn check_limits(
     limits: Allowance,
     spent: u64,
-    others: &Ahead,
+    others: &PermitsAhead,
     renewal: Date,
 ) -> Result<(), LimitExceeded> {
     if let Some(budget) = limits.tokens {

@@ -19,7 +19,7 @@ use utoipa::ToSchema;
 use super::AdmissionError;
 use super::limit_check::{MINUTE, check_limits};
 use crate::model::{Allowance, Limits, Person, UserId};
-use crate::store::{Ahead, ClusterPermit, Store, StoreError};
+use crate::store::{ClusterPermit, PermitsAhead, Store, StoreError};
 
 /// How long the end of a turn on another node may take to reach the store.
 const OTHER_NODES_DELAY: Duration = Duration::from_millis(50);
@@ -91,7 +91,7 @@ impl Quotas {
         }
         if self.store.is_shared() {
             let spent = spent_since(&self.store, period.start).await?;
-            let open_permits = self.store.open_holds().await?;
+            let open_permits = self.store.open_permits().await?;
             for budget in &mut budgets {
                 budget.spent = spent.get(&budget.user).copied().unwrap_or(0);
                 if let Some(&running) = open_permits.get(&queue_name(&budget.user)) {
@@ -132,7 +132,7 @@ impl Quotas {
         let period = &self.limits.period_of(today());
         // The futures that read the store are boxed, so that a turn without limits does not pay for their size.
         if limits.limits_turns()
-            && let Some(permit) = self.store.hold(|| queue_name(user), reserved)
+            && let Some(permit) = self.store.cluster_permit(|| queue_name(user), reserved)
         {
             let permit = Box::pin(self.check_all_nodes(permit.into(), user, limits, period)).await?;
             self.open_turn_unchecked(user, reserved);
@@ -197,7 +197,7 @@ impl Quotas {
         if !is_incomplete {
             return Ok(());
         }
-        self.store.settle().await;
+        self.store.flush().await;
         let stored = self.store.spent(user, period.start, period.end).await?;
         self.with_account(user, |account| {
             if account.period_start == period.start {
@@ -231,7 +231,7 @@ impl Quotas {
             if let Err(exceeded) = check().await? {
                 // Until the permit is deleted it counts as a running turn, even against this person's next try.
                 drop(permit);
-                self.store.settle().await;
+                self.store.flush().await;
                 return Err(exceeded.into());
             }
         }
@@ -255,11 +255,11 @@ fn queue_name(user: &UserId) -> String {
 
 impl Account {
     /// Describes the turns that a new turn has to fit in with, after forgetting starts that are a minute old.
-    fn other_turns(&mut self, now: Instant) -> Ahead {
+    fn other_turns(&mut self, now: Instant) -> PermitsAhead {
         while self.recent_starts.front().is_some_and(|&start| now - start >= MINUTE) {
             self.recent_starts.pop_front();
         }
-        Ahead {
+        PermitsAhead {
             open: self.running,
             weight: self.reserved,
             recent: self.recent_starts.len() as u32,

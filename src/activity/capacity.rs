@@ -8,7 +8,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::protocols::POOLED;
+use crate::protocols::POOL_IDLE_TIMEOUT;
 
 /// The descriptors that each worker thread needs for its own runtime.
 const DESCRIPTORS_PER_WORKER: usize = 4;
@@ -30,7 +30,7 @@ struct Counts {
 /// An estimate of the sockets that are open to one provider.
 struct Pool {
     turns: usize,
-    /// The most turns that have lately run together. Their sockets stay open, idle, for [`POOLED`].
+    /// The most turns that have lately run together. Their sockets stay open, idle, for [`POOL_IDLE_TIMEOUT`].
     peak_turns: usize,
     peak_at: Instant,
 }
@@ -113,7 +113,7 @@ impl Counts {
 impl Pool {
     /// Raises the peak to the running turns, or lowers it to them once the idle sockets have been closed.
     fn update_peak(&mut self, now: Instant) {
-        if self.turns >= self.peak_turns || now - self.peak_at > POOLED {
+        if self.turns >= self.peak_turns || now - self.peak_at > POOL_IDLE_TIMEOUT {
             self.peak_turns = self.turns;
             self.peak_at = now;
         }
@@ -149,7 +149,7 @@ mod tests {
             permits.collect::<Vec<_>>().len()
         };
         assert_eq!([fill("a"), fill("b"), fill("a")], [20, 0, 20]);
-        tokio::time::advance(POOLED * 2).await;
+        tokio::time::advance(POOL_IDLE_TIMEOUT * 2).await;
         assert_eq!(fill("b"), 20);
     }
 }

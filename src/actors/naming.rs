@@ -11,7 +11,7 @@ use futures_util::future::LocalBoxFuture;
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
-use crate::protocols::Titled;
+use crate::protocols::TitleResult;
 use crate::store::{SessionKey, Store, StoreError, Write};
 
 /// After this long, a call counts as having got no reply.
@@ -27,11 +27,11 @@ pub trait TitledSessions: Clone + Unpin + 'static {
 
 impl TitledSessions for Store {
     async fn contains(&self, key: &SessionKey) -> Result<bool, StoreError> {
-        self.is_stamped(key).await
+        self.is_titled(key).await
     }
 
     async fn add(&self, key: &SessionKey) -> Result<(), StoreError> {
-        self.write(Write::default().stamp(key)).await
+        self.write(Write::default().mark_titled(key)).await
     }
 }
 
@@ -59,7 +59,7 @@ impl<S: TitledSessions> Actor for Naming<S> {
 pub struct Name {
     pub key: SessionKey,
     /// Sends the title to the agent.
-    pub call: Box<dyn FnOnce() -> LocalBoxFuture<'static, Titled> + Send>,
+    pub call: Box<dyn FnOnce() -> LocalBoxFuture<'static, TitleResult> + Send>,
 }
 
 /// The actor sends this to itself when a call is over and the store has its result.
@@ -78,7 +78,7 @@ impl<S: TitledSessions> Handler<Name> for Naming<S> {
         let naming = ctx.address();
         let task = self.background_tasks.spawn_local(async move {
             let needs_title = titled_sessions.contains(&key).await.is_ok_and(|is_titled| !is_titled);
-            let replied = needs_title && timeout(CALL_TIMEOUT, call()).await == Ok(Titled::Replied);
+            let replied = needs_title && timeout(CALL_TIMEOUT, call()).await == Ok(TitleResult::Replied);
             if !replied || titled_sessions.add(&key).await.is_ok() {
                 naming.do_send(Finished(key));
             }
@@ -108,7 +108,7 @@ mod tests {
 
     use super::*;
     use crate::model::ConversationId;
-    use crate::protocols::Titled::{Replied, Unreachable};
+    use crate::protocols::TitleResult::{Replied, Unreachable};
 
     impl TitledSessions for Rc<RefCell<HashSet<SessionKey>>> {
         async fn contains(&self, key: &SessionKey) -> Result<bool, StoreError> {
@@ -123,7 +123,7 @@ mod tests {
 
     /// Each turn is: the pause before it in seconds, then how its call would go and after how many
     /// seconds. Returns how long each turn waited, in tenths of a second, and how many calls were made.
-    async fn turns(turns: &[(u64, Titled, u64)]) -> (Vec<u128>, usize) {
+    async fn turns(turns: &[(u64, TitleResult, u64)]) -> (Vec<u128>, usize) {
         tokio::time::pause();
         let naming = Naming::new(Rc::default(), TaskTracker::new()).start();
         let key = SessionKey {

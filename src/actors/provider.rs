@@ -31,7 +31,7 @@ impl CallId {
 }
 
 /// The conversation's end of a call. It receives the output, and then the outcome.
-pub trait Caller: Sink + Send {
+pub trait Principal: Sink + Send {
     /// The buffer in which the call's tokens gather, until the pacer flushes them.
     fn output(&self) -> Arc<dyn Flush>;
 
@@ -46,7 +46,7 @@ pub struct RunCall {
     pub call: ProviderCall,
     pub request: ProviderRequest,
     pub options: CallOptions,
-    pub caller: Box<dyn Caller>,
+    pub caller: Box<dyn Principal>,
     /// The turn's span, under which the call logs.
     pub span: Span,
 }
@@ -87,7 +87,7 @@ impl CallGuard {
     }
 
     /// Reports `error` as the outcome of a call, without reaching any provider.
-    pub fn refuse(id: CallId, caller: Box<dyn Caller>, error: TurnError) -> Self {
+    pub fn refuse(id: CallId, caller: Box<dyn Principal>, error: TurnError) -> Self {
         caller.finish(error.into());
         Self { id, actor: None }
     }

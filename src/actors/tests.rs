@@ -99,8 +99,7 @@ impl Rig {
         let accounts =
             Arc::new(Accounts::load(&store, Peers::default(), "token", Default::default()).await.unwrap());
         let activity = Arc::new(Activity::new(Capacity::new(1024, 1, 1000)));
-        let providers =
-            Arc::new(Providers::with_catalog(catalog, accounts.clone(), store.clone(), activity.clone()));
+        let providers = Arc::new(Providers::new(catalog, accounts.clone(), store.clone(), activity.clone()));
         let notifier = Arc::new(Notifier::new(store.clone(), Peers::default()));
         let approvers = Arc::new(Approvers {
             store: store.clone(),
@@ -136,7 +135,8 @@ impl Rig {
     /// Sends a user message, and returns a subscriber to its turn.
     async fn send(&self, id: ConversationId, text: &str) -> Arc<Subscriber> {
         let subscriber = self.subscriber();
-        let submit = Submit { viewer: Some(subscriber.clone()), ..Submit::new(UserId::owner(), text.into()) };
+        let submit =
+            Submit { subscriber: Some(subscriber.clone()), ..Submit::new(UserId::owner(), text.into()) };
         self.directory.ask(id, &UserId::owner(), submit).await.unwrap();
         subscriber
     }

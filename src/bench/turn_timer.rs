@@ -206,7 +206,7 @@ impl Sink for TurnTimer<'_> {
         });
     }
 
-    fn keep(&mut self, session: Session) -> LocalBoxFuture<'static, bool> {
+    fn store_session(&mut self, session: Session) -> LocalBoxFuture<'static, bool> {
         self.session = Some(session);
         Box::pin(async { true })
     }

@@ -60,7 +60,7 @@ impl Node {
         store.write(Write::default()).await?;
         self.apply_invalidations().await?;
         if may_remove_dead {
-            for node in store.reap(DEAD_AFTER).await? {
+            for node in store.fence_silent_nodes(DEAD_AFTER).await? {
                 tracing::warn!(%node, "a node has gone silent, and loses its conversations");
             }
         }
@@ -150,7 +150,7 @@ impl Node {
     /// All nodes do this at the same time, each in its own random order, which shares the orphans out among them.
     async fn adopt_once(&self) -> Result<(), CommandError> {
         self.check_current().await?;
-        self.store().forget_old_holds().await?;
+        self.store().delete_old_permits().await?;
         let mut orphans = self.store().unfinished().await?;
         orphans.shuffle(&mut rand::rng());
         // Any command loads the actor, which takes the lease and finishes the work. An error means that another

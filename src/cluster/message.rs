@@ -15,7 +15,7 @@ use crate::actors::{
 use crate::fanout::{Follow, SubscriberUpdate};
 use crate::model::{Attached, ConversationId, Prompt, TurnId, UserId};
 use crate::notify::Topic;
-use crate::relay::Answered;
+use crate::relay::ReplyResult;
 
 /// One message from a node to another.
 ///
@@ -95,7 +95,7 @@ commands! {
     Follow -> (),
     Read -> crate::actors::Page,
     Cancel -> Option<TurnId>,
-    Decide -> Answered,
+    Decide -> ReplyResult,
     Preview -> Prompt,
     Attach -> Attached,
     Detach -> (),

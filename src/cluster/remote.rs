@@ -134,7 +134,7 @@ impl Node {
         owner: &UserId,
         mut submit: Submit,
     ) -> Result<TurnId, CommandError> {
-        let subscriber = submit.viewer.take();
+        let subscriber = submit.subscriber.take();
         if let Some(subscriber) = &subscriber {
             subscriber.shutdown_guard.get_or_init(|| self.streams.token());
             if self.streams.is_closed() {

@@ -11,7 +11,7 @@ use super::node::{Candidate, Node};
 use crate::actors::{CommandError, Decide, Submit};
 use crate::fanout::Subscriber;
 use crate::model::{ConversationId, EventId, Pending, TurnId, UserId};
-use crate::relay::{Answer, Answered, List};
+use crate::relay::{List, ReplyResult, SubmitReply};
 use crate::store::{StoreError, Write};
 
 /// Reaches conversations wherever they are hosted. The futures of the cluster's paths are boxed, so that a single
@@ -115,7 +115,7 @@ impl Cluster {
     }
 
     /// Takes a person's decision to the relay that holds the card, which is on the node that hosts its conversation.
-    pub async fn answer(&self, pending: &Pending, answer: Answer) -> Result<Answered, CommandError> {
+    pub async fn answer(&self, pending: &Pending, answer: SubmitReply) -> Result<ReplyResult, CommandError> {
         match self.ask(pending.conversation, &pending.owner, Decide(answer.clone())).await {
             // The record of a decision outlives its conversation, so any relay can say how the card was settled.
             Err(CommandError::Gone) => {

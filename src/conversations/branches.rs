@@ -1,15 +1,15 @@
 //! New conversations that are made from an existing one: forks and threads.
 
 use super::error::ConversationError;
-use super::handle::ConversationAccess;
+use super::handle::ConversationHandle;
 use crate::actors::{Fork, OpenThread, Read};
 use crate::model::{Access, Attached, Conversation, ConversationId, MessageId, Role, UserId};
 use crate::notify::Topic;
 use crate::store::ConversationInfo;
 use crate::turn;
 
-impl ConversationAccess {
-    /// Copies the conversation into a new one that the caller owns. The copy ends with the turn of `message`, or else
+impl ConversationHandle {
+    /// Copies the conversation into a new one that the principal owns. The copy ends with the turn of `message`, or else
     /// with the last finished turn. With `backfill`, an agent's new session is given a transcript of the copied turns.
     pub async fn fork(&self, message: Option<MessageId>, backfill: bool) -> Result<Self, ConversationError> {
         let source = self.ask(Read).await?.conversation;
@@ -18,7 +18,7 @@ impl ConversationAccess {
             instructions: source.instructions.clone(),
             context_trim: source.context_trim.clone(),
             backfill,
-            ..with_same_model(&source, self.caller.user.clone())
+            ..with_same_model(&source, self.principal.user.clone())
         };
         let id = copy.id;
         self.ask(Fork { copy, message }).await?;
@@ -63,10 +63,10 @@ impl ConversationAccess {
         Ok(self.conversations.store.threads(self.conversation).await?)
     }
 
-    /// Opens a conversation that the caller has just made, and tells their other clients about it.
+    /// Opens a conversation that the principal has just made, and tells their other clients about it.
     async fn open_new(&self, id: ConversationId) -> Result<Self, ConversationError> {
-        self.conversations.notifier.notify(Topic::List(self.caller.user.clone()));
-        self.conversations.open(self.caller.clone(), id).await
+        self.conversations.notifier.notify(Topic::List(self.principal.user.clone()));
+        self.conversations.open(self.principal.clone(), id).await
     }
 }
 

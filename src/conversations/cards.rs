@@ -2,12 +2,12 @@
 //!
 //! An approver needs no access to the conversation itself, so these do not go through a conversation's handle.
 
-use super::caller::Caller;
 use super::error::ConversationError;
+use super::principal::Principal;
 use super::service::Conversations;
 use crate::actors::CommandError;
 use crate::model::{Card, Choice, PendingId, Settlement, TurnId, UserId};
-use crate::relay::{Answer, AnswerError, ApprovalRight, Find, Reply};
+use crate::relay::{ApprovalRight, Find, Reply, ReplyError, SubmitReply};
 
 impl Conversations {
     /// The cards that wait for `user`, oldest first. Each offers only the choices that `user` may make.
@@ -30,20 +30,20 @@ impl Conversations {
     /// Settles a card. Returns the outcome, and the turn that the reply started if the card had outlived its own.
     pub async fn decide(
         &self,
-        caller: &Caller,
+        principal: &Principal,
         id: PendingId,
         reply: Reply,
     ) -> Result<(Settlement, Option<TurnId>), ConversationError> {
         let pending = self.directory.relay.send(Find(id)).await.map_err(|_| CommandError::Panicked)??;
-        match self.approvers.right_to(&pending, &caller.user).await? {
-            ApprovalRight::None => return Err(AnswerError::Unknown.into()),
+        match self.approvers.right_to(&pending, &principal.user).await? {
+            ApprovalRight::None => return Err(ReplyError::Unknown.into()),
             ApprovalRight::Watch => return Err(ConversationError::MayNotDecide),
             ApprovalRight::Deny if reply.decision != Some(Choice::Deny) => {
                 return Err(ConversationError::MayOnlyDeny);
             }
             ApprovalRight::Deny | ApprovalRight::Allow => {}
         }
-        let answer = Answer { id, by: caller.user.clone(), reply };
+        let answer = SubmitReply { id, by: principal.user.clone(), reply };
         Ok(self.cluster.answer(&pending, answer).await??)
     }
 }

@@ -3,7 +3,7 @@
 use crate::accounts::UserError;
 use crate::actors::CommandError;
 use crate::model::Access;
-use crate::relay::AnswerError;
+use crate::relay::ReplyError;
 use crate::store::StoreError;
 
 #[derive(Debug, thiserror::Error)]
@@ -31,7 +31,7 @@ pub enum ConversationError {
     #[error("this provider's policy lets you deny this request, but another approver must allow it")]
     MayOnlyDeny,
     #[error(transparent)]
-    Decision(#[from] AnswerError),
+    Decision(#[from] ReplyError),
     #[error(transparent)]
     User(#[from] UserError),
     #[error(transparent)]

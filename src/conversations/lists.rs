@@ -1,7 +1,7 @@
-//! Listing and searching the conversations that a caller can see.
+//! Listing and searching the conversations that a principal can see.
 
-use super::caller::Caller;
 use super::error::ConversationError;
+use super::principal::Principal;
 use super::service::Conversations;
 use crate::store::{ConversationInfo, ListCursor};
 
@@ -16,12 +16,12 @@ impl Conversations {
     /// The most recently active conversations after `cursor`.
     pub async fn list(
         &self,
-        caller: &Caller,
+        principal: &Principal,
         cursor: Option<ListCursor>,
         limit: u32,
     ) -> Result<ListPage, ConversationError> {
         // One more than the limit is read, to learn whether there is another page.
-        let mut found = self.store.conversations(&caller.user, cursor, limit + 1).await?;
+        let mut found = self.store.conversations(&principal.user, cursor, limit + 1).await?;
         let has_more = found.len() > limit as usize;
         found.truncate(limit as usize);
         let next = found.last().filter(|_| has_more).map(|last| ListCursor::from(last).to_string());
@@ -31,13 +31,13 @@ impl Conversations {
     /// The conversations that contain `text`, the one with the latest match first, without the first `skip` of them.
     pub async fn search(
         &self,
-        caller: &Caller,
+        principal: &Principal,
         text: &str,
         skip: u32,
         limit: u32,
     ) -> Result<ListPage, ConversationError> {
         let end = skip as usize + limit as usize;
-        let found = self.store.search(&caller.user, text, end + 1).await?;
+        let found = self.store.search(&principal.user, text, end + 1).await?;
         let next = (found.len() > end).then(|| end.to_string());
         let on_page: Vec<_> = found.into_iter().take(end).skip(skip as usize).collect();
         Ok(ListPage { conversations: self.store.conversation_infos(&on_page).await?, next })

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use super::caller::Caller;
 use super::error::ConversationError;
+use super::principal::Principal;
 use crate::accounts::Accounts;
 use crate::activity::{Activity, ActivityCounts};
 use crate::actors::{CommandError, Directory, StopWork};
@@ -61,13 +61,13 @@ impl Conversations {
         Ok(if id == new.id { Creation::Created } else { Creation::KeyTaken(id) })
     }
 
-    /// Finds the caller's own conversation that has this key.
+    /// Finds the principal's own conversation that has this key.
     pub async fn find_by_key(
         &self,
-        caller: &Caller,
+        principal: &Principal,
         key: &str,
     ) -> Result<Option<ConversationId>, ConversationError> {
-        let found = self.store.conversation_by_key(&caller.user, key).await?;
+        let found = self.store.conversation_by_key(&principal.user, key).await?;
         Ok(found.map(|conversation| conversation.id))
     }
 
@@ -79,7 +79,7 @@ impl Conversations {
     /// Cancels the turns and withdraws the cards of someone who has been removed, in every conversation.
     pub async fn stop_work_of(&self, author: &UserId) -> Result<(), CommandError> {
         // A message that was admitted just before the removal may still be on its way to the store.
-        self.store.settle().await;
+        self.store.flush().await;
         let stop_in = async |conversation: ConversationInfo| {
             let stop = StopWork { author: author.clone(), includes_running: true };
             unless_gone(self.cluster.ask(conversation.id, &conversation.owner, stop).await)

@@ -1,14 +1,14 @@
 //! Sharing a conversation with other people. Its threads always have the same members.
 
 use super::error::ConversationError;
-use super::handle::ConversationAccess;
+use super::handle::ConversationHandle;
 use crate::actors::{CommandError, Edit, Read, StopWork};
 use crate::cluster::unless_gone;
-use crate::model::{Access, Act, AuditEntry, ConversationId, Invalidation, Member, UserId};
+use crate::model::{Access, AuditAction, AuditEntry, ConversationId, Invalidation, Member, UserId};
 use crate::notify::Topic;
 use crate::store::Write;
 
-impl ConversationAccess {
+impl ConversationHandle {
     /// Everyone who can see the conversation, with its owner first.
     pub async fn members(&self) -> Result<Vec<Member>, ConversationError> {
         let mut members = self.conversations.store.members(self.conversation).await?;
@@ -34,7 +34,7 @@ impl ConversationAccess {
             }
         }
         let detail = format!("{} as {}", member.user, member.role.as_str());
-        let entry = AuditEntry::new(&self.owner, Act::Shared, self.conversation, detail);
+        let entry = AuditEntry::new(&self.owner, AuditAction::Shared, self.conversation, detail);
         conversations.store.write(Write::default().share(self.conversation, &member).audit(&entry)).await?;
         self.notify_access_changed(&member.user);
         if member.role < Access::Writer {
@@ -48,14 +48,15 @@ impl ConversationAccess {
     pub async fn unshare(&self, person: &str) -> Result<(), ConversationError> {
         let conversations = &self.conversations;
         let user = conversations.accounts.users.find(person)?.id.clone();
-        if user != self.caller.user {
+        if user != self.principal.user {
             self.require(Access::Owner)?;
         }
         if user == self.owner {
             return Err(ConversationError::CannotRemoveOwner);
         }
         let affected = self.self_and_threads().await?;
-        let entry = AuditEntry::new(&self.caller.user, Act::Unshared, self.conversation, user.as_str());
+        let entry =
+            AuditEntry::new(&self.principal.user, AuditAction::Unshared, self.conversation, user.as_str());
         let write = Write::default().unshare(self.conversation, &user).audit(&entry);
         let invalidation = Invalidation::Unshared { conversations: affected.clone(), user: user.clone() };
         conversations.notifier.peers.publish(&conversations.store, write, &invalidation).await?;

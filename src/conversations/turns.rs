@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::error::ConversationError;
-use super::handle::ConversationAccess;
+use super::handle::ConversationHandle;
 use crate::actors::{Read, Submit};
 use crate::fanout::Subscriber;
 use crate::model::{Access, EventId, Message, MessageId, Role, Status, TurnId, WhenBusy};
@@ -11,11 +11,11 @@ use crate::model::{Access, EventId, Message, MessageId, Role, Status, TurnId, Wh
 /// The user message that asks for the rest of an answer.
 const CONTINUE: &str = "Continue from exactly where you stopped.";
 
-impl ConversationAccess {
+impl ConversationHandle {
     /// Sends a user message. It is stored by the time that this returns its turn.
     pub async fn submit(&self, submit: Submit) -> Result<TurnId, ConversationError> {
         self.require(Access::Writer)?;
-        let has_subscriber = submit.viewer.is_some();
+        let has_subscriber = submit.subscriber.is_some();
         let turn = self.conversations.cluster.submit(self.conversation, &self.owner, submit).await?;
         if has_subscriber {
             self.check_not_evicted().await?;
@@ -43,7 +43,7 @@ impl ConversationAccess {
         Ok(Submit {
             text: None,
             replaces: Some(replaced),
-            ..Submit::new(self.caller.user.clone(), "".into())
+            ..Submit::new(self.principal.user.clone(), "".into())
         })
     }
 
@@ -55,7 +55,10 @@ impl ConversationAccess {
         if !answer.truncated && !stopped_midway {
             return Err(ConversationError::NothingToContinue);
         }
-        Ok(Submit { when_busy: WhenBusy::Reject, ..Submit::new(self.caller.user.clone(), CONTINUE.into()) })
+        Ok(Submit {
+            when_busy: WhenBusy::Reject,
+            ..Submit::new(self.principal.user.clone(), CONTINUE.into())
+        })
     }
 
     /// The answer of the last turn that started. A message that was withdrawn from the queue never did.
@@ -67,7 +70,7 @@ impl ConversationAccess {
         Ok(last_turn.map(|[_, answer]| answer.clone()))
     }
 
-    /// Called after a subscriber has been attached. If the caller lost access between opening the conversation and
+    /// Called after a subscriber has been attached. If the principal lost access between opening the conversation and
     /// attaching, the eviction found no subscriber to end, so access is checked once more.
     async fn check_not_evicted(&self) -> Result<(), ConversationError> {
         self.current_role().await?;

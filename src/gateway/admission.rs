@@ -8,7 +8,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use crate::accounts::UsageReservation;
 use crate::activity::CapacityPermit;
 use crate::actors::CommandError;
-use crate::conversations::Caller;
+use crate::conversations::Principal;
 use crate::providers::{CallSize, CallSource, Provider, ProviderCall};
 use crate::server::Server;
 use crate::server::error::ApiError;
@@ -16,7 +16,7 @@ use crate::server::error::ApiError;
 /// Who makes a gateway request, and the provider and model that it goes to.
 pub struct Target {
     pub server: Data<Server>,
-    pub caller: Caller,
+    pub caller: Principal,
     pub provider: Arc<Provider>,
     pub model: Arc<str>,
 }

@@ -7,7 +7,7 @@ use futures_util::{StreamExt, stream};
 use super::admission::Target;
 use super::reply::{AnswerEnd, AnswerEvent, AnswerEvents, FinishReason, stopped};
 use crate::actors::{Cancel, Submit};
-use crate::conversations::ConversationAccess;
+use crate::conversations::ConversationHandle;
 use crate::fanout::Subscriber;
 use crate::model::{
     Attached, Attachment, AttachmentKind, Channel, Conversation, Envelope, Event, HistoryMessage,
@@ -17,7 +17,7 @@ use crate::server::error::ApiError;
 use crate::turn::read_image;
 
 /// Cancels the conversation's turn when the caller hangs up, unless it has been disarmed at the turn's end.
-struct CancelOnDrop(Option<ConversationAccess>);
+struct CancelOnDrop(Option<ConversationHandle>);
 
 impl CancelOnDrop {
     fn disarm(&mut self) {
@@ -40,7 +40,7 @@ pub async fn start(target: Target, request: ProviderRequest) -> Result<AnswerEve
     let text = request.history.last().map(HistoryMessage::text).unwrap_or_default();
     let submit = Submit {
         attached: attachments(&request.history),
-        viewer: Some(subscriber.clone()),
+        subscriber: Some(subscriber.clone()),
         ..Submit::new(caller.user.clone(), text.into())
     };
     let conversation = Conversation {

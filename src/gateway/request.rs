@@ -14,7 +14,7 @@ use crate::protocols::Fields;
 use crate::protocols::json::{items, text};
 use crate::providers::Provider;
 use crate::server::error::ApiError;
-use crate::turn::{is_taken, read_image};
+use crate::turn::{is_image_supported, read_image};
 
 /// A caller's request, in the form that every protocol takes.
 pub struct Translation {
@@ -91,7 +91,7 @@ fn add_message(
         match text(&part["type"]) {
             "text" => texts.push(text(&part["text"])),
             "image_url" if role == "user" => match read_image(text(&part["image_url"]["url"])) {
-                Ok(image) if is_taken(&image, &provider.backend.capabilities()) => {
+                Ok(image) if is_image_supported(&image, &provider.backend.capabilities()) => {
                     images.push(image.content());
                 }
                 _ => return Err(unsupported("this image_url", provider)),

@@ -10,7 +10,7 @@ use super::admission::Target;
 use super::fields::field;
 use super::reply::Reply;
 use super::{agent, passthrough, request, translated};
-use crate::conversations::Caller;
+use crate::conversations::Principal;
 use crate::protocols::Fields;
 use crate::server::Server;
 use crate::server::body::Body;
@@ -29,7 +29,7 @@ pub fn routes(config: &mut ServiceConfig) {
 #[post("/v1/chat/completions")]
 async fn complete(
     server: Data<Server>,
-    caller: ReqData<Caller>,
+    caller: ReqData<Principal>,
     Body(fields): Body<Fields>,
 ) -> Result<HttpResponse, ApiError> {
     let Some(full_name) = field::<String>(&fields, "model")? else {
@@ -60,7 +60,7 @@ async fn complete(
 }
 
 /// Finds the provider and model that `full_name` stands for, and checks that the caller may use them.
-async fn find_target(server: Data<Server>, caller: Caller, full_name: &str) -> Result<Target, ApiError> {
+async fn find_target(server: Data<Server>, caller: Principal, full_name: &str) -> Result<Target, ApiError> {
     let (provider, model) = match full_name.split_once('/') {
         Some((provider, model)) => (provider, Some(model)),
         None => (full_name, None),
@@ -83,7 +83,7 @@ async fn find_target(server: Data<Server>, caller: Caller, full_name: &str) -> R
 /// List the models that you may use, in OpenAI's shape
 #[utoipa::path(operation_id = "listModels", responses((status = 200, description = "Every model", body = Object)))]
 #[get("/v1/models")]
-async fn models(server: Data<Server>, caller: ReqData<Caller>) -> Json<Value> {
+async fn models(server: Data<Server>, caller: ReqData<Principal>) -> Json<Value> {
     let mut providers = server.providers.catalog.all().to_vec();
     providers.retain(|provider| !provider.is_assistant() && server.providers.may_use(&caller.user, provider));
     let listings = join_all(providers.iter().map(|provider| provider.models())).await;

@@ -29,7 +29,7 @@ pub async fn start(
     let task = AbortOnDropHandle::new(actix::spawn(async move {
         let _admission = admission;
         // The caller's own library retries, so the gateway does not.
-        let options = CallOptions { retries: 0, ceiling: max_tokens, asks_once: false };
+        let options = CallOptions { retries: 0, ceiling: max_tokens, skips_corrections: false };
         let running = call.run(&request, options, &mut writer);
         if let Some(outcome) = target.caller.credential.revoked.run_until_cancelled(running).await {
             writer.update(|buffer| buffer.last_event = Some(last_event(outcome)));

@@ -188,7 +188,7 @@ impl Choice {
 }
 
 /// A person's reply to a question: the values for each field, by its name.
-pub type Answers = IndexMap<String, Vec<String>>;
+pub type FieldReplies = IndexMap<String, Vec<String>>;
 
 /// What an agent is told about its card.
 ///
@@ -199,11 +199,11 @@ pub enum Verdict {
     Deny,
     /// Nobody decided in time. It is a denial, which the agent should not take for the user's own.
     Expired,
-    Answer(Answers),
+    Answer(FieldReplies),
 }
 
 /// Returns a reply as the text of a message: the bare values for one field, and otherwise a line for each field.
-pub fn answers_as_text(answers: &Answers) -> String {
+pub fn replies_as_text(answers: &FieldReplies) -> String {
     let mut lines = Vec::new();
     for (name, values) in answers {
         let values = values.join(", ");

@@ -12,7 +12,7 @@ pub struct AuditEntry {
     pub at: u64,
     /// Who acted. Null if no person did, as when a rule decided an approval.
     pub by: Option<UserId>,
-    pub act: Act,
+    pub act: AuditAction,
     /// The id of the person, conversation or provider that was acted on.
     pub subject: String,
     /// What happened, in words.
@@ -22,7 +22,7 @@ pub struct AuditEntry {
 /// The kind of thing that an audit entry records.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Act {
+pub enum AuditAction {
     UserAdded,
     UserChanged,
     UserRemoved,
@@ -48,7 +48,7 @@ pub enum Act {
 
 impl AuditEntry {
     /// An entry for something that the person `by` has just done.
-    pub fn new(by: &UserId, act: Act, subject: impl ToString, detail: impl Into<String>) -> Self {
+    pub fn new(by: &UserId, act: AuditAction, subject: impl ToString, detail: impl Into<String>) -> Self {
         Self { at: now(), by: Some(by.clone()), act, subject: subject.to_string(), detail: detail.into() }
     }
 
@@ -69,7 +69,7 @@ impl AuditEntry {
         Some(Self {
             at: decision.at,
             by: decision.by.clone(),
-            act: Act::Decided,
+            act: AuditAction::Decided,
             subject: card.conversation.to_string(),
             detail: format!("{outcome}{how}, for {author} on {}: {}", card.provider, card.ask.text),
         })

@@ -30,10 +30,11 @@ mod tool;
 mod view;
 
 pub use agent::{
-    Action, Answers, CardContent, CardSubject, Choice, Field, Session, UnaskedStep, Verdict, answers_as_text,
+    Action, CardContent, CardSubject, Choice, Field, FieldReplies, Session, UnaskedStep, Verdict,
+    replies_as_text,
 };
 pub use attachment::{Attached, Attachment, AttachmentKind, LeftOut, embedded, with_content};
-pub use audit::{Act, AuditEntry};
+pub use audit::{AuditAction, AuditEntry};
 pub use call::{
     DOCUMENT_NAME, HistoryMessage, Outcome, Overflow, Prompt, ProviderRequest, StatusUpdate, Stop,
 };

@@ -4,7 +4,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::topics::Topic;
 use crate::model::{ConversationId, Invalidation};
-use crate::store::{Exclusive, Store, StoreError, Write};
+use crate::store::{SettingsLock, Store, StoreError, Write};
 
 #[derive(Clone, Default)]
 pub struct Peers {
@@ -36,8 +36,8 @@ impl Peers {
 
     /// Takes the lock that all nodes share, and brings this node's caches up to date. While the lock is held, a
     /// change can be checked against the caches, because no other node can make one.
-    pub async fn exclusive(&self, store: &Store) -> Result<Exclusive, StoreError> {
-        let lock = store.exclusive().await?;
+    pub async fn lock_settings(&self, store: &Store) -> Result<SettingsLock, StoreError> {
+        let lock = store.lock_settings().await?;
         let (reply, applied) = oneshot::channel();
         self.tell(PeerEvent::ApplyInvalidations(reply));
         // On a single server the event is dropped, and there is nothing to apply.

@@ -64,17 +64,17 @@ pub struct CallOptions {
     /// If set, a request whose parameters were rejected is not corrected and sent again, though later
     /// calls still use the correction. Without a `ceiling`, the call also avoids asking for an output
     /// budget that the provider might reject.
-    pub asks_once: bool,
+    pub skips_corrections: bool,
 }
 
 impl CallOptions {
     /// For a turn of a conversation.
-    pub const TURN: Self = Self { retries: 2, ceiling: None, asks_once: false };
+    pub const TURN: Self = Self { retries: 2, ceiling: None, skips_corrections: false };
     /// For checking that a provider answers at all.
-    pub const PING: Self = Self { retries: 0, ceiling: Some(16), asks_once: false };
+    pub const PING: Self = Self { retries: 0, ceiling: Some(16), skips_corrections: false };
 
     /// For a benchmark, where each call must be exactly one request.
     pub fn measuring(ceiling: Option<u32>) -> Self {
-        Self { retries: 0, ceiling, asks_once: true }
+        Self { retries: 0, ceiling, skips_corrections: true }
     }
 }

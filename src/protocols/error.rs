@@ -23,7 +23,7 @@ use body::{ErrorBody, parse_seconds};
 /// The most characters of an error's message that people are shown.
 const MAX_SHOWN_CHARS: usize = 500;
 
-/// The error of one request. It may hold secrets, so it leaves `protocols` only through [`Self::shown`].
+/// The error of one request. It may hold secrets, so it leaves `protocols` only through [`Self::to_turn_error`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct ProviderError {
     pub kind: TurnErrorKind,
@@ -32,7 +32,7 @@ pub struct ProviderError {
     pub message: String,
     /// All the text of the provider's error, in lower case, for searching. It is empty if greenroom itself
     /// found the problem.
-    pub prose: String,
+    pub full_text: String,
     /// The HTTP status, if there was an error response.
     pub status: Option<u16>,
     /// Whether it is certain that the provider has not acted on the request.
@@ -60,7 +60,7 @@ impl ProviderError {
             kind,
             retry: if is_transient { Retry::Soon } else { Retry::Never },
             message: message.into(),
-            prose: String::new(),
+            full_text: String::new(),
             status: None,
             unsent: false,
             hint: None,
@@ -68,7 +68,7 @@ impl ProviderError {
     }
 
     /// The error for a response whose status is not a success.
-    pub fn refusal(status: u16, headers: &HeaderMap, body: &str) -> Self {
+    pub fn from_response(status: u16, headers: &HeaderMap, body: &str) -> Self {
         if (300..400).contains(&status)
             && let Some(location) = header(headers, "location")
         {
@@ -90,7 +90,7 @@ impl ProviderError {
     }
 
     /// The error that an agent reports, as a string or as an object. It usually comes from the agent's model.
-    pub fn of_agent(error: &Value) -> Self {
+    pub fn from_agent(error: &Value) -> Self {
         static STATUS: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?:HTTP|status|Error:) ([45]\d\d)\b"));
         let body = error.to_string();
         let agent_message = error.as_str().or(error["message"].as_str()).unwrap_or_default();
@@ -119,7 +119,7 @@ impl ProviderError {
     }
 
     /// Replaces the usual advice for this kind of error.
-    pub fn hinting(self, hint: &'static str) -> Self {
+    pub fn with_hint(self, hint: &'static str) -> Self {
         Self { hint: Some(hint), ..self }
     }
 
@@ -129,12 +129,12 @@ impl ProviderError {
     }
 
     /// Treats a 404 as success. A request to stop or delete something has done its job if that is gone.
-    pub fn unless_missing(self) -> Result<(), Self> {
+    pub fn ignore_not_found(self) -> Result<(), Self> {
         if self.status == Some(404) { Ok(()) } else { Err(self) }
     }
 
     /// The form of this error that people see: one line with no secrets, followed by advice.
-    pub fn shown(&self, redact: impl Fn(&str) -> String) -> TurnError {
+    pub fn to_turn_error(&self, redact: impl Fn(&str) -> String) -> TurnError {
         // Redacting comes first, since a secret that has been cut short would no longer be recognised.
         let line = redact(&self.message).split_whitespace().collect::<Vec<_>>().join(" ");
         let sentence = shorten(line.trim_end_matches('.'), MAX_SHOWN_CHARS);
@@ -156,7 +156,7 @@ impl ProviderError {
         {
             message = format!("{message}: {detail}");
         }
-        let mut error = Self { prose: text, status, ..Self::new(kind, message) };
+        let mut error = Self { full_text: text, status, ..Self::new(kind, message) };
         if error.retry == Retry::Soon
             && let Some(delay) = body.retry_delay
         {
@@ -192,7 +192,7 @@ mod tests {
 
     fn from_response(status: u16, headers: &[(&'static str, &str)], body: &str) -> ProviderError {
         let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
-        ProviderError::refusal(status, &headers.collect(), body)
+        ProviderError::from_response(status, &headers.collect(), body)
     }
 
     #[test]
@@ -229,7 +229,7 @@ mod tests {
     #[test]
     fn the_innermost_message_is_shown_without_markup() {
         let gateway = r#"{"error":{"message":"Upstream error","metadata":{"raw":"{\"error\":{\"message\":\"No such tool.\"}}"}}}"#;
-        let shown = |status, body| from_response(status, &[], body).shown(str::to_owned).message;
+        let shown = |status, body| from_response(status, &[], body).to_turn_error(str::to_owned).message;
         assert!(shown(400, gateway).starts_with("The provider answered 400: No such tool. Check"));
         let with_status_name = r#"{"message":"No such tool.","error":"Bad Request"}"#;
         assert!(shown(400, with_status_name).starts_with("The provider answered 400: No such tool."));

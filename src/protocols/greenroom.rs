@@ -13,7 +13,7 @@ use super::error::ProviderError;
 use super::http::{Client, Error as HttpError, Method};
 use super::{Backend, Endpoint, SetupError};
 use crate::model::{
-    Answers, Card, CardContent, CardKind, Channel, Choice, Field, Session, Stop, ToolStatus, TurnError,
+    Card, CardContent, CardKind, Channel, Choice, Field, FieldReplies, Session, Stop, ToolStatus, TurnError,
     TurnErrorKind, Usage, Verdict,
 };
 
@@ -61,7 +61,7 @@ enum CardReply {
     #[serde(rename = "answer")]
     Text(String),
     #[serde(rename = "answer")]
-    Form(Answers),
+    Form(FieldReplies),
 }
 
 /// The events of a turn, with only the fields that the load tester needs. It is not the server's own event
@@ -253,7 +253,7 @@ fn report(event: Event, turn: &Turn) -> Option<Result<Stop, AttemptError>> {
                 None => ProviderError::new(TurnErrorKind::Upstream, "The server stopped during the turn"),
             };
             // The server's message already ends with a hint.
-            return Some(Err(AttemptError::Reported(error.hinting(""))));
+            return Some(Err(AttemptError::Reported(error.with_hint(""))));
         }
         Event::Other => {}
     }

@@ -24,11 +24,11 @@ pub mod sim;
 mod sink;
 
 pub use agents::acp::{Folder, Launch};
-pub use agents::{AgentOptions, DEFAULT_MODEL, DecisionDelivery, DecisionSender, Titled, Undelivered};
+pub use agents::{AgentOptions, DEFAULT_MODEL, DecisionDelivery, DecisionSender, TitleResult, Undelivered};
 pub use backend::{Backend, CallOptions};
 pub use endpoint::{Endpoint, SetupError, client_for};
 pub use greenroom::Greenroom;
-pub use http::{POOLED, is_loopback};
+pub use http::{POOL_IDLE_TIMEOUT, is_loopback};
 pub use llm::passthrough::{Fields, Passthrough, PassthroughStream};
 pub use registry::{APIS, ApiKind};
 pub use sink::Sink;

@@ -25,7 +25,7 @@ pub async fn accepted(mut response: Response) -> Result<Response, ProviderError>
     // If the body breaks or never ends, the status is enough to classify the error.
     let _ = timeout(TRAILER_WAIT, read_up_to(ERROR_BODY_LIMIT, &mut response, &mut body)).await;
     let body = String::from_utf8_lossy(&body);
-    Err(ProviderError::refusal(response.status().as_u16(), response.headers(), &body))
+    Err(ProviderError::from_response(response.status().as_u16(), response.headers(), &body))
 }
 
 /// Appends the response's body to `body`, and stops early once `body` is longer than `limit` bytes.

@@ -42,12 +42,12 @@ pub trait Sink {
 
     /// Records a step that the agent ran without the approval it needed, which ends the call.
     /// The future resolves once the record is stored.
-    fn unasked(&mut self, _step: UnaskedStep) -> LocalBoxFuture<'static, ()> {
+    fn record_unasked(&mut self, _step: UnaskedStep) -> LocalBoxFuture<'static, ()> {
         Box::pin(async {})
     }
 
     /// Stores the agent's session. The future resolves to `true` once the session would survive a crash.
-    fn keep(&mut self, _session: Session) -> LocalBoxFuture<'static, bool> {
+    fn store_session(&mut self, _session: Session) -> LocalBoxFuture<'static, bool> {
         Box::pin(async { true })
     }
 

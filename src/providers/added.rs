@@ -19,7 +19,7 @@ use super::provider::Provider;
 use super::sealing::Sealer;
 use crate::accounts::Users;
 use crate::config::{DataDir, Environment, Names, PRESETS, ProviderSettings};
-use crate::model::{Act, Allow, AuditEntry, Invalidation, UserId, is_same_name};
+use crate::model::{Allow, AuditAction, AuditEntry, Invalidation, UserId, is_same_name};
 use crate::notify::Peers;
 use crate::protocols::{APIS, ApiKind};
 use crate::store::{Store, StoreError, Write};
@@ -180,7 +180,7 @@ impl AddedProviders {
     /// Adds the provider `id`, or changes it. `by` is the admin, for the audit log.
     pub async fn set(&self, by: &UserId, id: &str, change: ProviderChange) -> Result<(), AddError> {
         let _node_lock = self.changing.lock().await;
-        let _cluster_lock = self.peers.exclusive(&self.store).await?;
+        let _cluster_lock = self.peers.lock_settings(&self.store).await?;
         if self.is_configured(id) {
             return Err(AddError::Configured);
         }
@@ -206,20 +206,21 @@ impl AddedProviders {
         }
         let address =
             Url::parse(&new.base_url).map(|url| url.origin().ascii_serialization()).unwrap_or_default();
-        let entry = AuditEntry::new(by, Act::ProviderSet, id, format!("{} at {address}", provider.api));
+        let entry =
+            AuditEntry::new(by, AuditAction::ProviderSet, id, format!("{} at {address}", provider.api));
         self.commit(Write::default().provider(id, &self.sealer.seal(id, &new)).audit(&entry)).await
     }
 
     /// Removes the provider `id`. `by` is the admin, for the audit log.
     pub async fn remove(&self, by: &UserId, id: &str) -> Result<(), AddError> {
         let _node_lock = self.changing.lock().await;
-        let _cluster_lock = self.peers.exclusive(&self.store).await?;
+        let _cluster_lock = self.peers.lock_settings(&self.store).await?;
         let provider =
             self.providers.catalog.get(id).map_err(|error| AddError::Unknown(error.to_string()))?;
         if !provider.added {
             return Err(AddError::Configured);
         }
-        let entry = AuditEntry::new(by, Act::ProviderRemoved, id, "");
+        let entry = AuditEntry::new(by, AuditAction::ProviderRemoved, id, "");
         self.commit(Write::default().delete_provider(id).audit(&entry)).await
     }
 

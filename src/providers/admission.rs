@@ -28,12 +28,7 @@ pub struct CallSize {
 }
 
 impl Providers {
-    pub fn with_catalog(
-        catalog: Catalog,
-        accounts: Arc<Accounts>,
-        store: Store,
-        activity: Arc<Activity>,
-    ) -> Self {
+    pub fn new(catalog: Catalog, accounts: Arc<Accounts>, store: Store, activity: Arc<Activity>) -> Self {
         Self { catalog, accounts, store, activity }
     }
 

@@ -266,12 +266,12 @@ impl Sink for MeteredSink<'_> {
         self.sink.approval_policy()
     }
 
-    fn unasked(&mut self, step: UnaskedStep) -> LocalBoxFuture<'static, ()> {
-        self.sink.unasked(step)
+    fn record_unasked(&mut self, step: UnaskedStep) -> LocalBoxFuture<'static, ()> {
+        self.sink.record_unasked(step)
     }
 
-    fn keep(&mut self, session: Session) -> LocalBoxFuture<'static, bool> {
-        self.sink.keep(session)
+    fn store_session(&mut self, session: Session) -> LocalBoxFuture<'static, bool> {
+        self.sink.store_session(session)
     }
 
     fn stop_signal(&self) -> CancellationToken {

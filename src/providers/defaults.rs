@@ -73,7 +73,7 @@ impl Providers {
 
     /// Stores the user's own choice of a default. From then on, no ping changes it.
     pub async fn set_default(&self, user: &UserId, choice: ModelChoice) -> Result<(), DefaultError> {
-        let storing = self.accounts.users.prefer(user, |preferences| {
+        let storing = self.accounts.users.update_preferences(user, |preferences| {
             preferences.default = Some(choice);
             preferences.settled = true;
         });
@@ -104,7 +104,7 @@ impl Providers {
         if stored.is_some() {
             self.accounts
                 .users
-                .prefer(user, |preferences| preferences.default = Some(choice.clone()))
+                .update_preferences(user, |preferences| preferences.default = Some(choice.clone()))
                 .await?;
         }
         Ok(choice)

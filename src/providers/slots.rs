@@ -77,7 +77,7 @@ impl Slots {
             }
         };
         let mut slot = self.take_on_node(user, &mut report_once).await?;
-        if let Some(permit) = store.hold(|| self.0.cluster_queue.clone(), 0) {
+        if let Some(permit) = store.cluster_permit(|| self.0.cluster_queue.clone(), 0) {
             slot.cluster_permit = Some(Box::pin(self.take_in_cluster(permit.into(), report_once)).await);
         }
         Some(slot)

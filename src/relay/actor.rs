@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use tokio::task::AbortHandle;
 
 use super::conversations::Conversations;
-use super::error::{AnswerError, Answered};
+use super::error::{ReplyError, ReplyResult};
 use super::rules::{self, Reply};
 use super::task::{PendingTask, RelayShared, TaskHandle};
 use crate::model::{Pending, PendingId, Settlement, UserId, now};
@@ -144,17 +144,17 @@ impl Handler<Withdraw> for Relay {
 ///
 /// The sender of this message has checked that `by` may reply.
 #[derive(Clone, Message, Serialize, Deserialize)]
-#[rtype(result = "Answered")]
-pub struct Answer {
+#[rtype(result = "ReplyResult")]
+pub struct SubmitReply {
     pub id: PendingId,
     pub by: UserId,
     pub reply: Reply,
 }
 
-impl Handler<Answer> for Relay {
-    type Result = ResponseFuture<Answered>;
+impl Handler<SubmitReply> for Relay {
+    type Result = ResponseFuture<ReplyResult>;
 
-    fn handle(&mut self, Answer { id, by, reply }: Answer, _: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, SubmitReply { id, by, reply }: SubmitReply, _: &mut Context<Self>) -> Self::Result {
         let submitted = self.task(id).map(|task| task.submit_reply(by, reply));
         let shared = self.shared.clone();
         Box::pin(async move {
@@ -165,9 +165,9 @@ impl Handler<Answer> for Relay {
             }
             // The card has no task here any more. Either it is settled, or another node has adopted it.
             match shared.store.decision(id).await? {
-                Some(decision) => Err(AnswerError::Settled(decision.into())),
+                Some(decision) => Err(ReplyError::Settled(decision.into())),
                 None => {
-                    Err(AnswerError::Undelivered("Its conversation has just moved to another node.".into()))
+                    Err(ReplyError::Undelivered("Its conversation has just moved to another node.".into()))
                 }
             }
         })
@@ -176,11 +176,11 @@ impl Handler<Answer> for Relay {
 
 /// Looks a card up, whether it is open or settled.
 #[derive(Message)]
-#[rtype(result = "Result<Arc<Pending>, AnswerError>")]
+#[rtype(result = "Result<Arc<Pending>, ReplyError>")]
 pub struct Find(pub PendingId);
 
 impl Handler<Find> for Relay {
-    type Result = ResponseFuture<Result<Arc<Pending>, AnswerError>>;
+    type Result = ResponseFuture<Result<Arc<Pending>, ReplyError>>;
 
     fn handle(&mut self, Find(id): Find, _: &mut Context<Self>) -> Self::Result {
         let task = self.task(id);
@@ -190,7 +190,7 @@ impl Handler<Find> for Relay {
                 return Ok(task.pending);
             }
             let stored = shared.store.card(id).await?;
-            stored.map(Arc::new).ok_or(AnswerError::Unknown)
+            stored.map(Arc::new).ok_or(ReplyError::Unknown)
         })
     }
 }

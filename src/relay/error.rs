@@ -6,11 +6,11 @@ use crate::model::{Decision, Settlement, TurnId};
 use crate::store::StoreError;
 
 /// How a reply settled its card, and the turn that the reply started if the question had outlived its own.
-pub type Answered = Result<(Settlement, Option<TurnId>), AnswerError>;
+pub type ReplyResult = Result<(Settlement, Option<TurnId>), ReplyError>;
 
 /// Why a person's reply to a card did not take effect.
 #[derive(Debug, Serialize, Deserialize, thiserror::Error)]
-pub enum AnswerError {
+pub enum ReplyError {
     /// The card does not exist, or this person may not know of it.
     #[error("there is no such request")]
     Unknown,

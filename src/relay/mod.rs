@@ -15,10 +15,9 @@ mod tests;
 mod unasked;
 mod webhook;
 
-pub use crate::config::Webhook;
-pub use actor::{Adopt, Answer, Find, Forget, List, Open, Relay, Withdraw};
+pub use actor::{Adopt, Find, Forget, List, Open, Relay, SubmitReply, Withdraw};
 pub use approvers::{ApprovalRight, Approvers};
 pub use conversations::{Conversations, PendingEvent};
-pub use error::{AnswerError, Answered};
+pub use error::{ReplyError, ReplyResult};
 pub use rules::Reply;
 pub use unasked::StepAudit;

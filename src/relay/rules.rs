@@ -8,8 +8,8 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use crate::model::{
-    Answers, Card, CardSubject, Choice, Decision, Field, Grant, GrantId, Pending, Settlement, UserId,
-    Verdict, answers_as_text, shorten,
+    Card, CardSubject, Choice, Decision, Field, FieldReplies, Grant, GrantId, Pending, Settlement, UserId,
+    Verdict, replies_as_text, shorten,
 };
 
 /// A person's reply to a card. Exactly one of the two fields is set.
@@ -50,7 +50,7 @@ pub fn judge(pending: &Pending, by: UserId, reply: Reply, at: u64) -> Result<Rul
         (None, Some(answer), CardSubject::Clarification { fields, .. }) => {
             let answers = read_answers(fields, answer)?;
             let decision =
-                Decision { answer: Some(answers_as_text(&answers)), ..decided(Settlement::Answered) };
+                Decision { answer: Some(replies_as_text(&answers)), ..decided(Settlement::Answered) };
             Ok(Ruling { decision, verdict: Verdict::Answer(answers), grant: None })
         }
         (.., CardSubject::Approval { .. }) => {
@@ -114,7 +114,7 @@ fn new_grant(pending: &Pending, by: &UserId, choice: Choice, at: u64) -> Option<
 }
 
 /// Checks the reply to a question against the question's `fields`, and returns the values of each field.
-fn read_answers(fields: &[Field], answer: Value) -> Result<Answers, String> {
+fn read_answers(fields: &[Field], answer: Value) -> Result<FieldReplies, String> {
     let mut given: IndexMap<_, _> = match (answer, fields) {
         (Value::Object(by_field), _) => by_field.into_iter().collect(),
         (value, [only]) => [(only.name.clone(), value)].into(),
@@ -126,7 +126,7 @@ fn read_answers(fields: &[Field], answer: Value) -> Result<Answers, String> {
         }
     };
     let unknown = given.keys().find(|name| fields.iter().all(|field| field.name != **name)).cloned();
-    let mut answers = Answers::new();
+    let mut answers = FieldReplies::new();
     for field in fields {
         let values = read_values(field, given.shift_remove(&field.name))?;
         if !values.is_empty() {

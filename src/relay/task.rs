@@ -15,10 +15,10 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
 use super::conversations::{Conversations, PendingEvent};
-use super::error::{AnswerError, Answered};
+use super::error::{ReplyError, ReplyResult};
 use super::rules::{self, Reply, Ruling};
 use crate::model::{
-    Choice, Decision, GrantId, Pending, Rule, Settlement, TurnId, UserId, Verdict, answers_as_text, now,
+    Choice, Decision, GrantId, Pending, Rule, Settlement, TurnId, UserId, Verdict, now, replies_as_text,
 };
 use crate::protocols::{DecisionDelivery, DecisionSender, Undelivered};
 use crate::store::{Store, StoreError, Write};
@@ -32,7 +32,7 @@ pub struct RelayShared {
 }
 
 enum TaskCommand {
-    Reply { by: UserId, reply: Reply, result: oneshot::Sender<Answered> },
+    Reply { by: UserId, reply: Reply, result: oneshot::Sender<ReplyResult> },
     Withdraw,
 }
 
@@ -75,7 +75,7 @@ impl TaskHandle {
     }
 
     /// Queues a person's reply at once. The future gives `None` if the task ended without handling the reply.
-    pub fn submit_reply(self, by: UserId, reply: Reply) -> impl Future<Output = Option<Answered>> {
+    pub fn submit_reply(self, by: UserId, reply: Reply) -> impl Future<Output = Option<ReplyResult>> {
         let (result, receiver) = oneshot::channel();
         // A task that has ended drops the command, and with it the sender of the result.
         let _ = self.commands.send(TaskCommand::Reply { by, reply, result });
@@ -168,7 +168,7 @@ impl PendingTask {
             let Some(TaskCommand::Reply { by, reply, result }) = command else { break self.withdrawn() };
             let carried_out = match rules::judge(&self.pending, by, reply, now()) {
                 Ok(ruling) => self.carry_out(ruling).await,
-                Err(advice) => Err(AnswerError::Invalid(advice)),
+                Err(advice) => Err(ReplyError::Invalid(advice)),
             };
             match carried_out {
                 Ok((decision, turn)) => {
@@ -178,7 +178,7 @@ impl PendingTask {
                     return;
                 }
                 // The person reads this decision from the store once the task has ended.
-                Err(AnswerError::Settled(decision)) => break Arc::from(decision),
+                Err(ReplyError::Settled(decision)) => break Arc::from(decision),
                 Err(error) => {
                     let _ = result.send(Err(error));
                 }
@@ -202,7 +202,7 @@ impl PendingTask {
             Ok((decision, _)) => Some(decision),
             // Nobody may get the chance to allow what a rule denies. Ending the task denies the agent.
             Err(_) if matches!(rule, Some(Rule::Deny(_))) => Some(self.withdrawn()),
-            Err(AnswerError::Settled(decision)) => Some(decision.into()),
+            Err(ReplyError::Settled(decision)) => Some(decision.into()),
             Err(_) => None,
         }
     }
@@ -234,7 +234,7 @@ impl PendingTask {
     ///
     /// The decision is stored first so that no command runs without a record. So is the grant, because the agent
     /// may ask again at once. Both are taken back if the verdict does not reach the agent.
-    async fn carry_out(&mut self, ruling: Ruling) -> Result<(Arc<Decision>, Option<TurnId>), AnswerError> {
+    async fn carry_out(&mut self, ruling: Ruling) -> Result<(Arc<Decision>, Option<TurnId>), ReplyError> {
         let id = self.pending.id;
         let store = self.shared.store.clone();
         let decision = Arc::new(ruling.decision);
@@ -253,7 +253,7 @@ impl PendingTask {
         {
             self.progress = Progress::Final(Arc::new(first.clone()));
             retry(|| store.write(revocation(grant))).await;
-            return Err(AnswerError::Settled(first.into()));
+            return Err(ReplyError::Settled(first.into()));
         }
 
         self.notify(PendingEvent::Decided(decision.clone())).await;
@@ -267,10 +267,10 @@ impl PendingTask {
         self.take_back(grant).await;
         let error = match undelivered {
             Undelivered::Gone => {
-                return Err(AnswerError::Settled(Box::new(Decision::clone(&self.withdrawn()))));
+                return Err(ReplyError::Settled(Box::new(Decision::clone(&self.withdrawn()))));
             }
-            Undelivered::Invalid(reason) => AnswerError::Invalid(reason),
-            Undelivered::Failed(reason) => AnswerError::Undelivered(reason),
+            Undelivered::Invalid(reason) => ReplyError::Invalid(reason),
+            Undelivered::Failed(reason) => ReplyError::Undelivered(reason),
         };
         self.notify(PendingEvent::Retracted(self.pending.clone())).await;
         Err(error)
@@ -293,7 +293,7 @@ impl PendingTask {
         }
         let (Verdict::Answer(answers), Some(author)) = (verdict, by) else { return Ok(None) };
         let sending =
-            self.shared.conversations.send_message(&self.pending, author, answers_as_text(&answers));
+            self.shared.conversations.send_message(&self.pending, author, replies_as_text(&answers));
         sending.await.map(Some).map_err(Undelivered::Failed)
     }
 

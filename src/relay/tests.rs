@@ -10,7 +10,7 @@ use futures_util::future::LocalBoxFuture;
 use tempfile::TempDir;
 use tokio::sync::mpsc;
 
-use super::{Answer, AnswerError, Answered, Conversations, List, Open, PendingEvent, Relay, Reply};
+use super::{Conversations, List, Open, PendingEvent, Relay, Reply, ReplyError, ReplyResult, SubmitReply};
 use crate::model::{
     ApprovalPolicy, CardContent, CardSubject, Choice, ConversationId, Pending, PendingId, Settlement, TurnId,
     UserId, Verdict,
@@ -136,9 +136,9 @@ impl Fixture {
         Agent { card, deliveries }
     }
 
-    fn decide(&self, agent: &Agent, choice: Choice) -> tokio::task::JoinHandle<Answered> {
+    fn decide(&self, agent: &Agent, choice: Choice) -> tokio::task::JoinHandle<ReplyResult> {
         let reply = Reply { decision: Some(choice), answer: None };
-        let sent = self.relay.send(Answer { id: agent.card, by: UserId::owner(), reply });
+        let sent = self.relay.send(SubmitReply { id: agent.card, by: UserId::owner(), reply });
         actix::spawn(async { sent.await.unwrap() })
     }
 
@@ -175,7 +175,7 @@ async fn a_decision_that_does_not_reach_the_agent_is_retracted() {
     let reply = fixture.decide(&agent, Choice::Always);
     let delivery = agent.deliveries.recv().await.unwrap();
     delivery.receipt.send(Err(Undelivered::Failed(String::new()))).unwrap();
-    assert!(matches!(reply.await.unwrap(), Err(AnswerError::Undelivered(_))));
+    assert!(matches!(reply.await.unwrap(), Err(ReplyError::Undelivered(_))));
     fixture.expect(&["opened", "decided Always", "retracted"]).await;
     assert_eq!(fixture.store.decision(agent.card).await.unwrap(), None);
     assert_eq!(fixture.store.grants(&UserId::owner()).await.unwrap(), []);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::model::{Act, ApprovalPolicy, AuditEntry, ConversationId, UnaskedStep, UserId, now};
+use crate::model::{ApprovalPolicy, AuditAction, AuditEntry, ConversationId, UnaskedStep, UserId, now};
 use crate::store::{Store, Write};
 
 /// What one call to an agent needs to check its steps against the policy, and to record a step that breaks it.
@@ -29,7 +29,7 @@ impl StepAudit {
         let stored = self.store.write(Write::default().audit(&AuditEntry {
             at: now(),
             by: None,
-            act: Act::Unasked,
+            act: AuditAction::Unasked,
             subject: provider.to_string(),
             detail: format!("For {author} in conversation {conversation}, {provider} {step}"),
         }));

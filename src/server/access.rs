@@ -18,8 +18,7 @@ use super::sign_in::names::{
     CALLBACK_PATH, INVITATION_PATH, LOGIN_PATH, RECOVERY_PATH, SESSION_COOKIE, USER_HEADER,
 };
 use crate::actors::CommandError;
-use crate::conversations::ConversationError;
-pub use crate::conversations::{Caller, ConversationAccess};
+use crate::conversations::{ConversationError, ConversationHandle, Principal};
 use crate::model::{UserId, UserRole};
 
 /// The web app's files are under this path, and need no token.
@@ -28,7 +27,7 @@ pub const ASSETS_PREFIX: &str = "/assets/";
 const OPEN_PATHS: [&str; 6] = ["/", "/healthz", INVITATION_PATH, RECOVERY_PATH, LOGIN_PATH, CALLBACK_PATH];
 
 /// Finds the caller from the request's token, or else from its session cookie.
-pub fn identify(server: &Server, request: &HttpRequest) -> Result<Caller, ApiError> {
+pub fn identify(server: &Server, request: &HttpRequest) -> Result<Principal, ApiError> {
     let refuse = |message| ApiError::new(ErrorKind::Auth, message);
     let cookie;
     let token = match presented_token(request.headers()) {
@@ -52,7 +51,7 @@ pub fn identify(server: &Server, request: &HttpRequest) -> Result<Caller, ApiErr
             "this browser has signed in as someone else since this page was loaded. Reload it",
         ));
     }
-    Ok(Caller::new(credential))
+    Ok(Principal::new(credential))
 }
 
 /// The user that the page which sent this request believes is signed in. All tabs share one cookie, and any of them
@@ -84,13 +83,13 @@ fn offered_subprotocol<'a>(headers: &'a HeaderMap, prefix: &str) -> Option<&'a s
 /// Repeats the checks that `request` has passed. Its body can arrive long after its head, and the caller may have
 /// lost their token or their role in between.
 pub async fn confirm(request: &HttpRequest) -> Result<(), ApiError> {
-    if request.extensions().get::<Caller>().is_some_and(Caller::is_revoked) {
+    if request.extensions().get::<Principal>().is_some_and(Principal::is_revoked) {
         return Err(ConversationError::TokenRevoked.into());
     }
     if request.extensions().contains::<Admin>() {
         Admin::extract(request).await?;
     }
-    let handle = request.extensions_mut().remove::<ConversationAccess>();
+    let handle = request.extensions_mut().remove::<ConversationHandle>();
     if let Some(handle) = handle {
         Box::pin(handle.check_role_unchanged()).await?;
     }
@@ -107,7 +106,7 @@ impl FromRequest for Admin {
 
     fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
         let server = request.app_data::<Data<Server>>();
-        let caller = request.extensions().get::<Caller>().cloned();
+        let caller = request.extensions().get::<Principal>().cloned();
         if let Some(server) = server
             && let Some(caller) = caller
             && server.accounts.users.person(&caller.user).is_some_and(|person| person.role == UserRole::Admin)
@@ -120,7 +119,7 @@ impl FromRequest for Admin {
     }
 }
 
-/// Middleware that refuses a request without a valid token, and records the [`Caller`] of any other.
+/// Middleware that refuses a request without a valid token, and records the [`Principal`] of any other.
 pub async fn guard(
     server: Data<Server>,
     request: ServiceRequest,
@@ -137,13 +136,13 @@ pub async fn guard(
 }
 
 /// Opens the conversation that the route's `{id}` names.
-impl FromRequest for ConversationAccess {
+impl FromRequest for ConversationHandle {
     type Error = ApiError;
     type Future = LocalBoxFuture<'static, Result<Self, ApiError>>;
 
     fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
         let server = request.app_data::<Data<Server>>().cloned();
-        let caller = request.extensions().get::<Caller>().cloned();
+        let caller = request.extensions().get::<Principal>().cloned();
         let id = request.match_info().get("id").and_then(|id| id.parse().ok());
         let request = request.clone();
         Box::pin(async move {

@@ -17,7 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::error::{ApiError, ErrorKind};
 use super::fair_queue::{FairQueue, PerPerson};
 use crate::actors::CommandError;
-use crate::conversations::Caller;
+use crate::conversations::Principal;
 use crate::store::in_batches;
 
 const ALLOWANCE_BYTES: usize = 32 << 20;
@@ -40,7 +40,7 @@ impl Default for Allowances {
 
 impl Allowances {
     /// Begins a response to `caller`, whose content is loaded through `store_queue`.
-    pub fn download(&self, caller: &Caller, store_queue: Arc<FairQueue>) -> Download {
+    pub fn download(&self, caller: &Principal, store_queue: Arc<FairQueue>) -> Download {
         Download { store_queue, caller: caller.clone(), allowance: self.0.semaphore(&caller.user) }
     }
 }
@@ -48,7 +48,7 @@ impl Allowances {
 /// One large response.
 pub struct Download {
     store_queue: Arc<FairQueue>,
-    caller: Caller,
+    caller: Principal,
     allowance: Arc<Semaphore>,
 }
 

@@ -10,7 +10,7 @@ use crate::actors::CommandError;
 use crate::conversations::ConversationError;
 use crate::model::{Settlement, TurnError, TurnErrorKind, UserId};
 use crate::providers::{AddError, ChoiceError, DefaultError};
-use crate::relay::AnswerError;
+use crate::relay::ReplyError;
 use crate::store::StoreError;
 
 /// Why a request was refused.
@@ -229,15 +229,15 @@ impl From<ChoiceError> for ApiError {
     }
 }
 
-impl From<AnswerError> for ApiError {
-    fn from(error: AnswerError) -> Self {
+impl From<ReplyError> for ApiError {
+    fn from(error: ReplyError) -> Self {
         let message = error.to_string();
         match error {
-            AnswerError::Store(error) => error.into(),
-            AnswerError::Unknown => Self::not_found(message),
-            AnswerError::Invalid(_) => Self::invalid(message),
-            AnswerError::Undelivered(_) => Self::new(ErrorKind::Upstream, message),
-            AnswerError::Settled(first) => {
+            ReplyError::Store(error) => error.into(),
+            ReplyError::Unknown => Self::not_found(message),
+            ReplyError::Invalid(_) => Self::invalid(message),
+            ReplyError::Undelivered(_) => Self::new(ErrorKind::Upstream, message),
+            ReplyError::Settled(first) => {
                 Self { outcome: Some(first.outcome), by: first.by, ..Self::new(ErrorKind::Conflict, message) }
             }
         }

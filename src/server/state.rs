@@ -11,7 +11,7 @@ use super::sign_in::site::Site;
 use crate::accounts::Accounts;
 use crate::activity::Activity;
 use crate::cluster::Cluster;
-use crate::conversations::{Caller, Conversations};
+use crate::conversations::{Conversations, Principal};
 use crate::notify::Notifier;
 use crate::providers::{AddedProviders, Providers};
 use crate::store::Store;
@@ -42,7 +42,7 @@ pub struct Fairness {
 
 impl Server {
     /// Begins a large response to `caller`.
-    pub(super) fn download(&self, caller: &Caller) -> Download {
+    pub(super) fn download(&self, caller: &Principal) -> Download {
         self.fairness.downloads.download(caller, self.fairness.queues.store.clone())
     }
 }

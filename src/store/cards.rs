@@ -10,8 +10,8 @@ use super::handle::Store;
 use super::statement::Statement;
 use super::write::{Cell, Write, json};
 use crate::model::{
-    Act, AuditEntry, CardSubject, ConversationId, Decision, Grant, GrantId, Message, Pending, PendingId,
-    UserId,
+    AuditAction, AuditEntry, CardSubject, ConversationId, Decision, Grant, GrantId, Message, Pending,
+    PendingId, UserId,
 };
 
 /// One session of one provider, in one conversation.
@@ -88,7 +88,7 @@ impl Write {
     }
 
     /// Records that the agent has replied to a request to title this session, so that it is not asked again.
-    pub fn stamp(self, key: &SessionKey) -> Self {
+    pub fn mark_titled(self, key: &SessionKey) -> Self {
         self.with(Statement::MarkTitled, vec![Cell::text(key.conversation), Cell::text(key.column())])
     }
 }
@@ -195,7 +195,7 @@ impl Store {
     /// The latest audit entry from `since` onwards about a step that `provider` took without asking.
     pub async fn last_unasked(&self, provider: &str, since: u64) -> Result<Option<AuditEntry>, StoreError> {
         // Quotes inside a value are escaped, so no entry's detail can imitate these two fields.
-        let fields = format!(r#"%"act":{},"subject":{}%"#, json(&Act::Unasked), json(&provider));
+        let fields = format!(r#"%"act":{},"subject":{}%"#, json(&AuditAction::Unasked), json(&provider));
         let query = sqlx::query_scalar(
             "SELECT body FROM audit WHERE id >= $1 AND body LIKE $2 ESCAPE '!' ORDER BY id DESC LIMIT 1",
         );
@@ -205,7 +205,7 @@ impl Store {
     }
 
     /// Whether the agent has already replied to a request to title this session.
-    pub async fn is_stamped(&self, key: &SessionKey) -> Result<bool, StoreError> {
+    pub async fn is_titled(&self, key: &SessionKey) -> Result<bool, StoreError> {
         let query = sqlx::query("SELECT 1 FROM titled_sessions WHERE conversation = $1 AND session = $2");
         let query = query.bind(key.conversation.to_string()).bind(key.column());
         Ok(query.fetch_optional(&self.readers).await?.is_some())

@@ -68,20 +68,20 @@ impl Store {
             let store = self.clone();
             runtime.spawn(async move {
                 tokio::time::sleep(MAX_DEFERRAL).await;
-                store.settle().await;
+                store.flush().await;
             });
         }
         deferred.push(write);
     }
 
     /// Waits until every write that was queued or deferred before has been committed, or has failed.
-    pub async fn settle(&self) {
+    pub async fn flush(&self) {
         let _ = self.write(Write::default()).await;
     }
 
     /// Finishes the queued writes and closes the connections. The writer's task ends soon afterwards.
     pub async fn close(&self) {
-        self.settle().await;
+        self.flush().await;
         self.readers.close().await;
     }
 

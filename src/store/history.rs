@@ -124,7 +124,7 @@ impl Store {
     }
 
     /// Loads the content of each of `items` that does not have it in memory yet.
-    pub async fn fill(
+    pub async fn load_attachments(
         &self,
         conversation: ConversationId,
         items: impl IntoIterator<Item = &Attachment>,

@@ -22,7 +22,7 @@ pub enum Host {
 }
 
 /// A guard for the lock on shared settings. While it lives, no other node holds that lock.
-pub struct Exclusive(
+pub struct SettingsLock(
     #[expect(dead_code, reason = "dropping the transaction frees the lock")]
     Option<Transaction<'static, Any>>,
 );
@@ -56,7 +56,7 @@ impl Store {
     /// Joins the cluster again under the new id `node`, after [`StoreError::Fenced`]. The caller must first
     /// stop everything that wrote under the old id.
     pub async fn rejoin(&self, node: NodeId) -> Result<(), StoreError> {
-        self.settle().await;
+        self.flush().await;
         sqlx::query(INSERT_NODE).bind(node.to_string()).execute(&self.readers).await?;
         if let Database::Postgres(identity) = &self.database {
             *identity.node.lock() = node;
@@ -71,7 +71,7 @@ impl Store {
 
     /// Fences the nodes that have committed nothing for `silence`, and returns them. Deleting their rows also
     /// frees their leases and permits.
-    pub async fn reap(&self, silence: Duration) -> Result<Vec<NodeId>, StoreError> {
+    pub async fn fence_silent_nodes(&self, silence: Duration) -> Result<Vec<NodeId>, StoreError> {
         let query = sqlx::query_scalar(
             "DELETE FROM nodes WHERE id IN (
                  SELECT id FROM nodes WHERE seen < clock_timestamp() - $1 * interval '1 ms' FOR UPDATE SKIP LOCKED
@@ -126,14 +126,14 @@ impl Store {
     }
 
     /// Waits for the lock on shared settings. A server on its own needs no lock, and gets the guard at once.
-    pub async fn exclusive(&self) -> Result<Exclusive, StoreError> {
+    pub async fn lock_settings(&self) -> Result<SettingsLock, StoreError> {
         if !self.is_shared() {
-            return Ok(Exclusive(None));
+            return Ok(SettingsLock(None));
         }
         // A paused node loses the lock after this timeout. By then it has been fenced, so it cannot write without it.
         let begin = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '15s';
                      SELECT pg_advisory_xact_lock(hashtext('greenroom settings'))";
         let transaction = with_timeout(2 * self.readers.timeout, self.readers.pool.begin_with(begin)).await?;
-        Ok(Exclusive(Some(transaction)))
+        Ok(SettingsLock(Some(transaction)))
     }
 }

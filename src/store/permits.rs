@@ -26,7 +26,7 @@ pub struct ClusterPermit {
 
 /// A summary of the permits that are earlier in the same queue.
 #[derive(Default)]
-pub struct Ahead {
+pub struct PermitsAhead {
     /// How many have not ended.
     pub open: u32,
     /// The total weight of those that have not ended.
@@ -40,7 +40,7 @@ pub struct Ahead {
 impl ClusterPermit {
     /// Reports what is ahead of this permit. First it joins the queue, if it has not yet, or if its row was lost
     /// when this node was fenced.
-    pub async fn ahead(&mut self) -> Result<Ahead, StoreError> {
+    pub async fn ahead(&mut self) -> Result<PermitsAhead, StoreError> {
         const AHEAD: &str = "SELECT COUNT(*) FILTER (WHERE h.is_open),
                 COALESCE(SUM(h.weight) FILTER (WHERE h.is_open), 0)::bigint,
                 COUNT(*) FILTER (WHERE h.taken > now() - interval '1 min'),
@@ -52,7 +52,7 @@ impl ClusterPermit {
                 let query = sqlx::query_as::<_, (i64, i64, i64, i64)>(AHEAD).bind(self.id.to_string());
                 if let Some((open, weight, recent, age)) = query.fetch_optional(&self.store.readers).await? {
                     let age = Duration::from_millis(age.max(0).cast_unsigned());
-                    return Ok(Ahead {
+                    return Ok(PermitsAhead {
                         open: open as u32,
                         weight: weight.cast_unsigned(),
                         recent: recent as u32,
@@ -87,7 +87,7 @@ impl Drop for ClusterPermit {
 
 impl Store {
     /// A permit for the queue with this name, which it has not joined yet. `None` unless the store is shared.
-    pub fn hold(&self, queue: impl FnOnce() -> String, weight: u64) -> Option<ClusterPermit> {
+    pub fn cluster_permit(&self, queue: impl FnOnce() -> String, weight: u64) -> Option<ClusterPermit> {
         self.is_shared().then(|| ClusterPermit {
             store: self.clone(),
             id: Ulid::generate(),
@@ -98,13 +98,13 @@ impl Store {
     }
 
     /// How many permits are open in each queue.
-    pub async fn open_holds(&self) -> Result<HashMap<String, i64>, StoreError> {
+    pub async fn open_permits(&self) -> Result<HashMap<String, i64>, StoreError> {
         let query = sqlx::query_as("SELECT line, COUNT(*) FROM holds WHERE is_open GROUP BY line");
         Ok(query.fetch_all(&self.readers).await?.into_iter().collect())
     }
 
     /// Deletes the permits that have ended and no longer count as recent.
-    pub async fn forget_old_holds(&self) -> Result<(), StoreError> {
+    pub async fn delete_old_permits(&self) -> Result<(), StoreError> {
         let old = "DELETE FROM holds WHERE id IN (
             SELECT id FROM holds WHERE NOT is_open AND taken < now() - interval '1 min' FOR UPDATE SKIP LOCKED)";
         sqlx::query(old).execute(&self.readers).await?;

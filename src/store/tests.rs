@@ -45,7 +45,7 @@ fn usage(day: Option<&str>) -> Write {
 }
 
 async fn tokens_spent(store: &Store) -> u64 {
-    store.settle().await;
+    store.flush().await;
     store.spent(&UserId::owner(), "2020-01-01".parse().unwrap(), "2021-01-01".parse().unwrap()).await.unwrap()
 }
 

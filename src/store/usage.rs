@@ -52,7 +52,7 @@ impl Store {
     /// and model.
     pub async fn usage(&self, from: Date, to: Date) -> Result<Vec<Spending>, StoreError> {
         // Usage rows are deferred, so the latest may not be committed yet.
-        self.settle().await;
+        self.flush().await;
         type Row = (String, String, String, String, i64, i64, i64, i64);
         let query = sqlx::query_as::<_, Row>(
             "SELECT day, person, provider, model, COUNT(*), CAST(SUM(input) AS BIGINT), CAST(SUM(output) AS BIGINT),

@@ -94,7 +94,7 @@ pub fn gather(earlier: Attached, now: Attached, now_first: bool) -> Attached {
 }
 
 /// Whether a backend takes `image`. All take an embedded image, but only some take a link.
-pub fn is_taken(image: &Attachment, capabilities: &Capabilities) -> bool {
+pub fn is_image_supported(image: &Attachment, capabilities: &Capabilities) -> bool {
     let Some(link) = &image.url else { return true };
     capabilities.image_links.iter().any(|prefix| link.starts_with(prefix))
 }

@@ -334,7 +334,9 @@ impl RequestBuilder {
     /// Removes the image links that this backend cannot take, and counts them as left out.
     fn without_unsupported_images(&self, mut attached: Attached) -> Attached {
         let count_before = attached.items.len();
-        attached.items.retain(|item| !item.is_image() || images::is_taken(item, &self.capabilities));
+        attached
+            .items
+            .retain(|item| !item.is_image() || images::is_image_supported(item, &self.capabilities));
         for _ in attached.items.len()..count_before {
             attached.leave_out(LeftOut::Link);
         }

@@ -172,7 +172,7 @@ async fn a_node_that_is_cut_off_from_the_store_shows_nothing_sends_its_viewers_a
     assert_eq!(subscriber.rest().await.len(), 0);
 
     link.set_connected(true);
-    exchange.hung_up().await;
+    exchange.until_closed().await;
     host.until_ready(true).await;
     let (_, events) = upstream.serve(host.message(&conversation, json!({"text": "two"})), "2").await;
     assert_eq!(done_text(&events), "2");

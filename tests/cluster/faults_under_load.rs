@@ -77,7 +77,7 @@ impl CheckedClient {
             let events =
                 |url: &str| http().get(format!("{url}{}/events", self.path)).header("last-event-id", cursor);
             let mut events = Events::from(balancer.send_until_accepted(events).await);
-            while let Ok(Some(event)) = events.until_broken().await {
+            while let Ok(Some(event)) = events.next_or_error().await {
                 let id = event["cursor"].as_u64().unwrap();
                 assert!(cursor < id, "{event}");
                 cursor = id;

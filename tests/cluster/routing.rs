@@ -19,7 +19,7 @@ async fn a_stream_resumes_exactly_on_another_node_and_a_third_cancels_it() {
     let mut resumed = third.follow(&conversation, Some(&cursor)).await;
     assert_eq!(resumed.next().await["text"], "b");
     assert!(third.post(&format!("{conversation}/cancel"), json!({})).await.1["turn"].is_string());
-    exchange.hung_up().await;
+    exchange.until_closed().await;
     assert_eq!(first.rest().await, [resumed.next().await]);
     assert_eq!(host.transcript(&conversation).await, ["done: one", "cancelled: ab"]);
 }

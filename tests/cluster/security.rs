@@ -14,7 +14,7 @@ use crate::support::*;
 
 const INSECURE: &str = "GREENROOM_CLUSTER__INSECURE";
 
-async fn run_with(subcommand: &[&str], variables: &[(&str, &str)]) -> Ran {
+async fn run_with(subcommand: &[&str], variables: &[(&str, &str)]) -> CommandOutput {
     let home = TempDir::new().unwrap();
     let mut greenroom = command(home.path(), subcommand);
     run(greenroom.env("GREENROOM_ADMIN_TOKEN", TOKEN).envs(variables.iter().copied()), "").await

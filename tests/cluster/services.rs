@@ -95,7 +95,7 @@ impl Services {
     }
 
     /// The environment variables that make a server a node of this cluster.
-    pub fn variables(&self) -> Variables {
+    pub fn variables(&self) -> EnvVars {
         [(STORE_URL, self.postgres.url()), (NATS_URL, self.nats.url()), (NATS_CA_FILE, self.nats.ca_file())]
             .into()
     }

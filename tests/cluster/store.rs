@@ -13,7 +13,7 @@ use crate::services::{Service, Services};
 use crate::support::*;
 
 /// Runs a command of the binary on the data folder of `server`.
-async fn cli(server: &Greenroom, variables: &Variables, arguments: &[&str]) -> Ran {
+async fn cli(server: &Greenroom, variables: &EnvVars, arguments: &[&str]) -> CommandOutput {
     run(command(server.home.path(), arguments).args(["--data-dir", "data"]).envs(variables), "").await
 }
 
@@ -38,7 +38,7 @@ async fn a_store_is_copied_whole_from_sqlite_and_back() {
         "[providers.p]\napi = 'acp'\ncommand = [{:?}, 'sim', '--acp']",
         env!("CARGO_BIN_EXE_greenroom")
     );
-    let mut server = Greenroom::start_with(&agent, Variables::new()).await;
+    let mut server = Greenroom::start_with(&agent, EnvVars::new()).await;
     let ana = server.add_user("ana").await;
     let conversation = server.create(json!({"key": "tab\0"})).await;
     server.share(&conversation, "ana", "writer").await;
@@ -59,7 +59,7 @@ async fn a_store_is_copied_whole_from_sqlite_and_back() {
     .await;
     let before = api_snapshot(&server, &ana, &conversation).await;
 
-    let variables = Variables::from([(STORE_URL, postgres.url())]);
+    let variables = EnvVars::from([(STORE_URL, postgres.url())]);
     assert_mentions(&cli(&server, &variables, &["import"]).await.stderr, &["import a backup"]);
     signal(&server.child, Signal::TERM);
     server.exited().await;

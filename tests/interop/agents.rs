@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use crate::real::Real;
 use crate::support::*;
 
-pub const OPENCODE: Cues = Cues {
+pub const OPENCODE: ScenarioPrompts = ScenarioPrompts {
     hello: "Hello there",
     remembered: "heard 2",
     approval: r#"[[tool: bash {"command":"echo go''ne","description":"Say it"}]]"#,
@@ -24,12 +24,12 @@ pub const OPENCODE: Cues = Cues {
         "Blue",
     ]),
 };
-const HERMES: Cues = Cues {
+const HERMES: ScenarioPrompts = ScenarioPrompts {
     approval: r#"[[tool: terminal {"command": "mkdir -p scratch && rm -r scratch && echo go''ne"}]]"#,
     question: None,
     ..OPENCODE
 };
-const SQUILLA: Cues = Cues {
+const SQUILLA: ScenarioPrompts = ScenarioPrompts {
     // The gateway adds a user message of its own.
     remembered: "heard 3",
     approval: r#"[[tool: exec_command {"command": "mkdir -p scratch && rm -r scratch && echo go''ne"}]]"#,
@@ -71,10 +71,10 @@ impl Rig {
     }
 
     /// Plays the scenario, then cuts every connection in the middle of an answer. Returns the session.
-    pub async fn play(&mut self, cues: &Cues) -> String {
+    pub async fn play(&mut self, scenario_prompts: &ScenarioPrompts) -> String {
         assert_eq!(self.server.post("/api/providers/p/ping", json!({})).await.1["reachable"], true);
         show_a_page_and_an_image(&self.server).await;
-        let conversation = play_scenario(&mut self.server, cues).await;
+        let conversation = play_scenario(&mut self.server, scenario_prompts).await;
         let mut events = self.server.stream(&conversation, "[[slow: 20]]").await;
         events.through("delta").await;
         self.cut.notify_waiters();
@@ -87,15 +87,15 @@ impl Rig {
     }
 
     /// The approval stays answerable although the connection that announced it is gone.
-    pub async fn approve_across_a_cut(&self, cues: &Cues) {
+    pub async fn approve_across_a_cut(&self, scenario_prompts: &ScenarioPrompts) {
         let (mut events, card) =
-            self.server.until_card(&self.server.create(json!({})).await, cues.approval).await;
+            self.server.until_card(&self.server.create(json!({})).await, scenario_prompts.approval).await;
         self.cut.notify_waiters();
         eventually(async || {
             (self.server.settle(&card, json!({"decision": "once"})).await.0 == 200).then_some(())
         })
         .await;
-        assert_mentions(done_text(&events.rest().await), &[cues.ran]);
+        assert_mentions(done_text(&events.rest().await), &[scenario_prompts.ran]);
     }
 
     /// Checks that a step keeps its arguments and its output, and that a non-zero exit fails it.
@@ -153,12 +153,16 @@ impl Rig {
     }
 
     /// The load tester gets through the agent's approvals, and leaves none of its sessions in `listing`.
-    pub async fn bear_load(&self, cues: &Cues, listing: impl AsyncFn() -> usize) {
+    pub async fn check_under_load(
+        &self,
+        scenario_prompts: &ScenarioPrompts,
+        listing: impl AsyncFn() -> usize,
+    ) {
         let home = self.server.home.path();
         let before = listing().await;
         let scenario = format!(
             "prompt = {}\napprovals = [{{ decision = 'allow', delay = '1s' }}]",
-            json!(cues.approval)
+            json!(scenario_prompts.approval)
         );
         std::fs::write(home.join("scenario.toml"), scenario).unwrap();
         let (_, report) =
@@ -219,7 +223,7 @@ async fn hermes() {
     assert!(step["arguments"]["path"] == "no-such-file.txt" && step["result"].is_string(), "{step}");
     rig.check_policy("terminal").await;
     rig.check_deletion(listing).await;
-    rig.bear_load(&HERMES, listing).await;
+    rig.check_under_load(&HERMES, listing).await;
 }
 
 #[tokio::test]
@@ -236,5 +240,5 @@ async fn opensquilla() {
     rig.check_policy("exec_command").await;
     let listing = async || ask("/api/sessions").await["sessions"].as_array().unwrap().len();
     rig.check_deletion(listing).await;
-    rig.bear_load(&SQUILLA, listing).await;
+    rig.check_under_load(&SQUILLA, listing).await;
 }

@@ -62,7 +62,8 @@ async fn a_server_starts_on_a_full_disk_and_deleting_makes_room() {
     let disk = PathBuf::from(format!("/proc/{}/cwd/data", shell.id().unwrap()));
     let first_server = ServerProcess::started(&mut output, &mut server).await;
 
-    let large = server.filled_as(TOKEN, [1, 1, 12].map(|mib| "hunter2 ".repeat(mib * MIB / 8))).await;
+    let large =
+        server.create_with_turns_as(TOKEN, [1, 1, 12].map(|mib| "hunter2 ".repeat(mib * MIB / 8))).await;
     let other = server.create(json!({})).await;
     eventually(async || {
         let reserved = disk.join("greenroom.db.reserve").metadata().unwrap().len();

@@ -25,7 +25,7 @@ struct Release {
     subagent_argument: &'static str,
     /// The argument that takes up an earlier subagent again.
     resume_argument: &'static str,
-    cues: Cues,
+    scenario_prompts: ScenarioPrompts,
 }
 
 const V1: Release = Release {
@@ -37,7 +37,7 @@ const V1: Release = Release {
     subagent_tool: "task",
     subagent_argument: "subagent_type",
     resume_argument: "task_id",
-    cues: OPENCODE,
+    scenario_prompts: OPENCODE,
 };
 const V2: Release = Release {
     installed_as: "opencode2",
@@ -48,7 +48,10 @@ const V2: Release = Release {
     subagent_tool: "subagent",
     subagent_argument: "agent",
     resume_argument: "sessionID",
-    cues: Cues { approval: r#"[[tool: shell {"command":"echo go''ne"}]]"#, ..OPENCODE },
+    scenario_prompts: ScenarioPrompts {
+        approval: r#"[[tool: shell {"command":"echo go''ne"}]]"#,
+        ..OPENCODE
+    },
 };
 
 /// A prompt that makes the scripted model call `tool`.
@@ -394,7 +397,7 @@ async fn check_steps(release: &'static Release, transport: Transport) {
 
     // Version 1 has no questions over ACP.
     if transport == Transport::Http || !release.is_v1() {
-        let events = rig.server.turn(conversation, release.cues.question.unwrap()[0]).await;
+        let events = rig.server.turn(conversation, release.scenario_prompts.question.unwrap()[0]).await;
         assert_eq!(answer(&events)["tools"].as_array().unwrap().len(), 1, "{}", answer(&events));
         assert_eq!(answer(&events)["tools"][0]["decision"]["outcome"], "expired");
     }
@@ -402,7 +405,7 @@ async fn check_steps(release: &'static Release, transport: Transport) {
 
 async fn check_scenario_over_http(release: &Release) {
     let mut rig = Rig::start(release.installed_as, release.health, "opencode", "test-key").await;
-    let session = rig.play(&release.cues).await;
+    let session = rig.play(&release.scenario_prompts).await;
     let ask = async |path: &str| {
         let request =
             rig.ask_agent(&format!("{}{path}", release.root)).basic_auth("opencode", Some("test-key"));
@@ -411,8 +414,9 @@ async fn check_scenario_over_http(release: &Release) {
     };
     assert_eq!(ask(&format!("/session/{session}")).await["title"], "greenroom: Hello there");
     assert_eq!(ask(if release.is_v1() { "/permission" } else { "/permission/request" }).await, json!([]));
-    rig.approve_across_a_cut(&release.cues).await;
-    rig.bear_load(&release.cues, async || ask("/session").await.as_array().unwrap().len()).await;
+    rig.approve_across_a_cut(&release.scenario_prompts).await;
+    rig.check_under_load(&release.scenario_prompts, async || ask("/session").await.as_array().unwrap().len())
+        .await;
 
     let models = &rig.server.get("/api/providers").await["providers"][0]["models"];
     assert_eq!(models, &json!(["default", "scripted/scripted"]));
@@ -437,8 +441,9 @@ async fn check_scenario_over_acp(release: Release) {
     let table = format!("api = 'acp', command = {command}, env.AGENT_STATE = {}", json!(state.path()));
     let mut server = Greenroom::start(&format!("providers.p = {{ {table} }}")).await;
     show_a_page_and_an_image(&server).await;
-    let question = release.cues.question.filter(|_| !release.is_v1());
-    let conversation = play_scenario(&mut server, &Cues { question, ..release.cues }).await;
+    let question = release.scenario_prompts.question.filter(|_| !release.is_v1());
+    let conversation =
+        play_scenario(&mut server, &ScenarioPrompts { question, ..release.scenario_prompts }).await;
     let resume = &server.get(&conversation).await["agent_session"]["resume"];
     assert_mentions(resume.as_str().unwrap(), &["opencode --session ses_"]);
 

@@ -1,4 +1,4 @@
-"""Drives the front door with OpenAI's SDK. The provider `chat` is scripted_model.py; the rest are simulated."""
+"""Drives the gateway with OpenAI's SDK. The provider `chat` is scripted_model.py; the rest are simulated."""
 
 import sys
 from typing import Any

@@ -50,7 +50,7 @@ pub async fn on_each(apis: &[&'static str], test: impl AsyncFn(&'static str)) {
 #[tokio::test]
 async fn every_protocol_passes_the_shared_scenario() {
     on_each(&APIS, async |api| {
-        let cues = Cues {
+        let scenario_prompts = ScenarioPrompts {
             hello: "hello itl_ms=0",
             // The simulator's ACP sessions keep no count beyond their process.
             remembered: if api == "acp" { "Turn 1" } else { "Turn 2" },
@@ -65,7 +65,7 @@ async fn every_protocol_passes_the_shared_scenario() {
                 _ => Some(["ask=1 tokens=1", "blue", "You chose blue"]),
             },
         };
-        play_scenario(&mut Simulated::start(api, "").await.server, &cues).await;
+        play_scenario(&mut Simulated::start(api, "").await.server, &scenario_prompts).await;
     })
     .await;
 }

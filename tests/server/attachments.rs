@@ -26,7 +26,7 @@ pub fn pdf(content: &str) -> Vec<u8> {
 
 #[tokio::test]
 async fn context_waits_across_a_restart_and_is_kept_beside_the_text() {
-    let (upstream, mut server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, mut server, conversation) = Upstream::start_with_server("").await;
     let attachments = format!("{conversation}/attachments");
     let page = |text| json!({"title": "Plan", "url": "https://me:pw@example.test/a?id=7&access_token=s3", "text": text});
     let (_, waiting) =
@@ -80,7 +80,7 @@ async fn each_llm_protocol_gets_images_in_its_own_spelling() {
 
 #[tokio::test]
 async fn images_go_first_fit_and_both_sides_learn_what_was_left_out() {
-    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, server, conversation) = Upstream::start_with_server("").await;
     let large = |letter: &str| format!("data:image/png;base64,{}", letter.repeat(2 << 20));
     let mut images =
         vec![large("A"), large("B"), "file:///etc/hosts".into(), "data:image/svg+xml;base64,AAAA".into()];
@@ -106,7 +106,7 @@ async fn images_go_first_fit_and_both_sides_learn_what_was_left_out() {
 
 #[tokio::test]
 async fn the_terminal_client_attaches_text_pdfs_and_images() {
-    let (upstream, server, _) = Upstream::behind_greenroom("").await;
+    let (upstream, server, _) = Upstream::start_with_server("").await;
     let png = BASE64_STANDARD.decode(PNG.split_once(',').unwrap().1).unwrap();
     let files = [
         ("a.txt", "\u{feff}one\r\ntwo".into()),
@@ -143,9 +143,9 @@ async fn a_file_that_gives_no_text_is_refused_with_the_reason() {
 
 #[tokio::test]
 async fn the_password_in_an_images_link_is_neither_sent_nor_kept() {
-    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, server, conversation) = Upstream::start_with_server("").await;
     let message = json!({"text": "See", "images": ["https://me:hunter2@example.test/a.png"]});
     let (sent, _) = upstream.serve(server.message(&conversation, message), "ok").await;
     assert_eq!(sent.body["messages"][1]["content"][0]["image_url"]["url"], "https://example.test/a.png");
-    assert!(!server.everything_kept().await.contains("hunter2"));
+    assert!(!server.stored_and_logged_text().await.contains("hunter2"));
 }

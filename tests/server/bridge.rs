@@ -75,7 +75,7 @@ async fn where_the_bridge_would_turn_a_choice_into_its_opposite_the_turn_is_ende
         Rig::with_card(json!({"type": "approval", "requestId": 0, "options": options})).await;
     assert_eq!(card["choices"], json!(["deny"]));
     server.decide(&card, "deny").await;
-    stream.hung_up().await;
+    stream.until_closed().await;
     assert_eq!(kinds(&events.rest().await), ["tool", "settled", "cancelled"]);
 }
 
@@ -152,7 +152,7 @@ async fn an_approval_with_a_renamed_or_odd_field_ends_the_turn_and_no_rule_allow
     ] {
         approval["type"] = "approval".into();
         let mut rig = Rig::start("approvals.allow = [\"*\"]", approval).await;
-        rig.stream.hung_up().await;
+        rig.stream.until_closed().await;
         let mut exchange = rig.bridge.next().await;
         assert_eq!(exchange.line, "GET /sessions");
         exchange.reply(200, json!({"sessions": []})).await;

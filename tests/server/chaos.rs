@@ -143,7 +143,7 @@ impl Client {
                 self.events = Some(Events::from(soon(request.send()).await.map_err(|_| ServerDown)?));
             }
             let event =
-                self.events.as_mut().unwrap().until_broken().await.ok().flatten().ok_or(ServerDown)?;
+                self.events.as_mut().unwrap().next_or_error().await.ok().flatten().ok_or(ServerDown)?;
             assert!(!event.to_string().contains(KEY), "promise 7: {event}");
             self.check_event(&event);
             let cards =
@@ -379,7 +379,7 @@ async fn the_promises_hold_through_random_use_evictions_and_kills() {
     join_all(clients.iter_mut().map(|client| client.finish(&server))).await;
     join_all(clients.iter().map(|client| client.check(&server))).await;
     assert_eq!(server.get("/api/pending").await["pending"], json!([]));
-    assert!(!server.everything_kept().await.contains(KEY));
+    assert!(!server.stored_and_logged_text().await.contains(KEY));
     let recorded = String::from_utf8_lossy(&recorded.lock()).into_owned();
     // No prompt may reach an agent twice. The quote leaves out session titles, which also contain a prompt's
     // start.

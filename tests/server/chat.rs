@@ -39,7 +39,7 @@ async fn the_token_file_is_only_for_the_server_that_wrote_it() {
 
 #[tokio::test]
 async fn it_goes_on_with_the_latest_conversation_and_joins_text_and_piped_input() {
-    let (upstream, server, _) = Upstream::behind_greenroom("").await;
+    let (upstream, server, _) = Upstream::start_with_server("").await;
     let turn = async |arguments, input| {
         let reply = async {
             let mut exchange = upstream.begin("answer").await;
@@ -66,12 +66,12 @@ async fn a_failed_turn_keeps_its_text_and_exits_with_1() {
 
 #[tokio::test]
 async fn ctrl_c_cancels_the_turn_at_the_provider() {
-    let (upstream, server, _) = Upstream::behind_greenroom("").await;
+    let (upstream, server, _) = Upstream::start_with_server("").await;
     let mut chat = server.chat_command(&["hi"]).stdin(std::process::Stdio::null()).spawn().unwrap();
     let exchange = upstream.begin("par").await;
     soon(chat.stdout.as_mut().unwrap().read_exact(&mut [0; 3])).await.unwrap();
     signal(&chat, Signal::INT);
-    exchange.hung_up().await;
+    exchange.until_closed().await;
     assert_eq!(finished(chat).await.code, Some(130));
 }
 

@@ -53,7 +53,7 @@ async fn the_list_pages_through_every_conversation_once() {
 
 #[tokio::test]
 async fn a_long_conversation_is_read_in_pages_and_sent_whole() {
-    let (upstream, mut server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, mut server, conversation) = Upstream::start_with_server("").await;
     let texts: Vec<_> = (0..210).map(|number| number.to_string()).collect();
     for pair in texts.chunks(2) {
         let mut events = server.stream(&conversation, &pair[0]).await;
@@ -78,7 +78,7 @@ async fn a_long_conversation_is_read_in_pages_and_sent_whole() {
 #[tokio::test]
 async fn any_unicode_comes_back_as_it_was_sent() {
     let odd = " a\0b \u{feff}\u{2028}\r\n\ndata: x\n\n\u{1b}[2J \\u0000 '\"; 🦀 e\u{301} 你好 \u{10ffff} ";
-    let (upstream, mut server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, mut server, conversation) = Upstream::start_with_server("").await;
     let mut events = server.stream(&conversation, odd).await;
     let mut exchange = upstream.begin(odd).await;
     assert_eq!(exchange.history(), [odd]);

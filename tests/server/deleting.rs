@@ -43,11 +43,11 @@ async fn on_sqlite_nothing_deleted_is_left_in_the_files_not_even_in_the_search_i
     eventually(async || (found(&server, "密碼鎖").await.len() == 2).then_some(())).await;
 
     server.delete(&doomed).await;
-    eventually(async || (!server.everything_kept().await.contains("hunter2")).then_some(())).await;
+    eventually(async || (!server.stored_and_logged_text().await.contains("hunter2")).then_some(())).await;
     signal(&server.child, Signal::TERM);
     assert!(server.exited().await.success());
     // The index has each run of three characters, without the start that it shares with the run before.
-    assert!(!server.everything_kept().await.contains("碼鎖"));
+    assert!(!server.stored_and_logged_text().await.contains("碼鎖"));
     server.restart().await;
     assert_eq!(found(&server, "stays").await, [kept]);
 }
@@ -58,7 +58,7 @@ async fn on_sqlite_forks_take_little_space_and_deleting_the_last_gives_it_all_ba
     let size_of = |name: &str| server.path(name).metadata().unwrap().len() as usize;
     // One message is larger than the log is allowed to stay.
     let texts = [2, 2, 10].map(|mib| "x".repeat(mib * MIB));
-    let mut conversations = vec![server.filled_as(TOKEN, texts).await];
+    let mut conversations = vec![server.create_with_turns_as(TOKEN, texts).await];
     eventually(async || (size_of("data/greenroom.db-wal") < MIB).then_some(())).await;
     for _ in 0..10 {
         let newest = conversations.last().unwrap();
@@ -78,7 +78,7 @@ async fn on_sqlite_forks_take_little_space_and_deleting_the_last_gives_it_all_ba
 async fn on_sqlite_deleting_works_when_no_file_can_grow() {
     use rustix::process::{Pid, Resource, Rlimit, prlimit};
     let server = Greenroom::start("").await;
-    let large = server.filled_as(TOKEN, vec!["x".repeat(MIB); 14]).await;
+    let large = server.create_with_turns_as(TOKEN, vec!["x".repeat(MIB); 14]).await;
     let other = server.create(json!({})).await;
     let limit = Rlimit { current: Some(16 * MIB as u64), maximum: None };
     prlimit(Pid::from_raw(server.child.id().unwrap() as i32), Resource::Fsize, limit).unwrap();
@@ -129,7 +129,7 @@ async fn on_sqlite_a_store_that_has_lost_its_content_is_refused_and_left_alone()
 #[tokio::test]
 async fn a_thread_that_an_earlier_release_left_without_its_parent_is_erased_with_its_owner() {
     let server = Greenroom::start("").await;
-    server.filled_as(&server.add_user("ana").await, ["left behind".into()]).await;
+    server.create_with_turns_as(&server.add_user("ana").await, ["left behind".into()]).await;
     let orphan = sqlx::query("UPDATE conversations SET parent = 'deleted'");
     orphan.execute(&mut server.database().await).await.unwrap();
     server.delete("/api/users/ana").await;
@@ -154,7 +154,7 @@ async fn a_fork_keeps_its_own_turns_and_nothing_else_of_a_deleted_source() {
 
     server.delete(&source).await;
     server.delete(&fork).await;
-    eventually(async || (!server.everything_kept().await.contains("quinces")).then_some(())).await;
+    eventually(async || (!server.stored_and_logged_text().await.contains("quinces")).then_some(())).await;
     assert_eq!(found(&server, "t1").await, std::slice::from_ref(&second));
     let export = server.get(&format!("{second}/export?format=json")).await;
     assert_eq!(export["messages"][0]["text"], "tokens=1 apples");
@@ -253,7 +253,7 @@ async fn removing_a_person_stops_their_work_and_an_admin_can_erase_what_they_own
     let simulated = Simulated::start("runs", "allow = 'everyone'").await;
     let server = &simulated.server;
     let ana = server.add_user("ana").await;
-    let hers = server.filled_as(&ana, ["private".into()]).await;
+    let hers = server.create_with_turns_as(&ana, ["private".into()]).await;
     server.call_as(&ana, Method::PUT, &format!("{hers}/members/owner"), json!({"role": "approver"})).await;
     let shared = server.create(json!({})).await;
     server.share(&shared, "ana", "writer").await;

@@ -28,7 +28,7 @@ async fn accept_messages(server: &Greenroom) {
 
 #[tokio::test]
 async fn after_kill_9_the_answer_so_far_is_interrupted_and_queued_messages_run_in_order() {
-    let (upstream, mut server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, mut server, conversation) = Upstream::start_with_server("").await;
     let mut events = server.stream(&conversation, "one").await;
     let mut exchange = upstream.begin("saved").await;
     server.until_checkpoints(1).await;
@@ -76,7 +76,7 @@ async fn kill_9_right_after_an_acknowledgement_loses_nothing() {
 
 #[tokio::test]
 async fn sigterm_lets_a_running_turn_finish_and_keeps_the_queue_for_the_next_start() {
-    let (upstream, mut server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, mut server, conversation) = Upstream::start_with_server("").await;
     let mut events = server.follow(&conversation, None).await;
     server.send(&conversation, "one").await;
     let mut exchange = upstream.begin("whole").await;
@@ -98,7 +98,8 @@ async fn sigterm_lets_a_running_turn_finish_and_keeps_the_queue_for_the_next_sta
 
 #[tokio::test]
 async fn a_turn_that_outlasts_the_grace_period_ends_as_interrupted_with_all_its_text() {
-    let (upstream, mut server, conversation) = Upstream::behind_greenroom("shutdown_grace_seconds = 0").await;
+    let (upstream, mut server, conversation) =
+        Upstream::start_with_server("shutdown_grace_seconds = 0").await;
     let mut events = server.stream(&conversation, "one").await;
     let _stalled = upstream.begin("so far").await;
     events.through("delta").await;
@@ -111,7 +112,7 @@ async fn a_turn_that_outlasts_the_grace_period_ends_as_interrupted_with_all_its_
 
 #[tokio::test]
 async fn a_failing_store_acknowledges_nothing_and_the_turn_ends_once_it_is_back() {
-    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, server, conversation) = Upstream::start_with_server("").await;
     let mut events = server.stream(&conversation, "one").await;
     let mut exchange = upstream.begin("kept").await;
     refuse_messages(&server).await;
@@ -149,7 +150,7 @@ async fn a_store_that_is_known_to_be_failing_lets_no_send_reach_the_provider() {
 
     let upstream = Upstream::start().await;
     // Only a SQLite store is in files of the server's own.
-    let server = Greenroom::start_with(&provider("chat", &upstream.url), Variables::new()).await;
+    let server = Greenroom::start_with(&provider("chat", &upstream.url), EnvVars::new()).await;
     let conversation = server.create(json!({})).await;
     let pid = Pid::from_raw(server.child.id().unwrap() as i32);
     let limit_file_size = |current| prlimit(pid, Resource::Fsize, Rlimit { current, maximum: None }).unwrap();

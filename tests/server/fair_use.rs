@@ -45,7 +45,7 @@ async fn fifty_parallel_turns_keep_to_one_budget_which_outlasts_a_restart() {
 #[tokio::test]
 async fn turns_at_once_and_turns_a_minute_are_limited_and_a_queued_turn_is_checked_when_it_starts() {
     let (upstream, server, first) =
-        Upstream::behind_greenroom("limits = { concurrent_turns = 1, turns_per_minute = 2 }").await;
+        Upstream::start_with_server("limits = { concurrent_turns = 1, turns_per_minute = 2 }").await;
     let mut events = server.follow(&first, None).await;
     for text in ["one", "two", "three"] {
         server.send(&first, text).await;
@@ -119,7 +119,7 @@ async fn usage_is_priced_estimated_where_unreported_and_kept_after_a_delete() {
 
 #[tokio::test]
 async fn a_call_holds_as_much_of_the_budget_as_it_asks_for() {
-    let (upstream, server, conversation) = Upstream::behind_greenroom("limits.tokens = 100000").await;
+    let (upstream, server, conversation) = Upstream::start_with_server("limits.tokens = 100000").await;
     let call = json!({"model": "p", "max_tokens": 50000, "n": 2, "messages": []});
     let _caller = tokio::spawn(server.request(Method::POST, "/v1/chat/completions").json(&call).send());
     let _running = upstream.next().await;

@@ -13,7 +13,7 @@ async fn titles_found(server: &Greenroom, text: &str) -> Vec<String> {
 
 #[tokio::test]
 async fn regenerating_and_editing_keep_every_version() {
-    let (upstream, mut server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, mut server, conversation) = Upstream::start_with_server("").await;
     upstream.serve(server.message(&conversation, json!({"text": "one"})), "1").await;
     let keyed = |server: &Greenroom| {
         server
@@ -49,7 +49,7 @@ async fn regenerating_and_editing_keep_every_version() {
 
 #[tokio::test]
 async fn a_fork_is_a_copy_that_outlives_its_source() {
-    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, server, conversation) = Upstream::start_with_server("").await;
     let (first, events) = upstream
         .serve(server.message(&conversation, json!({"text": "one", "context": [{"text": "a page"}]})), "1")
         .await;
@@ -64,7 +64,7 @@ async fn a_fork_is_a_copy_that_outlives_its_source() {
 
 #[tokio::test]
 async fn search_finds_any_part_of_any_script_and_takes_punctuation_literally() {
-    let (upstream, mut server, _) = Upstream::behind_greenroom("").await;
+    let (upstream, mut server, _) = Upstream::start_with_server("").await;
     let mut paths = Vec::new();
     for (title, text) in [
         ("a", "Crème BRÛLÉE, Straße"),
@@ -113,7 +113,7 @@ async fn search_finds_any_part_of_any_script_and_takes_punctuation_literally() {
 
 #[tokio::test]
 async fn markdown_holds_the_current_branch_and_json_all_of_them() {
-    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, server, conversation) = Upstream::start_with_server("").await;
     upstream
         .serve(server.message(&conversation, json!({"text": "Why?", "images": [PNG]})), "old answer")
         .await;
@@ -137,7 +137,7 @@ async fn markdown_holds_the_current_branch_and_json_all_of_them() {
 
 #[tokio::test]
 async fn retention_clears_an_old_conversation_with_its_index_and_attachments_and_spares_its_fork() {
-    let (upstream, mut server, conversation) = Upstream::behind_greenroom("retention_days = 30").await;
+    let (upstream, mut server, conversation) = Upstream::start_with_server("retention_days = 30").await;
     upstream.serve(server.message(&conversation, json!({"text": "needle", "images": [PNG]})), "a").await;
     let fork = server.create_at(&format!("{conversation}/fork"), json!({})).await;
     let id = conversation.rsplit('/').next().unwrap();

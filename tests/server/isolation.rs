@@ -29,7 +29,7 @@ async fn check_does_not_wait_for(backlog: impl Iterator<Item = RequestBuilder>, 
 async fn a_backlog_of_searches_renderings_or_pdfs_holds_up_nobody_else() {
     let server = Greenroom::start("").await;
     let ana = server.add_user("ana").await;
-    let hers = server.filled_as(&ana, vec!["é".repeat(100_000); 2]).await;
+    let hers = server.create_with_turns_as(&ana, vec!["é".repeat(100_000); 2]).await;
     let own = server.create(json!({})).await;
     let search = |token| server.request_as(token, Method::GET, "/api/conversations?q=~");
     check_does_not_wait_for((0..12).map(|_| search(&ana)), search(TOKEN)).await;
@@ -52,7 +52,7 @@ async fn a_backlog_of_searches_renderings_or_pdfs_holds_up_nobody_else() {
 async fn a_page_is_bounded_in_bytes_and_the_pages_together_have_every_turn() {
     let mut server = Greenroom::start("").await;
     let conversation =
-        server.filled_as(TOKEN, (0..5).map(|turn| format!("{turn}").repeat(3 * MIB / 2))).await;
+        server.create_with_turns_as(TOKEN, (0..5).map(|turn| format!("{turn}").repeat(3 * MIB / 2))).await;
     for is_loaded in [true, false] {
         if !is_loaded {
             server.restart().await;
@@ -96,7 +96,7 @@ async fn lists_and_renderings_that_are_sent_in_parts_arrive_whole() {
 async fn unread_exports_and_pages_take_little_memory_and_hold_up_nobody() {
     let server = Greenroom::start("").await;
     let ana = server.add_user("ana").await;
-    let conversation = server.filled_as(&ana, vec!["x".repeat(MIB); 12]).await;
+    let conversation = server.create_with_turns_as(&ana, vec!["x".repeat(MIB); 12]).await;
     server
         .call_as(&ana, Method::PUT, &format!("{conversation}/members/owner"), json!({"role": "viewer"}))
         .await;
@@ -124,7 +124,7 @@ async fn unread_exports_and_pages_take_little_memory_and_hold_up_nobody() {
 async fn past_their_storage_limit_a_person_can_read_and_delete_but_add_nothing() {
     let mut server = Greenroom::start("limits.storage_mib = 1").await;
     let ana = server.add_user("ana").await;
-    let conversation = server.filled_as(&ana, ["x".repeat(600_000)]).await;
+    let conversation = server.create_with_turns_as(&ana, ["x".repeat(600_000)]).await;
     let path = |route: &str| format!("{conversation}/{route}");
     let (status, fork) = server.call_as(&ana, Method::POST, &path("fork"), json!({})).await;
     assert_eq!(status, 201, "{fork}");
@@ -147,15 +147,15 @@ async fn past_their_storage_limit_a_person_can_read_and_delete_but_add_nothing()
     }
     let instructions = json!({"instructions": "Be brief."});
     assert_eq!(server.call_as(&ana, Method::PATCH, &conversation, instructions).await.0, 413);
-    server.filled_as(TOKEN, ["others are not affected".into()]).await;
+    server.create_with_turns_as(TOKEN, ["others are not affected".into()]).await;
     let budget = server.call_as(&ana, Method::GET, "/api/budgets", json!({})).await.1["budgets"][0].take();
     assert!((1_200_000..1_210_000).contains(&budget["stored_bytes"].as_u64().unwrap()), "{budget}");
 
     server.patch("/api/users/ana", json!({"limits": {"storage_mib": 2}})).await;
-    server.filled_as(&ana, ["an admin has made room".into()]).await;
+    server.create_with_turns_as(&ana, ["an admin has made room".into()]).await;
     server.patch("/api/users/ana", json!({"limits": {}})).await;
     assert_eq!(server.call_as(&ana, Method::DELETE, &conversation, json!({})).await.0, 204);
-    server.filled_as(&ana, ["deleting has made room".into()]).await;
+    server.create_with_turns_as(&ana, ["deleting has made room".into()]).await;
 }
 
 #[tokio::test]
@@ -175,7 +175,7 @@ async fn a_turn_with_too_many_terms_to_index_is_still_found() {
         char::from_u32(0x4e00 + number.wrapping_mul(number) % 20_011 + number / 20_011).unwrap()
     };
     let text: String = (0..100_000).map(varied).collect();
-    server.filled_as(TOKEN, [format!("{text} needle")]).await;
+    server.create_with_turns_as(TOKEN, [format!("{text} needle")]).await;
     let count = async |text| {
         server.get(&format!("/api/conversations?q={text}")).await["conversations"].as_array().unwrap().len()
     };

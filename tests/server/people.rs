@@ -16,7 +16,7 @@ async fn listed(server: &Greenroom, token: &str, path: &str, field: &str) -> usi
 
 #[tokio::test]
 async fn a_shared_conversation_names_authors_and_a_removed_share_ends_its_streams() {
-    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, server, conversation) = Upstream::start_with_server("").await;
     let ana = server.add_user("Ana María").await;
     let (_, events) = upstream.serve(server.message(&conversation, json!({"text": "secret"})), "one").await;
     let thread = server
@@ -55,7 +55,7 @@ async fn a_shared_conversation_names_authors_and_a_removed_share_ends_its_stream
 
 #[tokio::test]
 async fn a_removed_person_is_cut_off_and_a_namesake_inherits_nothing() {
-    let (upstream, mut server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, mut server, conversation) = Upstream::start_with_server("").await;
     let ana = server.add_user("ana").await;
     assert_eq!(server.post("/api/users", json!({"name": " ANA "})).await.0, 409);
     server.share(&conversation, "ana", "writer").await;
@@ -93,7 +93,7 @@ async fn a_token_is_stored_hashed_and_revoking_it_ends_only_its_own_streams() {
     server.send(&conversation, "tokens=1").await;
     kept.through("done").await;
     assert_eq!(kinds(&revoked.rest().await), ["snapshot"]);
-    assert!(!server.everything_kept().await.contains(token));
+    assert!(!server.stored_and_logged_text().await.contains(token));
     let csv =
         server.request(Method::GET, "/api/audit?format=csv").send().await.unwrap().text().await.unwrap();
     assert_mentions(&csv, &["at,by,act", r#""owner","token_revoked","owner","'=script""#]);
@@ -159,7 +159,7 @@ async fn only_an_approver_decides_and_a_grant_does_not_cover_another_authors_tur
 
 #[tokio::test]
 async fn people_are_managed_from_a_terminal_and_a_live_backup_restores_into_an_empty_folder() {
-    let (upstream, mut server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, mut server, conversation) = Upstream::start_with_server("").await;
     let cli = async |arguments: &[&str]| {
         run(
             command(server.home.path(), arguments).args(["--data-dir", "data"]).env("GREENROOM_TOKEN", TOKEN),
@@ -189,7 +189,7 @@ async fn people_are_managed_from_a_terminal_and_a_live_backup_restores_into_an_e
 
 #[tokio::test]
 async fn someone_who_may_no_longer_write_has_their_queued_message_withdrawn() {
-    let (_upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let (_upstream, server, conversation) = Upstream::start_with_server("").await;
     let ana = server.add_user("ana").await;
     server.share(&conversation, "ana", "writer").await;
     server.send(&conversation, "mine").await;

@@ -75,7 +75,7 @@ async fn an_anthropic_request_marks_the_system_prompt_and_the_last_message_for_t
 
 #[tokio::test]
 async fn a_learned_cap_serves_every_conversation() {
-    let (upstream, server, first) = Upstream::behind_greenroom("").await;
+    let (upstream, server, first) = Upstream::start_with_server("").await;
     let mut events = server.stream(&first, "hi").await;
     upstream.next().await.reply(400, json!({"error": "max_tokens may be at most 4096"})).await;
     upstream.begin("ok").await.finish("stop").await;
@@ -101,14 +101,14 @@ async fn a_key_that_the_provider_echoes_reaches_no_event_log_or_stored_file() {
     let events = events.rest().await;
     assert_eq!(kinds(&events), ["started", "retrying", "failed"]);
 
-    let seen =
-        json!([events, server.get("/api/providers").await]).to_string() + &server.everything_kept().await;
+    let seen = json!([events, server.get("/api/providers").await]).to_string()
+        + &server.stored_and_logged_text().await;
     assert!(seen.contains("[redacted]") && !seen.contains(&KEY[..7]));
 }
 
 #[tokio::test]
 async fn a_redirect_is_not_followed() {
-    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, server, conversation) = Upstream::start_with_server("").await;
     let mut events = server.stream(&conversation, "hi").await;
     let mut exchange = upstream.next().await;
     exchange.head(307, [("location", "/elsewhere")]).await;
@@ -124,7 +124,7 @@ async fn a_provider_that_goes_silent_fails_the_turn_and_keeps_its_text() {
     let upstream = Upstream::start().await;
     let server = Greenroom::start(&(provider("chat", &upstream.url) + "silence_seconds = 1")).await;
     let mut events = server.stream(&server.create(json!({})).await, "hi").await;
-    upstream.begin("so far").await.hung_up().await;
+    upstream.begin("so far").await.until_closed().await;
     let events = events.rest().await;
     assert_eq!(
         (&answer(&events)["text"], &answer(&events)["error"]["kind"]),
@@ -181,7 +181,7 @@ async fn a_provider_without_a_listing_takes_any_named_model() {
 
 #[tokio::test]
 async fn a_ping_is_sent_only_when_asked_for_and_wants_at_most_16_tokens() {
-    let (upstream, server, _) = Upstream::behind_greenroom("").await;
+    let (upstream, server, _) = Upstream::start_with_server("").await;
     assert_eq!(server.get("/api/providers").await["providers"][0]["reachable"], Value::Null);
     let pong = async {
         let mut exchange = upstream.begin("O").await;
@@ -220,7 +220,7 @@ async fn an_added_provider_works_at_once_and_its_key_is_sealed_and_never_follows
     server.restart().await;
     let (sent, _) = upstream.serve(server.message(&conversation, json!({"text": "hi"})), "ok").await;
     assert_eq!(sent.headers["authorization"], format!("Bearer {KEY}"));
-    assert!(!server.everything_kept().await.contains(KEY));
+    assert!(!server.stored_and_logged_text().await.contains(KEY));
     assert!(!server.get("/api/providers").await.to_string().contains(KEY));
 
     assert_eq!(put(&server, "new", with(at(&elsewhere.url), "api_key", "".into())).await, 204);
@@ -256,13 +256,13 @@ async fn an_assistant_is_a_provider_with_a_prompt_and_its_own_allow() {
 
 #[tokio::test]
 async fn a_failed_ping_is_logged_and_counted_and_a_turn_that_works_clears_it() {
-    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, server, conversation) = Upstream::start_with_server("").await;
     let reachable = async || server.get("/api/providers").await["providers"][0]["reachable"].take();
     let fail = async { upstream.next().await.reply(503, json!({"error": "Down for repairs"})).await };
     tokio::join!(server.post("/api/providers/p/ping", json!({})), fail);
     assert_eq!(reachable().await, false);
     assert_mentions(&server.metrics().await, &[r#"source="ping",outcome="upstream"} 1"#]);
-    assert_mentions(&server.everything_kept().await, &["a provider call failed", "Down for repairs"]);
+    assert_mentions(&server.stored_and_logged_text().await, &["a provider call failed", "Down for repairs"]);
 
     let mut events = server.stream(&conversation, "hi").await;
     let _unfinished = upstream.begin("a").await;

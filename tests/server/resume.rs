@@ -82,7 +82,7 @@ async fn a_watched_conversation_is_unloaded_when_idle_and_its_subscriber_misses_
 
 #[tokio::test]
 async fn a_subscriber_that_never_reads_slows_no_one() {
-    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, server, conversation) = Upstream::start_with_server("").await;
     let _stuck = server.follow(&conversation, None).await;
     let mut events = server.stream(&conversation, "flood").await;
     let mut exchange = upstream.begin("").await;

@@ -95,7 +95,7 @@ async fn one_socket_carries_many_conversations_each_in_its_own_order() {
 
 #[tokio::test]
 async fn a_new_socket_resumes_from_a_cursor_and_can_cancel() {
-    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, server, conversation) = Upstream::start_with_server("").await;
     let mut socket = Socket::open(&server, TOKEN).await.unwrap();
     socket.send("subscribe", &conversation, json!({})).await;
     socket.send("send", &conversation, json!({"text": "hi"})).await;
@@ -111,7 +111,7 @@ async fn a_new_socket_resumes_from_a_cursor_and_can_cancel() {
     assert_eq!(joined(&resumed, "delta"), " missed");
     socket.send("cancel", &conversation, json!({})).await;
     assert_eq!(answer(&socket.through("cancelled").await)["text"], "seen missed");
-    exchange.hung_up().await;
+    exchange.until_closed().await;
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ use crate::support::*;
 
 #[tokio::test]
 async fn a_turn_outlives_its_subscriber_and_the_next_one_sees_it() {
-    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, server, conversation) = Upstream::start_with_server("").await;
     let mut tab = server.stream(&conversation, "one").await;
     let mut exchange = upstream.begin("Hel").await;
     assert_eq!(kinds(&tab.through("delta").await), ["started", "delta"]);
@@ -22,7 +22,7 @@ async fn a_turn_outlives_its_subscriber_and_the_next_one_sees_it() {
 
 #[tokio::test]
 async fn a_message_sent_while_busy_queues_or_is_rejected_or_interrupts() {
-    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, server, conversation) = Upstream::start_with_server("").await;
     let send = async |text, when_busy| {
         reply(server.message(&conversation, json!({"text": text, "when_busy": when_busy}))).await
     };
@@ -36,7 +36,7 @@ async fn a_message_sent_while_busy_queues_or_is_rejected_or_interrupts() {
     assert_eq!(server.transcript(&conversation).await, ["done: first", "streaming: par", "queued: queued"]);
 
     assert_eq!(send("urgent", "interrupt").await.0, 202);
-    exchange.hung_up().await;
+    exchange.until_closed().await;
     assert_eq!(kinds(&first.rest().await), ["cancelled"]);
     upstream.begin("A").await.finish("stop").await;
     upstream.begin("B").await.finish("stop").await;
@@ -47,12 +47,12 @@ async fn a_message_sent_while_busy_queues_or_is_rejected_or_interrupts() {
 
 #[tokio::test]
 async fn cancel_reaches_the_provider_before_its_first_byte_and_during_a_retry() {
-    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, server, conversation) = Upstream::start_with_server("").await;
     let cancel = async || server.post(&format!("{conversation}/cancel"), json!({})).await;
     let turn = server.send(&conversation, "one").await;
     let exchange = upstream.next().await;
     assert_eq!(cancel().await, (200, json!({"turn": turn})));
-    exchange.hung_up().await;
+    exchange.until_closed().await;
     assert_eq!(cancel().await, (200, json!({"turn": null})));
 
     let mut events = server.stream(&conversation, "two").await;
@@ -66,7 +66,7 @@ async fn cancel_reaches_the_provider_before_its_first_byte_and_during_a_retry() 
 
 #[tokio::test]
 async fn cancelling_a_queued_turn_spares_the_running_one_and_is_never_sent() {
-    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, server, conversation) = Upstream::start_with_server("").await;
     server.send(&conversation, "running").await;
     let mut exchange = upstream.begin("fine").await;
     let mut withdrawn = server.stream(&conversation, "withdrawn").await;
@@ -120,7 +120,7 @@ async fn an_idempotency_key_gives_the_same_turn_at_once_later_and_after_a_restar
 
 #[tokio::test]
 async fn a_cut_answer_is_continued_once_in_silence_with_usage_summed() {
-    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, server, conversation) = Upstream::start_with_server("").await;
     let mut events = server.stream(&conversation, "go").await;
     upstream.begin("half a wo").await.finish("length").await;
     let mut second = upstream.begin("rd, and").await;
@@ -138,7 +138,7 @@ async fn a_cut_answer_is_continued_once_in_silence_with_usage_summed() {
 
 #[tokio::test]
 async fn if_the_continuation_fails_the_first_part_stands_as_truncated() {
-    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, server, conversation) = Upstream::start_with_server("").await;
     let mut events = server.stream(&conversation, "go").await;
     upstream.begin("first").await.finish("length").await;
     upstream.begin(" lost").await.finish("error").await;
@@ -152,7 +152,7 @@ async fn if_the_continuation_fails_the_first_part_stands_as_truncated() {
 
 #[tokio::test]
 async fn reasoning_comes_apart_or_in_one_block_and_never_goes_back_as_history() {
-    let (upstream, server, apart) = Upstream::behind_greenroom("").await;
+    let (upstream, server, apart) = Upstream::start_with_server("").await;
     let inline = server.create(json!({"thinking": "inline"})).await;
     for (conversation, text, reasoning) in
         [(apart, "Yes", "hm, so"), (inline, "<thinking>hm, so</thinking>Yes", "")]
@@ -186,13 +186,13 @@ async fn a_thinking_block_is_closed_even_if_no_answer_follows() {
 
 #[tokio::test]
 async fn deleting_a_conversation_ends_its_turns_and_streams_and_reaches_the_provider() {
-    let (upstream, mut server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, mut server, conversation) = Upstream::start_with_server("").await;
     let mut events = server.follow(&conversation, None).await;
     server.send(&conversation, "running").await;
     let exchange = upstream.begin("par").await;
     server.send(&conversation, "queued").await;
     assert_eq!(reply(server.request(Method::DELETE, &conversation)).await.0, 204);
-    exchange.hung_up().await;
+    exchange.until_closed().await;
     assert!(kinds(&events.rest().await).ends_with(&["cancelled", "cancelled", "deleted"]));
 
     assert_eq!(reply(server.message(&conversation, json!({"text": "late"}))).await.0, 404);

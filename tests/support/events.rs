@@ -34,11 +34,11 @@ impl Events {
 
     /// Returns the next event, or `None` once the server has ended the stream.
     pub async fn try_next(&mut self) -> Option<Value> {
-        self.until_broken().await.unwrap()
+        self.next_or_error().await.unwrap()
     }
 
     /// Like [`try_next`](Self::try_next), but returns an error if the connection breaks.
-    pub async fn until_broken(&mut self) -> reqwest::Result<Option<Value>> {
+    pub async fn next_or_error(&mut self) -> reqwest::Result<Option<Value>> {
         soon(self.decode()).await
     }
 

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
 
-use super::{Events, NATS_URL, Variables, chosen_store, eventually, soon};
+use super::{EnvVars, Events, NATS_URL, eventually, soon, store_variables};
 
 /// The owner's token on every test server.
 pub const TOKEN: &str = "test-owner-token";
@@ -26,14 +26,14 @@ pub fn command(home: &Path, arguments: &[&str]) -> Command {
 
 /// The exit status and output of a command that has ended.
 #[derive(Debug)]
-pub struct Ran {
+pub struct CommandOutput {
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
 
 /// Runs `command` to its end, with `input` on its stdin.
-pub async fn run(command: &mut Command, input: &str) -> Ran {
+pub async fn run(command: &mut Command, input: &str) -> CommandOutput {
     let mut child = command.spawn().unwrap();
     // A command may exit without reading its input, so a failed write is no error.
     let _ = soon(child.stdin.take().unwrap().write_all(input.as_bytes())).await;
@@ -41,15 +41,15 @@ pub async fn run(command: &mut Command, input: &str) -> Ran {
 }
 
 /// Waits for `child` to exit, and collects its output.
-pub async fn finished(child: Child) -> Ran {
+pub async fn finished(child: Child) -> CommandOutput {
     let output = soon(child.wait_with_output()).await.unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    Ran { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    CommandOutput { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
 }
 
 /// Runs `greenroom bench`, and checks that its exit status agrees with its report. Returns the JSON report
 /// too.
-pub async fn bench(home: &Path, flags: &str) -> (Ran, Value) {
+pub async fn bench(home: &Path, flags: &str) -> (CommandOutput, Value) {
     let mut bench = command(home, &["bench", "--json", "report.json"]);
     bench
         .args(shlex::split(flags).unwrap())
@@ -111,7 +111,7 @@ pub struct Greenroom {
     /// Has the config file `greenroom.toml`, the data folder `data`, and the server's stderr as `log`.
     pub home: Arc<TempDir>,
     /// The environment variables that choose the store and the cluster.
-    pub variables: Variables,
+    pub variables: EnvVars,
     /// In a cluster, a second node on which conversations are created, so that every request crosses the bus.
     hosting_node: Option<Box<Greenroom>>,
     http: reqwest::Client,
@@ -120,7 +120,7 @@ pub struct Greenroom {
 impl Greenroom {
     /// Starts a server with the TOML `config`, on the store that this test run uses.
     pub async fn start(config: &str) -> Self {
-        let mut server = Self::start_with(config, chosen_store().await).await;
+        let mut server = Self::start_with(config, store_variables().await).await;
         if server.variables.contains_key(NATS_URL) {
             let hosting_node = Self::start_in(server.home.clone(), server.variables.clone()).await;
             server.hosting_node = Some(hosting_node.into());
@@ -129,13 +129,13 @@ impl Greenroom {
     }
 
     /// Starts one server with the TOML `config` and exactly these environment `variables`.
-    pub async fn start_with(config: &str, variables: Variables) -> Self {
+    pub async fn start_with(config: &str, variables: EnvVars) -> Self {
         let home = TempDir::new().unwrap();
         std::fs::write(home.path().join("greenroom.toml"), config).unwrap();
         Self::start_in(Arc::new(home), variables).await
     }
 
-    async fn start_in(home: Arc<TempDir>, variables: Variables) -> Self {
+    async fn start_in(home: Arc<TempDir>, variables: EnvVars) -> Self {
         let log = std::fs::File::options().create(true).append(true).open(home.path().join("log")).unwrap();
         let mut serve = Self::serve_command(home.path(), "127.0.0.1:0");
         let (child, url, _) = listening(serve.envs(&variables).stderr(log), "greenroom chat").await;
@@ -246,7 +246,7 @@ impl Greenroom {
 
     /// Creates a conversation with `token`, and runs one simulated turn for each of `texts`. Returns its
     /// path.
-    pub async fn filled_as(&self, token: &str, texts: impl IntoIterator<Item = String>) -> String {
+    pub async fn create_with_turns_as(&self, token: &str, texts: impl IntoIterator<Item = String>) -> String {
         let (status, created) = self.call_as(token, Method::POST, "/api/conversations", json!({})).await;
         assert_eq!(status, 201, "{created}");
         let conversation = format!("/api/conversations/{}", created["id"].as_str().unwrap());

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{Events, Greenroom, answer, assert_mentions, joined, kinds, last};
 
 /// The prompts that make one agent do each thing in the scenario. The agent is the provider `p`.
-pub struct Cues {
+pub struct ScenarioPrompts {
     /// A prompt that gets a plain answer.
     pub hello: &'static str,
     /// What the answer to a second `hello` mentions, if the agent remembers the first.
@@ -68,27 +68,30 @@ pub fn outcomes(events: &[Value]) -> Vec<&str> {
     events.iter().filter_map(|event| event["outcome"].as_str()).collect()
 }
 
-/// Runs the scenario, and returns the path of its conversation. The first message there is `cues.hello`.
-pub async fn play_scenario(server: &mut Greenroom, cues: &Cues) -> String {
+/// Runs the scenario, and returns the path of its conversation. The first message there is `scenario_prompts.hello`.
+pub async fn play_scenario(server: &mut Greenroom, scenario_prompts: &ScenarioPrompts) -> String {
     let conversation = server.create(json!({})).await;
-    let first = server.turn(&conversation, cues.hello).await;
+    let first = server.turn(&conversation, scenario_prompts.hello).await;
     assert_eq!(joined(&first, "delta").trim(), done_text(&first).trim());
     assert!(answer(&first)["usage"]["output_tokens"].as_u64() > Some(0));
     let session = server.get(&conversation).await["agent_session"].clone();
     assert!(session["id"].is_string());
 
     server.restart().await;
-    assert_mentions(done_text(&server.turn(&conversation, cues.hello).await), &[cues.remembered]);
+    assert_mentions(
+        done_text(&server.turn(&conversation, scenario_prompts.hello).await),
+        &[scenario_prompts.remembered],
+    );
 
     for (decision, runs) in [("once", true), ("deny", false)] {
-        let (mut events, card) = server.until_card(&conversation, cues.approval).await;
-        assert_mentions(card["text"].as_str().unwrap(), &[cues.command]);
+        let (mut events, card) = server.until_card(&conversation, scenario_prompts.approval).await;
+        assert_mentions(card["text"].as_str().unwrap(), &[scenario_prompts.command]);
         assert_eq!(server.pending().await, std::slice::from_ref(&card));
         assert_eq!(server.get(&conversation).await["pending"][0], card);
         server.decide(&card, decision).await;
         let events = events.rest().await;
         assert_eq!(
-            (outcomes(&events), done_text(&events).contains(cues.ran)),
+            (outcomes(&events), done_text(&events).contains(scenario_prompts.ran)),
             (vec![decision], runs),
             "{events:?}"
         );
@@ -96,34 +99,34 @@ pub async fn play_scenario(server: &mut Greenroom, cues: &Cues) -> String {
     }
 
     let cancel = format!("{conversation}/cancel");
-    let (mut events, stale) = server.until_card(&conversation, cues.approval).await;
+    let (mut events, stale) = server.until_card(&conversation, scenario_prompts.approval).await;
     server.post(&cancel, json!({})).await;
     assert!(server.pending().await.is_empty());
     assert!(kinds(&events.rest().await).ends_with(&["settled", "cancelled"]));
 
-    let (_events, crashed) = server.until_card(&conversation, cues.approval).await;
+    let (_events, crashed) = server.until_card(&conversation, scenario_prompts.approval).await;
     server.restart().await;
     assert!(server.pending().await.is_empty());
 
     // Late decisions on the cancelled card and on the card from before the crash must not affect this card.
-    let (mut events, card) = server.until_card(&conversation, cues.approval).await;
+    let (mut events, card) = server.until_card(&conversation, scenario_prompts.approval).await;
     for old in [stale, crashed] {
         assert_eq!(server.settle(&old, json!({"decision": "deny"})).await.0, 409);
     }
     server.decide(&card, "session").await;
-    assert_mentions(done_text(&events.rest().await), &[cues.ran]);
-    let granted = server.turn(&conversation, cues.approval).await;
-    assert_mentions(done_text(&granted), &[cues.ran]);
+    assert_mentions(done_text(&events.rest().await), &[scenario_prompts.ran]);
+    let granted = server.turn(&conversation, scenario_prompts.approval).await;
+    assert_mentions(done_text(&granted), &[scenario_prompts.ran]);
     assert!(!kinds(&granted).contains(&"pending"));
 
-    let mut events = server.stream(&conversation, cues.stall).await;
+    let mut events = server.stream(&conversation, scenario_prompts.stall).await;
     events.through("delta").await;
     server.post(&cancel, json!({})).await;
     assert_eq!(last(&events.rest().await)["type"], "cancelled");
-    assert_eq!(last(&server.turn(&conversation, cues.failure).await)["type"], "failed");
-    done_text(&server.turn(&conversation, cues.hello).await);
+    assert_eq!(last(&server.turn(&conversation, scenario_prompts.failure).await)["type"], "failed");
+    done_text(&server.turn(&conversation, scenario_prompts.hello).await);
 
-    if let Some([prompt, reply, mentioned]) = cues.question {
+    if let Some([prompt, reply, mentioned]) = scenario_prompts.question {
         let mut events = server.follow(&conversation, None).await;
         let turn = server.send(&conversation, prompt).await;
         let card = events.card().await;

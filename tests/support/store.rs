@@ -14,7 +14,7 @@ pub const NATS_URL: &str = "GREENROOM_CLUSTER__NATS_URL";
 pub const NATS_CA_FILE: &str = "GREENROOM_CLUSTER__NATS_CA_FILE";
 
 /// Environment variables for a server.
-pub type Variables = BTreeMap<&'static str, String>;
+pub type EnvVars = BTreeMap<&'static str, String>;
 
 pub async fn connect(url: &str) -> sqlx::Result<AnyConnection> {
     sqlx::any::install_default_drivers();
@@ -33,9 +33,9 @@ pub async fn new_database(url: &str) -> String {
 
 /// Returns the variables for the store that this test run uses. If `TEST_POSTGRES` is set, each call gets a
 /// new database there. If `TEST_NATS` is set too, the server joins a cluster.
-pub async fn chosen_store() -> Variables {
-    let Ok(postgres) = std::env::var("TEST_POSTGRES") else { return Variables::new() };
-    let mut variables = Variables::from([(STORE_URL, new_database(&postgres).await)]);
+pub async fn store_variables() -> EnvVars {
+    let Ok(postgres) = std::env::var("TEST_POSTGRES") else { return EnvVars::new() };
+    let mut variables = EnvVars::from([(STORE_URL, new_database(&postgres).await)]);
     for (name, source) in [(NATS_URL, "TEST_NATS"), (NATS_CA_FILE, "TEST_NATS_CA")] {
         if let Ok(value) = std::env::var(source) {
             variables.insert(name, value);
@@ -52,7 +52,7 @@ impl Greenroom {
     }
 
     /// Returns the server's log and everything that it has stored, as one text to search for secrets.
-    pub async fn everything_kept(&self) -> String {
+    pub async fn stored_and_logged_text(&self) -> String {
         let files =
             std::fs::read_dir(self.path("data")).into_iter().flatten().map(|entry| entry.unwrap().path());
         let read = |file| String::from_utf8_lossy(&std::fs::read(file).unwrap()).into_owned();

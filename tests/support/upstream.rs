@@ -34,7 +34,7 @@ impl Upstream {
 
     /// Starts a fake chat provider and a server that uses it. Returns both, and the path of a new
     /// conversation.
-    pub async fn behind_greenroom(top_level_settings: &str) -> (Self, Greenroom, String) {
+    pub async fn start_with_server(top_level_settings: &str) -> (Self, Greenroom, String) {
         let upstream = Self::start().await;
         let server =
             Greenroom::start(&format!("{top_level_settings}\n{}", provider("chat", &upstream.url))).await;
@@ -142,7 +142,7 @@ impl Exchange {
     }
 
     /// Waits until greenroom closes the connection.
-    pub async fn hung_up(mut self) {
+    pub async fn until_closed(mut self) {
         assert_eq!(soon(self.stream.read(&mut [0])).await.unwrap_or(0), 0);
     }
 

@@ -108,7 +108,7 @@ impl Users {
     }
 
     /// Applies `change` to a user's preferences, and stores them.
-    pub async fn prefer(
+    pub async fn update_preferences(
         &self,
         user: &UserId,
         change: impl FnOnce(&mut Preferences),
@@ -189,7 +189,7 @@ impl Users {
     /// change is committed.
     pub(super) async fn lock_for_change(&self) -> Result<impl Sized, StoreError> {
         let local_lock = self.change_lock.lock().await;
-        let cluster_lock = self.peers.exclusive(&self.store).await?;
+        let cluster_lock = self.peers.lock_settings(&self.store).await?;
         Ok((local_lock, cluster_lock))
     }
 

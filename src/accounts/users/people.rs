@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::cache::{Change, Credential, Users};
 use super::error::UserError;
 use super::tokens::new_token;
-use crate::model::{Act, AuditEntry, Person, TokenKind, UserId, UserRole, now};
+use crate::model::{AuditAction, AuditEntry, Person, TokenKind, UserId, UserRole, now};
 use crate::store::Write;
 
 /// The details of a person who is to be added.
@@ -32,11 +32,12 @@ impl Users {
         let _lock = self.lock_for_change().await?;
         let invited = kind == TokenKind::Invitation;
         let (person, act) = match self.find(&new.name) {
-            Ok(known) if invited && self.has_never_signed_in(&known) => {
-                (Person { role: new.role, groups: new.groups, ..Person::clone(&known) }, Act::UserChanged)
-            }
+            Ok(known) if invited && self.has_never_signed_in(&known) => (
+                Person { role: new.role, groups: new.groups, ..Person::clone(&known) },
+                AuditAction::UserChanged,
+            ),
             Ok(_) => return Err(UserError::NameTaken(new.name)),
-            Err(_) => (self.new_person(new).await?, Act::UserAdded),
+            Err(_) => (self.new_person(new).await?, AuditAction::UserAdded),
         };
         let person = Person { invited, ..person };
         let (token, secret) = new_token(&person.id, "first", kind);
@@ -69,13 +70,17 @@ impl Users {
         let Some(user) = self.store.identity(identity).await? else {
             let person = self.new_person(self.with_free_name(new)).await?;
             let user = person.id.clone();
-            let mut change = change_with_audit(&user, Act::UserAdded, person);
+            let mut change = change_with_audit(&user, AuditAction::UserAdded, person);
             change.write = change.write.identity(identity, &user);
             return self.commit_session(&user, cookie, change).await;
         };
         let known = self.person(&user).ok_or(UserError::Removed)?;
         let change = if update_groups && new.groups != known.groups {
-            change_with_audit(&user, Act::UserChanged, Person { groups: new.groups, ..Person::clone(&known) })
+            change_with_audit(
+                &user,
+                AuditAction::UserChanged,
+                Person { groups: new.groups, ..Person::clone(&known) },
+            )
         } else {
             Change::default()
         };
@@ -125,7 +130,7 @@ impl Users {
         if person.id == UserId::owner() && person.role == UserRole::Member {
             return Err(UserError::Owner);
         }
-        self.commit(&person.id, change_with_audit(by, Act::UserChanged, person.clone())).await?;
+        self.commit(&person.id, change_with_audit(by, AuditAction::UserChanged, person.clone())).await?;
         Ok(person)
     }
 
@@ -138,7 +143,7 @@ impl Users {
         if user == UserId::owner() {
             return Err(UserError::Owner);
         }
-        let entry = AuditEntry::new(by, Act::UserRemoved, &user, &*person.name);
+        let entry = AuditEntry::new(by, AuditAction::UserRemoved, &user, &*person.name);
         let change = Change {
             person: Some(Person {
                 id_only: person.id_only,
@@ -155,7 +160,7 @@ impl Users {
 }
 
 /// Returns a change that saves `person`, with an audit entry that describes them.
-fn change_with_audit(by: &UserId, act: Act, person: Person) -> Change {
+fn change_with_audit(by: &UserId, act: AuditAction, person: Person) -> Change {
     let write = Write::default().audit(&AuditEntry::new(by, act, &person.id, person.describe()));
     Change { person: Some(person), write, ..Change::default() }
 }

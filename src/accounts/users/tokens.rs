@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::cache::{Change, Credential, Users, digest};
 use super::error::{MAX_TOKENS, UserError};
-use crate::model::{Act, AuditEntry, Person, Token, TokenId, TokenKind, UserId};
+use crate::model::{AuditAction, AuditEntry, Person, Token, TokenId, TokenKind, UserId};
 use crate::store::Write;
 
 impl Users {
@@ -81,7 +81,8 @@ impl Users {
                 None => return Err(UserError::TooManyTokens),
             }
         }
-        change.write = change.write.audit(&AuditEntry::new(&user, Act::TokenMade, &user, &token.name));
+        change.write =
+            change.write.audit(&AuditEntry::new(&user, AuditAction::TokenMade, &user, &token.name));
         change.new_token = Some(token);
         Ok(self.commit(&user, change).await?)
     }
@@ -91,7 +92,7 @@ impl Users {
     /// Only the server's own token may do this, since its holder can read the store anyway. A token or cookie
     /// that was made with the server's token may not: it could be in other hands, and it stays valid after
     /// the server's token is changed.
-    pub async fn make_recovery(
+    pub async fn make_recovery_link(
         &self,
         caller: &Credential,
         user: &str,
@@ -104,7 +105,7 @@ impl Users {
         let user = person.id.clone();
         let (token, secret) = new_token(&user, "a recovery link", TokenKind::Recovery);
         person.record_recovery_link(token.id.created_at());
-        let entry = AuditEntry::new(&caller.token.user, Act::RecoveryLinkMade, &user, &*person.name);
+        let entry = AuditEntry::new(&caller.token.user, AuditAction::RecoveryLinkMade, &user, &*person.name);
         let change = Change {
             person: Some(person),
             new_token: Some(token),
@@ -131,7 +132,7 @@ impl Users {
         let mut write = Write::default();
         if kind == TokenKind::Recovery {
             person.record_recovery_used();
-            write = write.audit(&AuditEntry::new(&user, Act::Recovered, &user, &*person.name));
+            write = write.audit(&AuditEntry::new(&user, AuditAction::Recovered, &user, &*person.name));
         }
         let ended_tokens = self.token_ids(&user, |token| token.kind.is_link());
         let change = Change { person: Some(person), new_token: None, ended_tokens, write };
@@ -145,7 +146,12 @@ impl Users {
             self.tokens(user).into_iter().find(|token| token.id == id).ok_or(UserError::NoSuchToken)?;
         let change = Change {
             ended_tokens: self.token_ids(user, |other| other.session() == token.session()),
-            write: Write::default().audit(&AuditEntry::new(user, Act::TokenRevoked, user, token.name)),
+            write: Write::default().audit(&AuditEntry::new(
+                user,
+                AuditAction::TokenRevoked,
+                user,
+                token.name,
+            )),
             ..Change::default()
         };
         Ok(self.commit(user, change).await?)
@@ -159,7 +165,12 @@ impl Users {
             person: Some(Person { invited: self.has_never_signed_in(&person), ..Person::clone(&person) }),
             new_token: None,
             ended_tokens: self.token_ids(&person.id, |_| true),
-            write: Write::default().audit(&AuditEntry::new(by, Act::TokensEnded, &person.id, &*person.name)),
+            write: Write::default().audit(&AuditEntry::new(
+                by,
+                AuditAction::TokensEnded,
+                &person.id,
+                &*person.name,
+            )),
         };
         Ok(self.commit(&person.id, change).await?)
     }

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use crate::actors::provider::{CallId, Caller};
+use crate::actors::provider::{CallId, Principal};
 use crate::fanout::pacing::{self, Flush};
 use crate::model::{
     ApprovalPolicy, CardContent, Channel, Outcome, Session, Signature, StatusUpdate, ToolStep, UnaskedStep,
@@ -132,14 +132,14 @@ impl Sink for CallSink {
         self.step_audit.as_ref().map(|audit| audit.policy.clone()).unwrap_or_default()
     }
 
-    fn unasked(&mut self, step: UnaskedStep) -> LocalBoxFuture<'static, ()> {
+    fn record_unasked(&mut self, step: UnaskedStep) -> LocalBoxFuture<'static, ()> {
         match &self.step_audit {
             Some(audit) => Box::pin(audit.record(&step)),
             None => Box::pin(async {}),
         }
     }
 
-    fn keep(&mut self, session: Session) -> LocalBoxFuture<'static, bool> {
+    fn store_session(&mut self, session: Session) -> LocalBoxFuture<'static, bool> {
         let (confirm, stored) = oneshot::channel();
         self.report(CallOutput::Session(Box::new(session), confirm));
         Box::pin(async { stored.await.is_ok() })
@@ -150,7 +150,7 @@ impl Sink for CallSink {
     }
 }
 
-impl Caller for CallSink {
+impl Principal for CallSink {
     fn output(&self) -> Arc<dyn Flush> {
         self.buffer.clone()
     }

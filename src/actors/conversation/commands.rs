@@ -14,7 +14,7 @@ use crate::model::{
     Attached, AttachmentId, Conversation, MessageId, ModelChoice, Prompt, TurnId, UserId, WhenBusy,
     with_content,
 };
-use crate::relay::{Answer, Answered, PendingEvent};
+use crate::relay::{PendingEvent, ReplyResult, SubmitReply};
 
 /// Sends a user message, and replies with its turn. The message is stored by then.
 #[derive(Clone, Message, Serialize, Deserialize)]
@@ -35,7 +35,7 @@ pub struct Submit {
     pub turn: Option<TurnId>,
     /// A subscriber that gets the turn's events, from its first to its last.
     #[serde(skip)]
-    pub viewer: Option<Arc<Subscriber>>,
+    pub subscriber: Option<Arc<Subscriber>>,
 }
 
 impl Submit {
@@ -50,7 +50,7 @@ impl Submit {
             when_busy: WhenBusy::Queue,
             idempotency_key: None,
             turn: None,
-            viewer: None,
+            subscriber: None,
         }
     }
 }
@@ -91,8 +91,8 @@ impl Message for Follow {
 
 /// Passes a person's decision or reply to the relay of the conversation's host, which is the one that has the card.
 #[derive(Clone, Message, Serialize, Deserialize)]
-#[rtype(result = "Result<Answered, CommandError>")]
-pub struct Decide(pub Answer);
+#[rtype(result = "Result<ReplyResult, CommandError>")]
+pub struct Decide(pub SubmitReply);
 
 /// Changes the settings that are given. A running turn is not affected.
 #[derive(Clone, Default, Message, Serialize, Deserialize)]
@@ -152,5 +152,5 @@ pub enum Quit {
     /// The grace period of a shutdown is over, so the running turn ends as interrupted.
     Interrupt,
     /// The lease is lost. The actor stops at once, and neither writes to the store nor speaks to an agent.
-    Depose,
+    LeaseLost,
 }

@@ -16,5 +16,5 @@ pub enum Exit {
     /// It never started, because this other node is the host, or because this node is stopping.
     Elsewhere(Option<NodeId>),
     /// This node lost the conversation's lease.
-    Deposed,
+    LeaseLost,
 }

@@ -12,7 +12,7 @@ use super::error::CommandError;
 use super::page::Page;
 use crate::fanout::Follow;
 use crate::model::{Attached, Prompt, TurnId};
-use crate::relay::Answered;
+use crate::relay::ReplyResult;
 
 /// A reply that holds the mailbox until it is ready.
 type Reply<T> = AtomicResponse<ConversationActor, Result<T, CommandError>>;
@@ -99,7 +99,7 @@ impl Handler<Follow> for ConversationActor {
 }
 
 impl Handler<Decide> for ConversationActor {
-    type Result = ResponseFuture<Result<Answered, CommandError>>;
+    type Result = ResponseFuture<Result<ReplyResult, CommandError>>;
 
     fn handle(&mut self, Decide(answer): Decide, ctx: &mut Context<Self>) -> Self::Result {
         // The mailbox stays free, because the relay reports the decision to this actor before it replies.
@@ -155,7 +155,7 @@ impl Handler<Quit> for ConversationActor {
         match quit {
             Quit::HandOver => self.run_now(ctx, |driver| driver.hand_over()),
             Quit::Interrupt => self.run_exclusive(ctx, async |driver| driver.interrupt().await),
-            Quit::Depose => self.run_now(ctx, |driver| driver.depose()),
+            Quit::LeaseLost => self.run_now(ctx, |driver| driver.stop_after_lost_lease()),
         }
     }
 }

@@ -96,13 +96,13 @@ impl Directory {
             }
             // The conversation may have a turn to end, which must not wait for the next command.
             Exit::Unreadable(StoreError::Database(_)) => Some(cause),
-            Exit::Idle | Exit::Gone | Exit::Unreadable(_) | Exit::Elsewhere(_) | Exit::Deposed => None,
+            Exit::Idle | Exit::Gone | Exit::Unreadable(_) | Exit::Elsewhere(_) | Exit::LeaseLost => None,
         };
-        let holds_lease = !matches!(exit, Exit::Elsewhere(_) | Exit::Deposed);
+        let holds_lease = !matches!(exit, Exit::Elsewhere(_) | Exit::LeaseLost);
         if restart_cause.is_some() {
             sleep(RESTART_PAUSE).await;
             // The next actor must not read the store while a write of this one is still queued.
-            self.deps.store.settle().await;
+            self.deps.store.flush().await;
         } else if holds_lease {
             self.leases.release(id).await;
         }

@@ -164,7 +164,7 @@ impl Directory {
                 Exit::Panicked => return Err(CommandError::Panicked),
                 Exit::Unreadable(error) => return Err(error.clone().into()),
                 Exit::Elsewhere(host) => return Err(CommandError::Elsewhere(*host)),
-                Exit::Deposed => return Err(StoreError::Fenced.into()),
+                Exit::LeaseLost => return Err(StoreError::Fenced.into()),
             }
         }
     }

@@ -57,7 +57,7 @@ impl Directory {
 
     /// Stops every actor without any further write. Used after other nodes have declared this one dead.
     pub async fn stop_after_losing_leases(&self) {
-        wait_for_exits(&self.tell_all(Quit::Depose)).await;
+        wait_for_exits(&self.tell_all(Quit::LeaseLost)).await;
     }
 
     /// Returns the actors that were told.

@@ -42,8 +42,7 @@ pub async fn start(settings: Settings, resources: Resources<'_>) -> anyhow::Resu
     let notifier = Arc::new(Notifier::new(store.clone(), peers.clone()));
     let descriptors = rlimit::Resource::NOFILE.get_soft()? as usize;
     let activity = Arc::new(Activity::new(Capacity::new(descriptors, workers, settings.max_turns.get())));
-    let providers =
-        Arc::new(Providers::with_catalog(catalog, accounts.clone(), store.clone(), activity.clone()));
+    let providers = Arc::new(Providers::new(catalog, accounts.clone(), store.clone(), activity.clone()));
     let added = Arc::new(AddedProviders::load(providers.clone(), store.clone(), peers, &secret_key).await?);
     let approvers = Arc::new(Approvers {
         store: store.clone(),

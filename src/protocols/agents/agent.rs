@@ -15,7 +15,7 @@ pub trait Agent: Send + Sync + 'static {
     type Run;
 
     /// What the agent accepts, and how long it waits for a decision.
-    const TRAITS: Capabilities = Capabilities::AGENT;
+    const CAPABILITIES: Capabilities = Capabilities::AGENT;
 
     /// Builds an HTTP client that suits this agent.
     fn client(&self) -> Result<Client, HttpError>;

@@ -13,7 +13,7 @@ pub const DEFAULT_MODEL: &str = "default";
 
 /// The result of asking an agent to set a session's title.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Titled {
+pub enum TitleResult {
     /// The agent took the title or rejected it. Either way, asking again is of no use.
     Replied,
     /// No response came, so the request is worth repeating.
@@ -37,7 +37,12 @@ pub trait AgentBackend {
     fn health<'a>(&'a self, http: &'a Client) -> LocalBoxFuture<'a, Result<(), TurnError>>;
 
     /// Sets the title that the agent's own interface shows for `session`.
-    fn title<'a>(&'a self, http: &'a Client, session: &'a str, title: &'a str) -> LocalBoxFuture<'a, Titled>;
+    fn title<'a>(
+        &'a self,
+        http: &'a Client,
+        session: &'a str,
+        title: &'a str,
+    ) -> LocalBoxFuture<'a, TitleResult>;
 
     /// Stops the run that a crash left behind, and denies what that run was asking.
     fn abandon<'a>(&'a self, http: &'a Client, session: &'a Session) -> LocalBoxFuture<'a, ()>;

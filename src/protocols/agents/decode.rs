@@ -28,7 +28,7 @@ pub fn decode<'a, T: Deserialize<'a>>(what: &str, json: &'a Value) -> Result<T, 
 pub fn malformed(what: &str, problem: impl Display) -> ProviderError {
     let message = format!("The agent sent {what} in a form that greenroom cannot read: {problem}");
     ProviderError::new(TurnErrorKind::Protocol, message)
-        .hinting("This version of the agent may not be supported.")
+        .with_hint("This version of the agent may not be supported.")
 }
 
 /// Reads a field that is null, or of an unexpected type, as its default. Use it with `deserialize_with`.

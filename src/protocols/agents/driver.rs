@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::agent::Agent;
 use super::attempt::AttemptError;
-use super::backend::{AgentBackend, AgentOptions, DEFAULT_MODEL, Titled};
+use super::backend::{AgentBackend, AgentOptions, DEFAULT_MODEL, TitleResult};
 use super::decision::{DecisionDelivery, Undelivered};
 use super::session_locks::{SessionGuard, SessionLocks};
 use super::turn::{CardEvent, RunEnd, Turn};
@@ -50,7 +50,7 @@ impl<A: Agent> AgentDriver<A> {
 
     /// The form of `error` that may be shown or logged.
     fn redacted(&self, error: &ProviderError) -> TurnError {
-        error.shown(|text| self.agent.redact(text))
+        error.to_turn_error(|text| self.agent.redact(text))
     }
 
     /// Runs the turn, with further attempts for as long as the agent has not taken the prompt.
@@ -67,7 +67,7 @@ impl<A: Agent> AgentDriver<A> {
                 Ok(stop) => return Ok(stop),
                 Err(AttemptError::Reported(error) | AttemptError::Broken(error)) => return Err(error),
                 Err(AttemptError::NotTaken(error)) => error,
-                Err(AttemptError::SessionLost) if options.asks_once => {
+                Err(AttemptError::SessionLost) if options.skips_corrections => {
                     let message = "The agent no longer has the session";
                     return Err(ProviderError::new(TurnErrorKind::Upstream, message));
                 }
@@ -224,7 +224,7 @@ impl<A: Agent> Backend for AgentDriver<A> {
     }
 
     fn capabilities(&self) -> Capabilities {
-        A::TRAITS
+        A::CAPABILITIES
     }
 
     fn agent(&self) -> Option<&dyn AgentBackend> {
@@ -241,7 +241,7 @@ impl<A: Agent> Backend for AgentDriver<A> {
         Box::pin(async move {
             let cancel = sink.stop_signal();
             let redact = |text: &str| self.agent.redact(text);
-            let turn = Turn::new(http, request, sink, &redact, A::TRAITS, self.options);
+            let turn = Turn::new(http, request, sink, &redact, A::CAPABILITIES, self.options);
             let result = self.run_turn(&turn, options, &cancel).await;
             let overflow = result.as_ref().err().and_then(overflow);
             let outcome = turn.into_outcome(result.map_err(|error| self.redacted(&error)));
@@ -266,14 +266,19 @@ impl<A: Agent> AgentBackend for AgentDriver<A> {
         Box::pin(async move { self.agent.health(http).await.map_err(|error| self.redacted(&error)) })
     }
 
-    fn title<'a>(&'a self, http: &'a Client, session: &'a str, title: &'a str) -> LocalBoxFuture<'a, Titled> {
+    fn title<'a>(
+        &'a self,
+        http: &'a Client,
+        session: &'a str,
+        title: &'a str,
+    ) -> LocalBoxFuture<'a, TitleResult> {
         Box::pin(async move {
             match self.agent.title(http, session, title).await {
-                Ok(()) => Titled::Replied,
-                Err(error) if error.is_transport() => Titled::Unreachable,
+                Ok(()) => TitleResult::Replied,
+                Err(error) if error.is_transport() => TitleResult::Unreachable,
                 Err(error) => {
                     tracing::info!(error = %self.redacted(&error), "the agent refused a title");
-                    Titled::Replied
+                    TitleResult::Replied
                 }
             }
         })

@@ -78,7 +78,7 @@ impl Rest {
     pub async fn delete(&self, http: &Client, segments: &[&str]) -> Result<(), ProviderError> {
         match Self::json(self.request(http, Method::DELETE, segments)).await {
             Ok(_) => Ok(()),
-            Err(error) => error.unless_missing(),
+            Err(error) => error.ignore_not_found(),
         }
     }
 

@@ -21,7 +21,7 @@ struct Queued {
 
 /// The sending half of an [`Inbox`].
 #[derive(Clone)]
-pub struct Post {
+pub struct InboxSender {
     sender: mpsc::UnboundedSender<Queued>,
     queued_bytes: Arc<AtomicUsize>,
 }
@@ -33,14 +33,14 @@ pub struct Inbox {
 }
 
 /// Creates an empty inbox and its sender.
-pub fn inbox() -> (Post, Inbox) {
+pub fn inbox() -> (InboxSender, Inbox) {
     let (sender, receiver) = mpsc::unbounded_channel();
     let queued_bytes = Arc::new(AtomicUsize::new(0));
-    let sending_half = Post { sender, queued_bytes: queued_bytes.clone() };
+    let sending_half = InboxSender { sender, queued_bytes: queued_bytes.clone() };
     (sending_half, Inbox { receiver: Mutex::new(receiver), queued_bytes })
 }
 
-impl Post {
+impl InboxSender {
     /// Queues `message`, which was `size` bytes long as received. Returns `false` if the inbox is full or
     /// gone. The caller must then drop every clone of this sender, so that the turn learns of the gap.
     pub fn send(&self, message: Value, size: usize) -> bool {
@@ -54,7 +54,7 @@ impl Post {
     }
 
     /// Whether `other` sends to the same inbox.
-    pub fn leads_to_same(&self, other: &Self) -> bool {
+    pub fn same_inbox(&self, other: &Self) -> bool {
         self.sender.same_channel(&other.sender)
     }
 }

@@ -26,12 +26,12 @@ mod turn;
 
 pub use agent::Agent;
 pub use attempt::AttemptError;
-pub use backend::{AgentBackend, AgentOptions, DEFAULT_MODEL, Titled};
+pub use backend::{AgentBackend, AgentOptions, DEFAULT_MODEL, TitleResult};
 pub use commands::{mentions, preview, resume_command, shell};
 pub use decision::{DecisionDelivery, DecisionSender, EXPIRED_REASON, Undelivered};
 pub use driver::{AgentDriver, session_lost};
 pub use http::{EventStream, Rest, Streamed};
-pub use inbox::{Inbox, Post, inbox};
-pub use reconnect::{RECONNECT_PAUSE, REQUEST_TIMEOUT, patiently};
-pub use rpc::Calls;
+pub use inbox::{Inbox, InboxSender, inbox};
+pub use reconnect::{RECONNECT_PAUSE, REQUEST_TIMEOUT, retry_transient};
+pub use rpc::PendingRequests;
 pub use turn::Turn;

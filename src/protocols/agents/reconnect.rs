@@ -14,7 +14,9 @@ pub const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
 const RECONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Repeats `attempt` while it fails with a transient error, for up to [`RECONNECT_TIMEOUT`].
-pub async fn patiently<T>(attempt: impl AsyncFn() -> Result<T, ProviderError>) -> Result<T, ProviderError> {
+pub async fn retry_transient<T>(
+    attempt: impl AsyncFn() -> Result<T, ProviderError>,
+) -> Result<T, ProviderError> {
     let began = Instant::now();
     loop {
         match attempt().await {

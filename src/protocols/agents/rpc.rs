@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokio::sync::oneshot;
 
 /// The requests on one connection that still wait for their responses.
-pub struct Calls {
+pub struct PendingRequests {
     next_id: AtomicU64,
     /// The waiting requests by id, or `None` once the connection is closed.
     waiting: Mutex<Option<HashMap<u64, oneshot::Sender<Value>>>>,
@@ -30,13 +30,13 @@ enum ResponseId {
     Text(String),
 }
 
-impl Default for Calls {
+impl Default for PendingRequests {
     fn default() -> Self {
         Self { next_id: AtomicU64::new(1), waiting: Mutex::new(Some(HashMap::new())) }
     }
 }
 
-impl Calls {
+impl PendingRequests {
     /// An id for a request whose response will not be awaited here.
     pub fn next_id(&self) -> u64 {
         self.next_id.fetch_add(1, Ordering::Relaxed)

@@ -23,7 +23,7 @@ pub use connector::is_loopback;
 pub(super) use connector::{CONNECT_TIMEOUT, USER_AGENT};
 pub use error::Error;
 pub use message::{Body, Response, next_chunk};
-pub use pool::POOLED;
+pub use pool::POOL_IDLE_TIMEOUT;
 pub use request::HttpRequestBuilder;
 
 #[cfg(test)]

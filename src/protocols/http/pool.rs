@@ -17,7 +17,7 @@ use super::message::{BufferedRequest, Response};
 use super::{http1, http2};
 
 /// How long an idle connection is kept in the pool.
-pub const POOLED: Duration = Duration::from_secs(90);
+pub const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(90);
 /// How often the pool looks for connections to close.
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(5);
 /// A connection that has been quiet for this long may have died unnoticed.
@@ -309,12 +309,12 @@ async fn close_expired(pool: Weak<Pool>) {
         sleep(EXPIRY_INTERVAL).await;
         let Some(pool) = pool.upgrade() else { return };
         let mut state = pool.state.lock();
-        state
-            .idle_http1
-            .retain(|(connection, idle_since)| !connection.is_closed() && idle_since.elapsed() < POOLED);
+        state.idle_http1.retain(|(connection, idle_since)| {
+            !connection.is_closed() && idle_since.elapsed() < POOL_IDLE_TIMEOUT
+        });
         state.http2.retain(|connection| {
             connection.takes_requests()
-                && (connection.streams() > 0 || connection.last_read().elapsed() < POOLED)
+                && (connection.streams() > 0 || connection.last_read().elapsed() < POOL_IDLE_TIMEOUT)
         });
     }
 }

@@ -84,7 +84,7 @@ async fn a_quiet_http1_connection_is_used_only_for_a_request_that_can_be_repeate
 #[tokio::test]
 async fn an_idle_connection_is_closed_in_time() {
     let server = Server::start().await;
-    let mut socket = server.idle_connection(POOLED).await;
+    let mut socket = server.idle_connection(POOL_IDLE_TIMEOUT).await;
     assert_eq!(soon(socket.read(&mut [0])).await.unwrap(), 0);
 }
 

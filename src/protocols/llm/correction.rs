@@ -86,7 +86,7 @@ static SUM_OVER_WINDOW: LazyLock<Regex> =
 
 /// What to change in `params`, which the provider has just rejected with `error`.
 pub fn correct(error: &ProviderError, params: &RequestParams) -> Option<Correction> {
-    let message = &numbers::without_separators(&error.prose);
+    let message = &numbers::without_separators(&error.full_text);
     let budget = params.sent_budget();
     match error.kind {
         TurnErrorKind::Quota => shrink(ShrinkCause::Credit, Label::Affordable.first(message)?, budget?),
@@ -103,7 +103,7 @@ pub fn overflow(error: &ProviderError) -> Option<Overflow> {
     if error.kind != TurnErrorKind::ContextOverflow && error.status != Some(413) {
         return None;
     }
-    let message = &numbers::without_separators(&error.prose);
+    let message = &numbers::without_separators(&error.full_text);
     let room = Label::Window.first(message).and_then(|window| {
         let mut sizes = Label::Prompt.all(message).chain(Label::Requested.all(message));
         let prompt = sizes.find(|&size| size > window)?;

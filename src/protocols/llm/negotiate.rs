@@ -75,7 +75,7 @@ impl Negotiator {
         let mut params = model_params.clone();
         if let Some(ceiling) = options.ceiling {
             Arc::make_mut(&mut params).limit_to(ceiling);
-        } else if options.asks_once {
+        } else if options.skips_corrections {
             Arc::make_mut(&mut params).withhold_budget();
         }
         let mut corrected = Vec::new();
@@ -102,7 +102,7 @@ impl Negotiator {
                         tracing::debug!(?correction, "the provider refused the request; correcting it");
                         corrected.push(cause);
                         apply(correction, Arc::make_mut(&mut params), &mut model_params, sink);
-                        if !options.asks_once {
+                        if !options.skips_corrections {
                             continue;
                         }
                         // No second request will confirm this correction, so it is taken on trust.
@@ -173,7 +173,7 @@ impl Retries {
         };
         self.made += 1;
         // The error's usual hint is replaced, to give "<error>. Trying again in 0.5 s."
-        let beginning = redact(&error.clone().hinting("Trying again in"));
+        let beginning = redact(&error.clone().with_hint("Trying again in"));
         Some((wait, StatusUpdate::Retrying(format!("{beginning} {:.1} s.", wait.as_secs_f32()))))
     }
 }
@@ -275,7 +275,7 @@ mod tests {
                 model,
                 CallOptions::TURN,
                 &mut RecordingSink::default(),
-                |error| error.shown(str::to_owned),
+                |error| error.to_turn_error(str::to_owned),
                 attempt,
             )
             .await;
@@ -283,7 +283,7 @@ mod tests {
     }
 
     fn rejection(text: &str) -> ProviderError {
-        ProviderError::refusal(400, &Default::default(), text)
+        ProviderError::from_response(400, &Default::default(), text)
     }
 
     fn busy_for(seconds: u64) -> ProviderError {

@@ -62,7 +62,7 @@ impl<P: LlmProtocol> LlmBackend<P> {
 
     /// `error` as people may see it, without this provider's secrets.
     fn redacted(&self, error: &ProviderError) -> TurnError {
-        error.shown(|text| self.endpoint.redact(text))
+        error.to_turn_error(|text| self.endpoint.redact(text))
     }
 
     /// Sends one request and streams its answer into `sink`.

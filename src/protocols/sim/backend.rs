@@ -42,7 +42,7 @@ impl Backend for Simulator {
     ) -> LocalBoxFuture<'a, Outcome> {
         let attempt =
             async move |params: &RequestParams, sink: &mut dyn Sink| attempt(request, params, sink).await;
-        let redact = |error: &ProviderError| error.shown(str::to_owned);
+        let redact = |error: &ProviderError| error.to_turn_error(str::to_owned);
         self.negotiator.call(&request.model, options, sink, redact, attempt).boxed_local()
     }
 
@@ -81,6 +81,7 @@ fn plan(request: &ProviderRequest, params: &RequestParams) -> Result<Script, Pro
     let texts: Vec<_> = request.history.iter().map(HistoryMessage::text).collect();
     let history: Vec<_> =
         request.history.iter().zip(&texts).map(|(message, text)| (message.role, &**text)).collect();
-    Script::new(&history, params.sent_budget())
-        .map_err(|error| ProviderError::refusal(error.status, &Default::default(), &error.body().to_string()))
+    Script::new(&history, params.sent_budget()).map_err(|error| {
+        ProviderError::from_response(error.status, &Default::default(), &error.body().to_string())
+    })
 }

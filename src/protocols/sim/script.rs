@@ -22,7 +22,7 @@ const MAX_QUOTED_CHARS: usize = 200;
 #[derive(Clone, Debug)]
 pub struct Script {
     /// What a simulated agent does before it answers. A simulated LLM ignores this.
-    pub deeds: AgentActions,
+    pub agent_actions: AgentActions,
     pub ending: Ending,
     pub usage: Usage,
     reasoning_tokens: u32,
@@ -120,7 +120,7 @@ impl Script {
 
         let input_tokens: usize = history.iter().map(|(_, text)| text.len().div_ceil(BYTES_PER_TOKEN)).sum();
         Ok(Self {
-            deeds: AgentActions {
+            agent_actions: AgentActions {
                 tools: steering.tool.unwrap_or(0),
                 approvals: steering.approve.unwrap_or(0),
                 questions: steering.ask.unwrap_or(0),

@@ -13,13 +13,13 @@ use tokio::time::timeout;
 use utoipa::ToSchema;
 
 use crate::actors::{Attach, CommandError, Detach};
+use crate::conversations::ConversationHandle;
 use crate::documents::pdf::{self, PdfError};
 use crate::model::{
     Access, Attached, AttachedView, Attachment, AttachmentId, AttachmentKind, ConversationId, UserId,
     embedded, shorten,
 };
 use crate::server::Server;
-use crate::server::access::ConversationAccess;
 use crate::server::body::{Body, at_most};
 use crate::server::error::{ApiError, ErrorKind};
 use crate::turn::{read_image, without_credentials};
@@ -170,15 +170,15 @@ async fn read_pdf(base64: String, title: String) -> Result<String, ApiError> {
 #[post("/api/conversations/{id}/attachments")]
 pub async fn attach(
     server: Data<Server>,
-    handle: ConversationAccess,
+    handle: ConversationHandle,
     Body(new): Body<NewAttachments>,
 ) -> Result<Json<AttachedView>, ApiError> {
     handle.require(Access::Writer)?;
-    let attached = new.read(&server, &handle.caller.user).await?;
+    let attached = new.read(&server, &handle.principal.user).await?;
     if attached.is_empty() {
         return Err(ApiError::invalid("there is nothing to attach. Send `context` or `images`"));
     }
-    Ok(Json(AttachedView::from(&handle.ask(Attach(handle.caller.user.clone(), attached)).await?)))
+    Ok(Json(AttachedView::from(&handle.ask(Attach(handle.principal.user.clone(), attached)).await?)))
 }
 
 /// Read an attachment: its text, its image, or the link to an image that is not embedded
@@ -188,13 +188,13 @@ pub async fn attach(
 #[get("/api/conversations/{id}/attachments/{attachment}")]
 pub async fn read(
     server: Data<Server>,
-    handle: ConversationAccess,
+    handle: ConversationHandle,
     path: Path<(String, String)>,
 ) -> Result<HttpResponse, ApiError> {
     let store = &server.store;
     let item = path.1.parse().map_err(|_| no_such_attachment())?;
     let size = store.attachment_size(handle.conversation, item).await?.ok_or_else(no_such_attachment)?;
-    let download = server.download(&handle.caller);
+    let download = server.download(&handle.principal);
     let permit = download.reserve(size).await?;
     let content = store.attachment(handle.conversation, item).await?.ok_or_else(no_such_attachment)?;
     let (content_type, bytes) =
@@ -225,7 +225,7 @@ fn as_file(content: &str) -> (String, Vec<u8>) {
 ))]
 #[delete("/api/conversations/{id}/attachments/{attachment}")]
 pub async fn detach(
-    handle: ConversationAccess,
+    handle: ConversationHandle,
     path: Path<(String, String)>,
 ) -> Result<HttpResponse, ApiError> {
     handle.ask(Detach(path.1.parse().map_err(|_| no_such_attachment())?)).await?;

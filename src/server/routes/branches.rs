@@ -7,9 +7,9 @@ use serde::Deserialize;
 use utoipa::ToSchema;
 
 use super::conversations::newest_page;
+use crate::conversations::ConversationHandle;
 use crate::model::{Access, ConversationId, ConversationView, MessageId};
 use crate::server::Server;
-use crate::server::access::ConversationAccess;
 use crate::server::body::{Body, not_blank};
 use crate::server::error::ApiError;
 
@@ -30,10 +30,10 @@ pub struct NewFork {
 #[post("/api/conversations/{id}/fork")]
 pub async fn fork(
     server: Data<Server>,
-    handle: ConversationAccess,
+    handle: ConversationHandle,
     Body(new): Body<NewFork>,
 ) -> Result<HttpResponse, ApiError> {
-    let user = handle.caller.user.clone();
+    let user = handle.principal.user.clone();
     let forking = async move { Ok(handle.fork(new.message, new.backfill).await?) };
     let copy = server.fairness.queues.store.run(&user, forking).await?;
     respond_as_created(&server, &copy).await
@@ -55,7 +55,7 @@ pub struct NewThread {
 #[post("/api/conversations/{id}/threads")]
 pub async fn create_thread(
     server: Data<Server>,
-    handle: ConversationAccess,
+    handle: ConversationHandle,
     Body(new): Body<NewThread>,
 ) -> Result<HttpResponse, ApiError> {
     handle.require(Access::Writer)?;
@@ -66,7 +66,7 @@ pub async fn create_thread(
 
 async fn respond_as_created(
     server: &Data<Server>,
-    created: &ConversationAccess,
+    created: &ConversationHandle,
 ) -> Result<HttpResponse, ApiError> {
     let mut response = newest_page(server, created).await?;
     *response.status_mut() = StatusCode::CREATED;

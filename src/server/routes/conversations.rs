@@ -10,11 +10,11 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::actors::{Edit, Page, Read, Switch};
 use crate::conversations::Creation;
+use crate::conversations::{ConversationHandle, Principal};
 use crate::model::{
     Access, Conversation, ConversationId, ConversationView, MessageId, ModelChoice, Thinking,
 };
 use crate::server::Server;
-use crate::server::access::{Caller, ConversationAccess};
 use crate::server::body::{Body, at_most, client_key, not_blank, parameter};
 use crate::server::download;
 use crate::server::error::ApiError;
@@ -41,13 +41,13 @@ pub struct NewConversation {
 #[post("/api/conversations")]
 pub async fn create(
     server: Data<Server>,
-    caller: ReqData<Caller>,
+    caller: ReqData<Principal>,
     Body(new): Body<NewConversation>,
 ) -> Result<HttpResponse, ApiError> {
     client_key("key", new.key.as_deref())?;
     at_most(Conversation::INSTRUCTIONS_LIMIT, "instructions", new.instructions.as_deref())?;
     let respond_with_existing = async |id| {
-        let existing = server.conversations.open(Caller::clone(&caller), id).await?;
+        let existing = server.conversations.open(Principal::clone(&caller), id).await?;
         newest_page(&server, &existing).await
     };
     if let Some(key) = &new.key
@@ -86,7 +86,7 @@ pub struct ReadQuery {
 #[get("/api/conversations/{id}")]
 pub async fn read(
     server: Data<Server>,
-    handle: ConversationAccess,
+    handle: ConversationHandle,
     Query(query): Query<ReadQuery>,
 ) -> Result<HttpResponse, ApiError> {
     const INVALID_BEFORE: &str = "`before` must be the id of a message in this conversation";
@@ -126,7 +126,7 @@ pub struct ConversationChange {
 #[patch("/api/conversations/{id}")]
 pub async fn edit(
     server: Data<Server>,
-    handle: ConversationAccess,
+    handle: ConversationHandle,
     Body(change): Body<ConversationChange>,
 ) -> Result<HttpResponse, ApiError> {
     let ConversationChange { title, provider, model, instructions, backfill, head } = change;
@@ -142,7 +142,7 @@ pub async fn edit(
     let current = handle.ask(Read).await?.conversation;
     let provider = provider.as_deref().unwrap_or(&current.provider);
     let choice = if provider != &*current.provider || model.is_some() {
-        Some(server.providers.choose(&handle.caller.user, provider, model.as_deref()).await?)
+        Some(server.providers.choose(&handle.principal.user, provider, model.as_deref()).await?)
     } else {
         None
     };
@@ -160,7 +160,7 @@ pub async fn edit(
     (status = 204, description = "Deleted"),
 ))]
 #[delete("/api/conversations/{id}")]
-pub async fn delete(handle: ConversationAccess) -> Result<HttpResponse, ApiError> {
+pub async fn delete(handle: ConversationHandle) -> Result<HttpResponse, ApiError> {
     handle.delete().await?;
     Ok(HttpResponse::NoContent().finish())
 }
@@ -168,7 +168,7 @@ pub async fn delete(handle: ConversationAccess) -> Result<HttpResponse, ApiError
 /// Responds with the conversation and its newest messages.
 pub async fn newest_page(
     server: &Data<Server>,
-    handle: &ConversationAccess,
+    handle: &ConversationHandle,
 ) -> Result<HttpResponse, ApiError> {
     let page = handle.ask(Read).await?;
     respond_with_page(server, handle, page.size(), async { Ok(page) }).await
@@ -177,7 +177,7 @@ pub async fn newest_page(
 /// `size` is about how many bytes `page` will have. A large one is loaded only once the caller has memory to spare.
 async fn respond_with_page(
     server: &Data<Server>,
-    handle: &ConversationAccess,
+    handle: &ConversationHandle,
     size: usize,
     page: impl Future<Output = Result<Page, ApiError>> + 'static,
 ) -> Result<HttpResponse, ApiError> {
@@ -188,6 +188,6 @@ async fn respond_with_page(
         let page = page.await?;
         download::encoded(move || download::json(&page.view())).await
     };
-    let body = server.download(&handle.caller).body(async move |output| output.send(size, encoding).await);
+    let body = server.download(&handle.principal).body(async move |output| output.send(size, encoding).await);
     Ok(HttpResponse::Ok().content_type(ContentType::json()).streaming(body))
 }

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::actors::{CommandError, Read};
-use crate::conversations::ConversationAccess;
+use crate::conversations::ConversationHandle;
 use crate::model::{
     AttachedView, Conversation, ConversationId, Message, MessageId, MessageView, StepView, Summary,
 };
@@ -77,20 +77,20 @@ struct Heading {
 #[get("/api/conversations/{id}/export")]
 pub async fn export(
     server: Data<Server>,
-    handle: ConversationAccess,
+    handle: ConversationHandle,
     Query(query): Query<ExportQuery>,
 ) -> Result<HttpResponse, ApiError> {
     let id = handle.conversation;
     let conversation = Arc::new(handle.ask(Read).await?.conversation);
     let store = server.store.clone();
     let read_outline = async move { Ok(store.outline(id).await?) };
-    let outline = server.fairness.queues.store.run(&handle.caller.user, read_outline).await?;
+    let outline = server.fairness.queues.store.run(&handle.principal.user, read_outline).await?;
     let messages = match query.format {
         Format::Markdown => outline.branch(conversation.head),
         Format::Json => outline.oldest_first(),
     };
     let store = server.store.clone();
-    let body = server.download(&handle.caller).body(async move |output| {
+    let body = server.download(&handle.principal).body(async move |output| {
         let export = Export { store, conversation, messages, output };
         match query.format {
             Format::Markdown => export.send_markdown().await,
@@ -119,7 +119,7 @@ pub struct StepPath {
 #[get("/api/conversations/{id}/messages/{message}/tools/{step}")]
 pub async fn step(
     server: Data<Server>,
-    handle: ConversationAccess,
+    handle: ConversationHandle,
     path: Path<StepPath>,
 ) -> Result<HttpResponse, ApiError> {
     let not_found = || ApiError::not_found("this conversation has no such message, or that has no such step");
@@ -132,7 +132,7 @@ pub async fn step(
     if info.is_open {
         loaded = handle.ask(Read).await?.messages.into_iter().find(|message| message.id == message_id);
     }
-    let download = server.download(&handle.caller);
+    let download = server.download(&handle.principal);
     let permit = download.reserve(loaded.as_ref().map_or(info.size, |message| message.size())).await?;
     let message = match loaded {
         Some(message) => message,
@@ -143,7 +143,7 @@ pub async fn step(
                 .fairness
                 .queues
                 .store
-                .run(&handle.caller.user, read_message)
+                .run(&handle.principal.user, read_message)
                 .await?
                 .ok_or_else(not_found)?
         }

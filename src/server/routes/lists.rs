@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::conversations::ListPage;
+use crate::conversations::{ConversationHandle, Principal};
 use crate::model::{ConversationId, Summary};
 use crate::server::Server;
-use crate::server::access::{Caller, ConversationAccess};
 use crate::server::body::{at_most, parameter};
 use crate::server::download;
 use crate::server::error::ApiError;
@@ -58,7 +58,7 @@ pub struct ListedConversation {
 #[get("/api/conversations")]
 pub async fn list(
     server: Data<Server>,
-    caller: ReqData<Caller>,
+    caller: ReqData<Principal>,
     Query(query): Query<ListQuery>,
 ) -> Result<HttpResponse, ApiError> {
     const WRONG_LIMIT: &str = "`limit` must be a number from 1 to 1000";
@@ -79,15 +79,15 @@ pub async fn list(
     (status = 200, description = "Every thread", body = ThreadList),
 ))]
 #[get("/api/conversations/{id}/threads")]
-pub async fn threads(server: Data<Server>, handle: ConversationAccess) -> Result<HttpResponse, ApiError> {
+pub async fn threads(server: Data<Server>, handle: ConversationHandle) -> Result<HttpResponse, ApiError> {
     let found = handle.threads().await?;
-    respond(&server, &handle.caller, r#"{"threads":["#, found, "]}".into()).await
+    respond(&server, &handle.principal, r#"{"threads":["#, found, "]}".into()).await
 }
 
 /// A search can be slow, so it waits for the caller's turn. Its `cursor` is the number of results to skip.
 async fn search(
     server: &Server,
-    caller: &Caller,
+    caller: &Principal,
     text: &str,
     cursor: Option<String>,
     limit: u32,
@@ -106,7 +106,7 @@ async fn search(
 /// Responds with the JSON of `listed`, between `start` and `end`. A large list is read and sent a part at a time.
 async fn respond(
     server: &Data<Server>,
-    caller: &Caller,
+    caller: &Principal,
     start: &'static str,
     listed: Vec<ConversationInfo>,
     end: String,

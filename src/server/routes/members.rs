@@ -7,9 +7,9 @@ use actix_web::{HttpResponse, delete, get, put};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::conversations::ConversationHandle;
 use crate::model::{Access, ConversationId, Member};
 use crate::server::Server;
-use crate::server::access::ConversationAccess;
 use crate::server::body::Body;
 use crate::server::error::ApiError;
 
@@ -31,7 +31,7 @@ pub struct MemberView {
     (status = 200, description = "Everyone with access", body = MemberList),
 ))]
 #[get("/api/conversations/{id}/members")]
-pub async fn list(server: Data<Server>, handle: ConversationAccess) -> Result<Json<MemberList>, ApiError> {
+pub async fn list(server: Data<Server>, handle: ConversationHandle) -> Result<Json<MemberList>, ApiError> {
     let members = handle.members().await?;
     let users = &server.accounts.users;
     let view = |member: Member| MemberView { name: users.name_of(&member.user), member };
@@ -51,7 +51,7 @@ pub struct NewShare {
 ))]
 #[put("/api/conversations/{id}/members/{user}")]
 pub async fn share(
-    handle: ConversationAccess,
+    handle: ConversationHandle,
     path: Path<(String, String)>,
     Body(new): Body<NewShare>,
 ) -> Result<Json<Member>, ApiError> {
@@ -65,7 +65,7 @@ pub async fn share(
 ))]
 #[delete("/api/conversations/{id}/members/{user}")]
 pub async fn unshare(
-    handle: ConversationAccess,
+    handle: ConversationHandle,
     path: Path<(String, String)>,
 ) -> Result<HttpResponse, ApiError> {
     let (_, person) = path.into_inner();

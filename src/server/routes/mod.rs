@@ -54,7 +54,7 @@ pub fn register(routes: &mut ServiceConfig) {
         .service(added::remove)
         .service(people::me)
         .service(people::preferences)
-        .service(people::prefer)
+        .service(people::update_preferences)
         .service(people::list)
         .service(people::add)
         .service(people::change)

@@ -7,10 +7,10 @@ use actix_web::{HttpResponse, delete, get, post};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+use crate::conversations::Principal;
 use crate::model::{Card, Decision, Grant, GrantId, PendingId, Settlement, TurnId, UserId};
-use crate::relay::{AnswerError, Reply};
+use crate::relay::{Reply, ReplyError};
 use crate::server::Server;
-use crate::server::access::Caller;
 use crate::server::body::{Body, parameter};
 use crate::server::error::ApiError;
 use crate::store::Write;
@@ -25,7 +25,7 @@ pub struct PendingList {
 /// List what waits for you, oldest first
 #[utoipa::path(operation_id = "listPending", responses((status = 200, description = "Every request", body = PendingList)))]
 #[get("/api/pending")]
-pub async fn list(server: Data<Server>, caller: ReqData<Caller>) -> Result<Json<PendingList>, ApiError> {
+pub async fn list(server: Data<Server>, caller: ReqData<Principal>) -> Result<Json<PendingList>, ApiError> {
     Ok(Json(PendingList { pending: server.conversations.inbox(&caller.user).await? }))
 }
 
@@ -44,11 +44,11 @@ pub struct Accepted {
 #[post("/api/pending/{request}")]
 pub async fn answer(
     server: Data<Server>,
-    caller: ReqData<Caller>,
+    caller: ReqData<Principal>,
     id: Path<String>,
     Body(reply): Body<Reply>,
 ) -> Result<Json<Accepted>, ApiError> {
-    let id = id.parse().map_err(|_| AnswerError::Unknown)?;
+    let id = id.parse().map_err(|_| ReplyError::Unknown)?;
     let (outcome, turn) = server.conversations.decide(&caller, id, reply).await?;
     Ok(Json(Accepted { outcome, turn }))
 }
@@ -61,7 +61,7 @@ pub struct GrantList {
 /// List the grants that you have given
 #[utoipa::path(operation_id = "listGrants", responses((status = 200, description = "Every grant", body = GrantList)))]
 #[get("/api/grants")]
-pub async fn grants(server: Data<Server>, caller: ReqData<Caller>) -> Result<Json<GrantList>, ApiError> {
+pub async fn grants(server: Data<Server>, caller: ReqData<Principal>) -> Result<Json<GrantList>, ApiError> {
     Ok(Json(GrantList { grants: server.store.grants(&caller.user).await? }))
 }
 
@@ -70,7 +70,7 @@ pub async fn grants(server: Data<Server>, caller: ReqData<Caller>) -> Result<Jso
 #[delete("/api/grants/{grant}")]
 pub async fn revoke(
     server: Data<Server>,
-    caller: ReqData<Caller>,
+    caller: ReqData<Principal>,
     id: Path<String>,
 ) -> Result<HttpResponse, ApiError> {
     let id = id.parse::<GrantId>().ok();
@@ -119,7 +119,7 @@ pub struct DecisionView {
 #[get("/api/decisions")]
 pub async fn decisions(
     server: Data<Server>,
-    caller: ReqData<Caller>,
+    caller: ReqData<Principal>,
     Query(query): Query<DecisionQuery>,
 ) -> Result<Json<DecisionList>, ApiError> {
     let from = parameter(query.cursor, "`cursor` must be the `next` of an earlier page")?;

@@ -8,10 +8,13 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::accounts::{NewUser, UserError};
-use crate::model::{Act, Allowance, AuditEntry, Conversation, Person, ReplyPreferences, TokenKind, UserRole};
+use crate::conversations::Principal;
+use crate::model::{
+    Allowance, AuditAction, AuditEntry, Conversation, Person, ReplyPreferences, TokenKind, UserRole,
+};
 use crate::notify::Topic;
 use crate::server::Server;
-use crate::server::access::{Admin, Caller};
+use crate::server::access::Admin;
 use crate::server::body::{Body, at_most, not_blank};
 use crate::server::error::ApiError;
 use crate::server::sign_in::link;
@@ -23,29 +26,29 @@ const MAX_GROUPS: usize = 100;
 /// Read who you are, and any recovery links that were made for your account
 #[utoipa::path(operation_id = "readSelf", responses((status = 200, description = "You", body = Person)))]
 #[get("/api/me")]
-pub async fn me(server: Data<Server>, caller: ReqData<Caller>) -> Result<Json<Arc<Person>>, ApiError> {
+pub async fn me(server: Data<Server>, caller: ReqData<Principal>) -> Result<Json<Arc<Person>>, ApiError> {
     Ok(Json(server.accounts.users.person(&caller.user).ok_or(UserError::NoSuchPerson)?))
 }
 
 /// Read your instructions and reply language
 #[utoipa::path(operation_id = "readPreferences", responses((status = 200, description = "Yours", body = ReplyPreferences)))]
 #[get("/api/me/preferences")]
-pub async fn preferences(server: Data<Server>, caller: ReqData<Caller>) -> Json<ReplyPreferences> {
+pub async fn preferences(server: Data<Server>, caller: ReqData<Principal>) -> Json<ReplyPreferences> {
     Json(server.accounts.users.preferences(&caller.user).replies.clone())
 }
 
 /// Set your instructions and reply language, for every later turn in the conversations that you own
 #[utoipa::path(operation_id = "setPreferences", request_body = ReplyPreferences, responses((status = 204, description = "Stored")))]
 #[put("/api/me/preferences")]
-pub async fn prefer(
+pub async fn update_preferences(
     server: Data<Server>,
-    caller: ReqData<Caller>,
+    caller: ReqData<Principal>,
     Body(replies): Body<ReplyPreferences>,
 ) -> Result<HttpResponse, ApiError> {
     at_most(Conversation::INSTRUCTIONS_LIMIT, "instructions", Some(&replies.instructions))?;
     at_most(NAME_LIMIT, "reply_language", Some(&replies.reply_language))?;
     let replies = ReplyPreferences { reply_language: replies.reply_language.trim().into(), ..replies };
-    server.accounts.users.prefer(&caller.user, |own| own.replies = replies).await?;
+    server.accounts.users.update_preferences(&caller.user, |own| own.replies = replies).await?;
     Ok(HttpResponse::NoContent().finish())
 }
 
@@ -190,7 +193,8 @@ pub async fn erase(
 ) -> Result<HttpResponse, ApiError> {
     let person = server.accounts.users.find_removed(&user)?;
     let count = server.conversations.delete_all_of(&person.id).await?;
-    let entry = AuditEntry::new(&by, Act::Erased, &person.id, format!("conversations deleted: {count}"));
+    let entry =
+        AuditEntry::new(&by, AuditAction::Erased, &person.id, format!("conversations deleted: {count}"));
     server.store.write(Write::default().audit(&entry)).await?;
     Ok(HttpResponse::NoContent().finish())
 }

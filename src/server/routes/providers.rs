@@ -8,10 +8,10 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::conversations::Principal;
 use crate::model::{AuditEntry, ModelChoice, TurnError, UserRole, now};
 use crate::providers::{PingError, Provider};
 use crate::server::Server;
-use crate::server::access::Caller;
 use crate::server::body::Body;
 use crate::server::error::{ApiError, ErrorKind};
 
@@ -72,7 +72,7 @@ async fn view(provider: &Arc<Provider>) -> ProviderView {
 /// List the providers that you may use, and their models
 #[utoipa::path(operation_id = "listProviders", responses((status = 200, description = "Every provider", body = ProviderList)))]
 #[get("/api/providers")]
-pub async fn list(server: Data<Server>, caller: ReqData<Caller>) -> Json<ProviderList> {
+pub async fn list(server: Data<Server>, caller: ReqData<Principal>) -> Json<ProviderList> {
     let all = server.providers.catalog.all();
     let usable = all.iter().filter(|provider| server.providers.may_use(&caller.user, provider));
     let mut providers = join_all(usable.map(view)).await;
@@ -110,7 +110,7 @@ pub struct NewDefault {
 #[put("/api/providers/default")]
 pub async fn set_default(
     server: Data<Server>,
-    caller: ReqData<Caller>,
+    caller: ReqData<Principal>,
     Body(new): Body<NewDefault>,
 ) -> Result<Json<ModelChoice>, ApiError> {
     let choice = server.providers.choose(&caller.user, &new.provider, new.model.as_deref()).await?;
@@ -125,7 +125,7 @@ pub async fn set_default(
 #[post("/api/providers/{provider}/ping")]
 pub async fn ping(
     server: Data<Server>,
-    caller: ReqData<Caller>,
+    caller: ReqData<Principal>,
     id: Path<String>,
 ) -> Result<Json<ProviderView>, ApiError> {
     let provider =

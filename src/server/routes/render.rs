@@ -12,9 +12,9 @@ use tokio::sync::oneshot;
 use utoipa::ToSchema;
 
 use crate::actors::CommandError;
+use crate::conversations::Principal;
 use crate::model::UserId;
 use crate::render::Rendering;
-use crate::server::access::Caller;
 use crate::server::body::{BODY_LIMIT, Body};
 use crate::server::error::{ApiError, ErrorKind};
 use crate::server::{Server, body, download};
@@ -47,7 +47,7 @@ pub struct RenderingList {
 #[post("/api/render")]
 pub async fn render(
     server: Data<Server>,
-    caller: ReqData<Caller>,
+    caller: ReqData<Principal>,
     request: HttpRequest,
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {

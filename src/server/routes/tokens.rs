@@ -8,10 +8,11 @@ use utoipa::ToSchema;
 
 use super::people::read_name;
 use crate::accounts::UserError;
+use crate::conversations::Principal;
 use crate::model::{Token, TokenId, TokenKind};
 use crate::notify::Topic;
 use crate::server::Server;
-use crate::server::access::{Admin, Caller};
+use crate::server::access::Admin;
 use crate::server::body::Body;
 use crate::server::error::ApiError;
 use crate::server::sign_in::link;
@@ -32,7 +33,7 @@ pub struct TokenView {
 /// List your tokens. A browser's session is listed once, as its latest renewal
 #[utoipa::path(operation_id = "listTokens", responses((status = 200, description = "Oldest first", body = TokenList)))]
 #[get("/api/tokens")]
-pub async fn list(server: Data<Server>, caller: ReqData<Caller>) -> Json<TokenList> {
+pub async fn list(server: Data<Server>, caller: ReqData<Principal>) -> Json<TokenList> {
     let tokens = server.accounts.users.tokens(&caller.user);
     // Tokens come oldest first, so each renewal of a browser session replaces the one before it in the map.
     let latest: IndexMap<_, _> = tokens
@@ -62,7 +63,7 @@ pub struct IssuedToken {
 #[post("/api/tokens")]
 pub async fn issue(
     server: Data<Server>,
-    caller: ReqData<Caller>,
+    caller: ReqData<Principal>,
     Body(new): Body<NewToken>,
 ) -> Result<HttpResponse, ApiError> {
     let name = read_name("name", &new.name)?;
@@ -75,7 +76,7 @@ pub async fn issue(
 #[delete("/api/tokens/{token}")]
 pub async fn revoke(
     server: Data<Server>,
-    caller: ReqData<Caller>,
+    caller: ReqData<Principal>,
     id: Path<String>,
 ) -> Result<HttpResponse, ApiError> {
     let id = id.parse().map_err(|_| UserError::NoSuchToken)?;
@@ -110,11 +111,11 @@ pub struct RecoveryLink {
 #[post("/api/users/{user}/recovery")]
 pub async fn make_recovery_link(
     server: Data<Server>,
-    caller: ReqData<Caller>,
+    caller: ReqData<Principal>,
     request: HttpRequest,
     user: Path<String>,
 ) -> Result<HttpResponse, ApiError> {
-    let (user, code) = server.accounts.users.make_recovery(&caller.credential, &user).await?;
+    let (user, code) = server.accounts.users.make_recovery_link(&caller.credential, &user).await?;
     // This makes the person's open tabs reload their account, and so show that a link was made.
     server.notifier.notify(Topic::List(user));
     let link = link::url(&server.site.origin(&request), TokenKind::Recovery, &code);

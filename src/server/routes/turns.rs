@@ -10,9 +10,9 @@ use utoipa::ToSchema;
 
 use super::attachments::{NewAttachments, NewContext};
 use crate::actors::{Cancel, Preview, Submit};
+use crate::conversations::ConversationHandle;
 use crate::fanout::Subscriber;
 use crate::model::{Access, ConversationId, Envelope, EventId, MessageId, Prompt, TurnId, WhenBusy};
-use crate::server::access::ConversationAccess;
 use crate::server::body::{Body, client_key};
 use crate::server::error::ApiError;
 use crate::server::{Server, download, sse};
@@ -34,16 +34,16 @@ pub struct NewMessage {
 
 impl NewMessage {
     /// Reads the attachments, and builds the command that sends this message.
-    pub async fn into_submit(self, server: &Server, handle: &ConversationAccess) -> Result<Submit, ApiError> {
+    pub async fn into_submit(self, server: &Server, handle: &ConversationHandle) -> Result<Submit, ApiError> {
         handle.require(Access::Writer)?;
         Ok(Submit {
             attached: NewAttachments { context: self.context, images: self.images }
-                .read(server, &handle.caller.user)
+                .read(server, &handle.principal.user)
                 .await?,
             when_busy: self.when_busy.unwrap_or_default(),
             replaces: self.replaces,
             backfill: self.backfill.unwrap_or_default(),
-            ..Submit::new(handle.caller.user.clone(), self.text.unwrap_or_default())
+            ..Submit::new(handle.principal.user.clone(), self.text.unwrap_or_default())
         })
     }
 }
@@ -69,15 +69,15 @@ enum Started {
 /// Submits a message, and responds with its turn's id or, if the client accepts a stream, with its events.
 async fn start_turn(
     request: &HttpRequest,
-    handle: &ConversationAccess,
+    handle: &ConversationHandle,
     submit: Submit,
 ) -> Result<HttpResponse, ApiError> {
     let wants_stream =
         header(request, ACCEPT.as_str())?.is_some_and(|accepted| accepted.contains(sse::CONTENT_TYPE));
     let key = header(request, "idempotency-key")?;
     client_key("Idempotency-Key", key)?;
-    let subscriber = wants_stream.then(|| Subscriber::alone(handle.caller.credential.clone()));
-    let submit = Submit { idempotency_key: key.map(str::to_owned), viewer: subscriber.clone(), ..submit };
+    let subscriber = wants_stream.then(|| Subscriber::alone(handle.principal.credential.clone()));
+    let submit = Submit { idempotency_key: key.map(str::to_owned), subscriber: subscriber.clone(), ..submit };
     let turn = handle.submit(submit).await?;
     Ok(match subscriber {
         Some(subscriber) => sse::respond(subscriber),
@@ -94,7 +94,7 @@ async fn start_turn(
 pub async fn send(
     server: Data<Server>,
     request: HttpRequest,
-    handle: ConversationAccess,
+    handle: ConversationHandle,
     Body(message): Body<NewMessage>,
 ) -> Result<HttpResponse, ApiError> {
     start_turn(&request, &handle, message.into_submit(&server, &handle).await?).await
@@ -115,7 +115,7 @@ pub struct Regeneration {
 #[post("/api/conversations/{id}/regenerate")]
 pub async fn regenerate(
     request: HttpRequest,
-    handle: ConversationAccess,
+    handle: ConversationHandle,
     Body(regeneration): Body<Regeneration>,
 ) -> Result<HttpResponse, ApiError> {
     let submit = handle.regeneration(regeneration.message).await?;
@@ -127,7 +127,7 @@ pub async fn regenerate(
 #[post("/api/conversations/{id}/continue")]
 pub async fn continue_answer(
     request: HttpRequest,
-    handle: ConversationAccess,
+    handle: ConversationHandle,
 ) -> Result<HttpResponse, ApiError> {
     start_turn(&request, &handle, handle.continuation().await?).await
 }
@@ -139,11 +139,11 @@ pub async fn continue_answer(
 #[post("/api/conversations/{id}/prompt")]
 pub async fn preview(
     server: Data<Server>,
-    handle: ConversationAccess,
+    handle: ConversationHandle,
     Body(message): Body<NewMessage>,
 ) -> Result<HttpResponse, ApiError> {
     let submit = message.into_submit(&server, &handle).await?;
-    let download = server.download(&handle.caller);
+    let download = server.download(&handle.principal);
     // The prompt has the whole history, whose size is not known in advance.
     let permit = download.reserve(download::MAX_RESERVATION_BYTES).await?;
     let prompt = handle.ask(Preview(submit)).await?;
@@ -161,11 +161,11 @@ pub async fn preview(
         content_type = sse::CONTENT_TYPE, body = Envelope))
 )]
 #[get("/api/conversations/{id}/events")]
-pub async fn events(request: HttpRequest, handle: ConversationAccess) -> Result<HttpResponse, ApiError> {
+pub async fn events(request: HttpRequest, handle: ConversationHandle) -> Result<HttpResponse, ApiError> {
     // An id that cannot be parsed is treated like one that is too old: the client gets a snapshot.
     let last_event_id = header(&request, "last-event-id").unwrap_or(None);
     let cursor = last_event_id.and_then(|id| id.trim().parse().ok()).map(EventId);
-    let subscriber = Subscriber::alone(handle.caller.credential.clone());
+    let subscriber = Subscriber::alone(handle.principal.credential.clone());
     handle.subscribe(&subscriber, cursor).await?;
     Ok(sse::respond(subscriber))
 }
@@ -176,7 +176,7 @@ pub async fn events(request: HttpRequest, handle: ConversationAccess) -> Result<
 ))]
 #[post("/api/conversations/{id}/cancel")]
 pub async fn cancel(
-    handle: ConversationAccess,
+    handle: ConversationHandle,
     Body(which): Body<WhichTurn>,
 ) -> Result<Json<WhichTurn>, ApiError> {
     Ok(Json(WhichTurn { turn: handle.ask(Cancel(which.turn)).await? }))

@@ -9,9 +9,10 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::csv_export::{self, RecordFormat};
 use crate::accounts::{Budget, today};
+use crate::conversations::Principal;
 use crate::model::Spending;
 use crate::server::Server;
-use crate::server::access::{Admin, Caller};
+use crate::server::access::Admin;
 use crate::server::body::parameter;
 use crate::server::error::ApiError;
 
@@ -50,7 +51,7 @@ pub struct UsageRow {
 #[get("/api/usage")]
 pub async fn report(
     server: Data<Server>,
-    caller: ReqData<Caller>,
+    caller: ReqData<Principal>,
     admin: Option<Admin>,
     Query(query): Query<UsageQuery>,
 ) -> Result<HttpResponse, ApiError> {
@@ -98,7 +99,7 @@ pub struct BudgetList {
 #[get("/api/budgets")]
 pub async fn budgets(
     server: Data<Server>,
-    caller: ReqData<Caller>,
+    caller: ReqData<Principal>,
     admin: Option<Admin>,
 ) -> Result<Json<BudgetList>, ApiError> {
     let mut people = server.accounts.users.people();

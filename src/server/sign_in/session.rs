@@ -8,7 +8,7 @@ use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder, delete, post};
 
 use super::names::{SESSION_COOKIE, USER_HEADER};
 use crate::accounts::{Credential, UserError};
-use crate::conversations::Caller;
+use crate::conversations::Principal;
 use crate::model::{Token, TokenKind};
 use crate::server::Server;
 use crate::server::error::ApiError;
@@ -18,7 +18,7 @@ use crate::server::error::ApiError;
 #[post("/api/session")]
 pub async fn open(
     server: Data<Server>,
-    caller: ReqData<Caller>,
+    caller: ReqData<Principal>,
     request: HttpRequest,
 ) -> Result<HttpResponse, ApiError> {
     let current = current(&server, &request);
@@ -33,7 +33,7 @@ pub async fn open(
 #[delete("/api/session")]
 pub async fn close(
     server: Data<Server>,
-    caller: ReqData<Caller>,
+    caller: ReqData<Principal>,
     request: HttpRequest,
 ) -> Result<HttpResponse, ApiError> {
     if caller.credential.token.kind == TokenKind::Browser {

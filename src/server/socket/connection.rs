@@ -20,7 +20,7 @@ use tokio::time::{Instant, timeout};
 
 use super::messages::{SocketCommand, SocketReply};
 use crate::actors::{Cancel, CommandError, Submit};
-use crate::conversations::{Caller, ConversationAccess};
+use crate::conversations::{ConversationHandle, Principal};
 use crate::fanout::{Frame, Outbox, Subscriber};
 use crate::model::{ConversationId, EventId, TurnId};
 use crate::notify::Topic;
@@ -47,7 +47,7 @@ const PING_TIMEOUT: Duration = Duration::from_secs(60);
 #[get("/api/ws")]
 pub async fn connect(
     server: Data<Server>,
-    caller: ReqData<Caller>,
+    caller: ReqData<Principal>,
     request: HttpRequest,
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {
@@ -99,7 +99,7 @@ fn count_chunks(payload: dev::Payload, upload: Rc<Upload>, was_refused: Rc<Cell<
 
 struct Connection {
     server: Data<Server>,
-    caller: Caller,
+    caller: Principal,
     /// The message that is arriving.
     upload: Rc<Upload>,
     was_upload_refused: Rc<Cell<bool>>,
@@ -303,7 +303,7 @@ impl Connection {
     }
 
     /// Replaces an earlier subscription to the same conversation.
-    async fn subscribe(&self, handle: ConversationAccess, cursor: Option<EventId>) -> Result<(), ApiError> {
+    async fn subscribe(&self, handle: ConversationHandle, cursor: Option<EventId>) -> Result<(), ApiError> {
         self.subscriptions.borrow_mut().remove(&handle.conversation);
         if self.subscriptions.borrow().len() >= MAX_SUBSCRIPTIONS {
             let message =

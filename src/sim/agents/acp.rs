@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::sync::mpsc;
 
-use super::agent::{Act, Agent, COLOURS, End, QUESTION, Step, TOOL, new_id};
+use super::agent::{Agent, AgentAction, COLOURS, End, QUESTION, Step, TOOL, new_id};
 use crate::model::Channel;
 
 /// The id of the permission option that allows a command.
@@ -126,31 +126,31 @@ fn reply_in(result: &Value) -> Option<String> {
 }
 
 /// Sends each act of a run to the client.
-async fn report_run(mut acts: mpsc::Receiver<Act>, session: SessionId, prompt_id: RequestId) {
+async fn report_run(mut acts: mpsc::Receiver<AgentAction>, session: SessionId, prompt_id: RequestId) {
     while let Some(act) = acts.recv().await {
         match act {
-            Act::Token(Channel::Text, text) => {
+            AgentAction::Token(Channel::Text, text) => {
                 send_update(&session, SessionUpdate::AgentMessageChunk(ContentChunk::new(text.into())));
             }
-            Act::Token(Channel::Reasoning, text) => {
+            AgentAction::Token(Channel::Reasoning, text) => {
                 send_update(&session, SessionUpdate::AgentThoughtChunk(ContentChunk::new(text.into())));
             }
-            Act::ToolStarted(step) => {
+            AgentAction::ToolStarted(step) => {
                 let call = ToolCall::new(step.id, TOOL)
                     .kind(ToolKind::Execute)
                     .status(ToolCallStatus::InProgress)
                     .raw_input(json!({"command": step.command}));
                 send_update(&session, SessionUpdate::ToolCall(call));
             }
-            Act::ToolEnded(step, succeeded) => {
+            AgentAction::ToolEnded(step, succeeded) => {
                 let status = if succeeded { ToolCallStatus::Completed } else { ToolCallStatus::Failed };
                 let fields =
                     ToolCallUpdateFields::new().status(status).content(vec![step.output(succeeded).into()]);
                 send_update(&session, SessionUpdate::ToolCallUpdate(ToolCallUpdate::new(step.id, fields)));
             }
-            Act::Approval(step) => request_permission(&session, step),
-            Act::Question(step) => ask_question(&session, step),
-            Act::Ended(end) => respond(prompt_id.clone(), prompt_result(end)),
+            AgentAction::Approval(step) => request_permission(&session, step),
+            AgentAction::Question(step) => ask_question(&session, step),
+            AgentAction::Ended(end) => respond(prompt_id.clone(), prompt_result(end)),
         }
     }
 }

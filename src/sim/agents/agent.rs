@@ -24,7 +24,7 @@ pub const QUESTION: &str = "Which colour?";
 pub const COLOURS: [&str; 2] = ["red", "blue"];
 
 /// Something that a run does. `Ended` is always the last.
-pub enum Act {
+pub enum AgentAction {
     Token(Channel, String),
     ToolStarted(Step),
     /// The step waits for [`Agent::reply`] before it runs.
@@ -48,7 +48,7 @@ pub struct Step {
 }
 
 impl Step {
-    /// What the ended step printed, or why it did not run. `succeeded` is the flag of [`Act::ToolEnded`].
+    /// What the ended step printed, or why it did not run. `succeeded` is the flag of [`AgentAction::ToolEnded`].
     pub fn output(&self, succeeded: bool) -> String {
         if self.exit_code != 0 {
             return "FAILED\n".into();
@@ -169,7 +169,7 @@ impl Agent {
     }
 
     /// Starts a run, creating the session if need be. The run goes on even if the receiver is dropped.
-    pub fn run(self: &Arc<Self>, session_id: &str, prompt: &str) -> mpsc::Receiver<Act> {
+    pub fn run(self: &Arc<Self>, session_id: &str, prompt: &str) -> mpsc::Receiver<AgentAction> {
         let (acts, receiver) = mpsc::channel(64);
         let cancel = CancellationToken::new();
         let turn = {
@@ -198,7 +198,7 @@ struct Run {
     session: String,
     /// The run's number within its session, from 1.
     turn: u32,
-    acts: mpsc::Sender<Act>,
+    acts: mpsc::Sender<AgentAction>,
 }
 
 impl Run {
@@ -210,13 +210,13 @@ impl Run {
             let title = self.title().unwrap_or_default();
             preamble = format!("Turn {} of session “{title}”. ", self.turn);
         }
-        for number in 1..=script.deeds.tools {
+        for number in 1..=script.agent_actions.tools {
             let step = self.new_step(Some(format!("echo {number}")));
-            self.report(Act::ToolStarted(step.clone())).await;
+            self.report(AgentAction::ToolStarted(step.clone())).await;
             self.execute(step, &script).await;
         }
         preamble += &self.ask_approvals(&script).await;
-        for _ in 0..script.deeds.questions {
+        for _ in 0..script.agent_actions.questions {
             preamble += &self.ask_question().await;
         }
         let text = self.stream_answer(&script, preamble).await;
@@ -232,19 +232,19 @@ impl Run {
 
     /// Ends a step as if its command had run.
     async fn execute(&self, step: Step, script: &Script) {
-        let exit_code = script.deeds.exit_code;
-        self.report(Act::ToolEnded(Step { exit_code, ..step }, exit_code == 0)).await;
+        let exit_code = script.agent_actions.exit_code;
+        self.report(AgentAction::ToolEnded(Step { exit_code, ..step }, exit_code == 0)).await;
     }
 
     /// Asks for every approval before it waits for any, as when a model calls tools in parallel. Returns a
     /// sentence about each.
     async fn ask_approvals(&self, script: &Script) -> String {
         let mut asked = Vec::new();
-        for number in 1..=script.deeds.approvals {
+        for number in 1..=script.agent_actions.approvals {
             let step = self.new_step(Some(format!("rm scratch-{number}")));
             asked.push((number, step.clone(), self.expect_reply(&step)));
-            self.report(Act::ToolStarted(step.clone())).await;
-            self.report(Act::Approval(step)).await;
+            self.report(AgentAction::ToolStarted(step.clone())).await;
+            self.report(AgentAction::Approval(step)).await;
         }
         let mut sentences = String::new();
         for (number, step, reply) in asked {
@@ -253,7 +253,7 @@ impl Run {
                 self.execute(step, script).await;
             } else {
                 sentences += &format!("Command {number} was denied. ");
-                self.report(Act::ToolEnded(step, false)).await;
+                self.report(AgentAction::ToolEnded(step, false)).await;
             }
         }
         sentences
@@ -263,7 +263,7 @@ impl Run {
     async fn ask_question(&self) -> String {
         let step = self.new_step(None);
         let reply = self.expect_reply(&step);
-        self.report(Act::Question(step)).await;
+        self.report(AgentAction::Question(step)).await;
         match reply.await {
             Ok(Some(colour)) => format!("You chose {colour}. "),
             _ => "No answer came. ".into(),
@@ -280,7 +280,7 @@ impl Run {
                 token.insert_str(0, &preamble);
                 preamble.clear();
             }
-            self.report(Act::Token(channel, token)).await;
+            self.report(AgentAction::Token(channel, token)).await;
         }
         text
     }
@@ -292,10 +292,10 @@ impl Run {
             state.waiting.retain(|_, waiting| waiting.step.session != self.session);
             state.sessions.entry(self.session.clone()).or_default().run = None;
         }
-        self.report(Act::Ended(end)).await;
+        self.report(AgentAction::Ended(end)).await;
     }
 
-    async fn report(&self, act: Act) {
+    async fn report(&self, act: AgentAction) {
         // The run goes on after its client has left.
         let _ = self.acts.send(act).await;
     }

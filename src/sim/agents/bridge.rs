@@ -7,7 +7,7 @@ use actix_web::web::{self, Data, Json, Path, ServiceConfig};
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
-use super::agent::{Act, Agent, End, Step, TOOL, new_id};
+use super::agent::{Agent, AgentAction, End, Step, TOOL, new_id};
 use super::streams::{acts, sse};
 use crate::model::Channel;
 use crate::protocols::json::text;
@@ -40,29 +40,29 @@ impl Drop for Connection {
 
 impl Connection {
     /// The events that report `act`.
-    fn events(&mut self, act: Act) -> Vec<Value> {
-        self.ended = matches!(act, Act::Ended(_));
+    fn events(&mut self, act: AgentAction) -> Vec<Value> {
+        self.ended = matches!(act, AgentAction::Ended(_));
         let event = match act {
-            Act::Token(channel, text) => return self.token_events(channel, &text),
-            Act::ToolStarted(step) => tool_event(&step, "started"),
-            Act::ToolEnded(step, true) => tool_event(&step, "completed"),
-            Act::ToolEnded(step, false) => tool_event(&step, "failed"),
-            Act::Approval(step) => {
+            AgentAction::Token(channel, text) => return self.token_events(channel, &text),
+            AgentAction::ToolStarted(step) => tool_event(&step, "started"),
+            AgentAction::ToolEnded(step, true) => tool_event(&step, "completed"),
+            AgentAction::ToolEnded(step, false) => tool_event(&step, "failed"),
+            AgentAction::Approval(step) => {
                 json!({"type": "approval", "requestId": step.id, "tool": "command", "command": step.command})
             }
-            Act::Question(step) => {
+            AgentAction::Question(step) => {
                 self.agent.reply(&step.id, None);
                 return Vec::new();
             }
-            Act::Ended(End::Done { text, usage, cut_short }) => {
+            AgentAction::Ended(End::Done { text, usage, cut_short }) => {
                 let usage =
                     json!({"prompt_tokens": usage.input_tokens, "completion_tokens": usage.output_tokens});
                 let finish_reason = if cut_short { "length" } else { "" };
                 json!({"type": "done", "full": text, "usage": usage, "finishReason": finish_reason})
             }
-            Act::Ended(End::Failed(message)) => json!({"type": "error", "message": message}),
-            Act::Ended(End::Cancelled) => json!({"type": "aborted"}),
-            Act::Ended(End::Cut) => return Vec::new(),
+            AgentAction::Ended(End::Failed(message)) => json!({"type": "error", "message": message}),
+            AgentAction::Ended(End::Cancelled) => json!({"type": "aborted"}),
+            AgentAction::Ended(End::Cut) => return Vec::new(),
         };
         vec![event]
     }

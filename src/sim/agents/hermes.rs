@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::agent::{Act, Agent, COLOURS, End, QUESTION, Step, TOOL, new_id};
+use super::agent::{Agent, AgentAction, COLOURS, End, QUESTION, Step, TOOL, new_id};
 use super::streams::sse;
 use crate::model::Channel;
 use crate::protocols::json::{items, text};
@@ -84,14 +84,14 @@ async fn start(agent: Data<Agent>, runs: Data<Runs>, Json(body): Json<Value>) ->
 }
 
 /// The message that Hermes stores for a tool's call or for its result.
-fn stored_message(act: &Act) -> Option<Value> {
+fn stored_message(act: &AgentAction) -> Option<Value> {
     match act {
-        Act::ToolStarted(step) => {
+        AgentAction::ToolStarted(step) => {
             let function = json!({"name": TOOL, "arguments": json!({"command": step.command}).to_string()});
             let call = json!({"id": step.id, "type": "function", "function": function});
             Some(json!({"role": "assistant", "content": "", "tool_call_id": null, "tool_calls": [call]}))
         }
-        Act::ToolEnded(step, succeeded) => {
+        AgentAction::ToolEnded(step, succeeded) => {
             let output = step.output(*succeeded);
             let was_denied = !succeeded && step.exit_code == 0;
             let result = if was_denied {
@@ -107,22 +107,24 @@ fn stored_message(act: &Act) -> Option<Value> {
 }
 
 impl Run {
-    fn report(&mut self, act: &Act) {
+    fn report(&mut self, act: &AgentAction) {
         let event = match act {
-            Act::Token(Channel::Text, delta) => json!({"event": "message.delta", "delta": delta}),
-            Act::Token(Channel::Reasoning, _) => return,
-            Act::ToolStarted(step) => json!({"event": "tool.started", "tool": TOOL, "preview": step.command}),
-            Act::Approval(step) => {
+            AgentAction::Token(Channel::Text, delta) => json!({"event": "message.delta", "delta": delta}),
+            AgentAction::Token(Channel::Reasoning, _) => return,
+            AgentAction::ToolStarted(step) => {
+                json!({"event": "tool.started", "tool": TOOL, "preview": step.command})
+            }
+            AgentAction::Approval(step) => {
                 let choices = ["once", "session", "always", "deny"];
                 json!({"event": "approval.request", "command": step.command, "choices": choices})
             }
-            Act::ToolEnded(_, succeeded) => {
+            AgentAction::ToolEnded(_, succeeded) => {
                 json!({"event": "tool.completed", "tool": TOOL, "error": !succeeded})
             }
-            Act::Question(step) => json!({
+            AgentAction::Question(step) => json!({
                 "event": "clarify.request", "clarify_id": step.id, "question": QUESTION, "choices": COLOURS,
             }),
-            Act::Ended(end) => return self.end(end),
+            AgentAction::Ended(end) => return self.end(end),
         };
         self.send(event);
     }

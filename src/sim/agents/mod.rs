@@ -8,5 +8,4 @@ pub mod opencode;
 pub mod squilla;
 mod streams;
 
-pub use agent::{Act, Agent, COLOURS, End, QUESTION, Step, TOOL, new_id};
-use streams::{acts, sse};
+pub use agent::Agent;

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::broadcast;
 
-use super::agent::{Act, Agent, COLOURS, End, QUESTION, Step, TOOL, new_id};
+use super::agent::{Agent, AgentAction, COLOURS, End, QUESTION, Step, TOOL, new_id};
 use super::streams::sse;
 use crate::model::Channel;
 
@@ -145,13 +145,13 @@ struct Part<'a> {
 }
 
 impl Answer {
-    fn report(&mut self, act: Act) {
+    fn report(&mut self, act: AgentAction) {
         match act {
-            Act::Token(channel, text) => self.send_text(channel, &text),
-            Act::ToolStarted(step) => {
+            AgentAction::Token(channel, text) => self.send_text(channel, &text),
+            AgentAction::ToolStarted(step) => {
                 self.send_tool(&step, json!({"status": "running", "input": {"command": step.command}}));
             }
-            Act::ToolEnded(step, succeeded) => {
+            AgentAction::ToolEnded(step, succeeded) => {
                 let input = json!({"command": step.command});
                 let output = step.output(succeeded);
                 // As in OpenCode, a command that ran is "completed" whatever its exit code.
@@ -162,10 +162,10 @@ impl Answer {
                 };
                 self.send_tool(&step, state);
             }
-            Act::Approval(step) | Act::Question(step) => {
+            AgentAction::Approval(step) | AgentAction::Question(step) => {
                 self.send(&format!("{}.asked", request_kind(&step)), request(&step));
             }
-            Act::Ended(end) => self.send_end(end),
+            AgentAction::Ended(end) => self.send_end(end),
         }
     }
 

@@ -9,7 +9,7 @@ use actix_ws::{Message, Session};
 use futures_util::StreamExt;
 use serde_json::{Value, json};
 
-use super::agent::{Act, Agent, COLOURS, End, QUESTION, Step, TOOL, new_id};
+use super::agent::{Agent, AgentAction, COLOURS, End, QUESTION, Step, TOOL, new_id};
 use crate::model::Channel;
 use crate::protocols::json::text;
 
@@ -114,36 +114,38 @@ impl Task {
         }
     }
 
-    async fn report(&mut self, agent: &Agent, act: Act) {
+    async fn report(&mut self, agent: &Agent, act: AgentAction) {
         let (name, payload) = match act {
-            Act::Token(Channel::Text, text) => ("session.event.text_delta", json!({"text": text})),
-            Act::Token(Channel::Reasoning, text) => ("session.event.thinking", json!({"text": text})),
-            Act::ToolStarted(step) => ("session.event.tool_use_end", tool_call(&step)),
-            Act::ToolEnded(step, succeeded) => ("session.event.tool_result", tool_result(&step, succeeded)),
-            Act::Approval(Step { id, command, .. }) => {
+            AgentAction::Token(Channel::Text, text) => ("session.event.text_delta", json!({"text": text})),
+            AgentAction::Token(Channel::Reasoning, text) => ("session.event.thinking", json!({"text": text})),
+            AgentAction::ToolStarted(step) => ("session.event.tool_use_end", tool_call(&step)),
+            AgentAction::ToolEnded(step, succeeded) => {
+                ("session.event.tool_result", tool_result(&step, succeeded))
+            }
+            AgentAction::Approval(Step { id, command, .. }) => {
                 let args = json!({"command": command});
                 let approval =
                     json!({"approval_id": id, "tool_name": TOOL, "command": command, "args": args});
                 ("exec.approval.requested", approval)
             }
-            Act::Question(step) => {
+            AgentAction::Question(step) => {
                 // The turn does not wait for the reply, which comes as the next user message.
                 agent.reply(&step.id, None);
                 ("session.event.tool_result", question(&step))
             }
-            Act::Ended(End::Done { text, usage, .. }) => {
+            AgentAction::Ended(End::Done { text, usage, .. }) => {
                 let done = json!({
                     "text": text, "input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens,
                 });
                 self.send_event("session.event.done", done).await;
                 ("task.succeeded", json!({}))
             }
-            Act::Ended(End::Failed(message)) => {
+            AgentAction::Ended(End::Failed(message)) => {
                 self.send_event("session.event.error", json!({"error_message": message})).await;
                 ("task.failed", json!({}))
             }
-            Act::Ended(End::Cut) => ("task.abandoned", json!({})),
-            Act::Ended(End::Cancelled) => ("task.cancelled", json!({})),
+            AgentAction::Ended(End::Cut) => ("task.abandoned", json!({})),
+            AgentAction::Ended(End::Cancelled) => ("task.cancelled", json!({})),
         };
         self.send_event(name, payload).await;
     }

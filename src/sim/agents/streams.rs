@@ -8,10 +8,10 @@ use futures_util::{Stream, StreamExt, stream};
 use serde_json::Value;
 use tokio::sync::mpsc;
 
-use super::agent::Act;
+use super::agent::AgentAction;
 
 /// What a run does, as a stream.
-pub fn acts(mut receiver: mpsc::Receiver<Act>) -> impl Stream<Item = Act> {
+pub fn acts(mut receiver: mpsc::Receiver<AgentAction>) -> impl Stream<Item = AgentAction> {
     stream::poll_fn(move |cx| receiver.poll_recv(cx))
 }
 

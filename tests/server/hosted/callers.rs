@@ -27,7 +27,7 @@ pub async fn for_each_caller(test: impl AsyncFn(Caller)) {
 
 /// A server with `variables` in its environment, whose provider `p` is at `url`.
 pub async fn start_server(api: &str, url: &str, variables: &[(&'static str, &str)]) -> Greenroom {
-    let mut environment = chosen_store().await;
+    let mut environment = store_variables().await;
     environment.extend(variables.iter().map(|(name, value)| (*name, value.to_string())));
     Greenroom::start_with(&provider(api, url), environment).await
 }

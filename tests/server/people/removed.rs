@@ -15,7 +15,7 @@ async fn remove(server: &Greenroom, user: &str) {
     assert_eq!(reply(server.request(Method::DELETE, &format!("/api/users/{user}"))).await.0, 204);
 }
 
-async fn user_command(server: &Greenroom, arguments: &[&str]) -> Ran {
+async fn user_command(server: &Greenroom, arguments: &[&str]) -> CommandOutput {
     let mut user = command(server.home.path(), &["user", "--url", &server.url]);
     run(user.args(arguments).env("GREENROOM_TOKEN", TOKEN), "").await
 }

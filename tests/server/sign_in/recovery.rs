@@ -38,7 +38,7 @@ async fn someone_who_signed_out_gets_their_own_account_back_with_a_link_from_the
     let cookie = session_cookie(accept_link(&server, "", &link)).await;
     let conversation = format!("/api/conversations/{}", created["id"].as_str().unwrap());
     assert_eq!(reply(from_page(&server, &cookie, Method::GET, &conversation)).await.0, 200);
-    assert!(!server.everything_kept().await.contains(code));
+    assert!(!server.stored_and_logged_text().await.contains(code));
 }
 
 #[tokio::test]

@@ -12,7 +12,7 @@ use crate::actors::conversation::state::TurnInput;
 use crate::actors::naming::Name;
 use crate::actors::provider::{Abandon, CallId};
 use crate::model::{CardContent, PendingId, Session};
-use crate::protocols::{DecisionSender, Titled};
+use crate::protocols::{DecisionSender, TitleResult};
 use crate::relay::{Open, PendingEvent, Relay, StepAudit, Withdraw};
 use crate::store::SessionKey;
 use crate::turn::session_title;
@@ -129,7 +129,7 @@ impl Driver {
             async move {
                 match (provider.backend.agent(), provider.client()) {
                     (Some(agent), Ok(http)) => agent.title(&http, &session, &title).await,
-                    _ => Titled::Unreachable,
+                    _ => TitleResult::Unreachable,
                 }
             }
             .boxed_local()

@@ -51,7 +51,7 @@ impl Driver {
     }
 
     /// Stops at once. The node that has the lease now ends the running turn, and records its usage.
-    pub fn depose(&mut self) {
+    pub fn stop_after_lost_lease(&mut self) {
         if let Some(turn) = self.turn.take() {
             if let Some(call) = turn.call {
                 call.abort();
@@ -60,7 +60,7 @@ impl Driver {
                 reservation.void();
             }
         }
-        self.stop(Exit::Deposed);
+        self.stop(Exit::LeaseLost);
     }
 
     /// Has the actor stop once the current job is done.

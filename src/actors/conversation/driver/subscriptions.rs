@@ -38,14 +38,14 @@ impl Driver {
         if submit.idempotency_key.is_some() || submit.turn.is_some() {
             self.turn_cursors.insert(turn, self.event_log.last());
         }
-        if let Some(subscriber) = &submit.viewer {
+        if let Some(subscriber) = &submit.subscriber {
             self.event_log.subscribers.attach_to_turn(subscriber, turn, &self.event_log.up_to_date());
         }
     }
 
     /// Attaches the sender of a repeated user message to the turn that the message already has.
     pub(super) fn attach_to_repeated_turn(&self, submit: &Submit, last_message: &Message) {
-        if let Some(subscriber) = &submit.viewer {
+        if let Some(subscriber) = &submit.subscriber {
             let catch_up = self.catch_up_on_turn(last_message, None);
             self.event_log.subscribers.attach_to_turn(subscriber, last_message.turn, &catch_up);
         }

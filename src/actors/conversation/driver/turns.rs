@@ -75,7 +75,7 @@ impl Driver {
         self.load_history().await?;
         let (record, request_builder) =
             self.state.preview(&submit, &self.turn_context(), &|user| self.name_of(user))?;
-        self.worker.deps.store.fill(record.id, request_builder.unloaded()).await?;
+        self.worker.deps.store.load_attachments(record.id, request_builder.unloaded()).await?;
         let session = record.sessions.get(&record.provider).cloned();
         let request = request_builder.request(RequestKind::Initial, "", session);
         Ok(Prompt::new(request, &request_builder.capabilities))
@@ -186,7 +186,7 @@ impl Driver {
         let calls_during_commit =
             !builder.capabilities.is_agent && unloaded.is_empty() && deps.store.expects_commit_to_succeed();
         if !unloaded.is_empty() {
-            Box::pin(deps.store.fill(change.conversation.id, unloaded)).await?;
+            Box::pin(deps.store.load_attachments(change.conversation.id, unloaded)).await?;
         }
 
         self.turn = Some(resources);

@@ -25,7 +25,7 @@ use super::requests::dismissal;
 use super::settings::reported_mode;
 use super::spawn::{CALL_TIMEOUT, ProcessGroup, spawn};
 use crate::model::TurnErrorKind;
-use crate::protocols::agents::{Calls, Inbox, Post, inbox};
+use crate::protocols::agents::{Inbox, InboxSender, PendingRequests, inbox};
 use crate::protocols::error::{ProviderError, Retry};
 use crate::protocols::framer::SIZE_LIMIT;
 
@@ -51,9 +51,9 @@ pub struct Child {
 /// The state that a [`Child`] shares with the task that serves its pipes.
 #[derive(Default)]
 struct Shared {
-    calls: Calls,
+    calls: PendingRequests,
     /// Leads to the turn in progress. What an agent says between turns is no part of any answer.
-    listener: Mutex<Option<Post>>,
+    listener: Mutex<Option<InboxSender>>,
     stderr_tail: Mutex<VecDeque<u8>>,
     /// The mode that the agent last reported, in a turn or between turns.
     mode: Mutex<Option<String>>,
@@ -134,7 +134,7 @@ impl Child {
         };
         let message = format!("The agent's process ended. {}", whole_words.trim());
         ProviderError { retry: Retry::Never, ..ProviderError::new(TurnErrorKind::Network, message) }
-            .hinting("Run this provider's `command` by hand to see why.")
+            .with_hint("Run this provider's `command` by hand to see why.")
     }
 }
 

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use agent_client_protocol_schema::v1::{ElicitationContentValue, ToolCallId};
 use serde::Deserialize;
 
-use crate::model::{Answers, CardContent, Field};
+use crate::model::{CardContent, Field, FieldReplies};
 use crate::protocols::agents::decode::{lenient, readable_items};
 use crate::protocols::agents::{Turn, Undelivered};
 
@@ -83,7 +83,10 @@ impl Form {
     }
 
     /// Converts a person's reply into the types that the schema asks for.
-    pub fn fill(&self, answers: &Answers) -> Result<BTreeMap<String, ElicitationContentValue>, Undelivered> {
+    pub fn fill(
+        &self,
+        answers: &FieldReplies,
+    ) -> Result<BTreeMap<String, ElicitationContentValue>, Undelivered> {
         self.requested_schema.fill(answers)
     }
 }
@@ -127,7 +130,7 @@ impl Schema {
         fields
     }
 
-    fn fill(&self, answers: &Answers) -> Result<BTreeMap<String, ElicitationContentValue>, Undelivered> {
+    fn fill(&self, answers: &FieldReplies) -> Result<BTreeMap<String, ElicitationContentValue>, Undelivered> {
         let mut content = BTreeMap::new();
         for (name, property) in &self.properties {
             let Some(given) = answers.get(name) else { continue };

@@ -109,7 +109,7 @@ enum ErrorData {
 
 fn agent_error(json: &Value) -> ProviderError {
     let Ok(error) = Error::deserialize(json) else {
-        return ProviderError { retry: Retry::Never, ..ProviderError::of_agent(json) };
+        return ProviderError { retry: Retry::Never, ..ProviderError::from_agent(json) };
     };
     let detail = match error.data.map(ErrorData::deserialize) {
         Some(Ok(ErrorData::Text(text))) => Some(text),
@@ -120,10 +120,10 @@ fn agent_error(json: &Value) -> ProviderError {
         Some(detail) => format!("{}: {detail}", error.message),
         None => error.message,
     };
-    let reported = ProviderError { retry: Retry::Never, ..ProviderError::of_agent(&message.into()) };
+    let reported = ProviderError { retry: Retry::Never, ..ProviderError::from_agent(&message.into()) };
     if error.code == ErrorCode::AuthRequired {
         return ProviderError { kind: TurnErrorKind::Auth, ..reported }
-            .hinting("Sign in with the agent's own command, or name its key in `pass_env`.");
+            .with_hint("Sign in with the agent's own command, or name its key in `pass_env`.");
     }
     reported
 }

@@ -94,7 +94,8 @@ fn create(folder: PathBuf) -> Result<PathBuf, ProviderError> {
         Ok(()) => Ok(folder),
         Err(error) => {
             let message = format!("Cannot make the folder {} for the agent: {error}", folder.display());
-            Err(ProviderError::new(TurnErrorKind::BadRequest, message).hinting("Give this provider a `cwd`."))
+            Err(ProviderError::new(TurnErrorKind::BadRequest, message)
+                .with_hint("Give this provider a `cwd`."))
         }
     }
 }

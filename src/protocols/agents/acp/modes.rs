@@ -176,5 +176,5 @@ fn name_says_it_does_not_ask(mode: &str) -> bool {
 }
 
 fn policy_error(cause: String) -> ProviderError {
-    ProviderError::new(TurnErrorKind::Policy, cause).hinting(HINT)
+    ProviderError::new(TurnErrorKind::Policy, cause).with_hint(HINT)
 }

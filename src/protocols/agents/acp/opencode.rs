@@ -71,7 +71,7 @@ impl AskingConfig {
                 TurnErrorKind::Policy,
                 format!("Cannot add permission rules to `{CONFIG_VARIABLE}`: {error}"),
             )
-            .hinting("Make that variable a plain JSON object, with no comments.")
+            .with_hint("Make that variable a plain JSON object, with no comments.")
         })?;
         Ok(Self { content, modes })
     }
@@ -83,7 +83,7 @@ pub fn check_loaded(settings: &SessionSettings) -> Result<(), ProviderError> {
         return Ok(());
     }
     let cause = "OpenCode did not load the permission rules that make it ask, so it could act unasked";
-    Err(ProviderError::new(TurnErrorKind::Policy, cause).hinting(
+    Err(ProviderError::new(TurnErrorKind::Policy, cause).with_hint(
         "Have this provider's `command` pass the variable OPENCODE_CONFIG_CONTENT on to OpenCode, or set \
          `unattended = true`.",
     ))

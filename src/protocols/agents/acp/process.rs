@@ -51,7 +51,7 @@ impl InitializedAgent {
             let version = response.protocol_version.as_u16();
             let message = format!("The agent speaks version {version} of ACP, and greenroom version 1");
             return Err(ProviderError::new(TurnErrorKind::Protocol, message)
-                .hinting("Use a release of the agent that speaks version 1."));
+                .with_hint("Use a release of the agent that speaks version 1."));
         }
         let Identity { info } = decode(WHAT, &result)?;
         let kind = AgentKind::recognise(&info, command);

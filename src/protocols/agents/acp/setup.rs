@@ -93,7 +93,7 @@ impl Launcher {
         if supervision == Supervision::MustAsk && agent.kind == AgentKind::Pi {
             let cause = "This agent, pi, never asks before it runs a command";
             return Err(ProviderError::new(TurnErrorKind::Policy, cause)
-                .hinting("To accept that, set `unattended = true` on this provider."));
+                .with_hint("To accept that, set `unattended = true` on this provider."));
         }
         let folder = cwd.to_string_lossy().into_owned();
         let OpenSession { session, settings } = match self.reopen_session(&agent, &folder, turn).await? {

@@ -37,7 +37,7 @@ pub fn spawn(
     let cannot_start = |error| {
         let message = format!("Cannot start `{}` in {}: {error}", launch.program.display(), cwd.display());
         ProviderError { retry: Retry::Never, ..ProviderError::new(TurnErrorKind::NotFound, message) }
-            .hinting("Check this provider's `command` and `cwd`.")
+            .with_hint("Check this provider's `command` and `cwd`.")
     };
     let mut watchdog = Command::new("/bin/sh");
     watchdog.args(["-c", WATCHDOG_SCRIPT]).env_clear().current_dir("/").process_group(0);

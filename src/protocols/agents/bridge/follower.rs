@@ -165,7 +165,7 @@ impl<'a, 'turn> Follower<'a, 'turn> {
                 r"|(session|thread).{0,80}(not found|unknown|not exist|expired)",
             ))
         });
-        let error = ProviderError::of_agent(message);
+        let error = ProviderError::from_agent(message);
         let wording = message.as_str().unwrap_or_default();
         if self.has_started {
             AttemptError::Reported(error)

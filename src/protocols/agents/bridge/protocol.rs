@@ -63,7 +63,7 @@ impl Bridge {
 impl Agent for Bridge {
     type Run = Run;
 
-    const TRAITS: Capabilities = Capabilities { image_links: &["https://"], ..Capabilities::AGENT };
+    const CAPABILITIES: Capabilities = Capabilities { image_links: &["https://"], ..Capabilities::AGENT };
 
     fn client(&self) -> Result<Client, HttpError> {
         self.0.endpoint.client()
@@ -84,7 +84,7 @@ impl Agent for Bridge {
             let message = "The agent behind this bridge is pi, which never asks";
             let hint =
                 "Set `unattended = true` on this provider to accept that it runs commands without asking.";
-            let error = ProviderError::new(TurnErrorKind::Policy, message).hinting(hint);
+            let error = ProviderError::new(TurnErrorKind::Policy, message).with_hint(hint);
             return Err(AttemptError::NotTaken(error));
         }
         Ok(Run { agent, ..Run::default() })

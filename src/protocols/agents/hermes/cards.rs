@@ -42,7 +42,7 @@ pub fn approval(turn: &Turn, request: &ApprovalRequest, tool: &str, lookup: &Loo
     }
     if let Some(hermes_timeout) = request.timeout_s.map(Duration::from_secs) {
         let longest = hermes_timeout.saturating_sub(TIMEOUT_MARGIN).max(hermes_timeout / 2);
-        card.timeout = turn.configured_patience.map_or(longest, |configured| configured.min(longest));
+        card.timeout = turn.configured_timeout.map_or(longest, |configured| configured.min(longest));
     }
     card.at_most(widest_choice(request.choices.as_deref().unwrap_or_default()))
 }

@@ -18,7 +18,7 @@ use super::wire::{
 use crate::model::{Channel, Choice, StatusUpdate, Stop, ToolStatus, TurnErrorKind, Usage};
 use crate::protocols::agents::attempt::AttemptError;
 use crate::protocols::agents::http::Streamed;
-use crate::protocols::agents::reconnect::patiently;
+use crate::protocols::agents::reconnect::retry_transient;
 use crate::protocols::agents::turn::Turn;
 use crate::protocols::error::ProviderError;
 
@@ -69,7 +69,7 @@ impl Follower<'_, '_> {
         });
         stop.ok_or_else(|| {
             let cause = result.error.or(result.turn_exit_reason).unwrap_or_default();
-            AttemptError::Reported(ProviderError::of_agent(&cause))
+            AttemptError::Reported(ProviderError::from_agent(&cause))
         })
     }
 
@@ -158,7 +158,7 @@ impl Follower<'_, '_> {
                 }
                 // A step is claimed only once, so its id also identifies the approval.
                 let card = cards::approval(self.turn, &request, &step.tool, &lookup);
-                self.turn.asked_about(&step.id, &step.id, card)
+                self.turn.pair_with_step(&step.id, &step.id, card)
             }
             None => cards::approval(self.turn, &request, self.run.steps.borrow().latest_tool(), &lookup),
         };
@@ -236,11 +236,11 @@ impl Follower<'_, '_> {
         let remark = "The agent's stream broke. The answer will come when its run ends.";
         self.turn.status_update(StatusUpdate::Progress(remark.into()));
         self.run.approvals.replace(ApprovalQueue::default());
-        self.turn.keep_only(|id| id.starts_with(cards::QUESTION_PREFIX));
+        self.turn.retain_cards(|id| id.starts_with(cards::QUESTION_PREFIX));
         self.run.steps.borrow_mut().stream_lost();
         let run_id = self.run.id();
         loop {
-            let status = match patiently(async || self.api.status(&run_id).await).await {
+            let status = match retry_transient(async || self.api.status(&run_id).await).await {
                 Ok(status) => status,
                 Err(error) if error.status == Some(404) => {
                     let error = ProviderError::new(TurnErrorKind::Upstream, "The agent has lost this run");
@@ -267,7 +267,7 @@ impl Follower<'_, '_> {
     /// session does not show them either, since the run must not go on unwatched.
     async fn watch_stored_steps(&self, state: RunState) -> Result<(), ProviderError> {
         let session = self.turn.session_id();
-        let Some(calls) = patiently(async || self.api.stored_calls(&session).await).await? else {
+        let Some(calls) = retry_transient(async || self.api.stored_calls(&session).await).await? else {
             let message =
                 "The agent's stream broke, so its steps cannot be checked against the approval policy";
             return Err(ProviderError::new(TurnErrorKind::Network, message));

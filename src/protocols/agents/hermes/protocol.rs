@@ -11,7 +11,7 @@ use super::follower::Follower;
 use super::run::Run;
 use super::session;
 use super::wire::{ApprovalDecision, Input, Message, RunState, StartRun};
-use crate::model::{Capabilities, Choice, Role, Session, Stop, TurnErrorKind, Verdict, answers_as_text};
+use crate::model::{Capabilities, Choice, Role, Session, Stop, TurnErrorKind, Verdict, replies_as_text};
 use crate::protocols::agents::{Agent, AgentDriver, AttemptError, EXPIRED_REASON, Rest, Turn, Undelivered};
 use crate::protocols::error::ProviderError;
 use crate::protocols::http::{Client, Error as HttpError};
@@ -86,7 +86,7 @@ async fn leave_to_time_out(run: &Run, turn: &Turn<'_>, id: &str) -> bool {
     // Only the end of a lone shell step shows a timeout at once. If a timeout went unnoticed, the denial that
     // follows this wait could settle the next approval.
     let timeout_would_show = run.steps.borrow().runs_one_shell_step() && run.approvals.borrow().count() == 1;
-    if turn.configured_patience.is_some() || !timeout_would_show {
+    if turn.configured_timeout.is_some() || !timeout_would_show {
         return false;
     }
     wait_until(OWN_TIMEOUT_WAIT, || turn.is_closed() || !run.approvals.borrow().is_oldest(id)).await
@@ -129,7 +129,7 @@ fn start_run_body<'a>(turn: &'a Turn<'_>) -> StartRun<'a> {
 impl Agent for Hermes {
     type Run = Run;
 
-    const TRAITS: Capabilities = Capabilities {
+    const CAPABILITIES: Capabilities = Capabilities {
         holds_transcript: false,
         takes_system_prompt: true,
         unique_titles: true,
@@ -192,7 +192,7 @@ impl Agent for Hermes {
             return self.decide(run, turn, id, choice).await;
         };
         let response = match verdict {
-            Verdict::Answer(answers) => answers_as_text(&answers),
+            Verdict::Answer(answers) => replies_as_text(&answers),
             Verdict::Expired => EXPIRED_REASON.into(),
             Verdict::AllowOnce | Verdict::Deny => "The user gave no answer.".into(),
         };

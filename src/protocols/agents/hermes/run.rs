@@ -34,7 +34,7 @@ impl Run {
         if !approvals.take_oldest_changed() {
             return;
         }
-        turn.keep_only(|id| id.starts_with(QUESTION_PREFIX));
+        turn.retain_cards(|id| id.starts_with(QUESTION_PREFIX));
         if let Some((id, card)) = approvals.oldest_card() {
             turn.show(id, card);
         }

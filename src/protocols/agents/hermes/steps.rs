@@ -156,7 +156,7 @@ impl Steps {
             if has_unclaimed_approval {
                 has_unclaimed_approval = false;
                 // The approval is denied and never shown, but the step must not count as unasked.
-                turn.asked_about(id, id, turn.approval(SHELL_TOOL, Some(call.command()), &[]));
+                turn.pair_with_step(id, id, turn.approval(SHELL_TOOL, Some(call.command()), &[]));
             }
         }
     }

@@ -56,7 +56,7 @@ impl OpenCode {
 impl Agent for OpenCode {
     type Run = Run;
 
-    const TRAITS: Capabilities = Capabilities { takes_system_prompt: true, ..Capabilities::AGENT };
+    const CAPABILITIES: Capabilities = Capabilities { takes_system_prompt: true, ..Capabilities::AGENT };
 
     fn client(&self) -> Result<Client, http::Error> {
         self.rest.endpoint.client()

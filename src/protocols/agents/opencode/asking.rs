@@ -42,7 +42,7 @@ impl AskingRules {
         let Some(primary) = setup.profile(agent).cloned() else {
             let message = format!("OpenCode has no agent `{}`", agent.unwrap_or("to start with"));
             return Err(ProviderError::new(TurnErrorKind::BadRequest, message)
-                .hinting("Check the agents in OpenCode's configuration."));
+                .with_hint("Check the agents in OpenCode's configuration."));
         };
         Ok(Self { setup, primary })
     }
@@ -99,7 +99,7 @@ impl AskingRules {
             return Ok(());
         }
         let cause = "OpenCode did not keep the permission rules that make it ask, so it could act unasked";
-        Err(ProviderError::new(TurnErrorKind::Policy, cause).hinting(UPGRADE_HINT))
+        Err(ProviderError::new(TurnErrorKind::Policy, cause).with_hint(UPGRADE_HINT))
     }
 }
 
@@ -108,7 +108,7 @@ async fn read_v1_setup(server: &Server) -> Result<Setup, ProviderError> {
     if server.rest.endpoint.extra_body.contains_key("tools") {
         let cause = "`extra_body.tools` would replace the permission rules that make OpenCode ask";
         return Err(ProviderError::new(TurnErrorKind::Policy, cause)
-            .hinting("Deny those tools in OpenCode's own configuration, or set `unattended = true`."));
+            .with_hint("Deny those tools in OpenCode's own configuration, or set `unattended = true`."));
     }
     let list = async |route| if_present(server.get(route, &[]).await);
     let (agents, mcp_servers, tools) =
@@ -150,5 +150,5 @@ async fn read_v2_setup(server: &Server, folder: Option<&str>) -> Result<Setup, P
 
 fn parse_profiles(agents: &Value) -> Result<Vec<Profile>, ProviderError> {
     decode("a list of agents and their permissions", agents)
-        .map_err(|error| ProviderError { kind: TurnErrorKind::Policy, ..error }.hinting(UPGRADE_HINT))
+        .map_err(|error| ProviderError { kind: TurnErrorKind::Policy, ..error }.with_hint(UPGRADE_HINT))
 }

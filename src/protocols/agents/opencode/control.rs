@@ -170,7 +170,7 @@ impl Server {
     pub async fn dismiss_requests(&self, session: &str, folder: Option<&str>) -> Result<(), ProviderError> {
         for ListedRequest { kind, header, .. } in self.list_requests(session, folder).await? {
             let request = RequestRef { kind, id: &header.id, session: &header.session };
-            self.reply(request, Reply::Dismiss).await.or_else(ProviderError::unless_missing)?;
+            self.reply(request, Reply::Dismiss).await.or_else(ProviderError::ignore_not_found)?;
         }
         Ok(())
     }

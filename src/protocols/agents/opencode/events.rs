@@ -66,7 +66,7 @@ impl RunError {
     pub fn reported(message: &str, status: Option<u16>, kind: Option<TurnErrorKind>) -> Self {
         // The rest of a message may be a stack trace.
         let first_line = message.lines().next().unwrap_or_default();
-        let error = ProviderError::of_agent(&json!({"message": first_line, "code": status}));
+        let error = ProviderError::from_agent(&json!({"message": first_line, "code": status}));
         Self::Other(ProviderError { kind: kind.unwrap_or(error.kind), ..error })
     }
 }

@@ -22,7 +22,7 @@ use super::transcript::Transcript;
 use super::version::Version;
 use crate::model::{CardContent, Channel, StatusUpdate, Stop, TurnErrorKind};
 use crate::protocols::agents::decode::decode;
-use crate::protocols::agents::{AttemptError, RECONNECT_PAUSE, Turn, patiently};
+use crate::protocols::agents::{AttemptError, RECONNECT_PAUSE, Turn, retry_transient};
 use crate::protocols::error::ProviderError;
 
 /// How long to wait for the prompt to start after an early error. The error may be a late one from the
@@ -80,7 +80,9 @@ impl<'a, 't> Follower<'a, 't> {
         let mut inbox = self.run.inbox.take().expect("a run is followed once");
         // Work in the background may have asked since the last turn, and the prompt waits behind it.
         if server.version == Version::V2 {
-            for request in patiently(async || server.requests(&session.id, session.folder()).await).await? {
+            for request in
+                retry_transient(async || server.requests(&session.id, session.folder()).await).await?
+            {
                 self.on_request(request).await?;
             }
         }
@@ -95,7 +97,7 @@ impl<'a, 't> Follower<'a, 't> {
                 Ok(None) => {
                     // The stream broke.
                     sleep(RECONNECT_PAUSE).await;
-                    inbox = patiently(async || hub.subscribe(server, &session.id).await).await?;
+                    inbox = retry_transient(async || hub.subscribe(server, &session.id).await).await?;
                     self.resync().await?;
                 }
                 Err(_) if self.prompt_deadline.is_some() => break,
@@ -233,7 +235,7 @@ impl<'a, 't> Follower<'a, 't> {
             && let Some(Some(subagent)) = self.subagents.get(&approval.session)
             && approval.is_denied_to(asking.profile_of(subagent))
         {
-            return server.reply(reference, Reply::Deny).await.or_else(ProviderError::unless_missing);
+            return server.reply(reference, Reply::Deny).await.or_else(ProviderError::ignore_not_found);
         }
         self.held
             .push(HeldApproval { approval: approval.clone(), deadline: Instant::now() + ARGUMENTS_WAIT });
@@ -289,9 +291,9 @@ impl<'a, 't> Follower<'a, 't> {
     /// Catches up after the stream broke: finds out whether the turn is over, and what is being asked now.
     async fn resync(&mut self) -> Result<(), ProviderError> {
         let Run { server, session, prompt_id, .. } = self.run;
-        let is_busy = patiently(async || server.is_busy(&session.id).await).await?;
-        let requests = patiently(async || server.requests(&session.id, session.folder()).await).await?;
-        self.turn.keep_only(|id| requests.iter().any(|request| request.reference().id == id));
+        let is_busy = retry_transient(async || server.is_busy(&session.id).await).await?;
+        let requests = retry_transient(async || server.requests(&session.id, session.folder()).await).await?;
+        self.turn.retain_cards(|id| requests.iter().any(|request| request.reference().id == id));
         self.held.clear();
         self.transcript.mark_gap();
         self.transcript.ignore(prompt_id);

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::calls::CallId;
-use crate::model::{Answers, CardContent, Field};
+use crate::model::{CardContent, Field, FieldReplies};
 use crate::protocols::agents::Turn;
 use crate::protocols::agents::decode::lenient;
 
@@ -107,7 +107,7 @@ impl Form {
     }
 
     /// Converts a person's reply. The server checks it, and says what is wrong with it.
-    pub fn reply(&self, answers: &Answers) -> FormReply {
+    pub fn reply(&self, answers: &FieldReplies) -> FormReply {
         let mut in_order = Vec::new();
         let mut by_key = Map::new();
         for (index, field) in self.fields.iter().enumerate() {

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use super::dialect;
 use super::server::Server;
 use crate::model::TurnErrorKind;
-use crate::protocols::agents::{EventStream, Inbox, Post, REQUEST_TIMEOUT, inbox};
+use crate::protocols::agents::{EventStream, Inbox, InboxSender, REQUEST_TIMEOUT, inbox};
 use crate::protocols::error::ProviderError;
 
 /// A stream that is silent for this long is broken. The server sends a heartbeat every 10 to 15 s.
@@ -31,7 +31,7 @@ pub struct Hub {
 #[derive(Default)]
 struct Router {
     /// Where each session's events go. `None` when the stream is not open.
-    senders: Mutex<Option<HashMap<String, Post>>>,
+    senders: Mutex<Option<HashMap<String, InboxSender>>>,
 }
 
 impl Hub {
@@ -102,19 +102,19 @@ impl Router {
     }
 
     /// If the inbox is full, this closes it. The turn then reads what it missed from the server.
-    fn deliver(&self, sender: &Post, event: Value, size: usize) {
+    fn deliver(&self, sender: &InboxSender, event: Value, size: usize) {
         let was_taken = sender.send(event, size);
         if !was_taken && let Some(senders) = &mut *self.senders.lock() {
-            senders.retain(|_, other| !other.leads_to_same(sender));
+            senders.retain(|_, other| !other.same_inbox(sender));
         }
     }
 
     /// Where the events of `session` go, if a turn is following it.
-    fn sender(&self, session: &str) -> Option<Post> {
+    fn sender(&self, session: &str) -> Option<InboxSender> {
         self.senders.lock().as_ref()?.get(session).filter(|sender| sender.is_open()).cloned()
     }
 
-    fn open_senders(&self) -> Vec<Post> {
+    fn open_senders(&self) -> Vec<InboxSender> {
         match &*self.senders.lock() {
             Some(senders) => senders.values().filter(|sender| sender.is_open()).cloned().collect(),
             None => Vec::new(),

@@ -302,7 +302,7 @@ pub fn check_saved_permissions(saved: &[SavedPermission]) -> Result<(), Provider
     };
     let Some(SavedPermission { action, resource }) = saved.iter().find(must_ask) else { return Ok(()) };
     let cause = format!("OpenCode has a saved permission for `{action}` ({resource}), so it would not ask");
-    Err(ProviderError::new(TurnErrorKind::Policy, cause).hinting(
+    Err(ProviderError::new(TurnErrorKind::Policy, cause).with_hint(
         "Remove the project's saved permissions in OpenCode, or set `unattended = true` on this provider.",
     ))
 }

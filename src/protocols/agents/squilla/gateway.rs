@@ -19,7 +19,7 @@ use tokio_tungstenite::{MaybeTlsStream, WebSocketStream, connect_async_with_conf
 use super::wire::{ClientFrame, Connect, FrameHeader, FrameKind, Hello, Response, ResponseError, Token};
 use crate::model::TurnErrorKind;
 use crate::protocols::agents::decode::decode;
-use crate::protocols::agents::{Calls, Inbox, Post, REQUEST_TIMEOUT, Rest, inbox};
+use crate::protocols::agents::{Inbox, InboxSender, PendingRequests, REQUEST_TIMEOUT, Rest, inbox};
 use crate::protocols::error::ProviderError;
 use crate::protocols::framer::SIZE_LIMIT;
 
@@ -37,7 +37,7 @@ pub struct Gateway {
     pub events: Inbox,
     /// The methods that the gateway offers.
     methods: Vec<String>,
-    calls: Arc<Calls>,
+    calls: Arc<PendingRequests>,
     outgoing: mpsc::Sender<Message>,
 }
 
@@ -57,7 +57,7 @@ impl Gateway {
         };
         let (event_sender, events) = inbox();
         let (outgoing, to_send) = mpsc::channel(1);
-        let calls = Arc::new(Calls::default());
+        let calls = Arc::new(PendingRequests::default());
         tokio::spawn(run_connection(socket, to_send, event_sender, calls.clone(), ping_interval));
         let methods = hello.features.map(|features| features.methods).unwrap_or_default();
         Ok(Self { events, methods, calls, outgoing })
@@ -96,7 +96,7 @@ async fn open_socket(rest: &Rest) -> Result<Socket, ProviderError> {
     match connect_async_with_config(request, Some(config), disable_nagle).await {
         Ok((socket, _)) => Ok(socket),
         Err(Error::Http(response)) => {
-            Err(ProviderError::refusal(response.status().as_u16(), response.headers(), ""))
+            Err(ProviderError::from_response(response.status().as_u16(), response.headers(), ""))
         }
         Err(error) => {
             let message = format!("Could not connect to the agent: {error}");
@@ -136,8 +136,8 @@ async fn handshake(rest: &Rest) -> Result<(Socket, Hello), ProviderError> {
 async fn run_connection(
     mut socket: Socket,
     mut to_send: mpsc::Receiver<Message>,
-    events: Post,
-    calls: Arc<Calls>,
+    events: InboxSender,
+    calls: Arc<PendingRequests>,
     ping_interval: Duration,
 ) {
     // The gateway ignores WebSocket pings, and closes a client that sends no ping frames in JSON.
@@ -176,7 +176,7 @@ async fn run_connection(
 }
 
 /// Hands a response to its request, or queues an event. Returns `false` if the event could not be queued.
-fn dispatch(message: &Message, events: &Post, calls: &Calls) -> bool {
+fn dispatch(message: &Message, events: &InboxSender, calls: &PendingRequests) -> bool {
     let frame = parse(message);
     match FrameHeader::deserialize(&frame).unwrap_or_default().kind {
         FrameKind::Event => return events.send(frame, message.len()),
@@ -215,7 +215,7 @@ impl From<ResponseError> for ProviderError {
             Some(details) => format!("{} {} ({})", error.message, details.reason, details.code),
             None => error.message,
         };
-        let classified = Self::of_agent(&json!({"message": message, "code": status}));
+        let classified = Self::from_agent(&json!({"message": message, "code": status}));
         Self { status: Some(status), hint: None, ..classified }
     }
 }

@@ -87,5 +87,5 @@ fn find_mode_report(json: &Value) -> Option<ModeReport<'_>> {
 
 fn not_safe(cause: &str) -> ProviderError {
     let message = format!("OpenSquilla is not in Safe mode, so it would not ask before it acts: {cause}");
-    ProviderError::new(TurnErrorKind::Policy, message).hinting(NOT_SAFE_HINT)
+    ProviderError::new(TurnErrorKind::Policy, message).with_hint(NOT_SAFE_HINT)
 }

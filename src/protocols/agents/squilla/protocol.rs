@@ -95,7 +95,7 @@ impl Squilla {
 impl Agent for Squilla {
     type Run = Run;
 
-    const TRAITS: Capabilities =
+    const CAPABILITIES: Capabilities =
         Capabilities { forgets_language: true, uploads_over: Some(60_000), ..Capabilities::AGENT };
 
     fn client(&self) -> Result<Client, HttpError> {
@@ -167,7 +167,7 @@ impl Agent for Squilla {
             None => Rc::new(Gateway::connect(&self.0).await?),
         };
         if let Err(error) = gateway.call("sessions.abort", SessionKey { key: &session.id }).await {
-            error.unless_missing()?;
+            error.ignore_not_found()?;
         }
         // Aborting leaves the task's approvals pending, so each is denied.
         let mut waiting = match run {
@@ -212,10 +212,10 @@ async fn create_session(gateway: &Gateway) -> Result<Session, ProviderError> {
 async fn delete_session(gateway: &Gateway, key: &str) -> Result<(), ProviderError> {
     let response = match gateway.call("sessions.delete", SessionKey { key }).await {
         Ok(response) => response,
-        Err(error) => return error.unless_missing(),
+        Err(error) => return error.ignore_not_found(),
     };
     match SessionDeleted::deserialize(response).unwrap_or_default().errors.first() {
-        Some(error) => Err(ProviderError::of_agent(error)),
+        Some(error) => Err(ProviderError::from_agent(error)),
         None => Ok(()),
     }
 }

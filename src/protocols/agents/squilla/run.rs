@@ -15,7 +15,7 @@ use super::wire::{
     SessionKey, SubmitForm, Subscribe, Subscribed, ToolEvent,
 };
 use crate::model::{Stop, Verdict};
-use crate::protocols::agents::{AttemptError, Rest, Turn, Undelivered, patiently};
+use crate::protocols::agents::{AttemptError, Rest, Turn, Undelivered, retry_transient};
 use crate::protocols::error::ProviderError;
 use crate::protocols::http::Client;
 
@@ -61,7 +61,7 @@ impl Run {
     async fn resume(&self, rest: &Rest, turn: &Turn<'_>) -> Result<Option<Stop>, AttemptError> {
         tokio::time::sleep(RESUME_PAUSE).await;
         let last_seen = self.task.borrow().last_stream_seq;
-        let (gateway, session) = patiently(async || {
+        let (gateway, session) = retry_transient(async || {
             let gateway = Gateway::connect(rest).await?;
             let session = subscribe(&gateway, &self.key, Some(last_seen)).await?;
             Ok((gateway, session))

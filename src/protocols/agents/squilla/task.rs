@@ -123,7 +123,7 @@ impl Task {
                     Some(error) => json!({"message": error.error_message, "code": error.code}),
                     None => message.unwrap_or_else(|| format!("its task ended as `{status}`")).into(),
                 };
-                Err(AttemptError::Reported(ProviderError::of_agent(&cause)))
+                Err(AttemptError::Reported(ProviderError::from_agent(&cause)))
             }
             _ => return Ok(None),
         };
@@ -189,7 +189,7 @@ impl Task {
         let call = self.open_calls.take_for(details);
         let mut card = cards::approval(details, call.as_ref(), self.workspace.as_deref(), turn);
         if let Some(call) = &call {
-            card = turn.asked_about(&call.id, &call.id, card);
+            card = turn.pair_with_step(&call.id, &call.id, card);
         }
         turn.show(id, card);
         Ok(())
@@ -231,7 +231,7 @@ impl Task {
         }
         let card = cards::approval(&details, Some(call), self.workspace.as_deref(), turn);
         // An approval that was shown before its call was known still counts for that call.
-        let card = turn.asked_about(&call.id, &call.id, card);
+        let card = turn.pair_with_step(&call.id, &call.id, card);
         if is_new {
             turn.show(&approval_id, card);
         }

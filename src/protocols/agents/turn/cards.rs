@@ -23,13 +23,13 @@ impl Turn<'_> {
 
     /// As [`Turn::ask`], for an approval of the step that is, or will be, reported as `step`.
     pub fn ask_about(&self, step: &str, id: &str, card: CardContent) {
-        let card = self.asked_about(step, id, card);
+        let card = self.pair_with_step(step, id, card);
         self.show(id, card);
     }
 
     /// Pairs the approval `id` with `step` without showing it yet, so that the step does not count as
     /// unasked. Returns the card to give to [`Turn::show`] later.
-    pub fn asked_about(&self, step: &str, id: &str, card: CardContent) -> CardContent {
+    pub fn pair_with_step(&self, step: &str, id: &str, card: CardContent) -> CardContent {
         self.watch.borrow_mut().pair_approval(id, Some(step), card)
     }
 
@@ -59,11 +59,11 @@ impl Turn<'_> {
 
     /// Withdraws the card `id`, on which the agent no longer waits.
     pub fn withdraw(&self, id: &str) {
-        self.keep_only(|open_id| open_id != id);
+        self.retain_cards(|open_id| open_id != id);
     }
 
     /// Withdraws every card whose id `keep` rejects.
-    pub fn keep_only(&self, keep: impl Fn(&str) -> bool) {
+    pub fn retain_cards(&self, keep: impl Fn(&str) -> bool) {
         let mut state = self.state.borrow_mut();
         let count_before = state.open_cards.len();
         state.open_cards.retain(|id, _| keep(id));

@@ -48,7 +48,7 @@ pub struct Turn<'a> {
     /// How long a card may wait for a person.
     pub timeout: Duration,
     /// The same time, if the operator chose it and it is not the protocol's default.
-    pub configured_patience: Option<Duration>,
+    pub configured_timeout: Option<Duration>,
     /// The operator accepts that this agent runs commands without asking.
     pub unattended: bool,
     capabilities: Capabilities,
@@ -118,7 +118,7 @@ impl<'a> Turn<'a> {
             http,
             request,
             timeout: options.approval.unwrap_or(capabilities.timeout),
-            configured_patience: options.approval,
+            configured_timeout: options.approval,
             unattended: options.unattended,
             capabilities,
             silence_limit: options.silence,
@@ -214,7 +214,7 @@ impl<'a> Turn<'a> {
         let Some(mut session) = self.session() else { return true };
         change(&mut session);
         self.start_session(session.clone());
-        let stored = self.sink.borrow_mut().keep(session);
+        let stored = self.sink.borrow_mut().store_session(session);
         stored.await
     }
 

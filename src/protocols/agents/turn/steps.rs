@@ -131,6 +131,6 @@ impl Turn<'_> {
     pub(in crate::protocols::agents) fn record_violation(&self, end: RunEnd) -> Option<Violation> {
         let step = self.watch.borrow_mut().finish(end)?;
         let error = ProviderError::new(TurnErrorKind::Policy, format!("The agent {step}"));
-        Some(Violation { error, recorded: self.sink.borrow_mut().unasked(step) })
+        Some(Violation { error, recorded: self.sink.borrow_mut().record_unasked(step) })
     }
 }

@@ -13,7 +13,7 @@ fn check(status: u16, message: &str, expected: impl Into<Option<Correction>>) {
     let params = Chat::default_params().with_extra_body(extra.as_object().unwrap()).unwrap();
     let body = json!({"error": {"message": message, "code": "20015"}}).to_string();
     assert_eq!(
-        correct(&ProviderError::refusal(status, &Default::default(), &body), &params),
+        correct(&ProviderError::from_response(status, &Default::default(), &body), &params),
         expected.into()
     );
 }

@@ -92,7 +92,8 @@ impl Passthrough<'_> {
 
         let mut sent = self.send(http, &fields).await;
         // Some providers refuse `stream_options`. If only greenroom wanted them, the call can do without.
-        if callers_options.is_none() && sent.as_ref().is_err_and(|error| error.prose.contains(STREAM_OPTIONS))
+        if callers_options.is_none()
+            && sent.as_ref().is_err_and(|error| error.full_text.contains(STREAM_OPTIONS))
         {
             fields.shift_remove(STREAM_OPTIONS);
             sent = self.send(http, &fields).await;
@@ -132,7 +133,7 @@ impl Passthrough<'_> {
     }
 
     fn redacted(&self, error: &ProviderError) -> TurnError {
-        error.shown(|text| self.endpoint.redact(text))
+        error.to_turn_error(|text| self.endpoint.redact(text))
     }
 }
 

@@ -118,7 +118,7 @@ impl PassthroughStream {
                 }
                 let error =
                     ProviderError::new(TurnErrorKind::Protocol, "The provider did not stream its answer");
-                return Err(error.hinting("Send `stream: false`."));
+                return Err(error.with_hint("Send `stream: false`."));
             }
             Tail::Nothing => {}
         }
@@ -157,8 +157,9 @@ impl PassthroughStream {
         self.has_finished_answer |= has_finish_reason || has_failed;
 
         if has_failed || choices.iter().any(|choice| is_error(&choice["error"])) {
-            self.error
-                .get_or_insert_with(|| ProviderError::in_stream(data).shown(|text| endpoint.redact(text)));
+            self.error.get_or_insert_with(|| {
+                ProviderError::in_stream(data).to_turn_error(|text| endpoint.redact(text))
+            });
             write_frame(&endpoint.redact(data), out);
         } else if !choices.is_empty() {
             self.output_bytes += output_size(data);

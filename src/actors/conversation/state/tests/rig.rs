@@ -164,7 +164,7 @@ impl Rig {
             Input::Send(text) => self.submit(submit(text)),
             Input::SendWhenBusy(text, when_busy) => self.submit(Submit { when_busy, ..submit(text) }),
             Input::SendWithKey(text, key) => {
-                self.submit(Submit { idempotency_key: Some(key.into()), ..submit(text) })
+                self.submit(Submit { idempotency_key: Some(key.into()), ..submit(text) });
             }
             Input::Replace(turn, text) => {
                 let replaces = Some(self.state.branch[2 * turn + 1].id);
@@ -184,7 +184,7 @@ impl Rig {
             Input::Text(text) => self.handle(TurnInput::Written(Channel::Text, text)),
             Input::Reasoning(text) => self.handle(TurnInput::Written(Channel::Reasoning, text)),
             Input::Sign => {
-                self.handle(TurnInput::Signature(Box::new(Signature::Anthropic { signature: "s".into() })))
+                self.handle(TurnInput::Signature(Box::new(Signature::Anthropic { signature: "s".into() })));
             }
             Input::Image => self.handle(TurnInput::Image("data:image/png;base64,AA==".into())),
             Input::Notice(text) => self.handle(TurnInput::Status(StatusUpdate::Notice(text.into()))),

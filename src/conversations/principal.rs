@@ -5,14 +5,14 @@ use std::sync::Arc;
 use crate::accounts::Credential;
 use crate::model::UserId;
 
-/// A person who has presented a valid token.
+/// The one for whom a conversation is read or changed: a person who has presented a valid token.
 #[derive(Clone)]
-pub struct Caller {
+pub struct Principal {
     pub user: UserId,
     pub credential: Arc<Credential>,
 }
 
-impl Caller {
+impl Principal {
     pub fn new(credential: Arc<Credential>) -> Self {
         Self { user: credential.token.user.clone(), credential }
     }

@@ -83,7 +83,7 @@ async fn a_chat_provider_gets_the_request_as_it_is_and_only_usage_is_stored() {
     assert_eq!((sent, got), (body, format!("data: {frame}\n\ndata: [DONE]\n\n")));
     let usage = first_usage(&server).await;
     assert_eq!([&usage["input_tokens"], &usage["output_tokens"], &usage["estimated_tokens"]], [7, 3, 0]);
-    assert!(!server.everything_kept().await.contains("private words"));
+    assert!(!server.stored_and_logged_text().await.contains("private words"));
 }
 
 #[tokio::test]
@@ -108,7 +108,7 @@ async fn errors_have_openais_shape_and_never_the_providers_key() {
     for shown in [error.to_string(), streamed, json!(events).to_string(), export.to_string()] {
         assert!(shown.contains("Bad key [redacted]") && !shown.contains(KEY), "{shown}");
     }
-    assert!(!server.everything_kept().await.contains(KEY));
+    assert!(!server.stored_and_logged_text().await.contains(KEY));
 
     assert_eq!(
         reply(call(&server, &json!({"model": "p/other"}))).await.1["error"]["code"],
@@ -156,7 +156,7 @@ async fn hanging_up_cancels_the_call() {
         let caller = tokio::spawn(async { request.send().await?.bytes().await });
         let exchange = upstream.begin("a").await;
         caller.abort();
-        exchange.hung_up().await;
+        exchange.until_closed().await;
     }
 }
 
@@ -198,7 +198,7 @@ async fn a_finished_answer_whose_usage_never_comes_is_estimated_and_its_call_is_
     let frames = vec![json!({"choices": [{"delta": {"content": "x".repeat(400)}, "finish_reason": "stop"}]})];
     hang_up_after(&upstream, call(&server, &saying("hi", true)), frames, "finish_reason")
         .await
-        .hung_up()
+        .until_closed()
         .await;
     assert_eq!(first_usage(&server).await["output_tokens"], 100);
 }
@@ -212,7 +212,7 @@ async fn a_caller_who_hangs_up_midway_is_charged_for_text_reasoning_and_tool_arg
     frames.extend(vec![delta(json!({"content": fifty_tokens})); 40]);
     frames.extend(vec![delta(json!({"tool_calls": [{"function": {"arguments": fifty_tokens}}]})); 40]);
     frames.push(delta(json!({"content": "last"})));
-    hang_up_after(&upstream, call(&server, &saying("hi", true)), frames, "last").await.hung_up().await;
+    hang_up_after(&upstream, call(&server, &saying("hi", true)), frames, "last").await.until_closed().await;
     assert_eq!(first_usage(&server).await["output_tokens"], 120 * 50 + 1);
 }
 
@@ -223,7 +223,7 @@ async fn a_cancelled_call_is_charged_a_fixed_amount_for_an_image() {
     let mut body = saying("", true);
     body["messages"][0]["content"] = json!([{"type": "image_url", "image_url": image}]);
     let frames = vec![delta(json!({"content": "last"}))];
-    hang_up_after(&upstream, call(&server, &body), frames, "last").await.hung_up().await;
+    hang_up_after(&upstream, call(&server, &body), frames, "last").await.until_closed().await;
     let input_tokens = first_usage(&server).await["input_tokens"].as_u64().unwrap();
     assert!((1000..1100).contains(&input_tokens), "{input_tokens}");
 }
@@ -251,7 +251,10 @@ async fn a_failed_call_is_logged_and_counted_and_the_provider_is_down_until_a_ca
                 format!(r#"greenroom_calls_total{{provider="p",source="gateway",outcome="{outcome}"}} 1"#);
             assert_mentions(&metrics, &[&line]);
         }
-        assert_mentions(&server.everything_kept().await, &["a provider call failed", "Down for repairs"]);
+        assert_mentions(
+            &server.stored_and_logged_text().await,
+            &["a provider call failed", "Down for repairs"],
+        );
     }
 }
 

@@ -28,7 +28,7 @@ fn video(text: &str) -> Value {
 #[tokio::test]
 async fn the_system_prompt_keeps_its_order_and_the_preview_is_what_is_sent() {
     let (upstream, server, conversation) =
-        Upstream::behind_greenroom("system_prompt = \" Be kind. \"\nreply_language = \"de\"").await;
+        Upstream::start_with_server("system_prompt = \" Be kind. \"\nreply_language = \"de\"").await;
     server.patch(&conversation, json!({"instructions": "No lists."})).await;
     upstream.serve(server.message(&conversation, json!({"text": "one"})), "1").await;
     let (_, preview) = server.post(&format!("{conversation}/prompt"), video("two")).await;
@@ -45,7 +45,7 @@ async fn the_system_prompt_keeps_its_order_and_the_preview_is_what_is_sent() {
 
 #[tokio::test]
 async fn an_overflow_stubs_attachments_then_drops_old_turns_and_what_fitted_is_remembered() {
-    let (upstream, mut server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, mut server, conversation) = Upstream::start_with_server("").await;
     let page = "p".repeat(8000);
     for number in 0..6 {
         let context = if number == 5 { json!([{"title": "Big", "text": page}]) } else { json!([]) };
@@ -77,7 +77,7 @@ async fn an_overflow_stubs_attachments_then_drops_old_turns_and_what_fitted_is_r
 
 #[tokio::test]
 async fn shrinking_that_cannot_succeed_is_bounded_and_costs_later_turns_nothing() {
-    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, server, conversation) = Upstream::start_with_server("").await;
     for _ in 0..70 {
         upstream.serve(server.message(&conversation, json!({"text": "q"})), "a").await;
     }
@@ -94,7 +94,7 @@ async fn shrinking_that_cannot_succeed_is_bounded_and_costs_later_turns_nothing(
 
 #[tokio::test]
 async fn video_notes_are_rewritten_once_from_the_transcript_alone() {
-    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, server, conversation) = Upstream::start_with_server("").await;
     upstream.serve(server.message(&conversation, json!({"text": "earlier"})), "a").await;
     upstream.serve(server.message(&conversation, video("What does it denote?")), NOTES).await;
 
@@ -121,7 +121,7 @@ async fn video_notes_are_rewritten_once_from_the_transcript_alone() {
 
 #[tokio::test]
 async fn choices_arrive_as_data_and_never_as_deltas() {
-    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, server, conversation) = Upstream::start_with_server("").await;
     let mut events = server.stream(&conversation, "go").await;
     let mut exchange = upstream.begin("Pick one.\nCHOI").await;
     assert_eq!(joined(&events.through("delta").await, "delta"), "Pick one.\n");
@@ -139,7 +139,7 @@ async fn choices_arrive_as_data_and_never_as_deltas() {
 
 #[tokio::test]
 async fn continue_is_an_ordinary_turn() {
-    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, server, conversation) = Upstream::start_with_server("").await;
     let path = format!("{conversation}/continue");
     let mut events = server.stream(&conversation, "go").await;
     for part in ["ha", "lf"] {
@@ -154,7 +154,7 @@ async fn continue_is_an_ordinary_turn() {
 
 #[tokio::test]
 async fn a_thread_has_only_the_reply_and_the_excerpt_and_makes_one_request() {
-    let (upstream, server, conversation) = Upstream::behind_greenroom("system_prompt = \"Be kind.\"").await;
+    let (upstream, server, conversation) = Upstream::start_with_server("system_prompt = \"Be kind.\"").await;
     let (_, events) =
         upstream.serve(server.message(&conversation, video("secret question")), "A whole reply.").await;
     let threads = format!("{conversation}/threads");
@@ -184,7 +184,7 @@ async fn a_thread_has_only_the_reply_and_the_excerpt_and_makes_one_request() {
 
 #[tokio::test]
 async fn old_turns_give_way_to_a_new_page_and_the_trim_stays_on_its_branch() {
-    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, server, conversation) = Upstream::start_with_server("").await;
     for _ in 0..4 {
         upstream.serve(server.message(&conversation, json!({"text": "q".repeat(8000)})), "a").await;
     }
@@ -207,7 +207,7 @@ async fn old_turns_give_way_to_a_new_page_and_the_trim_stays_on_its_branch() {
 
 #[tokio::test]
 async fn an_earlier_image_that_is_refused_does_not_fail_later_turns() {
-    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, server, conversation) = Upstream::start_with_server("").await;
     upstream.serve(server.message(&conversation, json!({"text": "See", "images": [PNG]})), "Red").await;
     let mut events = server.stream(&conversation, "And?").await;
     upstream.next().await.reply(400, json!({"error": {"message": "content must be a string"}})).await;
@@ -219,7 +219,7 @@ async fn an_earlier_image_that_is_refused_does_not_fail_later_turns() {
 
 #[tokio::test]
 async fn a_refusal_names_the_attachments_that_it_cost_and_never_costs_a_thread_its_quote() {
-    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, server, conversation) = Upstream::start_with_server("").await;
     let refused = async |path: &str| {
         let mut events = Events::open(server.message(path, video("What?"))).await;
         upstream.next().await.reply(400, json!({})).await;
@@ -235,7 +235,7 @@ async fn a_refusal_names_the_attachments_that_it_cost_and_never_costs_a_thread_i
 
 #[tokio::test]
 async fn a_withdrawn_message_is_never_sent_by_a_rewrite_or_a_regeneration() {
-    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, server, conversation) = Upstream::start_with_server("").await;
     let mut events = server.stream(&conversation, "first").await;
     let (_, queued) = reply(server.message(&conversation, video("withdrawn"))).await;
     server.post(&format!("{conversation}/cancel"), queued).await;
@@ -268,7 +268,7 @@ async fn what_one_model_had_no_room_for_is_sent_to_another() {
 
 #[tokio::test]
 async fn an_answer_that_spent_its_whole_budget_before_a_word_is_not_continued() {
-    let (upstream, server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, server, conversation) = Upstream::start_with_server("").await;
     let mut events = server.stream(&conversation, "think").await;
     upstream.begin("").await.finish("length").await;
     assert_mentions(&joined(&events.through("notice").await, "notice"), &["before it began to answer"]);
@@ -288,7 +288,7 @@ async fn an_agent_is_not_prompted_again_when_its_context_overflows() {
 
 #[tokio::test]
 async fn a_models_signed_reasoning_and_image_are_kept_but_only_its_text_is_sent_back() {
-    let (upstream, mut server, conversation) = Upstream::behind_greenroom("").await;
+    let (upstream, mut server, conversation) = Upstream::start_with_server("").await;
     let mut events = server.stream(&conversation, "Draw").await;
     let mut exchange = upstream.begin("").await;
     let detail = json!({"type": "reasoning.text", "text": "Hm.", "signature": "the-signature"});
@@ -312,7 +312,7 @@ async fn a_models_signed_reasoning_and_image_are_kept_but_only_its_text_is_sent_
     ]);
     assert_eq!(stored["parts"], expected);
     assert_mentions(&stored["notices"].to_string(), &["image", "left out"]);
-    assert!(server.everything_kept().await.contains("the-signature"));
+    assert!(server.stored_and_logged_text().await.contains("the-signature"));
     let (sent, _) = upstream.serve(server.message(&conversation, json!({"text": "More"})), "ok").await;
     assert_eq!(sent.body["messages"][2], json!({"role": "assistant", "content": "Here."}));
 }
