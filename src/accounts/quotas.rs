@@ -28,12 +28,12 @@ const OTHER_NODES_DELAY: Duration = Duration::from_millis(50);
 pub struct Quotas {
     pub(super) store: Store,
     pub(super) limits: Limits,
-    accounts: Mutex<HashMap<UserId, Account>>,
+    accounts: Mutex<HashMap<UserId, QuotaAccount>>,
 }
 
 /// One person's counts on this node.
 #[derive(Default)]
-struct Account {
+struct QuotaAccount {
     /// The first day of the period that `spent` belongs to.
     period_start: Date,
     spent: u64,
@@ -77,7 +77,7 @@ impl Quotas {
         let period_start = limits.period_of(today()).start;
         let mut accounts = HashMap::new();
         for (user, spent) in spent_since(&store, period_start).await? {
-            accounts.insert(user, Account { period_start, spent, ..Account::default() });
+            accounts.insert(user, QuotaAccount { period_start, spent, ..QuotaAccount::default() });
         }
         Ok(Arc::new(Self { store, limits, accounts: Mutex::new(accounts) }))
     }
@@ -184,7 +184,7 @@ impl Quotas {
         self.with_account(user, |account| account.recent_starts.pop_back());
     }
 
-    fn with_account<T>(&self, user: &UserId, action: impl FnOnce(&mut Account) -> T) -> T {
+    fn with_account<T>(&self, user: &UserId, action: impl FnOnce(&mut QuotaAccount) -> T) -> T {
         action(self.accounts.lock().entry(user.clone()).or_default())
     }
 
@@ -253,7 +253,7 @@ fn queue_name(user: &UserId) -> String {
     format!("person {user}")
 }
 
-impl Account {
+impl QuotaAccount {
     /// Describes the turns that a new turn has to fit in with, after forgetting starts that are a minute old.
     fn other_turns(&mut self, now: Instant) -> PermitsAhead {
         while self.recent_starts.front().is_some_and(|&start| now - start >= MINUTE) {
@@ -282,8 +282,9 @@ mod tests {
     use jiff::civil::date;
 
     use super::*;
+    use crate::config::Location;
     use crate::model::Spending;
-    use crate::store::{Location, Write};
+    use crate::store::Write;
 
     #[tokio::test]
     async fn budgets_renew_and_keep_their_count_after_the_clock_has_jumped_forward_and_back() {

@@ -20,12 +20,12 @@ const UNCHECKED_DIVISOR: u64 = 4;
 /// Checks each person's storage limit.
 pub struct StorageQuotas {
     store: Store,
-    accounts: Mutex<HashMap<UserId, Account>>,
+    accounts: Mutex<HashMap<UserId, StorageAccount>>,
 }
 
 /// What this node knows about one person's storage.
 #[derive(Default)]
-struct Account {
+struct StorageAccount {
     /// The limit at the last measurement.
     limit: Option<NonZeroU32>,
     /// The bytes that may still be written before the next measurement.

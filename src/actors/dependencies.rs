@@ -38,4 +38,7 @@ pub struct HostingRules {
     /// The relay holds a conversation's cards only while its actor is loaded, so the actor stays loaded while a
     /// card is open. Otherwise the cards stay in the relay when the actor stops.
     pub keeps_cards_with_actor: bool,
+    /// Inboxes are read from the store, so a card has left them only once its withdrawal is stored. Otherwise they
+    /// are read from the relay.
+    pub lists_cards_from_store: bool,
 }

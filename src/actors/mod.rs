@@ -11,8 +11,8 @@ mod provider;
 mod worker;
 
 pub use conversation::{
-    Attach, Cancel, CommandError, Decide, Delete, Detach, Edit, Fork, OpenThread, Page, Preview, Read,
-    StopWork, Submit, Switch,
+    AddAttachments, Cancel, CommandError, Decide, Delete, Edit, Fork, OpenThread, Page, Preview, Read,
+    RemoveAttachment, StopTurnsOfAuthor, Submit, SwitchBranch,
 };
 pub use dependencies::{ConversationSettings, Dependencies, HostingRules};
 pub use directory::{Directory, LeaseError, Leases, SoleHost};

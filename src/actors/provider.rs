@@ -31,7 +31,7 @@ impl CallId {
 }
 
 /// The conversation's end of a call. It receives the output, and then the outcome.
-pub trait Principal: Sink + Send {
+pub trait CallReceiver: Sink + Send {
     /// The buffer in which the call's tokens gather, until the pacer flushes them.
     fn output(&self) -> Arc<dyn Flush>;
 
@@ -46,7 +46,7 @@ pub struct RunCall {
     pub call: ProviderCall,
     pub request: ProviderRequest,
     pub options: CallOptions,
-    pub caller: Box<dyn Principal>,
+    pub receiver: Box<dyn CallReceiver>,
     /// The turn's span, under which the call logs.
     pub span: Span,
 }
@@ -87,8 +87,8 @@ impl CallGuard {
     }
 
     /// Reports `error` as the outcome of a call, without reaching any provider.
-    pub fn refuse(id: CallId, caller: Box<dyn Principal>, error: TurnError) -> Self {
-        caller.finish(error.into());
+    pub fn refuse(id: CallId, receiver: Box<dyn CallReceiver>, error: TurnError) -> Self {
+        receiver.finish(error.into());
         Self { id, actor: None }
     }
 
@@ -137,16 +137,16 @@ impl Handler<RunCall> for ProviderActor {
     type Result = ();
 
     fn handle(&mut self, message: RunCall, _: &mut Context<Self>) {
-        let RunCall { id, call, request, options, mut caller, span } = message;
+        let RunCall { id, call, request, options, mut receiver, span } = message;
         let is_agent = self.provider.is_agent();
-        let stop_signal = is_agent.then(|| caller.stop_signal());
+        let stop_signal = is_agent.then(|| receiver.stop_signal());
         // An agent's call can outlast its turn while it stops the run, and shutdown must wait for that.
         let background_task = is_agent.then(|| self.deps.activity.background_tasks.token());
         let task = async move {
             let _background_task = background_task;
-            let output = caller.output();
-            let outcome = pacing::paced(Box::pin(call.run(&request, options, &mut *caller)), output).await;
-            caller.finish(outcome);
+            let output = receiver.output();
+            let outcome = pacing::paced(Box::pin(call.run(&request, options, &mut *receiver)), output).await;
+            receiver.finish(outcome);
         };
         let task = actix::spawn(task.instrument(span)).abort_handle();
         self.calls.insert(id, RunningCall { task, stop_signal });

@@ -90,7 +90,7 @@ impl Rig {
     async fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let (store, _) =
-            Store::open(&crate::store::Location::File(folder.path().join("store.db")), false).await.unwrap();
+            Store::open(&crate::config::Location::File(folder.path().join("store.db")), false).await.unwrap();
         let catalog = Catalog::new(vec![Arc::new(Provider::new(
             "p",
             "sim",

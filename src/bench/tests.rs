@@ -293,7 +293,7 @@ async fn approvals_are_denied_unless_scripted_and_the_wait_is_not_latency() {
     let recorder = verdicts.clone();
     let backend = fake_backend(async move |_, sink| {
         let asked = ["ls -l", "ls; rm x", "rm x"].map(|command| {
-            let (decision_sender, deliveries) = mpsc::channel(1);
+            let (verdict_sender, deliveries) = mpsc::channel(1);
             let subject = CardSubject::Approval {
                 tool: "sh".into(),
                 command: Some(command.into()),
@@ -302,7 +302,7 @@ async fn approvals_are_denied_unless_scripted_and_the_wait_is_not_latency() {
             };
             sink.ask(
                 CardContent { step: None, text: command.into(), subject, timeout: Duration::MAX },
-                decision_sender,
+                verdict_sender,
             );
             deliveries
         });

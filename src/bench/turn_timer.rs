@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use super::script::{Script, ScriptedReply};
 use super::turn_result::{Chunk, total_tokens};
 use crate::model::{CardContent, CardSubject, Channel, Session, ToolStep, Usage, Verdict};
-use crate::protocols::{DecisionDelivery, DecisionSender, Sink, Undelivered};
+use crate::protocols::{Sink, Undelivered, VerdictDelivery, VerdictSender};
 
 /// How often a scripted reply is sent to the agent before giving up.
 const MAX_DELIVERY_ATTEMPTS: usize = 3;
@@ -185,7 +185,7 @@ impl Sink for TurnTimer<'_> {
         self.has_tools = true;
     }
 
-    fn ask(&mut self, card: CardContent, decision_sender: DecisionSender) {
+    fn ask(&mut self, card: CardContent, verdict_sender: VerdictSender) {
         self.cards_asked += 1;
         // The turn does not wait for this kind of question, and a reply would start another turn.
         if let CardSubject::Clarification { outlives_turn: true, .. } = card.subject {
@@ -197,12 +197,12 @@ impl Sink for TurnTimer<'_> {
         clock.card_opened();
         tokio::task::spawn_local(async move {
             // Wait for the scripted delay, or until the agent withdraws the card.
-            let _ = timeout(delay, decision_sender.closed()).await;
+            let _ = timeout(delay, verdict_sender.closed()).await;
             clock.card_closed();
-            if verdict != Verdict::Deny && !decision_sender.is_closed() {
+            if verdict != Verdict::Deny && !verdict_sender.is_closed() {
                 cards_allowed.update(|count| count + 1);
             }
-            deliver(verdict, decision_sender).await;
+            deliver(verdict, verdict_sender).await;
         });
     }
 
@@ -217,10 +217,10 @@ impl Sink for TurnTimer<'_> {
 }
 
 /// Sends `verdict` to the agent, and tries again if the delivery fails.
-async fn deliver(verdict: Verdict, decision_sender: DecisionSender) {
+async fn deliver(verdict: Verdict, verdict_sender: VerdictSender) {
     for _ in 0..MAX_DELIVERY_ATTEMPTS {
         let (receipt, delivered) = oneshot::channel();
-        let _ = decision_sender.send(DecisionDelivery { verdict: verdict.clone(), receipt }).await;
+        let _ = verdict_sender.send(VerdictDelivery { verdict: verdict.clone(), receipt }).await;
         let has_failed = matches!(delivered.await, Ok(Err(Undelivered::Failed(_))));
         if !has_failed {
             return;

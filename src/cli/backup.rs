@@ -6,7 +6,8 @@ use std::process::ExitCode;
 use anyhow::ensure;
 
 use super::settings::StoreFlags;
-use crate::store::{self, Location};
+use crate::config::Location;
+use crate::store;
 
 #[derive(clap::Args)]
 #[command(

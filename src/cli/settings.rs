@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 
+use crate::config::Location;
 use crate::config::{self, ConfigError, DataDir, Environment, Settings};
-use crate::store::Location;
 
 /// The flags that give a server's settings.
 #[derive(Args)]

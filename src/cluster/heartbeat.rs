@@ -18,8 +18,8 @@ use crate::notify::Topic;
 use crate::store::{StoreError, Write};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
-/// How long one heartbeat keeps a node current, and so lets it serve. It must be well below [`DEAD_AFTER`].
-const CURRENT_FOR: Duration = Duration::from_secs(4);
+/// How long one heartbeat lets a node serve. It must be well below [`DEAD_AFTER`].
+const SERVING_PERIOD: Duration = Duration::from_secs(4);
 /// A node that has committed nothing for this long is declared dead, and loses its leases.
 const DEAD_AFTER: Duration = Duration::from_secs(8);
 /// Orphans are conversations that have unfinished work and no host. They are looked for at least this often.
@@ -30,17 +30,17 @@ const MAX_CONCURRENT_ADOPTIONS: usize = 32;
 impl Node {
     pub async fn run_heartbeats(self: Arc<Self>) {
         let mut living_nodes = Vec::new();
-        let mut current_since = Instant::now();
+        let mut serving_since = Instant::now();
         loop {
             let started = Instant::now();
-            if started > *self.current_until.borrow() {
-                current_since = started;
+            if started > *self.may_serve_until.borrow() {
+                serving_since = started;
             }
             // After an outage of the store, the other nodes get time to come back before any is declared dead.
-            let may_remove_dead = started - current_since > CURRENT_FOR;
+            let may_remove_dead = started - serving_since > SERVING_PERIOD;
             match self.heartbeat(&mut living_nodes, may_remove_dead).await {
                 Ok(()) => {
-                    self.current_until.send_replace(started + CURRENT_FOR);
+                    self.may_serve_until.send_replace(started + SERVING_PERIOD);
                     sleep_until(started + HEARTBEAT_INTERVAL).await;
                 }
                 Err(StoreError::Fenced) if self.rejoin().await.is_ok() => {}
@@ -80,7 +80,7 @@ impl Node {
     /// Starts again under a new id, after other nodes have declared this one dead.
     async fn rejoin(self: &Arc<Self>) -> Result<(), StoreError> {
         tracing::warn!("this node was given up for dead. It drops its conversations and joins again");
-        self.current_until.send_replace(Instant::now());
+        self.may_serve_until.send_replace(Instant::now());
         self.local.directory.stop_after_losing_leases().await;
         self.store().rejoin(NodeId::generate()).await?;
         self.listen().await;
@@ -97,7 +97,7 @@ impl Node {
                 Invalidation::Person(user) => {
                     let has_revoked_tokens = local.accounts.users.refresh(&user).await?;
                     if has_revoked_tokens {
-                        local.directory.evict_revoked();
+                        local.directory.evict_revoked_subscribers();
                     }
                 }
                 Invalidation::Providers => local.added.refresh().await?,
@@ -112,9 +112,9 @@ impl Node {
 
     /// Returns once no node can serve from a cache that lacks the invalidations stored so far.
     pub async fn announce_invalidations(&self) {
-        let deadline = Instant::now() + CURRENT_FOR;
+        let deadline = Instant::now() + SERVING_PERIOD;
         let applying = join(self.apply_invalidations(), self.ask_peers_to_apply_invalidations());
-        if !matches!(timeout(CURRENT_FOR, applying).await, Ok((Ok(()), true))) {
+        if !matches!(timeout(SERVING_PERIOD, applying).await, Ok((Ok(()), true))) {
             // By the deadline, a node that did not confirm has either applied them in a heartbeat or stopped serving.
             sleep_until(deadline).await;
         }
@@ -149,7 +149,7 @@ impl Node {
 
     /// All nodes do this at the same time, each in its own random order, which shares the orphans out among them.
     async fn adopt_once(&self) -> Result<(), CommandError> {
-        self.check_current().await?;
+        self.check_may_serve().await?;
         self.store().delete_old_permits().await?;
         let mut orphans = self.store().unfinished().await?;
         orphans.shuffle(&mut rand::rng());

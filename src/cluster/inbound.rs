@@ -74,7 +74,7 @@ impl Node {
         if subscribers.is_empty() {
             return false;
         }
-        if self.is_current() {
+        if self.may_serve() {
             subscribers.receive(update);
         } else {
             // A subscriber may have lost its access without this node knowing, so it gets nothing for now.
@@ -92,9 +92,9 @@ impl Node {
                 if let RemoteCommand::Follow(follow) = &mut *command {
                     follow.remote = Some(link.clone());
                 }
-                match self.check_current().await {
+                match self.check_may_serve().await {
                     Ok(()) => command.run(&self.local.directory, id, &owner).await,
-                    // The sender tries again, until this node is current or has been replaced.
+                    // The sender tries again, until this node may serve again or has been replaced.
                     Err(_) => encode(&Err::<(), _>(CommandError::Elsewhere(None))),
                 }
             }

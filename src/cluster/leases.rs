@@ -13,7 +13,7 @@ use crate::store::{Host, Store, Write};
 
 /// On a node, any conversation can move to another node, so its actor takes every precaution.
 pub const NODE_HOSTING_RULES: HostingRules =
-    HostingRules { hands_over_at_shutdown: true, keeps_cards_with_actor: true };
+    HostingRules { hands_over_at_shutdown: true, keeps_cards_with_actor: true, lists_cards_from_store: true };
 
 pub struct NodeLeases {
     pub store: Store,

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::actors::{
-    Attach, Cancel, CommandError, Decide, Delete, Detach, Directory, Edit, Fork, OpenThread, Preview, Read,
-    StopWork, Submit, Switch,
+    AddAttachments, Cancel, CommandError, Decide, Delete, Directory, Edit, Fork, OpenThread, Preview, Read,
+    RemoveAttachment, StopTurnsOfAuthor, Submit, SwitchBranch,
 };
 use crate::fanout::{Follow, SubscriberUpdate};
 use crate::model::{Attached, ConversationId, Prompt, TurnId, UserId};
@@ -97,13 +97,13 @@ commands! {
     Cancel -> Option<TurnId>,
     Decide -> ReplyResult,
     Preview -> Prompt,
-    Attach -> Attached,
-    Detach -> (),
-    Switch -> (),
+    AddAttachments -> Attached,
+    RemoveAttachment -> (),
+    SwitchBranch -> (),
     Edit -> (),
     Fork -> (),
     OpenThread -> (),
-    StopWork -> (),
+    StopTurnsOfAuthor -> (),
     Delete -> (),
 }
 

@@ -25,9 +25,9 @@ const LAST_EVENT_WAIT: Duration = Duration::from_millis(1500);
 pub struct Node {
     pub local: LocalServer,
     pub bus: Bus,
-    /// Until this time the node is *current*: it certainly holds its leases, and has applied every acknowledged change
+    /// Until this time the node may serve: it certainly holds its leases, and has applied every acknowledged change
     /// to people, tokens and providers. Each heartbeat moves it on.
-    pub current_until: watch::Sender<Instant>,
+    pub may_serve_until: watch::Sender<Instant>,
     /// The number of the last invalidation that this node has applied.
     pub applied_invalidation: Mutex<i64>,
     /// Has a token for each turn that is streamed to a client of this node, wherever the turn runs.
@@ -58,7 +58,7 @@ impl Candidate {
         let node = Arc::new(Node {
             local,
             bus: self.bus,
-            current_until: watch::Sender::new(Instant::now()),
+            may_serve_until: watch::Sender::new(Instant::now()),
             applied_invalidation: Mutex::new(self.last_invalidation),
             streams: TaskTracker::new(),
             reattachments: Semaphore::new(MAX_CONCURRENT_REATTACHMENTS),
@@ -84,19 +84,19 @@ impl Node {
         actix::spawn(self.left.clone().run_until_cancelled_owned(task));
     }
 
-    /// See [`Node::current_until`].
-    pub fn is_current(&self) -> bool {
-        Instant::now() < *self.current_until.borrow()
+    /// Whether a recent heartbeat has shown that this node holds its leases, and that its caches are up to date.
+    pub fn may_serve(&self) -> bool {
+        Instant::now() < *self.may_serve_until.borrow()
     }
 
-    /// Fails unless the node is current, or becomes so within [`LATE_HEARTBEAT_WAIT`].
-    pub async fn check_current(&self) -> Result<(), CommandError> {
-        if self.is_current() {
+    /// Fails unless the node may serve now, or after a heartbeat that comes within [`LATE_HEARTBEAT_WAIT`].
+    pub async fn check_may_serve(&self) -> Result<(), CommandError> {
+        if self.may_serve() {
             return Ok(());
         }
-        let mut heartbeats = self.current_until.subscribe();
-        let becoming_current = heartbeats.wait_for(|until| Instant::now() < *until);
-        match Box::pin(timeout(LATE_HEARTBEAT_WAIT, becoming_current)).await {
+        let mut heartbeats = self.may_serve_until.subscribe();
+        let next_heartbeat = heartbeats.wait_for(|until| Instant::now() < *until);
+        match Box::pin(timeout(LATE_HEARTBEAT_WAIT, next_heartbeat)).await {
             Ok(_) => Ok(()),
             Err(_) => {
                 Err(CommandError::Unreachable("this node cannot reach PostgreSQL. Try again shortly".into()))

@@ -9,7 +9,7 @@ use super::node::Node;
 
 /// How often a node without the bus releases its idle conversations, since other nodes cannot reach them here.
 const HAND_OVER_INTERVAL: Duration = Duration::from_secs(3);
-/// By this long after a node has stopped being current, other nodes may have taken its conversations over.
+/// By this long after a node has had to stop serving, other nodes may have taken its conversations over.
 const TAKEOVER_TIME: Duration = Duration::from_secs(6);
 
 impl Node {
@@ -28,18 +28,18 @@ impl Node {
         }
     }
 
-    /// When the node stops being current, detaches its subscribers, so that they get no events. If that lasts, closes
+    /// When the node may no longer serve, detaches its subscribers, so that they get no events. If that lasts, closes
     /// their connections, so that the clients reconnect through another node.
     pub async fn watch_store(self: Arc<Self>) {
-        let mut heartbeats = self.current_until.subscribe();
-        let is_current = |until: &Instant| Instant::now() < *until;
-        while heartbeats.wait_for(is_current).await.is_ok() {
-            while self.is_current() {
+        let mut heartbeats = self.may_serve_until.subscribe();
+        let may_serve = |until: &Instant| Instant::now() < *until;
+        while heartbeats.wait_for(may_serve).await.is_ok() {
+            while self.may_serve() {
                 let until = *heartbeats.borrow();
                 sleep_until(until).await;
             }
             self.reattach_where(|_| true);
-            if timeout(TAKEOVER_TIME, heartbeats.wait_for(is_current)).await.is_err() {
+            if timeout(TAKEOVER_TIME, heartbeats.wait_for(may_serve)).await.is_err() {
                 for subscribers in self.local.directory.all_subscribers() {
                     subscribers.disconnect_all();
                 }

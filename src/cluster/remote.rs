@@ -69,7 +69,7 @@ impl Node {
         command: &C,
         may_have_run: &mut bool,
     ) -> Result<Option<C::Reply>, CommandError> {
-        self.check_current().await?;
+        self.check_may_serve().await?;
         let link = match command.clone().run(&self.local.directory, id, owner).await {
             Err(CommandError::Elsewhere(Some(host))) => self.bus.link(host),
             // Nobody hosts the conversation and this node is shutting down, so any other node is to host it.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use actix::ArbiterHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::local::LocalServer;
@@ -35,14 +36,20 @@ impl Cluster {
         Ok(Arc::new(Self { local, node }))
     }
 
+    /// The parts of this process that the cluster was started with.
     pub fn local(&self) -> &LocalServer {
         &self.local
     }
 
+    /// The worker threads of this server.
+    pub fn workers(&self) -> Vec<ArbiterHandle> {
+        self.local.directory.arbiters()
+    }
+
     /// Fails while this node may have missed a change to people, tokens or providers.
-    pub async fn check_current(&self) -> Result<(), CommandError> {
+    pub async fn check_may_serve(&self) -> Result<(), CommandError> {
         match &self.node {
-            Some(node) => node.check_current().await,
+            Some(node) => node.check_may_serve().await,
             None => Ok(()),
         }
     }
@@ -54,7 +61,7 @@ impl Cluster {
         }
         match &self.node {
             Some(node) => {
-                node.check_current().await?;
+                node.check_may_serve().await?;
                 node.bus.check_connected()
             }
             // An empty commit shows that the store can be written.

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use super::error::ConversationError;
 use super::principal::Principal;
 use super::service::Conversations;
-use crate::actors::{Attach, Cancel, CommandError, Detach, Edit, Fork, OpenThread, Preview, Read, Switch};
+use crate::actors::{
+    AddAttachments, Cancel, CommandError, Edit, Fork, OpenThread, Preview, Read, RemoveAttachment,
+    SwitchBranch,
+};
 use crate::cluster::Command;
 use crate::model::{Access, ConversationId, UserId};
 
@@ -26,7 +29,7 @@ macro_rules! required_roles {
 
 required_roles! {
     Viewer: Read, Fork;
-    Writer: Preview, Cancel, Attach, Detach, Switch, OpenThread;
+    Writer: Preview, Cancel, AddAttachments, RemoveAttachment, SwitchBranch, OpenThread;
     Owner: Edit;
 }
 

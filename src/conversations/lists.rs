@@ -1,8 +1,12 @@
 //! Listing and searching the conversations that a principal can see.
 
+use serde::Serialize;
+use utoipa::ToSchema;
+
 use super::error::ConversationError;
 use super::principal::Principal;
 use super::service::Conversations;
+use crate::model::Summary;
 use crate::store::{ConversationInfo, ListCursor};
 
 /// One page of a list of conversations.
@@ -12,7 +16,31 @@ pub struct ListPage {
     pub next: Option<String>,
 }
 
+/// A conversation as a list shows it.
+#[derive(Serialize, ToSchema)]
+pub struct ListedConversation {
+    #[serde(flatten)]
+    summary: Summary,
+    /// A turn is running or queued.
+    running: bool,
+}
+
 impl Conversations {
+    /// Reads the conversations that a list or a search has found. One that has been deleted since is left out.
+    pub async fn load_listed(
+        &self,
+        found: &[ConversationInfo],
+    ) -> Result<Vec<ListedConversation>, ConversationError> {
+        let ids: Vec<_> = found.iter().map(|info| info.id).collect();
+        let running = self.store.running(&ids).await?;
+        let records = self.store.conversation_records(&ids).await?;
+        let listed = records.iter().map(|record| ListedConversation {
+            summary: Summary::from(record),
+            running: running.contains(&record.id),
+        });
+        Ok(listed.collect())
+    }
+
     /// The most recently active conversations after `cursor`.
     pub async fn list(
         &self,

@@ -6,6 +6,7 @@
 
 mod branches;
 mod cards;
+mod content;
 mod deletion;
 mod error;
 mod handle;
@@ -15,8 +16,9 @@ mod service;
 mod sharing;
 mod turns;
 
+pub use content::StoredContent;
 pub use error::ConversationError;
 pub use handle::ConversationHandle;
-pub use lists::ListPage;
+pub use lists::{ListPage, ListedConversation};
 pub use principal::Principal;
 pub use service::{Conversations, Creation};

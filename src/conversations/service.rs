@@ -8,7 +8,7 @@ use super::error::ConversationError;
 use super::principal::Principal;
 use crate::accounts::Accounts;
 use crate::activity::{Activity, ActivityCounts};
-use crate::actors::{CommandError, Directory, StopWork};
+use crate::actors::{CommandError, Directory, StopTurnsOfAuthor};
 use crate::cluster::{Cluster, unless_gone};
 use crate::model::{Conversation, ConversationId, UserId};
 use crate::notify::Notifier;
@@ -72,8 +72,8 @@ impl Conversations {
     }
 
     /// Ends this node's subscriptions that were made with a token that has since been revoked.
-    pub fn evict_revoked(&self) {
-        self.directory.evict_revoked();
+    pub fn evict_revoked_subscribers(&self) {
+        self.directory.evict_revoked_subscribers();
     }
 
     /// Cancels the turns and withdraws the cards of someone who has been removed, in every conversation.
@@ -81,7 +81,7 @@ impl Conversations {
         // A message that was admitted just before the removal may still be on its way to the store.
         self.store.flush().await;
         let stop_in = async |conversation: ConversationInfo| {
-            let stop = StopWork { author: author.clone(), includes_running: true };
+            let stop = StopTurnsOfAuthor { author: author.clone(), includes_running: true };
             unless_gone(self.cluster.ask(conversation.id, &conversation.owner, stop).await)
         };
         let affected = self.store.with_work_of(author).await?;

@@ -2,7 +2,7 @@
 
 use super::error::ConversationError;
 use super::handle::ConversationHandle;
-use crate::actors::{CommandError, Edit, Read, StopWork};
+use crate::actors::{CommandError, Edit, Read, StopTurnsOfAuthor};
 use crate::cluster::unless_gone;
 use crate::model::{Access, AuditAction, AuditEntry, ConversationId, Invalidation, Member, UserId};
 use crate::notify::Topic;
@@ -86,7 +86,7 @@ impl ConversationHandle {
         author: &UserId,
     ) -> Result<(), ConversationError> {
         for &id in affected {
-            let stop = StopWork { author: author.clone(), includes_running: false };
+            let stop = StopTurnsOfAuthor { author: author.clone(), includes_running: false };
             unless_gone(self.conversations.cluster.ask(id, &self.owner, stop).await)?;
         }
         Ok(())

@@ -20,11 +20,11 @@ pub struct Subscribers {
     pub is_hosted_here: AtomicBool,
     /// In a cluster, held while one waiter is being attached.
     pub attaching: tokio::sync::Mutex<()>,
-    state: Mutex<State>,
+    state: Mutex<SubscribersState>,
 }
 
 #[derive(Default)]
-struct State {
+struct SubscribersState {
     local: Subscriptions,
     /// The other nodes that get every update. Empty unless the actor is on this node.
     remote: Vec<Arc<dyn RemoteSubscribers>>,

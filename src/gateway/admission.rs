@@ -23,7 +23,7 @@ pub struct Target {
 
 /// What a gateway request holds while its call runs. Dropping this records the call's usage, so it must outlive
 /// the call.
-pub struct Admission {
+pub struct GatewayAdmission {
     reservation: UsageReservation,
     _capacity: CapacityPermit,
     /// Makes shutdown wait for the request.
@@ -32,7 +32,7 @@ pub struct Admission {
 
 impl Target {
     /// Admits a call of this size, and prepares it.
-    pub async fn admit(&self, size: CallSize) -> Result<(Admission, ProviderCall), ApiError> {
+    pub async fn admit(&self, size: CallSize) -> Result<(GatewayAdmission, ProviderCall), ApiError> {
         let activity = &self.server.activity;
         let providers = &self.server.providers;
         if activity.is_shutting_down() {
@@ -41,7 +41,7 @@ impl Target {
         if !activity.capacity.has_room_for_turn(&self.provider.id) {
             return Err(CommandError::Full.into());
         }
-        let mut admission = Admission {
+        let mut admission = GatewayAdmission {
             _capacity: activity.capacity.turn(&self.provider.id),
             _running: activity.turns.token(),
             reservation: providers

@@ -8,7 +8,7 @@ use bytes::{Bytes, BytesMut};
 use futures_util::StreamExt;
 use futures_util::stream::poll_fn;
 
-use super::admission::{Admission, Target};
+use super::admission::{GatewayAdmission, Target};
 use super::fields::field;
 use super::reply::{frame, stopped};
 use crate::fanout::{Pacer, count_tokens};
@@ -63,7 +63,7 @@ fn call_size(target: &Target, fields: &Fields) -> Result<CallSize, ApiError> {
 /// A call with its admission. The fields are dropped in this order, so the call ends before its usage is recorded.
 struct RunningCall {
     call: PassthroughCall,
-    admission: Admission,
+    admission: GatewayAdmission,
 }
 
 /// The source of a response's frames. It is empty once the call has ended.

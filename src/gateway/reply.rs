@@ -44,13 +44,13 @@ pub struct StreamOptions {
 }
 
 /// Writes the reply to one request.
-pub struct Reply {
+pub struct GatewayReply {
     /// The fields that the completion, or each of its chunks, starts with.
     common_fields: Value,
     has_streamed_text: bool,
 }
 
-impl Reply {
+impl GatewayReply {
     /// `model` is the name that the caller used.
     pub fn new(model: String) -> Self {
         let id = format!("chatcmpl-{}", ulid::Ulid::generate());

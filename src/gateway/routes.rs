@@ -8,7 +8,7 @@ use utoipa_actix_web::service_config::ServiceConfig;
 
 use super::admission::Target;
 use super::fields::field;
-use super::reply::Reply;
+use super::reply::GatewayReply;
 use super::{agent, passthrough, request, translated};
 use crate::conversations::Principal;
 use crate::protocols::Fields;
@@ -46,7 +46,7 @@ async fn complete(
     }
 
     let translation = request::translate(&fields, &target)?;
-    let reply = Reply::new(full_name);
+    let reply = GatewayReply::new(full_name);
     let events = if target.provider.is_agent() {
         to_the_end(agent::start(target, translation.request)).await?
     } else {

@@ -51,11 +51,13 @@ pub use message::{Choices, Message, Role, Status, Usage};
 pub use part::{Channel, Part};
 pub use part_view::{NoticeView, PartView, StepView};
 pub use pending::{Card, CardKind, Decision, Grant, Pending, Settlement};
-pub use people::{Access, Allow, Member, Person, Token, TokenKind, UserRole, UserSelector, is_same_name};
+pub use people::{
+    Access, Allow, Allowance, Member, Person, Token, TokenKind, UserRole, UserSelector, is_same_name,
+};
 pub use policy::{ApprovalPolicy, Rule, StepInput};
 pub use preferences::{ModelChoice, Preferences, ReplyPreferences};
 pub use signature::Signature;
-pub use spending::{Allowance, Limits, Price, Spending};
+pub use spending::{Limits, Price, Spending};
 pub use text::{digest, shorten};
 pub use time::now;
 pub use tool::{StepDecision, StepRecord, ToolStatus, ToolStep};

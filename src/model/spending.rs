@@ -8,7 +8,7 @@ use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub use super::people::Allowance;
+use super::people::Allowance;
 use super::{Person, UserId, UserSelector};
 
 /// The storage limit where none is configured. The owner has none by default, because an application may keep all

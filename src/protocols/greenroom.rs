@@ -190,7 +190,7 @@ impl Agent for Greenroom {
         Err(ended_early().into())
     }
 
-    async fn answer(
+    async fn deliver_verdict(
         &self,
         _: &Self::Run,
         turn: &Turn<'_>,

@@ -24,7 +24,7 @@ pub mod sim;
 mod sink;
 
 pub use agents::acp::{Folder, Launch};
-pub use agents::{AgentOptions, DEFAULT_MODEL, DecisionDelivery, DecisionSender, TitleResult, Undelivered};
+pub use agents::{AgentOptions, DEFAULT_MODEL, TitleResult, Undelivered, VerdictDelivery, VerdictSender};
 pub use backend::{Backend, CallOptions};
 pub use endpoint::{Endpoint, SetupError, client_for};
 pub use greenroom::Greenroom;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::LocalBoxFuture;
 use tokio_util::sync::CancellationToken;
 
-use super::agents::DecisionSender;
+use super::agents::VerdictSender;
 use crate::model::{
     ApprovalPolicy, CardContent, Channel, Session, Signature, StatusUpdate, ToolStep, UnaskedStep,
 };
@@ -33,7 +33,7 @@ pub trait Sink {
     fn tool(&mut self, _step: ToolStep) {}
 
     /// Puts an agent's approval or question before a person. Dropping `decision` denies it.
-    fn ask(&mut self, _content: CardContent, _decision: DecisionSender) {}
+    fn ask(&mut self, _content: CardContent, _decision: VerdictSender) {}
 
     /// The rules that an agent's steps are checked against.
     fn approval_policy(&self) -> Arc<ApprovalPolicy> {

@@ -19,7 +19,7 @@ use crate::model::{
     ApprovalPolicy, CardContent, Channel, Outcome, ProviderRequest, Session, Signature, StatusUpdate, Stop,
     ToolStep, TurnError, TurnErrorKind, UnaskedStep, Usage, UserId,
 };
-use crate::protocols::{CallOptions, DecisionSender, Sink};
+use crate::protocols::{CallOptions, Sink, VerdictSender};
 
 /// What an image in an answer counts as in an estimate, whatever the size of its file.
 const IMAGE_BYTES: usize = 4000;
@@ -50,7 +50,7 @@ pub struct ProviderCall {
 
 /// How a call ended.
 #[derive(Clone, Copy)]
-pub(super) enum Ending<'a> {
+pub(super) enum CallEnding<'a> {
     Done,
     Failed(&'a TurnError),
     Cancelled,
@@ -92,9 +92,9 @@ impl ProviderCall {
             TurnError::internal().into()
         });
         let ending = match &outcome.end {
-            Ok(Stop::Aborted) => Ending::Cancelled,
-            Ok(_) => Ending::Done,
-            Err(error) => Ending::Failed(error),
+            Ok(Stop::Aborted) => CallEnding::Cancelled,
+            Ok(_) => CallEnding::Done,
+            Err(error) => CallEnding::Failed(error),
         };
         self.end(outcome.usage, ending);
         outcome
@@ -141,23 +141,23 @@ impl ProviderCall {
     }
 
     /// Frees the call's slot, and records how it went. Only the first end of a call counts.
-    pub(super) fn end(&mut self, usage: Usage, ending: Ending) {
+    pub(super) fn end(&mut self, usage: Usage, ending: CallEnding) {
         if self.has_ended {
             return;
         }
         self.has_ended = true;
         self.permit = None;
         let outcome = match ending {
-            Ending::Done => {
+            CallEnding::Done => {
                 self.meter.record_end(usage, CallEnd::Done);
                 self.provider.health.record_call(true);
                 "done"
             }
-            Ending::Cancelled => {
+            CallEnding::Cancelled => {
                 self.meter.record_end(usage, CallEnd::Cancelled);
                 "cancelled"
             }
-            Ending::Failed(error) => {
+            CallEnding::Failed(error) => {
                 self.meter.record_end(usage, CallEnd::Failed);
                 self.record_error(error);
                 error_label(error.kind)
@@ -192,9 +192,9 @@ impl Drop for ProviderCall {
     fn drop(&mut self) {
         if !self.has_ended && std::thread::panicking() {
             self.providers.activity.metrics.panics.inc();
-            self.end(Usage::default(), Ending::Failed(&TurnError::internal()));
+            self.end(Usage::default(), CallEnding::Failed(&TurnError::internal()));
         } else {
-            self.end(Usage::default(), Ending::Cancelled);
+            self.end(Usage::default(), CallEnding::Cancelled);
         }
     }
 }
@@ -258,8 +258,8 @@ impl Sink for MeteredSink<'_> {
         self.sink.tool(step);
     }
 
-    fn ask(&mut self, card: CardContent, decision_sender: DecisionSender) {
-        self.sink.ask(card, decision_sender);
+    fn ask(&mut self, card: CardContent, verdict_sender: VerdictSender) {
+        self.sink.ask(card, verdict_sender);
     }
 
     fn approval_policy(&self) -> Arc<ApprovalPolicy> {

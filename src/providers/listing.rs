@@ -66,11 +66,11 @@ pub struct ModelCache {
     health: Arc<Health>,
     /// The model to put first, if the provider lists it.
     preferred: Option<&'static str>,
-    state: Mutex<State>,
+    state: Mutex<ListingState>,
 }
 
 #[derive(Default)]
-struct State {
+struct ListingState {
     listing: Listing,
     has_good_list: bool,
     /// When the last fetch ended, whether or not it worked.
@@ -85,7 +85,7 @@ struct Fetch {
     ended: CancellationToken,
 }
 
-impl State {
+impl ListingState {
     fn lacks_named_model(&self, purpose: Purpose) -> bool {
         let Purpose::CheckName(wanted) = purpose else { return false };
         !self.listing.models.is_empty() && !self.listing.has(wanted)
@@ -142,7 +142,7 @@ impl ModelCache {
         listing
     }
 
-    fn start_or_join_fetch(self: &Arc<Self>, state: &mut State) -> Fetch {
+    fn start_or_join_fetch(self: &Arc<Self>, state: &mut ListingState) -> Fetch {
         if let Some(running) = state.latest_fetch.as_ref().filter(|fetch| !fetch.ended.is_cancelled()) {
             return running.clone();
         }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::BytesMut;
 use tokio::time::timeout;
 
-use super::call::{Ending, ProviderCall};
+use super::call::{CallEnding, ProviderCall};
 use crate::model::{TurnError, Usage};
 use crate::protocols::{Fields, PassthroughStream};
 
@@ -38,11 +38,11 @@ impl ProviderCall {
         match passing.await {
             Ok(reply) => {
                 self.meter.record_received(reply.output_bytes);
-                self.end(reply.usage, Ending::Done);
+                self.end(reply.usage, CallEnding::Done);
                 Ok(reply.body)
             }
             Err(error) => {
-                self.end(Usage::default(), Ending::Failed(&error));
+                self.end(Usage::default(), CallEnding::Failed(&error));
                 Err(error)
             }
         }
@@ -65,7 +65,7 @@ impl ProviderCall {
         match opening.await {
             Ok(stream) => Ok(PassthroughCall { call: self, stream }),
             Err(error) => {
-                self.end(Usage::default(), Ending::Failed(&error));
+                self.end(Usage::default(), CallEnding::Failed(&error));
                 Err(error)
             }
         }
@@ -92,7 +92,7 @@ impl PassthroughCall {
         match &polled {
             Ok(Some(_)) => {}
             Ok(None) => self.end(),
-            Err(error) => self.call.end(self.stream.usage(), Ending::Failed(error)),
+            Err(error) => self.call.end(self.stream.usage(), CallEnding::Failed(error)),
         }
         Poll::Ready(polled)
     }
@@ -119,9 +119,9 @@ impl PassthroughCall {
     /// Ends the call with what the stream has shown so far.
     fn end(&mut self) {
         let ending = match self.stream.error() {
-            Some(error) => Ending::Failed(error),
-            None if self.stream.has_finished_answer() => Ending::Done,
-            None => Ending::Cancelled,
+            Some(error) => CallEnding::Failed(error),
+            None if self.stream.has_finished_answer() => CallEnding::Done,
+            None => CallEnding::Cancelled,
         };
         self.call.end(self.stream.usage(), ending);
     }

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::admission::{CallSize, Providers};
-use super::call::{CallSource, Ending, ProviderCall};
+use super::call::{CallEnding, CallSource, ProviderCall};
 use super::error::ChoiceError;
 use super::provider::Provider;
 use crate::accounts::AdmissionError;
@@ -48,9 +48,9 @@ impl Providers {
             Err(error) => Err(error.into()),
         };
         let ending = match &pinged {
-            Ok(()) => Ending::Done,
-            Err(PingError::Failed(error)) => Ending::Failed(error),
-            Err(PingError::Busy | PingError::NotAdmitted(_)) => Ending::Cancelled,
+            Ok(()) => CallEnding::Done,
+            Err(PingError::Failed(error)) => CallEnding::Failed(error),
+            Err(PingError::Busy | PingError::NotAdmitted(_)) => CallEnding::Cancelled,
         };
         call.end(Usage::default(), ending);
         pinged

@@ -14,12 +14,12 @@ use futures_util::FutureExt;
 use serde::{Deserialize, Serialize};
 use tokio::task::AbortHandle;
 
-use super::conversations::Conversations;
 use super::error::{ReplyError, ReplyResult};
+use super::hooks::ConversationHooks;
 use super::rules::{self, Reply};
-use super::task::{PendingTask, RelayShared, TaskHandle};
+use super::task::{CardTask, RelayShared, TaskHandle};
 use crate::model::{Pending, PendingId, Settlement, UserId, now};
-use crate::protocols::DecisionSender;
+use crate::protocols::VerdictSender;
 use crate::store::{Store, StoreError, Write};
 
 /// The actor that knows every open card of this node. Clones share their state, so that the future of a
@@ -41,7 +41,7 @@ impl Actor for Relay {
 }
 
 impl Relay {
-    pub fn new(store: Store, conversations: impl Conversations + 'static) -> Self {
+    pub fn new(store: Store, conversations: impl ConversationHooks + 'static) -> Self {
         let shared = RelayShared { store, conversations: Box::new(conversations) };
         Self { shared: Rc::new(shared), cards: Rc::default() }
     }
@@ -66,7 +66,7 @@ impl Relay {
     }
 
     /// Runs a card's task, and lists the card until the task ends.
-    fn spawn_card(&self, task: PendingTask, handle: TaskHandle) {
+    fn spawn_card(&self, task: CardTask, handle: TaskHandle) {
         let id = handle.pending.id;
         let cards = self.cards.clone();
         let running = actix::spawn(async move {
@@ -99,7 +99,7 @@ impl Relay {
         }
         // No task starts until all reads have succeeded, since a conversation that fails to load hosts no cards.
         for pending in survivors {
-            let (task, handle) = PendingTask::new(self.shared.clone(), pending.clone(), None);
+            let (task, handle) = CardTask::new(self.shared.clone(), pending.clone(), None);
             self.spawn_card(task.already_shown(), handle);
             open.push(pending);
         }
@@ -111,13 +111,13 @@ impl Relay {
 /// because its reply goes to the agent as a new user message.
 #[derive(Message)]
 #[rtype(result = "()")]
-pub struct Open(pub Arc<Pending>, pub Option<DecisionSender>);
+pub struct Open(pub Arc<Pending>, pub Option<VerdictSender>);
 
 impl Handler<Open> for Relay {
     type Result = ();
 
-    fn handle(&mut self, Open(pending, decision_sender): Open, _: &mut Context<Self>) {
-        let (task, handle) = PendingTask::new(self.shared.clone(), pending, decision_sender);
+    fn handle(&mut self, Open(pending, verdict_sender): Open, _: &mut Context<Self>) {
+        let (task, handle) = CardTask::new(self.shared.clone(), pending, verdict_sender);
         self.spawn_card(task, handle);
     }
 }

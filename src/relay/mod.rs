@@ -6,8 +6,8 @@
 
 mod actor;
 mod approvers;
-mod conversations;
 mod error;
+mod hooks;
 mod rules;
 mod task;
 #[cfg(test)]
@@ -17,7 +17,7 @@ mod webhook;
 
 pub use actor::{Adopt, Find, Forget, List, Open, Relay, SubmitReply, Withdraw};
 pub use approvers::{ApprovalRight, Approvers};
-pub use conversations::{Conversations, PendingEvent};
 pub use error::{ReplyError, ReplyResult};
+pub use hooks::{CardUpdate, ConversationHooks};
 pub use rules::Reply;
 pub use unasked::StepAudit;

@@ -14,13 +14,13 @@ use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
-use super::conversations::{Conversations, PendingEvent};
 use super::error::{ReplyError, ReplyResult};
+use super::hooks::{CardUpdate, ConversationHooks};
 use super::rules::{self, Reply, Ruling};
 use crate::model::{
     Choice, Decision, GrantId, Pending, Rule, Settlement, TurnId, UserId, Verdict, now, replies_as_text,
 };
-use crate::protocols::{DecisionDelivery, DecisionSender, Undelivered};
+use crate::protocols::{Undelivered, VerdictDelivery, VerdictSender};
 use crate::store::{Store, StoreError, Write};
 
 const STORE_RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -28,7 +28,7 @@ const STORE_RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// What the relay and the tasks of all its cards share.
 pub struct RelayShared {
     pub store: Store,
-    pub conversations: Box<dyn Conversations>,
+    pub conversations: Box<dyn ConversationHooks>,
 }
 
 enum TaskCommand {
@@ -101,12 +101,12 @@ impl TaskHandle {
 }
 
 /// The state of one card's task.
-pub struct PendingTask {
+pub struct CardTask {
     shared: Rc<RelayShared>,
     pending: Arc<Pending>,
     /// Takes the verdict to the agent. If this is dropped before a verdict has arrived, the agent is denied.
     /// `None` for a question that outlives its turn.
-    decision_sender: Option<DecisionSender>,
+    verdict_sender: Option<VerdictSender>,
     phase: Rc<Cell<TaskPhase>>,
     commands: mpsc::UnboundedReceiver<TaskCommand>,
     /// Whether the conversation has been told that the card is open.
@@ -114,11 +114,11 @@ pub struct PendingTask {
     progress: Progress,
 }
 
-impl PendingTask {
+impl CardTask {
     pub fn new(
         shared: Rc<RelayShared>,
         pending: Arc<Pending>,
-        decision_sender: Option<DecisionSender>,
+        verdict_sender: Option<VerdictSender>,
     ) -> (Self, TaskHandle) {
         let (sender, commands) = mpsc::unbounded_channel();
         let phase = Rc::new(Cell::new(TaskPhase::Opening));
@@ -129,7 +129,7 @@ impl PendingTask {
             commands: sender,
         };
         let progress = Progress::Undecided;
-        (Self { shared, pending, decision_sender, phase, commands, shown: false, progress }, handle)
+        (Self { shared, pending, verdict_sender, phase, commands, shown: false, progress }, handle)
     }
 
     /// Makes this the task of a card that an earlier task has already stored and shown.
@@ -161,7 +161,7 @@ impl PendingTask {
         let decision = loop {
             let command = tokio::select! {
                 biased;
-                () = agent_gone(self.decision_sender.as_ref()) => break self.withdrawn(),
+                () = agent_gone(self.verdict_sender.as_ref()) => break self.withdrawn(),
                 () = &mut deadline => break self.expire().await,
                 command = self.commands.recv() => command,
             };
@@ -226,7 +226,7 @@ impl PendingTask {
             self.phase.set(TaskPhase::Listed);
         }
         self.shown = true;
-        self.notify(PendingEvent::Opened(self.pending.clone())).await;
+        self.notify(CardUpdate::Opened(self.pending.clone())).await;
     }
 
     /// Stores a ruling, tells the conversation, and gives the agent the verdict, in that order. Returns the
@@ -256,7 +256,7 @@ impl PendingTask {
             return Err(ReplyError::Settled(first.into()));
         }
 
-        self.notify(PendingEvent::Decided(decision.clone())).await;
+        self.notify(CardUpdate::Decided(decision.clone())).await;
         self.progress = Progress::Final(decision.clone());
         let undelivered = match self.deliver(ruling.verdict, decision.by.clone()).await {
             Ok(turn) => return Ok((decision, turn)),
@@ -272,7 +272,7 @@ impl PendingTask {
             Undelivered::Invalid(reason) => ReplyError::Invalid(reason),
             Undelivered::Failed(reason) => ReplyError::Undelivered(reason),
         };
-        self.notify(PendingEvent::Retracted(self.pending.clone())).await;
+        self.notify(CardUpdate::Retracted(self.pending.clone())).await;
         Err(error)
     }
 
@@ -285,9 +285,9 @@ impl PendingTask {
     /// Gives the agent `verdict`. The reply to a question that has outlived its turn goes as a user message from
     /// `by`, and the turn that this starts is returned.
     async fn deliver(&self, verdict: Verdict, by: Option<UserId>) -> Result<Option<TurnId>, Undelivered> {
-        if let Some(sender) = &self.decision_sender {
+        if let Some(sender) = &self.verdict_sender {
             let (receipt, delivered) = oneshot::channel();
-            sender.send(DecisionDelivery { verdict, receipt }).await.map_err(|_| Undelivered::Gone)?;
+            sender.send(VerdictDelivery { verdict, receipt }).await.map_err(|_| Undelivered::Gone)?;
             delivered.await.unwrap_or(Err(Undelivered::Gone))?;
             return Ok(None);
         }
@@ -302,7 +302,7 @@ impl PendingTask {
         self.phase.set(TaskPhase::Closing);
         let expired = Arc::new(rules::bare_decision(&self.pending, Settlement::Expired, now()));
         self.progress = Progress::Final(expired.clone());
-        self.notify(PendingEvent::Decided(expired.clone())).await;
+        self.notify(CardUpdate::Decided(expired.clone())).await;
         match self.deliver(Verdict::Expired, None).await {
             Err(Undelivered::Gone) => self.withdrawn(),
             // If the delivery failed, the agent's side sends one more denial when this task ends.
@@ -322,7 +322,7 @@ impl PendingTask {
             retry(|| self.shared.store.write(Write::default().close_card(&decision))).await;
             self.progress = Progress::Closed(decision.clone());
         }
-        self.notify(PendingEvent::Settled { decision, shown: self.shown }).await;
+        self.notify(CardUpdate::Settled { decision, shown: self.shown }).await;
     }
 
     /// Closes the card with the decision that stands, or else as denied.
@@ -339,7 +339,7 @@ impl PendingTask {
         self.close(decision).await;
     }
 
-    async fn notify(&self, event: PendingEvent) {
+    async fn notify(&self, event: CardUpdate) {
         retry(|| self.shared.conversations.notify(&self.pending, event.clone())).await;
     }
 }
@@ -353,9 +353,9 @@ fn revocation(grant: Option<GrantId>) -> Write {
 }
 
 /// Waits until the agent no longer wants a verdict. Without a sender, that never happens.
-async fn agent_gone(decision_sender: Option<&DecisionSender>) {
-    match decision_sender {
-        Some(decision_sender) => decision_sender.closed().await,
+async fn agent_gone(verdict_sender: Option<&VerdictSender>) {
+    match verdict_sender {
+        Some(verdict_sender) => verdict_sender.closed().await,
         None => std::future::pending().await,
     }
 }

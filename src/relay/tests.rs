@@ -10,13 +10,14 @@ use futures_util::future::LocalBoxFuture;
 use tempfile::TempDir;
 use tokio::sync::mpsc;
 
-use super::{Conversations, List, Open, PendingEvent, Relay, Reply, ReplyError, ReplyResult, SubmitReply};
+use super::{CardUpdate, ConversationHooks, List, Open, Relay, Reply, ReplyError, ReplyResult, SubmitReply};
+use crate::config::Location;
 use crate::model::{
     ApprovalPolicy, CardContent, CardSubject, Choice, ConversationId, Pending, PendingId, Settlement, TurnId,
     UserId, Verdict,
 };
-use crate::protocols::{DecisionDelivery, Undelivered};
-use crate::store::{Location, Store, StoreError};
+use crate::protocols::{Undelivered, VerdictDelivery};
+use crate::store::{Store, StoreError};
 
 const LONG: Duration = Duration::from_secs(600);
 
@@ -27,17 +28,13 @@ struct StandIn {
     panic_at: Rc<Cell<&'static str>>,
 }
 
-impl Conversations for StandIn {
-    fn notify<'a>(
-        &'a self,
-        _: &'a Pending,
-        event: PendingEvent,
-    ) -> LocalBoxFuture<'a, Result<(), StoreError>> {
+impl ConversationHooks for StandIn {
+    fn notify<'a>(&'a self, _: &'a Pending, event: CardUpdate) -> LocalBoxFuture<'a, Result<(), StoreError>> {
         let text = match event {
-            PendingEvent::Opened(_) => "opened".into(),
-            PendingEvent::Decided(decision) => format!("decided {:?}", decision.outcome),
-            PendingEvent::Retracted(_) => "retracted".into(),
-            PendingEvent::Settled { decision, .. } => format!("settled {:?}", decision.outcome),
+            CardUpdate::Opened(_) => "opened".into(),
+            CardUpdate::Decided(decision) => format!("decided {:?}", decision.outcome),
+            CardUpdate::Retracted(_) => "retracted".into(),
+            CardUpdate::Settled { decision, .. } => format!("settled {:?}", decision.outcome),
         };
         if self.panic_at.get() == text {
             self.panic_at.set("");
@@ -91,7 +88,7 @@ struct Fixture {
 /// The agent's end of a card.
 struct Agent {
     card: PendingId,
-    deliveries: mpsc::Receiver<DecisionDelivery>,
+    deliveries: mpsc::Receiver<VerdictDelivery>,
 }
 
 impl Agent {

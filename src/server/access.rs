@@ -126,7 +126,7 @@ pub async fn guard(
     next: Next<BoxBody>,
 ) -> actix_web::Result<ServiceResponse> {
     if !OPEN_PATHS.contains(&request.path()) && !request.path().starts_with(ASSETS_PREFIX) {
-        let current = server.cluster.check_current().await.map_err(ApiError::from);
+        let current = server.cluster.check_may_serve().await.map_err(ApiError::from);
         match current.and_then(|()| identify(&server, request.request())) {
             Ok(caller) => request.extensions_mut().insert(caller),
             Err(error) => return Ok(request.error_response(error)),

@@ -24,7 +24,7 @@ const ALLOWANCE_BYTES: usize = 32 << 20;
 /// The most that one response reserves. Larger content counts as this much, so that it can be sent at all.
 pub const MAX_RESERVATION_BYTES: usize = ALLOWANCE_BYTES / 2;
 /// A response up to this many bytes is sent whole, and reserves nothing.
-pub const SMALL: usize = 256 << 10;
+pub const MAX_INLINE_BYTES: usize = 256 << 10;
 /// While the allowance is used up, a response of which nothing is read for this long is aborted.
 const STALL_TIME: Duration = Duration::from_secs(5);
 const CHUNK_BYTES: usize = 64 << 10;

@@ -7,7 +7,6 @@ use std::io;
 use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
-use actix::ArbiterHandle;
 use actix_http::HttpService;
 use actix_service::{IntoServiceFactory, Service, ServiceFactory, ServiceFactoryExt, map_config};
 use actix_web::dev::AppConfig;
@@ -61,7 +60,7 @@ pub fn bind(address: &str) -> io::Result<TcpListener> {
 
 /// Serves HTTP on the worker threads, until `server.closing` is cancelled.
 pub async fn run(server: Server, listener: TcpListener, gateway_routes: GatewayRoutes) -> io::Result<()> {
-    let arbiters: Vec<ArbiterHandle> = server.cluster.local().directory.arbiters();
+    let arbiters = server.cluster.workers();
     let server = Data::new(server);
     let address = listener.local_addr()?;
     let connections = TaskTracker::new();

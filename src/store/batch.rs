@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use sqlx::{AnyConnection, AssertSqlSafe};
 
-use super::sql::Dialect;
+use super::sql::SqlDialect;
 use super::statement::Statement;
 use super::write::{Row, Write};
 
@@ -61,13 +61,13 @@ fn rows_at_once(statement: Statement, remaining: usize) -> usize {
 
 /// Runs batches, and keeps the SQL that it has built for them.
 pub struct BatchRunner {
-    dialect: Dialect,
+    dialect: SqlDialect,
     /// By statement and number of rows.
     sql: HashMap<(Statement, usize), Arc<str>>,
 }
 
 impl BatchRunner {
-    pub fn new(dialect: Dialect) -> Self {
+    pub fn new(dialect: SqlDialect) -> Self {
         Self { dialect, sql: HashMap::new() }
     }
 

@@ -10,7 +10,7 @@ use sqlx::{AnyConnection, AssertSqlSafe, Column, Connection, Row as _};
 use url::Url;
 
 use super::open_error::OpenError;
-use super::sql::Dialect;
+use super::sql::SqlDialect;
 use super::sqlite::SqliteCommitter;
 use super::write::Cell;
 use super::{migrations, postgres, sqlite};
@@ -77,7 +77,7 @@ async fn back_up_postgres(url: &Url, copy: &Path) -> Result<(), OpenError> {
     sqlite::initialise(copy).await?;
     let mut target = sqlite::connect(copy).await?;
     migrations::migrate_to(format, &Location::File(copy.into()), &mut target).await?;
-    let copied = copy_tables(&mut snapshot, &mut target, Dialect::Sqlite).await;
+    let copied = copy_tables(&mut snapshot, &mut target, SqlDialect::Sqlite).await;
     let closed = target.close().await;
     copied.and(closed).map_err(|error| OpenError::at(&store, error))
 }
@@ -100,7 +100,8 @@ pub async fn import(path: &Path, url: &Url) -> Result<u64, OpenError> {
         .execute(&mut target)
         .await
         .map_err(failed)?;
-    let rows = copy_tables(&mut source.connection, &mut target, Dialect::Postgres).await.map_err(failed)?;
+    let rows =
+        copy_tables(&mut source.connection, &mut target, SqlDialect::Postgres).await.map_err(failed)?;
     sqlx::raw_sql("ANALYZE").execute(&mut target).await.map_err(failed)?;
     source.connection.close().await.map_err(failed)?;
     Ok(rows)
@@ -119,7 +120,7 @@ async fn has_data(connection: &mut AnyConnection) -> sqlx::Result<bool> {
 async fn copy_tables(
     source: &mut AnyConnection,
     target: &mut AnyConnection,
-    dialect: Dialect,
+    dialect: SqlDialect,
 ) -> sqlx::Result<u64> {
     let mut target = target.begin().await?;
     // A new store has its owner already.
@@ -149,7 +150,7 @@ async fn copy_tables(
 /// Rows that are collected for one `INSERT`.
 struct Insert {
     table: &'static str,
-    dialect: Dialect,
+    dialect: SqlDialect,
     /// The names of the columns, taken from the first row.
     columns: Vec<String>,
     /// The values of all the rows, one row after another.

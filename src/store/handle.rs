@@ -15,7 +15,7 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 use super::error::{StoreError, parse, parse_sized};
 use super::postgres::NodeIdentity;
 use super::readers::Readers;
-use super::sql::Dialect;
+use super::sql::SqlDialect;
 use super::sqlite;
 use super::write::Write;
 use super::writer::{Job, WriterStatus};
@@ -102,10 +102,10 @@ impl Store {
         matches!(&self.database, Database::Postgres(identity) if identity.is_shared)
     }
 
-    pub(super) fn dialect(&self) -> Dialect {
+    pub(super) fn dialect(&self) -> SqlDialect {
         match self.database {
-            Database::Sqlite { .. } => Dialect::Sqlite,
-            Database::Postgres(_) => Dialect::Postgres,
+            Database::Sqlite { .. } => SqlDialect::Sqlite,
+            Database::Postgres(_) => SqlDialect::Postgres,
         }
     }
 

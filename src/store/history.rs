@@ -7,7 +7,7 @@ use sqlx::AssertSqlSafe;
 
 use super::error::{StoreError, parse, parse_sized};
 use super::handle::Store;
-use super::read::{MESSAGE_COLUMNS, in_fork};
+use super::read::{MESSAGE_COLUMNS, as_seen_in_fork};
 use super::statement::Statement;
 use super::write::{Cell, Write, json};
 use crate::model::{Attachment, AttachmentId, ConversationId, Message, MessageId, Role, TurnId};
@@ -63,7 +63,7 @@ impl Store {
                 for message in parse::<Vec<Message>>(&bodies)? {
                     tree.insert(
                         message.id,
-                        Arc::new(if forked_count > 0 { in_fork(message) } else { message }),
+                        Arc::new(if forked_count > 0 { as_seen_in_fork(message) } else { message }),
                     );
                 }
             }

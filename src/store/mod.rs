@@ -37,7 +37,6 @@ mod usage;
 mod write;
 mod writer;
 
-pub use crate::config::Location;
 pub use cards::SessionKey;
 pub use copy::{back_up, import};
 pub use erase::Tombstone;
@@ -47,7 +46,7 @@ pub use history::Tree;
 pub use lists::{ConversationInfo, ListCursor};
 pub use nodes::{Host, SettingsLock};
 pub use open_error::OpenError;
-pub use outline::MessageInfo;
+pub use outline::{MessageInfo, Outline};
 pub use permits::{ClusterPermit, PermitsAhead};
 pub use read::Loaded;
 pub use sql::in_batches;

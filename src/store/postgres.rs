@@ -18,7 +18,7 @@ use super::error::StoreError;
 use super::migrations::migrate;
 use super::open_error::OpenError;
 use super::readers::{Readers, with_timeout};
-use super::sql::Dialect;
+use super::sql::SqlDialect;
 use super::writer::{CommitError, Committer};
 use crate::config::Location;
 use crate::model::NodeId;
@@ -83,7 +83,7 @@ impl PostgresCommitter {
             identity: NodeIdentity { node: Arc::new(Mutex::new(node)), is_shared },
             options: options(url)?,
             connection: Some(connection),
-            runner: BatchRunner::new(Dialect::Postgres),
+            runner: BatchRunner::new(SqlDialect::Postgres),
             commit_number: 0,
         })
     }
@@ -134,7 +134,7 @@ impl Committer for PostgresCommitter {
         let mut connection = self.begin_or_reconnect().await.map_err(CommitError::Failed)?;
         match with_timeout(BATCH_TIMEOUT, self.runner.run(&mut connection, batch)).await {
             Ok(()) => {}
-            Err(error) if Dialect::Postgres.is_bad_row(&error) => {
+            Err(error) if SqlDialect::Postgres.is_bad_row(&error) => {
                 // The connection is sound, and is kept: a new one might find the store's lock not yet released.
                 if with_timeout(QUERY_TIMEOUT, sqlx::raw_sql("ROLLBACK").execute(&mut connection))
                     .await

@@ -131,13 +131,13 @@ impl Store {
         let bytes = rows.iter().map(|(body, _)| body.len()).sum();
         let read = |(body, origin): (String, Option<String>)| {
             let message = parse(&body)?;
-            Ok(Arc::new(if origin.is_some() { in_fork(message) } else { message }))
+            Ok(Arc::new(if origin.is_some() { as_seen_in_fork(message) } else { message }))
         };
         parse_sized(bytes, move || rows.into_iter().map(read).collect()).await
     }
 }
 
 /// A message as a fork has it: its idempotency key and its agent session belong to the original.
-pub(super) fn in_fork(message: Message) -> Message {
+pub(super) fn as_seen_in_fork(message: Message) -> Message {
     Message { idempotency_key: None, session: None, ..message }
 }

@@ -10,12 +10,12 @@ const BATCH_BYTES: usize = 256 << 10;
 
 /// Which database a store is in.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Dialect {
+pub enum SqlDialect {
     Sqlite,
     Postgres,
 }
 
-impl Dialect {
+impl SqlDialect {
     /// The parameters for `rows` rows of `width` columns, such as `($1,$2),($3,$4)`.
     pub fn placeholders(self, rows: usize, width: usize) -> String {
         let mut tuples = Vec::new();

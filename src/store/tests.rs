@@ -13,7 +13,8 @@ use super::sqlite::SqliteCommitter;
 use super::statement::Statement;
 use super::write::Cell;
 use super::writer::{CommitError, Committer};
-use super::{Location, Store, StoreError, Write, lists, migrations, sqlite};
+use super::{Store, StoreError, Write, lists, migrations, sqlite};
+use crate::config::Location;
 use crate::model::{Conversation, ConversationId, Message, Status, UserId};
 
 async fn new_store() -> (Store, TempDir) {

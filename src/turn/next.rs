@@ -32,8 +32,8 @@ pub fn after_answer(
     let is_blank = text.trim().is_empty();
     // A blank answer spent its budget on reasoning, and asking again would only repeat that.
     if kind == RequestKind::Initial && stop == Stop::Length && !is_blank && builder.may_ask_again() {
-        let remark = "The answer reached the model's output limit. Asking for the rest.";
-        return Next::Ask(RequestKind::Continuation, remark);
+        let progress_text = "The answer reached the model's output limit. Asking for the rest.";
+        return Next::Ask(RequestKind::Continuation, progress_text);
     }
     if kind != RequestKind::Rewrite && stop == Stop::Done && builder.wants_timestamps(text) {
         return Next::Ask(RequestKind::Rewrite, "Adding the video's timestamps to these notes.");

@@ -125,10 +125,14 @@ async fn a_decision_and_a_withdrawal_outlast_kill_9() {
     server.restart().await;
 
     let answer = stored_answer(server, &conversation).await;
-    let outcomes: Vec<_> =
-        answer["tools"].as_array().unwrap().iter().map(|step| &step["decision"]["outcome"]).collect();
     assert_eq!(answer["status"], "interrupted");
-    assert_eq!(outcomes, ["once", "withdrawn"]);
+    // The two cards open together, so either step may be the one that was allowed.
+    let steps = answer["tools"].as_array().unwrap();
+    assert_eq!(steps.len(), 2);
+    for step in steps {
+        let was_allowed = first["text"].as_str().unwrap().contains(step["preview"].as_str().unwrap());
+        assert_eq!(step["decision"]["outcome"], if was_allowed { "once" } else { "withdrawn" });
+    }
 }
 
 #[tokio::test]

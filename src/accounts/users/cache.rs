@@ -36,7 +36,7 @@ pub struct Credential {
 
 /// What one commit changes about one person.
 #[derive(Default)]
-pub(super) struct Change {
+pub(super) struct UserChange {
     /// The person's new record, if that changes.
     pub(super) person: Option<Person>,
     pub(super) new_token: Option<Token>,
@@ -117,7 +117,7 @@ impl Users {
         let mut preferences = self.preferences(user);
         change(Arc::make_mut(&mut preferences));
         let write = Write::default().preferences(user, &preferences);
-        self.commit(user, Change { write, ..Change::default() }).await?;
+        self.commit(user, UserChange { write, ..UserChange::default() }).await?;
         self.preferences.write().insert(user.clone(), preferences);
         Ok(())
     }
@@ -194,8 +194,8 @@ impl Users {
     }
 
     /// Stores `change`, tells the other nodes of it, and applies it to this node's cache.
-    pub(super) async fn commit(&self, user: &UserId, change: Change) -> Result<(), StoreError> {
-        let Change { person, new_token, ended_tokens, mut write } = change;
+    pub(super) async fn commit(&self, user: &UserId, change: UserChange) -> Result<(), StoreError> {
+        let UserChange { person, new_token, ended_tokens, mut write } = change;
         if let Some(person) = &person {
             write = write.person(person);
         }

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::cache::{Change, Credential, Users};
+use super::cache::{Credential, UserChange, Users};
 use super::error::UserError;
 use super::tokens::new_token;
 use crate::model::{AuditAction, AuditEntry, Person, TokenKind, UserId, UserRole, now};
@@ -43,7 +43,7 @@ impl Users {
         let (token, secret) = new_token(&person.id, "first", kind);
         let ended_tokens = self.token_ids(&person.id, |_| true);
         let change =
-            Change { new_token: Some(token), ended_tokens, ..change_with_audit(by, act, person.clone()) };
+            UserChange { new_token: Some(token), ended_tokens, ..change_with_audit(by, act, person.clone()) };
         self.commit(&person.id, change).await?;
         Ok((person, secret))
     }
@@ -82,7 +82,7 @@ impl Users {
                 Person { groups: new.groups, ..Person::clone(&known) },
             )
         } else {
-            Change::default()
+            UserChange::default()
         };
         self.commit_session(&user, cookie, change).await
     }
@@ -144,7 +144,7 @@ impl Users {
             return Err(UserError::Owner);
         }
         let entry = AuditEntry::new(by, AuditAction::UserRemoved, &user, &*person.name);
-        let change = Change {
+        let change = UserChange {
             person: Some(Person {
                 id_only: person.id_only,
                 removed_at: Some(now()),
@@ -160,7 +160,7 @@ impl Users {
 }
 
 /// Returns a change that saves `person`, with an audit entry that describes them.
-fn change_with_audit(by: &UserId, act: AuditAction, person: Person) -> Change {
+fn change_with_audit(by: &UserId, act: AuditAction, person: Person) -> UserChange {
     let write = Write::default().audit(&AuditEntry::new(by, act, &person.id, person.describe()));
-    Change { person: Some(person), write, ..Change::default() }
+    UserChange { person: Some(person), write, ..UserChange::default() }
 }

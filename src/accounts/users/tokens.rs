@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::cache::{Change, Credential, Users, digest};
+use super::cache::{Credential, UserChange, Users, digest};
 use super::error::{MAX_TOKENS, UserError};
 use crate::model::{AuditAction, AuditEntry, Person, Token, TokenId, TokenKind, UserId};
 use crate::store::Write;
@@ -34,7 +34,7 @@ impl Users {
         let user = user_unless_revoked(caller)?;
         let (token, secret) = new_token(user, name, TokenKind::Program);
         let id = token.id;
-        self.commit_token(token, Change::default()).await?;
+        self.commit_token(token, UserChange::default()).await?;
         Ok((id, secret))
     }
 
@@ -47,7 +47,7 @@ impl Users {
     ) -> Result<String, UserError> {
         let _lock = self.lock_for_change().await?;
         let session_to_renew = if caller.token.kind == TokenKind::Browser { Some(caller) } else { cookie };
-        self.commit_session(user_unless_revoked(caller)?, session_to_renew, Change::default()).await
+        self.commit_session(user_unless_revoked(caller)?, session_to_renew, UserChange::default()).await
     }
 
     /// Commits `change` together with a new browser token, and returns that token. If `cookie` is a session
@@ -56,7 +56,7 @@ impl Users {
         &self,
         user: &UserId,
         cookie: Option<&Credential>,
-        change: Change,
+        change: UserChange,
     ) -> Result<String, UserError> {
         let (mut token, secret) = new_token(user, "a browser", TokenKind::Browser);
         token.renews = cookie
@@ -68,7 +68,7 @@ impl Users {
 
     /// Commits `change` together with a new token. If the user already has [`MAX_TOKENS`], their oldest
     /// browser token is revoked to make room.
-    async fn commit_token(&self, token: Token, mut change: Change) -> Result<(), UserError> {
+    async fn commit_token(&self, token: Token, mut change: UserChange) -> Result<(), UserError> {
         let user = token.user.clone();
         let mut existing = self.tokens(&user);
         existing.retain(|token| !token.kind.is_link());
@@ -106,7 +106,7 @@ impl Users {
         let (token, secret) = new_token(&user, "a recovery link", TokenKind::Recovery);
         person.record_recovery_link(token.id.created_at());
         let entry = AuditEntry::new(&caller.token.user, AuditAction::RecoveryLinkMade, &user, &*person.name);
-        let change = Change {
+        let change = UserChange {
             person: Some(person),
             new_token: Some(token),
             ended_tokens: self.token_ids(&user, |token| token.kind == TokenKind::Recovery),
@@ -135,7 +135,7 @@ impl Users {
             write = write.audit(&AuditEntry::new(&user, AuditAction::Recovered, &user, &*person.name));
         }
         let ended_tokens = self.token_ids(&user, |token| token.kind.is_link());
-        let change = Change { person: Some(person), new_token: None, ended_tokens, write };
+        let change = UserChange { person: Some(person), new_token: None, ended_tokens, write };
         self.commit_session(&user, cookie, change).await
     }
 
@@ -144,7 +144,7 @@ impl Users {
         let _lock = self.lock_for_change().await?;
         let token =
             self.tokens(user).into_iter().find(|token| token.id == id).ok_or(UserError::NoSuchToken)?;
-        let change = Change {
+        let change = UserChange {
             ended_tokens: self.token_ids(user, |other| other.session() == token.session()),
             write: Write::default().audit(&AuditEntry::new(
                 user,
@@ -152,7 +152,7 @@ impl Users {
                 user,
                 token.name,
             )),
-            ..Change::default()
+            ..UserChange::default()
         };
         Ok(self.commit(user, change).await?)
     }
@@ -161,7 +161,7 @@ impl Users {
     pub async fn end_tokens(&self, by: &UserId, user: &str) -> Result<(), UserError> {
         let _lock = self.lock_for_change().await?;
         let person = self.find(user)?;
-        let change = Change {
+        let change = UserChange {
             person: Some(Person { invited: self.has_never_signed_in(&person), ..Person::clone(&person) }),
             new_token: None,
             ended_tokens: self.token_ids(&person.id, |_| true),

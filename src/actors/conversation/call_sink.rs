@@ -12,12 +12,12 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use crate::actors::provider::{CallId, Principal};
+use crate::actors::provider::{CallId, CallReceiver};
 use crate::fanout::pacing::{self, Flush};
 use crate::model::{
     ApprovalPolicy, CardContent, Channel, Outcome, Session, Signature, StatusUpdate, ToolStep, UnaskedStep,
 };
-use crate::protocols::{DecisionSender, Sink};
+use crate::protocols::{Sink, VerdictSender};
 use crate::relay::StepAudit;
 
 /// One piece of output, with the call that it came from.
@@ -36,7 +36,7 @@ pub enum CallOutput {
     Status(StatusUpdate),
     Tool(Box<ToolStep>),
     /// The agent asks for a card. Dropping the sender denies it.
-    Card(Box<CardContent>, DecisionSender),
+    Card(Box<CardContent>, VerdictSender),
     /// The agent's session is to be stored. The sender is used once it is, and dropped if it cannot be.
     Session(Box<Session>, oneshot::Sender<()>),
     Ended(Box<Outcome>),
@@ -124,8 +124,8 @@ impl Sink for CallSink {
         self.report(CallOutput::Tool(Box::new(step)));
     }
 
-    fn ask(&mut self, content: CardContent, decision_sender: DecisionSender) {
-        self.report(CallOutput::Card(Box::new(content), decision_sender));
+    fn ask(&mut self, content: CardContent, verdict_sender: VerdictSender) {
+        self.report(CallOutput::Card(Box::new(content), verdict_sender));
     }
 
     fn approval_policy(&self) -> Arc<ApprovalPolicy> {
@@ -150,7 +150,7 @@ impl Sink for CallSink {
     }
 }
 
-impl Principal for CallSink {
+impl CallReceiver for CallSink {
     fn output(&self) -> Arc<dyn Flush> {
         self.buffer.clone()
     }

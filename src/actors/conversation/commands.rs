@@ -1,6 +1,6 @@
 //! The messages that a conversation's actor takes.
 //!
-//! A command and its reply can travel between nodes. [`PendingChanged`] and [`Quit`] stay on the host.
+//! A command and its reply can travel between nodes. [`CardChanged`] and [`Quit`] stay on the host.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::model::{
     Attached, AttachmentId, Conversation, MessageId, ModelChoice, Prompt, TurnId, UserId, WhenBusy,
     with_content,
 };
-use crate::relay::{PendingEvent, ReplyResult, SubmitReply};
+use crate::relay::{CardUpdate, ReplyResult, SubmitReply};
 
 /// Sends a user message, and replies with its turn. The message is stored by then.
 #[derive(Clone, Message, Serialize, Deserialize)]
@@ -63,17 +63,17 @@ pub struct Preview(pub Submit);
 /// Keeps this person's attachments for the next user message. Replies with all that now wait.
 #[derive(Clone, Message, Serialize, Deserialize)]
 #[rtype(result = "Result<Attached, CommandError>")]
-pub struct Attach(pub UserId, #[serde(with = "with_content")] pub Attached);
+pub struct AddAttachments(pub UserId, #[serde(with = "with_content")] pub Attached);
 
 /// Removes an attachment that waits for the next user message.
 #[derive(Clone, Message, Serialize, Deserialize)]
 #[rtype(result = "Result<(), CommandError>")]
-pub struct Detach(pub AttachmentId);
+pub struct RemoveAttachment(pub AttachmentId);
 
 /// Makes the latest branch through this message the current one.
 #[derive(Clone, Message, Serialize, Deserialize)]
 #[rtype(result = "Result<(), CommandError>")]
-pub struct Switch(pub MessageId);
+pub struct SwitchBranch(pub MessageId);
 
 /// Stops the given turn, or else the running one. Replies with the turn that it stopped, if any.
 #[derive(Clone, Message, Serialize, Deserialize)]
@@ -127,7 +127,7 @@ pub struct OpenThread {
 /// Cancels what one person has under way.
 #[derive(Clone, Message, Serialize, Deserialize)]
 #[rtype(result = "Result<(), CommandError>")]
-pub struct StopWork {
+pub struct StopTurnsOfAuthor {
     pub author: UserId,
     /// If not set, only their queued messages are withdrawn, and their running turn and its cards stay.
     pub includes_running: bool,
@@ -141,7 +141,7 @@ pub struct Delete;
 /// The relay's report on one of this conversation's cards. The reply comes once subscribers have been told.
 #[derive(Clone, Message)]
 #[rtype(result = "Result<(), CommandError>")]
-pub struct PendingChanged(pub PendingEvent);
+pub struct CardChanged(pub CardUpdate);
 
 /// Tells the actor that this node will not host the conversation for much longer.
 #[derive(Clone, Copy, Message)]

@@ -5,8 +5,8 @@ use tokio::sync::oneshot;
 
 use super::actor::ConversationActor;
 use super::commands::{
-    Attach, Cancel, Decide, Delete, Detach, Edit, Fork, OpenThread, PendingChanged, Preview, Quit, Read,
-    StopWork, Submit, Switch,
+    AddAttachments, Cancel, CardChanged, Decide, Delete, Edit, Fork, OpenThread, Preview, Quit, Read,
+    RemoveAttachment, StopTurnsOfAuthor, Submit, SwitchBranch,
 };
 use super::error::CommandError;
 use super::page::Page;
@@ -15,10 +15,10 @@ use crate::model::{Attached, Prompt, TurnId};
 use crate::relay::ReplyResult;
 
 /// A reply that holds the mailbox until it is ready.
-type Reply<T> = AtomicResponse<ConversationActor, Result<T, CommandError>>;
+type ExclusiveResponse<T> = AtomicResponse<ConversationActor, Result<T, CommandError>>;
 
 impl Handler<Submit> for ConversationActor {
-    type Result = Reply<TurnId>;
+    type Result = ExclusiveResponse<TurnId>;
 
     fn handle(&mut self, submit: Submit, _: &mut Context<Self>) -> Self::Result {
         self.reply_with(async move |driver| driver.submit(submit).await)
@@ -26,33 +26,37 @@ impl Handler<Submit> for ConversationActor {
 }
 
 impl Handler<Preview> for ConversationActor {
-    type Result = Reply<Prompt>;
+    type Result = ExclusiveResponse<Prompt>;
 
     fn handle(&mut self, Preview(submit): Preview, _: &mut Context<Self>) -> Self::Result {
         self.reply_with(async move |driver| driver.preview(submit).await)
     }
 }
 
-impl Handler<Attach> for ConversationActor {
-    type Result = Reply<Attached>;
+impl Handler<AddAttachments> for ConversationActor {
+    type Result = ExclusiveResponse<Attached>;
 
-    fn handle(&mut self, Attach(author, new): Attach, _: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, AddAttachments(author, new): AddAttachments, _: &mut Context<Self>) -> Self::Result {
         self.reply_with(async move |driver| driver.attach(&author, new).await)
     }
 }
 
-impl Handler<Detach> for ConversationActor {
-    type Result = Reply<()>;
+impl Handler<RemoveAttachment> for ConversationActor {
+    type Result = ExclusiveResponse<()>;
 
-    fn handle(&mut self, Detach(attachment): Detach, _: &mut Context<Self>) -> Self::Result {
+    fn handle(
+        &mut self,
+        RemoveAttachment(attachment): RemoveAttachment,
+        _: &mut Context<Self>,
+    ) -> Self::Result {
         self.reply_with(async move |driver| driver.detach(attachment).await)
     }
 }
 
-impl Handler<Switch> for ConversationActor {
-    type Result = Reply<()>;
+impl Handler<SwitchBranch> for ConversationActor {
+    type Result = ExclusiveResponse<()>;
 
-    fn handle(&mut self, Switch(message): Switch, _: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, SwitchBranch(message): SwitchBranch, _: &mut Context<Self>) -> Self::Result {
         self.reply_with(async move |driver| driver.switch(message).await)
     }
 }
@@ -74,10 +78,10 @@ impl Handler<Cancel> for ConversationActor {
     }
 }
 
-impl Handler<StopWork> for ConversationActor {
-    type Result = Reply<()>;
+impl Handler<StopTurnsOfAuthor> for ConversationActor {
+    type Result = ExclusiveResponse<()>;
 
-    fn handle(&mut self, stop: StopWork, _: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, stop: StopTurnsOfAuthor, _: &mut Context<Self>) -> Self::Result {
         self.reply_with(async move |driver| driver.stop_work(stop).await)
     }
 }
@@ -91,7 +95,7 @@ impl Handler<Read> for ConversationActor {
 }
 
 impl Handler<Follow> for ConversationActor {
-    type Result = Reply<()>;
+    type Result = ExclusiveResponse<()>;
 
     fn handle(&mut self, follow: Follow, _: &mut Context<Self>) -> Self::Result {
         self.reply_with(async move |driver| driver.follow(follow).await)
@@ -108,16 +112,16 @@ impl Handler<Decide> for ConversationActor {
     }
 }
 
-impl Handler<PendingChanged> for ConversationActor {
-    type Result = Reply<()>;
+impl Handler<CardChanged> for ConversationActor {
+    type Result = ExclusiveResponse<()>;
 
-    fn handle(&mut self, PendingChanged(event): PendingChanged, _: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, CardChanged(event): CardChanged, _: &mut Context<Self>) -> Self::Result {
         self.reply_with(async move |driver| driver.card_changed(event).await)
     }
 }
 
 impl Handler<Edit> for ConversationActor {
-    type Result = Reply<()>;
+    type Result = ExclusiveResponse<()>;
 
     fn handle(&mut self, edit: Edit, _: &mut Context<Self>) -> Self::Result {
         self.reply_with(async move |driver| driver.edit(edit).await)
@@ -125,7 +129,7 @@ impl Handler<Edit> for ConversationActor {
 }
 
 impl Handler<Fork> for ConversationActor {
-    type Result = Reply<()>;
+    type Result = ExclusiveResponse<()>;
 
     fn handle(&mut self, fork: Fork, _: &mut Context<Self>) -> Self::Result {
         self.reply_with(async move |driver| driver.fork(fork).await)
@@ -133,7 +137,7 @@ impl Handler<Fork> for ConversationActor {
 }
 
 impl Handler<OpenThread> for ConversationActor {
-    type Result = Reply<()>;
+    type Result = ExclusiveResponse<()>;
 
     fn handle(&mut self, open: OpenThread, _: &mut Context<Self>) -> Self::Result {
         self.reply_with(async move |driver| driver.open_thread(open).await)
@@ -141,7 +145,7 @@ impl Handler<OpenThread> for ConversationActor {
 }
 
 impl Handler<Delete> for ConversationActor {
-    type Result = Reply<()>;
+    type Result = ExclusiveResponse<()>;
 
     fn handle(&mut self, _: Delete, _: &mut Context<Self>) -> Self::Result {
         self.reply_with(async |driver| driver.delete().await)

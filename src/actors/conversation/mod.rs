@@ -20,8 +20,8 @@ mod state;
 
 pub use actor::ConversationActor;
 pub use commands::{
-    Attach, Cancel, Decide, Delete, Detach, Edit, Fork, OpenThread, PendingChanged, Preview, Quit, Read,
-    StopWork, Submit, Switch,
+    AddAttachments, Cancel, CardChanged, Decide, Delete, Edit, Fork, OpenThread, Preview, Quit, Read,
+    RemoveAttachment, StopTurnsOfAuthor, Submit, SwitchBranch,
 };
 pub use error::CommandError;
 pub use exit::Exit;

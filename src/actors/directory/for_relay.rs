@@ -8,21 +8,21 @@ use std::sync::{Arc, Weak};
 use futures_util::future::LocalBoxFuture;
 
 use super::Directory;
-use crate::actors::conversation::PendingChanged;
+use crate::actors::conversation::CardChanged;
 use crate::actors::{CommandError, Submit};
 use crate::model::{ApprovalPolicy, Pending, TurnId, UserId};
-use crate::relay::{Conversations, PendingEvent};
+use crate::relay::{CardUpdate, ConversationHooks};
 use crate::store::StoreError;
 
-impl Conversations for Weak<Directory> {
+impl ConversationHooks for Weak<Directory> {
     fn notify<'a>(
         &'a self,
         pending: &'a Pending,
-        event: PendingEvent,
+        event: CardUpdate,
     ) -> LocalBoxFuture<'a, Result<(), StoreError>> {
         Box::pin(async move {
             let Some(directory) = self.upgrade() else { return Ok(()) };
-            let command = PendingChanged(event.clone());
+            let command = CardChanged(event.clone());
             // Other errors need no retry: a deleted conversation need not know, and a rebuilt one reads the store.
             if let Err(CommandError::Store(error)) =
                 directory.ask(pending.conversation, &pending.owner, command).await
@@ -30,9 +30,9 @@ impl Conversations for Weak<Directory> {
                 return Err(error);
             }
             match event {
-                PendingEvent::Opened(_) => directory.approvers.announce(pending).await,
-                PendingEvent::Settled { .. } => directory.approvers.notify_inboxes(pending).await,
-                PendingEvent::Decided(_) | PendingEvent::Retracted(_) => {}
+                CardUpdate::Opened(_) => directory.approvers.announce(pending).await,
+                CardUpdate::Settled { .. } => directory.approvers.notify_inboxes(pending).await,
+                CardUpdate::Decided(_) | CardUpdate::Retracted(_) => {}
             }
             Ok(())
         })

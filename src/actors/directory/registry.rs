@@ -201,7 +201,7 @@ impl Directory {
     }
 
     /// Ends the subscriptions that were made with a token that is now revoked.
-    pub fn evict_revoked(&self) {
+    pub fn evict_revoked_subscribers(&self) {
         for entry in &self.entries {
             entry.subscribers.evict(|credential| credential.revoked.is_cancelled());
         }

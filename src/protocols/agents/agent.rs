@@ -42,7 +42,7 @@ pub trait Agent: Send + Sync + 'static {
 
     /// Delivers the verdict on the card that `follow` showed under `id`. It must settle no other card.
     /// [`Verdict::Expired`] is a denial, with `EXPIRED_REASON` as its reason if the protocol carries one.
-    async fn answer(
+    async fn deliver_verdict(
         &self,
         run: &Self::Run,
         turn: &Turn,

@@ -12,10 +12,10 @@ pub const EXPIRED_REASON: &str =
 
 /// Takes the verdict on one card to the agent. It closes when the agent no longer waits for a verdict.
 /// Dropping it denies the card.
-pub type DecisionSender = mpsc::Sender<DecisionDelivery>;
+pub type VerdictSender = mpsc::Sender<VerdictDelivery>;
 
 /// One attempt to deliver a verdict.
-pub struct DecisionDelivery {
+pub struct VerdictDelivery {
     pub verdict: Verdict,
     /// Receives whether the agent took the verdict.
     pub receipt: oneshot::Sender<Result<(), Undelivered>>,

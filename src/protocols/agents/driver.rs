@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::agent::Agent;
 use super::attempt::AttemptError;
 use super::backend::{AgentBackend, AgentOptions, DEFAULT_MODEL, TitleResult};
-use super::decision::{DecisionDelivery, Undelivered};
+use super::decision::{Undelivered, VerdictDelivery};
 use super::session_locks::{SessionGuard, SessionLocks};
 use super::turn::{CardEvent, RunEnd, Turn};
 use crate::model::{
@@ -171,12 +171,12 @@ impl<A: Agent> AgentDriver<A> {
     /// Takes each verdict to the agent, until the turn closes.
     async fn deliver_verdicts(&self, run: &A::Run, turn: &Turn<'_>) {
         while let Some(CardEvent { id, delivery }) = turn.next_card_event().await {
-            let Some(DecisionDelivery { verdict, receipt }) = delivery else {
+            let Some(VerdictDelivery { verdict, receipt }) = delivery else {
                 // Nobody will decide this card, and nobody waits to hear whether the denial arrives.
-                let _ = self.agent.answer(run, turn, &id, Verdict::Deny).await;
+                let _ = self.agent.deliver_verdict(run, turn, &id, Verdict::Deny).await;
                 continue;
             };
-            let delivered = self.agent.answer(run, turn, &id, verdict).await;
+            let delivered = self.agent.deliver_verdict(run, turn, &id, verdict).await;
             if matches!(delivered, Ok(()) | Err(Undelivered::Gone)) {
                 turn.withdraw(&id);
             }

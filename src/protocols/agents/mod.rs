@@ -28,7 +28,7 @@ pub use agent::Agent;
 pub use attempt::AttemptError;
 pub use backend::{AgentBackend, AgentOptions, DEFAULT_MODEL, TitleResult};
 pub use commands::{mentions, preview, resume_command, shell};
-pub use decision::{DecisionDelivery, DecisionSender, EXPIRED_REASON, Undelivered};
+pub use decision::{EXPIRED_REASON, Undelivered, VerdictDelivery, VerdictSender};
 pub use driver::{AgentDriver, session_lost};
 pub use http::{EventStream, Rest, Streamed};
 pub use inbox::{Inbox, InboxSender, inbox};

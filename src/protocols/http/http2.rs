@@ -41,7 +41,7 @@ const HTTP1_HEADERS: [&str; 6] =
 pub struct Connection {
     sender: SendRequest<Bytes>,
     pings: tokio::sync::Mutex<PingPong>,
-    activity: Arc<Activity>,
+    activity: Arc<SocketActivity>,
     /// How many `StreamSlot`s exist.
     streams: AtomicUsize,
     /// Our own limit on streams, which falls when the server refuses one. At zero the connection is retired.
@@ -49,7 +49,7 @@ pub struct Connection {
 }
 
 /// What a connection shares with its socket.
-struct Activity {
+struct SocketActivity {
     last_read: Mutex<Instant>,
     /// Set when a request has been queued, to make the socket skip one read. See [`Connection::open`].
     has_new_request: AtomicBool,
@@ -58,7 +58,8 @@ struct Activity {
 impl Connection {
     /// Starts HTTP/2 on `socket`, and returns once the server has said how many streams it allows.
     pub async fn open(socket: Box<dyn Socket>) -> Result<Self, BoxError> {
-        let activity = Arc::new(Activity { last_read: Instant::now().into(), has_new_request: false.into() });
+        let activity =
+            Arc::new(SocketActivity { last_read: Instant::now().into(), has_new_request: false.into() });
         let (sender, mut driver) = h2::client::Builder::new()
             .initial_max_send_streams(0)
             .initial_window_size(STREAM_WINDOW)
@@ -219,7 +220,7 @@ impl http_body::Body for ResponseBody {
 /// A socket that records when it last received anything, and skips one read after a new request.
 struct WatchedSocket {
     socket: TokioIo<Box<dyn Socket>>,
-    activity: Arc<Activity>,
+    activity: Arc<SocketActivity>,
 }
 
 impl AsyncRead for WatchedSocket {

@@ -189,8 +189,8 @@ fn apply(
         Correction::Field(name) => {
             if !params.is_budget(&name) {
                 // This is about the provider's settings and not about this answer, so it is not stored.
-                let remark = format!("This model does not accept `{name}`, so it is left out.");
-                sink.status_update(StatusUpdate::Progress(remark));
+                let progress_text = format!("This model does not accept `{name}`, so it is left out.");
+                sink.status_update(StatusUpdate::Progress(progress_text));
             }
             params.give_up(&name);
             Arc::make_mut(model_params).give_up(&name);

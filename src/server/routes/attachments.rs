@@ -12,7 +12,7 @@ use serde::Deserialize;
 use tokio::time::timeout;
 use utoipa::ToSchema;
 
-use crate::actors::{Attach, CommandError, Detach};
+use crate::actors::{AddAttachments, CommandError, RemoveAttachment};
 use crate::conversations::ConversationHandle;
 use crate::documents::pdf::{self, PdfError};
 use crate::model::{
@@ -178,7 +178,7 @@ pub async fn attach(
     if attached.is_empty() {
         return Err(ApiError::invalid("there is nothing to attach. Send `context` or `images`"));
     }
-    Ok(Json(AttachedView::from(&handle.ask(Attach(handle.principal.user.clone(), attached)).await?)))
+    Ok(Json(AttachedView::from(&handle.ask(AddAttachments(handle.principal.user.clone(), attached)).await?)))
 }
 
 /// Read an attachment: its text, its image, or the link to an image that is not embedded
@@ -191,12 +191,12 @@ pub async fn read(
     handle: ConversationHandle,
     path: Path<(String, String)>,
 ) -> Result<HttpResponse, ApiError> {
-    let store = &server.store;
+    let stored = handle.stored_content();
     let item = path.1.parse().map_err(|_| no_such_attachment())?;
-    let size = store.attachment_size(handle.conversation, item).await?.ok_or_else(no_such_attachment)?;
+    let size = stored.attachment_size(item).await?.ok_or_else(no_such_attachment)?;
     let download = server.download(&handle.principal);
     let permit = download.reserve(size).await?;
-    let content = store.attachment(handle.conversation, item).await?.ok_or_else(no_such_attachment)?;
+    let content = stored.attachment(item).await?.ok_or_else(no_such_attachment)?;
     let (content_type, bytes) =
         web::block(move || as_file(&content)).await.map_err(|_| CommandError::Panicked)?;
     Ok(HttpResponse::Ok()
@@ -228,7 +228,7 @@ pub async fn detach(
     handle: ConversationHandle,
     path: Path<(String, String)>,
 ) -> Result<HttpResponse, ApiError> {
-    handle.ask(Detach(path.1.parse().map_err(|_| no_such_attachment())?)).await?;
+    handle.ask(RemoveAttachment(path.1.parse().map_err(|_| no_such_attachment())?)).await?;
     Ok(HttpResponse::NoContent().finish())
 }
 

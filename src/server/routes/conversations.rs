@@ -8,7 +8,7 @@ use actix_web::{HttpResponse, delete, get, patch, post};
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::actors::{Edit, Page, Read, Switch};
+use crate::actors::{Edit, Page, Read, SwitchBranch};
 use crate::conversations::Creation;
 use crate::conversations::{ConversationHandle, Principal};
 use crate::model::{
@@ -93,14 +93,13 @@ pub async fn read(
     let Some(before) = parameter::<MessageId>(query.before, INVALID_BEFORE)? else {
         return newest_page(&server, &handle).await;
     };
-    let store = server.store.clone();
-    let id = handle.conversation;
+    let content = handle.stored_content();
     // The page ends with the parent of `before`.
-    let last = store.message_info(id, before).await?.ok_or_else(|| ApiError::invalid(INVALID_BEFORE))?.parent;
+    let last = content.message_info(before).await?.ok_or_else(|| ApiError::invalid(INVALID_BEFORE))?.parent;
     let page = Page { messages: Vec::new(), ..handle.ask(Read).await? };
     let Some(last) = last else { return Ok(HttpResponse::Ok().json(page.view())) };
-    let size = store.page_size(id, last).await?;
-    let loading = async move { Ok(Page { messages: store.page(id, last).await?, ..page }) };
+    let size = content.page_size(last).await?;
+    let loading = async move { Ok(Page { messages: content.page(last).await?, ..page }) };
     respond_with_page(&server, &handle, size, loading).await
 }
 
@@ -147,7 +146,7 @@ pub async fn edit(
         None
     };
     if let Some(head) = head {
-        handle.ask(Switch(head)).await?;
+        handle.ask(SwitchBranch(head)).await?;
     }
     if is_edit {
         handle.ask(Edit { title, choice, instructions, backfill, share: false }).await?;
@@ -181,7 +180,7 @@ async fn respond_with_page(
     size: usize,
     page: impl Future<Output = Result<Page, ApiError>> + 'static,
 ) -> Result<HttpResponse, ApiError> {
-    if size <= download::SMALL {
+    if size <= download::MAX_INLINE_BYTES {
         return Ok(HttpResponse::Ok().json(page.await?.view()));
     }
     let encoding = async move {

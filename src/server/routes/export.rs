@@ -17,13 +17,14 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::actors::{CommandError, Read};
 use crate::conversations::ConversationHandle;
+use crate::conversations::StoredContent;
 use crate::model::{
     AttachedView, Conversation, ConversationId, Message, MessageId, MessageView, StepView, Summary,
 };
 use crate::server::Server;
 use crate::server::download::{self, Output};
 use crate::server::error::ApiError;
-use crate::store::{MessageInfo, Store};
+use crate::store::MessageInfo;
 
 /// The format of an export.
 #[derive(Clone, Copy, Default, Deserialize, ToSchema)]
@@ -82,16 +83,16 @@ pub async fn export(
 ) -> Result<HttpResponse, ApiError> {
     let id = handle.conversation;
     let conversation = Arc::new(handle.ask(Read).await?.conversation);
-    let store = server.store.clone();
-    let read_outline = async move { Ok(store.outline(id).await?) };
+    let content = handle.stored_content();
+    let read_outline = async move { Ok(content.outline().await?) };
     let outline = server.fairness.queues.store.run(&handle.principal.user, read_outline).await?;
     let messages = match query.format {
         Format::Markdown => outline.branch(conversation.head),
         Format::Json => outline.oldest_first(),
     };
-    let store = server.store.clone();
+    let content = handle.stored_content();
     let body = server.download(&handle.principal).body(async move |output| {
-        let export = Export { store, conversation, messages, output };
+        let export = Export { content, conversation, messages, output };
         match query.format {
             Format::Markdown => export.send_markdown().await,
             Format::Json => export.send_json().await,
@@ -123,9 +124,8 @@ pub async fn step(
     path: Path<StepPath>,
 ) -> Result<HttpResponse, ApiError> {
     let not_found = || ApiError::not_found("this conversation has no such message, or that has no such step");
-    let id = handle.conversation;
     let message_id: MessageId = path.message.parse().map_err(|_| not_found())?;
-    let info = server.store.message_info(id, message_id).await?.ok_or_else(not_found)?;
+    let info = handle.stored_content().message_info(message_id).await?.ok_or_else(not_found)?;
 
     // The store has a running answer as empty, so that one comes from the conversation's actor.
     let mut loaded = None;
@@ -137,8 +137,8 @@ pub async fn step(
     let message = match loaded {
         Some(message) => message,
         None => {
-            let store = server.store.clone();
-            let read_message = async move { Ok(store.message(id, message_id).await?) };
+            let content = handle.stored_content();
+            let read_message = async move { Ok(content.message(message_id).await?) };
             server
                 .fairness
                 .queues
@@ -158,9 +158,9 @@ pub async fn step(
 
 /// An export that is being sent.
 struct Export {
-    store: Store,
+    content: StoredContent,
     conversation: Arc<Conversation>,
-    /// The messages to send, in order. Their content is read only when their turn comes.
+    /// The messages to send, in order. Their content is read only just before it is sent.
     messages: Vec<MessageInfo>,
     output: Output,
 }
@@ -192,11 +192,10 @@ impl Export {
         for (index, (attachment, size)) in attachment_sizes.into_iter().enumerate() {
             let separator = if index > 0 { "," } else { "" };
             self.output.send_text(&format!("{separator}\n    \"{attachment}\": ")).await?;
-            let store = self.store.clone();
-            let id = self.conversation.id;
+            let content = self.content.clone();
             let encoding = async move {
-                let content = store.attachment(id, attachment).await?.ok_or(CommandError::Gone)?;
-                download::encoded(move || download::json(&content)).await
+                let text = content.attachment(attachment).await?.ok_or(CommandError::Gone)?;
+                download::encoded(move || download::json(&text)).await
             };
             self.output.send(size, encoding).await?;
         }
@@ -215,11 +214,10 @@ impl Export {
         encode: impl Fn(&Message) -> String + Clone + Send + 'static,
     ) -> Result<(), ApiError> {
         let encode_batch = |batch: Vec<MessageInfo>| {
-            let store = self.store.clone();
-            let id = self.conversation.id;
+            let content = self.content.clone();
             let encode = encode.clone();
             async move {
-                let messages = store.messages(id, &batch).await?;
+                let messages = content.messages(&batch).await?;
                 download::encoded(move || {
                     let texts: Vec<_> = messages.into_iter().map(|message| encode(&message)).collect();
                     texts.join(separator).into_bytes()

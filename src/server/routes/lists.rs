@@ -1,19 +1,21 @@
 //! Lists of conversations: a person's own, those that a search finds, and the threads of one.
 
+use std::sync::Arc;
+
 use actix_web::http::header::ContentType;
 use actix_web::web::{Data, Query, ReqData};
 use actix_web::{HttpResponse, get};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::conversations::ListPage;
 use crate::conversations::{ConversationHandle, Principal};
-use crate::model::{ConversationId, Summary};
+use crate::conversations::{Conversations, ListPage, ListedConversation};
+use crate::model::ConversationId;
 use crate::server::Server;
 use crate::server::body::{at_most, parameter};
 use crate::server::download;
 use crate::server::error::ApiError;
-use crate::store::{ConversationInfo, Store};
+use crate::store::ConversationInfo;
 
 const MAX_QUERY_CHARS: usize = 1000;
 const DEFAULT_LIMIT: u32 = 100;
@@ -41,14 +43,6 @@ pub struct ConversationList {
 #[expect(dead_code, reason = "it only describes the response, which is written in parts")]
 pub struct ThreadList {
     threads: Vec<ListedConversation>,
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct ListedConversation {
-    #[serde(flatten)]
-    summary: Summary,
-    /// A turn is running or queued.
-    running: bool,
 }
 
 /// List your conversations and those shared with you, the most recently active first
@@ -111,29 +105,28 @@ async fn respond(
     listed: Vec<ConversationInfo>,
     end: String,
 ) -> Result<HttpResponse, ApiError> {
-    let store = server.store.clone();
+    let conversations = server.conversations.clone();
     let mut response = HttpResponse::Ok();
     response.content_type(ContentType::json());
-    if listed.iter().map(|info| info.size).sum::<usize>() <= download::SMALL {
-        return Ok(response.body([start.as_bytes(), &encode(store, listed).await?, end.as_bytes()].concat()));
+    if listed.iter().map(|info| info.size).sum::<usize>() <= download::MAX_INLINE_BYTES {
+        return Ok(
+            response.body([start.as_bytes(), &encode(conversations, listed).await?, end.as_bytes()].concat())
+        );
     }
     Ok(response.streaming(server.download(caller).body(async move |output| {
         output.send_text(start).await?;
-        output.send_batches(&listed, |info| info.size, ",", |batch| encode(store.clone(), batch)).await?;
+        output
+            .send_batches(&listed, |info| info.size, ",", |batch| encode(conversations.clone(), batch))
+            .await?;
         output.send_text(&end).await
     })))
 }
 
 /// Reads these conversations, and returns their JSON objects with commas between them.
-async fn encode(store: Store, batch: Vec<ConversationInfo>) -> Result<Vec<u8>, ApiError> {
-    let ids: Vec<_> = batch.iter().map(|info| info.id).collect();
-    let running = store.running(&ids).await?;
-    let mut items = Vec::new();
-    for record in store.conversation_records(&ids).await? {
-        items.push(download::json(&ListedConversation {
-            summary: Summary::from(&record),
-            running: running.contains(&record.id),
-        }));
-    }
-    Ok(items.join(&b','))
+async fn encode(
+    conversations: Arc<Conversations>,
+    batch: Vec<ConversationInfo>,
+) -> Result<Vec<u8>, ApiError> {
+    let objects: Vec<_> = conversations.load_listed(&batch).await?.iter().map(download::json).collect();
+    Ok(objects.join(&b','))
 }

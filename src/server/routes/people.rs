@@ -115,7 +115,7 @@ pub async fn add(
     Body(new): Body<NewPerson>,
 ) -> Result<HttpResponse, ApiError> {
     let new_user = NewUser {
-        name: read_name("name", &new.name)?.into(),
+        name: normalise_name("name", &new.name)?.into(),
         role: new.role,
         groups: read_groups(new.groups)?,
         has_unverified_name: false,
@@ -178,7 +178,7 @@ pub async fn remove(
     user: Path<String>,
 ) -> Result<HttpResponse, ApiError> {
     let id = server.accounts.users.remove(&by, &user).await?;
-    server.conversations.evict_revoked();
+    server.conversations.evict_revoked_subscribers();
     server.conversations.stop_work_of(&id).await?;
     Ok(HttpResponse::NoContent().finish())
 }
@@ -200,7 +200,7 @@ pub async fn erase(
 }
 
 /// Checks a name and puts it on one line, since in a prompt it stands before that person's message.
-pub fn read_name(field: &str, given: &str) -> Result<String, ApiError> {
+pub fn normalise_name(field: &str, given: &str) -> Result<String, ApiError> {
     not_blank(field, Some(given))?;
     at_most(NAME_LIMIT, field, Some(given))?;
     let name = given.split_whitespace().collect::<Vec<_>>().join(" ");
@@ -214,5 +214,5 @@ fn read_groups(groups: Vec<String>) -> Result<Vec<String>, ApiError> {
     if groups.len() > MAX_GROUPS {
         return Err(ApiError::invalid(format!("a person may be in at most {MAX_GROUPS} `groups`")));
     }
-    groups.iter().map(|group| read_name("groups", group)).collect()
+    groups.iter().map(|group| normalise_name("groups", group)).collect()
 }

@@ -57,7 +57,7 @@ pub async fn render(
         let Body(texts) = Body::from_request(&request, &mut payload).await?;
         render_all(&server, &caller.user, texts).await
     };
-    if expected_bytes <= download::SMALL {
+    if expected_bytes <= download::MAX_INLINE_BYTES {
         return Ok(HttpResponse::Ok().json(rendering.await?));
     }
     // Memory is reserved before the body is read, since the body then waits in memory for its turn.

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::people::read_name;
+use super::people::normalise_name;
 use crate::accounts::UserError;
 use crate::conversations::Principal;
 use crate::model::{Token, TokenId, TokenKind};
@@ -66,7 +66,7 @@ pub async fn issue(
     caller: ReqData<Principal>,
     Body(new): Body<NewToken>,
 ) -> Result<HttpResponse, ApiError> {
-    let name = read_name("name", &new.name)?;
+    let name = normalise_name("name", &new.name)?;
     let (id, token) = server.accounts.users.issue(&caller.credential, &name).await?;
     Ok(HttpResponse::Created().json(IssuedToken { id, token }))
 }
@@ -81,7 +81,7 @@ pub async fn revoke(
 ) -> Result<HttpResponse, ApiError> {
     let id = id.parse().map_err(|_| UserError::NoSuchToken)?;
     server.accounts.users.revoke(&caller.user, id).await?;
-    server.conversations.evict_revoked();
+    server.conversations.evict_revoked_subscribers();
     Ok(HttpResponse::NoContent().finish())
 }
 
@@ -94,7 +94,7 @@ pub async fn end_all(
     user: Path<String>,
 ) -> Result<HttpResponse, ApiError> {
     server.accounts.users.end_tokens(&by, &user).await?;
-    server.conversations.evict_revoked();
+    server.conversations.evict_revoked_subscribers();
     Ok(HttpResponse::NoContent().finish())
 }
 

@@ -10,7 +10,7 @@ use crate::accounts::NewUser;
 use crate::config::Oidc;
 use crate::model::{UserRole, UserSelector, digest, is_same_name, shorten};
 use crate::protocols::json::strings;
-use crate::server::routes::people::{NAME_LIMIT, read_name};
+use crate::server::routes::people::{NAME_LIMIT, normalise_name};
 
 /// The longest unverified name. It leaves room for the number that is added if the name is taken.
 const MAX_UNVERIFIED_NAME: usize = NAME_LIMIT - 10;
@@ -99,7 +99,7 @@ impl Claims {
         let update_groups =
             groups.is_ok() || is_overage || !settings.groups.is_empty() || settings.groups_claim.is_some();
         let address =
-            self.verified_address(settings).ok().and_then(|address| read_name("email", address).ok());
+            self.verified_address(settings).ok().and_then(|address| normalise_name("email", address).ok());
         let person = NewUser {
             has_unverified_name: address.is_none(),
             name: address.unwrap_or_else(|| self.unverified_name()).into(),
@@ -206,7 +206,7 @@ impl Claims {
         names
             .into_iter()
             .filter_map(|name| name.split('@').next())
-            .find_map(|name| read_name("name", &shorten(name, MAX_UNVERIFIED_NAME)).ok())
+            .find_map(|name| normalise_name("name", &shorten(name, MAX_UNVERIFIED_NAME)).ok())
             .unwrap_or(fallback)
     }
 

@@ -46,7 +46,7 @@ pub async fn close(
 /// Revokes the session that `token` belongs to, and closes the streams that were opened with it.
 async fn revoke_session(server: &Server, token: &Token) -> Result<(), UserError> {
     server.accounts.users.revoke(&token.user, token.id).await?;
-    server.conversations.evict_revoked();
+    server.conversations.evict_revoked_subscribers();
     Ok(())
 }
 

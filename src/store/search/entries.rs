@@ -5,7 +5,7 @@ use sqlx::{Any, AssertSqlSafe, Executor};
 use super::terms;
 use crate::model::{Conversation, ConversationId, Message, MessageId};
 use crate::store::error::{StoreError, parse};
-use crate::store::sql::Dialect;
+use crate::store::sql::SqlDialect;
 use crate::store::statement::Statement;
 use crate::store::write::{Cell, Write, json};
 
@@ -68,17 +68,17 @@ impl EntryContent {
 }
 
 /// An SQL test for being in `$1`, which is a JSON array of numbers.
-pub fn in_number_list(dialect: Dialect) -> &'static str {
+pub fn in_number_list(dialect: SqlDialect) -> &'static str {
     match dialect {
-        Dialect::Sqlite => "IN (SELECT value FROM json_each($1))",
-        Dialect::Postgres => "= ANY (translate($1, '[]', '{}')::bigint[])",
+        SqlDialect::Sqlite => "IN (SELECT value FROM json_each($1))",
+        SqlDialect::Postgres => "= ANY (translate($1, '[]', '{}')::bigint[])",
     }
 }
 
 /// Reads the entries of `batch`, and returns each one's number with what `examine` makes of it. `examine` runs on
 /// the blocking pool, so that it delays nobody's stream.
 pub async fn read_entries<T: Send + 'static>(
-    dialect: Dialect,
+    dialect: SqlDialect,
     executor: impl Executor<'_, Database = Any>,
     batch: &[SizedEntry],
     examine: impl Fn(&EntryContent) -> Result<T, StoreError> + Send + 'static,

@@ -7,7 +7,7 @@ use tokio::time::{sleep, timeout};
 use super::entries::Backlog;
 use super::{postgres, sqlite};
 use crate::store::handle::Store;
-use crate::store::sql::Dialect;
+use crate::store::sql::SqlDialect;
 
 /// How long new entries are left to gather, so that they are indexed in batches.
 const GATHERING_PAUSE: Duration = Duration::from_millis(500);
@@ -20,8 +20,8 @@ pub async fn run_indexer(store: Store) {
     let mut last_indexed = None;
     while !store.readers.pool.is_closed() {
         let indexed = match store.dialect() {
-            Dialect::Sqlite => sqlite::index_next(&store, &mut last_indexed).await,
-            Dialect::Postgres => postgres::index_next(&store).await,
+            SqlDialect::Sqlite => sqlite::index_next(&store, &mut last_indexed).await,
+            SqlDialect::Postgres => postgres::index_next(&store).await,
         };
         match indexed {
             Ok(Backlog::More) => {}

@@ -12,7 +12,7 @@ use super::terms;
 use crate::store::error::StoreError;
 use crate::store::handle::Store;
 use crate::store::readers::with_timeout;
-use crate::store::sql::{Dialect, in_batches};
+use crate::store::sql::{SqlDialect, in_batches};
 use crate::store::write::json;
 
 /// Keeps the indexer's transaction short, because a deletion waits for the entries that it has locked.
@@ -63,7 +63,7 @@ async fn index_in_transaction(store: &Store) -> Result<Backlog, StoreError> {
     let batches = in_batches(&unindexed, entry_size);
     for batch in batches.iter().take(MAX_BATCHES_PER_TRANSACTION) {
         let hashed =
-            read_entries(Dialect::Postgres, &mut *transaction, batch, |entry| Ok(hashes_of_entry(entry)))
+            read_entries(SqlDialect::Postgres, &mut *transaction, batch, |entry| Ok(hashes_of_entry(entry)))
                 .await?;
         let update = "UPDATE search_entries SET terms = (hashed ->> 1)::smallint[]
                       FROM jsonb_array_elements($1::jsonb) AS hashed WHERE number = (hashed ->> 0)::bigint";

@@ -12,7 +12,7 @@ use super::{postgres, sqlite, terms};
 use crate::model::{ConversationId, UserId};
 use crate::store::error::StoreError;
 use crate::store::handle::Store;
-use crate::store::sql::{Dialect, in_batches};
+use crate::store::sql::{SqlDialect, in_batches};
 use crate::store::write::json;
 
 impl Store {
@@ -33,8 +33,8 @@ impl Store {
             let query =
                 CandidateQuery { user, wanted: uses_index.then_some(&*wanted), before, excluded: &matches };
             let candidates = match self.dialect() {
-                Dialect::Sqlite => sqlite::candidates(self, &query).await?,
-                Dialect::Postgres => postgres::candidates(self, &query).await?,
+                SqlDialect::Sqlite => sqlite::candidates(self, &query).await?,
+                SqlDialect::Postgres => postgres::candidates(self, &query).await?,
             };
             matches.extend(self.confirm(&candidates.found, &wanted).await?);
             let Some(next) = candidates.next else { break };

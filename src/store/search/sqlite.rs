@@ -7,7 +7,7 @@ use super::entries::{Backlog, ENTRIES, EntryContent, INDEX_BATCH, SIZE_COLUMNS, 
 use super::terms;
 use crate::store::error::StoreError;
 use crate::store::handle::Store;
-use crate::store::sql::{Dialect, in_batches};
+use crate::store::sql::{SqlDialect, in_batches};
 use crate::store::statement::Statement;
 use crate::store::write::{Cell, Write};
 
@@ -65,7 +65,7 @@ pub async fn index_next(store: &Store, last_indexed: &mut Option<i64>) -> Result
     let unindexed = query.fetch_all(&store.readers).await?;
     for batch in in_batches(&unindexed, entry_size) {
         let mut rows =
-            read_entries(Dialect::Sqlite, &store.readers, batch, |entry| Ok(terms_of(entry))).await?;
+            read_entries(SqlDialect::Sqlite, &store.readers, batch, |entry| Ok(terms_of(entry))).await?;
         // FTS5 starts a new segment whenever a number is lower than the one before.
         rows.sort_by_key(|(number, _)| *number);
         let mut write = Write::default();

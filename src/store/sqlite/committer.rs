@@ -17,7 +17,7 @@ use crate::config::Location;
 use crate::store::batch::{Batch, BatchRunner};
 use crate::store::migrations::migrate;
 use crate::store::open_error::OpenError;
-use crate::store::sql::Dialect;
+use crate::store::sql::SqlDialect;
 use crate::store::statement::Statement;
 use crate::store::writer::{CommitError, Committer, MAINTENANCE_INTERVAL};
 
@@ -68,7 +68,7 @@ impl SqliteCommitter {
         }
         Ok(Self {
             connection,
-            runner: BatchRunner::new(Dialect::Sqlite),
+            runner: BatchRunner::new(SqlDialect::Sqlite),
             log_path: log_path(&real_path),
             reserve,
             purge: Purge::new(),
@@ -105,7 +105,7 @@ impl SqliteCommitter {
                 }
                 Ok(())
             }
-            Err(error) if Dialect::Sqlite.is_bad_row(&error) => Err(error),
+            Err(error) if SqlDialect::Sqlite.is_bad_row(&error) => Err(error),
             // The disk may be full.
             Err(_) => self.delete_with_reserve(batch).await,
         }
@@ -183,7 +183,7 @@ impl Committer for SqliteCommitter {
     async fn commit(&mut self, batch: &Batch<'_>) -> Result<(), CommitError> {
         let result = if batch.frees_space() { self.delete(batch).await } else { self.write(batch).await };
         let result = result.map_err(|error| {
-            if Dialect::Sqlite.is_bad_row(&error) {
+            if SqlDialect::Sqlite.is_bad_row(&error) {
                 CommitError::BadRow(error.into())
             } else {
                 CommitError::Failed(error.into())

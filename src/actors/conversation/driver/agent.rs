@@ -12,8 +12,8 @@ use crate::actors::conversation::state::TurnInput;
 use crate::actors::naming::Name;
 use crate::actors::provider::{Abandon, CallId};
 use crate::model::{CardContent, PendingId, Session};
-use crate::protocols::{DecisionSender, TitleResult};
-use crate::relay::{Open, PendingEvent, Relay, StepAudit, Withdraw};
+use crate::protocols::{TitleResult, VerdictSender};
+use crate::relay::{CardUpdate, Open, Relay, StepAudit, Withdraw};
 use crate::store::SessionKey;
 use crate::turn::session_title;
 
@@ -23,7 +23,7 @@ impl Driver {
     }
 
     /// Takes the relay's report on a card.
-    pub async fn card_changed(&mut self, event: PendingEvent) -> Result<(), CommandError> {
+    pub async fn card_changed(&mut self, event: CardUpdate) -> Result<(), CommandError> {
         let ended_answer = match self.state.ended_turn_of(&event) {
             Some(turn) => self.last_message_of(turn).await?,
             None => None,
@@ -52,11 +52,11 @@ impl Driver {
     }
 
     /// Gives the relay a card that the running turn's agent asks for.
-    pub(super) fn open_card(&mut self, content: CardContent, decision_sender: DecisionSender) {
+    pub(super) fn open_card(&mut self, content: CardContent, verdict_sender: VerdictSender) {
         if let Some(card) = self.state.expect_card(content) {
             // The reply to a question that outlives its turn goes to the agent as a new user message.
-            let decision_sender = if card.outlives_turn() { None } else { Some(decision_sender) };
-            self.relay().do_send(Open(card, decision_sender));
+            let verdict_sender = if card.outlives_turn() { None } else { Some(verdict_sender) };
+            self.relay().do_send(Open(card, verdict_sender));
         }
     }
 
@@ -72,7 +72,7 @@ impl Driver {
     /// in a cluster this waits for the relay's write.
     pub(super) fn until_cards_closed(&self) -> LocalBoxFuture<'static, ()> {
         let mut closings = Vec::new();
-        if self.worker.deps.settings.hosting.keeps_cards_with_actor && self.state.is_ending() {
+        if self.worker.deps.settings.hosting.lists_cards_from_store && self.state.is_ending() {
             closings
                 .extend(self.state.cards().ending_with_turn().map(|card| self.relay().send(Withdraw(card))));
         }

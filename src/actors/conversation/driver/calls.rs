@@ -13,12 +13,12 @@ impl Driver {
     /// Starts a call. One that cannot be made fails in the same way as any other, through the mailbox.
     pub(super) fn start_call(&mut self, provider_id: &str, request: ProviderRequest) {
         let id = CallId::generate();
-        let caller = Box::new(CallSink::new(id, self.call_reports.clone(), self.step_audit(provider_id)));
+        let receiver = Box::new(CallSink::new(id, self.call_reports.clone(), self.step_audit(provider_id)));
         let Some(turn) = &mut self.turn else { return };
         let reservation = match &mut turn.reservation {
             Ok(reservation) => reservation,
             Err(error) => {
-                turn.call = Some(CallGuard::refuse(id, caller, not_admitted(error)));
+                turn.call = Some(CallGuard::refuse(id, receiver, not_admitted(error)));
                 return;
             }
         };
@@ -27,11 +27,14 @@ impl Driver {
             (Ok(provider), Ok(actor)) => {
                 let call = providers.call(provider, reservation, CallSource::Conversation);
                 let span = turn.span.clone();
-                CallGuard::run(actor, RunCall { id, call, request, options: CallOptions::TURN, caller, span })
+                CallGuard::run(
+                    actor,
+                    RunCall { id, call, request, options: CallOptions::TURN, receiver, span },
+                )
             }
             (Err(error), _) | (_, Err(error)) => {
                 let message = format!("This conversation's provider is no longer configured: {error}.");
-                CallGuard::refuse(id, caller, TurnError::new(TurnErrorKind::NotFound, message))
+                CallGuard::refuse(id, receiver, TurnError::new(TurnErrorKind::NotFound, message))
             }
         };
         turn.call = Some(guard);
@@ -51,7 +54,7 @@ impl Driver {
             CallOutput::Image(url) => self.state.handle(TurnInput::Image(url), events),
             CallOutput::Status(update) => self.state.handle(TurnInput::Status(update), events),
             CallOutput::Tool(step) => self.state.handle(TurnInput::Tool(*step), events),
-            CallOutput::Card(content, decision_sender) => self.open_card(*content, decision_sender),
+            CallOutput::Card(content, verdict_sender) => self.open_card(*content, verdict_sender),
             // These lead to a commit, so the actor passes them to `store_session` and `end_call`.
             CallOutput::Session(..) | CallOutput::Ended(_) => {}
         }

@@ -83,7 +83,7 @@ fn write_for(change: &Change, stored: &Conversation) -> Write {
         ChangeKind::Edit { is_renamed: true } => write.searchable(id, None),
         ChangeKind::Attach { removed: Some(attachment) } => write.delete_attachment(id, *attachment),
         ChangeKind::Delete => write.delete(&change.conversation),
-        ChangeKind::Switch { .. }
+        ChangeKind::SwitchBranch { .. }
         | ChangeKind::Edit { is_renamed: false }
         | ChangeKind::Attach { removed: None }
         | ChangeKind::Session => write,

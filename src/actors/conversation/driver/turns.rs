@@ -12,7 +12,7 @@ use super::Driver;
 use super::turn_resources::TurnResources;
 use crate::accounts::{AdmissionError, Admitting, UsageReservation};
 use crate::actors::conversation::alarm::Alarm;
-use crate::actors::conversation::commands::{StopWork, Submit};
+use crate::actors::conversation::commands::{StopTurnsOfAuthor, Submit};
 use crate::actors::conversation::error::CommandError;
 use crate::actors::conversation::state::{
     Action, Admission, Change, ChangeKind, TurnContext, TurnInput, TurnStart,
@@ -98,7 +98,7 @@ impl Driver {
     }
 
     /// Cancels what one person has under way.
-    pub async fn stop_work(&mut self, stop: StopWork) -> Result<(), CommandError> {
+    pub async fn stop_work(&mut self, stop: StopTurnsOfAuthor) -> Result<(), CommandError> {
         // The queued messages go first, so that none of them starts when the running turn ends.
         while let Some(withdrawal) = self.state.withdraw_first_of(&stop.author) {
             self.commit(withdrawal).await?;

@@ -11,7 +11,7 @@ use super::decisions::{self, NamedDecision};
 use super::draft::Draft;
 use super::events::EventSink;
 use crate::model::{Card, CardContent, Decision, Event, Message, Pending, PendingId, Role, TurnId, UserId};
-use crate::relay::PendingEvent;
+use crate::relay::CardUpdate;
 
 impl State {
     /// Creates a card of the running turn, for the driver to give to the relay.
@@ -32,7 +32,7 @@ impl State {
     }
 
     /// Returns the turn that `event` is about, if that turn has ended. [`State::card_changed`] needs its answer.
-    pub fn ended_turn_of(&self, event: &PendingEvent) -> Option<TurnId> {
+    pub fn ended_turn_of(&self, event: &CardUpdate) -> Option<TurnId> {
         let turn = card_of(event).turn;
         let is_running = self.running.as_ref().is_some_and(|running| running.stored.turn == turn);
         if is_running { None } else { Some(turn) }
@@ -41,7 +41,7 @@ impl State {
     /// Returns the change for a report from the relay. `ended_answer` is that of [`State::ended_turn_of`].
     pub fn card_changed(
         &self,
-        event: PendingEvent,
+        event: CardUpdate,
         ended_answer: Option<&Message>,
         name_of: impl Fn(&UserId) -> Option<Arc<str>>,
     ) -> Change {
@@ -76,11 +76,11 @@ impl State {
             }
         }
         match change.event {
-            PendingEvent::Opened(card) => {
+            CardUpdate::Opened(card) => {
                 events.emit(Some(turn), Event::Pending { pending: Card::from(&*card) });
                 self.cards.opened(card);
             }
-            PendingEvent::Settled { decision, shown } => {
+            CardUpdate::Settled { decision, shown } => {
                 let id = decision.request.id;
                 // No event of a turn follows its end, so the event for a card that outlived its turn names none.
                 let open_turn = self.cards.is_awaited(id).then_some(turn);
@@ -94,7 +94,7 @@ impl State {
                 }
                 self.cards.settled(id);
             }
-            PendingEvent::Decided(_) | PendingEvent::Retracted(_) => {}
+            CardUpdate::Decided(_) | CardUpdate::Retracted(_) => {}
         }
         if let Some(answer) = change.amended_answer {
             let is_on_branch = self.replace_message(answer);
@@ -108,25 +108,25 @@ impl State {
 /// Records a report from the relay in the draft of its card's answer.
 fn record(draft: &mut Draft, change: &CardChange, emit: impl FnMut(Event)) {
     match &change.event {
-        PendingEvent::Opened(card) => decisions::record_opened(draft, card, emit),
-        PendingEvent::Decided(decision) | PendingEvent::Settled { decision, .. } => {
+        CardUpdate::Opened(card) => decisions::record_opened(draft, card, emit),
+        CardUpdate::Decided(decision) | CardUpdate::Settled { decision, .. } => {
             let named = NamedDecision { decision, decider_name: change.decider_name.clone() };
             decisions::record_decision(draft, &named, emit);
         }
-        PendingEvent::Retracted(card) => decisions::retract_decision(draft, card, emit),
+        CardUpdate::Retracted(card) => decisions::retract_decision(draft, card, emit),
     }
 }
 
-fn card_of(event: &PendingEvent) -> &Pending {
+fn card_of(event: &CardUpdate) -> &Pending {
     match event {
-        PendingEvent::Opened(card) | PendingEvent::Retracted(card) => card,
-        PendingEvent::Decided(decision) | PendingEvent::Settled { decision, .. } => &decision.request,
+        CardUpdate::Opened(card) | CardUpdate::Retracted(card) => card,
+        CardUpdate::Decided(decision) | CardUpdate::Settled { decision, .. } => &decision.request,
     }
 }
 
-fn decision_of(event: &PendingEvent) -> Option<&Decision> {
+fn decision_of(event: &CardUpdate) -> Option<&Decision> {
     match event {
-        PendingEvent::Decided(decision) | PendingEvent::Settled { decision, .. } => Some(decision),
-        PendingEvent::Opened(_) | PendingEvent::Retracted(_) => None,
+        CardUpdate::Decided(decision) | CardUpdate::Settled { decision, .. } => Some(decision),
+        CardUpdate::Opened(_) | CardUpdate::Retracted(_) => None,
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::model::{Attachment, AttachmentId, Conversation, Message};
-use crate::relay::PendingEvent;
+use crate::relay::CardUpdate;
 use crate::turn::RequestBuilder;
 
 /// What a command will do. If the store refuses the change, it is dropped and the state is as it was.
@@ -41,7 +41,7 @@ pub enum ChangeKind {
         answer: Arc<Message>,
     },
     /// Another branch becomes the current one.
-    Switch {
+    SwitchBranch {
         branch: Vec<Arc<Message>>,
     },
     /// The title, model or another setting changes.
@@ -73,7 +73,7 @@ pub struct TurnStart {
 
 /// What the relay has reported about a card.
 pub struct CardChange {
-    pub event: PendingEvent,
+    pub event: CardUpdate,
     /// The name of the person who decided, if one did.
     pub decider_name: Option<Arc<str>>,
     /// The card's answer with the decision on its step, if that answer's turn has already ended.

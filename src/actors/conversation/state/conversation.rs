@@ -64,7 +64,7 @@ impl State {
                 self.announce_end(&answer, events);
                 self.join_branch(user_message, answer);
             }
-            ChangeKind::Switch { branch } => {
+            ChangeKind::SwitchBranch { branch } => {
                 self.branch = branch;
                 self.announce_branch(events);
             }

@@ -73,7 +73,7 @@ impl State {
         if !self.is_idle() {
             return Err(CommandError::NotIdle);
         }
-        let mut change = self.change(ChangeKind::Switch { branch });
+        let mut change = self.change(ChangeKind::SwitchBranch { branch });
         change.conversation.head = Some(head);
         Ok(change)
     }

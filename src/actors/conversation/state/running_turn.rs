@@ -66,7 +66,7 @@ pub enum Phase {
     /// A call to the provider is due or in flight.
     CallingModel(Box<ModelCalls>),
     /// The answer is complete, and its end waits to be stored.
-    Over(Box<Ending>),
+    Over(Box<TurnEnding>),
 }
 
 /// What a turn carries from one call to the next.
@@ -85,7 +85,7 @@ pub struct ModelCalls {
 }
 
 /// How a turn ended.
-pub struct Ending {
+pub struct TurnEnding {
     pub status: Status,
     pub awaits_title: bool,
     is_truncated: bool,
@@ -95,7 +95,7 @@ pub struct Ending {
     choices: Option<Choices>,
 }
 
-impl Ending {
+impl TurnEnding {
     fn new(status: Status) -> Self {
         Self { status, awaits_title: false, is_truncated: false, error: None, text: None, choices: None }
     }
@@ -158,8 +158,8 @@ impl RunningTurn {
     /// Creates the turn that an earlier actor left open, with what its checkpoints hold. It is over.
     pub fn recovered(stored: Arc<Message>, checkpoints: &[Part], cause: Cause, thinking: Thinking) -> Self {
         let ending = match cause {
-            Cause::Restart => Ending::new(Status::Interrupted),
-            Cause::Panic => Ending::failed(TurnError::internal()),
+            Cause::Restart => TurnEnding::new(Status::Interrupted),
+            Cause::Panic => TurnEnding::failed(TurnError::internal()),
         };
         Self {
             stored,
@@ -183,7 +183,7 @@ impl RunningTurn {
     }
 
     /// Returns the answer as it is to be stored.
-    pub fn final_answer(&self, ending: &Ending) -> Message {
+    pub fn final_answer(&self, ending: &TurnEnding) -> Message {
         Message {
             status: ending.status,
             truncated: ending.is_truncated,
@@ -262,7 +262,7 @@ impl RunningTurn {
             self.accepted_trim = Some(calls.request_builder.context_trim.clone());
         }
         let is_truncated = calls.kind == RequestKind::Continuation;
-        self.finish(Ending { is_truncated, ..Ending::new(status) });
+        self.finish(TurnEnding { is_truncated, ..TurnEnding::new(status) });
     }
 
     /// Emits the deltas that must come just before the event that ends the turn.
@@ -291,10 +291,10 @@ impl RunningTurn {
         };
         let stop = match (calls.kind, outcome.end) {
             (_, Ok(Stop::Aborted)) => return self.stop(Status::Cancelled),
-            (RequestKind::Initial, Err(error)) => return self.finish(Ending::failed(error)),
+            (RequestKind::Initial, Err(error)) => return self.finish(TurnEnding::failed(error)),
             (RequestKind::Continuation, Err(error)) => {
                 self.draft.add_notice(&format!("The rest of the answer could not be fetched. {error}"), emit);
-                return self.finish(Ending { is_truncated: true, ..Ending::new(Status::Done) });
+                return self.finish(TurnEnding { is_truncated: true, ..TurnEnding::new(Status::Done) });
             }
             (RequestKind::Rewrite, Ok(Stop::Done)) if !written.trim().is_empty() => {
                 // A rewrite replaces the text, where a continuation extends it.
@@ -303,7 +303,7 @@ impl RunningTurn {
             }
             (RequestKind::Rewrite, _) => {
                 self.draft.add_notice(REWRITE_FAILED, emit);
-                return self.finish(Ending::new(Status::Done));
+                return self.finish(TurnEnding::new(Status::Done));
             }
             (_, Ok(stop)) => stop,
         };
@@ -335,11 +335,11 @@ impl RunningTurn {
                     truncated
                 }
             };
-        self.finish(Ending { is_truncated, ..Ending::new(Status::Done) });
+        self.finish(TurnEnding { is_truncated, ..TurnEnding::new(Status::Done) });
     }
 
     /// Moves to [`Phase::Over`], with the text and the choices that the calls have given.
-    fn finish(&mut self, mut ending: Ending) {
+    fn finish(&mut self, mut ending: TurnEnding) {
         if let Phase::CallingModel(calls) = &mut self.phase {
             ending.text = calls.text.take();
             ending.choices = calls.choices.take();

@@ -140,7 +140,13 @@ impl Agent for Acp {
         Follower::new(run, turn).follow().await
     }
 
-    async fn answer(&self, run: &Run, _: &Turn<'_>, id: &str, verdict: Verdict) -> Result<(), Undelivered> {
+    async fn deliver_verdict(
+        &self,
+        run: &Run,
+        _: &Turn<'_>,
+        id: &str,
+        verdict: Verdict,
+    ) -> Result<(), Undelivered> {
         run.respond(id, &verdict)
     }
 

@@ -103,7 +103,7 @@ impl Agent for Bridge {
         }
     }
 
-    async fn answer(
+    async fn deliver_verdict(
         &self,
         run: &Run,
         turn: &Turn<'_>,

@@ -233,8 +233,8 @@ impl Follower<'_, '_> {
 
     /// Follows the run by its status. A status does not say what waits for approval, so all that is denied.
     async fn poll_status(&self) -> Result<Ending, AttemptError> {
-        let remark = "The agent's stream broke. The answer will come when its run ends.";
-        self.turn.status_update(StatusUpdate::Progress(remark.into()));
+        let progress_text = "The agent's stream broke. The answer will come when its run ends.";
+        self.turn.status_update(StatusUpdate::Progress(progress_text.into()));
         self.run.approvals.replace(ApprovalQueue::default());
         self.turn.retain_cards(|id| id.starts_with(cards::QUESTION_PREFIX));
         self.run.steps.borrow_mut().stream_lost();

@@ -177,7 +177,7 @@ impl Agent for Hermes {
         }
     }
 
-    async fn answer(
+    async fn deliver_verdict(
         &self,
         run: &Run,
         turn: &Turn<'_>,

@@ -122,7 +122,13 @@ impl Agent for OpenCode {
         Follower::new(run, turn).follow(&self.hub).await
     }
 
-    async fn answer(&self, run: &Run, _: &Turn<'_>, id: &str, verdict: Verdict) -> Result<(), Undelivered> {
+    async fn deliver_verdict(
+        &self,
+        run: &Run,
+        _: &Turn<'_>,
+        id: &str,
+        verdict: Verdict,
+    ) -> Result<(), Undelivered> {
         let request = run.requests.borrow().get(id).cloned().ok_or(Undelivered::Gone)?;
         let reply = match (&request, verdict) {
             (Request::Approval(_), Verdict::AllowOnce) => Reply::Allow,

@@ -6,7 +6,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::calls::{Call, CallId, script_of};
+use super::calls::{Call, ToolCallId, script_of};
 use super::rules::{Effect, Profile};
 use crate::model::CardContent;
 use crate::protocols::agents::decode::NonBlank;
@@ -30,7 +30,7 @@ pub struct Approval {
     metadata: Value,
     /// The tool call that needs the permission, if OpenCode names it.
     #[serde(rename = "source", alias = "tool")]
-    pub call: Option<CallId>,
+    pub call: Option<ToolCallId>,
 }
 
 /// The arguments of a shell tool.

@@ -12,7 +12,7 @@ pub const ARGUMENTS_WAIT: Duration = Duration::from_secs(1);
 /// Identifies a tool call. Some models number their calls afresh in each message, so the call's own id
 /// is not enough.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
-pub struct CallId {
+pub struct ToolCallId {
     #[serde(rename = "messageID")]
     pub message: String,
     #[serde(alias = "callID")]
@@ -29,7 +29,7 @@ pub struct Call {
 
 /// One report on a tool call.
 pub struct ToolReport {
-    pub id: CallId,
+    pub id: ToolCallId,
     /// What this report leaves out is empty here.
     pub call: Call,
     pub state: CallState,

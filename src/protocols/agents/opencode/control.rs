@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::requests::{Reply, Request, RequestKind, RequestRef};
+use super::requests::{CardRequestKind, Reply, Request, RequestRef};
 use super::server::{CLIENT_NAME, Server, if_present};
 use super::version::Version;
 use crate::protocols::agents::EXPIRED_REASON;
@@ -35,7 +35,7 @@ enum ApprovalDecision {
 
 /// An open request from the server's list, read only as far as is needed to reply to it.
 struct ListedRequest {
-    kind: RequestKind,
+    kind: CardRequestKind,
     header: RequestHeader,
     json: Value,
 }
@@ -87,7 +87,7 @@ impl Server {
             )?,
         };
         let mut requests = Vec::new();
-        for (kind, listed) in [(RequestKind::Approval, approvals), (RequestKind::Form, forms)] {
+        for (kind, listed) in [(CardRequestKind::Approval, approvals), (CardRequestKind::Form, forms)] {
             for json in decode::<Vec<Value>>("a list of requests", &listed)? {
                 let header: RequestHeader = decode("a request", &json)?;
                 if header.session == session
@@ -103,7 +103,7 @@ impl Server {
     /// Settles one request.
     pub async fn reply(&self, request: RequestRef<'_>, reply: Reply) -> Result<(), ProviderError> {
         let RequestRef { kind, id, session } = request;
-        if kind == RequestKind::Approval {
+        if kind == CardRequestKind::Approval {
             return self.reply_to_approval(id, session, &reply).await;
         }
         match (self.version, reply) {

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::calls::ToolReport;
-use super::requests::{Request, RequestKind};
+use super::requests::{CardRequestKind, Request};
 use crate::model::{Channel, TurnErrorKind, Usage};
 use crate::protocols::agents::decode::lenient;
 use crate::protocols::error::ProviderError;
@@ -87,7 +87,7 @@ pub struct Routing<'a> {
     /// Set if the event reveals a subagent's session.
     pub subagent: Option<SubagentLink<'a>>,
     /// Set if the event is a request, which holds up its run until it is settled.
-    pub request: Option<RequestKind>,
+    pub request: Option<CardRequestKind>,
 }
 
 /// The session of a subagent, and the session that started it.

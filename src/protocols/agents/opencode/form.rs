@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::calls::CallId;
+use super::calls::ToolCallId;
 use crate::model::{CardContent, Field, FieldReplies};
 use crate::protocols::agents::Turn;
 use crate::protocols::agents::decode::lenient;
@@ -22,7 +22,7 @@ pub struct Form {
     fields: Vec<FormField>,
     /// The tool call that asks, in version 1.
     #[serde(default, deserialize_with = "lenient")]
-    tool: Option<CallId>,
+    tool: Option<ToolCallId>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -34,7 +34,7 @@ struct FormMetadata {
     message: String,
     /// The tool call that asks, in version 2.
     #[serde(deserialize_with = "lenient")]
-    tool: Option<CallId>,
+    tool: Option<ToolCallId>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -76,7 +76,7 @@ pub enum FormReply {
 
 impl Form {
     /// The tool call that asks, if OpenCode names it.
-    pub fn call(&self) -> Option<&CallId> {
+    pub fn call(&self) -> Option<&ToolCallId> {
         self.tool.as_ref().or(self.metadata.tool.as_ref())
     }
 

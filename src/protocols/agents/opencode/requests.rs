@@ -16,14 +16,14 @@ pub enum Request {
 
 /// Each kind of request has routes and events of its own.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum RequestKind {
+pub enum CardRequestKind {
     Approval,
     Form,
 }
 
 /// All that is needed to reply to a request.
 pub struct RequestRef<'a> {
-    pub kind: RequestKind,
+    pub kind: CardRequestKind,
     pub id: &'a str,
     pub session: &'a str,
 }
@@ -42,8 +42,8 @@ pub enum Reply {
 
 impl Request {
     /// Reads a request. It is an error if a field that a decision would rest on is missing.
-    pub fn parse(kind: RequestKind, json: &Value) -> Result<Self, ProviderError> {
-        if kind == RequestKind::Approval {
+    pub fn parse(kind: CardRequestKind, json: &Value) -> Result<Self, ProviderError> {
+        if kind == CardRequestKind::Approval {
             return Ok(Self::Approval(decode("an approval request", json)?));
         }
         let form: Form = decode("a question", json)?;
@@ -56,9 +56,9 @@ impl Request {
     pub fn reference(&self) -> RequestRef<'_> {
         match self {
             Self::Approval(Approval { id, session, .. }) => {
-                RequestRef { kind: RequestKind::Approval, id, session }
+                RequestRef { kind: CardRequestKind::Approval, id, session }
             }
-            Self::Form(Form { id, session, .. }) => RequestRef { kind: RequestKind::Form, id, session },
+            Self::Form(Form { id, session, .. }) => RequestRef { kind: CardRequestKind::Form, id, session },
         }
     }
 }

@@ -5,7 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::calls::{Call, CallId, CallState, ToolReport};
+use super::calls::{Call, CallState, ToolCallId, ToolReport};
 use super::events::{Content, Part};
 use crate::model::{Channel, ToolStatus, Usage};
 use crate::protocols::agents::{Turn, preview};
@@ -20,9 +20,9 @@ pub struct Transcript {
     /// The part ids of the images.
     images: HashSet<String>,
     /// The tool calls that have not ended.
-    open_calls: HashMap<CallId, Call>,
+    open_calls: HashMap<ToolCallId, Call>,
     /// The id of the step that shows each tool call.
-    step_ids: HashMap<CallId, String>,
+    step_ids: HashMap<ToolCallId, String>,
     /// The usage of each request to the model, by part id, since it may be reported more than once.
     usage: HashMap<String, Usage>,
     /// Whether the latest request to the model ended at its limit on output.
@@ -111,12 +111,12 @@ impl Transcript {
     }
 
     /// A call that is under way, once its arguments are known.
-    pub fn call(&self, id: &CallId) -> Option<&Call> {
+    pub fn call(&self, id: &ToolCallId) -> Option<&Call> {
         self.open_calls.get(id).filter(|call| call.arguments.is_some())
     }
 
     /// The id of the step for `call`: the call's own id, unless another message of this turn has used that.
-    pub fn step_id(&mut self, call: &CallId) -> String {
+    pub fn step_id(&mut self, call: &ToolCallId) -> String {
         if let Some(known) = self.step_ids.get(call) {
             return known.clone();
         }

@@ -4,9 +4,9 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::calls::{Call, CallId, CallState, ToolMetadata, ToolReport};
+use super::calls::{Call, CallState, ToolCallId, ToolMetadata, ToolReport};
 use super::events::{Content, Event, ModelCallEnd, Part, Routing, RunError, StoredTurn, SubagentLink};
-use super::requests::{Request, RequestKind};
+use super::requests::{CardRequestKind, Request};
 use crate::model::{Channel, TurnErrorKind};
 use crate::protocols::agents::decode::{decode, lenient, readable_items};
 use crate::protocols::error::ProviderError;
@@ -78,10 +78,10 @@ fn properties<'a, P: Deserialize<'a>>(event: &'a Value) -> Option<P> {
     Envelope::deserialize(event).ok().map(|envelope| envelope.properties)
 }
 
-fn request_kind(event_type: &str) -> Option<RequestKind> {
+fn request_kind(event_type: &str) -> Option<CardRequestKind> {
     match event_type {
-        "permission.asked" => Some(RequestKind::Approval),
-        "question.asked" => Some(RequestKind::Form),
+        "permission.asked" => Some(CardRequestKind::Approval),
+        "question.asked" => Some(CardRequestKind::Form),
         _ => None,
     }
 }
@@ -281,7 +281,7 @@ impl WirePart {
             WireContent::File { .. } => return None,
             WireContent::StepFinish(end) => end.into(),
             WireContent::Tool { tool, call, state } => {
-                let id = CallId { message: self.message.clone(), id: call };
+                let id = ToolCallId { message: self.message.clone(), id: call };
                 Content::Tool(state.into_report(id, tool))
             }
         };
@@ -290,7 +290,7 @@ impl WirePart {
 }
 
 impl ToolState {
-    fn into_report(self, id: CallId, tool: String) -> ToolReport {
+    fn into_report(self, id: ToolCallId, tool: String) -> ToolReport {
         let state = match self.status.as_str() {
             "pending" => CallState::Pending,
             "completed" => CallState::Completed { output: self.output, metadata: self.metadata },

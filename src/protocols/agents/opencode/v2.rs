@@ -3,9 +3,9 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::calls::{Call, CallId, CallState, ToolMetadata, ToolReport};
+use super::calls::{Call, CallState, ToolCallId, ToolMetadata, ToolReport};
 use super::events::{Content, Event, ModelCallEnd, Part, Routing, RunError, StoredTurn, SubagentLink};
-use super::requests::{Request, RequestKind};
+use super::requests::{CardRequestKind, Request};
 use crate::model::{Channel, TurnErrorKind};
 use crate::protocols::agents::decode::{decode, lenient, readable_items};
 use crate::protocols::error::ProviderError;
@@ -58,10 +58,10 @@ fn data<'a, D: Deserialize<'a>>(event: &'a Value) -> Option<D> {
     Envelope::deserialize(event).ok().map(|envelope| envelope.data)
 }
 
-fn request_kind(event_type: &str) -> Option<RequestKind> {
+fn request_kind(event_type: &str) -> Option<CardRequestKind> {
     match event_type {
-        "permission.asked" => Some(RequestKind::Approval),
-        "form.created" => Some(RequestKind::Form),
+        "permission.asked" => Some(CardRequestKind::Approval),
+        "form.created" => Some(CardRequestKind::Form),
         _ => None,
     }
 }
@@ -69,7 +69,7 @@ fn request_kind(event_type: &str) -> Option<RequestKind> {
 pub fn routing(event: &Value) -> Routing<'_> {
     let Some(event_type) = event_type(event) else { return Routing::default() };
     let request = request_kind(event_type);
-    let session = if request == Some(RequestKind::Form) {
+    let session = if request == Some(CardRequestKind::Form) {
         data(event).map(|FormCreated { form: InSession { session } }| session)
     } else {
         data(event).map(|InSession { session }| session)
@@ -201,8 +201,8 @@ struct WireError {
 pub fn translate(event: &Value) -> Result<Vec<Event>, ProviderError> {
     if let Some(kind) = event_type(event).and_then(request_kind) {
         let request = match kind {
-            RequestKind::Approval => decode::<Envelope<Value>>("a request", event)?.data,
-            RequestKind::Form => decode::<Envelope<FormCreated<Value>>>("a request", event)?.data.form,
+            CardRequestKind::Approval => decode::<Envelope<Value>>("a request", event)?.data,
+            CardRequestKind::Form => decode::<Envelope<FormCreated<Value>>>("a request", event)?.data.form,
         };
         return Ok(vec![Event::Asked(Request::parse(kind, &request)?)]);
     }
@@ -357,7 +357,7 @@ impl ToolEvent {
         };
         // The input of a pending call is unfinished.
         let arguments = if matches!(state, CallState::Pending) { None } else { input };
-        let id = CallId { message: self.message.clone(), id: self.id.clone() };
+        let id = ToolCallId { message: self.message.clone(), id: self.id.clone() };
         let report = ToolReport { id, call: Call { tool: self.name, arguments }, state };
         Part { message: self.message, id: self.id, content: Content::Tool(report) }
     }

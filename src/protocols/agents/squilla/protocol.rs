@@ -157,7 +157,13 @@ impl Agent for Squilla {
         result
     }
 
-    async fn answer(&self, run: &Run, _: &Turn<'_>, id: &str, verdict: Verdict) -> Result<(), Undelivered> {
+    async fn deliver_verdict(
+        &self,
+        run: &Run,
+        _: &Turn<'_>,
+        id: &str,
+        verdict: Verdict,
+    ) -> Result<(), Undelivered> {
         run.settle(id, verdict).await
     }
 

@@ -13,7 +13,7 @@ const MAX_IMAGE_BYTES: usize = 8 << 20;
 const TEXT_RESERVE_BYTES: usize = 1 << 20;
 
 /// The size of an agent's output so far, and when it was last heard from.
-pub struct Activity {
+pub struct OutputProgress {
     /// The bytes of text, images, step headings and cards. Arguments and results have budgets of their own.
     bytes: usize,
     /// When anything last arrived, even a keep-alive.
@@ -42,7 +42,7 @@ impl Silence {
     }
 }
 
-impl Activity {
+impl OutputProgress {
     pub fn new() -> Self {
         let now = Instant::now();
         Self { bytes: 0, last_heard: now, last_progress: now }

@@ -49,11 +49,11 @@ impl Turn<'_> {
         if let Some(step) = &card.step {
             state.steps.mark_has_approval(step);
         }
-        let (decision_sender, deliveries) = mpsc::channel(1);
+        let (verdict_sender, deliveries) = mpsc::channel(1);
         state.open_cards.insert(id.to_owned(), deliveries);
         // Past a limit the sender is dropped here, which denies the card.
         if state.open_cards.len() <= MAX_OPEN_CARDS && state.activity.admit(card.text.len()) {
-            self.sink.borrow_mut().ask(card, decision_sender);
+            self.sink.borrow_mut().ask(card, verdict_sender);
         }
     }
 

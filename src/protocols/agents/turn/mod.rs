@@ -24,7 +24,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::attempt::AttemptError;
 use super::backend::{AgentOptions, DEFAULT_MODEL};
-use super::decision::DecisionDelivery;
+use super::decision::VerdictDelivery;
 use crate::model::{
     Attached, Capabilities, Channel, LeftOut, Outcome, ProviderRequest, Session, StatusUpdate, Stop,
     TurnError, TurnErrorKind, Usage, embedded,
@@ -34,7 +34,7 @@ use crate::protocols::error::ProviderError;
 use crate::protocols::framer::oversized;
 use crate::protocols::http::Client;
 use crate::protocols::response::silent;
-use activity::{Activity, WaitingFor};
+use activity::{OutputProgress, WaitingFor};
 use step_log::StepLog;
 use watch::StepWatch;
 
@@ -65,14 +65,14 @@ pub struct Turn<'a> {
 struct State {
     session: Option<Session>,
     /// The cards that the agent waits on, by the agent's own ids, each with the receiver of its verdict.
-    open_cards: IndexMap<String, mpsc::Receiver<DecisionDelivery>>,
+    open_cards: IndexMap<String, mpsc::Receiver<VerdictDelivery>>,
     /// Set when the run has ended. No card is shown after that.
     closed: bool,
     steps: StepLog,
     usage: Usage,
     final_text: Option<String>,
     text_position: TextPosition,
-    activity: Activity,
+    activity: OutputProgress,
 }
 
 /// Something that has happened to a card, on which the driver must act.
@@ -80,7 +80,7 @@ pub struct CardEvent {
     /// The agent's id for the card.
     pub id: String,
     /// The verdict to deliver, or `None` if nobody will ever give one.
-    pub delivery: Option<DecisionDelivery>,
+    pub delivery: Option<VerdictDelivery>,
 }
 
 /// Where the answer's text stands. It decides what white space the next text needs.
@@ -112,7 +112,7 @@ impl<'a> Turn<'a> {
             usage: Usage::default(),
             final_text: None,
             text_position: TextPosition::Start,
-            activity: Activity::new(),
+            activity: OutputProgress::new(),
         };
         Self {
             http,

@@ -11,22 +11,22 @@ use crate::model::{Action, ToolStatus, ToolStep, shorten};
 
 /// The most characters in a step's name or preview.
 const MAX_PREVIEW_CHARS: usize = 500;
-const RESULT_LIMITS: Limits = Limits { each: 1 << 20, turn: 8 << 20 };
-const ARGUMENT_LIMITS: Limits = Limits { each: 256 << 10, turn: 4 << 20 };
+const RESULT_LIMITS: StepLimits = StepLimits { each: 1 << 20, turn: 8 << 20 };
+const ARGUMENT_LIMITS: StepLimits = StepLimits { each: 256 << 10, turn: 4 << 20 };
 /// The bytes that a step still keeps after the turn's budget is spent.
 const SHORT_EXCERPT_BYTES: usize = 2 << 10;
 /// How far short excerpts may go over the turn's budget. After that, only the marker of the cut is kept.
 const SHORT_EXCERPTS_TOTAL_BYTES: usize = 2 << 20;
 
 /// How many bytes are kept of one kind of detail: results, or arguments.
-struct Limits {
+struct StepLimits {
     /// The limit for one step.
     each: usize,
     /// The budget for all the steps of a turn.
     turn: usize,
 }
 
-impl Limits {
+impl StepLimits {
     /// The limit for one step, when the turn's other steps already hold `used` bytes.
     fn allowance(&self, used: usize) -> usize {
         if used >= self.turn + SHORT_EXCERPTS_TOTAL_BYTES {

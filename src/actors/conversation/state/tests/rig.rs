@@ -14,7 +14,7 @@ use crate::model::{
     Status, StatusUpdate, StepView, Stop, Thinking, ToolStatus, ToolStep, TurnError, TurnErrorKind, TurnId,
     UserId, WhenBusy,
 };
-use crate::relay::PendingEvent;
+use crate::relay::CardUpdate;
 use crate::store::Loaded;
 
 /// One thing that a person, the provider, the relay or the store does.
@@ -235,19 +235,19 @@ impl Rig {
             }
             Input::Opened => {
                 self.is_latest_card_shown = true;
-                self.report(PendingEvent::Opened(self.latest_card.clone().unwrap()));
+                self.report(CardUpdate::Opened(self.latest_card.clone().unwrap()));
             }
             Input::Decided(outcome, decider) => {
                 let decision = self.store_decision(outcome, decider);
-                self.report(PendingEvent::Decided(decision));
+                self.report(CardUpdate::Decided(decision));
             }
             Input::Retracted => {
                 self.decisions.pop();
-                self.report(PendingEvent::Retracted(self.latest_card.clone().unwrap()));
+                self.report(CardUpdate::Retracted(self.latest_card.clone().unwrap()));
             }
             Input::Settled(outcome, decider) => {
                 let decision = self.store_decision(outcome, decider);
-                self.report(PendingEvent::Settled { decision, shown: self.is_latest_card_shown });
+                self.report(CardUpdate::Settled { decision, shown: self.is_latest_card_shown });
             }
             Input::DecidedUnreported(outcome, decider) => {
                 self.store_decision(outcome, decider);
@@ -395,7 +395,7 @@ impl Rig {
         Arc::new(decision)
     }
 
-    fn report(&mut self, event: PendingEvent) {
+    fn report(&mut self, event: CardUpdate) {
         let ended_answer = self.state.ended_turn_of(&event).and_then(|turn| self.state.last_message_of(turn));
         self.commit(self.state.card_changed(event, ended_answer.as_deref(), name_of));
     }

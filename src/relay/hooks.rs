@@ -1,6 +1,6 @@
 //! What the relay needs from the rest of the server, and the events that it sends to conversations.
 //!
-//! The directory implements [`Conversations`], so the relay does not depend on the conversation actors.
+//! The directory implements [`ConversationHooks`], so the relay does not depend on the conversation actors.
 
 use std::sync::Arc;
 
@@ -10,12 +10,12 @@ use crate::model::{ApprovalPolicy, Decision, Pending, TurnId, UserId};
 use crate::store::StoreError;
 
 /// The relay's way to reach a card's conversation, and the policy and people that apply to the card.
-pub trait Conversations {
+pub trait ConversationHooks {
     /// Sends `event` to the card's conversation. The future is ready once the conversation has handled it.
     fn notify<'a>(
         &'a self,
         pending: &'a Pending,
-        event: PendingEvent,
+        event: CardUpdate,
     ) -> LocalBoxFuture<'a, Result<(), StoreError>>;
 
     /// The approval policy of the provider that opened the card.
@@ -38,7 +38,7 @@ pub trait Conversations {
 
 /// A change in a card's state. A card is `Opened` at most once, and always ends with `Settled`.
 #[derive(Clone)]
-pub enum PendingEvent {
+pub enum CardUpdate {
     /// The card is stored, and waits for a person. A card that a rule or a grant settles is never opened.
     Opened(Arc<Pending>),
     /// A person, a rule, a grant or the deadline has decided the card. The agent gets the verdict only after
