@@ -33,7 +33,8 @@ pub trait Backend: Send + Sync {
 
     /// The operations that only an agent has, if this is an agent.
     ///
-    /// An agent acts on the world, so a call to it is never repeated, and never started speculatively.
+    /// An agent acts on the world, so a call to it is never repeated, and never starts before its turn is
+    /// stored.
     fn agent(&self) -> Option<&dyn AgentBackend> {
         None
     }
@@ -62,15 +63,15 @@ pub struct CallOptions {
     /// The most output tokens that the call may ask for.
     pub ceiling: Option<u32>,
     /// If set, a request whose parameters were rejected is not corrected and sent again, though later
-    /// calls still use the correction. Without a `ceiling`, the call also avoids asking for an output
-    /// budget that the provider might reject.
+    /// calls still use the correction. Without a `ceiling`, the call also avoids stating a limit on output
+    /// tokens that the provider might reject.
     pub skips_corrections: bool,
 }
 
 impl CallOptions {
     /// For a turn of a conversation.
     pub const TURN: Self = Self { retries: 2, ceiling: None, skips_corrections: false };
-    /// For checking that a provider answers at all.
+    /// For checking that a provider answers at all, which takes only a few output tokens.
     pub const PING: Self = Self { retries: 0, ceiling: Some(16), skips_corrections: false };
 
     /// For a benchmark, where each call must be exactly one request.

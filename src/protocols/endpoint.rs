@@ -39,12 +39,14 @@ pub struct Endpoint {
     pub headers: Vec<(String, SecretString)>,
     /// Fields that the operator adds to the body of every prompt.
     pub extra_body: Map<String, Value>,
+    /// Timeouts, and whether an agent may act without asking. An LLM uses only the limit on silence.
     pub options: AgentOptions,
 }
 
 /// Where a base URL's path may already name the API's version. If it does not, `/v1` is added.
 #[derive(Clone, Copy)]
 pub enum Versioned {
+    /// Anywhere in the path, as in `/v1beta/openai`.
     AnySegment,
     /// Only at the end. Proxies put Anthropic's API under versioned paths of their own.
     LastSegment,
@@ -107,8 +109,8 @@ impl Endpoint {
             || self.base_url.domain().is_some_and(|domain| domain.ends_with(".azure.com"))
     }
 
-    /// The URL of `route`. The operator may have given a base URL that already ends with `main_route`, the
-    /// route that the protocol posts prompts to.
+    /// The full URL of `route`. The operator may have given a base URL that already ends with `main_route`,
+    /// the route that the protocol posts prompts to.
     pub(super) fn url(&self, main_route: &str, route: &str, versioned: Versioned) -> Url {
         static VERSION: LazyLock<Regex> = LazyLock::new(|| pattern(r"^v\d+[a-z]*\d*$"));
         let path = self.base_url.path().trim_end_matches('/');

@@ -28,7 +28,7 @@ const MAX_SHOWN_CHARS: usize = 500;
 pub struct ProviderError {
     pub kind: TurnErrorKind,
     pub retry: Retry,
-    /// The sentence to show.
+    /// The sentence that people are shown, once it has been redacted.
     pub message: String,
     /// All the text of the provider's error, in lower case, for searching. It is empty if greenroom itself
     /// found the problem.
@@ -123,7 +123,7 @@ impl ProviderError {
         Self { hint: Some(hint), ..self }
     }
 
-    /// Whether the connection failed or went silent, so that there is no verdict from the provider.
+    /// Whether the connection failed or went silent, so that the provider itself has reported nothing.
     pub fn is_transport(&self) -> bool {
         self.kind == TurnErrorKind::Network
     }
@@ -172,6 +172,7 @@ fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 
 /// The wait that a response's headers ask for: in milliseconds, in seconds, or until a date.
 fn requested_wait(headers: &HeaderMap) -> Option<Duration> {
+    // The number is parsed as if it were seconds, and then scaled down.
     if let Some(milliseconds_as_seconds) = header(headers, "retry-after-ms").and_then(parse_seconds) {
         return Some(milliseconds_as_seconds / 1000);
     }

@@ -102,6 +102,7 @@ impl Framer {
 }
 
 impl BodyFormat {
+    /// Consumes `bytes` up to the end of the next event, and decides the format first if it is still unknown.
     fn next(&mut self, bytes: &mut &[u8]) -> Result<Option<MessageEvent>, ProviderError> {
         while let Some(first) = bytes.first() {
             match self {

@@ -17,7 +17,8 @@ use crate::model::{
     TurnErrorKind, Usage, Verdict,
 };
 
-/// A greenroom server. A model on it is named `PROVIDER/MODEL`, or `PROVIDER` for that provider's first.
+/// A greenroom server. A model on it is named `PROVIDER/MODEL`, or `PROVIDER` for that provider's first
+/// model.
 pub struct Greenroom(Rest);
 
 /// The response of `GET /api/providers`.
@@ -81,9 +82,11 @@ enum Event {
         #[serde(default, deserialize_with = "lenient")]
         status: Option<ToolStatus>,
     },
+    /// A card has opened.
     Pending {
         pending: Box<Card>,
     },
+    /// The card `id` has closed.
     Settled {
         id: String,
     },
@@ -174,6 +177,7 @@ impl Agent for Greenroom {
         let ended_early =
             || ProviderError::new(TurnErrorKind::Network, "The server's stream ended before its turn did");
         let mut events = run.take().ok_or_else(ended_early)?;
+        // `type` is the JSON field that names the kind of event.
         while let Some(streamed) = events.next_event("type").await? {
             turn.alive();
             let event = match streamed {
@@ -285,7 +289,8 @@ fn show_card(card: Card, turn: &Turn) -> Result<(), ProviderError> {
             if fields.is_empty() {
                 fields.push(Field { name: "answer".into(), choices: card.choices, ..Field::default() });
             }
-            turn.question(&card.text, fields, false)
+            let outlives_turn = false;
+            turn.question(&card.text, fields, outlives_turn)
         }
     };
     turn.ask(&card.id.to_string(), content);

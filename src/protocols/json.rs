@@ -11,7 +11,8 @@ pub const MAX_VALUES: usize = 250_000;
 
 /// Whether `json` has more than [`MAX_VALUES`] values, counted without parsing it.
 ///
-/// A small value takes forty times its text once it is parsed, so a limit in bytes does not bound memory.
+/// Once parsed, a small value takes about forty times as much memory as its text, so a limit in bytes does
+/// not bound memory.
 pub fn has_too_many_values(json: &[u8]) -> bool {
     /// Matches a whole string, so that its contents are skipped, or a byte after which a value starts.
     static STRING_OR_SEPARATOR: LazyLock<Regex> =

@@ -28,7 +28,8 @@ pub struct Object<T>(pub T);
 #[derive(Default)]
 pub struct List<T>(pub Vec<T>);
 
-/// A field that some servers fill with a string and others with an array. The other half is empty.
+/// A field that some servers fill with a string and others with an array. Whichever of `text` and `items` was
+/// not sent is empty.
 #[derive(Default)]
 pub struct TextOrList<T> {
     pub text: Text,

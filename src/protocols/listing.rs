@@ -21,7 +21,7 @@ const MAX_PAGES: usize = 50;
 const NO_LISTING: [StatusCode; 3] =
     [StatusCode::NOT_FOUND, StatusCode::METHOD_NOT_ALLOWED, StatusCode::NOT_IMPLEMENTED];
 
-/// One page of a listing. Anthropic's has several.
+/// One page of a listing. Anthropic's listing has several pages.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Page {
@@ -37,7 +37,8 @@ struct ListedModel {
     id: Text,
 }
 
-/// The ids of the provider's models. Gives `None` if the provider has no listing, as many that work do not.
+/// The ids of the provider's models. Gives `None` if the provider has no `/models` route, which many working
+/// providers lack.
 pub async fn list(
     http: &Client,
     url: Url,
@@ -64,6 +65,7 @@ async fn read_pages(
         if NO_LISTING.contains(&response.status()) {
             return Ok(None);
         }
+        // `accepted` turns any other unsuccessful status into an error.
         let mut response = accepted(response).await?;
         let mut body = Vec::new();
         read_up_to(SIZE_LIMIT, &mut response, &mut body).await.map_err(ProviderError::transport)?;
@@ -86,7 +88,7 @@ async fn read_pages(
 }
 
 fn parse_page(body: &[u8]) -> Result<Page, ProviderError> {
-    // Together sends a bare array of models.
+    // The provider Together AI sends a bare array of models.
     let parsed = if body.trim_ascii_start().starts_with(b"[") {
         serde_json::from_slice(body).map(|data| Page { data, ..Page::default() })
     } else {

@@ -13,10 +13,12 @@ pub const APIS: &[Api] = &[
     Api { name: "chat", kind: ApiKind::Network(LlmBackend::<chat::Chat>::open) },
     Api { name: "responses", kind: ApiKind::Network(LlmBackend::<responses::Responses>::open) },
     Api { name: "anthropic", kind: ApiKind::Network(LlmBackend::<anthropic::Anthropic>::open) },
+    // Hermes's API, which is named after its `/v1/runs` route.
     Api { name: "runs", kind: ApiKind::Network(hermes::Hermes::open) },
     Api { name: "opencode", kind: ApiKind::Network(opencode::OpenCode::open) },
     Api { name: "squilla", kind: ApiKind::Network(squilla::Squilla::open) },
     Api { name: "bridge", kind: ApiKind::Network(bridge::Bridge::open) },
+    // The Agent Client Protocol.
     Api { name: "acp", kind: ApiKind::Child(acp::Acp::open) },
     Api { name: "sim", kind: ApiKind::InProcess(sim::Simulator::open) },
 ];

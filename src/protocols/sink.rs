@@ -1,4 +1,4 @@
-//! Where a call's output goes: into a conversation, a gateway response or a benchmark's stopwatch.
+//! Where a call's output goes: into a conversation, a gateway response or the load tester's timings.
 
 use std::sync::Arc;
 
@@ -17,7 +17,9 @@ pub trait Sink {
     /// Appends to the answer's text or reasoning. `text` is never empty.
     fn write(&mut self, channel: Channel, text: &str);
 
-    /// Signs the reasoning that was just written, and ends it: later reasoning is a new part.
+    /// Attaches a signature to the reasoning that was just written, and ends it: later reasoning is a new
+    /// part. A *signature* is opaque data that the provider needs in order to accept that reasoning in a
+    /// later request.
     ///
     /// If the last part is not unsigned reasoning, the signature belongs to a new reasoning part
     /// with no text. That is how encrypted reasoning arrives.

@@ -36,6 +36,7 @@ impl ErrorBody {
         });
         let mut found = Self::default();
         let body = body.trim_start_matches('\u{feff}').trim();
+        // The whole body is read as if it were the value of a field called `message`.
         match serde_json::from_str(body) {
             Ok(json) => found.visit("message", &json, 0),
             Err(_) if body.starts_with('<') => {
@@ -48,7 +49,8 @@ impl ErrorBody {
 
     /// Searches `value`, which is the value of a field called `key`.
     fn visit(&mut self, key: &str, value: &Value, depth: usize) {
-        // Ids are noise, and an echo of the request or the answer would pass for the error's own words.
+        // Ids are noise, and an echo of the request or the answer would be mistaken for the error's own
+        // words.
         let is_skipped = matches!(key, "id" | "request_id" | "input" | "instructions" | "output" | "delta");
         if is_skipped || depth > MAX_DEPTH {
             return;

@@ -17,7 +17,8 @@ use super::request::HttpRequestBuilder;
 pub struct Client {
     /// `None` for a backend that makes no HTTP request.
     pub(super) pool: Option<Arc<Pool>>,
-    /// Set by [`Client::for_measuring`].
+    /// Whether the load tester is timing the requests, so that an HTTP/1.1 hang-up must not be hidden by a
+    /// resend.
     is_measuring: bool,
 }
 
@@ -32,8 +33,9 @@ impl Client {
         Self { pool: None, is_measuring: false }
     }
 
-    /// Prepares for a load test. The server's stream limit is learned now, so that no timed request waits for
-    /// that. And an HTTP/1.1 hang-up is reported instead of being hidden by a second request.
+    /// Prepares for a load test. How many HTTP/2 streams the server allows on a connection is learned now, so
+    /// that no timed request waits for that. And an HTTP/1.1 hang-up is reported instead of being hidden by a
+    /// second request.
     pub async fn for_measuring(self) -> Self {
         if let Some(pool) = &self.pool {
             pool.learn_stream_limit().await;

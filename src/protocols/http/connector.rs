@@ -18,8 +18,10 @@ use super::error::{BoxError, Error};
 
 pub const USER_AGENT: &str = concat!("greenroom/", env!("CARGO_PKG_VERSION"));
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// TCP probes keep a NAT from forgetting a quiet connection, and close the connection if it has been forgotten.
+/// The quiet time before a TCP keep-alive probe, and between probes. They keep a NAT router from forgetting a
+/// quiet connection, and close the connection if it has been forgotten.
 const KEEPALIVE: Duration = Duration::from_secs(15);
+/// How many probes may go unanswered before the connection is closed.
 const KEEPALIVE_PROBES: u32 = 3;
 
 /// A byte stream to the server, with or without TLS and a proxy.
@@ -31,6 +33,7 @@ impl<T: hyper::rt::Read + hyper::rt::Write + Connection + Send + Unpin> Socket f
 pub struct Connector {
     origin: Origin,
     server: Uri,
+    /// The proxy that the environment names for this server, if any.
     proxy: Option<Intercept>,
     tls: Arc<ClientConfig>,
 }
@@ -106,6 +109,7 @@ fn is_https(uri: &Uri) -> bool {
 
 fn tcp() -> HttpConnector {
     let mut tcp = HttpConnector::new();
+    // Accept `https` addresses too. TLS is added on top of this connector.
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     // hyper divides this time among a host's addresses, so one that does not answer leaves time for the next.
@@ -113,6 +117,7 @@ fn tcp() -> HttpConnector {
     tcp.set_keepalive(Some(KEEPALIVE));
     tcp.set_keepalive_interval(Some(KEEPALIVE));
     tcp.set_keepalive_retries(Some(KEEPALIVE_PROBES));
+    // Also close the connection if data that was sent stays unacknowledged for this long.
     #[cfg(target_os = "linux")]
     tcp.set_tcp_user_timeout(Some(2 * KEEPALIVE));
     tcp

@@ -44,14 +44,16 @@ pub struct Connection {
     activity: Arc<SocketActivity>,
     /// How many `StreamSlot`s exist.
     streams: AtomicUsize,
-    /// Our own limit on streams, which falls when the server refuses one. At zero the connection is retired.
+    /// Our own limit on streams, which falls when the server refuses one. At zero the connection is
+    /// *retired*: it takes no new requests.
     own_limit: AtomicUsize,
 }
 
 /// What a connection shares with its socket.
 struct SocketActivity {
     last_read: Mutex<Instant>,
-    /// Set when a request has been queued, to make the socket skip one read. See [`Connection::open`].
+    /// Set when a request has been queued, to make the socket skip one read. The request is then written
+    /// before h2 can read a lower stream limit, which would make it wait.
     has_new_request: AtomicBool,
 }
 
@@ -61,6 +63,8 @@ impl Connection {
         let activity =
             Arc::new(SocketActivity { last_read: Instant::now().into(), has_new_request: false.into() });
         let (sender, mut driver) = h2::client::Builder::new()
+            // The limit stays at zero until the server's settings arrive, which is how their arrival is
+            // noticed.
             .initial_max_send_streams(0)
             .initial_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
@@ -69,10 +73,17 @@ impl Connection {
             .handshake(WatchedSocket { socket: TokioIo::new(socket), activity: activity.clone() })
             .await?;
         let pings = driver.ping_pong().expect("a new connection has its ping handle").into();
-        poll_fn(|cx| match Pin::new(&mut driver).poll(cx)? {
-            _ if sender.current_max_send_streams() > 0 => Poll::Ready(Ok(())),
-            Poll::Ready(()) => Poll::Ready(Err(BoxError::from("it closed the connection at once"))),
-            Poll::Pending => Poll::Pending,
+        // `driver` is the future that does the connection's I/O. Run it here until the server's settings have
+        // arrived.
+        poll_fn(|cx| {
+            let has_closed = Pin::new(&mut driver).poll(cx)?.is_ready();
+            if sender.current_max_send_streams() > 0 {
+                Poll::Ready(Ok(()))
+            } else if has_closed {
+                Poll::Ready(Err(BoxError::from("it closed the connection at once")))
+            } else {
+                Poll::Pending
+            }
         })
         .await?;
         let shared = activity.clone();
@@ -122,10 +133,11 @@ impl Connection {
     /// Whether the server has sent anything after `since`. If it has not, it is pinged and given time to answer.
     pub async fn is_alive(&self, since: Instant) -> bool {
         let pinging = async {
-            // Callers take turns, so that one ping serves them all.
+            // Callers hold the lock one at a time, so the reply to the first caller's ping serves them all.
             let mut pings = self.pings.lock().await;
             while self.last_read() <= since {
-                // This fails if an earlier caller gave up and left its ping outstanding. That ping does as well.
+                // This fails if an earlier caller gave up and left its ping outstanding. The reply to that
+                // earlier ping proves just as much, so the error is ignored.
                 let _ = pings.send_ping(Ping::opaque());
                 if poll_fn(|cx| pings.poll_pong(cx)).await.is_err() {
                     break;
@@ -150,9 +162,11 @@ impl StreamSlot {
             return Err(SendError::NotTaken("it lowered its limit on streams".into()));
         }
         let sent = Instant::now();
-        match self.start(request).map_err(|error| SendError::NotTaken(error.into()))?.await {
+        let response_head = self.start(request).map_err(|error| SendError::NotTaken(error.into()))?;
+        match response_head.await {
             Ok(response) => Ok(response.map(|data| Body::new(ResponseBody { data, _stream: self }))),
-            // h2 gives a GOAWAY only to the streams after the last one that the server says it may have processed.
+            // The server has not processed this request. A GOAWAY frame names the last stream that the server
+            // may have processed, and h2 reports it as an error only on later streams.
             Err(error)
                 if error.is_remote()
                     && (error.is_go_away() || error.reason() == Some(Reason::REFUSED_STREAM)) =>
@@ -161,6 +175,7 @@ impl StreamSlot {
                 self.0.own_limit.fetch_min(self.0.streams() - 1, Relaxed);
                 Err(SendError::NotTaken(error.into()))
             }
+            // The socket failed, and nothing has been read from it since the request was sent.
             Err(error) if error.is_io() && self.0.last_read() <= sent => {
                 Err(SendError::DeadConnection(error.into()))
             }
@@ -196,6 +211,7 @@ impl Drop for StreamSlot {
 /// A response's body. Each chunk that is read lets the server send that much more.
 struct ResponseBody {
     data: RecvStream,
+    /// Keeps the stream reserved until the body is dropped.
     _stream: StreamSlot,
 }
 

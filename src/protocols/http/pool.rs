@@ -1,5 +1,8 @@
 //! The connections to one server: which one a request gets, when another is opened, and when a request is sent
 //! again.
+//!
+//! A *refusal* is an attempt that the server certainly did not take, so that sending again is safe. The
+//! *stream limit* is how many requests one connection carries at once, which is 1 for HTTP/1.1.
 
 use std::future::pending;
 use std::sync::{Arc, Weak};
@@ -22,13 +25,13 @@ pub const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(90);
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(5);
 /// A connection that has been quiet for this long may have died unnoticed.
 const QUIET_AFTER: Duration = Duration::from_secs(1);
-/// How often a request is sent again after a server has not taken it. This many is enough for the request
-/// to end up with a connection to itself; see [`stream_share`].
+/// How often a request is sent again after a server has not taken it. Each later refusal halves the number of
+/// streams that the request will share a connection with, so after this many it has a connection of its own.
 const MAX_REFUSALS: u32 = 16;
 /// The pause before a refused request is sent again grows by this much each time, from zero.
-const PAUSE_STEP: Duration = Duration::from_millis(10);
+const RESEND_PAUSE_INCREMENT: Duration = Duration::from_millis(10);
 /// The cause that is reported for a connection that has died silently.
-const NO_PONG: &str = "it did not answer a ping";
+const PING_UNANSWERED: &str = "it did not answer a ping";
 
 /// How a request may be treated when its connection fails.
 #[derive(Clone, Copy)]
@@ -53,7 +56,8 @@ struct PoolState {
     http2: Vec<Arc<http2::Connection>>,
     /// How many requests at once the newest connection allowed. That many may wait for the next one to open.
     stream_limit: Option<usize>,
-    /// The newest connection that is being opened. It is abandoned if all who wait for it leave.
+    /// The newest connection that is being opened. It is abandoned if every request that waits for it is
+    /// dropped.
     opening: Option<WeakShared<Opening>>,
     /// Whether the task that closes expired connections has been started.
     has_expiry_task: bool,
@@ -98,8 +102,10 @@ impl Pool {
     /// Opens a first connection if the server may speak HTTP/2, to learn its stream limit. A failure is ignored,
     /// since the first request will meet it too.
     pub async fn learn_stream_limit(self: &Arc<Self>) {
+        let refusals = 0;
+        // An HTTP/2 connection joins the pool as it opens. An HTTP/1.1 connection must be put there.
         if self.connector.may_use_http2()
-            && let Ok(Some(Slot::Http1(connection))) = self.slot_on_new_connection(0).await
+            && let Ok(Some(Slot::Http1(connection))) = self.slot_on_new_connection(refusals).await
         {
             self.keep_when_idle(connection);
         }
@@ -131,7 +137,7 @@ impl Pool {
                         return Err(Error::unsent(cause));
                     }
                     if attempts.refusals > 0 {
-                        sleep(PAUSE_STEP * attempts.refusals).await;
+                        sleep(RESEND_PAUSE_INCREMENT * attempts.refusals).await;
                     }
                     attempts.refusals += 1;
                 }
@@ -164,14 +170,14 @@ impl Pool {
                 tokio::select! {
                     biased;
                     result = stream.send(request) => result,
-                    () = found_dead => Err(SendError::DeadConnection(NO_PONG.into())),
+                    () = found_dead => Err(SendError::DeadConnection(PING_UNANSWERED.into())),
                 }
             }
             // A request that cannot be repeated is risked only on a connection that has just shown itself alive.
             Some(Slot::Http2(stream)) => {
                 if !stream.connection().is_alive(began).await {
                     self.retire_quiet_since(began);
-                    return Err(SendError::NotTaken(NO_PONG.into()));
+                    return Err(SendError::NotTaken(PING_UNANSWERED.into()));
                 }
                 stream.send(request).await
             }
@@ -221,7 +227,9 @@ impl Pool {
     /// once. Until the server's limit is known, they all wait for the first connection.
     fn join_or_open(self: &Arc<Self>, refusals: u32) -> Shared<Opening> {
         let mut state = self.state.lock();
-        let room = state.stream_limit.map_or(usize::MAX, |limit| stream_share(limit, refusals));
+        let room = state.stream_limit.map_or(usize::MAX, |limit| max_shared_streams(limit, refusals));
+        // Join if the connection is still being opened (`peek` has no result yet). Each waiting request holds
+        // one clone of the future, so the count of clones includes this request.
         if let Some(opening) = state.opening.as_ref().and_then(WeakShared::upgrade)
             && opening.peek().is_none()
             && opening.strong_count().is_some_and(|waiting| waiting <= room)
@@ -282,7 +290,8 @@ impl PoolState {
         }
         // Filling the oldest first keeps streams together, so that one read serves many.
         self.http2.iter().find_map(|connection| {
-            let stream = connection.reserve(stream_share(connection.stream_limit(), attempts.refusals))?;
+            let stream =
+                connection.reserve(max_shared_streams(connection.stream_limit(), attempts.refusals))?;
             connection.takes_requests().then_some(Slot::Http2(stream))
         })
     }
@@ -290,7 +299,7 @@ impl PoolState {
 
 /// The most streams, counting its own, that a request will share a connection with. The number halves with each
 /// refusal after the first, because a server may take fewer than it advertises, or close after a few.
-fn stream_share(limit: usize, refusals: u32) -> usize {
+fn max_shared_streams(limit: usize, refusals: u32) -> usize {
     limit.div_ceil(1 << refusals.saturating_sub(1))
 }
 

@@ -36,7 +36,7 @@ pub struct HttpRequestBuilder {
     form: Option<Form>,
     timeout: Option<Duration>,
     options: SendOptions,
-    /// What went wrong in a step of building, which `send` reports.
+    /// An error from one of the builder's methods, which `send` reports.
     error: Option<Error>,
 }
 

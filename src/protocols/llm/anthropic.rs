@@ -1,4 +1,7 @@
 //! Anthropic's Messages API.
+//!
+//! A *signature* is opaque data that comes with a model's reasoning. The provider needs it in order to accept
+//! that reasoning in a later request.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -37,7 +40,8 @@ impl LlmProtocol for Anthropic {
             let content = Content::new(&message.parts, write_block);
             messages.push(AnthropicMessage { role: message.role, content });
         }
-        // Anthropic caches a prompt only up to a mark, so the system prompt and the last message get one.
+        // Anthropic caches a prompt only up to a `cache_control` mark, so the system prompt and the last
+        // message get one.
         if params.cache_marks {
             if let Some(system) = &mut system {
                 add_cache_mark(system);
@@ -161,7 +165,7 @@ struct AnthropicUsage {
 pub struct AnthropicDecoder {
     /// The signature so far of the open `thinking` block.
     signature: String,
-    // Input is counted in three parts. Each is a running total, which a later event may update or omit.
+    // Input tokens come as three counts. Each is a running total, which a later event may update or omit.
     uncached_tokens: Option<u64>,
     cache_written_tokens: Option<u64>,
     cache_read_tokens: Option<u64>,
@@ -238,6 +242,7 @@ impl AnthropicDecoder {
         }
     }
 
+    /// Takes in an event's token counts, and reports the totals so far.
     fn count(&mut self, usage: &AnthropicUsage, output: &mut Output) {
         self.uncached_tokens = usage.input_tokens.0.or(self.uncached_tokens);
         self.cache_written_tokens = usage.cache_creation_input_tokens.0.or(self.cache_written_tokens);

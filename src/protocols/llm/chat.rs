@@ -177,8 +177,11 @@ impl Choice {
 /// Decodes the first choice of each chunk.
 #[derive(Default)]
 pub struct ChatDecoder {
+    /// Separates a leading `<think>` block, which is reasoning, from the text.
     think: ThinkSplitter,
+    /// Reads a chunk without parsing it, if only its text differs from the last parsed chunk.
     template: ChunkTemplate,
+    /// Signed or encrypted reasoning, which is collected until the reasoning ends.
     reasoning_details: PendingDetails,
     /// Whether any text or image has arrived.
     has_content: bool,
@@ -196,6 +199,7 @@ impl Decoder for ChatDecoder {
         }
 
         let mut has_error = is_error(&chunk.error);
+        // Both `choices` and each of its items may be null.
         let first_choice = chunk.choices.into_iter().flatten().flatten().find(Choice::is_first);
         let has_choice = first_choice.is_some();
         if let Some(choice) = first_choice {
@@ -226,7 +230,8 @@ impl ChatDecoder {
         if let Some(delta) = choice.delta {
             self.read_delta(delta, output);
         }
-        // Perplexity repeats the whole `message` beside its deltas, so it counts only where they have nothing.
+        // Perplexity repeats the whole `message` beside its deltas, so `message` is read only if the deltas
+        // had no content.
         if let Some(message) = choice.message
             && !self.has_content
         {

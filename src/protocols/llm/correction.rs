@@ -1,5 +1,9 @@
 //! Reads a provider's error for the change that would make the same request acceptable: a field to leave
 //! out, or a smaller output budget. `negotiate` applies the change.
+//!
+//! The *budget* is the limit on output tokens that a request states. A *cap* is a model's own maximum for it.
+//! The *window* is the model's context window, which the prompt and the budget share. `Label` finds a number
+//! in an error by the words beside it.
 
 mod numbers;
 
@@ -13,15 +17,16 @@ use crate::model::{Overflow, TurnErrorKind};
 use crate::protocols::error::{ProviderError, Retry, pattern};
 use numbers::Label;
 
-/// Tokens that are kept free, because providers count some framing that their errors do not mention.
-const MARGIN: u32 = 32;
+/// Tokens that are kept free, because providers count some tokens of message formatting that their errors do
+/// not mention.
+const MARGIN_TOKENS: u32 = 32;
 /// A budget below this is not worth a request.
 const MIN_BUDGET: u32 = 64;
 /// The budget to try when an error says that ours is too large, but names no limit.
 const GUESSED_CAP: u32 = 16_384;
 /// How far, in bytes, a field's name may be from words that clearly say that a field is unknown.
 const CLEAR_COMPLAINT_REACH: usize = 120;
-/// The same for vaguer words, which could also be about something else.
+/// As [`CLEAR_COMPLAINT_REACH`], for vaguer words, which could also be about something else.
 const VAGUE_COMPLAINT_REACH: usize = 16;
 /// The most complaints that are examined in one error, which bounds the work on a long one.
 const MAX_COMPLAINTS: usize = 16;
@@ -44,7 +49,7 @@ pub enum Correction {
 pub enum ShrinkCause {
     /// The prompt and the budget together exceed the context window.
     Window,
-    /// The same, but the error gives only this lower bound on the prompt's size. Halving the budget brings
+    /// As `Window`, but the error gives only this lower bound on the prompt's size. Halving the budget brings
     /// a new bound, which counts as a new cause, so the halving can repeat.
     WindowBound(u32),
     /// The budget alone is as large as the window.
@@ -55,7 +60,7 @@ pub enum ShrinkCause {
     Credit,
 }
 
-/// Words that clearly say that a field is not known.
+/// Words that clearly say that a field is not known. The Chinese means "not supported".
 static CLEAR_COMPLAINT: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"unsupported|unrecogni[sz]ed|extra_forbidden|deprecated|不支持",
@@ -63,7 +68,8 @@ static CLEAR_COMPLAINT: LazyLock<Regex> = LazyLock::new(|| {
         r"|(not|n't|no longer) (be )?(support|permitted|allowed|recogni[sz]ed|accept)|additional propert",
     ))
 });
-/// Words that mean the same, but only in a bad-request error that does not talk about a value.
+/// Words that say that a field is not known, but only in a bad-request error that does not talk about a
+/// value.
 static VAGUE_COMPLAINT: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"\b(invalid (param|field|arg)\w*|unknown|unexpected|forbidden|not found|not available|(cannot|can't) be (used|set))",
@@ -76,7 +82,7 @@ static ABOUT_VALUE: LazyLock<Regex> = LazyLock::new(|| {
 /// The names that servers give the budget field.
 static BUDGET_FIELD: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"max_?((output|completion|new)_?)?tokens|max_gen_len|num_predict"));
-/// The budget in ordinary words.
+/// The budget in ordinary words. The Chinese means "maximum output".
 static BUDGET_WORDS: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"max(imum)?[ -]((new|generated) )?tokens?|(output|completion)[_ ](tokens?|length)|最大输出")
 });
@@ -104,6 +110,7 @@ pub fn overflow(error: &ProviderError) -> Option<Overflow> {
         return None;
     }
     let message = &numbers::without_separators(&error.full_text);
+    // `room` is the share of the request that would have fitted, from 0 to 1.
     let room = Label::Window.first(message).and_then(|window| {
         let mut sizes = Label::Prompt.all(message).chain(Label::Requested.all(message));
         let prompt = sizes.find(|&size| size > window)?;
@@ -175,8 +182,8 @@ fn smaller_budget(message: &str, budget: u32, kind: TurnErrorKind) -> Option<Cor
         let prompt = if first == budget { second } else { first };
         return fit_beside_prompt(ShrinkCause::Window, window, prompt, budget);
     }
-    // A server error counts only if it names the budget field. An outage may be worded in any way and then
-    // passes, so a wrong correction would seem to have worked, and would be remembered.
+    // A server error counts only if it names the budget field. An outage can be worded in any way, and ends
+    // by itself, so a wrong correction would seem to have worked, and would be remembered.
     let is_server_error = kind == TurnErrorKind::Upstream;
     let quotes_budget = numbers::standalone(message).any(|(_, number)| number == budget);
     let is_about_budget = BUDGET_FIELD.is_match(message)
@@ -237,7 +244,7 @@ fn over_allowance(message: &str, budget: Option<u32>) -> Option<Correction> {
 
 /// Shrinks `budget` to what `prompt` leaves of `limit`. All three are in tokens.
 fn fit_beside_prompt(cause: ShrinkCause, limit: u32, prompt: u32, budget: u32) -> Option<Correction> {
-    shrink(cause, limit.checked_sub(prompt)?.checked_sub(MARGIN)?, budget)
+    shrink(cause, limit.checked_sub(prompt)?.checked_sub(MARGIN_TOKENS)?, budget)
 }
 
 /// Shrinks `budget` to `smaller`, if that really is smaller and is still worth a request.

@@ -3,6 +3,9 @@
 //! A request whose parameters were rejected is corrected and sent again at once. One that met a transient
 //! error is retried after a wait. Nothing is repeated once there has been output. The corrections that
 //! worked are remembered for each model, so that its next call starts with them.
+//!
+//! The *budget* is the limit on output tokens that a request states. A correction may lower it to a *cap*,
+//! the model's own maximum, or *shrink* it to fit one prompt.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -78,6 +81,7 @@ impl Negotiator {
         } else if options.skips_corrections {
             Arc::make_mut(&mut params).withhold_budget();
         }
+        // The causes that this call has already corrected.
         let mut corrected = Vec::new();
         let mut retries = Retries::new(options);
         let mut usage = Usage::default();
@@ -96,6 +100,7 @@ impl Negotiator {
 
             if let Some(correction) = correct(&error, &params) {
                 match Cause::of(&correction, &params) {
+                    // No correction can help, and neither can waiting.
                     None => error.retry = Retry::Never,
                     Some(cause) if corrected.contains(&cause) => {}
                     Some(cause) => {
@@ -169,6 +174,7 @@ impl Retries {
             Retry::Never => return None,
             Retry::After(wait) => wait,
             // The jitter keeps calls that failed together from retrying together.
+            // It adds up to a quarter to the wait.
             Retry::Soon => (FIRST_WAIT * 2u32.pow(self.made)).mul_f64(rand::random_range(1.0..1.25)),
         };
         self.made += 1;

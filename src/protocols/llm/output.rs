@@ -1,4 +1,7 @@
 //! What a decoder writes to. It passes the answer on to the sink, and enforces the limits on its size.
+//!
+//! A *signature* is opaque data that comes with a model's reasoning. The provider needs it in order to accept
+//! that reasoning in a later request.
 
 use super::image::{self, ImageError};
 use crate::model::{Channel, Signature, StatusUpdate, Stop, Usage};
@@ -11,7 +14,7 @@ const PART_OVERHEAD: usize = 1024;
 
 /// Everything that has been decoded from one response so far.
 pub struct Output<'a> {
-    /// The output budget that the request stated, in tokens.
+    /// The limit on output tokens that the request stated.
     pub budget: Option<u32>,
     pub usage: Usage,
     /// How the answer ended, once the provider has said so. Usage may still follow.
@@ -72,7 +75,7 @@ impl<'a> Output<'a> {
         }
     }
 
-    /// Signs the reasoning that was just written. See [`Sink::signature`].
+    /// Attaches `signature` to the reasoning that was just written, and so ends that reasoning.
     pub fn signature(&mut self, signature: Signature) {
         self.size += signature.size() + PART_OVERHEAD;
         if self.is_oversized() {

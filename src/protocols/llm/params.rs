@@ -11,7 +11,8 @@ use crate::protocols::json::merge;
 pub const FIRST_BUDGET: u32 = 32_768;
 /// A budget that nearly every model accepts.
 const SAFE_BUDGET: u32 = 4096;
-/// The name of Anthropic's cache mark. It can be dropped like an optional field, but sits inside the messages.
+/// The name of Anthropic's cache mark. The mark says up to where a prompt may be cached. It can be dropped
+/// like an optional field, but sits inside the messages.
 pub const CACHE_CONTROL: &str = "cache_control";
 
 /// The field in which a protocol states its output budget.

@@ -69,6 +69,7 @@ impl<'a, D: Decoder> Reader<'a, D> {
             })),
         };
         if end.is_ok() {
+            // This passes on any reasoning signatures that were held back because no text had come.
             self.output.begin();
         }
         Attempt { usage: self.output.usage, end }

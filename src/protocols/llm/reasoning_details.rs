@@ -52,7 +52,7 @@ impl ReasoningDetail {
     }
 }
 
-/// The details that have arrived since the answer's text last went on.
+/// The details that have arrived since the last text or image of the answer.
 #[derive(Default)]
 pub struct PendingDetails(Vec<ReasoningDetail>);
 

@@ -32,6 +32,7 @@ pub struct LlmBackend<P> {
     /// Where requests are posted.
     url: Url,
     headers: HeaderMap,
+    /// Retries a failed request, and remembers which parameters each model accepts.
     negotiator: Negotiator,
     protocol: PhantomData<P>,
 }
@@ -91,6 +92,7 @@ impl<P: LlmProtocol> LlmBackend<P> {
         params: &RequestParams,
     ) -> Result<Response, ProviderError> {
         let mut params = Cow::Borrowed(params);
+        // `sampling` holds the fields that a gateway caller set, such as `temperature`.
         if !request.sampling.is_empty() {
             params.to_mut().options.extend(request.sampling.clone());
         }
@@ -105,6 +107,7 @@ impl<P: LlmProtocol> LlmBackend<P> {
             http.post(self.url.clone()).headers(self.headers.clone()).json(&body).repeatable().send();
         let silence = self.endpoint.options.silence;
         let response = timeout(silence, sending).await.map_err(|_| silent(silence))?;
+        // `accepted` turns an unsuccessful status into an error.
         accepted(response.map_err(ProviderError::transport)?).await
     }
 }
@@ -165,6 +168,7 @@ async fn read_body<D: Decoder>(mut body: Body, mut reader: Reader<'_, D>, silenc
                     if reader.progress() > progress_before {
                         last_progress = last_read;
                     } else if last_read > last_progress + silence * KEEP_ALIVE_SILENCES {
+                        // Nothing but keep-alives has come for too long.
                         return reader.finish(Some(silent(last_read - last_progress)));
                     }
                     if reader.has_finish_signal() && !had_finish_signal {
@@ -190,6 +194,7 @@ async fn read_body<D: Decoder>(mut body: Body, mut reader: Reader<'_, D>, silenc
     }
     let attempt = reader.finish(None);
     if attempt.end.is_ok() {
+        // Read the rest in the background, so that the connection can be reused.
         drain(body);
     }
     attempt

@@ -2,8 +2,8 @@
 
 use crate::model::Channel;
 
-const OPEN: &str = "<think>";
-const CLOSE: &str = "</think>";
+const OPENING_TAG: &str = "<think>";
+const CLOSING_TAG: &str = "</think>";
 /// A model that has begun with this many bytes of white space is not about to open a block.
 const MAX_LEADING_SPACE: usize = 1024;
 
@@ -12,7 +12,7 @@ const MAX_LEADING_SPACE: usize = 1024;
 pub struct ThinkSplitter {
     phase: Phase,
     /// Text that is held back, because it may be the start of the awaited tag.
-    held: String,
+    held_back: String,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -36,26 +36,26 @@ impl ThinkSplitter {
             Phase::AfterBlock if text.trim_start().is_empty() => {}
             Phase::AfterBlock => self.enter(Phase::Answer, text.trim_start(), write),
             Phase::Start => {
-                let text = std::mem::take(&mut self.held) + text;
-                if let Some(rest) = text.trim_start().strip_prefix(OPEN) {
+                let text = std::mem::take(&mut self.held_back) + text;
+                if let Some(rest) = text.trim_start().strip_prefix(OPENING_TAG) {
                     self.enter(Phase::Thinking, rest, write);
-                } else if OPEN.starts_with(text.trim_start()) && text.len() < MAX_LEADING_SPACE {
-                    self.held = text;
+                } else if OPENING_TAG.starts_with(text.trim_start()) && text.len() < MAX_LEADING_SPACE {
+                    self.held_back = text;
                 } else {
                     self.enter(Phase::Answer, &text, write);
                 }
             }
             Phase::Thinking => {
-                let text = std::mem::take(&mut self.held) + text;
-                if let Some((reasoning, rest)) = text.split_once(CLOSE) {
+                let text = std::mem::take(&mut self.held_back) + text;
+                if let Some((reasoning, rest)) = text.split_once(CLOSING_TAG) {
                     write(Channel::Reasoning, reasoning);
                     self.enter(Phase::AfterBlock, rest, write);
                     return;
                 }
-                let tag_start = text.rfind('<').filter(|&start| CLOSE.starts_with(&text[start..]));
+                let tag_start = text.rfind('<').filter(|&start| CLOSING_TAG.starts_with(&text[start..]));
                 let (reasoning, partial_tag) = text.split_at(tag_start.unwrap_or(text.len()));
                 write(Channel::Reasoning, reasoning);
-                partial_tag.clone_into(&mut self.held);
+                partial_tag.clone_into(&mut self.held_back);
             }
         }
     }
@@ -63,7 +63,7 @@ impl ThinkSplitter {
     /// Writes out what was held back for a tag that never came.
     pub fn finish(&mut self, write: &mut impl FnMut(Channel, &str)) {
         let channel = if self.phase == Phase::Thinking { Channel::Reasoning } else { Channel::Text };
-        write(channel, &std::mem::take(&mut self.held));
+        write(channel, &std::mem::take(&mut self.held_back));
     }
 
     /// Moves to `phase`, and reads the `rest` of the current chunk in it.

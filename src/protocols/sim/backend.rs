@@ -1,4 +1,6 @@
 //! The simulator as an LLM inside this process, which `api = "sim"` selects.
+//!
+//! A [`Script`] is the plan for one simulated answer, made from words in the prompt.
 
 use std::pin::pin;
 
@@ -18,6 +20,7 @@ pub const MODEL: &str = "sim";
 
 /// Plays scripts straight into a sink. Its errors are retried and corrected like a real provider's.
 pub struct Simulator {
+    /// Retries a failed request, and corrects its parameters.
     negotiator: Negotiator,
 }
 
@@ -42,6 +45,7 @@ impl Backend for Simulator {
     ) -> LocalBoxFuture<'a, Outcome> {
         let attempt =
             async move |params: &RequestParams, sink: &mut dyn Sink| attempt(request, params, sink).await;
+        // The simulator has no secrets, so the text is left as it is.
         let redact = |error: &ProviderError| error.to_turn_error(str::to_owned);
         self.negotiator.call(&request.model, options, sink, redact, attempt).boxed_local()
     }

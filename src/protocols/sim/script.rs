@@ -1,4 +1,7 @@
 //! Plans one simulated answer from a request's history, and plays its tokens on schedule.
+//!
+//! *Steering* is the `name=value` words in a prompt, such as `tokens=50`. An answer is *cut* when it ends as
+//! if it had reached the output limit, which `truncate=N` makes happen N times.
 
 use std::time::Duration;
 
@@ -9,8 +12,8 @@ use super::ending::{Ending, SimulatedError};
 use super::steering::Steering;
 use crate::model::{Channel, Role, Usage, shorten};
 
-const DEFAULT_TTFT_MS: u32 = 50;
-const DEFAULT_ITL_MS: u32 = 10;
+const DEFAULT_MS_TO_FIRST_TOKEN: u32 = 50;
+const DEFAULT_MS_BETWEEN_TOKENS: u32 = 10;
 /// How many tokens come before each cut, if the prompt has `truncate=` but no `tokens=`.
 const DEFAULT_TOKENS_PER_CUT: u32 = 20;
 /// The simulator counts this many bytes of prompt as one token.
@@ -135,8 +138,12 @@ impl Script {
             reasoning_tokens,
             text_tokens,
             words,
-            time_to_first_token: Duration::from_millis(steering.ttft_ms.unwrap_or(DEFAULT_TTFT_MS).into()),
-            time_between_tokens: Duration::from_millis(steering.itl_ms.unwrap_or(DEFAULT_ITL_MS).into()),
+            time_to_first_token: Duration::from_millis(
+                steering.ttft_ms.unwrap_or(DEFAULT_MS_TO_FIRST_TOKEN).into(),
+            ),
+            time_between_tokens: Duration::from_millis(
+                steering.itl_ms.unwrap_or(DEFAULT_MS_BETWEEN_TOKENS).into(),
+            ),
         })
     }
 
@@ -163,8 +170,9 @@ impl Script {
                 token
             }
         });
-        let stalls = usize::from(self.ending == Ending::Stall);
-        tokens.chain(stream::pending().take(stalls))
+        // Waiting for one item of a pending stream never ends, and waiting for none ends at once.
+        let items_to_await = if self.ending == Ending::Stall { 1 } else { 0 };
+        tokens.chain(stream::pending().take(items_to_await))
     }
 
     /// The token at `index`, counting the reasoning first and then the text.
@@ -197,6 +205,7 @@ impl CutAnswer {
     /// Looks back through the cut answers just before the last message, for the prompt that began them.
     fn find(history: &[(Role, &str)]) -> Option<Self> {
         let (_, earlier) = history.split_last()?;
+        // Each exchange is a user message and its answer, the latest first.
         for (cuts, exchange) in (1..).zip(earlier.rchunks_exact(2)) {
             let (_, prompt) = exchange[0];
             let (_, answer) = exchange[1];

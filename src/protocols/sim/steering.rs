@@ -14,11 +14,11 @@ pub struct Steering {
     pub reasoning: Option<u32>,
     /// The time to the first token.
     pub ttft_ms: Option<u32>,
-    /// The time between tokens.
+    /// The time between tokens (inter-token latency).
     pub itl_ms: Option<u32>,
     /// How many times the answer is cut for length.
     pub truncate: Option<u32>,
-    /// The largest output budget that is accepted.
+    /// The largest limit on output tokens that a request may state without being rejected.
     pub cap: Option<u32>,
     /// How the request fails.
     pub fail: Option<Ending>,

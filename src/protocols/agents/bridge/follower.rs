@@ -1,4 +1,7 @@
 //! Reports the events of one bridge turn. It sends no request.
+//!
+//! The *bridge* is Agent Bridge, an HTTP daemon in front of one coding agent. Some of those agents speak ACP,
+//! the Agent Client Protocol, whose approval options and stop reasons the bridge passes on.
 
 use std::cell::RefCell;
 use std::collections::HashSet;
@@ -20,7 +23,7 @@ use crate::protocols::error::{ProviderError, Retry, pattern};
 const THINKING_OPEN: &str = "<thinking>\n";
 const THINKING_CLOSE: &str = "\n</thinking>\n";
 
-/// The state of one turn, which following it and delivering decisions share.
+/// The state of one turn. The [`Follower`] and the code that delivers verdicts share it.
 #[derive(Default)]
 pub struct Run {
     /// The name of the agent behind the bridge.
@@ -40,7 +43,7 @@ pub struct Follower<'a, 'turn> {
     has_started: bool,
     /// Whether deltas are now text or reasoning.
     channel: Channel,
-    /// The `detail` of the latest step.
+    /// The command or title of the latest step.
     latest_detail: String,
     /// How many steps without an id have ended. It tells such steps apart.
     ended_without_id: u64,
@@ -60,6 +63,7 @@ impl<'a, 'turn> Follower<'a, 'turn> {
 
     /// Reports `events` until one ends the turn.
     pub async fn follow(mut self, mut events: EventStream) -> Result<Stop, AttemptError> {
+        // `type` is the JSON field that names the kind of event.
         while let Some(streamed) = events.next_event("type").await? {
             self.turn.alive();
             let event = match streamed {
@@ -98,6 +102,7 @@ impl<'a, 'turn> Follower<'a, 'turn> {
         }
         let resume = resume_command(&self.run.agent, &id);
         self.turn.start_session(Session { id, resume, ..Session::default() });
+        // The run needs no id, since closing the connection stops it.
         self.turn.mark_running("").await
     }
 
@@ -136,7 +141,7 @@ impl<'a, 'turn> Follower<'a, 'turn> {
         let lacks_option =
             |kind: &str| !options.is_empty() && !options.iter().any(|option| option.kind.starts_with(kind));
         if lacks_option("allow_once") {
-            // The bridge would turn "once" into "always".
+            // The bridge would turn "once" into "always", so the card offers only a denial.
             card = card.at_most(Choice::Deny);
         }
         if lacks_option("reject") {
@@ -146,6 +151,7 @@ impl<'a, 'turn> Follower<'a, 'turn> {
         Ok(())
     }
 
+    /// Reports the final text, without its reasoning, and the usage. Returns how the turn ended.
     fn done(&self, done: Done) -> Result<Stop, AttemptError> {
         static THINKING: LazyLock<Regex> =
             LazyLock::new(|| pattern(r"(?s)<thinking>\n.*?(\n</thinking>(\n|$)|$)"));
@@ -153,6 +159,7 @@ impl<'a, 'turn> Follower<'a, 'turn> {
         if let Some(usage) = Usage::from(done.usage).known() {
             self.turn.set_usage(usage);
         }
+        // `acp::ending` turns an ACP stop reason into a `Stop` or an error.
         if done.finish_reason == "length" { Ok(Stop::Length) } else { acp::ending(&done.stop_reason) }
     }
 

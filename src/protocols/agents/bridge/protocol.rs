@@ -1,4 +1,6 @@
 //! Agent Bridge as an [`Agent`]: its requests. Reading a turn's events is left to `follower`.
+//!
+//! The *bridge* is Agent Bridge, an HTTP daemon in front of one coding agent.
 
 use std::time::Duration;
 
@@ -17,7 +19,7 @@ use crate::protocols::{Backend, Endpoint, SetupError};
 /// The pause between two checks on whether a stopped turn has ended.
 const BUSY_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// One port of an Agent Bridge daemon.
+/// The client of one Agent Bridge address, behind which there is one agent.
 pub struct Bridge(Rest);
 
 impl Bridge {
@@ -31,7 +33,8 @@ impl Bridge {
     /// The name of the agent behind the bridge, or an empty string if it is unknown.
     async fn agent_name(&self, turn: &Turn<'_>) -> Result<String, ProviderError> {
         if let Some(session) = turn.session() {
-            // A session never changes its agent, whose name is the first word of the resume command.
+            // A session never changes its agent, whose name is the first word of `resume`, the shell command
+            // that continues the session.
             let resume = session.resume.unwrap_or_default();
             return Ok(resume.split(' ').next().unwrap_or_default().to_owned());
         }
@@ -80,6 +83,7 @@ impl Agent for Bridge {
 
     async fn open(&self, turn: &Turn<'_>) -> Result<Run, AttemptError> {
         let agent = self.agent_name(turn).await?;
+        // The coding agent called pi has no approvals, so the operator must accept that.
         if mentions(&agent, "pi") && !turn.unattended {
             let message = "The agent behind this bridge is pi, which never asks";
             let hint =
@@ -113,6 +117,7 @@ impl Agent for Bridge {
         // The bridge takes no reason, so an expiry is sent as a plain denial.
         let choice = if verdict == Verdict::AllowOnce { Choice::Once } else { Choice::Deny };
         if choice == Choice::Deny && run.undeniable.borrow().contains(id) {
+            // The bridge would turn this denial into an approval, so the turn is stopped instead.
             run.disconnect.notify_one();
             return Ok(());
         }

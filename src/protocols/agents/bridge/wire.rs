@@ -1,5 +1,7 @@
-//! The JSON that Agent Bridge sends and takes, in its protocol 1. Fields that decide an approval are strict;
-//! the others tolerate nulls and odd types.
+//! The JSON that Agent Bridge sends and takes, in version 1 of its protocol. Fields that decide an approval
+//! are strict; the others tolerate nulls and odd types.
+//!
+//! ACP is the Agent Client Protocol, which some of the agents behind a bridge speak.
 
 use std::fmt;
 use std::sync::Arc;
@@ -82,7 +84,7 @@ pub enum Event {
     Other,
 }
 
-/// An id of the agent behind the bridge, which may be a string or a number.
+/// An id that the agent behind the bridge gave to a step or an approval, which may be a string or a number.
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "an id must be a number, or text that is not blank")]
 pub enum Id {

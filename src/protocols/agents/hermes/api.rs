@@ -12,6 +12,7 @@ use crate::protocols::http::{Client, Method};
 /// One Hermes server, reached through one HTTP client.
 #[derive(Clone, Copy)]
 pub struct Api<'a> {
+    /// The server's address and credentials.
     pub rest: &'a Rest,
     pub http: &'a Client,
 }
@@ -45,6 +46,7 @@ impl Api<'_> {
         Ok(())
     }
 
+    /// Sends a person's `response` to the question whose id is `question`.
     pub async fn reply(self, run: &str, question: &str, response: &str) -> Result<(), ProviderError> {
         let route = ["v1", "runs", run, "clarifications", question, "respond"];
         self.rest.post(self.http, &route, QuestionReply { response }).await?;
@@ -57,10 +59,11 @@ impl Api<'_> {
         Ok(())
     }
 
-    /// The tool calls that are stored in `session`, or `None` if this server keeps no record of them.
+    /// The latest run's tool calls, as stored in `session`, or `None` if this server keeps no record of them.
     pub async fn stored_calls(self, session: &str) -> Result<Option<Vec<StoredCall>>, ProviderError> {
         match self.rest.get(self.http, &["api", "sessions", session, "messages"]).await {
             Ok(listing) => Ok(stored_calls(decode("a session's messages", &listing)?)),
+            // These statuses mean that the server has no such route, or no such session.
             Err(error) if matches!(error.status, Some(404 | 405 | 501)) => Ok(None),
             Err(error) => Err(error),
         }

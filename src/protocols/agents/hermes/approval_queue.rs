@@ -2,7 +2,8 @@
 //!
 //! Hermes 0.19 gives approvals no ids, applies every decision to the oldest, and sends no event when one
 //! times out. So the copy must hold exactly the approvals that Hermes holds: otherwise a decision would
-//! settle a command that nobody has seen. Where the events leave a doubt, the copy says so.
+//! settle a command that nobody has seen. Where the events leave a doubt, the queue reports
+//! [`Completion::Ambiguous`].
 
 use std::collections::VecDeque;
 
@@ -17,7 +18,7 @@ use crate::protocols::agents::decision::Undelivered;
 pub struct ApprovalQueue {
     waiting: VecDeque<Approval>,
     /// How many approvals there have been, which numbers their cards.
-    total: u64,
+    pushed_count: u64,
     /// The approval that was the oldest when `take_oldest_changed` was last called.
     last_oldest: Option<String>,
     /// Whether a decision of ours is on its way, and no event has confirmed it yet.
@@ -50,8 +51,8 @@ pub enum Completion {
 
 impl ApprovalQueue {
     pub fn push(&mut self, card: CardContent, request_id: Option<RequestId>, arrived: Instant) {
-        self.total += 1;
-        self.waiting.push_back(Approval { id: self.total.to_string(), request_id, card, arrived });
+        self.pushed_count += 1;
+        self.waiting.push_back(Approval { id: self.pushed_count.to_string(), request_id, card, arrived });
     }
 
     pub fn count(&self) -> usize {
@@ -62,7 +63,7 @@ impl ApprovalQueue {
         self.waiting.front().is_some_and(|oldest| oldest.id == id)
     }
 
-    /// Whether the oldest approval is another than at the previous call.
+    /// Whether the oldest approval has changed since this method was last called.
     pub fn take_oldest_changed(&mut self) -> bool {
         let oldest = self.waiting.front().map(|oldest| &oldest.id);
         if oldest == self.last_oldest.as_ref() {
@@ -79,7 +80,7 @@ impl ApprovalQueue {
         Some((&oldest.id, CardContent { timeout, ..oldest.card.clone() }))
     }
 
-    /// Starts delivering a decision on the approval `id`, and returns Hermes's own name for it, if any.
+    /// Starts delivering a decision on the approval `id`, and returns Hermes's own id for it, if any.
     /// Fails if a decision sent now would settle another approval.
     pub fn begin_delivery(&mut self, id: &str) -> Result<Option<RequestId>, Undelivered> {
         let oldest = self.waiting.front().filter(|oldest| oldest.id == id).ok_or(Undelivered::Gone)?;
@@ -129,6 +130,7 @@ impl ApprovalQueue {
     }
 
     /// Takes in the end of a tool, which is also the only sign of an approval that has timed out.
+    /// `still_running` is the number of tools that have yet to end.
     pub fn tool_completed(&mut self, status: ToolStatus, still_running: usize) -> Completion {
         let failed = status == ToolStatus::Failed;
         let decided = if failed { &mut self.denied_running } else { &mut self.allowed_running };
@@ -136,7 +138,8 @@ impl ApprovalQueue {
             // An earlier decision explains it.
             *decided -= 1;
         } else if self.waiting.is_empty() {
-            // It may have been an allowed command that failed.
+            // The tool may have been an allowed command that failed. No more allowed tools can be left than
+            // are running.
             self.allowed_running = self.allowed_running.min(still_running);
         } else if self.waiting.len() > still_running {
             // More approvals wait than tools run, so the oldest has timed out.
@@ -148,6 +151,7 @@ impl ApprovalQueue {
         Completion::Understood
     }
 
+    /// Removes the approval at `index`, and expects its tool to end as `choice` implies.
     fn settle(&mut self, index: usize, choice: Choice) {
         if self.waiting.remove(index).is_none() {
             return;

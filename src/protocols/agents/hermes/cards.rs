@@ -12,7 +12,7 @@ use crate::protocols::agents::turn::Turn;
 /// The start of the id of every question's card, which tells it from an approval's.
 pub const QUESTION_PREFIX: &str = "question:";
 /// How long an approval waits by default. Hermes 0.19 denies by itself after 60 s, and a decision that
-/// crossed that denial would settle the next approval.
+/// arrived just after that denial would settle the next approval.
 pub const DEFAULT_APPROVAL_TIMEOUT: Duration = Duration::from_secs(55);
 /// How long before Hermes's own timeout a card expires.
 const TIMEOUT_MARGIN: Duration = Duration::from_secs(5);
@@ -38,16 +38,19 @@ pub fn approval(turn: &Turn, request: &ApprovalRequest, tool: &str, lookup: &Loo
         Lookup::Found(call) => turn.shell_approval(tool, command, &call.arguments, None, &notes),
     };
     if is_masked {
+        // Two masked commands can read alike, so no grant or `allow` rule may cover this card.
         card = card.without_command();
     }
     if let Some(hermes_timeout) = request.timeout_s.map(Duration::from_secs) {
+        // The card expires before Hermes's own timeout, but gets at least half of that time.
         let longest = hermes_timeout.saturating_sub(TIMEOUT_MARGIN).max(hermes_timeout / 2);
         card.timeout = turn.configured_timeout.map_or(longest, |configured| configured.min(longest));
     }
     card.at_most(widest_choice(request.choices.as_deref().unwrap_or_default()))
 }
 
-/// The widest decision that Hermes offers together with all the narrower ones.
+/// The widest decision that Hermes offers together with all the narrower ones. From narrow to wide, they are:
+/// deny, allow once, allow for the session, and allow always.
 fn widest_choice(offered: &[OfferedChoice]) -> Choice {
     if offered.is_empty() {
         return Choice::Always;
@@ -64,12 +67,13 @@ fn widest_choice(offered: &[OfferedChoice]) -> Choice {
 
 /// The id of a question's card.
 pub fn question_id(ids: &QuestionIds) -> String {
-    format!("{QUESTION_PREFIX}{}", ids.best().unwrap_or_default())
+    format!("{QUESTION_PREFIX}{}", ids.most_specific().unwrap_or_default())
 }
 
 /// The card for a question.
 pub fn question(turn: &Turn, question: Question) -> CardContent {
     let field =
         Field { name: "answer".into(), choices: question.choices, required: true, ..Field::default() };
-    turn.question(&question.question, vec![field], false)
+    let outlives_turn = false;
+    turn.question(&question.question, vec![field], outlives_turn)
 }

@@ -15,9 +15,9 @@ pub fn may_be_masked(command: &str) -> bool {
     has_dots_inside_word || command.contains("***") || command.contains("[REDACTED")
 }
 
-/// Whether `shown` could be `command` with its secrets masked.
-pub fn is_masked_form(shown: &str, command: &str) -> bool {
-    may_be_masked(shown) && appear_in_order(words(shown).filter(|word| !may_be_masked(word)), command)
+/// Whether `masked` could be `command` with its secrets masked.
+pub fn is_masked_form(masked: &str, command: &str) -> bool {
+    may_be_masked(masked) && appear_in_order(words(masked).filter(|word| !may_be_masked(word)), command)
 }
 
 /// An event's `preview` without the count of the commands that it leaves out, such as ` + 2 commands`.

@@ -1,5 +1,7 @@
 //! Follows a run to its end: by its events, or by its status once their stream has broken. Meanwhile it
 //! reads the steps' arguments and output from the stored session.
+//!
+//! The *stored session* is Hermes's own transcript, and a *stored call* is a tool call in it.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -55,6 +57,7 @@ impl Follower<'_, '_> {
             never = self.keep_details_current() => match never {},
         };
         self.read_details().await;
+        // A run that failed has no `Stop`.
         let (result, stop) = match ending {
             Ending::Completed(result) => (result, Some(Stop::Done)),
             Ending::Cancelled(result) => (result, Some(Stop::Aborted)),
@@ -85,6 +88,7 @@ impl Follower<'_, '_> {
     async fn read_events(&self) -> Result<Option<Ending>, ProviderError> {
         let Self { run, turn, .. } = *self;
         let Ok(mut events) = self.api.events(&run.id()).await else { return Ok(None) };
+        // `event` is the JSON field that names the kind of event.
         while let Ok(Some(streamed)) = events.next_event("event").await {
             turn.alive();
             let event = match streamed {
@@ -187,6 +191,7 @@ impl Follower<'_, '_> {
         match self.read_stored_calls().await {
             Some(Ok(Some(calls))) => choose(calls),
             Some(Ok(None)) => Lookup::NoRecord,
+            // The request failed, or timed out.
             Some(Err(_)) | None => Lookup::Unclear,
         }
     }
@@ -226,12 +231,14 @@ impl Follower<'_, '_> {
                 self.turn.status_update(StatusUpdate::Notice(notice.into()));
                 Ok(())
             }
+            // The run has ended, or has no approval waiting.
             Err(error) if matches!(error.status, Some(404 | 409)) => Ok(()),
             Err(error) => Err(error),
         }
     }
 
-    /// Follows the run by its status. A status does not say what waits for approval, so all that is denied.
+    /// Follows the run by its status. A status does not say which command waits for approval, so every
+    /// approval is denied.
     async fn poll_status(&self) -> Result<Ending, AttemptError> {
         let progress_text = "The agent's stream broke. The answer will come when its run ends.";
         self.turn.status_update(StatusUpdate::Progress(progress_text.into()));

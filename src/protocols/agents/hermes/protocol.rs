@@ -18,9 +18,11 @@ use crate::protocols::http::{Client, Error as HttpError};
 use crate::protocols::llm::content::Content;
 use crate::protocols::{Backend, Endpoint, SetupError};
 
-/// How long the events get to show whether a decision arrived, after its request got no clear response.
+/// How long to wait for an event that confirms a decision, after the decision's request got no clear
+/// response.
 const CONFIRMATION_WAIT: Duration = Duration::from_secs(2);
-/// How long after a card expires Hermes gets to time its approval out. That is normally due in 5 s.
+/// How long to wait, after a card expires, for Hermes to time the approval out itself. It normally does so 5
+/// s after the card's expiry.
 const OWN_TIMEOUT_WAIT: Duration = Duration::from_secs(8);
 /// The pause between two checks on something that should happen at once.
 const RECHECK_PAUSE: Duration = Duration::from_millis(50);
@@ -53,6 +55,8 @@ impl Hermes {
             && !error.unsent
             && !matches!(error.status, Some(400..500))
         {
+            // The decision may have arrived despite the error. If it did, an event takes the approval off the
+            // queue.
             if wait_until(CONFIRMATION_WAIT, || !run.approvals.borrow().is_oldest(id)).await {
                 result = Ok(());
             } else if error.is_transport() || matches!(error.status, Some(502 | 504)) {
@@ -80,8 +84,9 @@ impl Hermes {
 
 /// Waits for Hermes's own timeout on the expired approval `id`, and returns whether no denial is needed.
 ///
-/// The approval route takes no reason, and Hermes tells its model that a denial was the user's. Only its own
-/// timeout is reported as one. Unless the operator has chosen a time, that timeout is due within seconds.
+/// The approval route takes no reason, and Hermes tells its model that a denial was the user's. Only when its
+/// own timeout passes does it tell the model that nobody replied. Unless the operator has chosen a time, that
+/// timeout is due within seconds.
 async fn leave_to_time_out(run: &Run, turn: &Turn<'_>, id: &str) -> bool {
     // Only the end of a lone shell step shows a timeout at once. If a timeout went unnoticed, the denial that
     // follows this wait could settle the next approval.
@@ -151,6 +156,8 @@ impl Agent for Hermes {
     }
 
     async fn open(&self, turn: &Turn<'_>) -> Result<Run, AttemptError> {
+        // Hermes fills an empty history from the stored session, so a conversation that starts over needs a
+        // new session.
         let starts_over = turn.request.history.len() <= 1;
         if turn.request.session.is_none() || starts_over {
             turn.start_session(session::next(turn.request.session.as_ref()));

@@ -1,4 +1,4 @@
-//! The state of one Hermes run, which following the run and delivering decisions to it share.
+//! The state of one Hermes run. The code that follows the run and the code that delivers decisions share it.
 
 use std::cell::RefCell;
 
@@ -19,7 +19,8 @@ pub struct Run {
     /// Notified when a decision may or may not have reached Hermes. The run must then be stopped, since
     /// the next decision could settle the wrong approval.
     pub decision_in_doubt: Notify,
-    /// Notified when a step has started or ended, so that the session has more to say about it.
+    /// Notified when a step has started or ended, to prompt a read of its arguments and result from the
+    /// session that Hermes stores.
     pub steps_changed: Notify,
 }
 

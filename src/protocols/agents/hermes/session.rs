@@ -15,6 +15,7 @@ pub fn next(previous: Option<&Session>) -> Session {
         Some((first, number)) => format!("{first}_{}", number.saturating_add(1)),
         None => format!("greenroom-{}", Ulid::generate()),
     };
+    // `resume` is the command with which a person can continue the session in a terminal.
     Session { resume: shell(&["hermes", "--resume", &id]), id, ..Session::default() }
 }
 

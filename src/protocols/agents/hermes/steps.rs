@@ -1,6 +1,8 @@
 //! The steps of a run, and how they pair with approvals and with the calls in the stored session.
 //!
 //! Release 0.19 puts no call id in its events, so pairing goes by tool, command and order.
+//!
+//! In this file a *call* is a tool call as Hermes stores it, in its own transcript of the session.
 
 use ulid::Ulid;
 
@@ -27,7 +29,8 @@ pub struct Step {
     pub tool: String,
     /// Hermes's summary of the command or of the main argument.
     pub summary: String,
-    /// What the session said when the step started. Cards and rules rely on it.
+    /// The result of looking for the step's call in the stored session, when the step started. Cards and
+    /// rules rely on it.
     pub lookup: Lookup,
     /// The key of the stored call that the step's arguments and result are taken from.
     call_key: Option<String>,
@@ -126,7 +129,8 @@ impl Steps {
             if let Some(result) = &call.result
                 && (!step.is_running || self.is_stream_lost)
             {
-                // The exit status corrects the event's, which may have been about a parallel step.
+                // The stored exit status overrides the status from `tool.completed`, since that event may
+                // have been about a parallel step.
                 if step.is_running || result.exit_code.is_some() {
                     turn.tool(&step.id, "", Some(status_of(result)), "");
                 }
@@ -155,7 +159,7 @@ impl Steps {
             turn.tool_details(id, Some(&call.arguments), None);
             if has_unclaimed_approval {
                 has_unclaimed_approval = false;
-                // The approval is denied and never shown, but the step must not count as unasked.
+                // The approval is denied and never shown, but the policy check must see that the agent asked.
                 turn.pair_with_step(id, id, turn.approval(SHELL_TOOL, Some(call.command()), &[]));
             }
         }

@@ -1,5 +1,7 @@
 //! The tool calls in a stored Hermes session. Hermes stores each call before it runs it, and the result
 //! soon after, so the session has what the events leave out.
+//!
+//! In this file a *call* is always a tool call.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -30,7 +32,7 @@ pub struct StoredCall {
     pub tool: String,
     /// All of the arguments, or null if the model wrote invalid JSON.
     pub arguments: Value,
-    /// The same arguments, as a shell reads them.
+    /// The command and the folder from `arguments`, for a call of the shell tool.
     shell: ShellArguments,
     /// Whether an earlier call may have changed the folder, which the shell keeps between calls.
     follows_folder_change: bool,
@@ -81,6 +83,7 @@ pub fn stored_calls(listing: StoredMessages) -> Option<Vec<StoredCall>> {
     if messages.is_empty() {
         return None;
     }
+    // The latest run begins at the last user message. Earlier calls matter only for the folder.
     let run_start = messages.iter().rposition(|message| message.role == "user").unwrap_or(0);
     let mut calls: Vec<StoredCall> = Vec::new();
     let mut folder_may_have_changed = false;
@@ -121,8 +124,5 @@ pub fn find_waiting_call(command: &str, mut calls: Vec<StoredCall>) -> Lookup {
         call.is_shell() && call.result.is_none() && has_command
     });
     calls.dedup_by(|one, other| one.arguments == other.arguments);
-    match <[StoredCall; 1]>::try_from(calls) {
-        Ok([only]) => Lookup::Found(Box::new(only)),
-        Err(_) => Lookup::Unclear,
-    }
+    if calls.len() == 1 { Lookup::Found(Box::new(calls.remove(0))) } else { Lookup::Unclear }
 }

@@ -45,7 +45,7 @@ pub struct RunStarted {
     pub run_id: NonBlank,
 }
 
-/// The name that later releases give an approval. It is only compared and sent back.
+/// The id that releases after 0.19 give an approval. It is only compared and sent back.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RequestId(pub Value);
 
@@ -183,7 +183,7 @@ pub struct QuestionIds {
 
 impl QuestionIds {
     /// The question's id, under the most specific name that was sent.
-    pub fn best(&self) -> Option<&str> {
+    pub fn most_specific(&self) -> Option<&str> {
         let candidates = [&self.clarify_id, &self.camel_case_clarify_id, &self.request_id, &self.id];
         candidates.into_iter().find_map(Option::as_deref)
     }

@@ -1,4 +1,4 @@
-//! Turns the gateway's approvals and questions into cards.
+//! Turns the OpenSquilla server's approvals and questions into cards.
 //!
 //! An approval itself says little: a summary of its tool call, or only a target. So it is paired with that
 //! call, whose arguments the card shows.
@@ -25,10 +25,10 @@ impl ToolCall {
     pub fn new(event: &ToolEvent) -> Self {
         let mut arguments = event.arguments.clone();
         if let Some(fields) = arguments.as_object_mut() {
-            // The gateway adds this when it repeats an approved call. It is no part of the action.
+            // The OpenSquilla server adds this when it repeats an approved call. It is no part of the action.
             fields.remove("approval_id");
         }
-        let known = KnownArguments::of(&arguments);
+        let known = KnownArguments::from_arguments(&arguments);
         Self { id: event.tool_use_id.clone(), tool: event.tool_name.clone(), arguments, known }
     }
 
@@ -57,6 +57,7 @@ impl OpenCalls {
         let named = self.0.values().position(|call| call.is_named_by(approval));
         let index = named.or_else(|| {
             let (_, first) = self.0.first()?;
+            // No call matched above, so if both state a command, the commands differ.
             let has_another_command = !approval.command.is_empty() && first.known.command.is_some();
             (self.0.len() == 1 && !has_another_command).then_some(0)
         })?;
@@ -66,6 +67,7 @@ impl OpenCalls {
 
 /// Fails if `approval` says nothing about what it would permit, as when its fields have been renamed.
 pub fn check_names_action(approval: &ApprovalDetails) -> Result<(), ProviderError> {
+    // `preview` writes the arguments as text, which is empty if there are none.
     let descriptions = [&approval.command, &approval.display_target, &preview(&approval.args)];
     if descriptions.iter().all(|description| description.trim().is_empty()) {
         return Err(malformed("an approval", "it has no `command`, `display_target` or `args`"));
@@ -81,7 +83,8 @@ pub fn approval(
     turn: &Turn,
 ) -> CardContent {
     let tool = call.map_or(approval.tool(), |call| &call.tool);
-    // The call, provided that its arguments are known. Otherwise the approval's own account must do.
+    // The call, provided that its arguments are known. Otherwise the card relies on the approval's own
+    // fields.
     let full_call = call.filter(|call| call.arguments.is_object());
     let command = match full_call {
         Some(call) => call.known.command.as_deref(),
@@ -92,6 +95,7 @@ pub fn approval(
     notes.dedup();
     notes.retain(|note| Some(*note) != command);
     // For the sandbox, `args` says what access is asked for, which the call's own arguments do not.
+    // `preview` writes the arguments as text, which is empty if there are none.
     let access = preview(&approval.args);
     if approval.is_for_sandbox() && full_call.is_some() {
         notes.push(&access);
@@ -117,6 +121,7 @@ pub fn approval(
 /// The card for a question. Fails if the question has no words.
 pub fn question(input: &UserInput, turn: &Turn) -> Result<CardContent, ProviderError> {
     let fields = input.form.fields.iter().map(field).collect();
+    // Without a request id the agent does not wait: the reply becomes the next user message.
     let outlives_turn = input.request_id.is_none();
     let mut card = turn.question(&input.form.intro, fields, outlives_turn);
     if card.text.trim().is_empty() {
@@ -130,15 +135,16 @@ pub fn question(input: &UserInput, turn: &Turn) -> Result<CardContent, ProviderE
     Ok(card)
 }
 
-fn field(given: &FormField) -> Field {
+/// Converts a field of OpenSquilla's form into a field of a card.
+fn field(form_field: &FormField) -> Field {
     let mut field = Field {
-        name: given.name.clone(),
-        text: given.prompt.clone(),
-        required: given.required,
+        name: form_field.name.clone(),
+        text: form_field.prompt.clone(),
+        required: form_field.required,
         ..Field::default()
     };
-    for choice in &given.choices {
-        let option = given.options.iter().find(|option| option.label == *choice);
+    for choice in &form_field.choices {
+        let option = form_field.options.iter().find(|option| option.label == *choice);
         field.add_choice(choice, option.map_or("", |option| &option.description));
     }
     field

@@ -1,5 +1,5 @@
-//! OpenSquilla as an [`Agent`]: its sessions, and sending a prompt. What happens during a task is left to
-//! `run`.
+//! OpenSquilla as an [`Agent`]: its sessions, and sending a prompt. What happens during a *task*,
+//! OpenSquilla's word for a run, is left to `run`.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -9,9 +9,9 @@ use reqwest::header::CONTENT_TYPE;
 use reqwest::multipart::{Form, Part};
 use serde::Deserialize;
 
-use super::gateway::Gateway;
+use super::connection::Connection;
 use super::mode;
-use super::run::{Run, listed_approvals, resolve, subscribe};
+use super::run::{Run, listed_approvals, send_decision, subscribe};
 use super::task::{Task, Waiting};
 use super::wire::{
     Accepted, Attachment, CreateSession, Rename, SendMessage, SessionCreated, SessionDeleted, SessionKey,
@@ -26,8 +26,10 @@ use crate::protocols::{Backend, Endpoint, SetupError};
 
 /// The media type of an uploaded document.
 const MARKDOWN: &str = "text/markdown";
+/// Attached text of more characters than this is uploaded as a file, and not put in the prompt.
+const MAX_INLINE_CHARS: usize = 60_000;
 
-/// An OpenSquilla gateway.
+/// An OpenSquilla server.
 pub struct Squilla(Rest);
 
 impl Squilla {
@@ -38,7 +40,8 @@ impl Squilla {
         Ok(AgentDriver::boxed(Self(Rest::new(endpoint, headers, "/ws")), options))
     }
 
-    /// Uploads a document, and returns the attachment that names it. That is good for one send.
+    /// Uploads a document, and returns the attachment that names it. The attachment can be used in only one
+    /// message.
     async fn upload(&self, http: &Client, document: &str) -> Result<Attachment<'static>, ProviderError> {
         let file = Part::text(document.to_owned())
             .file_name(DOCUMENT_NAME)
@@ -67,18 +70,18 @@ impl Squilla {
             key: &run.key,
             message,
             source: Source {
-                // For any other kind of client, the gateway rewrites long messages, and protocol 3
+                // For any other kind of client, the OpenSquilla server rewrites long messages, and protocol 3
                 // announces no approvals.
                 caller_kind: "cli",
                 channel_kind: "cli",
                 // Someone may have changed the session's mode since it was set.
                 run_mode: run.is_safe.then_some(mode::SAFE),
             },
-            // By default a send would cancel a task that someone started in the gateway's own app.
+            // By default a send would cancel a task that someone started in the OpenSquilla server's own app.
             queue_mode: "followup",
             attachments,
         })?;
-        let response = match run.gateway().call("sessions.send", params).await {
+        let response = match run.connection().request("sessions.send", params).await {
             Ok(response) => response,
             Err(error) if error.status == Some(404) => return Err(AttemptError::SessionLost),
             Err(error) => return Err(AttemptError::of_prompt(error)),
@@ -96,7 +99,7 @@ impl Agent for Squilla {
     type Run = Run;
 
     const CAPABILITIES: Capabilities =
-        Capabilities { forgets_language: true, uploads_over: Some(60_000), ..Capabilities::AGENT };
+        Capabilities { forgets_language: true, uploads_over: Some(MAX_INLINE_CHARS), ..Capabilities::AGENT };
 
     fn client(&self) -> Result<Client, HttpError> {
         self.0.endpoint.client()
@@ -107,31 +110,32 @@ impl Agent for Squilla {
     }
 
     async fn health(&self, _: &Client) -> Result<(), ProviderError> {
-        Gateway::connect(&self.0).await?;
+        Connection::connect(&self.0).await?;
         Ok(())
     }
 
     async fn open(&self, turn: &Turn<'_>) -> Result<Run, AttemptError> {
-        let gateway = Gateway::connect(&self.0).await?;
+        let connection = Connection::connect(&self.0).await?;
         let is_new = turn.session().is_none();
         if is_new {
-            turn.start_session(create_session(&gateway).await?);
+            turn.start_session(create_session(&connection).await?);
         }
+        // OpenSquilla calls a session's id its key.
         let key = turn.session_id();
-        let mode = mode::set_safe(&gateway, &key, turn).await;
+        let mode = mode::set_safe(&connection, &key, turn).await;
         if is_new && matches!(mode, Err(AttemptError::NotTaken(_))) {
             // The session was never stored here, so nothing would delete it later.
-            let _ = delete_session(&gateway, &key).await;
+            let _ = delete_session(&connection, &key).await;
         }
         let mode = mode?;
-        let session = match subscribe(&gateway, &key, None).await {
+        let session = match subscribe(&connection, &key, None).await {
             Ok(session) => session,
             Err(error) if error.status == Some(404) => return Err(AttemptError::SessionLost),
             Err(error) => return Err(error.into()),
         };
         let task = Task::new(key.clone(), session.current_stream_seq, mode.workspace);
-        let gateway = RefCell::new(Rc::new(gateway));
-        Ok(Run { key, is_safe: mode.is_safe, gateway, task: RefCell::new(task) })
+        let connection = RefCell::new(Rc::new(connection));
+        Ok(Run { key, is_safe: mode.is_safe, connection, task: RefCell::new(task) })
     }
 
     async fn prompt(&self, run: &Run, turn: &Turn<'_>) -> Result<(), AttemptError> {
@@ -141,7 +145,7 @@ impl Agent for Squilla {
             images.push(Attachment::Inline { media_type, name, data });
         }
         match self.send(run, turn, turn.text(), images).await {
-            // The gateway may have rejected the images, so try once without them.
+            // The OpenSquilla server may have rejected the images, so try once without them.
             Err(AttemptError::NotTaken(error))
                 if error.kind == TurnErrorKind::BadRequest && !turn.images().is_empty() =>
             {
@@ -164,15 +168,15 @@ impl Agent for Squilla {
         id: &str,
         verdict: Verdict,
     ) -> Result<(), Undelivered> {
-        run.settle(id, verdict).await
+        run.deliver_verdict(id, verdict).await
     }
 
     async fn stop(&self, http: &Client, session: &Session, run: Option<&Run>) -> Result<(), ProviderError> {
-        let gateway = match run.map(Run::gateway).filter(|gateway| gateway.is_open()) {
-            Some(gateway) => gateway,
-            None => Rc::new(Gateway::connect(&self.0).await?),
+        let connection = match run.map(Run::connection).filter(|connection| connection.is_open()) {
+            Some(connection) => connection,
+            None => Rc::new(Connection::connect(&self.0).await?),
         };
-        if let Err(error) = gateway.call("sessions.abort", SessionKey { key: &session.id }).await {
+        if let Err(error) = connection.request("sessions.abort", SessionKey { key: &session.id }).await {
             error.ignore_not_found()?;
         }
         // Aborting leaves the task's approvals pending, so each is denied.
@@ -185,7 +189,7 @@ impl Agent for Squilla {
         }
         for (id, waiting) in waiting {
             if let Waiting::Approval { is_for_sandbox, .. } = waiting
-                && let Err(error) = resolve(&gateway, &id, &Verdict::Deny, is_for_sandbox).await
+                && let Err(error) = send_decision(&connection, &id, &Verdict::Deny, is_for_sandbox).await
                 && error.is_transport()
             {
                 return Err(error);
@@ -195,28 +199,31 @@ impl Agent for Squilla {
     }
 
     async fn forget(&self, _: &Client, session: &Session) -> Result<(), ProviderError> {
-        delete_session(&Gateway::connect(&self.0).await?, &session.id).await
+        delete_session(&Connection::connect(&self.0).await?, &session.id).await
     }
 
     async fn title(&self, _: &Client, session: &str, title: &str) -> Result<(), ProviderError> {
-        let gateway = Gateway::connect(&self.0).await?;
-        let method = if gateway.has_method("sessions.rename") { "sessions.rename" } else { "sessions.patch" };
-        gateway.call(method, Rename { key: session, display_name: title }).await?;
+        let connection = Connection::connect(&self.0).await?;
+        let method =
+            if connection.has_method("sessions.rename") { "sessions.rename" } else { "sessions.patch" };
+        connection.request(method, Rename { key: session, display_name: title }).await?;
         Ok(())
     }
 }
 
-async fn create_session(gateway: &Gateway) -> Result<Session, ProviderError> {
-    // The gateway's own app lists only sessions of this kind.
+async fn create_session(connection: &Connection) -> Result<Session, ProviderError> {
+    // The OpenSquilla server's own app lists only sessions of this kind.
     let params = CreateSession { agent_id: "main", kind: "webchat" };
-    let SessionCreated { key } = decode("a new session", &gateway.call("sessions.create", params).await?)?;
+    let SessionCreated { key } =
+        decode("a new session", &connection.request("sessions.create", params).await?)?;
+    // The command with which a person can continue this session in a terminal.
     let resume = shell(&["opensquilla", "chat", "--session", &key]);
     Ok(Session { id: key.into(), resume, ..Session::default() })
 }
 
 /// Deletes a session. A session that is already gone counts as deleted.
-async fn delete_session(gateway: &Gateway, key: &str) -> Result<(), ProviderError> {
-    let response = match gateway.call("sessions.delete", SessionKey { key }).await {
+async fn delete_session(connection: &Connection, key: &str) -> Result<(), ProviderError> {
+    let response = match connection.request("sessions.delete", SessionKey { key }).await {
         Ok(response) => response,
         Err(error) => return error.ignore_not_found(),
     };

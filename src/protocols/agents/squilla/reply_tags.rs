@@ -1,5 +1,5 @@
 //! Removes the tags `[[reply_to_current]]` and `[[reply_to:ID]]` from an answer. The model writes them for
-//! the gateway's chat channels, and they mean nothing here.
+//! the OpenSquilla server's chat channels, and they mean nothing here.
 
 use std::sync::LazyLock;
 

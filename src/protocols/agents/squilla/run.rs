@@ -1,5 +1,7 @@
 //! One turn's connection and task: following the task, resuming after a lost connection, and settling what
-//! the gateway waits for.
+//! the OpenSquilla server waits for.
+//!
+//! A *task* is OpenSquilla's word for a run.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -8,7 +10,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::gateway::Gateway;
+use super::connection::Connection;
 use super::task::{Task, Waiting};
 use super::wire::{
     AnnouncedApproval, ApprovalListing, EventFrame, FrameHeader, KnownArguments, ListedApproval, Resolve,
@@ -19,29 +21,29 @@ use crate::protocols::agents::{AttemptError, Rest, Turn, Undelivered, retry_tran
 use crate::protocols::error::ProviderError;
 use crate::protocols::http::Client;
 
-/// The pause before reconnecting, so that a gateway that drops every connection is not flooded.
+/// The pause before reconnecting, so that an OpenSquilla server that drops every connection is not flooded.
 const RESUME_PAUSE: Duration = Duration::from_millis(100);
 
 /// One turn of OpenSquilla.
 pub struct Run {
-    /// The session's key.
+    /// The session's key, which is OpenSquilla's word for its id.
     pub key: String,
-    /// Whether the session is in Safe mode.
+    /// Whether the session is in Safe mode, the only run mode in which OpenSquilla asks for approvals.
     pub is_safe: bool,
     /// The current connection, which is replaced when the turn resumes.
-    pub gateway: RefCell<Rc<Gateway>>,
+    pub connection: RefCell<Rc<Connection>>,
     pub task: RefCell<Task>,
 }
 
 impl Run {
-    pub fn gateway(&self) -> Rc<Gateway> {
-        self.gateway.borrow().clone()
+    pub fn connection(&self) -> Rc<Connection> {
+        self.connection.borrow().clone()
     }
 
     /// Reports the task's events until it ends.
     pub async fn follow(&self, rest: &Rest, turn: &Turn<'_>) -> Result<Stop, AttemptError> {
         loop {
-            let frame = self.gateway().events.next().await;
+            let frame = self.connection().events.next().await;
             let stop = match frame {
                 Some(mut frame) => {
                     if let Some(folder) = self.folder_of_new_approval(&frame, rest, turn).await {
@@ -61,13 +63,13 @@ impl Run {
     async fn resume(&self, rest: &Rest, turn: &Turn<'_>) -> Result<Option<Stop>, AttemptError> {
         tokio::time::sleep(RESUME_PAUSE).await;
         let last_seen = self.task.borrow().last_stream_seq;
-        let (gateway, session) = retry_transient(async || {
-            let gateway = Gateway::connect(rest).await?;
-            let session = subscribe(&gateway, &self.key, Some(last_seen)).await?;
-            Ok((gateway, session))
+        let (connection, session) = retry_transient(async || {
+            let connection = Connection::connect(rest).await?;
+            let session = subscribe(&connection, &self.key, Some(last_seen)).await?;
+            Ok((connection, session))
         })
         .await?;
-        self.gateway.replace(Rc::new(gateway));
+        self.connection.replace(Rc::new(connection));
         if let Some(stop) = self.catch_up(&session, turn)? {
             return Ok(Some(stop));
         }
@@ -81,11 +83,12 @@ impl Run {
     /// events are not replayed, so the task's status is taken from that response.
     fn catch_up(&self, session: &Subscribed, turn: &Turn) -> Result<Option<Stop>, AttemptError> {
         let mut task = self.task.borrow_mut();
+        // A task that the OpenSquilla server no longer lists has been lost, which fails the turn.
         let status = session.status_of(&task.id).unwrap_or("abandoned");
         if status != "queued" {
             task.is_running = true;
         }
-        while let Some(frame) = self.gateway().events.next_now() {
+        while let Some(frame) = self.connection().events.next_now() {
             if let Some(stop) = task.handle_event(&frame, turn)? {
                 return Ok(Some(stop));
             }
@@ -100,7 +103,7 @@ impl Run {
             return None;
         }
         let event = EventFrame::<ToolEvent>::deserialize(frame).ok()?.payload;
-        if !event.awaits_approval() || KnownArguments::of(&event.arguments).command.is_none() {
+        if !event.awaits_approval() || KnownArguments::from_arguments(&event.arguments).command.is_none() {
             return None;
         }
         let id = AnnouncedApproval::deserialize(event.result_json()).ok()?.approval_id;
@@ -109,19 +112,19 @@ impl Run {
         }
         let listing = listed_approvals(rest, turn.http, &self.key).await;
         let listed = listing.iter().find(|listed| listed.id == id)?;
-        KnownArguments::of(&listed.details.args).workdir
+        KnownArguments::from_arguments(&listed.details.args).workdir
     }
 
-    /// Delivers the verdict on the approval or question `id`. The gateway takes no reason, so an expiry is
-    /// sent as a plain denial.
-    pub async fn settle(&self, id: &str, verdict: Verdict) -> Result<(), Undelivered> {
+    /// Delivers the verdict on the approval or question `id`. The OpenSquilla server takes no reason, so an
+    /// expiry is sent as a plain denial.
+    pub async fn deliver_verdict(&self, id: &str, verdict: Verdict) -> Result<(), Undelivered> {
         let waiting = self.task.borrow().waiting.get(id).cloned().ok_or(Undelivered::Gone)?;
-        let gateway = self.gateway();
+        let connection = self.connection();
         match (waiting, verdict) {
             (Waiting::Approval { is_for_sandbox, .. }, verdict) => {
-                let resolved = resolve(&gateway, id, &verdict, is_for_sandbox).await;
+                let resolved = send_decision(&connection, id, &verdict, is_for_sandbox).await;
                 match resolved.map_err(Undelivered::from) {
-                    // The gateway rejects a decision only if the opposite was decided elsewhere.
+                    // The OpenSquilla server rejects a decision only if the opposite was decided elsewhere.
                     Err(Undelivered::Invalid(_)) => return Err(Undelivered::Gone),
                     other => other?,
                 }
@@ -129,11 +132,11 @@ impl Run {
             (Waiting::Question, Verdict::Answer(answers)) => {
                 let fields = answers.into_iter().map(|(name, values)| (name, values.join(", "))).collect();
                 let params = SubmitForm { session_key: &self.key, request_id: id, fields };
-                gateway.call("chat.clarify_submit", params).await?;
+                connection.request("chat.clarify_submit", params).await?;
             }
             (Waiting::Question, _) => {
                 // The only way to decline a waiting question is to end its task.
-                gateway.call("sessions.abort", SessionKey { key: &self.key }).await?;
+                connection.request("sessions.abort", SessionKey { key: &self.key }).await?;
                 return Ok(());
             }
         }
@@ -141,12 +144,13 @@ impl Run {
         Ok(())
     }
 
-    /// Denies whatever still waits. The gateway keeps an approval pending even after its task has ended.
+    /// Denies whatever still waits. The OpenSquilla server keeps an approval pending even after its task has
+    /// ended.
     pub async fn deny_all_waiting(&self) {
         let ids: Vec<String> = self.task.borrow().waiting.keys().cloned().collect();
         for id in ids {
             // The turn is over, so there is nobody to tell about a failure.
-            let _ = self.settle(&id, Verdict::Deny).await;
+            let _ = self.deliver_verdict(&id, Verdict::Deny).await;
         }
     }
 }
@@ -159,20 +163,21 @@ fn set_call_folder(frame: &mut Value, folder: String) {
     }
 }
 
-/// Subscribes to a session's events. With `last_seen`, the gateway first replays the events after that one.
+/// Subscribes to a session's events. With `last_seen`, the OpenSquilla server first replays the events after
+/// that one.
 pub async fn subscribe(
-    gateway: &Gateway,
+    connection: &Connection,
     key: &str,
     last_seen: Option<u64>,
 ) -> Result<Subscribed, ProviderError> {
     let params = Subscribe { key, since_stream_seq: last_seen };
-    let response = gateway.call("sessions.messages.subscribe", params).await?;
+    let response = connection.request("sessions.messages.subscribe", params).await?;
     Ok(Subscribed::deserialize(response).unwrap_or_default())
 }
 
 /// Sends the decision on the approval `id`.
-pub async fn resolve(
-    gateway: &Gateway,
+pub async fn send_decision(
+    connection: &Connection,
     id: &str,
     verdict: &Verdict,
     is_for_sandbox: bool,
@@ -180,7 +185,7 @@ pub async fn resolve(
     let approved = *verdict == Verdict::AllowOnce;
     let choice = if approved { "allow_once" } else { "deny" };
     let params = Resolve { id, approved, choice: is_for_sandbox.then_some(choice) };
-    gateway.call("exec.approval.resolve", params).await?;
+    connection.request("exec.approval.resolve", params).await?;
     Ok(())
 }
 

@@ -1,5 +1,5 @@
-//! Reports the events of one task, the gateway's word for a run. A connection also carries the events of
-//! other tasks and sessions, which are skipped. This file sends nothing.
+//! Reports the events of one task, the OpenSquilla server's word for a run. A connection also carries the
+//! events of other tasks and sessions, which are skipped. This file sends nothing.
 
 use std::collections::HashMap;
 
@@ -20,8 +20,10 @@ use crate::protocols::error::ProviderError;
 
 /// The start of the names of the events that carry a task's output.
 const SESSION_EVENT_PREFIX: &str = "session.event.";
+/// The card id of a question that ends a task. OpenSquilla gives such a question no id.
+const CLOSING_QUESTION_ID: &str = "closing";
 
-/// Something that the gateway waits for a person to settle.
+/// Something that the OpenSquilla server waits for a person to settle.
 #[derive(Clone)]
 pub enum Waiting {
     Approval {
@@ -42,19 +44,20 @@ impl Waiting {
 /// The state of the turn's task.
 #[derive(Default)]
 pub struct Task {
-    /// The gateway's id for the task. It is empty until the prompt has been taken.
+    /// The OpenSquilla server's id for the task. It is empty until the prompt has been taken.
     pub id: String,
     /// Whether this is the session's running task. Protocol 3 names no task in a session's events, which
     /// belong to the task that last started.
     pub is_running: bool,
     /// The number of the latest event of the session that has been seen.
     pub last_stream_seq: u64,
-    /// What the gateway waits for, by the gateway's ids.
+    /// What the OpenSquilla server waits for, by its own ids.
     pub waiting: HashMap<String, Waiting>,
     session_key: String,
-    /// The folder in which commands run by default, if the gateway says.
+    /// The folder in which commands run by default, if the OpenSquilla server says.
     workspace: Option<String>,
     open_calls: OpenCalls,
+    /// Removes OpenSquilla's `[[reply_to…]]` tags from the streamed text.
     tags: TagStripper,
     has_streamed_reasoning: bool,
     /// The cause of the failure that a later `task.failed` will report.
@@ -77,6 +80,7 @@ impl Task {
         if origin.session_key != Some(&self.session_key) {
             return Ok(None);
         }
+        // `None` if the event names no task, and `Some(false)` if it names another.
         let names_this_task = origin.task_id.map(|id| id == self.id);
         if name == "task.running" {
             self.is_running = names_this_task == Some(true);
@@ -101,14 +105,15 @@ impl Task {
             self.last_stream_seq = seq;
         }
         if is_ours {
+            // Any event of this task restarts the limit on silence.
             turn.alive();
             self.report(name.trim_start_matches(SESSION_EVENT_PREFIX), frame, turn)?;
         }
         Ok(None)
     }
 
-    /// Takes in the task's status. Returns how the task stopped, if it has. `message` is the gateway's
-    /// sentence about a failure.
+    /// Takes in the task's status. Returns how the task stopped, if it has. `message` is the OpenSquilla
+    /// server's sentence about a failure.
     pub fn handle_status(
         &mut self,
         status: &str,
@@ -131,7 +136,7 @@ impl Task {
         if let Ok(Stop::Done) = result
             && let Some(question) = self.closing_question.take()
         {
-            turn.ask("closing", question);
+            turn.ask(CLOSING_QUESTION_ID, question);
         }
         result.map(Some)
     }
@@ -163,7 +168,7 @@ impl Task {
             }
             "exec.approval.resolved" => {
                 let resolved: ResolvedApproval = payload("a decision", frame)?;
-                self.settled(&resolved.approval_id, turn);
+                self.withdraw_settled(&resolved.approval_id, turn);
             }
             "error" => self.error = Some(payload("an error", frame)?),
             "done" => self.done(&payload("an answer", frame)?, turn),
@@ -172,8 +177,8 @@ impl Task {
         Ok(())
     }
 
-    /// Shows an approval that came as an event or in the listing, unless it is already shown. The same
-    /// approval may come in both ways, and in a tool's result too.
+    /// Shows an approval that came as an event or from `GET /api/approvals`, unless it is already shown. The
+    /// same approval may come in both ways, and in a tool's result too.
     pub fn show_approval(
         &mut self,
         id: &str,
@@ -214,6 +219,7 @@ impl Task {
         Ok(())
     }
 
+    /// Shows the approval that `event` carries in place of the result of `call`, unless it is already shown.
     fn show_approval_in_result(
         &mut self,
         event: &ToolEvent,
@@ -242,7 +248,7 @@ impl Task {
     /// was made elsewhere.
     fn settle_approvals_of(&mut self, call_id: &str, turn: &Turn) {
         self.waiting.retain(|id, waiting| match waiting {
-            Waiting::Approval { tool_use_id: Some(asker), .. } if asker == call_id => {
+            Waiting::Approval { tool_use_id: Some(waiting_call_id), .. } if waiting_call_id == call_id => {
                 turn.withdraw(id);
                 false
             }
@@ -262,23 +268,25 @@ impl Task {
                 self.waiting.insert(id.clone(), Waiting::Question);
                 return Ok(true);
             }
-            Some(id) => self.settled(id, turn),
+            Some(id) => self.withdraw_settled(id, turn),
             None if input.paused => self.closing_question = Some(cards::question(&input, turn)?),
             None => {}
         }
         Ok(false)
     }
 
-    fn settled(&mut self, id: &str, turn: &Turn) {
+    /// Forgets the approval or question `id`, which has been settled, and withdraws its card.
+    fn withdraw_settled(&mut self, id: &str, turn: &Turn) {
         self.waiting.remove(id);
         turn.withdraw(id);
     }
 
+    /// Reports the `done` event, which has the whole answer and its usage.
     fn done(&self, done: &Done, turn: &Turn) {
         if !self.has_streamed_reasoning {
             turn.write(Channel::Reasoning, &done.reasoning_content);
         }
-        // The deltas may be wrong: a replay can lose some, and the gateway can withdraw some.
+        // The deltas may be wrong: a replay can lose some, and the OpenSquilla server can withdraw some.
         turn.set_final_text(&reply_tags::strip(&done.text));
         turn.set_usage(Usage {
             input_tokens: done.input_tokens,

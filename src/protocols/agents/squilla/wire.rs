@@ -1,5 +1,8 @@
-//! The JSON that an OpenSquilla gateway sends and takes. The gateway sends most unused fields as null.
-//! Fields that decide an approval are strict; the others tolerate nulls and odd types.
+//! The JSON that an OpenSquilla server sends and takes. The OpenSquilla server sends most unused fields as
+//! null. Fields that decide an approval are strict; the others tolerate nulls and odd types.
+//!
+//! In OpenSquilla's words, a *task* is a run, a session's *key* is its id, and *Safe mode* is the run mode in
+//! which it asks for approvals. A *frame* is one WebSocket message.
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -19,7 +22,7 @@ pub enum ClientFrame<'a, P> {
     Ping,
 }
 
-/// The fields that say what a frame from the gateway is.
+/// The fields that say what a frame from the OpenSquilla server is.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct FrameHeader<'a> {
@@ -51,6 +54,7 @@ pub struct EventFrame<'a, P> {
     pub payload: P,
 }
 
+/// The response to a request: `payload` if it is `ok`, and otherwise `error`.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Response {
@@ -104,7 +108,8 @@ pub struct Hello {
     pub auth: Option<HelloAuth>,
     #[serde(deserialize_with = "lenient")]
     pub policy: HelloPolicy,
-    /// This is strict, since a gateway that seemed to have no run modes would not be put in Safe mode.
+    /// This is strict, since an OpenSquilla server that seemed to have no run modes would not be put in Safe
+    /// mode.
     pub features: Option<Features>,
 }
 
@@ -113,16 +118,17 @@ pub struct HelloAuth {
     pub principal: Identity,
 }
 
-/// Who the gateway takes this connection for.
+/// The identity that the OpenSquilla server has given this connection.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Identity {
+    /// `guest` if the connection has no valid token.
     pub auth_state: String,
 }
 
 #[derive(Default, Deserialize)]
 pub struct HelloPolicy {
-    /// How long the gateway lets a client be silent.
+    /// How long the OpenSquilla server lets a client be silent.
     pub client_ws_keepalive_timeout_ms: Option<u64>,
 }
 
@@ -189,7 +195,7 @@ pub struct RunContext {
     pub workspace: Option<String>,
 }
 
-/// The gateway's report of the run mode in force. Any object may hold these fields.
+/// The OpenSquilla server's report of the run mode in force. Any object may hold these fields.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ModeReport<'a> {
@@ -207,9 +213,11 @@ pub struct Subscribe<'a> {
     pub since_stream_seq: Option<u64>,
 }
 
+/// The response to `sessions.messages.subscribe`.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Subscribed {
+    /// The number of the session's latest event.
     #[serde(deserialize_with = "lenient")]
     pub current_stream_seq: u64,
     #[serde(deserialize_with = "readable_items")]
@@ -228,7 +236,8 @@ struct ListedTask {
 }
 
 impl Subscribed {
-    /// The status of the task `id`, such as `queued` or `succeeded`, if the gateway still knows the task.
+    /// The status of the task `id`, such as `queued` or `succeeded`, if the OpenSquilla server still knows
+    /// the task.
     pub fn status_of(&self, id: &str) -> Option<&str> {
         let mut tasks = self.tasks.iter().chain(&self.active_task).chain(&self.last_task);
         tasks.find(|task| task.task_id == id).map(|task| task.status.as_str())
@@ -245,12 +254,13 @@ pub struct SendMessage<'a> {
     pub message: String,
     #[serde(rename = "_source")]
     pub source: Source,
+    /// What to do if the session already has a running task. `followup` waits for that task to end.
     pub queue_mode: &'static str,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub attachments: Vec<Attachment<'a>>,
 }
 
-/// Tells the gateway what kind of client sends a message.
+/// Tells the OpenSquilla server what kind of client sends a message.
 #[derive(Serialize)]
 pub struct Source {
     pub caller_kind: &'static str,
@@ -326,7 +336,7 @@ pub struct ToolEvent {
     pub execution_status: ExecutionStatus,
 }
 
-/// The gateway's own account of how a tool ended.
+/// The OpenSquilla server's own account of how a tool ended.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct ExecutionStatus {
@@ -337,8 +347,8 @@ pub struct ExecutionStatus {
 }
 
 impl ToolEvent {
-    /// Whether `result` holds an approval. A result is whatever the tool printed, so only the gateway's own
-    /// status can say so.
+    /// Whether `result` holds an approval. A result is whatever the tool printed, so only `execution_status`,
+    /// which the OpenSquilla server writes, is trusted to say so.
     pub fn awaits_approval(&self) -> bool {
         self.execution_status.reason == "approval_pending"
     }
@@ -366,7 +376,7 @@ pub struct KnownArguments {
 }
 
 impl KnownArguments {
-    pub fn of(arguments: &Value) -> Self {
+    pub fn from_arguments(arguments: &Value) -> Self {
         if !arguments.is_object() {
             return Self::default();
         }
@@ -492,6 +502,7 @@ pub enum Interaction {
     UserInput(UserInput),
 }
 
+/// A question for the user.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct UserInput {

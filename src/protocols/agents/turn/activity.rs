@@ -9,12 +9,13 @@ use crate::protocols::response::KEEP_ALIVE_SILENCES;
 
 /// The largest image that an answer keeps, as a `data:` URL.
 const MAX_IMAGE_BYTES: usize = 8 << 20;
-/// The part of the size limit that images may not use, so that the rest of the answer still fits.
+/// The share of [`SIZE_LIMIT`] that images may not use, so that the rest of the answer still fits.
 const TEXT_RESERVE_BYTES: usize = 1 << 20;
 
 /// The size of an agent's output so far, and when it was last heard from.
 pub struct OutputProgress {
-    /// The bytes of text, images, step headings and cards. Arguments and results have budgets of their own.
+    /// The bytes of text, images, step headings and cards. Arguments and results have limits of their own, in
+    /// `step_log`.
     bytes: usize,
     /// When anything last arrived, even a keep-alive.
     last_heard: Instant,
@@ -78,8 +79,9 @@ impl OutputProgress {
         self.bytes > SIZE_LIMIT
     }
 
-    /// The silence that will run out first. Total silence may last for `limit`. Keep-alives, or a running
-    /// tool, stretch that several times over. Waiting for a person is not silence.
+    /// The silence that will run out first. Total silence may last for `limit`. While keep-alives arrive or a
+    /// tool runs, the agent may go without progress for [`KEEP_ALIVE_SILENCES`] times as long. Waiting for a
+    /// person is not silence.
     pub fn silence(&self, waiting_for: WaitingFor, limit: Duration) -> Silence {
         let total = Silence { since: self.last_heard, limit };
         let without_progress = Silence { since: self.last_progress, limit: limit * KEEP_ALIVE_SILENCES };

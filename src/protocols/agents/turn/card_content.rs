@@ -11,7 +11,7 @@ use super::Turn;
 use crate::model::{Action, CardContent, CardSubject, Choice, Field};
 use crate::protocols::agents::commands::with_sorted_keys;
 
-/// How long a question waits if it outlives its turn. Such a question holds nothing up.
+/// How long a question waits if it outlives its turn. No run waits for its reply, so it can wait long.
 const DETACHED_QUESTION_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 /// The names under which shell tools take their working folder.
 const FOLDER_ARGUMENTS: [&str; 2] = ["workdir", "cwd"];
@@ -93,6 +93,7 @@ impl Turn<'_> {
         if text.is_empty() {
             text = format!("The agent wants to use `{tool}`, and does not say how.");
         }
+        // `widest` is the most lasting decision that the card offers. Callers may narrow it.
         let subject = CardSubject::Approval {
             tool: tool.into(),
             command: action,
@@ -112,6 +113,7 @@ impl Turn<'_> {
         lines.extend(fields.iter().map(|field| field.text.as_str()).filter(|text| !intro.contains(text)));
         let text = join_non_empty(&lines, "\n");
         let timeout = if outlives_turn { DETACHED_QUESTION_TIMEOUT } else { self.timeout };
+        // `Clarification` is the API's name for a question.
         let subject = CardSubject::Clarification { fields, outlives_turn };
         CardContent { step: None, text, subject, timeout }
     }
@@ -138,6 +140,7 @@ fn take_folder(arguments: &mut Map<String, Value>) -> Option<String> {
     None
 }
 
+/// The folder in which a command runs: `named`, taken relative to `default_folder` unless it is absolute.
 fn resolve_folder(named: Option<String>, default_folder: Option<&str>) -> Option<String> {
     let Some(named) = named else { return default_folder.map(str::to_owned) };
     match default_folder {

@@ -1,5 +1,5 @@
-//! How a protocol shows and withdraws cards on its [`Turn`], and how their verdicts reach the driver.
-//! Cards are known here by the agent's own ids.
+//! How a protocol shows and withdraws cards on its [`Turn`], and how their verdicts reach the `AgentDriver`
+//! that runs the turn. Cards are known here by the agent's own ids.
 
 use std::future::poll_fn;
 use std::task::{Context, Poll};
@@ -27,8 +27,8 @@ impl Turn<'_> {
         self.show(id, card);
     }
 
-    /// Pairs the approval `id` with `step` without showing it yet, so that the step does not count as
-    /// unasked. Returns the card to give to [`Turn::show`] later.
+    /// Pairs the approval `id` with `step` without showing it yet, so that the policy check does not report
+    /// the step as run without asking. Returns the card to give to [`Turn::show`] later.
     pub fn pair_with_step(&self, step: &str, id: &str, card: CardContent) -> CardContent {
         self.watch.borrow_mut().pair_approval(id, Some(step), card)
     }
@@ -40,6 +40,7 @@ impl Turn<'_> {
         if state.closed || state.open_cards.contains_key(id) || watch.has_violation() {
             return;
         }
+        // A card under an `ask` rule offers no grant, since a grant would never apply to it.
         let mut card = watch.policy().limit_grants(card);
         if let CardSubject::Approval { command, .. } = &card.subject
             && card.step.is_none()
@@ -74,7 +75,8 @@ impl Turn<'_> {
         state.activity.record_progress();
     }
 
-    /// Waits until a card is decided or given up. Returns `None` once the turn is closed.
+    /// Waits until a card is decided, or is dropped without a verdict. Returns `None` once the turn is
+    /// closed.
     ///
     /// It must be polled by the task that reports to this turn, and after the reporting future, since
     /// nothing wakes it for a new card or for the close.

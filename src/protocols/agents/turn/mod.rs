@@ -3,6 +3,9 @@
 //! [`Turn`] applies the limits and the approval policy to every protocol alike. It knows no wire format.
 //! Its methods are grouped by subject: the prompt, the session and the text here; tool calls in `steps`;
 //! waiting for people in `cards`; the wording of cards in `card_content`.
+//!
+//! The *driver* is the `AgentDriver` that runs the turn. It makes one or more *attempts*, each of which sends
+//! the prompt once.
 
 mod activity;
 mod card_content;
@@ -47,7 +50,7 @@ pub struct Turn<'a> {
     pub request: &'a ProviderRequest,
     /// How long a card may wait for a person.
     pub timeout: Duration,
-    /// The same time, if the operator chose it and it is not the protocol's default.
+    /// `timeout` again if the operator set it, or `None` if `timeout` is the protocol's default.
     pub configured_timeout: Option<Duration>,
     /// The operator accepts that this agent runs commands without asking.
     pub unattended: bool,
@@ -58,6 +61,7 @@ pub struct Turn<'a> {
     redact: &'a dyn Fn(&str) -> String,
     sink: RefCell<&'a mut dyn Sink>,
     state: RefCell<State>,
+    /// Checks the steps against the `deny` and `ask` rules.
     watch: RefCell<StepWatch>,
 }
 
@@ -70,6 +74,7 @@ struct State {
     closed: bool,
     steps: StepLog,
     usage: Usage,
+    /// The agent's own version of the whole answer, which replaces the streamed text.
     final_text: Option<String>,
     text_position: TextPosition,
     activity: OutputProgress,
@@ -147,6 +152,7 @@ impl<'a> Turn<'a> {
     /// The text of the prompt for an agent that turns out to take no images. It tells the agent that
     /// images were left out, and the user gets the same words as a notice.
     pub fn text_without_images(&self) -> String {
+        // `Attached` tallies the attachments that are left out, and words the explanation.
         let mut attached = Attached::default();
         for _ in self.images() {
             attached.leave_out(LeftOut::Unwanted);
@@ -319,7 +325,7 @@ impl<'a> Turn<'a> {
             if silence.since.elapsed() >= silence.limit {
                 return silent(silence.limit);
             }
-            // The deadline comes closer when a tool ends, so look again after the shortest limit at most.
+            // The deadline comes closer when a tool ends, so sleep for no longer than `silence_limit`.
             let next_look = Instant::now() + self.silence_limit;
             sleep_until(silence.deadline().min(next_look)).await;
         }

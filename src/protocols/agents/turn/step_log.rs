@@ -1,7 +1,8 @@
 //! The steps of one turn as people see them, merged from the agent's reports and bounded in size.
 //!
-//! The log decides what is kept, and when a change is worth publishing. Secrets are removed before anything
-//! reaches it, and rules are checked elsewhere (`watch`), against the uncut input.
+//! The log decides what is kept, and when a change is worth *publishing*, that is, sending to the sink.
+//! Secrets are removed before anything reaches it, and rules are checked elsewhere (`watch`), against the
+//! uncut input.
 
 use indexmap::IndexMap;
 use serde_json::Value;
@@ -11,8 +12,8 @@ use crate::model::{Action, ToolStatus, ToolStep, shorten};
 
 /// The most characters in a step's name or preview.
 const MAX_PREVIEW_CHARS: usize = 500;
-const RESULT_LIMITS: StepLimits = StepLimits { each: 1 << 20, turn: 8 << 20 };
-const ARGUMENT_LIMITS: StepLimits = StepLimits { each: 256 << 10, turn: 4 << 20 };
+const RESULT_LIMITS: StepLimits = StepLimits { per_step: 1 << 20, per_turn: 8 << 20 };
+const ARGUMENT_LIMITS: StepLimits = StepLimits { per_step: 256 << 10, per_turn: 4 << 20 };
 /// The bytes that a step still keeps after the turn's budget is spent.
 const SHORT_EXCERPT_BYTES: usize = 2 << 10;
 /// How far short excerpts may go over the turn's budget. After that, only the marker of the cut is kept.
@@ -21,18 +22,18 @@ const SHORT_EXCERPTS_TOTAL_BYTES: usize = 2 << 20;
 /// How many bytes are kept of one kind of detail: results, or arguments.
 struct StepLimits {
     /// The limit for one step.
-    each: usize,
+    per_step: usize,
     /// The budget for all the steps of a turn.
-    turn: usize,
+    per_turn: usize,
 }
 
 impl StepLimits {
     /// The limit for one step, when the turn's other steps already hold `used` bytes.
     fn allowance(&self, used: usize) -> usize {
-        if used >= self.turn + SHORT_EXCERPTS_TOTAL_BYTES {
+        if used >= self.per_turn + SHORT_EXCERPTS_TOTAL_BYTES {
             return 0;
         }
-        self.turn.saturating_sub(used).clamp(SHORT_EXCERPT_BYTES, self.each)
+        self.per_turn.saturating_sub(used).clamp(SHORT_EXCERPT_BYTES, self.per_step)
     }
 }
 
@@ -122,6 +123,7 @@ impl StepLog {
         held_back.map(LoggedStep::publish).collect()
     }
 
+    /// Whether any step has yet to end.
     pub fn any_running(&self) -> bool {
         self.steps.values().any(LoggedStep::is_running)
     }
@@ -252,7 +254,9 @@ mod tests {
             log.set_details(&id.to_string(), None, Some("x".repeat(size))).unwrap().result.unwrap().len()
         };
         for id in 0..8 {
-            assert!((RESULT_LIMITS.each - 100..=RESULT_LIMITS.each).contains(&kept_bytes(id, 2 << 20)));
+            assert!(
+                (RESULT_LIMITS.per_step - 100..=RESULT_LIMITS.per_step).contains(&kept_bytes(id, 2 << 20))
+            );
         }
         assert!((1000..=SHORT_EXCERPT_BYTES).contains(&kept_bytes(8, 2 << 20)));
         assert_eq!(kept_bytes(9, 100), 100);

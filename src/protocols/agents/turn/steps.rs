@@ -65,7 +65,7 @@ impl Turn<'_> {
     /// Adds the arguments or the result to a step that has been reported. `None`, or null arguments, keep
     /// the earlier value. `result` is the whole output so far, and may be given again while the step runs.
     ///
-    /// Both are redacted, and cut if they are large. Their size never fails the turn.
+    /// The arguments and the result are redacted, and cut if they are large. Their size never fails the turn.
     pub fn tool_details(&self, id: &str, arguments: Option<&Value>, result: Option<&str>) {
         // Redaction comes before the cut, which could otherwise leave half of a secret.
         let arguments = arguments.filter(|json| !json.is_null()).map(|json| map_strings(json, self.redact));
@@ -110,12 +110,14 @@ impl Turn<'_> {
         poll_fn(|cx| {
             let mut watch = self.watch.borrow_mut();
             while !watch.has_violation() {
+                // The time by which the agent must ask about a step that matches a `deny` rule.
                 let Some(deadline) = watch.deadline() else { return Poll::Pending };
                 timer.as_mut().reset(deadline);
                 if timer.as_mut().poll(cx).is_pending() {
                     return Poll::Pending;
                 }
                 if self.state.borrow().open_cards.is_empty() {
+                    // No approval came in time, so the step becomes a violation.
                     watch.expire();
                 } else {
                     // Some agents ask for one approval at a time, so this step's approval may be next.
@@ -130,6 +132,7 @@ impl Turn<'_> {
     /// Starts recording the step that broke the policy, if any step did.
     pub(in crate::protocols::agents) fn record_violation(&self, end: RunEnd) -> Option<Violation> {
         let step = self.watch.borrow_mut().finish(end)?;
+        // `step` displays as the rest of the sentence: what the agent ran, and which rule it broke.
         let error = ProviderError::new(TurnErrorKind::Policy, format!("The agent {step}"));
         Some(Violation { error, recorded: self.sink.borrow_mut().record_unasked(step) })
     }

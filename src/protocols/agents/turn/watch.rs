@@ -3,6 +3,10 @@
 //! This detects an agent that does not ask. It cannot hold a step back, which only an approval can do.
 //! Agents report a step before they ask about it, so a step that matches `deny` gets a moment for its
 //! approval to arrive, and a step that matches `ask` has until it ends. One approval covers one step.
+//!
+//! Here a *denied* step is one that matches a `deny` rule, whatever a person decides. An *open* step is one
+//! that has not ended. A *violation* is a step under either kind of rule that the agent did not ask about in
+//! time.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -49,7 +53,7 @@ pub struct StepWatch {
     /// The commands of approvals that came before their steps.
     early_approvals: Vec<String>,
     /// The steps that match `deny` and have no approval yet. Each has a deadline once it may be running.
-    denied: IndexMap<String, Option<Instant>>,
+    denied_deadlines: IndexMap<String, Option<Instant>>,
     /// The first step that broke the policy.
     violation: Option<UnaskedStep>,
 }
@@ -73,7 +77,7 @@ impl StepWatch {
             steps: IndexMap::new(),
             seen_approvals: HashSet::new(),
             early_approvals: Vec::new(),
-            denied: IndexMap::new(),
+            denied_deadlines: IndexMap::new(),
             violation: None,
         }
     }
@@ -104,7 +108,8 @@ impl StepWatch {
             } else if step.phase == Phase::Ended {
                 self.violation.get_or_insert_with(|| restriction.clone());
             } else if restriction.is_denied {
-                self.denied.entry(id.to_owned()).or_default();
+                // The entry has no deadline until `start_deadlines` finds that the step may be running.
+                self.denied_deadlines.entry(id.to_owned()).or_default();
             }
         }
         self.start_deadlines(now);
@@ -112,7 +117,7 @@ impl StepWatch {
 
     /// Records that the step `id` has ended without running, and so has broken no rule.
     pub fn dismiss(&mut self, id: &str, now: Instant) {
-        self.denied.shift_remove(id);
+        self.denied_deadlines.shift_remove(id);
         if let Some(step) = self.steps.get_mut(id) {
             step.phase = Phase::Ended;
             step.restriction = None;
@@ -122,15 +127,15 @@ impl StepWatch {
 
     /// Gives each denied step that has a deadline its whole grace period again.
     pub fn restart_deadlines(&mut self, now: Instant) {
-        for deadline in self.denied.values_mut().flatten() {
+        for deadline in self.denied_deadlines.values_mut().flatten() {
             *deadline = now + APPROVAL_GRACE;
         }
     }
 
-    /// Counts the approval `id` for one step: `named_step`, or else the step that has its command.
+    /// Counts the approval `id` for one step: `named_step`, or else the step that has the same command.
     ///
-    /// Returns the card to show, which names that step and which the step's rule also matches. A question
-    /// is returned as it is.
+    /// Returns the card to show. The card names that step, and is changed if necessary so that the rule which
+    /// matches the step matches the card too. A question is returned as it is.
     pub fn pair_approval(
         &mut self,
         id: &str,
@@ -158,7 +163,7 @@ impl StepWatch {
             return card;
         };
         card.step = Some(step_id.clone());
-        self.denied.shift_remove(&step_id);
+        self.denied_deadlines.shift_remove(&step_id);
         let step = self.steps.entry(step_id).or_default();
         step.was_asked = true;
 
@@ -179,14 +184,14 @@ impl StepWatch {
 
     /// When the next denied step runs out of time for its approval.
     pub fn deadline(&self) -> Option<Instant> {
-        self.denied.values().flatten().min().copied()
+        self.denied_deadlines.values().flatten().min().copied()
     }
 
     /// Makes a violation of the step whose time has run out. Call it when [`StepWatch::deadline`] has passed.
     pub fn expire(&mut self) {
         let earliest = self.deadline();
         if self.violation.is_none()
-            && let Some((id, _)) = self.denied.iter().find(|(_, deadline)| **deadline == earliest)
+            && let Some((id, _)) = self.denied_deadlines.iter().find(|(_, deadline)| **deadline == earliest)
         {
             self.violation = self.steps[id].restriction.clone();
         }
@@ -220,7 +225,7 @@ impl StepWatch {
     /// Sets the deadline of each denied step that may now be running. A queued step may be running once
     /// every step before it has ended.
     fn start_deadlines(&mut self, now: Instant) {
-        for (id, deadline) in self.denied.iter_mut().filter(|(_, deadline)| deadline.is_none()) {
+        for (id, deadline) in self.denied_deadlines.iter_mut().filter(|(_, deadline)| deadline.is_none()) {
             let first_open = self.steps.iter().find(|(_, step)| step.phase != Phase::Ended);
             let is_first_open = first_open.is_some_and(|(first_id, _)| first_id == id);
             if self.steps[id].phase != Phase::Queued || is_first_open {

@@ -2,6 +2,8 @@
 //!
 //! Servers word their errors as they like, so each number is recognised by the words beside it. Every
 //! function here takes a message in lower case that has been through [`without_separators`].
+//!
+//! The *budget* is the limit on output tokens that a request states. A *cap* is a model's own maximum for it.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -91,8 +93,10 @@ pub fn standalone(message: &str) -> impl Iterator<Item = (Range<usize>, u32)> {
 
 /// The largest number in `message` that could be a limit on output below `budget`.
 pub fn stated_cap(message: &str, budget: u32) -> Option<u32> {
+    /// Text after which a number is an HTTP status.
     static BEFORE_STATUS: LazyLock<Regex> =
         LazyLock::new(|| pattern(r"(?m)(^|code|status|http|error)\W{0,4}\z"));
+    /// Text after which a number is itself too large, as in "less than 4096". The Chinese means "less than".
     static BEFORE_EXCLUSIVE: LazyLock<Regex> =
         LazyLock::new(|| pattern(r"(<|>=|(less|fewer|smaller|lower) than|below|under|小于)[\s`'\x22]*$"));
     static AFTER_EXCLUSIVE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\W{0,3}exclusive"));

@@ -38,7 +38,7 @@ impl TimedBody {
     /// Returns the next chunk, or `None` at the end of the body.
     pub fn poll_chunk(&mut self, cx: &mut Context) -> Poll<Result<Option<Bytes>, ProviderError>> {
         if let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(cx) {
-            // This counts up to the previous chunk and not up to now, since a caller who is slow to read leaves a
+            // This time ends at the previous chunk and not now, since a caller who is slow to read leaves a
             // pause that is not the provider's.
             let only_keep_alives_for = self.last_chunk_at - self.last_event_at;
             self.last_chunk_at = Instant::now();

@@ -2,6 +2,8 @@
 //!
 //! The JSON is searched for a few field names and is not parsed, which would cost more than passing it on. A name
 //! inside a string never matches, since its quotes are escaped there.
+//!
+//! A *frame* is one server-sent event.
 
 use std::sync::LazyLock;
 
@@ -12,9 +14,9 @@ use crate::protocols::error::pattern;
 /// What an image or other embedded file counts as. Its base64 text says nothing about its tokens.
 const FILE_BYTES: usize = 4000;
 /// A frame with any output holds at least one token, which is about this many bytes.
-const MIN_FRAME_OUTPUT: usize = 4;
+const MIN_FRAME_OUTPUT_BYTES: usize = 4;
 /// A frame whose length is this close to that of the last measured frame is taken to hold as much output.
-const SIMILAR_LENGTH: usize = 16;
+const SIMILAR_LENGTH_BYTES: usize = 16;
 /// After this many similar frames, the next one is measured anyway.
 const MAX_UNMEASURED_FRAMES: u32 = 32;
 
@@ -83,7 +85,7 @@ pub struct FrameSampler {
 impl FrameSampler {
     /// About how many bytes of output `frame` holds.
     pub fn output_size(&mut self, frame: &str) -> usize {
-        if self.uses_left > 0 && frame.len().abs_diff(self.sample_length) <= SIMILAR_LENGTH {
+        if self.uses_left > 0 && frame.len().abs_diff(self.sample_length) <= SIMILAR_LENGTH_BYTES {
             self.uses_left -= 1;
             return self.sample_output;
         }
@@ -92,7 +94,7 @@ impl FrameSampler {
             return 0;
         }
         self.sample_length = frame.len();
-        self.sample_output = output.max(MIN_FRAME_OUTPUT);
+        self.sample_output = output.max(MIN_FRAME_OUTPUT_BYTES);
         self.uses_left = MAX_UNMEASURED_FRAMES;
         self.sample_output
     }
@@ -142,7 +144,7 @@ mod tests {
 
     #[test]
     fn frames_of_one_length_each_count_for_all_that_they_hold() {
-        for (text_bytes, expected) in [(1, MIN_FRAME_OUTPUT), (40, 40), (320, 320)] {
+        for (text_bytes, expected) in [(1, MIN_FRAME_OUTPUT_BYTES), (40, 40), (320, 320)] {
             let frame = json!({"choices": [{"delta": {"content": "x".repeat(text_bytes)}}]}).to_string();
             let mut sampler = FrameSampler::default();
             let total: usize = (0..100).map(|_| sampler.output_size(&frame)).sum();

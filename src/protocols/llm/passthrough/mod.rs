@@ -2,6 +2,8 @@
 //!
 //! The request and the reply are not translated. Only their size, usage and errors are read, and secrets are removed
 //! from errors.
+//!
+//! A *frame* is one server-sent event of a streamed reply.
 
 mod body;
 mod estimate;
@@ -47,7 +49,7 @@ pub struct Passthrough<'a> {
 pub struct WholeReply {
     pub body: Vec<u8>,
     pub usage: Usage,
-    /// The bytes that the model wrote, for an estimate.
+    /// The bytes that the model wrote, from which its tokens are estimated. Zero if `usage` has the count.
     pub output_bytes: usize,
 }
 
@@ -68,7 +70,7 @@ impl Passthrough<'_> {
         mut fields: Fields,
         model: &str,
     ) -> Result<WholeReply, TurnError> {
-        self.fill_in(&mut fields, model);
+        self.add_provider_fields(&mut fields, model);
         let body = self.send(http, &fields).await.map_err(|error| self.redacted(&error))?;
         drop(fields);
         read_whole(body).await.map_err(|error| self.redacted(&error))
@@ -81,14 +83,15 @@ impl Passthrough<'_> {
         mut fields: Fields,
         model: &str,
     ) -> Result<PassthroughStream, TurnError> {
-        self.fill_in(&mut fields, model);
+        self.add_provider_fields(&mut fields, model);
         let callers_options = fields.shift_remove(STREAM_OPTIONS);
         let mut options: Map<String, Value> = match &callers_options {
             Some(options) => serde_json::from_str(options.get()).unwrap_or_default(),
             None => Map::new(),
         };
-        let caller_wants_usage = options.insert("include_usage".into(), true.into()) == Some(true.into());
-        fields.insert(STREAM_OPTIONS.into(), raw(&options.into()));
+        let callers_include_usage = options.insert("include_usage".into(), true.into());
+        let caller_wants_usage = callers_include_usage == Some(Value::Bool(true));
+        fields.insert(STREAM_OPTIONS.into(), to_raw_json(&options.into()));
 
         let mut sent = self.send(http, &fields).await;
         // Some providers refuse `stream_options`. If only greenroom wanted them, the call can do without.
@@ -113,11 +116,11 @@ impl Passthrough<'_> {
     }
 
     /// Sets the provider's own name for the model, and adds the `extra_body` fields that the caller left out.
-    fn fill_in(&self, fields: &mut Fields, model: &str) {
-        fields.insert("model".into(), raw(&model.into()));
+    fn add_provider_fields(&self, fields: &mut Fields, model: &str) {
+        fields.insert("model".into(), to_raw_json(&model.into()));
         for (name, value) in &self.endpoint.extra_body {
             if name != STREAM_OPTIONS {
-                fields.entry(name.clone()).or_insert_with(|| raw(value));
+                fields.entry(name.clone()).or_insert_with(|| to_raw_json(value));
             }
         }
     }
@@ -137,7 +140,7 @@ impl Passthrough<'_> {
     }
 }
 
-fn raw(value: &Value) -> Box<RawValue> {
+fn to_raw_json(value: &Value) -> Box<RawValue> {
     to_raw_value(value).expect("a JSON value is JSON")
 }
 

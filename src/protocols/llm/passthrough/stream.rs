@@ -1,4 +1,6 @@
 //! Copies the frames of a streamed chat completion, and notes its usage, errors and end on the way.
+//!
+//! A *frame* is one server-sent event. The *caller* is the gateway's client.
 
 use std::sync::LazyLock;
 use std::task::{Context, Poll, ready};
@@ -31,6 +33,7 @@ pub struct PassthroughStream {
     usage: Usage,
     /// The first error that the provider sent as a frame.
     error: Option<TurnError>,
+    /// Estimates the output in each frame, in case the provider reports no usage.
     sampler: FrameSampler,
     /// The output since [`Self::take_output_bytes`] was last called.
     output_bytes: usize,
@@ -100,7 +103,7 @@ impl PassthroughStream {
             && let Some(event) = self.framer.next(&mut rest)?
         {
             self.body.note_event();
-            self.pass(endpoint, &event.data, out);
+            self.forward_frame(endpoint, &event.data, out);
             count += 1;
         }
         Poll::Ready(Ok(Some(count)))
@@ -109,7 +112,7 @@ impl PassthroughStream {
     /// Passes on an unterminated last frame, and checks that the answer was complete.
     fn end_of_body(&mut self, endpoint: &Endpoint, out: &mut BytesMut) -> Result<(), ProviderError> {
         match self.framer.end()? {
-            Tail::Event(last) => self.pass(endpoint, &last.data, out),
+            Tail::Event(last) => self.forward_frame(endpoint, &last.data, out),
             Tail::Json(body) => {
                 let is_completion =
                     body.parse::<Value>().is_ok_and(|json| !items(&json["choices"]).is_empty());
@@ -129,7 +132,8 @@ impl PassthroughStream {
         Ok(())
     }
 
-    fn pass(&mut self, endpoint: &Endpoint, data: &str, out: &mut BytesMut) {
+    /// Appends the frame with this `data` to `out`, and notes what it says about the answer.
+    fn forward_frame(&mut self, endpoint: &Endpoint, data: &str, out: &mut BytesMut) {
         // Nearly every frame is a plain delta, which is not worth parsing.
         static WORTH_PARSING: LazyLock<Regex> =
             LazyLock::new(|| pattern(r#""(usage|error|finish_reason)" *: *[{"]"#));
@@ -139,7 +143,7 @@ impl PassthroughStream {
         } else if WORTH_PARSING.is_match(data)
             && let Ok(chunk) = serde_json::from_str(data)
         {
-            return self.pass_parsed(endpoint, data, &chunk, out);
+            return self.forward_parsed_frame(endpoint, data, &chunk, out);
         } else {
             self.output_bytes += self.sampler.output_size(data);
         }
@@ -147,7 +151,7 @@ impl PassthroughStream {
     }
 
     /// Passes on a frame that has usage, an error or a finish reason. `chunk` is the parsed `data`.
-    fn pass_parsed(&mut self, endpoint: &Endpoint, data: &str, chunk: &Value, out: &mut BytesMut) {
+    fn forward_parsed_frame(&mut self, endpoint: &Endpoint, data: &str, chunk: &Value, out: &mut BytesMut) {
         let choices = items(&chunk["choices"]);
         let has_finish_reason = choices
             .iter()

@@ -4,6 +4,9 @@
 //! up to five times: as deltas, when the text, its part and its item are done, and in the final response.
 //! Servers differ in which of these they send. Deltas are used where there are any. Otherwise the text is
 //! taken once, from the first closing event that has it.
+//!
+//! Here a *part* is one entry of an item's `content`. A *closing event* is a `.done` event or the final
+//! response. To *take* something is to write it to the output.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -118,9 +121,9 @@ impl ContentPart {
     }
 }
 
-/// How an event names the item that it is about. A server may leave out either name.
+/// How an event refers to the item that it is about. A server may leave out the id or the index.
 #[derive(Clone, Copy)]
-struct ItemName<'a> {
+struct ItemRef<'a> {
     id: Option<&'a str>,
     index: Option<u64>,
 }
@@ -136,9 +139,9 @@ struct TextItem {
 }
 
 impl TextItem {
-    /// Whether `name` is of this item. Some proxies change an item's id between events, so when the ids
+    /// Whether `name` refers to this item. Some proxies change an item's id between events, so when the ids
     /// differ the index decides.
-    fn has_name(&self, name: ItemName) -> bool {
+    fn is_referred_to_by(&self, name: ItemRef) -> bool {
         if name.id.is_some() && name.id == self.id.as_deref() {
             return true;
         }
@@ -161,7 +164,7 @@ struct ItemCounts {
 /// Remembers what has been passed on, so that nothing is written twice.
 #[derive(Default)]
 pub struct ResponsesDecoder {
-    current: Option<TextItem>,
+    latest_text_item: Option<TextItem>,
     taken: ItemCounts,
     /// Whether the open item is reasoning. Some servers label its parts as if they were answer text.
     in_reasoning_item: bool,
@@ -176,7 +179,7 @@ impl Decoder for ResponsesDecoder {
         if kind == "error" || is_error(&event.error) {
             return Err(DecodeError::Reported);
         }
-        let item = ItemName {
+        let item = ItemRef {
             id: event.item_id.non_empty().or(event.item.id.non_empty()),
             index: event.output_index.0,
         };
@@ -216,19 +219,20 @@ impl Decoder for ResponsesDecoder {
 }
 
 impl ResponsesDecoder {
-    /// The record of the item called `name`, which is started if the current one is another item's.
-    fn text_item(&mut self, name: ItemName) -> &mut TextItem {
-        if self.current.as_ref().is_some_and(|current| !current.has_name(name)) {
-            self.current = None;
+    /// The record of the item that `name` refers to. A new record is started if that is not the latest text
+    /// item.
+    fn text_item(&mut self, name: ItemRef) -> &mut TextItem {
+        if self.latest_text_item.as_ref().is_some_and(|latest| !latest.is_referred_to_by(name)) {
+            self.latest_text_item = None;
         }
-        self.current.get_or_insert_with(|| {
+        self.latest_text_item.get_or_insert_with(|| {
             self.taken.texts += 1;
             TextItem { id: name.id.map(str::to_owned), index: name.index, ..TextItem::default() }
         })
     }
 
     /// Writes the whole text of one part, unless deltas or an earlier closing event already gave it.
-    fn take_text(&mut self, name: ItemName, part_index: u64, text: &str, output: &mut Output) {
+    fn take_text(&mut self, name: ItemRef, part_index: u64, text: &str, output: &mut Output) {
         if text.is_empty() || self.in_reasoning_item {
             return;
         }
@@ -251,7 +255,7 @@ impl ResponsesDecoder {
         }
     }
 
-    fn end_item(&mut self, name: ItemName, item: &OutputItem, output: &mut Output) {
+    fn end_item(&mut self, name: ItemRef, item: &OutputItem, output: &mut Output) {
         self.in_reasoning_item = false;
         self.take_reasoning(item, output);
         if let Some(signature) = item.signature() {
