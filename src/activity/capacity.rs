@@ -14,6 +14,8 @@ use crate::protocols::POOL_IDLE_TIMEOUT;
 const DESCRIPTORS_PER_WORKER: usize = 4;
 /// The server works with at least this many descriptors, however low the process's limit is.
 const MIN_DESCRIPTORS: usize = 16;
+/// One in this many descriptors is kept back from new connections, so that connected clients can still start turns.
+const KEPT_FOR_TURNS_DIVISOR: usize = 16;
 
 /// Decides whether there is room for another client connection or another turn.
 pub struct Capacity(Arc<Mutex<Counts>>);
@@ -29,9 +31,11 @@ struct Counts {
 
 /// An estimate of the sockets that are open to one provider.
 struct Pool {
+    /// The turns that are running on this provider. Each is taken to use one socket.
     turns: usize,
     /// The most turns that have lately run together. Their sockets stay open, idle, for [`POOL_IDLE_TIMEOUT`].
     peak_turns: usize,
+    /// When `peak_turns` was last set.
     peak_at: Instant,
 }
 
@@ -41,6 +45,7 @@ pub struct CapacityPermit {
     holder: Holder,
 }
 
+/// What a permit was taken for.
 enum Holder {
     Connection,
     Turn { provider: Arc<str> },
@@ -63,12 +68,10 @@ impl Capacity {
         Self(Arc::new(Mutex::new(counts)))
     }
 
-    /// Takes the room for a client's connection, if there is any.
-    ///
-    /// The last sixteenth of the descriptors is kept back, so that connected clients can still start turns.
+    /// Takes the room for a client's connection, if there is any besides the share that is kept for turns.
     pub fn connection(&self) -> Option<CapacityPermit> {
         let mut counts = self.0.lock();
-        if counts.free_descriptors() <= counts.descriptors / 16 {
+        if counts.free_descriptors() <= counts.descriptors / KEPT_FOR_TURNS_DIVISOR {
             return None;
         }
         counts.connections += 1;
@@ -99,6 +102,7 @@ impl Capacity {
 }
 
 impl Counts {
+    /// The descriptors that are left after the client connections and each provider's sockets, idle ones included.
     fn free_descriptors(&mut self) -> usize {
         let now = Instant::now();
         let mut used = self.connections;

@@ -1,4 +1,5 @@
-//! What the server counts, for Prometheus. Nothing is recorded for each token.
+//! What the server counts, for Prometheus. Metrics change once for each call or turn, never for each
+//! streamed token.
 
 use std::time::Duration;
 
@@ -11,13 +12,14 @@ use prometheus_client::registry::{Metric, Registry};
 
 use crate::model::{Message, Usage};
 
-/// This process's metrics. docs/operations.md lists them.
+/// This process's metrics. docs/operations.md lists them, and `default` below gives the meaning of each field.
 pub struct Metrics {
     registry: Registry,
     turns: Family<TurnLabels, Counter>,
     calls: Family<CallLabels, Counter>,
     tokens: Family<TokenLabels, Counter>,
     first_token: Histogram,
+    /// Panics that were caught in an actor or in a provider call.
     pub panics: Counter,
     running: Gauge,
     loaded: Gauge,
@@ -28,6 +30,7 @@ pub struct Metrics {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
 struct TurnLabels {
     provider: String,
+    /// The final status of the turn's answer.
     status: &'static str,
 }
 
@@ -35,7 +38,7 @@ struct TurnLabels {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
 pub struct CallLabels {
     pub provider: String,
-    /// What made the call: `conversation`, `gateway` or `ping`.
+    /// What made the call: `conversation`, `gateway`, or `ping` (a test of whether the provider answers).
     pub source: &'static str,
     /// `done`, `cancelled`, or the kind of the error.
     pub outcome: &'static str,
@@ -44,6 +47,7 @@ pub struct CallLabels {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
 struct TokenLabels {
     provider: String,
+    /// `input`, `output` or `cached`.
     kind: &'static str,
 }
 
@@ -55,6 +59,7 @@ pub struct ActivityCounts {
     /// Conversations in memory.
     pub loaded: usize,
     /// Open subscriptions.
+    // This counts subscribers, not people with the sharing role. `viewers` is its released name in the API.
     pub viewers: usize,
     /// Async tasks: for connections to clients and providers, conversations, turns and background work.
     pub tasks: usize,
@@ -63,6 +68,7 @@ pub struct ActivityCounts {
 impl Default for Metrics {
     fn default() -> Self {
         let mut registry = Registry::with_prefix("greenroom");
+        // 13 buckets, which double from 25 ms to about 100 s.
         let first_token = Histogram::new(exponential_buckets(0.025, 2.0, 13));
         registry.register(
             "first_token_seconds",
@@ -77,6 +83,7 @@ impl Default for Metrics {
             panics: register(&mut registry, "panics", "Panics that cost a turn"),
             running: register(&mut registry, "turns_running", "Turns in progress"),
             loaded: register(&mut registry, "conversations_loaded", "Conversations in memory"),
+            // `viewers` is the released name of this metric.
             subscribers: register(&mut registry, "viewers", "Open subscriptions"),
             tasks: register(
                 &mut registry,

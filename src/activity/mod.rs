@@ -12,7 +12,7 @@ pub use metrics::{ActivityCounts, CallLabels, Metrics};
 pub struct Activity {
     pub capacity: Capacity,
     pub metrics: Metrics,
-    /// Holds a token for each running turn and gateway call. Shutdown closes it, and then no new turn or call starts.
+    /// Tracks each running turn and gateway call. Shutdown closes it, and then no new turn or call starts.
     pub turns: TaskTracker,
     /// Work that goes on after a turn has ended, such as stopping its agent or titling its session.
     pub background_tasks: TaskTracker,

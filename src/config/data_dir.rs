@@ -12,7 +12,7 @@ use url::Url;
 pub struct DataDir(pub PathBuf);
 
 impl DataDir {
-    /// By default, the folder is `greenroom` in the user's own data folder.
+    /// Uses the folder that the operator has `chosen`, or else `greenroom` in the system's folder for this user's data.
     pub fn new(chosen: Option<PathBuf>) -> Self {
         Self(chosen.unwrap_or_else(|| dirs::data_local_dir().unwrap_or_default().join("greenroom")))
     }
@@ -21,6 +21,7 @@ impl DataDir {
         self.0.join("greenroom.db")
     }
 
+    /// The file that holds the token with which the server's owner signs in.
     pub fn token_path(&self) -> PathBuf {
         self.0.join("token")
     }
@@ -38,8 +39,8 @@ impl DataDir {
 
     /// The address of the server that uses this folder now.
     ///
-    /// An address that a dead server left behind does not count. Anyone may have taken its port, and would then be
-    /// sent the token.
+    /// An address that a dead server left behind does not count. Another program may have taken its port, and a client
+    /// command would then send the owner's token to that program.
     pub fn running_server(&self) -> Option<Url> {
         let file = File::open(self.lock_path()).ok()?;
         let is_locked = matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
@@ -54,11 +55,12 @@ impl DataDir {
         read_secret(&self.token_path())
     }
 
+    /// Generates a new token for the owner, and saves it in place of any earlier one.
     pub fn create_token(&self) -> io::Result<SecretString> {
         create_secret(&self.token_path())
     }
 
-    /// Reads the key that encrypts added providers. The first use creates it.
+    /// Reads the key that encrypts the settings of providers that are added through the API. The first use creates it.
     pub fn secret_key(&self) -> io::Result<SecretString> {
         let path = self.0.join("secret.key");
         match read_secret(&path)? {
@@ -68,6 +70,7 @@ impl DataDir {
     }
 }
 
+/// Reads the secret in a file. `None` if the file is missing or blank.
 fn read_secret(path: &Path) -> io::Result<Option<SecretString>> {
     match fs::read_to_string(path) {
         Ok(text) if text.trim().is_empty() => Ok(None),
@@ -77,6 +80,7 @@ fn read_secret(path: &Path) -> io::Result<Option<SecretString>> {
     }
 }
 
+/// Generates a 256-bit secret, and saves it as hex in a file that only this user may read.
 fn create_secret(path: &Path) -> io::Result<SecretString> {
     let secret = hex::encode(rand::random::<[u8; 32]>());
     let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-/// Holds the owner's token for a server.
+/// The variable that gives a server the token of its built-in admin account, `owner`.
 pub const ADMIN_TOKEN_VARIABLE: &str = "GREENROOM_ADMIN_TOKEN";
-/// Holds the token with which a client command, such as `greenroom chat`, signs in.
+/// The variable that holds the token with which a client command, such as `greenroom chat`, signs in.
 pub const CLIENT_TOKEN_VARIABLE: &str = "GREENROOM_TOKEN";
 
 /// Variables by name. Code is given these as a value, so that tests can use their own.

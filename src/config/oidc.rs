@@ -21,9 +21,11 @@ pub struct Oidc {
     /// The groups whose members may sign in.
     #[serde(default)]
     pub groups: Vec<String>,
-    /// The claim that lists a person's groups. Default: `groups`, or else `cognito:groups`.
+    /// The claim (a field of the ID token) that lists a person's groups. Default: `groups`, or else Amazon Cognito's
+    /// `cognito:groups`.
     pub groups_claim: Option<String>,
-    /// Whether an address counts only with Google's `hd` claim. Default: when the issuer is Google.
+    /// Whether an email address matches `domains` only if Google's `hd` (hosted domain) claim confirms its domain.
+    /// Default: true if the issuer is Google.
     require_hd: Option<bool>,
 }
 
@@ -37,7 +39,8 @@ impl Oidc {
         Url::parse(&self.issuer).is_ok_and(|url| url.host_str() == Some("accounts.google.com"))
     }
 
-    /// Whether `issuer` is one of Entra's multi-tenant addresses. No token has such an issuer: each names its own tenant.
+    /// Whether `issuer` is an address that all the tenants (organisations) of Microsoft Entra share. Sign-in could
+    /// never succeed with it, because an ID token names its own tenant's address as its issuer.
     pub(super) fn is_shared_by_tenants(&self) -> bool {
         Url::parse(&self.issuer).is_ok_and(|url| {
             let tenant = url.path_segments().and_then(|mut segments| segments.next());

@@ -11,6 +11,7 @@ use super::storage::is_loopback;
 #[derive(Serialize, ToSchema)]
 pub struct Preset {
     name: &'static str,
+    // The name of the protocol: `chat` is OpenAI's Chat Completions, and `sim` is the built-in simulator.
     api: &'static str,
     pub base_url: &'static str,
     /// The variable in which the vendor's own tools look for the API key. Null if the provider needs no key.
@@ -58,10 +59,11 @@ pub fn preset_names() -> String {
 /// The value is a preset's name, or the URL of an OpenAI-compatible server, which is then sent no key. `is_taken`
 /// tells whether another provider has a name already.
 pub fn resolve(
-    wanted: &str,
+    flag_value: &str,
     is_taken: impl Fn(&str) -> bool,
 ) -> Result<(String, ProviderSettings), ConfigError> {
-    if let Some(url) = http_url(wanted) {
+    if let Some(url) = http_url(flag_value) {
+        // The provider is named after its host. If that name is taken, it gets a number, as in `local-2`.
         let is_local = url.host_str().is_some_and(is_loopback);
         let host = if is_local { "local" } else { url.domain().unwrap_or("remote") };
         let mut id = host.to_owned();
@@ -71,11 +73,12 @@ pub fn resolve(
             id = format!("{host}-{number}");
         }
         let settings =
-            ProviderSettings { api: "chat".into(), base_url: Some(wanted.into()), ..Default::default() };
+            ProviderSettings { api: "chat".into(), base_url: Some(flag_value.into()), ..Default::default() };
         return Ok((id, settings));
     }
-    let Some(preset) = PRESETS.iter().find(|preset| preset.name.eq_ignore_ascii_case(wanted.trim())) else {
-        return Err(ConfigError::UnknownPreset { wanted: wanted.into(), known: preset_names() });
+    let Some(preset) = PRESETS.iter().find(|preset| preset.name.eq_ignore_ascii_case(flag_value.trim()))
+    else {
+        return Err(ConfigError::UnknownPreset { wanted: flag_value.into(), known: preset_names() });
     };
     if is_taken(preset.name) {
         return Err(ConfigError::Duplicate(preset.name.into()));

@@ -25,31 +25,37 @@ pub struct ProviderSettings {
     pub api_key_env: Option<String>,
     /// If this is unset, the provider is asked for its models.
     pub models: Option<Names>,
-    /// Who may use the provider, besides the admins.
+    /// The people and groups that may use the provider, besides the admins.
     pub allow: Option<Names>,
-    /// The operator declares that `command` is confined. Only then does `allow` apply to it.
+    /// The operator declares that `command` runs in a sandbox. Without this, only admins may use an agent that runs as
+    /// a child process, whatever `allow` says.
     pub sandboxed: bool,
     /// The operator accepts an agent that runs commands without asking.
     pub unattended: bool,
+    /// The rules that decide an agent's approvals without a person.
     pub approvals: ApprovalPolicy,
     /// The price of each model.
     pub prices: HashMap<String, Price>,
+    /// HTTP headers to add to each request.
     pub headers: IndexMap<String, SecretString>,
-    /// Fields to add to each request.
+    /// Fields to add to the JSON body of each request.
     pub extra_body: Map<String, Value>,
+    /// The most calls that may run at once. Further ones wait.
     pub max_concurrency: Option<NonZeroU32>,
     /// How long the provider may send nothing before its call fails.
     pub silence_seconds: Option<NonZeroU32>,
     /// How long a card waits for a person.
     pub approval_seconds: Option<NonZeroU32>,
-    /// The program and arguments of an agent that runs as a child process. The remaining keys apply only to those.
+    /// The program and arguments of an agent that runs as a child process. The keys from here to `idle_seconds` apply
+    /// only to such an agent.
     pub command: Vec<String>,
+    /// The folder in which the child works.
     pub cwd: Option<PathBuf>,
     /// Variables to set for the child.
     pub env: IndexMap<String, SecretString>,
     /// The names of the server's own variables that the child gets.
     pub pass_env: Vec<String>,
-    /// The agent's session mode.
+    /// The mode that each new session is put in. Each agent defines its own modes.
     pub mode: Option<String>,
     /// How long a child is kept with nothing to do.
     pub idle_seconds: Option<NonZeroU32>,

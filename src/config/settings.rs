@@ -23,23 +23,32 @@ use crate::model::Limits;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
+    /// The address and port to serve on.
     pub listen: String,
     pub data_dir: Option<PathBuf>,
+    /// The number of worker threads. Default: one for each core.
     pub workers: Option<NonZeroU16>,
     /// The most turns and gateway calls that may run at once on this node.
     pub max_turns: NonZeroU32,
+    /// Goes first in every request to a provider, before a conversation's own instructions.
     pub system_prompt: Option<String>,
+    /// The language in which models are asked to reply.
     pub reply_language: Option<String>,
     /// How long a conversation stays in memory with nothing to do.
     pub idle_seconds: NonZeroU32,
+    /// How long running turns get to finish when the server is told to stop.
     pub shutdown_grace_seconds: u32,
+    /// The limits on what each person may use.
     #[serde(default)]
     pub limits: Limits,
     pub webhook: Option<Webhook>,
+    /// Conversations are deleted after this many days without activity.
     pub retention_days: Option<NonZeroU16>,
     /// Encrypts the settings of providers that are added through the API.
     pub secret_key: Option<SecretString>,
+    /// The address at which people reach the server.
     pub public_url: Option<Url>,
+    /// The other web origins whose pages may use the API.
     #[serde(default)]
     pub allowed_origins: Vec<String>,
     pub oidc: Option<Oidc>,
@@ -56,7 +65,7 @@ impl Settings {
     /// Reads and checks the settings.
     ///
     /// `provider_flags` are the presets or URLs given with `--provider`. They come before the file's providers.
-    /// With no provider at all, there is the simulator.
+    /// If no provider is given anywhere, the built-in simulator is added as the only one.
     pub fn load(
         file: Option<&Path>,
         env: &Environment,
@@ -96,7 +105,8 @@ impl Settings {
         Ok(())
     }
 
-    /// Takes the name and settings of the provider `name`, or else of the preset with that name.
+    /// Returns the name and settings of the configured provider `name`. If there is none, `name` is read like a
+    /// `--provider` flag: as a preset (a well-known provider) or a URL.
     pub fn into_provider(mut self, name: &str) -> Result<(String, ProviderSettings), ConfigError> {
         match self.providers.swap_remove_entry(name.trim()) {
             Some(configured) => Ok(configured),

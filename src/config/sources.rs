@@ -23,6 +23,7 @@ pub fn read<T: DeserializeOwned>(path: Option<&Path>, env: &Environment) -> Resu
         builder = builder.add_source(File::from_str(&text, FileFormat::Toml));
     }
     let file_name = path.unwrap_or(Path::new("defaults")).display().to_string();
+    // Here and below, `file` is the config file laid over the defaults.
     let file = builder.build().map_err(|error| invalid(file_name.clone(), &error))?;
 
     let variables = setting_variables(env, &file);
@@ -40,6 +41,7 @@ fn setting_variables(env: &Environment, file: &Config) -> Environment {
     variables.retain(|name, value| name.starts_with(PREFIX) && !value.is_empty());
     variables.remove(ADMIN_TOKEN_VARIABLE);
     variables.remove(CLIENT_TOKEN_VARIABLE);
+    // A provider's `api_key_env` names the variable that has its API key. It can be set in the file or by a variable.
     for provider in file.get_table("providers").unwrap_or_default().into_values() {
         if let Ok(mut table) = provider.into_table()
             && let Some(key_variable) = table.shift_remove("api_key_env")
@@ -56,12 +58,14 @@ fn setting_variables(env: &Environment, file: &Config) -> Environment {
     variables
 }
 
+/// Returns the settings of `file`, with each of `variables` laid over the key that it sets.
 fn override_with(variables: &Environment, file: &Config) -> Result<Config, config::ConfigError> {
     let mut builder = Config::builder().add_source(file.clone());
     for (name, text) in variables {
         let key = key_of(name, file);
-        // A variable's value is text. `extra_body` has no schema to convert that by, so there it is read as JSON.
-        let is_extra_body = key.iter().any(|part| part == "extra_body");
+        // A variable's value is text. Other keys have a Rust type that the text is converted to, but the fields of a
+        // provider's `extra_body` have none, so those are read as JSON.
+        let is_extra_body = key.iter().any(|segment| segment == "extra_body");
         let value: Value = match serde_json::from_str(text) {
             Ok(json) if is_extra_body => json,
             _ => text.as_str().into(),
@@ -71,15 +75,17 @@ fn override_with(variables: &Environment, file: &Config) -> Result<Config, confi
     builder.build()
 }
 
-/// The parts of the key that the variable `name` sets.
+/// The key that the variable `name` sets, as its segments, such as `["store", "url"]`.
 ///
 /// A variable's name has neither case nor hyphens, so `PROVIDERS__MY_WORK` stands for the file's `providers.My-Work`.
 fn key_of(name: &str, file: &Config) -> Vec<String> {
     let mut key: Vec<_> = name[PREFIX.len()..].split("__").map(str::to_lowercase).collect();
     if let [table, entry, ..] = &mut key[..] {
         let mut names_in_file = file.get_table(table).unwrap_or_default().into_keys();
-        if let Some(spelled) = names_in_file.find(|name| name.replace('-', "_").to_lowercase() == *entry) {
-            *entry = spelled;
+        if let Some(spelling_in_file) =
+            names_in_file.find(|name| name.replace('-', "_").to_lowercase() == *entry)
+        {
+            *entry = spelling_in_file;
         }
     }
     key
@@ -90,11 +96,12 @@ fn is_about_variable(error: &config::ConfigError, name: &str) -> bool {
     let key = name[PREFIX.len()..].to_lowercase().replace("__", ".");
     let message = error.to_string().to_lowercase();
     message.contains(&format!("for key `{key}`"))
-        || key.split('.').any(|part| message.contains(&format!("unknown field `{part}`")))
+        || key.split('.').any(|segment| message.contains(&format!("unknown field `{segment}`")))
 }
 
 /// Describes the library's error, without the line or value that it quotes, which could be an API key.
 fn invalid(origin: String, error: &config::ConfigError) -> ConfigError {
+    // Matches a line of a source excerpt, such as `4 | key = value`, or a string in double quotes.
     let quoted_line_or_value =
         Regex::new(r#"(?m)^ *\d* \|.*$| "(?:[^"\\\n]|\\.)*""#).expect("the pattern is a literal");
     let message = match error {

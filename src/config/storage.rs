@@ -26,13 +26,16 @@ pub struct StoreSettings {
 pub struct ClusterSettings {
     /// One address, or several with commas between them.
     nats_url: Option<String>,
+    /// A certificate authority to trust for NATS, in place of those of the system.
     nats_ca_file: Option<PathBuf>,
+    /// Turns off the checks in `security`, for a network that only the cluster can reach.
     insecure: bool,
 }
 
 /// The NATS servers through which the nodes of a cluster reach each other.
 pub struct Nats {
     pub servers: Vec<Url>,
+    /// A certificate authority to trust, in place of those of the system.
     pub ca_file: Option<PathBuf>,
     /// The operator vouches for the network, so neither NATS nor PostgreSQL has to be secured.
     insecure: bool,
@@ -66,12 +69,13 @@ impl ClusterSettings {
 }
 
 impl Nats {
-    /// Whether a server that takes clients without credentials must be refused.
+    /// Whether this node must refuse a NATS server that lets clients in without credentials.
     pub fn must_authenticate(&self) -> bool {
         !self.insecure && self.servers.iter().any(security::is_remote)
     }
 
-    /// Whether the further servers that NATS advertises may be used. They could be on other machines.
+    /// Whether this node may use the further servers that a NATS server advertises. Those could be on other machines,
+    /// so that needs credentials, or `insecure`.
     pub fn may_discover(&self) -> bool {
         self.insecure || self.servers.iter().any(security::has_credentials)
     }
@@ -81,7 +85,8 @@ impl Nats {
         self.ca_file.is_some() || self.servers.iter().any(|url| url.scheme() == "tls")
     }
 
-    /// Checks that outsiders can reach neither these servers nor PostgreSQL at `store`. Gives at most one reason each.
+    /// Checks that the connections to these servers and to PostgreSQL at `store` are secured. Returns at most one
+    /// problem for PostgreSQL and one for NATS.
     pub(super) fn insecurities(&self, store: &Url, env: &Environment) -> Vec<Insecurity> {
         let mut found = Vec::new();
         if !self.insecure {

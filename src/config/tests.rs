@@ -6,6 +6,8 @@ use super::sources::DEFAULTS;
 use super::{DataDir, Settings};
 use crate::providers::{Provider, build_all};
 
+/// Loads settings from the text of a config file, environment variables and `--provider` flags, and builds the
+/// providers.
 fn load(file: &str, variables: &[(&str, &str)], flags: &[&str]) -> Result<(Settings, Vec<Provider>), String> {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("greenroom.toml");

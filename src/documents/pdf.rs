@@ -9,17 +9,18 @@ use std::time::Duration;
 use rlimit::Resource;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-/// The hidden command that runs [`serve_extraction`].
+/// The subcommand of this program, hidden from its help, that runs [`serve_extraction`].
 pub const COMMAND: &str = "extract-pdf";
 const TIME_LIMIT: Duration = Duration::from_secs(30);
-const MEMORY_LIMIT: u64 = 1 << 30;
+const MEMORY_LIMIT_BYTES: u64 = 1 << 30;
 /// The most text, in bytes, that one PDF may give.
 const TEXT_LIMIT: u64 = 8 << 20;
 
 /// The child process's work: limits itself, reads a PDF from stdin, and writes its text to stdout.
 pub fn serve_extraction() -> anyhow::Result<()> {
-    // macOS does not enforce a limit on memory, and may refuse one.
-    let _ = Resource::AS.set(MEMORY_LIMIT, MEMORY_LIMIT);
+    // `AS` is the address space. macOS does not enforce a limit on it, and may refuse one.
+    let _ = Resource::AS.set(MEMORY_LIMIT_BYTES, MEMORY_LIMIT_BYTES);
+    // A crash must leave no core dump.
     Resource::CORE.set(0, 0)?;
     Resource::CPU.set(TIME_LIMIT.as_secs(), TIME_LIMIT.as_secs())?;
     let mut pdf = Vec::new();

@@ -1,4 +1,6 @@
 //! Tells listeners on every node that something has changed. A listener reads the change itself from the store.
+//!
+//! A *listener* is a task that watches a [`Topic`], such as one person's list of conversations.
 
 mod peers;
 mod topics;
@@ -50,6 +52,7 @@ impl Notifier {
     /// Notifies everyone whose list of conversations shows `conversation`.
     pub fn notify_list_changed(self: &Arc<Self>, conversation: &Conversation) {
         self.notify(Topic::List(conversation.owner.clone()));
+        // `shared` says that the conversation has members: people besides its owner who may see it.
         if !conversation.shared {
             return;
         }

@@ -6,6 +6,7 @@ use super::topics::Topic;
 use crate::model::{ConversationId, Invalidation};
 use crate::store::{SettingsLock, Store, StoreError, Write};
 
+/// A handle that sends [`PeerEvent`]s to `cluster`. The default handle is a single server's, and drops them.
 #[derive(Clone, Default)]
 pub struct Peers {
     sender: Option<mpsc::UnboundedSender<PeerEvent>>,
@@ -28,14 +29,16 @@ impl Peers {
         Self { sender: Some(sender) }
     }
 
+    /// Hands `event` to `cluster`, without waiting.
     pub fn tell(&self, event: PeerEvent) {
         if let Some(sender) = &self.sender {
             let _ = sender.send(event);
         }
     }
 
-    /// Takes the lock that all nodes share, and brings this node's caches up to date. While the lock is held, a
-    /// change can be checked against the caches, because no other node can make one.
+    /// Takes the cluster's lock on the settings that nodes cache (people, tokens and providers), and brings this node's
+    /// caches up to date. While the lock is held, a change can be checked against the caches, because no other node can
+    /// make one.
     pub async fn lock_settings(&self, store: &Store) -> Result<SettingsLock, StoreError> {
         let lock = store.lock_settings().await?;
         let (reply, applied) = oneshot::channel();
@@ -45,7 +48,7 @@ impl Peers {
         Ok(lock)
     }
 
-    /// Stores `write` with `invalidation`, and waits until no node can act on its old cached value.
+    /// Stores `write` with `invalidation`, and waits until no node can still act on the cached value that it replaces.
     pub async fn publish(
         &self,
         store: &Store,

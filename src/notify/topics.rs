@@ -8,6 +8,7 @@ use tokio::sync::watch;
 
 use crate::model::UserId;
 
+/// Something that listeners can watch for changes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Topic {
     /// This person's list of conversations.
@@ -23,6 +24,7 @@ pub enum Topic {
 pub struct Topics(RwLock<HashMap<Topic, watch::Sender<u64>>>);
 
 impl Topics {
+    /// Returns a receiver that wakes at each notification on `topic`.
     pub fn watch(&self, topic: Topic) -> watch::Receiver<u64> {
         self.0.write().entry(topic).or_default().subscribe()
     }

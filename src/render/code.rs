@@ -15,15 +15,22 @@ use super::escape::{escape, push_escaped};
 const MAX_LINE_BYTES: usize = 1000;
 /// How long the code blocks of one text may take to highlight, in all.
 const HIGHLIGHT_TIME: Duration = Duration::from_secs(2);
+/// A longer first word after the fence is not taken for the name of a language.
+const MAX_LANGUAGE_BYTES: usize = 32;
+/// The size of the cache of highlighted blocks.
 const CACHE_BYTES: u64 = 8 << 20;
+const EXPECTED_CACHE_ENTRIES: usize = 2000;
 /// Roughly the bytes that a cache entry takes besides its code and HTML.
 const CACHE_ENTRY_OVERHEAD: usize = 200;
 /// Lines are wrapped in groups of this size, so that a browser lays out only the group that has changed.
 const LINES_PER_GROUP: usize = 40;
 
+/// The grammars of all languages, from the `two_face` crate, in the form that expects each line to keep its newline.
 static SYNTAXES: LazyLock<SyntaxSet> = LazyLock::new(two_face::syntax::extra_newlines);
 
 /// The CSS class for each prefix of a grammar's scope names. The first prefix that matches applies.
+///
+/// A *scope* is a grammar's label for a stretch of code, such as `string.quoted.double`.
 static CLASSES: LazyLock<Vec<(Scope, &str)>> = LazyLock::new(|| {
     let classes = [
         ("comment", "comment"),
@@ -76,13 +83,16 @@ impl Weighter<CacheKey, Arc<str>> for ByteWeighter {
 
 /// Renders a code block. `info` is the text after the opening fence, which starts with the language.
 ///
-/// The result is cached, because the same block is rendered again while a list that contains it grows, when
-/// its answer ends, and for each person who reads it.
+/// The result is cached, because the same block is rendered again while a Markdown list that contains it is streaming,
+/// when its answer ends, and for each person who reads it.
 pub fn block(info: &str, code: &str, budget: &HighlightBudget) -> String {
     static HIGHLIGHTED: LazyLock<Cache<CacheKey, Arc<str>, ByteWeighter>> =
-        LazyLock::new(|| Cache::with_weighter(2000, CACHE_BYTES, ByteWeighter));
-    let language =
-        info.split([' ', ',', ':', '{']).next().filter(|name| name.len() <= 32).unwrap_or_default();
+        LazyLock::new(|| Cache::with_weighter(EXPECTED_CACHE_ENTRIES, CACHE_BYTES, ByteWeighter));
+    let language = info
+        .split([' ', ',', ':', '{'])
+        .next()
+        .filter(|name| name.len() <= MAX_LANGUAGE_BYTES)
+        .unwrap_or_default();
     let key = CacheKey { language: language.to_lowercase(), code: code.to_owned() };
     let lines = HIGHLIGHTED.get(&key).unwrap_or_else(|| {
         let lines = Arc::<str>::from(highlight(find_syntax(&key.language), code, budget));
@@ -97,7 +107,7 @@ pub fn block(info: &str, code: &str, budget: &HighlightBudget) -> String {
 
 /// Finds the grammar for a language. Models use a few names that the grammars do not know.
 fn find_syntax(language: &str) -> Option<&'static SyntaxReference> {
-    let token = match language {
+    let name = match language {
         "" => return None,
         "shell" | "console" => "bash",
         "jsx" => "tsx",
@@ -105,7 +115,7 @@ fn find_syntax(language: &str) -> Option<&'static SyntaxReference> {
         "golang" => "go",
         other => other,
     };
-    SYNTAXES.find_syntax_by_token(token)
+    SYNTAXES.find_syntax_by_token(name)
 }
 
 /// Returns the HTML of the lines of `code`. From the first line that is too long, or once the budget is spent,

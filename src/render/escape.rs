@@ -8,6 +8,7 @@ pub fn escape(text: &str) -> String {
     html
 }
 
+/// Appends `text`, escaped, to `html`.
 pub fn push_escaped(html: &mut impl Write, text: &str) {
     let _ = comrak::html::escape(html, text);
 }

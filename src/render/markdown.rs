@@ -1,4 +1,7 @@
 //! Parses Markdown, separates the finished blocks of a growing text from the rest, and renders both as HTML.
+//!
+//! A *growing* text is one that is still streaming. Its *settled* blocks are those that more text cannot change, and
+//! the rest are *open*. A *node* here is a node of the syntax tree from comrak, the Markdown parser.
 
 use comrak::arena_tree::NodeEdge;
 use comrak::nodes::NodeValue;
@@ -79,6 +82,7 @@ fn options(growing: bool) -> Options<'static> {
     extension.cjk_friendly_emphasis = true;
     // A footnote and its reference are in different blocks, so they can be paired only in the whole text.
     extension.footnotes = !growing;
+    // HTML in the text is shown as text, and each newline is a line break.
     options.render.escape = true;
     options.render.hardbreaks = true;
     options
@@ -116,6 +120,7 @@ fn first_open_block<'a>(root: Node<'a>, text: &str) -> Option<(Node<'a>, usize)>
             return Some((block, *offset));
         }
     }
+    // No block is settled yet, so the whole text is open.
     Some((root.first_child()?, 0))
 }
 
@@ -147,7 +152,8 @@ fn to_html<'a>(root: Node<'a>, options: &Options, budget: &code::HighlightBudget
                 NodeValue::Raw("<br>".into())
             }
             NodeValue::HtmlBlock(block) => NodeValue::Raw(plain_paragraph(block.literal.trim_end())),
-            // An image would load from any address, so it becomes a link. Links cannot nest.
+            // An image would load from any address, so it becomes a link. Links cannot nest, so inside a link only its
+            // description is kept, in italics. An image with no description shows its address.
             NodeValue::Image(_) if is_in_link() => NodeValue::Emph(Default::default()),
             NodeValue::Image(link) if node.first_child().is_none() => {
                 NodeValue::Raw(format!("<a href=\"{0}\">{0}</a>", escape(&link.url)))

@@ -9,7 +9,7 @@ use super::escape::escape;
 const MAX_FORMULA_BYTES: usize = 4096;
 /// The most groups, commands, subscripts and superscripts in a formula. The converter may recurse at each, so
 /// this bounds its stack.
-const MAX_PARTS: usize = 1000;
+const MAX_RECURSION_POINTS: usize = 1000;
 
 /// Returns the MathML of a formula, or its source as code if it is too large or cannot be converted.
 pub fn typeset(latex: &str, is_block: bool) -> String {
@@ -19,7 +19,8 @@ pub fn typeset(latex: &str, is_block: bool) -> String {
         LatexToMathML::new(MathCoreConfig { macros, ..Default::default() }).expect("the macro is a literal")
     });
     let as_source = || format!("<code>{}</code>", escape(latex.trim()));
-    if latex.len() > MAX_FORMULA_BYTES || latex.matches(['{', '\\', '^', '_']).count() > MAX_PARTS {
+    if latex.len() > MAX_FORMULA_BYTES || latex.matches(['{', '\\', '^', '_']).count() > MAX_RECURSION_POINTS
+    {
         return as_source();
     }
     let display = if is_block { MathDisplay::Block } else { MathDisplay::Inline };

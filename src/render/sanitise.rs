@@ -24,9 +24,11 @@ pub fn clean(html: &str) -> String {
         let attributes = html_attributes.into_iter().chain(math_attributes);
         let mut cleaner = Builder::empty();
         cleaner
+            // `|` is the union of the two sets.
             .tags(&words(TAGS) | &words(MATH_TAGS))
             .generic_attributes(HashSet::new())
             .tag_attributes(attributes.map(|(tag, list)| (tag, words(list))).collect())
+            // `plain` marks a paragraph that shows its text exactly as it was written.
             .allowed_classes(HashMap::from([("span", words(CLASSES)), ("p", words("plain"))]))
             .url_schemes(words("http https mailto"))
             .url_relative(UrlRelative::Deny)

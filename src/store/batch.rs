@@ -9,22 +9,25 @@ use super::sql::SqlDialect;
 use super::statement::Statement;
 use super::write::{Row, Write};
 
-/// A statement with this many rows or more has a multiple of this many, so that few statements are prepared.
-const ROW_COUNT_STEP: usize = 16;
+/// Each number of rows needs a prepared statement of its own. To keep those few, a statement with at least this many
+/// rows takes a multiple of this many, and leaves the rest to the next run.
+const ROW_COUNT_MULTIPLE: usize = 16;
 const MAX_ROWS_PER_STATEMENT: usize = 64;
 
 /// The rows of several writes, by statement. It borrows them, so the writes can be tried again in other groups.
 pub struct Batch<'a>(BTreeMap<Statement, Vec<&'a Row>>);
 
 impl<'a> Batch<'a> {
+    /// Groups the rows of `writes` by statement. Rows whose unique key another node may insert at the same moment are
+    /// sorted by that key, so that two nodes' commits cannot deadlock.
     pub fn of(writes: impl Iterator<Item = &'a Write>) -> Self {
         let mut by_statement = BTreeMap::<Statement, Vec<&Row>>::new();
         for (statement, row) in writes.flat_map(|write| &write.rows) {
             by_statement.entry(*statement).or_default().push(row);
         }
         for (statement, rows) in &mut by_statement {
-            if let Some(key) = statement.contested_key() {
-                rows.sort_by(|one, other| one[key.clone()].cmp(&other[key.clone()]));
+            if let Some(key_columns) = statement.contested_key() {
+                rows.sort_by(|one, other| one[key_columns.clone()].cmp(&other[key_columns.clone()]));
             }
         }
         Self(by_statement)
@@ -52,17 +55,17 @@ fn rows_at_once(statement: Statement, remaining: usize) -> usize {
         // Two writes may share a conversation with the same person, and PostgreSQL lets no statement update a
         // row twice.
         1
-    } else if remaining < ROW_COUNT_STEP {
+    } else if remaining < ROW_COUNT_MULTIPLE {
         remaining
     } else {
-        remaining.min(MAX_ROWS_PER_STATEMENT) / ROW_COUNT_STEP * ROW_COUNT_STEP
+        remaining.min(MAX_ROWS_PER_STATEMENT) / ROW_COUNT_MULTIPLE * ROW_COUNT_MULTIPLE
     }
 }
 
 /// Runs batches, and keeps the SQL that it has built for them.
 pub struct BatchRunner {
     dialect: SqlDialect,
-    /// By statement and number of rows.
+    /// The SQL text for each statement and number of rows.
     sql: HashMap<(Statement, usize), Arc<str>>,
 }
 
@@ -76,21 +79,21 @@ impl BatchRunner {
         for (&statement, rows) in &batch.0 {
             let mut remaining = &rows[..];
             while !remaining.is_empty() {
-                let (now, later) = remaining.split_at(rows_at_once(statement, remaining.len()));
-                let mut query = sqlx::query(AssertSqlSafe(self.sql_for(statement, now)));
-                for row in now {
+                let (these_rows, later_rows) = remaining.split_at(rows_at_once(statement, remaining.len()));
+                let mut query = sqlx::query(AssertSqlSafe(self.sql_for(statement, these_rows)));
+                for row in these_rows {
                     for cell in *row {
                         query = cell.bind_to(query);
                     }
                 }
                 query.execute(&mut *connection).await?;
-                remaining = later;
+                remaining = later_rows;
             }
         }
         Ok(())
     }
 
-    /// `rows` is not empty.
+    /// The SQL of `statement`, with placeholders for `rows`, which must not be empty.
     fn sql_for(&mut self, statement: Statement, rows: &[&Row]) -> Arc<str> {
         let sql = self.sql.entry((statement, rows.len())).or_insert_with(|| {
             let (before, after) = statement.sql();

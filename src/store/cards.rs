@@ -1,4 +1,7 @@
 //! What agents leave in the store: open cards, decisions, grants, and which sessions have been given a title.
+//!
+//! Two stored names are older than the word *card*: the table `pending` has the open cards, and `request` is the card
+//! in a `Decision` and the card's id in the table `decisions`. Each `body` column is the whole record as JSON.
 
 use std::sync::Arc;
 
@@ -14,11 +17,12 @@ use crate::model::{
     PendingId, UserId,
 };
 
-/// One session of one provider, in one conversation.
+/// Identifies one session of one agent, in one conversation.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SessionKey {
     pub conversation: ConversationId,
     pub provider: Arc<str>,
+    /// The agent's own id for the session.
     pub session: String,
 }
 
@@ -41,6 +45,7 @@ impl Write {
     /// Closes a card. Its decision is now final, and so goes in the audit log.
     pub fn close_card(self, decision: &Decision) -> Self {
         let mut write = self.decide(decision);
+        // Only the decision on an approval has an audit entry. A reply to a question has none.
         if let Some(entry) = AuditEntry::of_decision(decision) {
             write = write.audit(&entry);
         }
@@ -133,7 +138,7 @@ impl Store {
         from: Option<PendingId>,
         limit: u32,
     ) -> Result<Vec<Decision>, StoreError> {
-        // Each half reads one page from an index of its own.
+        // `owned` and `decided` each read one page from an index of their own, and the outer query merges the two.
         let query = sqlx::query_scalar(
             "SELECT body FROM decisions WHERE request IN (
                  SELECT request FROM (
@@ -155,7 +160,7 @@ impl Store {
     ) -> Result<Vec<Decision>, StoreError> {
         /// A margin, in case the clock was set back during the turn.
         const MARGIN_MS: u64 = 60_000;
-        // An id begins with its time, so only the owner's decisions since the turn began are read.
+        // An id is a ULID, which begins with its time, so only the owner's decisions since the turn began are read.
         let since = Ulid::from_parts(answer.id.created_at().saturating_sub(MARGIN_MS), 0);
         let query = sqlx::query_scalar(
             "SELECT body FROM decisions WHERE owner = $1 AND request >= $2 AND body LIKE $3 ORDER BY request",
@@ -175,6 +180,7 @@ impl Store {
 
     /// The grants that cover exactly the command, folder and author of this card.
     pub async fn grants_for(&self, pending: &Pending) -> Result<Vec<Grant>, StoreError> {
+        // `ask` is what the agent asks. Only an approval of a command can be covered by a grant.
         let CardSubject::Approval { tool, command: Some(command), folder, .. } = &pending.ask.subject else {
             return Ok(Vec::new());
         };
@@ -192,9 +198,11 @@ impl Store {
         self.records(query.bind(here.digest()).bind(everywhere.digest())).await
     }
 
-    /// The latest audit entry from `since` onwards about a step that `provider` took without asking.
+    /// The latest audit entry about a step that `provider` took without asking, from the time `since` onwards, which is
+    /// in milliseconds since 1970.
     pub async fn last_unasked(&self, provider: &str, since: u64) -> Result<Option<AuditEntry>, StoreError> {
-        // Quotes inside a value are escaped, so no entry's detail can imitate these two fields.
+        // `act` is the stored name of an entry's action. Quotes inside a value are escaped, so no text in an entry can
+        // imitate these two fields.
         let fields = format!(r#"%"act":{},"subject":{}%"#, json(&AuditAction::Unasked), json(&provider));
         let query = sqlx::query_scalar(
             "SELECT body FROM audit WHERE id >= $1 AND body LIKE $2 ESCAPE '!' ORDER BY id DESC LIMIT 1",

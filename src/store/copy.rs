@@ -17,7 +17,7 @@ use super::{migrations, postgres, sqlite};
 use crate::config::Location;
 
 /// The tables to copy, each after those that it refers to. The search index is left out, since it is rebuilt
-/// from its entries, and so are the tables that describe only running servers.
+/// from `search_entries`. The tables that describe only running servers are left out too.
 const TABLES: [&str; 16] = [
     "users",
     "conversations",
@@ -72,7 +72,8 @@ async fn back_up_postgres(url: &Url, copy: &Path) -> Result<(), OpenError> {
     let mut source = postgres::connect(url).await?;
     let mut snapshot =
         source.begin_with(BEGIN_SNAPSHOT).await.map_err(|error| OpenError::at(&store, error))?;
-    // The copy gets the format of the store. If that is an earlier one, the copy is migrated when it is opened.
+    // The copy gets the store's format: the number of its last migration. If that is not the latest format, the copy
+    // is migrated when it is opened.
     let format = migrations::stored_format(&store, &mut snapshot).await?;
     sqlite::initialise(copy).await?;
     let mut target = sqlite::connect(copy).await?;
@@ -91,6 +92,7 @@ pub async fn import(path: &Path, url: &Url) -> Result<u64, OpenError> {
         OpenError::InUse(path) => OpenError::Live(path),
         other => other,
     })?;
+    // This takes the lock that keeps all servers out of the database.
     let is_shared = false;
     let mut target = postgres::connect_locked(url, is_shared).await?;
     if has_data(&mut target).await.map_err(failed)? {
@@ -107,7 +109,7 @@ pub async fn import(path: &Path, url: &Url) -> Result<u64, OpenError> {
     Ok(rows)
 }
 
-/// Whether a PostgreSQL store has more than a new one, whose only row is its owner.
+/// Whether a PostgreSQL store has more than a new one, whose only row is the built-in account `owner`.
 async fn has_data(connection: &mut AnyConnection) -> sqlx::Result<bool> {
     let mut sql = String::from("SELECT (SELECT COUNT(*) > 1 FROM users)");
     for table in TABLES.into_iter().filter(|table| *table != "users") {
@@ -123,12 +125,12 @@ async fn copy_tables(
     dialect: SqlDialect,
 ) -> sqlx::Result<u64> {
     let mut target = target.begin().await?;
-    // A new store has its owner already.
+    // A new store already has the account `owner`, which would clash with the copied one.
     sqlx::query("DELETE FROM users").execute(&mut *target).await?;
     let mut copied = 0;
     for table in TABLES {
         let select = match table {
-            // The target numbers the entries itself, and its indexer finds their terms.
+            // An entry names a turn or title to be indexed. The target numbers and indexes the entries itself.
             "search_entries" => "SELECT conversation, answer FROM search_entries ORDER BY number".into(),
             _ => format!("SELECT * FROM {table}"),
         };

@@ -15,7 +15,7 @@ use super::write::{Cell, Row, Write};
 use crate::model::{Conversation, ConversationId, ProviderSession, now};
 
 /// The most that one commit erases, unless a single row is larger.
-pub const STEP_BYTES: usize = 512 << 10;
+pub const MAX_ERASED_BYTES_PER_COMMIT: usize = 512 << 10;
 /// The assumed cost of erasing a row, apart from its content: the pages of its table and indexes.
 const ROW_BYTES: usize = 1 << 10;
 
@@ -29,8 +29,8 @@ pub struct Tombstone {
 }
 
 impl Write {
-    /// Turns a conversation into a tombstone, and ends its shares and grants. The record of its decisions
-    /// stays.
+    /// Turns a conversation into a tombstone, and ends its shares (other people's roles in it) and grants. The record
+    /// of its decisions stays.
     pub fn delete(self, conversation: &Conversation) -> Self {
         let tombstone =
             Tombstone { id: conversation.id, deleted_at: now(), sessions: conversation.all_sessions() };
@@ -41,11 +41,12 @@ impl Write {
         write
     }
 
-    /// Saves which sessions are left. A tombstone with neither sessions nor content is removed.
+    /// Saves which agent sessions are still to be deleted. A tombstone with neither sessions nor content is removed.
     pub fn update_tombstone(self, tombstone: &Tombstone) -> Self {
         self.tombstone(tombstone).with(Statement::EraseTombstone, vec![Cell::text(tombstone.id)])
     }
 
+    /// Stores `tombstone` in the conversation's row: `updated_at` gets its time, and `body` its sessions.
     fn tombstone(self, tombstone: &Tombstone) -> Self {
         let deleted_at = Cell::Number(tombstone.deleted_at.cast_signed());
         self.with(
@@ -58,7 +59,7 @@ impl Write {
 impl Store {
     /// The conversations that have a tombstone.
     pub async fn deleted_conversations(&self) -> Result<Vec<ConversationId>, StoreError> {
-        // The quotes make each id a JSON string.
+        // `records` parses JSON, so the quotes make each id a JSON string.
         self.records(sqlx::query_scalar(r#"SELECT '"' || id || '"' FROM conversations WHERE is_deleted = 1"#))
             .await
     }
@@ -78,12 +79,13 @@ impl Store {
     }
 
     /// Erases the content of a deleted conversation, except what forks refer to. If the conversation is a fork
-    /// itself, returns those whose content it referred to, which may now have more to erase.
+    /// itself, returns the conversations whose content it referred to, which may now have more to erase.
     pub async fn erase(&self, tombstone: &Tombstone) -> Result<HashSet<ConversationId>, StoreError> {
         let conversation = tombstone.id;
         let mut erasure = Erasure { store: self, write: Write::default(), bytes: 0 };
         let mut origins = HashSet::new();
 
+        // In these queries, `f` is a fork's row that refers to this conversation's content.
         let entries = sqlx::query_scalar(
             "SELECT number FROM search_entries e WHERE conversation = $1
              AND NOT EXISTS (SELECT 1 FROM messages f WHERE f.origin = $1 AND f.id = e.answer)",
@@ -99,19 +101,19 @@ impl Store {
                 "SELECT id, CAST(octet_length({column}) AS BIGINT), origin FROM {table} t WHERE conversation = $1
                  AND NOT EXISTS (SELECT 1 FROM {table} f WHERE f.origin = $1 AND f.id = t.id)"
             )));
-            for (row, size, origin) in rows.bind(conversation.to_string()).fetch_all(&self.readers).await? {
+            for (id, size, origin) in rows.bind(conversation.to_string()).fetch_all(&self.readers).await? {
                 origins.extend(origin.and_then(|origin| origin.parse::<ConversationId>().ok()));
-                erasure
-                    .add(statement, vec![Cell::text(conversation), Cell::text(row)], size as usize)
-                    .await?;
+                erasure.add(statement, vec![Cell::text(conversation), Cell::text(id)], size as usize).await?;
             }
         }
         for statement in [
             Statement::ClearCheckpoints,
             // A share may have been stored just after the tombstone.
             Statement::DeleteShares,
+            // The records of which agent sessions have been given a title.
             Statement::DeleteTitleMarks,
             Statement::DeleteCards,
+            // This does nothing while any content or agent session is left.
             Statement::EraseTombstone,
         ] {
             erasure.write.rows.push((statement, vec![Cell::text(conversation)]));
@@ -121,7 +123,7 @@ impl Store {
     }
 }
 
-/// Collects rows to erase, and commits them a step at a time.
+/// Collects rows to erase, and commits them a few at a time.
 struct Erasure<'a> {
     store: &'a Store,
     write: Write,
@@ -130,9 +132,10 @@ struct Erasure<'a> {
 }
 
 impl Erasure<'_> {
-    /// Adds a row with `size` bytes of content. If the step has no room for it, the step is committed first.
+    /// Adds a row with `size` bytes of content. If it would make the commit too large, the rows that have been
+    /// collected are committed first.
     async fn add(&mut self, statement: Statement, row: Row, size: usize) -> Result<(), StoreError> {
-        if self.bytes > 0 && self.bytes + size > STEP_BYTES {
+        if self.bytes > 0 && self.bytes + size > MAX_ERASED_BYTES_PER_COMMIT {
             self.commit().await?;
         }
         self.write.rows.push((statement, row));
@@ -141,7 +144,8 @@ impl Erasure<'_> {
     }
 
     async fn commit(&mut self) -> Result<(), StoreError> {
-        let bytes = std::mem::take(&mut self.bytes).min(STEP_BYTES);
+        let bytes = std::mem::take(&mut self.bytes).min(MAX_ERASED_BYTES_PER_COMMIT);
+        // All erasures share this budget, so that together they add little to any one commit.
         let _permits = self.store.erasure_budget.acquire_many(bytes as u32).await;
         self.store.write(std::mem::take(&mut self.write)).await
     }

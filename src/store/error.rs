@@ -3,7 +3,8 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-/// More JSON than this is parsed on the blocking pool, so that it does not delay the streams on this thread.
+/// More JSON than this is parsed on the blocking pool, so that it does not delay the answers that are streaming
+/// on this thread.
 const MAX_INLINE_PARSE_BYTES: usize = 256 << 10;
 
 /// Why a query or a write failed. It is serialisable because it travels between the nodes of a cluster.

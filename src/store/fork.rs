@@ -11,20 +11,24 @@ use super::write::{Cell, Write};
 use crate::model::{Conversation, ConversationId};
 
 impl Store {
-    /// Stores `fork` with the messages `branch` of `source`. Only the actor of `source` may call this, so that
-    /// `source` is not deleted meanwhile. Returns the bytes of content that the fork refers to.
+    /// Stores `fork`, a new conversation that begins with `branch`, which is a chain of the messages of `source`.
+    /// Returns the bytes of content that the fork refers to.
+    ///
+    /// Only the actor of `source` may call this, so that `source` is not deleted meanwhile.
     pub async fn fork(
         &self,
         source: ConversationId,
         branch: &[MessageInfo],
         fork: &Conversation,
     ) -> Result<usize, StoreError> {
+        // With `None`, `searchable` adds the fork's title to the search index.
         let mut write = Write::default().create(fork).searchable(fork.id, None);
         let mut bytes = 0;
         for message in branch {
             let parent = Cell::optional_text(message.parent);
             // In a fork of a fork, the row points straight to the conversation that has the content.
             let origin = Cell::text(message.origin.unwrap_or(source));
+            // An open message is one that is queued or streaming, which a copied one never is.
             let is_open = Cell::Number(0);
             let row =
                 vec![Cell::text(fork.id), Cell::text(message.id), parent, origin, is_open, no_content()];
@@ -32,12 +36,13 @@ impl Store {
             bytes += message.size;
         }
 
+        // Maps the id of each attachment of `source` to the conversation that has its content.
         let query = sqlx::query_as::<_, (String, String)>(
             "SELECT id, COALESCE(origin, conversation) FROM attachments WHERE conversation = $1",
         );
         let attachments = query.bind(source.to_string()).fetch_all(&self.readers).await?;
         let mut origins: HashMap<_, _> = attachments.into_iter().collect();
-        // Only a message's content says which attachments it has.
+        // Only a message's content says which attachments it has, so the messages are read, a few at a time.
         for batch in in_batches(branch, |message| message.size) {
             if origins.is_empty() {
                 break;

@@ -26,13 +26,15 @@ const MAX_DEFERRAL: Duration = Duration::from_millis(250);
 /// A handle to the open store. It is cheap to clone, and any thread may use it.
 #[derive(Clone)]
 pub struct Store {
+    /// The pool of connections for queries.
     pub(super) readers: Readers,
     /// The queue of the one writer.
     pub(super) writer: mpsc::UnboundedSender<Job>,
     /// The writes that wait to go with the next commit.
     pub(super) deferred: Arc<Mutex<Vec<Write>>>,
     pub(super) writer_status: Arc<WriterStatus>,
-    /// Limits how much all erasures together add to one commit. It has a permit for each byte.
+    /// Limits how much the erasing of deleted conversations adds to one commit, however many are being erased. It has a
+    /// permit for each byte.
     pub(super) erasure_budget: Arc<Semaphore>,
     pub(super) database: Database,
 }
@@ -40,7 +42,10 @@ pub struct Store {
 /// The database that a store is in.
 #[derive(Clone)]
 pub enum Database {
-    Sqlite { path: Arc<Path> },
+    Sqlite {
+        path: Arc<Path>,
+    },
+    /// Holds this server's id among the nodes that use the database.
     Postgres(NodeIdentity),
 }
 
@@ -59,7 +64,8 @@ impl Store {
         async { result.await.unwrap_or(Err(StoreError::Closed)) }
     }
 
-    /// Queues a write that nobody waits for. It goes with the next commit, or soon in a commit of its own.
+    /// Queues a write that nobody waits for. It goes with the next commit, or after [`MAX_DEFERRAL`] in a commit of
+    /// its own.
     pub fn defer(&self, write: Write) {
         let mut deferred = self.deferred.lock();
         if deferred.is_empty()
@@ -85,7 +91,7 @@ impl Store {
         self.readers.close().await;
     }
 
-    /// Whether a commit that is queued now is all but sure to succeed, so that work which depends on the commit
+    /// Whether a commit that is queued now is almost certain to succeed, so that work which depends on the commit
     /// may start alongside it. In a cluster that is never so, because this node may have been fenced.
     pub fn expects_commit_to_succeed(&self) -> bool {
         if self.writer_status.is_failing.load(Ordering::Relaxed) {

@@ -1,4 +1,6 @@
-//! A conversation beyond its newest page: all of its branches, single messages, and attachments.
+//! Reading all of a conversation's branches or a single message, and storing and reading attachments.
+//!
+//! The usual read, of only the newest messages of the current branch, is in `read`.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,7 +18,7 @@ use crate::model::{Attachment, AttachmentId, ConversationId, Message, MessageId,
 pub struct Tree(HashMap<MessageId, Arc<Message>>);
 
 impl Tree {
-    /// The messages from the first one to `last`.
+    /// The message `last` and its ancestors, oldest first. Empty if `last` is `None` or unknown.
     pub fn branch(&self, last: Option<MessageId>) -> Vec<Arc<Message>> {
         let get = |id: Option<MessageId>| self.0.get(&id?);
         let mut branch: Vec<_> =
@@ -27,13 +29,14 @@ impl Tree {
 
     /// The answer of `turn`, or its user message if it has no answer yet.
     pub fn last_of(&self, turn: TurnId) -> Option<Arc<Message>> {
-        let of_turn = self.0.values().filter(|message| message.turn == turn);
-        of_turn.max_by_key(|message| message.role == Role::Assistant).cloned()
+        let messages_of_turn = || self.0.values().filter(|message| message.turn == turn);
+        let answer = messages_of_turn().find(|message| message.role == Role::Assistant);
+        answer.or_else(|| messages_of_turn().next()).cloned()
     }
 }
 
 impl Write {
-    /// Stores an attachment's content. Its description is in the message that it belongs to.
+    /// Stores an attachment's content. Its title, kind and size are in the message that it belongs to.
     pub fn attachment(self, conversation: ConversationId, item: &Attachment) -> Self {
         self.with(
             Statement::SaveAttachment,
@@ -49,22 +52,25 @@ impl Write {
 impl Store {
     /// Reads every message of a conversation. [`Store::outline`] does so without the content.
     pub async fn tree(&self, conversation: ConversationId) -> Result<Tree, StoreError> {
-        // Fetching a row costs more than parsing it, so messages come joined into JSON arrays. Grouping them by the
-        // last character of their ids keeps each array within the database's limit on the size of a value.
+        // Fetching a row costs more than parsing it, so messages come joined into JSON arrays, one for each group.
+        // - `substr(id, 26)` is the last character of an id. It splits the messages into up to 32 groups, which keeps
+        //   each array within the database's limit on the size of a value.
+        // - `origin IS NULL` separates the conversation's own messages from those that it inherited as a fork.
+        //   `COUNT(origin)` counts the inherited ones, so it is 0 for a group of its own messages.
         let query = sqlx::query_as::<_, (String, i64)>(
             "SELECT '[' || string_agg(body, ',') || ']', COUNT(origin) FROM full_messages
              WHERE conversation = $1 GROUP BY substr(id, 26), origin IS NULL",
         );
         let groups = query.bind(conversation.to_string()).fetch_all(&self.readers).await?;
         let bytes = groups.iter().map(|(bodies, _)| bodies.len()).sum();
+        // This runs the closure on the blocking pool if there is much to parse.
         parse_sized(bytes, move || {
             let mut tree = HashMap::new();
-            for (bodies, forked_count) in groups {
+            for (bodies, inherited_count) in groups {
+                let is_inherited = inherited_count > 0;
                 for message in parse::<Vec<Message>>(&bodies)? {
-                    tree.insert(
-                        message.id,
-                        Arc::new(if forked_count > 0 { as_seen_in_fork(message) } else { message }),
-                    );
+                    let message = if is_inherited { as_seen_in_fork(message) } else { message };
+                    tree.insert(message.id, Arc::new(message));
                 }
             }
             Ok(Tree(tree))
@@ -85,12 +91,15 @@ impl Store {
         Ok(self.read_messages(query).await?.pop())
     }
 
-    /// The message with this idempotency key, and its answer if it has one, on whatever branch.
+    /// The user message with this idempotency key, and its answer if it has one, on whatever branch. A client gives a
+    /// message such a key so that sending it twice starts only one turn.
     pub async fn turn_by_key(
         &self,
         conversation: ConversationId,
         key: &str,
     ) -> Result<Vec<Arc<Message>>, StoreError> {
+        // `asked` is the user message, and `m` its answer. `CROSS JOIN` makes SQLite read them in that order. The key
+        // is stored as a JSON string, like all text from outside.
         let query = sqlx::query_scalar(
             "WITH asked AS (SELECT id, body FROM messages WHERE conversation = $1 AND idempotency_key = $2)
              SELECT body FROM asked UNION ALL

@@ -1,4 +1,5 @@
-//! Lists of conversations. Most come without the records, whose instructions can make a list large.
+//! Lists of conversations. Most give only a [`ConversationInfo`] for each, and not its whole *record* (the JSON in
+//! the column `body`), because a record includes the conversation's instructions, which can be long.
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
@@ -17,7 +18,7 @@ use crate::model::{Conversation, ConversationId, UserId};
 
 /// The columns of `conversations c` that make a [`ConversationInfo`].
 const INFO_COLUMNS: &str = "c.id, c.owner, c.updated_at, CAST(octet_length(c.body) AS BIGINT)";
-/// Holds unless `c` is a thread that would be deleted with its parent. An earlier release could leave a thread
+/// True unless `c` is a thread, which is deleted with its parent. An earlier release could leave a thread
 /// behind when it deleted the parent, and such a thread stands alone too.
 const STANDS_ALONE: &str = "NOT EXISTS (SELECT 1 FROM conversations p WHERE p.id = c.parent)";
 
@@ -94,7 +95,8 @@ impl Store {
 
     /// Those of `ids` in which a turn is running or queued.
     pub async fn running(&self, ids: &[ConversationId]) -> Result<HashSet<ConversationId>, StoreError> {
-        // The quotes make each id a JSON string.
+        // `is_open` marks a message that is queued or streaming. `records` parses JSON, so the quotes make each id a
+        // JSON string.
         let sql = format!(
             r#"SELECT DISTINCT '"' || conversation || '"' FROM messages WHERE is_open = 1 AND conversation IN {}"#,
             id_list(ids)
@@ -108,7 +110,8 @@ impl Store {
         self.infos(select_where("parent = $1 ORDER BY id").bind(parent.to_string())).await
     }
 
-    /// Up to 100 conversations in which nothing has happened since `time`, nor in their threads.
+    /// Up to 100 conversations in which nothing has happened since `time`, nor in their threads. `time` is in
+    /// milliseconds since 1970.
     pub async fn untouched_since(&self, time: u64) -> Result<Vec<ConversationInfo>, StoreError> {
         let query = select_where(&format!(
             "updated_at < $1 AND {STANDS_ALONE} AND NOT EXISTS (
@@ -126,7 +129,8 @@ impl Store {
 
     /// The conversations in which a turn of `author` is running or queued, or has left a card open.
     pub async fn with_work_of(&self, author: &UserId) -> Result<Vec<ConversationInfo>, StoreError> {
-        // PostgreSQL's JSON operators refuse a body with NUL in it, so the author is matched as text.
+        // `pending` has the open cards. PostgreSQL's JSON operators refuse a body with NUL in it, so the author is
+        // matched as text.
         let query = select_where(
             "id IN (
                  SELECT conversation FROM messages m WHERE is_open = 1 AND m.body LIKE $1
@@ -136,6 +140,7 @@ impl Store {
         self.infos(query.bind(format!(r#"%"author":{}%"#, json(author)))).await
     }
 
+    /// Runs `query`, and makes a [`ConversationInfo`] of each row.
     async fn infos(&self, query: InfoQuery<'_>) -> Result<Vec<ConversationInfo>, StoreError> {
         let info = |(id, owner, updated_at, size): (String, String, i64, i64)| {
             Ok(ConversationInfo {
@@ -149,11 +154,13 @@ impl Store {
     }
 }
 
-/// Selects the `$4` newest conversations of the person `$1` that come after the time `$2` and the id `$3`.
+/// Selects a page of `$4` conversations that the person `$1` may see, newest first. It continues after the cursor with
+/// the time `$2` and the id `$3`, so it has only older ones.
 pub(super) fn page_sql() -> String {
     const NEWEST: &str = "ORDER BY updated_at DESC, id DESC LIMIT $4";
-    // Each way is limited by itself, so a person's own conversations are read in index order, one page only.
-    let pages = Visibility::to("$1").ways_without_threads().map(|visible| {
+    // One subquery reads the conversations that the person owns, and one those that are shared with them. Each has its
+    // own `LIMIT`, so only one page of their own is read, in index order.
+    let pages = Visibility::to("$1").conditions_without_threads().map(|visible| {
         format!(
             "SELECT * FROM (
                  SELECT {INFO_COLUMNS} FROM conversations c WHERE {visible} AND (updated_at, id) < ($2, $3) {NEWEST}

@@ -1,5 +1,9 @@
 //! What the nodes of a cluster share: which of them are alive, which hosts each conversation, and which cached
 //! settings have changed.
+//!
+//! A node is *fenced* when the others give it up for dead and delete its row in `nodes`. It can then commit nothing.
+//! Invalidations are stored in the table `bulletins`, which keeps an older name for them. Queries select
+//! `to_json(..)::text` because [`Store::records`] parses each row as JSON.
 
 use std::time::Duration;
 
@@ -21,7 +25,8 @@ pub enum Host {
     Nobody,
 }
 
-/// A guard for the lock on shared settings. While it lives, no other node holds that lock.
+/// A guard for the lock on the settings that nodes cache: people, tokens and providers. While it lives, no other node
+/// holds that lock. On a single server it holds nothing.
 pub struct SettingsLock(
     #[expect(dead_code, reason = "dropping the transaction frees the lock")]
     Option<Transaction<'static, Any>>,
@@ -82,15 +87,17 @@ impl Store {
 
     /// Finds the host of a conversation. If it has none and `may_claim` is set, this node takes the lease.
     pub async fn host(&self, conversation: ConversationId, may_claim: bool) -> Result<Host, StoreError> {
-        let Some(own) = self.node() else { return Ok(Host::Here) };
-        // This bypasses the writer, because two nodes' batches that claim leases in different orders would deadlock.
+        let Some(this_node) = self.node() else { return Ok(Host::Here) };
+        // The claim bypasses the writer, because two nodes' batches that claim leases in different orders would
+        // deadlock. It inserts the lease if `$3` (`may_claim`) is set and there is none, and selects the node that has
+        // the lease.
         const CLAIM: &str = "WITH claimed AS (
                 INSERT INTO leases SELECT $1, $2 WHERE $3 ON CONFLICT DO NOTHING RETURNING node
             ) SELECT to_json(node)::text FROM claimed UNION ALL SELECT to_json(node)::text FROM leases WHERE conversation = $1";
         loop {
-            let query = sqlx::query_scalar(CLAIM).bind(conversation.to_string()).bind(own.to_string());
+            let query = sqlx::query_scalar(CLAIM).bind(conversation.to_string()).bind(this_node.to_string());
             match self.records::<NodeId>(query.bind(may_claim)).await?.first() {
-                Some(&node) => return Ok(if node == own { Host::Here } else { Host::Other(node) }),
+                Some(&node) => return Ok(if node == this_node { Host::Here } else { Host::Other(node) }),
                 None if !may_claim => return Ok(Host::Nobody),
                 // Another node's claim won after this statement began, so only the next statement can see it.
                 None => {}
@@ -100,10 +107,11 @@ impl Store {
 
     /// The conversations that nobody hosts, though a turn or a card is open in them.
     pub async fn unfinished(&self) -> Result<Vec<Conversation>, StoreError> {
-        let unleased = if self.is_shared() { "EXCEPT SELECT conversation FROM leases" } else { "" };
+        // `is_open` marks a message that is queued or streaming, and `pending` has the open cards.
+        let unhosted = if self.is_shared() { "EXCEPT SELECT conversation FROM leases" } else { "" };
         let sql = format!(
             "SELECT body FROM conversations WHERE is_deleted = 0 AND id IN (
-                 SELECT conversation FROM messages WHERE is_open = 1 UNION SELECT conversation FROM pending {unleased}
+                 SELECT conversation FROM messages WHERE is_open = 1 UNION SELECT conversation FROM pending {unhosted}
              )"
         );
         self.records(sqlx::query_scalar(AssertSqlSafe(sql))).await
@@ -130,9 +138,11 @@ impl Store {
         if !self.is_shared() {
             return Ok(SettingsLock(None));
         }
-        // A paused node loses the lock after this timeout. By then it has been fenced, so it cannot write without it.
+        // A node whose process is suspended loses the lock after this timeout. By then it has been fenced, so it cannot
+        // wake up and write in the belief that it still has the lock.
         let begin = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '15s';
                      SELECT pg_advisory_xact_lock(hashtext('greenroom settings'))";
+        // The wait is longer than that timeout, so that it outlasts a suspended holder.
         let transaction = with_timeout(2 * self.readers.timeout, self.readers.pool.begin_with(begin)).await?;
         Ok(SettingsLock(Some(transaction)))
     }

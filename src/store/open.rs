@@ -21,7 +21,8 @@ impl Store {
         match location {
             Location::File(path) => {
                 let mut committer = SqliteCommitter::open(path).await?;
-                // This reserves the space for deletions before anything can fill the disk.
+                // Among other upkeep, this sets aside the disk space that deletions need, before anything can fill
+                // the disk.
                 committer.maintain().await;
                 Ok(Self::start(
                     committer,
@@ -37,6 +38,8 @@ impl Store {
         }
     }
 
+    /// Builds the handle, and spawns the indexer and the writer. `committer` is the connection that writes, and
+    /// `readers` the pool for queries.
     pub(super) fn start(
         committer: impl Committer,
         readers: Readers,
@@ -49,7 +52,7 @@ impl Store {
             database,
             deferred: Arc::default(),
             writer_status: Arc::default(),
-            erasure_budget: Arc::new(Semaphore::new(erase::STEP_BYTES)),
+            erasure_budget: Arc::new(Semaphore::new(erase::MAX_ERASED_BYTES_PER_COMMIT)),
         };
         tokio::spawn(search::run_indexer(store.clone()));
         let writer = Writer::new(committer, queue, store.readers.clone(), store.writer_status.clone());

@@ -43,7 +43,7 @@ impl MessageInfo {
 pub struct Outline(HashMap<MessageId, MessageInfo>);
 
 impl Outline {
-    /// The messages from the first one to `last`.
+    /// The message `last` and its ancestors, oldest first. Empty if `last` is `None` or unknown.
     pub fn branch(&self, last: Option<MessageId>) -> Vec<MessageInfo> {
         let get = |id: Option<MessageId>| self.0.get(&id?).copied();
         let mut branch: Vec<_> = std::iter::successors(get(last), |message| get(message.parent)).collect();
@@ -71,6 +71,7 @@ impl Outline {
     pub fn oldest_first(&self) -> Vec<MessageInfo> {
         let mut children = self.children();
         let mut unvisited = children.remove(&None).unwrap_or_default();
+        // This walk puts each parent before its children, and the stable sort keeps that order among equal times.
         let mut messages = Vec::new();
         while let Some(id) = unvisited.pop() {
             messages.extend(self.0.get(&id));
@@ -80,7 +81,7 @@ impl Outline {
         messages
     }
 
-    /// The ids of the messages under each parent. The first messages of branches are under `None`.
+    /// The ids of the messages under each parent. Messages that have no parent are under `None`.
     fn children(&self) -> HashMap<Option<MessageId>, Vec<MessageId>> {
         let mut children = HashMap::<_, Vec<_>>::new();
         for message in self.0.values() {

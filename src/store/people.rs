@@ -1,6 +1,7 @@
 //! People, with their preferences, tokens and shares, and the audit log.
 //!
-//! Shares are only written here. What they let a person see is in `access`.
+//! A *share* gives one person a role in another's conversation. Shares are only written here: what they let a person
+//! see is in `access`. A *token* here is a credential for signing in.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -62,6 +63,7 @@ impl Write {
 
     /// Appends an entry to the audit log.
     pub fn audit(self, entry: &AuditEntry) -> Self {
+        // `in_order` gives the entry an id that sorts after the previous one, even within a millisecond.
         self.with(Statement::Audit, vec![Cell::text(in_order()), Cell::json(entry)])
     }
 }
@@ -75,13 +77,15 @@ impl Store {
         Ok(people)
     }
 
-    /// An older release dropped a removed person's record. The audit entry of the removal has their name.
+    /// The people whose records an older release dropped when it removed them. They are rebuilt from the audit entries
+    /// of their removal, whose `subject` is the person's id and whose `detail` is their name.
     async fn people_without_a_record(&self) -> Result<Vec<Person>, StoreError> {
         let query = sqlx::query_scalar::<_, String>("SELECT id FROM users WHERE body IS NULL");
         let ids = query.fetch_all(&self.readers).await?;
         if ids.is_empty() {
             return Ok(Vec::new());
         }
+        // `act` is the stored name of an entry's action.
         let query = sqlx::query_scalar(r#"SELECT body FROM audit WHERE body LIKE '%"act":"user_removed"%'"#);
         let removals: Vec<AuditEntry> = self.records(query).await?;
         let person = |entry: AuditEntry| Person {
@@ -97,6 +101,7 @@ impl Store {
         &self,
         user: &UserId,
     ) -> Result<Option<(Person, Preferences, Vec<Token>)>, StoreError> {
+        // This builds the JSON array `[person, preferences, [token, ...]]`, which is parsed as the tuple.
         let query = sqlx::query_scalar(
             "SELECT '[' || body || ',' || preferences || ',['
                  || COALESCE((SELECT string_agg(body, ',') FROM tokens WHERE holder = $1), '') || ']]'

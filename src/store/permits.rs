@@ -1,7 +1,10 @@
 //! Limits that all the nodes of a cluster share, such as on a person's turns or on a provider's calls.
 //!
-//! Each limit is a named queue in the table `holds`, whose `line` column has the name. A node adds a permit to the
-//! end of a queue, and decides from the permits ahead of it whether the limit lets it go on.
+//! Each limit is a named queue of *permits*. A node adds a permit to the end of a queue, and decides from the permits
+//! ahead of it whether the limit lets it go on. A permit is *open* until its work ends.
+//!
+//! The table keeps older names: `holds` has the permits, and its column `line` is the name of the queue. `number`
+//! gives the order of the permits, and `taken` is when each joined.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -33,14 +36,16 @@ pub struct PermitsAhead {
     pub weight: u64,
     /// How many were taken in the last minute, whether or not they have ended.
     pub recent: u32,
-    /// The age of the oldest of the recent ones.
+    /// How long ago the oldest of the `recent` permits was taken.
     pub age: Duration,
 }
 
 impl ClusterPermit {
     /// Reports what is ahead of this permit. First it joins the queue, if it has not yet, or if its row was lost
-    /// when this node was fenced.
+    /// when this node was fenced (given up for dead by the others).
     pub async fn ahead(&mut self) -> Result<PermitsAhead, StoreError> {
+        // `own` is this permit, and `h` each one ahead of it. The columns are the fields of `PermitsAhead`, with the
+        // age in milliseconds. There is no row if this permit is not stored.
         const AHEAD: &str = "SELECT COUNT(*) FILTER (WHERE h.is_open),
                 COALESCE(SUM(h.weight) FILTER (WHERE h.is_open), 0)::bigint,
                 COUNT(*) FILTER (WHERE h.taken > now() - interval '1 min'),
@@ -68,7 +73,8 @@ impl ClusterPermit {
         }
     }
 
-    /// Adds the end of this permit to `write`. An ended permit still counts as recent.
+    /// Adds to `write` the change that ends this permit. The permit is then no longer open, but still counts as recent,
+    /// for limits on a rate.
     pub fn end(mut self, write: Write) -> Write {
         self.is_stored = false;
         write.with(Statement::EndPermit, vec![Cell::text(self.id)])
@@ -86,7 +92,8 @@ impl Drop for ClusterPermit {
 }
 
 impl Store {
-    /// A permit for the queue with this name, which it has not joined yet. `None` unless the store is shared.
+    /// A permit for the queue with this name, which it has not joined yet. `None` outside a cluster, where
+    /// `queue` is not called.
     pub fn cluster_permit(&self, queue: impl FnOnce() -> String, weight: u64) -> Option<ClusterPermit> {
         self.is_shared().then(|| ClusterPermit {
             store: self.clone(),
@@ -105,9 +112,9 @@ impl Store {
 
     /// Deletes the permits that have ended and no longer count as recent.
     pub async fn delete_old_permits(&self) -> Result<(), StoreError> {
-        let old = "DELETE FROM holds WHERE id IN (
+        let sql = "DELETE FROM holds WHERE id IN (
             SELECT id FROM holds WHERE NOT is_open AND taken < now() - interval '1 min' FOR UPDATE SKIP LOCKED)";
-        sqlx::query(old).execute(&self.readers).await?;
+        sqlx::query(sql).execute(&self.readers).await?;
         Ok(())
     }
 }

@@ -1,8 +1,11 @@
 //! A store in PostgreSQL, for one server or for many: its connections, its lock, and how it commits.
 //!
-//! Each commit begins by updating its node's row in `nodes`. That serves three ends. It shows that the node is
+//! Each commit begins by updating its node's row in `nodes`. That has three purposes. It shows that the node is
 //! alive. It fails once the other nodes have given this one up for dead and deleted the row, which is called
 //! fencing. And it tells afterwards whether a commit whose reply was lost took place.
+//!
+//! The *store's lock* is a PostgreSQL advisory lock that the writing connection holds. It keeps a server that is not
+//! part of a cluster from using the store at the same time as any other.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,7 +26,7 @@ use super::writer::{CommitError, Committer};
 use crate::config::Location;
 use crate::model::NodeId;
 
-const READERS: u32 = 8;
+const MAX_READER_CONNECTIONS: u32 = 8;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const PING_TIMEOUT: Duration = Duration::from_secs(1);
 const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -31,15 +34,18 @@ const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
 const BATCH_TIMEOUT: Duration = Duration::from_secs(30);
 /// A pooled connection that has been idle for this long is pinged before use, in case PostgreSQL has restarted.
 const PING_AFTER_IDLE: Duration = Duration::from_millis(200);
-/// How long a start waits for the store's lock. PostgreSQL takes a moment to notice that its holder was killed.
+/// How long a starting server waits for the store's lock. PostgreSQL takes a moment to notice that the
+/// lock's last holder was killed.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(3);
+const LOCK_RETRY_PAUSE: Duration = Duration::from_millis(150);
 
 /// The settings of every connection.
 ///
 /// The timeouts free the locks of a node that is paused, and the keep-alives those of a node that has vanished.
 /// The connection check ends a query that its node has given up on. Sequential scans are off because every query
-/// has an index, which a plan made while the table is still small would otherwise pass over.
-const SETTINGS: &str = "SET idle_in_transaction_session_timeout = '3s'; SET tcp_user_timeout = 4000;
+/// has an index to use. A plan that is made while a table is still small would otherwise ignore the index, and be kept.
+const CONNECTION_SETTINGS: &str =
+    "SET idle_in_transaction_session_timeout = '3s'; SET tcp_user_timeout = 4000;
     SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 3;
     SET client_connection_check_interval = '1s';
     SET enable_seqscan = off; SET jit = off; SET client_min_messages = error;
@@ -49,7 +55,7 @@ pub const INSERT_NODE: &str = "INSERT INTO nodes (id) VALUES ($1)";
 /// Which row of `nodes` is this server's. A server on its own has a row too.
 #[derive(Clone)]
 pub struct NodeIdentity {
-    /// It changes when the node rejoins after being fenced.
+    /// The row's id. It changes when the node rejoins after being fenced.
     pub node: Arc<Mutex<NodeId>>,
     /// Whether other nodes may use the store at the same time.
     pub is_shared: bool,
@@ -98,7 +104,8 @@ impl PostgresCommitter {
             return Ok(connection);
         }
         match connect_and_try_lock(&self.options, self.identity.is_shared).await {
-            // This does not prove that another server has taken over. Only a missing row in `nodes` does.
+            // Here `Fenced` means only that the store's lock is taken, perhaps by this server's own dead connection.
+            // Only a missing row in `nodes` proves that the node is fenced, so this becomes an ordinary failure.
             Err(StoreError::Fenced) => {
                 Err(StoreError::Database("an earlier connection, or another server, has its lock".into()))
             }
@@ -108,6 +115,8 @@ impl PostgresCommitter {
 
     /// Begins a transaction, and updates this node's row in it.
     async fn begin(&mut self) -> Result<AnyConnection, StoreError> {
+        // `set_config` puts the node's id in `greenroom.node` for this transaction. The rows of leases and permits take
+        // their node from there.
         const UPDATE_NODE: &str = "UPDATE nodes SET seen = clock_timestamp(), commits = $2 WHERE id = $1
                              RETURNING set_config('greenroom.node', id, true)";
         let mut connection = self.take_connection().await?;
@@ -177,7 +186,7 @@ impl Committer for PostgresCommitter {
 /// The pool for queries. It connects on first use.
 pub fn readers(url: &Url) -> Result<Readers, OpenError> {
     let pool = AnyPoolOptions::new()
-        .max_connections(READERS)
+        .max_connections(MAX_READER_CONNECTIONS)
         .acquire_timeout(CONNECT_TIMEOUT)
         .test_before_acquire(false)
         .before_acquire(|connection, metadata| {
@@ -208,7 +217,7 @@ pub async fn connect_locked(url: &Url, is_shared: bool) -> Result<AnyConnection,
     let mut connection = loop {
         match connect_and_try_lock(&options, is_shared).await {
             Ok(connection) => break connection,
-            Err(StoreError::Fenced) if began.elapsed() < LOCK_TIMEOUT => sleep(LOCK_TIMEOUT / 20).await,
+            Err(StoreError::Fenced) if began.elapsed() < LOCK_TIMEOUT => sleep(LOCK_RETRY_PAUSE).await,
             Err(error) => return Err(open_error(url, error)),
         }
     };
@@ -257,16 +266,16 @@ async fn connect_with(options: &AnyConnectOptions) -> sqlx::Result<AnyConnection
 }
 
 async fn apply_settings(connection: &mut AnyConnection) -> sqlx::Result<()> {
-    sqlx::raw_sql(SETTINGS).execute(connection).await?;
+    sqlx::raw_sql(CONNECTION_SETTINGS).execute(connection).await?;
     Ok(())
 }
 
 fn options(url: &Url) -> Result<AnyConnectOptions, OpenError> {
     sqlx::any::install_default_drivers();
-    let mut tuned = url.clone();
+    let mut url_with_cache = url.clone();
     // Each statement is prepared once for each number of rows, which the default cache has no room for.
-    tuned.query_pairs_mut().append_pair("statement-cache-capacity", "512");
-    let options = AnyConnectOptions::from_url(&tuned).map_err(|error| open_error(url, error))?;
+    url_with_cache.query_pairs_mut().append_pair("statement-cache-capacity", "512");
+    let options = AnyConnectOptions::from_url(&url_with_cache).map_err(|error| open_error(url, error))?;
     Ok(options.disable_statement_logging())
 }
 

@@ -1,4 +1,7 @@
 //! Reading a conversation: its record, a page of its messages, and all that its actor needs to start.
+//!
+//! A *page* is a run of consecutive messages on one branch, of about `PAGE_SIZE` messages or `PAGE_BYTES` at most. A
+//! message or turn is *open* while it is queued or streaming.
 
 use std::sync::Arc;
 
@@ -17,7 +20,8 @@ use crate::model::{
 pub(super) const MESSAGE_COLUMNS: &str = "m.body, m.origin";
 
 /// Defines the table `page`: the message `$2` of the conversation `$1` and its ancestors, with `depth` counting up
-/// from 1. The page ends once it has `$3` messages or `$4` bytes, but only at an even depth, so no turn is split.
+/// from 1. The page ends once it has `$3` messages or `$4` bytes, but only at an even depth. A turn is two messages, so
+/// no turn is split.
 const PAGE: &str = "WITH RECURSIVE page (id, parent, depth, bytes) AS (
         SELECT id, parent, 1, size FROM full_messages WHERE conversation = $1 AND id = $2
         UNION ALL
@@ -33,12 +37,13 @@ pub struct Loaded {
     pub branch: Vec<Arc<Message>>,
     /// The user messages whose turns have not started, in the order in which they will.
     pub queued: Vec<Arc<Message>>,
-    /// The saved pieces of an answer that never ended, in order.
+    /// The parts from the checkpoints of an answer that never ended, in order.
     pub checkpoints: Vec<Part>,
     /// The cards that are open in the store.
     pub pending: Vec<Arc<Pending>>,
 }
 
+/// The state of a conversation that has no messages.
 impl From<Conversation> for Loaded {
     fn from(conversation: Conversation) -> Self {
         Self {
@@ -58,7 +63,8 @@ impl Store {
         self.record(query.bind(id.to_string())).await
     }
 
-    /// The conversation that `owner` created with this key.
+    /// The conversation that `owner` created with this key, which is a client's own name for it, such as the id of a
+    /// browser tab.
     pub async fn conversation_by_key(
         &self,
         owner: &UserId,
@@ -118,6 +124,7 @@ impl Store {
             loaded.pending = self.pending(Some(id)).await?;
         }
         loaded.queued = open.into_iter().filter(|message| message.status == Status::Queued).collect();
+        // `place` is a message's position in the queue.
         loaded.queued.sort_by_key(|message| message.place);
         Ok(Some(loaded))
     }
@@ -137,7 +144,8 @@ impl Store {
     }
 }
 
-/// A message as a fork has it: its idempotency key and its agent session belong to the original.
+/// Adapts a message that a fork has inherited. Its idempotency key and its agent session are removed, because they
+/// belong to the original conversation.
 pub(super) fn as_seen_in_fork(message: Message) -> Message {
     Message { idempotency_key: None, session: None, ..message }
 }

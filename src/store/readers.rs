@@ -38,6 +38,7 @@ pub async fn with_timeout<T>(
     }
 }
 
+/// Lets `&Readers` stand wherever sqlx takes a pool. It passes each query to the pool, and adds the timeout.
 impl<'p> Executor<'p> for &Readers {
     type Database = Any;
 
@@ -46,6 +47,7 @@ impl<'p> Executor<'p> for &Readers {
         query: E,
     ) -> BoxStream<'e, sqlx::Result<Either<AnyQueryResult, AnyRow>>> {
         let timeout = self.timeout;
+        // Gives the next row, with the stream to continue from, as `try_unfold` expects. Each row has its own timeout.
         let next = move |mut rows: BoxStream<'e, _>| async move {
             let row = with_timeout(timeout, rows.try_next()).await?;
             Ok(row.map(|row| (row, rows)))

@@ -67,7 +67,8 @@ pub fn parse_id<T: FromStr>(column: &str) -> Result<T, StoreError> {
     column.parse().map_err(|_| StoreError::Corrupt(column.to_owned()))
 }
 
-/// Splits `items` into runs that are small enough to read at once. An item over that size is a run by itself.
+/// Splits `items` into batches of at most [`BATCH_BYTES`], by the bytes that `size` gives for each. A larger item is a
+/// batch by itself.
 pub fn in_batches<T>(items: &[T], size: impl Fn(&T) -> usize) -> Vec<&[T]> {
     let mut batches = Vec::new();
     let mut start = 0;

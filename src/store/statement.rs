@@ -1,4 +1,11 @@
 //! The SQL statements that change the store. Each takes a list of rows, so one run serves many writes.
+//!
+//! Some tables and columns keep older or shorter names than the code uses:
+//! - `pending` has the open cards, and `decisions.request` is a card's id.
+//! - `members` has the *shares*, each of which gives a person a role in a conversation.
+//! - `holds` has the permits for limits that a cluster shares, and its `line` is the name of a permit's queue.
+//! - `bulletins` has the invalidations.
+//! - `providers.sealed` is a provider's encrypted settings, and each `body` is a whole record as JSON.
 
 use std::ops::Range;
 
@@ -11,20 +18,25 @@ pub enum Statement {
     SaveConversation,
     SaveMessage,
     SaveAttachment,
+    /// Adds a fork's row for a message, which refers to the content in its origin.
     ForkMessage,
     ForkAttachment,
     DeleteAttachment,
+    /// Adds a search entry: a row that stands for a turn or a title that can be searched.
     SearchEntry,
+    /// Adds an entry's text to SQLite's search index.
     SearchTerms,
     SavePreferences,
     AppendCheckpoint,
     ClearCheckpoints,
     OpenCard,
+    /// Takes back a decision that never reached the agent.
     RetractDecision,
     Decide,
     CloseCard,
     Grant,
     RevokeGrant,
+    /// Records that an agent has replied to a request to title a session.
     MarkTitled,
     SaveToken,
     DeleteToken,
@@ -32,24 +44,31 @@ pub enum Statement {
     Unshare,
     Audit,
     Usage,
+    /// Links an identity provider's name for a person to their id here.
     Identity,
     SaveProvider,
     DeleteProvider,
+    /// This and the next two take the id of a person who is being removed.
     DeleteTokensOf,
     DeleteSharesWith,
     DeleteGrantsBy,
+    /// This and the next two take the id of a conversation that is being deleted.
     DeleteShares,
     DeleteGrants,
+    /// Deletes what `MarkTitled` recorded.
     DeleteTitleMarks,
+    /// Turns a conversation's row into a tombstone.
     MarkDeleted,
     DeleteCards,
     EraseSearchEntry,
     EraseMessage,
+    /// Deletes a tombstone, but only if none of its content or agent sessions is left.
     EraseTombstone,
     // From here on, only the nodes of a cluster need them.
     Lease,
+    /// Gives up this node's lease on a conversation.
     Release,
-    // These come last, because two of them take a lock that other nodes wait for.
+    // These come last, because `TakePermit` and `Invalidation` take a lock that other nodes wait for.
     TakePermit,
     EndPermit,
     DeletePermit,
@@ -57,8 +76,8 @@ pub enum Statement {
 }
 
 impl Statement {
-    /// Whether the writer tries these rows again after a failed commit. Their callers do not, and the rows are
-    /// still right however late they are stored.
+    /// Whether the writer tries these rows again after a failed commit. Their callers do not retry, and the rows
+    /// are still right however late they are stored.
     pub fn is_retried(self) -> bool {
         matches!(self, Self::Usage | Self::EndPermit | Self::DeletePermit)
     }
@@ -75,23 +94,25 @@ impl Statement {
         )
     }
 
-    /// The columns of a unique key that two nodes may insert at the same moment. Rows are sorted by that key,
-    /// because two transactions that insert the same keys in different orders deadlock.
+    /// The positions, in a row, of the columns of a unique key that two nodes may insert at the same moment. Rows are
+    /// sorted by that key, because two transactions that insert the same keys in different orders deadlock.
     pub fn contested_key(self) -> Option<Range<usize>> {
         match self {
-            Self::CreateConversation => Some(1..3),
-            Self::Grant => Some(1..2),
-            Self::Share => Some(0..2),
+            Self::CreateConversation => Some(1..3), // owner, client_key
+            Self::Grant => Some(1..2),              // digest
+            Self::Share => Some(0..2),              // conversation, member
             _ => None,
         }
     }
 
     /// Whether the statement only coordinates a cluster, so that a server on its own skips it.
     pub fn is_for_other_nodes(self) -> bool {
+        // Variants compare by their order in the list, in which those for a cluster come last.
         self >= Self::Lease
     }
 
-    /// The SQL before and after the list of rows.
+    /// The SQL before and after the list of rows, such as `($1,$2),($3,$4)`. Both databases call the columns of such a
+    /// list `column1`, `column2` and so on.
     pub fn sql(self) -> (&'static str, &'static str) {
         const CONVERSATIONS: &str =
             "INSERT INTO conversations (id, owner, client_key, parent, updated_at, body) VALUES ";
@@ -117,7 +138,7 @@ impl Statement {
             Self::ForkAttachment => {
                 ("INSERT INTO attachments (conversation, id, origin, content) VALUES ", IF_NEW)
             }
-            // SQLite uses the key for a list of pairs only if the list comes from a SELECT.
+            // SQLite looks a list of pairs up by the primary key only if the list comes from a SELECT.
             Self::DeleteAttachment => {
                 ("DELETE FROM attachments WHERE (conversation, id) IN (SELECT * FROM (VALUES ", ") AS gone)")
             }

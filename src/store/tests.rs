@@ -38,7 +38,7 @@ fn conversation() -> Conversation {
     Conversation::new(UserId::owner(), "p".into(), "m".into())
 }
 
-/// A usage row for the owner. With no `day`, the database rejects it.
+/// A usage row of 7 tokens for the owner. With no `day`, the database rejects it.
 fn usage(day: Option<&str>) -> Write {
     let mut row = vec![Cell::optional_text(day), Cell::text("owner"), Cell::text("p"), Cell::json("m")];
     row.extend([7, 0, 0].map(Cell::Number));
@@ -158,6 +158,7 @@ async fn a_large_erasure_leaves_the_search_index_in_several_passes_and_then_leav
     assert!((1..10).contains(&left_for_later), "{left_for_later}");
 
     committer.close().await.unwrap();
+    // The index may store a term without the start that it shares with the term before, so this looks for the rest.
     assert!(!String::from_utf8_lossy(&std::fs::read(&path).unwrap()).contains("unter2"));
     let mut connection = sqlite::connect(&path).await.unwrap();
     assert_eq!(count(&mut connection, "erased_search_entries").await, 0);
@@ -172,6 +173,7 @@ async fn a_store_of_the_first_release_opens_whole_and_loses_only_what_was_delete
     sqlx::any::install_default_drivers();
     let mut old =
         sqlx::AnyConnection::connect(&format!("sqlite://{}?mode=rwc", path.display())).await.unwrap();
+    // The first release had eight migrations.
     migrations::migrate_to(8, &location, &mut old).await.unwrap();
     let kept = Message { status: Status::Done, ..Message::from_user(UserId::owner(), "kept".into()) };
     let conversation =

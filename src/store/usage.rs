@@ -10,23 +10,23 @@ use super::write::{Cell, Write};
 use crate::model::{Spending, UserId};
 
 impl Write {
-    /// Records the tokens of one turn. If the commit fails, the writer tries the row again by itself.
-    pub fn usage(self, turn: &Spending) -> Self {
+    /// Records the tokens that one turn used. If the commit fails, the writer tries the row again by itself.
+    pub fn usage(self, spending: &Spending) -> Self {
         let row = vec![
-            Cell::text(turn.day),
-            Cell::text(&turn.user),
-            Cell::text(&turn.provider),
-            Cell::json(&turn.model),
-            Cell::Number(turn.input_tokens.cast_signed()),
-            Cell::Number(turn.output_tokens.cast_signed()),
-            Cell::Number(turn.estimated_tokens.cast_signed()),
+            Cell::text(spending.day),
+            Cell::text(&spending.user),
+            Cell::text(&spending.provider),
+            Cell::json(&spending.model),
+            Cell::Number(spending.input_tokens.cast_signed()),
+            Cell::Number(spending.output_tokens.cast_signed()),
+            Cell::Number(spending.estimated_tokens.cast_signed()),
         ];
         self.with(Statement::Usage, row)
     }
 }
 
 impl Store {
-    /// One person's tokens, from the day `since` until just before the day `until`.
+    /// The input and output tokens that one person has used, from the day `since` until just before the day `until`.
     pub async fn spent(&self, user: &UserId, since: Date, until: Date) -> Result<u64, StoreError> {
         let query = sqlx::query_scalar::<_, i64>(
             "SELECT CAST(COALESCE(SUM(input + output), 0) AS BIGINT) FROM usage
@@ -51,7 +51,7 @@ impl Store {
     /// Everyone's usage from the day `from` through the day `to`, summed and sorted by day, person, provider
     /// and model.
     pub async fn usage(&self, from: Date, to: Date) -> Result<Vec<Spending>, StoreError> {
-        // Usage rows are deferred, so the latest may not be committed yet.
+        // A usage row can be waiting to share a later commit (see `Store::defer`), so this commits any such rows first.
         self.flush().await;
         type Row = (String, String, String, String, i64, i64, i64, i64);
         let query = sqlx::query_as::<_, Row>(

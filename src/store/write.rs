@@ -57,7 +57,8 @@ impl Cell {
 }
 
 impl Write {
-    /// Adds a new conversation. Does nothing if its owner already has a conversation with the same key.
+    /// Adds a new conversation. Does nothing if its owner already has a conversation with the same `key`, which is
+    /// a client's own name for it.
     pub fn create(self, conversation: &Conversation) -> Self {
         self.with(Statement::CreateConversation, conversation_row(conversation))
     }
@@ -73,6 +74,7 @@ impl Write {
             Cell::text(conversation),
             Cell::text(message.id),
             Cell::optional_text(message.parent),
+            // The column `is_open`: 1 while the message is queued or streaming.
             Cell::Number(message.status.is_open().into()),
             Cell::Text(message.idempotency_key.as_ref().map(json)),
             Cell::json(message),
@@ -80,13 +82,14 @@ impl Write {
         self.with(Statement::SaveMessage, row)
     }
 
-    /// Saves `parts` as the piece `number` of the conversation's answer in progress.
+    /// Saves checkpoint `number` of the conversation's answer in progress. `parts` is what the answer has gained since
+    /// the checkpoint before.
     pub fn checkpoint(self, conversation: ConversationId, number: u32, parts: &[Part]) -> Self {
         let row = vec![Cell::text(conversation), Cell::Number(number.into()), Cell::json(parts)];
         self.with(Statement::AppendCheckpoint, row)
     }
 
-    /// Deletes the pieces of an answer, once the whole answer is saved as a message.
+    /// Deletes the checkpoints of an answer, once the whole answer is saved as a message.
     pub fn clear_checkpoints(self, conversation: ConversationId) -> Self {
         self.with(Statement::ClearCheckpoints, vec![Cell::text(conversation)])
     }
@@ -101,6 +104,7 @@ impl Write {
         self.rows.iter().any(|(statement, _)| statement.frees_space())
     }
 
+    /// Adds one row for `statement`.
     pub(super) fn with(mut self, statement: Statement, row: Row) -> Self {
         self.rows.push((statement, row));
         self

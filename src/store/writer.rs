@@ -22,6 +22,7 @@ const MAX_JOBS_PER_COMMIT: usize = 1024;
 const BUSY_COMMIT_SPACING: Duration = Duration::from_millis(3);
 /// The pause between attempts to learn whether an unconfirmed commit took place.
 const CONFIRMATION_RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// The usual time between calls of [`Committer::maintain`].
 pub const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(1);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -83,12 +84,13 @@ struct QueuedWrite {
 pub struct Writer<C> {
     committer: C,
     queue: mpsc::UnboundedReceiver<Job>,
-    /// The writer stops when these are closed.
+    /// The pool for queries. The writer runs none, but closing the pool is its signal to stop.
     readers: Readers,
     status: Arc<WriterStatus>,
     /// Jobs that have left the queue, but are not in a commit yet.
     waiting: Vec<Job>,
-    /// Rows of failed commits that go with the next commit, one in each write. See [`Statement::is_retried`].
+    /// Rows of failed commits, such as usage, that no caller will write again, and so go with the next commit. Each is
+    /// a write of its own, so that a bad one fails alone.
     retries: Vec<Write>,
 }
 
@@ -104,7 +106,7 @@ impl<C: Committer> Writer<C> {
 
     /// Commits jobs, with upkeep in between, until the store is closed.
     pub async fn run(mut self) {
-        let mut closed = self.readers.pool.close_event();
+        let mut pool_closed = self.readers.pool.close_event();
         let mut maintenance = pin!(sleep(MAINTENANCE_INTERVAL));
         loop {
             if self.waiting.is_empty() {
@@ -115,7 +117,8 @@ impl<C: Committer> Writer<C> {
                         maintenance.as_mut().reset(Instant::now() + pause);
                         continue;
                     }
-                    received = closed.do_until(self.queue.recv_many(&mut self.waiting, MAX_JOBS_PER_COMMIT)) => {
+                    received = pool_closed.do_until(self.queue.recv_many(&mut self.waiting, MAX_JOBS_PER_COMMIT)) => {
+                        // An error means that the pool was closed, and 0 jobs that every `Store` handle is gone.
                         let Ok(1..) = received else { break };
                     }
                 }
@@ -143,12 +146,15 @@ impl<C: Committer> Writer<C> {
         }
         let results = self.commit_around_bad_rows(writes).await;
 
-        // This is judged before the callers are woken, or a lone caller's next write would count as a second one.
-        let is_busy = job_count + self.queue.len() > 1 && self.queue.len() < MAX_JOBS_PER_COMMIT;
+        // The writer pauses if several callers are writing, so that more of their writes share the next commit, unless
+        // that commit is full already. This is judged before the callers are woken, or a lone caller's next write would
+        // look like a second caller's.
+        let has_several_callers = job_count + self.queue.len() > 1;
+        let is_next_commit_full = self.queue.len() >= MAX_JOBS_PER_COMMIT;
         for (done, result) in results {
             let _ = done.send(result);
         }
-        if is_busy {
+        if has_several_callers && !is_next_commit_full {
             sleep_until(began + BUSY_COMMIT_SPACING).await;
         }
     }
@@ -174,7 +180,8 @@ impl<C: Committer> Writer<C> {
                 }
                 Err(CommitError::BadRow(error)) => {
                     tracing::error!(%error, "the store rejected a write");
-                    // A write of one row has shown that row to be bad, so it must not be retried for ever.
+                    // A write of one row has shown that row to be bad, so it must not be retried for ever. Clearing
+                    // the row hides it from `keep_for_retry` below.
                     if let [QueuedWrite { write, .. }] = &mut group[..]
                         && write.rows.len() == 1
                     {
@@ -183,6 +190,7 @@ impl<C: Committer> Writer<C> {
                     Err(error)
                 }
                 Err(CommitError::Failed(error) | CommitError::Unconfirmed(error)) => {
+                    // The groups that were still to be tried fail with this one, in their order.
                     group.extend(groups.drain(..).rev().flatten());
                     Err(error)
                 }

@@ -1,7 +1,7 @@
 //! What a cluster requires of PostgreSQL and NATS when they are not on this machine.
 //!
 //! Only the settings are read, and no connection is made. Whether NATS demands the credentials that it is given is
-//! checked in `cluster::Bus`.
+//! checked in `cluster::Bus`, the connection to NATS.
 
 use std::net::IpAddr;
 
@@ -11,7 +11,9 @@ use url::Url;
 
 use crate::config::Environment;
 
-const OR_ACCEPT: &str = "Or, on a network that only the cluster can reach, set `cluster.insecure = true`";
+/// The end of each message: how the operator can accept the risk instead.
+const ACCEPT_RISK_HINT: &str =
+    "Or, on a network that only the cluster can reach, set `cluster.insecure = true`";
 
 /// A reason not to start a cluster. Its message holds no password.
 #[derive(Debug, thiserror::Error)]
@@ -20,30 +22,33 @@ pub enum Insecurity {
     UnreadableStore(sqlx::Error),
     #[error(
         "the TLS certificate of PostgreSQL at {0} would not be verified. Add `sslmode=verify-full` to `store.url`, \
-         with `sslrootcert=FILE` for a private authority. {OR_ACCEPT}"
+         with `sslrootcert=FILE` for a private authority. {ACCEPT_RISK_HINT}"
     )]
     UnverifiedStore(String),
     #[error(
         "`sslmode=verify-ca` lets any holder of a public certificate pose as PostgreSQL at {0}. Use \
-         `sslmode=verify-full` in `store.url`. {OR_ACCEPT}"
+         `sslmode=verify-full` in `store.url`. {ACCEPT_RISK_HINT}"
     )]
     UnverifiedStoreName(String),
     #[error(
         "NATS at {0} has no credentials, and whoever can publish there can act as any user. Require them in NATS, \
-         and write each address of `cluster.nats_url` as `tls://USER:PASSWORD@HOST` or `tls://TOKEN@HOST`. {OR_ACCEPT}"
+         and write each address of `cluster.nats_url` as `tls://USER:PASSWORD@HOST` or `tls://TOKEN@HOST`. \
+         {ACCEPT_RISK_HINT}"
     )]
     AnonymousNats(String),
 }
 
 /// Checks that PostgreSQL is on this machine, or that its certificate would be verified.
 ///
-/// The driver's own parser decides what the address means, with its aliases and the `PG*` variables.
+/// The address is read by the database driver (sqlx) itself, so that its other spellings of parameters and the `PG*`
+/// variables count here just as they do when it connects.
 pub fn check_postgres(url: &Url, env: &Environment) -> Result<(), Insecurity> {
     let options = PgConnectOptions::from_url(url).map_err(Insecurity::UnreadableStore)?;
+    // A Unix socket is always on this machine.
     if options.get_socket().is_some() || options.get_host().starts_with('/') {
         return Ok(());
     }
-    // The driver connects to `hostaddr` if there is one, but does not reveal it.
+    // The driver connects to `hostaddr` if there is one, but has no getter for it, so it is looked up again here.
     let parameter = url.query_pairs().filter(|(name, _)| name == "hostaddr").last();
     let address = parameter.map(|(_, value)| value.into_owned()).or_else(|| env.get("PGHOSTADDR").cloned());
     let address = address.filter(|address| address.parse::<IpAddr>().is_ok());
@@ -51,7 +56,8 @@ pub fn check_postgres(url: &Url, env: &Environment) -> Result<(), Insecurity> {
     match options.get_ssl_mode() {
         _ if is_loopback(&host) => Ok(()),
         PgSslMode::VerifyFull => Ok(()),
-        // The driver trusts the public authorities as well as `sslrootcert`, so only the name proves anything.
+        // The driver trusts the public authorities as well as `sslrootcert`, so anyone can get a certificate that it
+        // accepts. Only a check of the host name proves anything, and this mode makes none.
         PgSslMode::VerifyCa => Err(Insecurity::UnverifiedStoreName(host)),
         PgSslMode::Disable | PgSslMode::Allow | PgSslMode::Prefer | PgSslMode::Require => {
             Err(Insecurity::UnverifiedStore(host))

@@ -1,4 +1,7 @@
 //! Search entries: adding them, and reading the text that they stand for.
+//!
+//! An *entry* is a numbered row of `search_entries`. It stands for one finished turn, or for a conversation's title.
+//! It holds no text itself. A background task, the *indexer*, reads the text of new entries and adds it to the index.
 
 use sqlx::{Any, AssertSqlSafe, Executor};
 
@@ -12,7 +15,8 @@ use crate::store::write::{Cell, Write, json};
 /// How many entries the indexer takes at a time.
 pub const INDEX_BATCH: i64 = 500;
 
-/// Each entry `e` with its conversation `c`. An entry for a turn also has its answer `a` and its user message `q`.
+/// A `FROM` clause that joins each entry `e` with its conversation `c`. An entry for a turn also has its answer `a` and
+/// its user message `q`, which are null for a title.
 pub const ENTRIES: &str = "search_entries e
     JOIN conversations c ON c.id = e.conversation
     LEFT JOIN messages a ON a.conversation = e.conversation AND a.id = e.answer
@@ -42,7 +46,7 @@ pub enum EntryContent {
 }
 
 impl EntryContent {
-    /// All that a search can find in the entry, in the form in which text is compared.
+    /// All that a search can find in the entry, *folded*: without case or accents, as text is compared.
     pub fn folded_text(&self) -> Result<String, StoreError> {
         match self {
             Self::Title { conversation } => {
@@ -76,7 +80,7 @@ pub fn in_number_list(dialect: SqlDialect) -> &'static str {
 }
 
 /// Reads the entries of `batch`, and returns each one's number with what `examine` makes of it. `examine` runs on
-/// the blocking pool, so that it delays nobody's stream.
+/// the blocking pool, so that it delays no answer that is streaming.
 pub async fn read_entries<T: Send + 'static>(
     dialect: SqlDialect,
     executor: impl Executor<'_, Database = Any>,

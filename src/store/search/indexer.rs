@@ -1,4 +1,6 @@
 //! The background task that adds new search entries to the index.
+//!
+//! An *entry* is a numbered row that stands for one finished turn, or for a conversation's title.
 
 use std::time::Duration;
 
@@ -17,6 +19,8 @@ const RETRY_PAUSE: Duration = Duration::from_secs(2);
 
 /// Runs until the store is closed. The entries that are left by then are indexed after the next start.
 pub async fn run_indexer(store: Store) {
+    // The number of the last entry that was indexed, once it is known. Only SQLite needs it: in PostgreSQL, each
+    // entry's row shows whether it has been indexed.
     let mut last_indexed = None;
     while !store.readers.pool.is_closed() {
         let indexed = match store.dialect() {

@@ -1,6 +1,9 @@
-//! The search index in PostgreSQL: an array of the hashes of its terms on each entry, with a GIN index.
+//! The search index in PostgreSQL: each entry has an array of the hashes of its terms, with a GIN (inverted) index.
 //!
-//! It needs no extension, and no locale plays a part.
+//! This needs no extension, and does not depend on the database's locale.
+//!
+//! An *entry* stands for one finished turn or one title. Its *terms* are mostly its runs of three characters. A
+//! *candidate* is an entry that may match a search, and whose text is still to be checked.
 
 use std::collections::BTreeSet;
 
@@ -20,6 +23,8 @@ const MAX_BATCHES_PER_TRANSACTION: usize = 2;
 /// A search's terms count as common if this many of the newest [`WINDOW`] entries have them.
 const COMMON_COUNT: usize = WINDOW / 100;
 
+/// Finds the next candidates for `query`, newest first.
+///
 /// The GIN index cannot stop at the newest matches, so it is slow for common terms. The newest entries are
 /// therefore tried first, and the index is used only if few of them match.
 pub async fn candidates(store: &Store, query: &CandidateQuery<'_>) -> Result<Candidates, StoreError> {
@@ -35,6 +40,8 @@ pub async fn candidates(store: &Store, query: &CandidateQuery<'_>) -> Result<Can
 }
 
 /// The SQL for [`CandidateQuery::run`] that looks among `entries`, which is a table or a subquery.
+///
+/// `NOT $2::jsonb ? c.id` leaves out the excluded conversations, and `@>` asks that the entry have all the hashes `$5`.
 fn candidates_sql(entries: &str) -> String {
     let visible = CandidateQuery::visible();
     format!(
@@ -49,6 +56,8 @@ fn candidates_sql(entries: &str) -> String {
 
 /// Indexes the next entries that any node has added. It bypasses the writer, so that no turn waits for it.
 pub async fn index_next(store: &Store) -> Result<Backlog, StoreError> {
+    // `with_timeout` takes only sqlx's errors, so the result is wrapped in `Ok`, and the `?` unwraps it. The
+    // transaction runs several queries, and so gets the time of several.
     let indexing = async { Ok(index_in_transaction(store).await) };
     with_timeout(4 * store.readers.timeout, indexing).await?
 }
@@ -65,6 +74,7 @@ async fn index_in_transaction(store: &Store) -> Result<Backlog, StoreError> {
         let hashed =
             read_entries(SqlDialect::Postgres, &mut *transaction, batch, |entry| Ok(hashes_of_entry(entry)))
                 .await?;
+        // `hashed` is sent as a JSON array of pairs: an entry's number, and its hashes.
         let update = "UPDATE search_entries SET terms = (hashed ->> 1)::smallint[]
                       FROM jsonb_array_elements($1::jsonb) AS hashed WHERE number = (hashed ->> 0)::bigint";
         sqlx::query(update).bind(json(&hashed)).execute(&mut *transaction).await?;
@@ -76,8 +86,10 @@ async fn index_in_transaction(store: &Store) -> Result<Backlog, StoreError> {
     Ok(Backlog::after_batch_of(unindexed.len()))
 }
 
-/// A hash cannot be matched by its start. So for the sake of short searches, the first one and the first two
-/// characters of each term are hashed too.
+/// The hashes of an entry's terms, as a PostgreSQL array.
+///
+/// A search for one or two characters must match the start of a term, which its hash does not show. So each term's
+/// first character, and its first two characters, are hashed too.
 fn hashes_of_entry(entry: &EntryContent) -> String {
     let terms = terms::of_text(&entry.text_to_index(), usize::MAX).unwrap_or_default();
     let mut hashes = BTreeSet::new();
@@ -95,7 +107,8 @@ fn hashes_of_query(wanted: Option<&str>) -> String {
     let mut hashes = BTreeSet::new();
     for term in wanted.map(terms::of_query).unwrap_or_default() {
         hashes.insert(hash(&term));
-        // One short hash matches too many entries by chance, so a term of two characters adds the hash of each.
+        // One short hash matches too many entries by chance, so a term of two characters adds the hash of each
+        // character.
         if term.chars().count() == 2 {
             hashes.extend(term.chars().map(|character| hash(&character.to_string())));
         }
@@ -103,11 +116,13 @@ fn hashes_of_query(wanted: Option<&str>) -> String {
     array_literal(&hashes)
 }
 
-/// FNV-1a, folded to 16 bits. It is part of the store's format.
+/// The 32-bit FNV-1a hash, with its two halves XORed into 16 bits. These hashes are stored, so this must never change.
 fn hash(term: &str) -> i16 {
-    let mut hash: u32 = 0x811c_9dc5;
+    const FNV_OFFSET_BASIS: u32 = 0x811c_9dc5;
+    const FNV_PRIME: u32 = 0x0100_0193;
+    let mut hash = FNV_OFFSET_BASIS;
     for byte in term.bytes() {
-        hash = (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+        hash = (hash ^ u32::from(byte)).wrapping_mul(FNV_PRIME);
     }
     (hash >> 16 ^ hash) as i16
 }

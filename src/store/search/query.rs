@@ -1,4 +1,7 @@
 //! Runs a search: takes windows of candidates from the index, and checks them against their stored text.
+//!
+//! An *entry* is a numbered row that stands for one finished turn or one title. A *candidate* is an entry that the
+//! index says may match, with a conversation that has it. A *window* is the next lot of candidates, newest first.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -23,12 +26,13 @@ impl Store {
         text: &str,
         limit: usize,
     ) -> Result<Vec<ConversationId>, StoreError> {
+        // Folding removes case and accents.
         let wanted = terms::fold(text);
         let mut matches = Vec::new();
         let mut before = i64::MAX;
-        // One or two characters begin many terms, so the index is slow if they are common. But then the newest
-        // entries have them, so the first window is simply the newest entries.
-        let mut uses_index = wanted.chars().nth(2).is_some();
+        // The index holds runs of three characters. A shorter text is the start of many of those, so the index is slow
+        // if that text is common. But then the newest entries have it, so its first window is simply those entries.
+        let mut uses_index = wanted.chars().count() >= 3;
         while matches.len() < limit && !wanted.is_empty() {
             let query =
                 CandidateQuery { user, wanted: uses_index.then_some(&*wanted), before, excluded: &matches };
@@ -51,6 +55,7 @@ impl Store {
         candidates: &[Candidate],
         wanted: &str,
     ) -> Result<Vec<ConversationId>, StoreError> {
+        // For each conversation with no match yet, the numbers of its candidates that are still to be read.
         let mut unread = HashMap::<ConversationId, VecDeque<i64>>::new();
         for (number, conversation) in candidates {
             unread.entry(*conversation).or_default().push_back(*number);
@@ -58,7 +63,7 @@ impl Store {
         let wanted = Arc::<str>::from(wanted);
         let mut matching = HashSet::new();
         // A conversation's newest candidate usually matches, so the first round reads only that. Each later round
-        // reads more of the conversations that have no match yet.
+        // reads four times as many candidates of each conversation that has no match yet.
         let mut per_conversation = 1;
         while !unread.is_empty() {
             let mut round = Vec::new();

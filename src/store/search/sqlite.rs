@@ -1,4 +1,7 @@
 //! The search index in SQLite: the FTS5 table `search_terms`, whose row ids are the numbers of entries.
+//!
+//! FTS5 is SQLite's full-text index. An *entry* stands for one finished turn or one title, and its *terms* are mostly
+//! its runs of three characters. A *candidate* is an entry that may match a search. A *window* is one lot of them.
 
 use sqlx::AssertSqlSafe;
 
@@ -14,14 +17,16 @@ use crate::store::write::{Cell, Write};
 /// Indexing more terms than this for one entry would hold up the writer, and so everyone's messages.
 const MAX_TERMS_BYTES: usize = 768 << 10;
 /// The only term of an entry that has too many. Every search asks for it, so such an entry is always a candidate.
-/// Its first letter occurs in no folded text.
-const UNINDEXED: &str = "Àll";
+/// No real term equals it, because text loses its capitals and accents before it is indexed.
+const MATCH_ALL_TERM: &str = "Àll";
 
+/// Finds the next window of candidates for `query`.
 pub async fn candidates(store: &Store, query: &CandidateQuery<'_>) -> Result<Candidates, StoreError> {
     query.run(store, candidates_sql(query), query.wanted.map(match_expression)).await
 }
 
-/// The SQL for [`CandidateQuery::run`].
+/// The SQL for [`CandidateQuery::run`]. Its parameters are `$1` for the entry number to stay below, `$2` for the
+/// conversations to leave out, `$3` for the person, `$4` for the window's size, and `$5` for the FTS5 query.
 fn candidates_sql(query: &CandidateQuery<'_>) -> String {
     // Filtering and sorting by FTS5's own row id lets it stop at the end of the window.
     let (source, number) = match query.wanted {
@@ -47,7 +52,7 @@ fn match_expression(wanted: &str) -> String {
         let prefix_mark = if term.chars().count() < 3 { "*" } else { "" };
         all_terms += &format!("\"{term}\"{prefix_mark} ");
     }
-    format!("({all_terms}) OR {UNINDEXED}")
+    format!("({all_terms}) OR {MATCH_ALL_TERM}")
 }
 
 /// Indexes the next batch of entries, in the order of their numbers. `last_indexed` is the number reached so far,
@@ -66,7 +71,8 @@ pub async fn index_next(store: &Store, last_indexed: &mut Option<i64>) -> Result
     for batch in in_batches(&unindexed, entry_size) {
         let mut rows =
             read_entries(SqlDialect::Sqlite, &store.readers, batch, |entry| Ok(terms_of(entry))).await?;
-        // FTS5 starts a new segment whenever a number is lower than the one before.
+        // FTS5 starts a new segment of its index, which it must merge later, whenever a number is lower than the one
+        // before.
         rows.sort_by_key(|(number, _)| *number);
         let mut write = Write::default();
         for (number, terms) in rows {
@@ -78,8 +84,9 @@ pub async fn index_next(store: &Store, last_indexed: &mut Option<i64>) -> Result
     Ok(Backlog::after_batch_of(unindexed.len()))
 }
 
+/// The text that FTS5 indexes for an entry: its terms, with spaces between them.
 fn terms_of(entry: &EntryContent) -> String {
-    terms::of_text(&entry.text_to_index(), MAX_TERMS_BYTES).unwrap_or_else(|| UNINDEXED.into())
+    terms::of_text(&entry.text_to_index(), MAX_TERMS_BYTES).unwrap_or_else(|| MATCH_ALL_TERM.into())
 }
 
 #[cfg(test)]

@@ -1,8 +1,10 @@
 //! The form in which text is compared, and the terms under which it is indexed.
 //!
 //! A text's terms are its runs of three characters, and its *word pairs*: a hash for each place where two words
-//! meet. Every run in a phrase of common words is common, but few entries have the same word pairs. How terms are
-//! made is part of the store's format.
+//! meet. Word pairs narrow a search for a phrase of common words, whose runs occur in nearly every text. Terms are
+//! stored in the index, so the way that they are made must never change.
+//!
+//! A text is *folded* when [`fold`] has removed its case and accents. An *entry* is one indexed turn or title.
 
 use rustc_hash::FxHashSet;
 use unicode_normalization::UnicodeNormalization;
@@ -15,8 +17,9 @@ pub fn fold(text: &str) -> String {
     if text.is_ascii() {
         return text.to_ascii_lowercase();
     }
+    // NFKD splits each accent from its letter. The range is that of the combining accents, and NFC rejoins the rest.
     let unaccented = text.nfkd().filter(|c| !('\u{300}'..='\u{36f}').contains(c)).nfc();
-    // Going through upper case first makes "ß" equal "ss", and a final sigma any other.
+    // Going through upper case first makes "ß" equal "ss", and the Greek final "ς" equal "σ".
     unaccented.flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect()
 }
 
@@ -32,6 +35,7 @@ pub fn of_text(folded: &str, max_bytes: usize) -> Option<String> {
         run = [run[1], run[2], next];
         // A character has 21 bits, so a run fits in one number, which is quick to look up.
         let packed = run.iter().fold(0, |packed, &c| packed << 21 | u64::from(c));
+        // The run is not full until the third character.
         if index >= 2 && seen_runs.insert(packed) {
             terms.extend(run.map(as_letter));
             terms.push(' ');
@@ -60,6 +64,7 @@ fn word_pairs(folded: &str) -> impl Iterator<Item = [char; 5]> {
         let packed = bytes.iter().fold(0, |packed, &byte| packed << 8 | u64::from(byte));
         // Fibonacci hashing, whose top bits are the well-mixed ones.
         let hash = packed.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        // The four bits at `place`, counted from the top of the hash, as a letter from `a` to `p`.
         let digit = |place: u32| char::from(b'a' + (hash >> (60 - 4 * place) & 15) as u8);
         ['Á', digit(0), digit(1), digit(2), digit(3)]
     })
@@ -75,8 +80,8 @@ pub fn of_query(folded: &str) -> Vec<String> {
     let mut terms: Vec<_> = word_pairs(folded).take(MAX_QUERY_TERMS).map(String::from_iter).collect();
     // The runs are picked evenly from the whole text.
     let runs = letters.windows(3).rev();
-    let step = runs.len().div_ceil(MAX_QUERY_TERMS);
-    terms.extend(runs.step_by(step).map(String::from_iter));
+    let stride = runs.len().div_ceil(MAX_QUERY_TERMS);
+    terms.extend(runs.step_by(stride).map(String::from_iter));
     terms
 }
 

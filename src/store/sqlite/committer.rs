@@ -2,6 +2,10 @@
 //!
 //! Deleted content must leave the disk. So it is overwritten, its space goes back to the file system, and the
 //! write-ahead log ("the log") that held it is emptied.
+//!
+//! The *reserve* is a file of filler that is emptied when a deletion needs room on a full disk. A *purge* removes
+//! deleted text from the search index, in short steps. SQLite's `wal_checkpoint` moves the log into the database file,
+//! and has nothing to do with an answer's checkpoints. Its `incremental_vacuum` gives free pages to the file system.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -21,11 +25,12 @@ use crate::store::sql::SqlDialect;
 use crate::store::statement::Statement;
 use crate::store::writer::{CommitError, Committer, MAINTENANCE_INTERVAL};
 
-/// Twice the size at which SQLite moves the log into the database and starts it again.
+/// A larger log shows that SQLite has failed to move it into the database, which it does by itself at half this size.
 const MAX_LOG_BYTES: u64 = 8 << 20;
 /// How long a commit waits if another program has locked the database.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
-/// The wait after a commit has failed, so that the commits queued behind it do not each wait in vain too.
+/// The shorter wait that applies once a commit has failed, so that the commits queued behind it do not each wait in
+/// vain too.
 const LOCK_TIMEOUT_WHILE_FAILING: Duration = Duration::from_millis(50);
 /// How long commits may be held up by waiting for readers to leave the log.
 const READER_TIMEOUT: Duration = Duration::from_millis(10);
@@ -44,6 +49,7 @@ pub struct SqliteCommitter {
     purge: Purge,
     /// Whether the last commit failed for a reason other than a bad row.
     is_failing: bool,
+    /// Whether the log may still hold deleted content, and so must be emptied.
     log_has_erased_content: bool,
     log_emptied_at: Instant,
     /// Keeps other servers out for as long as the connection lives.
@@ -86,7 +92,8 @@ impl SqliteCommitter {
         if self.is_log_large() {
             self.execute("PRAGMA wal_checkpoint(PASSIVE)").await?;
         }
-        // One statement is a transaction by itself, and saves two trips to the database's thread.
+        // One statement is a transaction by itself, which saves sending `BEGIN` and `COMMIT` to the thread on which
+        // sqlx runs SQLite.
         if batch.is_one_statement() && !self.is_failing {
             return self.runner.run(&mut self.connection, batch).await;
         }
@@ -99,6 +106,7 @@ impl SqliteCommitter {
     async fn delete(&mut self, batch: &Batch<'_>) -> sqlx::Result<()> {
         match self.delete_and_shrink(batch).await {
             Ok(()) => {
+                // `EraseTombstone` is in the last commit of erasing a conversation.
                 let ends_erasure = batch.has(Statement::EraseTombstone);
                 if ends_erasure && self.log_emptied_at.elapsed() > MIN_LOG_EMPTYING_INTERVAL {
                     self.empty_log().await;
@@ -198,7 +206,7 @@ impl Committer for SqliteCommitter {
     }
 
     async fn maintain(&mut self) -> Duration {
-        let is_purging = !self.purge.is_resting() && self.purge_step().await;
+        let is_purging = !self.purge.is_paused() && self.purge_step().await;
         if self.log_has_erased_content || self.is_log_large() {
             self.empty_log().await;
         }
@@ -206,7 +214,8 @@ impl Committer for SqliteCommitter {
         if is_purging { PAUSE_BETWEEN_PURGE_STEPS } else { MAINTENANCE_INTERVAL }
     }
 
-    /// The last connection to close moves the log into the database file.
+    /// Goes on with any purge for a short while, and closes. The last connection to close moves the log into the
+    /// database file.
     async fn close(mut self) -> sqlx::Result<()> {
         let deadline = Instant::now() + PURGE_TIME_AT_CLOSE;
         while Instant::now() < deadline && self.purge_step().await {}

@@ -15,9 +15,9 @@ use crate::config::Location;
 use crate::store::open_error::OpenError;
 use crate::store::readers::Readers;
 
-const READERS: u32 = 4;
-/// SQLite's smallest page. A shorter file has lost its content, and SQLite would take the shortest for a new
-/// database.
+const MAX_READER_CONNECTIONS: u32 = 4;
+/// The size of SQLite's smallest page, and so of the smallest valid database. A shorter file has lost its content. It
+/// must be refused here, because SQLite would treat an empty file as a new database, and so hide the loss.
 const MIN_FILE_BYTES: u64 = 512;
 
 /// More free space than the largest commit needs.
@@ -26,7 +26,7 @@ const AMPLE_FREE_BYTES: u64 = 64 << 20;
 /// The pool for queries.
 pub async fn readers(path: &Path) -> Result<Readers, OpenError> {
     let pool = AnyPoolOptions::new()
-        .max_connections(READERS)
+        .max_connections(MAX_READER_CONNECTIONS)
         .test_before_acquire(false)
         .idle_timeout(None)
         .max_lifetime(None)
@@ -36,13 +36,14 @@ pub async fn readers(path: &Path) -> Result<Readers, OpenError> {
     Ok(Readers { pool, timeout: Duration::from_hours(1) })
 }
 
-/// Makes an empty database, unless `path` exists. The file gets its name only once it has a header, so a
-/// file without one has certainly lost its content.
+/// Makes an empty database, unless `path` exists. The file is made under another name, and is renamed only once it
+/// has SQLite's header. So a file at `path` without a header has certainly lost its content.
 pub async fn create(path: &Path) -> Result<(), OpenError> {
     // A link to a file that is missing counts too: its volume may not be mounted.
     if path.is_symlink() || path.exists() {
         return Ok(());
     }
+    // A write-ahead log without its database shows that a store was here.
     if log_path(path).exists() {
         return Err(OpenError::Lost(path.into()));
     }
@@ -54,7 +55,8 @@ pub async fn create(path: &Path) -> Result<(), OpenError> {
     std::fs::rename(&draft, path).map_err(file_error)
 }
 
-/// Writes the header into an empty file.
+/// Makes an empty file into a database. Setting `auto_vacuum`, which lets deletions shrink the file, makes SQLite write
+/// its header.
 pub async fn initialise(path: &Path) -> Result<(), OpenError> {
     let options = options(path)?;
     let writing = async {
@@ -82,6 +84,7 @@ pub async fn connect(path: &Path) -> Result<AnyConnection, OpenError> {
 /// Whether the store at `path` can surely grow: its disk has plenty of room, and no limit caps a file's size.
 pub fn has_ample_room(path: &Path) -> bool {
     let Ok(disk) = rustix::fs::statvfs(path) else { return false };
+    // The blocks that this user may fill, times the size of a block.
     let free_bytes = disk.f_bavail.saturating_mul(disk.f_frsize);
     free_bytes >= AMPLE_FREE_BYTES && getrlimit(Resource::Fsize).current.is_none()
 }

@@ -7,6 +7,10 @@
 //! So an erased entry first waits, unmarked, in `erased_search_entries`. A purge then makes passes, each of which
 //! marks some of those entries and merges the index. The entries that a pass leaves for later are spread evenly
 //! among those that it marks, so every step has something to write for what it reads.
+//!
+//! FTS5 is SQLite's full-text index, here the table `search_terms`. An *entry* is its row for one turn or title, and
+//! *terms* are the pieces of text under which an entry is indexed. A *step* is one call of [`Purge::step`], between
+//! commits. A *pass* is a run of steps, and a *purge* is all the passes until no erased entry is left.
 
 use std::time::Duration;
 
@@ -22,8 +26,8 @@ const ENTRIES_PER_STEP: i64 = 1000;
 const FREELY_MARKED_TERMS: u64 = 500_000;
 /// Beyond that, a pass marks this many terms for each term that it leaves.
 const MARKED_PER_LEFT_TERM: u64 = 3;
-/// The rest after a purge, as a multiple of the time that it took. A large index is thus seldom rewritten.
-const REST_FACTOR: u32 = 100;
+/// The pause after a purge, as a multiple of the time that it took. A large index is thus seldom rewritten.
+const PAUSE_FACTOR: u32 = 100;
 /// In FTS5's file format, the rows of its data table from this id upwards hold the marks of deleted rows.
 const FIRST_MARK_ID: i64 = 1 << 53;
 
@@ -31,8 +35,8 @@ const FIRST_MARK_ID: i64 = 1 << 53;
 pub struct Purge {
     phase: Phase,
     /// The time that the steps of the purge in progress have taken.
-    worked: Duration,
-    rest_until: Instant,
+    time_worked: Duration,
+    paused_until: Instant,
 }
 
 #[derive(Clone, Copy)]
@@ -41,7 +45,7 @@ enum Phase {
     Idle,
     /// The pass is going through the erased entries, and has come to those with numbers above `after`.
     Marking { after: i64, tally: Tally },
-    /// The pass is rewriting the index. A rest follows the last pass of a purge.
+    /// The pass is rewriting the index. A pause follows the last pass of a purge.
     Merging { has_begun: bool, is_last_pass: bool },
 }
 
@@ -67,11 +71,12 @@ impl Tally {
 
 impl Purge {
     pub fn new() -> Self {
-        Self { phase: Phase::Idle, worked: Duration::ZERO, rest_until: Instant::now() }
+        Self { phase: Phase::Idle, time_worked: Duration::ZERO, paused_until: Instant::now() }
     }
 
-    pub fn is_resting(&self) -> bool {
-        Instant::now() < self.rest_until
+    /// Whether the pause after the last purge is still running, so that no new one should start.
+    pub fn is_paused(&self) -> bool {
+        Instant::now() < self.paused_until
     }
 
     /// Does one step. Returns whether there was any work to do. A step that fails changes nothing.
@@ -88,7 +93,7 @@ impl Purge {
             Phase::Idle => return Ok(false),
             Phase::Marking { after, tally } => mark(connection, after, tally).await?,
             Phase::Merging { has_begun: false, is_last_pass } => {
-                // The entries may all have been erased before they were indexed.
+                // There are no marks if all the entries were erased before they were indexed.
                 if has_marks(connection).await? {
                     // A negative number of pages begins a merge of the whole index, which positive ones continue.
                     merge(connection, -PAGES_PER_STEP).await?;
@@ -100,14 +105,15 @@ impl Purge {
                     self.phase
                 } else {
                     if is_last_pass {
-                        self.rest_until = Instant::now() + std::mem::take(&mut self.worked) * REST_FACTOR;
+                        self.paused_until =
+                            Instant::now() + std::mem::take(&mut self.time_worked) * PAUSE_FACTOR;
                     }
                     Phase::Idle
                 }
             }
         };
         self.phase = next;
-        self.worked += began.elapsed();
+        self.time_worked += began.elapsed();
         Ok(true)
     }
 }
@@ -115,6 +121,8 @@ impl Purge {
 /// Goes through the next erased entries above the number `after`, and marks those that `tally` admits. Returns
 /// the phase that follows.
 async fn mark(connection: &mut AnyConnection, after: i64, mut tally: Tally) -> sqlx::Result<Phase> {
+    // `search_terms_docsize` is FTS5's own table, and `sz` is a row's encoded number of terms. An entry that was never
+    // indexed has no row there, and counts as 0.
     let query = sqlx::query_as::<_, (i64, Vec<u8>)>(
         "SELECT e.number, COALESCE(d.sz, x'00') FROM erased_search_entries e
          LEFT JOIN search_terms_docsize d ON d.id = e.number WHERE e.number > $1 ORDER BY e.number LIMIT $2",
@@ -127,7 +135,8 @@ async fn mark(connection: &mut AnyConnection, after: i64, mut tally: Tally) -> s
         }
     }
     let numbers = numbers.join(",");
-    // FTS5 merges a little for each row that is deleted, unless `automerge` is off. Its default is 4.
+    // FTS5 merges a little for each row that is deleted, unless `automerge` is off. Its default is 4. An `INSERT`
+    // into the column that has the table's own name is how FTS5 takes a command.
     let sql = format!(
         "INSERT INTO search_terms (search_terms, rank) VALUES ('automerge', 0);
          DELETE FROM search_terms WHERE rowid IN ({numbers});
@@ -157,6 +166,7 @@ async fn merge(connection: &mut AnyConnection, pages: i64) -> sqlx::Result<bool>
     Ok(total_changes(connection).await? - changes_before > 1)
 }
 
+/// Whether the index has rows that are marked as deleted, and not yet merged away.
 async fn has_marks(connection: &mut AnyConnection) -> sqlx::Result<bool> {
     let query = sqlx::query("SELECT 1 FROM search_terms_data WHERE id >= $1 LIMIT 1").bind(FIRST_MARK_ID);
     Ok(query.fetch_optional(connection).await?.is_some())

@@ -1,6 +1,7 @@
 //! Disk space that is held back for deletions.
 //!
-//! A deletion writes to SQLite's write-ahead log before it frees anything, so it cannot run on a disk with no room at all.
+//! A deletion writes to SQLite's write-ahead log before it frees anything, so it cannot run on a disk with no room
+//! at all.
 
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
@@ -9,7 +10,7 @@ use std::path::{Path, PathBuf};
 use super::file::private_file;
 
 const MIN_BYTES: u64 = 1 << 20;
-/// Room to erase the largest message, and to move the log into the database before that.
+/// Room to erase the largest message, and to move the write-ahead log into the database before that.
 const MAX_BYTES: u64 = 48 << 20;
 /// What is left free when the disk has no room for the whole reserve, so that the server can still start.
 const SPARE_BYTES: u64 = 256 << 10;
@@ -46,16 +47,18 @@ impl Reserve {
         }
     }
 
+    /// Shrinks or grows the file to `wanted` bytes. If the disk fills first, gives back up to [`SPARE_BYTES`] of the
+    /// growth.
     fn resize(&self, wanted: u64) -> io::Result<()> {
         let mut file = private_file(&self.path)?;
-        let present = file.seek(SeekFrom::End(0))?;
-        if present > wanted {
+        let current_size = file.seek(SeekFrom::End(0))?;
+        if current_size > wanted {
             return file.set_len(wanted);
         }
-        let grown = append_filler(&mut file, wanted - present);
+        let grown = append_filler(&mut file, wanted - current_size);
         if grown.is_err() {
-            let reached = file.metadata()?.len();
-            file.set_len(present.max(reached.saturating_sub(SPARE_BYTES)))?;
+            let size_reached = file.metadata()?.len();
+            file.set_len(current_size.max(size_reached.saturating_sub(SPARE_BYTES)))?;
         }
         grown
     }
