@@ -52,7 +52,7 @@ impl Notifier {
     /// Notifies everyone whose list of conversations shows `conversation`.
     pub fn notify_list_changed(self: &Arc<Self>, conversation: &Conversation) {
         self.notify(Topic::List(conversation.owner.clone()));
-        // `shared` says that the conversation has members: people besides its owner who may see it.
+        // Only a conversation that has ever been shared can have members: people besides its owner who may see it.
         if !conversation.shared {
             return;
         }
