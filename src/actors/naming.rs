@@ -35,6 +35,7 @@ impl TitledSessions for Store {
     }
 }
 
+/// The naming actor.
 pub struct Naming<S = Store> {
     titled_sessions: S,
     /// The sessions to make no call for: one is in flight, or the session was titled but storing that failed.
@@ -62,7 +63,7 @@ pub struct Name {
     pub call: Box<dyn FnOnce() -> LocalBoxFuture<'static, TitleResult> + Send>,
 }
 
-/// The actor sends this to itself when a call is over and the store has its result.
+/// Takes a session out of `skipped`. The actor sends this to itself when a call is over and the store has its result.
 #[derive(Message)]
 #[rtype(result = "()")]
 struct Finished(SessionKey);
@@ -79,6 +80,8 @@ impl<S: TitledSessions> Handler<Name> for Naming<S> {
         let task = self.background_tasks.spawn_local(async move {
             let needs_title = titled_sessions.contains(&key).await.is_ok_and(|is_titled| !is_titled);
             let replied = needs_title && timeout(CALL_TIMEOUT, call()).await == Ok(TitleResult::Replied);
+            // If the agent replied but recording that fails, the session stays in `skipped`, so it is not titled
+            // twice.
             if !replied || titled_sessions.add(&key).await.is_ok() {
                 naming.do_send(Finished(key));
             }

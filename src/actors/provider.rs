@@ -1,8 +1,10 @@
 //! The provider actor: one for each provider on each worker. It owns the tasks of conversations' running calls.
 //!
-//! Each call is a task of its own, so no token passes through this actor. A call reports its outcome exactly once,
+//! Each call is a task that sends its output straight to its conversation. It reports its outcome exactly once,
 //! even if it panics, unless it is aborted. An LLM's call is cancelled by aborting its task. An agent's call is told
 //! to stop instead, and its task goes on until the agent's run has been stopped.
+//!
+//! The *pacer*, in `fanout::pacing`, decides when a call's buffered tokens are passed on.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -67,7 +69,9 @@ struct Release {
 /// What happens to an agent's run when its call is cancelled.
 #[derive(Clone, Copy, PartialEq)]
 enum AgentRun {
+    /// The agent is told to stop its run.
     Stop,
+    /// The agent is told nothing, and the call's task is aborted.
     LeaveAlone,
 }
 
@@ -141,6 +145,7 @@ impl Handler<RunCall> for ProviderActor {
         let is_agent = self.provider.is_agent();
         let stop_signal = is_agent.then(|| receiver.stop_signal());
         // An agent's call can outlast its turn while it stops the run, and shutdown must wait for that.
+        // The tracker counts this token as a task for as long as it is held.
         let background_task = is_agent.then(|| self.deps.activity.background_tasks.token());
         let task = async move {
             let _background_task = background_task;

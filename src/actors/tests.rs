@@ -1,4 +1,7 @@
 //! Tests of the running actors, for what no outside input can cause: panics, and events at exact moments.
+//!
+//! The provider is the simulator, which takes its settings from the user message. `tokens=2` makes it answer `t1 t2.`,
+//! `ttft_ms` is the time to the first token, `itl_ms` is the time between tokens, and `fail=stall` makes it hang.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +18,7 @@ use super::{
 };
 use crate::accounts::Accounts;
 use crate::activity::{Activity, Capacity};
-use crate::fanout::Subscriber;
+use crate::fanout::{Subscriber, Subscribers, WaiterId};
 use crate::model::{
     Channel, Conversation, ConversationId, EventId, Outcome, ProviderRequest, TurnError, UserId,
 };
@@ -62,7 +65,7 @@ impl Backend for PanickingSimulator {
 enum Inject {
     Panic,
     Stop,
-    /// Holds the mailbox, as a slow commit does.
+    /// Makes the actor take no message for this long, as a slow commit does.
     HoldMailbox(Duration),
 }
 
@@ -120,7 +123,7 @@ impl Rig {
                 hosting: Default::default(),
             },
         };
-        let directory = Directory::on(vec![Arbiter::current()], deps, approvers, Box::new(SoleHost));
+        let directory = Directory::start_on(vec![Arbiter::current()], deps, approvers, Box::new(SoleHost));
         Self { directory, accounts, _folder: folder }
     }
 
@@ -239,7 +242,16 @@ async fn a_large_history_leaves_memory_after_its_turn_and_is_read_again_for_the_
 
     let next = Preview(Submit::new(owner.clone(), "next".into()));
     let prompt = serde_json::to_value(rig.directory.ask(id, &owner, next).await.unwrap()).unwrap();
+    // Three turns of two messages each, and the new user message.
     assert_eq!(prompt["messages"].as_array().unwrap().len(), 7);
+}
+
+/// A subscriber that waits to be sent the events that it missed.
+struct Waiting {
+    /// All the subscribers of its conversation.
+    subscribers: Arc<Subscribers>,
+    waiter: WaiterId,
+    subscriber: Arc<Subscriber>,
 }
 
 #[actix::test]
@@ -249,19 +261,23 @@ async fn one_catch_up_attaches_every_waiter_with_the_same_cursor_and_no_other() 
     let id = rig.create().await;
     let [first, same_cursor, other_cursor] = [None, None, Some(EventId(1))].map(|cursor| {
         let subscriber = rig.subscriber();
-        (rig.directory.add_waiter(id, &owner, &subscriber, None, cursor), subscriber)
+        let (subscribers, waiter) = rig.directory.add_waiter(id, &owner, &subscriber, None, cursor);
+        Waiting { subscribers, waiter, subscriber }
     });
-    let (subscribers, waiter) = first.0;
-    subscribers
-        .attach_waiter(waiter, async |follow| rig.directory.ask(id, &owner, follow).await)
+    first
+        .subscribers
+        .attach_waiter(first.waiter, async |follow| rig.directory.ask(id, &owner, follow).await)
         .await
         .unwrap();
     let is_attached = |subscriber: &Subscriber| next(subscriber).now_or_never().is_some();
-    assert_eq!([&*first.1, &same_cursor.1, &other_cursor.1].map(is_attached), [true, true, false]);
+    assert_eq!(
+        [&*first.subscriber, &*same_cursor.subscriber, &*other_cursor.subscriber].map(is_attached),
+        [true, true, false]
+    );
 }
 
-/// Streams that many answers of 100 tokens, 10 ms apart. Returns for each answer when each of its deltas came, and
-/// how many tokens the delta had.
+/// Runs `streams` answers at once, each of 100 tokens that come 10 ms apart. Returns for each answer when each of its
+/// deltas (text events) came, and how many tokens the delta had.
 async fn deltas(streams: usize) -> Vec<Vec<(Duration, usize)>> {
     let rig = Rig::new().await;
     let mut subscribers = Vec::new();
@@ -290,12 +306,14 @@ async fn a_quiet_worker_holds_no_token_back() {
 #[actix::test]
 async fn a_busy_worker_merges_tokens_but_never_the_first_and_never_for_50_ms() {
     let streams = deltas(60).await;
+    // On average, a delta has more than two tokens.
     assert!(streams.iter().map(Vec::len).sum::<usize>() < 60 * 50);
     for deltas in streams {
         let first = deltas[0].0;
         let mut tokens_before = 0;
         assert_eq!(deltas[0].1, 1);
         for (at, tokens) in deltas {
+            // The delta's oldest token was written `10 * tokens_before` ms after the first.
             assert!(at - first < Duration::from_millis(10 * tokens_before + 50));
             tokens_before += tokens as u64;
         }

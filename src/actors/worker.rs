@@ -17,7 +17,9 @@ use crate::fanout::pacing;
 use crate::providers::{ChoiceError, Provider};
 use crate::relay::Relay;
 
+/// One worker thread, and what the conversations on it share.
 pub struct Worker {
+    /// actix's handle to the thread.
     pub arbiter: ArbiterHandle,
     pub deps: Arc<Dependencies>,
     pub relay: Addr<Relay>,
@@ -33,13 +35,17 @@ struct StartedProvider {
     actor: Addr<ProviderActor>,
 }
 
+/// How many tasks a worker runs before it polls for I/O. It is high enough that all ready tasks run first.
+const TASKS_BETWEEN_POLLS: u32 = 4096;
+const RETURN_MEMORY_INTERVAL: Duration = Duration::from_secs(5);
+
 impl Worker {
     /// Starts the thread of a worker. Its scheduler runs every ready task before it polls for I/O, as `pacing` expects.
     pub fn start_thread() -> std::io::Result<Arbiter> {
         Arbiter::try_with_tokio_rt(|| {
             tokio::runtime::Builder::new_current_thread()
                 .enable_all()
-                .event_interval(4096)
+                .event_interval(TASKS_BETWEEN_POLLS)
                 .on_thread_park(pacing::sleep_if_busy)
                 .build()
         })
@@ -84,7 +90,9 @@ impl Worker {
 /// Returns freed memory to the system. The allocator does so by itself only while a thread keeps allocating.
 async fn return_memory() {
     loop {
-        tokio::time::sleep(Duration::from_secs(5)).await;
-        mimalloc::collect(!pacing::is_busy());
+        tokio::time::sleep(RETURN_MEMORY_INTERVAL).await;
+        // A forced collection is thorough but slow, so a busy worker does only a quick one.
+        let is_forced = !pacing::is_busy();
+        mimalloc::collect(is_forced);
     }
 }

@@ -14,15 +14,17 @@ use tokio::time::{Instant, timeout};
 use tokio_util::task::TaskTracker;
 use url::Url;
 
-use super::link::Link;
+use super::link::{Link, Unsent};
 use super::message::Outgoing;
 use crate::actors::CommandError;
 use crate::config::Nats;
 use crate::model::NodeId;
 
-/// Together with the lengths of the NATS client's two queues below, this bounds the bytes in flight.
+/// The largest packet. With the lengths of the NATS client's two queues below, this bounds the bytes in flight.
 const MAX_PACKET_BYTES: usize = 128 << 10;
+/// How many packets the NATS client may hold on their way out.
 const MAX_QUEUED_OUT: usize = 256;
+/// How many received packets the NATS client may hold until this node reads them.
 const MAX_QUEUED_IN: usize = 4096;
 /// Room for a packet's header line.
 const HEADER_BYTES: usize = 64;
@@ -30,6 +32,7 @@ const HEADER_BYTES: usize = 64;
 const KEEP_ALIVE: Duration = Duration::from_secs(2);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 
+/// This node's connection to NATS.
 pub struct Bus {
     client: Client,
     pub(super) connected: watch::Receiver<bool>,
@@ -42,7 +45,7 @@ pub struct Bus {
 
 #[derive(Default)]
 struct Links {
-    /// `None` while this node is not listening.
+    /// This node's id. `None` while it is not listening.
     own: Option<NodeId>,
     open: HashMap<NodeId, Arc<Link>>,
     /// The nodes that have left or died. An id is never used again, so later packets from these are ignored.
@@ -211,12 +214,13 @@ impl<'a> Packet<'a> {
 async fn publish(client: Client, connected: watch::Receiver<bool>, own: NodeId, link: Arc<Link>) {
     let subject = subject(link.peer);
     let mut number = 0;
-    while let Some((backlog, was_dropped)) = link.take() {
-        if was_dropped {
+    while let Some(Unsent { bytes: backlog, follows_drop }) = link.take_unsent() {
+        if follows_drop {
             // Skipping a number shows the receiver that something is missing.
             number += 1;
         }
         let packet_size = client.max_payload().saturating_sub(HEADER_BYTES).clamp(1, MAX_PACKET_BYTES);
+        // With nothing to send, one empty packet goes out as a keep-alive.
         let keep_alive = backlog.is_empty().then_some(&[][..]);
         for bytes in backlog.chunks(packet_size).chain(keep_alive) {
             // While disconnected, packets are dropped. The NATS client would deliver them later, long after their

@@ -1,6 +1,8 @@
 //! A node's heartbeat: it shows that the node is alive, applies changes to its caches, and finds dead nodes.
 //!
 //! A heartbeat costs the same however many conversations the node hosts.
+//!
+//! A node may *serve*, that is take requests and deliver events, only for a short time after each heartbeat.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,10 +26,13 @@ const SERVING_PERIOD: Duration = Duration::from_secs(4);
 const DEAD_AFTER: Duration = Duration::from_secs(8);
 /// Orphans are conversations that have unfinished work and no host. They are looked for at least this often.
 const ORPHAN_INTERVAL: Duration = Duration::from_secs(30);
+/// The least time between two searches for orphans.
 const MIN_ORPHAN_INTERVAL: Duration = Duration::from_millis(50);
+/// How many orphans this node loads at once.
 const MAX_CONCURRENT_ADOPTIONS: usize = 32;
 
 impl Node {
+    /// Runs until the node leaves the cluster. A heartbeat that fails is tried again sooner than usual.
     pub async fn run_heartbeats(self: Arc<Self>) {
         let mut living_nodes = Vec::new();
         let mut serving_since = Instant::now();
@@ -100,6 +105,7 @@ impl Node {
                         local.directory.evict_revoked_subscribers();
                     }
                 }
+                // `added` caches the providers that were added through the API.
                 Invalidation::Providers => local.added.refresh().await?,
                 Invalidation::Unshared { conversations, user } => {
                     local.directory.evict(&conversations, &user);
@@ -120,7 +126,7 @@ impl Node {
         }
     }
 
-    /// Returns whether every other node has confirmed.
+    /// Returns whether every other node has confirmed, which it does by replying with the JSON `true`.
     async fn ask_peers_to_apply_invalidations(&self) -> bool {
         let Ok(nodes) = self.store().nodes().await else { return false };
         let ask = async |node| match self.bus.link(node) {
@@ -150,6 +156,7 @@ impl Node {
     /// All nodes do this at the same time, each in its own random order, which shares the orphans out among them.
     async fn adopt_once(&self) -> Result<(), CommandError> {
         self.check_may_serve().await?;
+        // Housekeeping that shares this timer: a permit is a row that counts a call against a limit of the cluster.
         self.store().delete_old_permits().await?;
         let mut orphans = self.store().unfinished().await?;
         orphans.shuffle(&mut rand::rng());

@@ -30,6 +30,7 @@ impl Node {
         });
     }
 
+    /// Handles the messages that `packet` completes, after making up for any that were lost before it.
     fn receive_packet(self: &Arc<Self>, packet: &Packet) {
         let Some(link) = self.bus.link(packet.sender) else { return };
         let received = link.receive(packet.number, packet.bytes);
@@ -89,6 +90,7 @@ impl Node {
         let reply = match request {
             PeerRequest::ApplyInvalidations => encode(&self.apply_invalidations().await.is_ok()),
             PeerRequest::Command { id, owner, mut command } => {
+                // The subscriber is on the sending node, so its updates must go back over this link.
                 if let RemoteCommand::Follow(follow) = &mut *command {
                     follow.remote = Some(link.clone());
                 }

@@ -18,10 +18,11 @@ use crate::model::{ConversationId, NodeId};
 /// the receiver sees that as lost packets.
 const BUSY_BYTES: usize = 128 << 20;
 
+/// Both directions of the connection to the node `peer`.
 pub struct Link {
     pub peer: NodeId,
     pub opened: Instant,
-    /// Notified when there is something for [`Link::take`].
+    /// Notified when there is something for [`Link::take_unsent`].
     pub ready: Notify,
     outgoing: Mutex<Backlog>,
     incoming: Mutex<Incoming>,
@@ -38,11 +39,19 @@ struct Backlog {
     awaiting_reply: HashMap<u64, oneshot::Sender<Box<RawValue>>>,
 }
 
+/// How far the other node's packets have been read.
 #[derive(Default)]
 struct Incoming {
     next_packet: u64,
     /// The start of a message that continues in the next packet.
     partial: Vec<u8>,
+}
+
+/// The part of the backlog that is to be published next.
+pub struct Unsent {
+    pub bytes: Vec<u8>,
+    /// Earlier bytes were dropped, because the backlog had grown too large.
+    pub follows_drop: bool,
 }
 
 /// The messages that one packet has completed.
@@ -105,6 +114,7 @@ impl Link {
         reply.await.ok()
     }
 
+    /// Passes `reply` to the [`Link::request`] that sent the request `number`, if that still waits.
     pub fn complete_request(&self, number: u64, reply: Box<RawValue>) {
         if let Some(waiting) = self.outgoing.lock().awaiting_reply.remove(&number) {
             let _ = waiting.send(reply);
@@ -123,13 +133,15 @@ impl Link {
         self.ready.notify_one();
     }
 
-    /// Takes the bytes to publish, and whether some were dropped before them. `None` once the link is closed and empty.
-    pub fn take(&self) -> Option<(Vec<u8>, bool)> {
+    /// Takes all the bytes that wait to be published. `None` once the link is closed and empty.
+    pub fn take_unsent(&self) -> Option<Unsent> {
         let mut backlog = self.outgoing.lock();
         if backlog.is_closed && backlog.bytes.is_empty() {
             return None;
         }
-        Some((std::mem::take(&mut backlog.bytes), std::mem::take(&mut backlog.was_dropped)))
+        let bytes = std::mem::take(&mut backlog.bytes);
+        let follows_drop = std::mem::take(&mut backlog.was_dropped);
+        Some(Unsent { bytes, follows_drop })
     }
 
     /// Takes in a packet from the other node.
@@ -184,30 +196,38 @@ mod tests {
         #[test]
         fn messages_arrive_whole_and_in_order_however_they_are_cut_and_any_loss_is_noticed(
             names in prop::collection::vec("(?s).{0,40}", 1..20),
-            size in 1..200usize,
-            lost in prop::option::of(any::<prop::sample::Index>()),
+            packet_size in 1..200usize,
+            lost_index in prop::option::of(any::<prop::sample::Index>()),
         ) {
             let sender = Link::new(NodeId::generate());
             let receiver = Link::new(NodeId::generate());
+            // Each message carries a name, by which it is recognised when it arrives.
             for name in &names {
                 sender.send(&PeerMessage::Notified(Topic::List(UserId(name.as_str().into()))));
             }
-            let (bytes, _) = sender.take().unwrap();
-            let lost = lost.map(|index| index.index(bytes.len().div_ceil(size)) as u64);
+            let bytes = sender.take_unsent().unwrap().bytes;
+            let mut packets: Vec<&[u8]> = bytes.chunks(packet_size).collect();
+            let lost_number = lost_index.map(|index| index.index(packets.len()));
+            // An empty keep-alive packet follows, so that the loss of the last real packet shows too.
+            packets.push(&[]);
             let mut arrived = Vec::new();
             let mut gaps = 0;
-            for (number, packet) in (0..).zip(bytes.chunks(size).chain([&[][..]])).filter(|(n, _)| Some(*n) != lost) {
-                let Received { messages, follows_gap } = receiver.receive(number, packet);
+            for (number, packet) in packets.into_iter().enumerate() {
+                if Some(number) == lost_number {
+                    continue;
+                }
+                let Received { messages, follows_gap } = receiver.receive(number as u64, packet);
                 gaps += usize::from(follows_gap);
                 arrived.extend(messages.into_iter().map(|message| match message {
                     PeerMessage::Notified(Topic::List(user)) => user.to_string(),
                     _ => panic!("a message that was never sent"),
                 }));
             }
-            prop_assert_eq!(gaps, usize::from(lost.is_some()));
+            prop_assert_eq!(gaps, usize::from(lost_number.is_some()));
+            // `any` consumes `sent` up to each match, so this checks that the names arrived in the order sent.
             let mut sent = names.iter();
             prop_assert!(arrived.iter().all(|name| sent.any(|other| other == name)));
-            prop_assert_eq!(arrived.len() == names.len(), lost.is_none());
+            prop_assert_eq!(arrived.len() == names.len(), lost_number.is_none());
         }
     }
 }

@@ -15,8 +15,8 @@ pub struct LocalServer {
     pub directory: Arc<Directory>,
     pub notifier: Arc<Notifier>,
     pub activity: Arc<Activity>,
-    /// A cache that invalidations keep current.
+    /// The people and their tokens: a cache that invalidations keep up to date.
     pub accounts: Arc<Accounts>,
-    /// A cache that invalidations keep current.
+    /// The providers that were added through the API: a cache that invalidations keep up to date.
     pub added: Arc<AddedProviders>,
 }

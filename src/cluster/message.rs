@@ -37,8 +37,10 @@ pub enum PeerMessage<'a, Update = SubscriberUpdate> {
     Leaving,
 }
 
+/// A message that is being sent, and only borrows its update.
 pub type Outgoing<'a> = PeerMessage<'a, &'a SubscriberUpdate>;
 
+/// What one node asks another to do.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum PeerRequest {
     /// Run a command on the conversation `id`, which belongs to `owner`.
@@ -108,12 +110,14 @@ commands! {
 }
 
 impl RemoteCommand {
-    /// Whether it does no harm to carry it out twice. A second cancel could stop the next turn.
+    /// Whether the command can be carried out twice without harm. A cancel that names no turn cannot: the second one
+    /// could stop the next turn.
     pub fn is_repeatable(&self) -> bool {
         !matches!(self, Self::Cancel(Cancel(None)))
     }
 }
 
+/// Encodes the body of a [`PeerMessage::Reply`].
 pub fn encode(reply: &impl Serialize) -> Box<RawValue> {
     to_raw_value(reply).expect("replies hold only what JSON can express")
 }

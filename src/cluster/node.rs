@@ -22,6 +22,7 @@ const LATE_HEARTBEAT_WAIT: Duration = Duration::from_millis(1500);
 /// At shutdown, the time that the last event of an interrupted turn has to reach its subscriber.
 const LAST_EVENT_WAIT: Duration = Duration::from_millis(1500);
 
+/// The state that this server has only when it is in a cluster. To *serve* is to take requests and deliver events.
 pub struct Node {
     pub local: LocalServer,
     pub bus: Bus,
@@ -30,8 +31,9 @@ pub struct Node {
     pub may_serve_until: watch::Sender<Instant>,
     /// The number of the last invalidation that this node has applied.
     pub applied_invalidation: Mutex<i64>,
-    /// Has a token for each turn that is streamed to a client of this node, wherever the turn runs.
+    /// Tracks each turn that is streamed to a client of this node, wherever the turn runs.
     pub streams: TaskTracker,
+    /// Has a permit for each subscriber that may be attached again at the same time.
     pub reattachments: Semaphore,
     /// Cancelled when the node leaves the cluster, which stops its tasks.
     left: CancellationToken,
@@ -45,7 +47,8 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    /// Also returns the channel for events to other nodes. With no `bus` there is no candidate, and no receiver.
+    /// Returns the candidate, and the [`Peers`] through which the program sends events to other nodes. With no `bus`
+    /// this is a single server: there is no candidate, and those events go nowhere.
     pub async fn new(bus: Option<Bus>, store: &Store) -> Result<(Option<Self>, Peers), StoreError> {
         let Some(bus) = bus else { return Ok((None, Peers::default())) };
         let (sender, events) = mpsc::unbounded_channel();
@@ -124,6 +127,7 @@ impl Node {
         deadline.run_until_cancelled(self.streams.wait()).await;
     }
 
+    /// Tells the other nodes that this one has stopped, and ends its tasks and links.
     pub async fn leave(&self) {
         self.bus.broadcast(&PeerMessage::Leaving);
         self.left.cancel();

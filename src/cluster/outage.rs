@@ -1,4 +1,7 @@
 //! What a node does while it is cut off from the bus or from the store.
+//!
+//! A node may *serve*, that is take requests and deliver events, only for a short time after each heartbeat that
+//! reached the store.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -38,6 +41,7 @@ impl Node {
                 let until = *heartbeats.borrow();
                 sleep_until(until).await;
             }
+            // This detaches every subscriber. Attaching them again succeeds only once the node may serve.
             self.reattach_where(|_| true);
             if timeout(TAKEOVER_TIME, heartbeats.wait_for(may_serve)).await.is_err() {
                 for subscribers in self.local.directory.all_subscribers() {

@@ -17,7 +17,7 @@ use crate::notify::PeerEvent;
 const NOTIFICATION_INTERVAL: Duration = Duration::from_millis(10);
 
 impl Node {
-    /// Acts on the events that the rest of the program sends through `Peers`.
+    /// Acts on the events that the rest of the program sends through [`Peers`](crate::notify::Peers).
     pub async fn forward_events(self: Arc<Self>, mut events: mpsc::UnboundedReceiver<PeerEvent>) {
         let mut batch = Vec::new();
         let mut topics = HashSet::new();
@@ -28,10 +28,13 @@ impl Node {
                     PeerEvent::Notified(topic) => {
                         topics.insert(topic);
                     }
+                    // This node has taken the conversation's lease.
                     PeerEvent::Claimed(id) => self.announce_new_host(id),
+                    // The sender waits until this node's caches are up to date.
                     PeerEvent::ApplyInvalidations(reply) => {
                         self.spawn(async move { reply.send(node.apply_invalidations().await) });
                     }
+                    // The sender waits until no node serves from an outdated cache.
                     PeerEvent::AnnounceInvalidations(reply) => self.spawn(async move {
                         node.announce_invalidations().await;
                         reply.send(())

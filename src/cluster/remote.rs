@@ -1,4 +1,7 @@
 //! Takes a command to the node that hosts its conversation, and keeps subscribers attached when a conversation moves.
+//!
+//! A subscriber is *attached* while it gets the conversation's live events. Until the host has sent it the events that
+//! it missed, it is a *waiter*.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -136,6 +139,7 @@ impl Node {
     ) -> Result<TurnId, CommandError> {
         let subscriber = submit.subscriber.take();
         if let Some(subscriber) = &subscriber {
+            // A shutdown of this node waits for the subscriber. Once `streams` is closed, it takes no new ones.
             subscriber.shutdown_guard.get_or_init(|| self.streams.token());
             if self.streams.is_closed() {
                 return Err(CommandError::ShuttingDown);
@@ -158,7 +162,7 @@ impl Node {
         Ok(turn)
     }
 
-    /// Attaches one waiter. Those of one conversation take turns, or a crowd's snapshots would fill the link.
+    /// Attaches one waiter. A conversation's waiters go one at a time, or their many snapshots would fill the link.
     pub async fn attach(
         &self,
         subscribers: &Subscribers,

@@ -15,8 +15,8 @@ use crate::model::{ConversationId, EventId, Pending, TurnId, UserId};
 use crate::relay::{List, ReplyResult, SubmitReply};
 use crate::store::{StoreError, Write};
 
-/// Reaches conversations wherever they are hosted. The futures of the cluster's paths are boxed, so that a single
-/// server's requests do not carry their size.
+/// Reaches conversations wherever they are hosted. The futures of the cluster's paths are boxed, so that they do
+/// not enlarge the future of every request on a single server.
 pub struct Cluster {
     local: LocalServer,
     /// `None` for a single server.
@@ -24,7 +24,8 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// With a `candidate`, joins the cluster. Without one, resumes the work that the previous run left unfinished.
+    /// With a `candidate`, which is this server's connection to the other nodes, joins the cluster. Without one,
+    /// resumes the work that the previous process left unfinished.
     pub async fn start(local: LocalServer, candidate: Option<Candidate>) -> Result<Arc<Self>, StoreError> {
         let node = match candidate {
             Some(candidate) => Some(candidate.join(local.clone()).await),
@@ -104,6 +105,7 @@ impl Cluster {
         cursor: Option<EventId>,
     ) -> Result<(), CommandError> {
         let directory = &self.local.directory;
+        // The subscriber is a waiter until the actor has sent it what it missed. `None` means every turn.
         let (subscribers, waiter) = directory.add_waiter(id, owner, subscriber, None, cursor);
         match &self.node {
             Some(node) => Box::pin(node.attach(&subscribers, owner, waiter)).await,
@@ -116,19 +118,24 @@ impl Cluster {
     /// Every open card on every node, oldest first.
     pub async fn pending(&self) -> Result<Vec<Arc<Pending>>, CommandError> {
         match &self.node {
+            // A relay has only its own node's cards. `None` asks the store for those of every conversation.
             Some(_) => Ok(self.local.store.pending(None).await?),
             None => self.local.directory.relay.send(List).await.map_err(|_| CommandError::Panicked),
         }
     }
 
-    /// Takes a person's decision to the relay that holds the card, which is on the node that hosts its conversation.
-    pub async fn answer(&self, pending: &Pending, answer: SubmitReply) -> Result<ReplyResult, CommandError> {
-        match self.ask(pending.conversation, &pending.owner, Decide(answer.clone())).await {
+    /// Takes a person's reply to the relay that holds the card, which is on the node that hosts its conversation.
+    pub async fn submit_reply(
+        &self,
+        pending: &Pending,
+        reply: SubmitReply,
+    ) -> Result<ReplyResult, CommandError> {
+        match self.ask(pending.conversation, &pending.owner, Decide(reply.clone())).await {
             // The record of a decision outlives its conversation, so any relay can say how the card was settled.
             Err(CommandError::Gone) => {
-                self.local.directory.relay.send(answer).await.map_err(|_| CommandError::Panicked)
+                self.local.directory.relay.send(reply).await.map_err(|_| CommandError::Panicked)
             }
-            answered => answered,
+            result => result,
         }
     }
 

@@ -25,7 +25,7 @@ impl ConversationHandle {
         self.open_new(id).await
     }
 
-    /// Starts a side conversation about `selection`, which is a part of the answer `answer_id`. The thread has the same
+    /// Starts a side conversation about `selection`, an excerpt of the answer `answer_id`. The thread has the same
     /// owner and members as this conversation.
     pub async fn open_thread(
         &self,
@@ -37,7 +37,7 @@ impl ConversationHandle {
         if page.conversation.parent.is_some() {
             return Err(ConversationError::NestedThread);
         }
-        // The page is searched first, because an answer that is still being written is complete only there.
+        // The actor's page of newest messages comes first, since only it has the text of a running answer.
         let message = match page.messages.iter().find(|message| message.id == answer_id) {
             Some(message) => Some(message.clone()),
             None => self.conversations.store.message(self.conversation, answer_id).await?,

@@ -1,6 +1,6 @@
 //! A person's inbox of approvals and questions, and deciding them.
 //!
-//! An approver needs no access to the conversation itself, so these do not go through a conversation's handle.
+//! An approver needs no access to the conversation itself, so these methods do not go through a conversation's handle.
 
 use super::error::ConversationError;
 use super::principal::Principal;
@@ -27,7 +27,8 @@ impl Conversations {
         Ok(cards)
     }
 
-    /// Settles a card. Returns the outcome, and the turn that the reply started if the card had outlived its own.
+    /// Settles a card, and returns the outcome. If the card is a question whose turn has already ended, the reply
+    /// starts a new turn, whose id is returned too.
     pub async fn decide(
         &self,
         principal: &Principal,
@@ -36,6 +37,7 @@ impl Conversations {
     ) -> Result<(Settlement, Option<TurnId>), ConversationError> {
         let pending = self.directory.relay.send(Find(id)).await.map_err(|_| CommandError::Panicked)??;
         match self.approvers.right_to(&pending, &principal.user).await? {
+            // Someone who may not see the card is told that it does not exist.
             ApprovalRight::None => return Err(ReplyError::Unknown.into()),
             ApprovalRight::Watch => return Err(ConversationError::MayNotDecide),
             ApprovalRight::Deny if reply.decision != Some(Choice::Deny) => {
@@ -43,7 +45,7 @@ impl Conversations {
             }
             ApprovalRight::Deny | ApprovalRight::Allow => {}
         }
-        let answer = SubmitReply { id, by: principal.user.clone(), reply };
-        Ok(self.cluster.answer(&pending, answer).await??)
+        let submission = SubmitReply { id, by: principal.user.clone(), reply };
+        Ok(self.cluster.submit_reply(&pending, submission).await??)
     }
 }

@@ -1,4 +1,4 @@
-//! Reading a conversation's stored messages and attachments. Anyone who can see the conversation may.
+//! Reading a conversation's stored messages and attachments. Every role may do so.
 
 use std::sync::Arc;
 
@@ -6,8 +6,8 @@ use super::handle::ConversationHandle;
 use crate::model::{AttachmentId, ConversationId, Message, MessageId};
 use crate::store::{MessageInfo, Outline, Store, StoreError};
 
-/// Reads one conversation from the store, without going through its actor. The store has an answer that is still
-/// being written as empty; the `Read` command gives that one.
+/// Reads one conversation from the store, without going through its actor. An answer that is still being
+/// written is empty here. The actor's `Read` command gives its text so far.
 #[derive(Clone)]
 pub struct StoredContent {
     store: Store,

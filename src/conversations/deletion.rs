@@ -17,10 +17,10 @@ use crate::model::{ConversationId, ProviderSession, TurnErrorKind, UserId, now};
 use crate::notify::Topic;
 use crate::store::{ConversationInfo, Tombstone, Write};
 
-/// How long a caller waits for the content and the sessions to go. The work goes on after that.
+/// How long [`Conversations::delete`] waits for the content and the sessions to be erased. The work goes on after that.
 const ERASURE_WAIT: Duration = Duration::from_secs(5);
 const THREADS_AT_ONCE: usize = 16;
-/// How often retention is applied, and unfinished deletions are looked for.
+/// The time between sweeps. A sweep looks for conversations that are too old to keep, or for unfinished deletions.
 const SWEEP_INTERVAL: Duration = Duration::from_hours(1);
 /// The least time between sweeps. A node that shuts down triggers one with each conversation that it releases.
 const MIN_SWEEP_SPACING: Duration = Duration::from_secs(5);
@@ -71,6 +71,7 @@ impl Conversations {
             let since = now().saturating_sub(age.as_millis() as u64);
             let old = self.store.untouched_since(since).await.unwrap_or_default();
             let deleted = join_all(old.iter().map(|old| self.delete(old.id, &old.owner))).await;
+            // The store returns one batch at a time, so this goes on at once for as long as it makes progress.
             if !deleted.iter().any(Result::is_ok) {
                 sleep(SWEEP_INTERVAL).await;
             }
@@ -79,6 +80,7 @@ impl Conversations {
 
     /// Runs until shutdown, finishing the deletions that a crash or an error has cut short.
     pub(super) async fn finish_deletions(self: Arc<Self>) {
+        // This topic is notified when a node has died or is leaving, perhaps in the middle of a deletion.
         let mut node_gone = self.notifier.watch(Topic::Orphans);
         while !self.activity.is_shutting_down() {
             self.erase_all(self.store.deleted_conversations().await.unwrap_or_default()).await;

@@ -45,7 +45,8 @@ pub struct ConversationHandle {
 }
 
 impl Conversations {
-    /// A conversation that the principal may not see gives the same error as one that does not exist.
+    /// Checks the principal's access, and returns their handle. A conversation that they may not see gives the same
+    /// error as one that does not exist.
     pub async fn open(
         self: &Arc<Self>,
         principal: Principal,
@@ -56,6 +57,7 @@ impl Conversations {
         Ok(ConversationHandle { principal, conversation: id, owner, role, conversations: self.clone() })
     }
 
+    /// Reads the principal's role. Fails if they have none, or if their token has been revoked.
     async fn role_of(
         &self,
         principal: &Principal,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::accounts::Credential;
 use crate::model::UserId;
 
-/// The one for whom a conversation is read or changed: a person who has presented a valid token.
+/// The person on whose behalf a conversation is read or changed. They have presented a valid token.
 #[derive(Clone)]
 pub struct Principal {
     pub user: UserId,

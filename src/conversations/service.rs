@@ -33,12 +33,13 @@ pub struct Conversations {
 /// The result of creating a conversation.
 pub enum Creation {
     Created,
-    /// Nothing was created, because this other conversation of the same owner has the key.
+    /// Nothing was created, because this other conversation of the same owner has the same key. A key is the
+    /// owner's own identifier for a conversation, such as a browser tab's id.
     KeyTaken(ConversationId),
 }
 
 impl Conversations {
-    /// Also starts the task that finishes the deletions that an earlier run left unfinished.
+    /// Also starts the task that finishes the deletions that an earlier process left unfinished.
     pub fn start(cluster: Arc<Cluster>, approvers: Arc<Approvers>) -> Arc<Self> {
         let local = cluster.local().clone();
         let conversations = Arc::new(Self {

@@ -26,6 +26,7 @@ impl ConversationHandle {
             return Err(ConversationError::CannotChangeOwner);
         }
         for &id in &affected {
+            // From now on, each user message names its author.
             let mark_as_shared = Edit { share: true, ..Edit::default() };
             match conversations.cluster.ask(id, &self.owner, mark_as_shared).await {
                 // A thread may have been deleted meanwhile.
@@ -59,6 +60,8 @@ impl ConversationHandle {
             AuditEntry::new(&self.principal.user, AuditAction::Unshared, self.conversation, user.as_str());
         let write = Write::default().unshare(self.conversation, &user).audit(&entry);
         let invalidation = Invalidation::Unshared { conversations: affected.clone(), user: user.clone() };
+        // This commits the write, and waits for the other nodes to end the person's subscriptions. `evict` does so
+        // here.
         conversations.notifier.peers.publish(&conversations.store, write, &invalidation).await?;
         conversations.directory.evict(&affected, &user);
         self.notify_access_changed(&user);

@@ -61,7 +61,8 @@ impl ConversationHandle {
         })
     }
 
-    /// The answer of the last turn that started. A message that was withdrawn from the queue never did.
+    /// The answer of the last turn that started. A user message that was withdrawn from the queue has
+    /// the status `Cancelled`, and is skipped.
     async fn last_answer(&self) -> Result<Option<Arc<Message>>, ConversationError> {
         let messages = self.ask(Read).await?.messages;
         let last_turn = messages.array_windows().rfind(|[user_message, answer]| {
@@ -70,8 +71,8 @@ impl ConversationHandle {
         Ok(last_turn.map(|[_, answer]| answer.clone()))
     }
 
-    /// Called after a subscriber has been attached. If the principal lost access between opening the conversation and
-    /// attaching, the eviction found no subscriber to end, so access is checked once more.
+    /// Checks access once more, after a subscriber has been attached. Taking access away ends only the subscriptions
+    /// that exist by then, so it misses one that is made between opening the conversation and attaching.
     async fn check_not_evicted(&self) -> Result<(), ConversationError> {
         self.current_role().await?;
         Ok(())

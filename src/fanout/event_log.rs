@@ -1,6 +1,9 @@
 //! Numbers a conversation's events, encodes each once, and keeps the recent ones for replay.
 //!
 //! Replayed and live events both come from here, so a subscriber gets each event once and in order.
+//!
+//! A *frame* is an encoded event, and a *delta* is an event with the next piece of an answer's text or reasoning. A
+//! *snapshot* is one event with the conversation as it is now.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -13,7 +16,7 @@ use crate::model::{Channel, Envelope, Epoch, Event, EventId, TurnId};
 
 /// How much is kept for replay. A subscriber that is further behind gets a snapshot.
 const REPLAY_BYTES: usize = 512 << 10;
-/// The text after which a new [`DeltaRun`] begins. Old events are dropped a whole run at a time.
+/// The bytes of text after which a new [`DeltaRun`] begins. Old events are dropped a whole run at a time.
 const DELTA_RUN_BYTES: usize = 16 << 10;
 /// A smaller snapshot is cheaper to encode again than to keep.
 const MIN_CACHED_SNAPSHOT_BYTES: usize = 16 << 10;
@@ -43,6 +46,7 @@ enum LogContent {
     Deltas(Box<DeltaRun>),
 }
 
+/// Consecutive deltas of one turn and channel, joined into one text.
 struct DeltaRun {
     channel: Channel,
     text: String,

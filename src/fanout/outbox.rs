@@ -20,6 +20,8 @@ const STALL_BYTES: usize = 1 << 20;
 const STALL_TIME: Duration = Duration::from_secs(5);
 /// A client with a backlog above this size is dropped at once.
 const MAX_BYTES: usize = 32 << 20;
+/// A thread keeps its buffer for encoding frames only up to this size.
+const MAX_SCRATCH_BYTES: usize = 1 << 20;
 
 /// JSON, encoded once for any number of clients, inside the framing that SSE needs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,7 +49,7 @@ impl Frame {
                 .and_then(|()| bytes.write_all(b"\n\n"));
             written.expect("frames hold only what JSON can express");
             // The buffer of a very large frame is given away, so that the thread does not keep it.
-            let exact = if bytes.len() > STALL_BYTES { std::mem::take(bytes) } else { bytes.clone() };
+            let exact = if bytes.len() > MAX_SCRATCH_BYTES { std::mem::take(bytes) } else { bytes.clone() };
             Self(exact.try_into().expect("JSON is UTF-8"))
         })
     }
@@ -152,16 +154,19 @@ mod tests {
         let slow = Outbox::default();
         let stuck = Outbox::default();
         let frame = half_a_mebibyte();
-        let mut accepted = (0, 0);
+        let mut accepted_by_slow = 0;
+        let mut accepted_by_stuck = 0;
         for _ in 0..20 {
             for _ in 0..2 {
-                accepted.0 += usize::from(slow.push(&frame));
-                accepted.1 += usize::from(stuck.push(&frame));
+                accepted_by_slow += usize::from(slow.push(&frame));
+                accepted_by_stuck += usize::from(stuck.push(&frame));
             }
             std::future::poll_fn(|cx| slow.poll_next(cx)).await.unwrap();
             tokio::time::advance(Duration::from_secs(1)).await;
         }
-        assert_eq!(accepted, (40, 14));
+        assert_eq!(accepted_by_slow, 40);
+        // Its backlog is first seen to be large at 1 s, and it is dropped at 7 s, after seven rounds of two frames.
+        assert_eq!(accepted_by_stuck, 14);
         assert!(std::future::poll_fn(|cx| stuck.poll_next(cx)).await.is_none());
     }
 
@@ -169,6 +174,7 @@ mod tests {
     async fn a_flood_cannot_outgrow_the_bound() {
         let outbox = Outbox::default();
         let frame = half_a_mebibyte();
+        // The first frame does not count, and 64 more pass `MAX_BYTES`.
         assert_eq!((0..1000).take_while(|_| outbox.push(&frame)).count(), 65);
     }
 }

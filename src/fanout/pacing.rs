@@ -4,6 +4,9 @@
 //! tokens, the task of an answer that has just written is not woken for [`HOLD`]. Its tokens wait in the kernel, and
 //! are then read and written together. The worker also sleeps briefly when it runs out of work, so that it wakes once
 //! for many sockets. Each worker thread has its own state.
+//!
+//! Here an answer's *source* is the future or stream that reads it from the provider, and a *round* is one pass of the
+//! worker's scheduler over its ready tasks.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -24,10 +27,11 @@ use tokio::time::{Instant, sleep_until};
 const HOLD: Duration = Duration::from_millis(41);
 /// How long a busy worker sleeps when it has nothing to do.
 const IDLE_SLEEP: Duration = Duration::from_millis(1);
-/// An answer whose tokens keep arriving while it is being read writes this often.
+/// The longest that an answer is read before it writes, if its tokens keep arriving.
 const MAX_READ_TIME: Duration = Duration::from_millis(4);
 /// A worker is busy if it gets more tokens than this in one [`WINDOW`].
 const BUSY_TOKENS: u32 = 120;
+/// The period over which a worker's tokens are counted.
 const WINDOW: Duration = Duration::from_millis(50);
 
 thread_local! {
@@ -67,6 +71,7 @@ impl WorkerPacing {
         self.tokens.max(self.previous_tokens) > BUSY_TOKENS
     }
 
+    /// Schedules the answer's release, and starts the task that releases answers if none is running.
     fn hold(&mut self, answer: &Arc<PacedWaker>, now: Instant) {
         if self.held.is_empty() {
             tokio::spawn(async {
@@ -261,7 +266,7 @@ pub fn paced<T>(mut call: LocalBoxFuture<'_, T>, output: Arc<dyn Flush>) -> impl
     })
 }
 
-/// Whether this worker gets enough tokens for batching to pay.
+/// Whether this worker gets enough tokens for batching to be worth its delay.
 pub fn is_busy() -> bool {
     WORKER.with_borrow_mut(|worker| !worker.held.is_empty() || worker.is_busy(Instant::now()))
 }

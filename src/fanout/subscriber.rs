@@ -19,7 +19,7 @@ pub struct Subscriber {
 }
 
 impl Subscriber {
-    /// A subscriber with a connection to itself, such as an SSE stream.
+    /// A subscriber that has a connection of its own, such as an SSE stream.
     pub fn alone(credential: Arc<Credential>) -> Arc<Self> {
         Arc::new(Self {
             outbox: Arc::default(),

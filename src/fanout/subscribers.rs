@@ -1,6 +1,9 @@
 //! Everyone who follows one conversation: connections to this node, and other nodes that have such connections.
 //!
 //! This outlives the conversation's actor, so following a conversation does not keep it loaded.
+//!
+//! A subscriber is *attached* while it gets the live events. Until the actor has sent it the events that it missed, it
+//! is a *waiter*. One that may have missed an event is *detached*, and becomes a waiter again.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -72,6 +75,7 @@ impl Subscribers {
     /// Tells a waiter that the conversation has been deleted, and ends its subscription.
     pub fn end_waiter_as_deleted(&self, waiter: WaiterId) {
         let Some(subscription) = self.state.lock().local.remove_waiter(waiter) else { return };
+        // No actor is left to number this event, so it takes the id after the subscriber's last.
         let cursor = subscription.cursor.unwrap_or(EventId(0)).next();
         let deleted =
             Envelope { event: Event::Deleted, turn: None, conversation_id: self.conversation, cursor };
@@ -153,7 +157,7 @@ impl Subscribers {
             subscription.subscriber().is_some_and(|subscriber| has_lost_access(&subscriber.credential))
         });
         for subscriber in evicted.iter().filter_map(Subscription::subscriber) {
-            // This closes an SSE stream, so only a WebSocket takes the frame.
+            // `end` closes the outbox of an SSE stream, so only a WebSocket gets the `unshared` frame.
             subscriber.end();
             let unshared = serde_json::json!({"type": "unshared", "conversation_id": self.conversation});
             subscriber.outbox.push(&Frame::plain(&unshared));

@@ -2,6 +2,8 @@
 //!
 //! A subscription waits until the actor has sent what it missed, and is then attached: it gets each later event.
 //! If it may have missed an event, it waits again.
+//!
+//! A subscription that waits is a *waiter*. A *frame* is an encoded event.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -64,6 +66,7 @@ impl Subscription {
     }
 }
 
+/// All of one conversation's subscriptions on this node.
 #[derive(Default)]
 pub struct Subscriptions {
     attached: Vec<Subscription>,
@@ -81,7 +84,7 @@ struct Waiter {
 
 impl Subscriptions {
     pub fn add_waiter(&mut self, subscription: Subscription) -> WaiterId {
-        // Ended subscriptions are removed only before the map would grow, which keeps the cost for each constant.
+        // Ended subscriptions are removed only before the map would grow, so the amortised cost is constant.
         if self.waiting.len() == self.waiting.capacity() {
             self.waiting.retain(|_, waiter| waiter.subscription.is_connected());
         }
@@ -115,7 +118,7 @@ impl Subscriptions {
         match update {
             SubscriberUpdate::Attach(attempt, catch_up) => self.attach_waiters(*attempt, catch_up),
             SubscriberUpdate::Event(event) => {
-                // Each further subscriber costs a write, as a token of another answer would.
+                // Each subscriber after the first costs a write, so it counts as a token when pacing measures the load.
                 pacing::count_tokens(self.attached.len().saturating_sub(1) as u32);
                 self.attached.retain_mut(|subscription| subscription.deliver(event));
             }
@@ -143,7 +146,7 @@ impl Subscriptions {
     }
 
     /// Attaches the waiter that made `attempt`, and all others with the same turn and cursor. They need the same
-    /// frames, so a crowd that arrives together shares one snapshot.
+    /// frames, so subscribers that arrive together share one snapshot.
     fn attach_waiters(&mut self, attempt: AttachAttempt, catch_up: &CatchUp) {
         if let Some(waiter) = self.waiting.get(&attempt.waiter)
             && waiter.attempt == attempt.number
@@ -171,6 +174,7 @@ impl Subscriptions {
             subscriber.end();
             return;
         }
+        // As in `add_waiter`, ended subscriptions are removed only before the list would grow.
         if self.attached.len() == self.attached.capacity() {
             self.attached.retain(Subscription::is_connected);
         }

@@ -1,4 +1,7 @@
 //! The messages between a conversation's actor and its subscribers. All of them can travel between nodes.
+//!
+//! A subscriber first *waits* for the events that it missed, and is then *attached*: it gets each new event. A *frame*
+//! is an encoded event.
 
 use std::sync::Arc;
 

@@ -1,7 +1,7 @@
 //! Wakes tasks on other worker threads in batches.
 //!
 //! Waking a task from outside its thread costs a system call, and often a switch of threads. A busy worker has many
-//! subscribers to wake at once, so it collects their wakers and wakes each other worker once.
+//! subscribers to wake at once, so it collects their wakers and wakes each of the other workers once.
 
 use std::sync::Arc;
 use std::task::Waker;

@@ -1,4 +1,6 @@
 //! An answer may end by offering choices. The model writes them as text; clients get them as data.
+//!
+//! That text is the *offer*: [`MARKER`], and then JSON with a question and the replies that a person can pick from.
 
 use serde::de::IgnoredAny;
 

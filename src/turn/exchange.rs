@@ -25,8 +25,8 @@ pub(super) fn was_rejected(answer: &Message) -> bool {
     matches!(error.kind, ContextOverflow | ContentFilter | BadRequest) && !answer.has_words()
 }
 
-/// The quote that a thread began with, if every message that carried it was withdrawn or rejected.
-/// The next message must then carry it.
+/// The quote of the parent's answer that a thread began with, if every message that carried it was withdrawn or
+/// rejected. The next message must then carry it.
 pub fn unsent_quote(branch: &[Arc<Message>]) -> Option<Attachment> {
     let quote = branch.first()?.attached.items.iter().find(|item| item.kind == AttachmentKind::Quote)?;
     if exchanges(branch).iter().any(is_sent_again) { None } else { Some(quote.clone()) }

@@ -1,5 +1,7 @@
 //! Finds what an agent's session has missed: attachments that never reached it, and turns that another
 //! provider or session answered. Sending those turns as a transcript is called *backfill*.
+//!
+//! A *page* is any attachment that is text, as opposed to an image.
 
 use super::context::{self, paragraphs};
 use super::exchange::{self, Exchange};
@@ -13,15 +15,15 @@ const IMAGE_MARKER: &str = "[image]";
 /// Whether `session` received the turn that ended in `answer`.
 ///
 /// When in doubt this says no, because sending a page twice does less harm than never sending it.
-pub fn has_turn(answer: &Message, session: Option<&str>) -> bool {
+pub fn session_has_turn(answer: &Message, session: Option<&str>) -> bool {
     session.is_some()
         && answer.session.as_deref() == session
         && (answer.status == Status::Done || answer.has_output())
 }
 
-/// The turns at the end of `turns` that nobody answered, and whose attachments `session` therefore lacks.
+/// The turns at the end of `turns` that no provider answered, and whose attachments `session` therefore lacks.
 pub(super) fn unanswered_at_end<'a>(turns: &'a [Exchange], session: Option<&str>) -> &'a [Exchange] {
-    match turns.iter().rposition(|[_, answer]| has_turn(answer, session) || answer.has_words()) {
+    match turns.iter().rposition(|[_, answer]| session_has_turn(answer, session) || answer.has_words()) {
         Some(last_answered) => &turns[last_answered + 1..],
         None => turns,
     }
@@ -34,7 +36,7 @@ pub(super) fn missed_by_session<'a>(turns: &'a [Exchange], session: Option<&str>
     let mut min_chars = 0;
     for exchange in turns.iter().rev() {
         let [user_message, answer] = exchange;
-        let is_known = has_turn(answer, session);
+        let is_known = session_has_turn(answer, session);
         // A turn that carried a backfill has already given the session everything before it.
         if (is_known && answer.backfilled) || min_chars > MAX_TRANSCRIPT_CHARS {
             break;

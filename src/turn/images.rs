@@ -63,9 +63,9 @@ fn read_embedded(after_scheme: &str) -> Result<Attachment, LeftOut> {
 
 /// Joins what was attached `earlier` with what is attached `now`, within a turn's limits on images.
 ///
-/// An image that does not fit is left out, and a later, smaller one may still be kept. With `now_first`,
-/// the new images are considered before the earlier ones.
-pub fn gather(earlier: Attached, now: Attached, now_first: bool) -> Attached {
+/// An image that does not fit is left out, and a later, smaller one may still be kept. With `prefers_new_images`,
+/// the new images are considered before the earlier ones. Text attachments, here called pages, are all kept.
+pub fn gather(earlier: Attached, now: Attached, prefers_new_images: bool) -> Attached {
     let mut all = Attached { items: Vec::new(), left_out: earlier.left_out };
     for (reason, count) in now.left_out {
         *all.left_out.entry(reason).or_default() += count;
@@ -76,7 +76,8 @@ pub fn gather(earlier: Attached, now: Attached, now_first: bool) -> Attached {
     all.items.extend(earlier_pages);
     all.items.extend(new_pages);
 
-    let by_priority = if now_first { [new_images, earlier_images] } else { [earlier_images, new_images] };
+    let by_priority =
+        if prefers_new_images { [new_images, earlier_images] } else { [earlier_images, new_images] };
     let mut count = 0;
     let mut size = 0;
     for image in by_priority.into_iter().flatten() {

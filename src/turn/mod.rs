@@ -19,7 +19,7 @@ mod title;
 pub use choices::{split_choices, visible_end};
 pub use context::{mark_changed, quote, without_credentials};
 pub use exchange::unsent_quote;
-pub use handover::has_turn;
+pub use handover::session_has_turn;
 pub use images::{gather, is_image_supported, read_image};
 pub use next::{Next, after_answer};
 pub use prompt::SystemPrompt;

@@ -6,8 +6,8 @@ use crate::model::Stop;
 /// What the conversation should do next.
 #[derive(Debug, PartialEq)]
 pub enum Next {
-    /// Make a request of this kind, whose output is not streamed. The text is a passing remark that tells
-    /// the person why they are waiting.
+    /// Make a request of this kind, whose output is not streamed. The text is a line of progress, which is
+    /// not stored. It tells the person why they are waiting.
     Ask(RequestKind, &'static str),
     /// End the turn.
     Finish {
@@ -31,7 +31,7 @@ pub fn after_answer(
 ) -> Next {
     let is_blank = text.trim().is_empty();
     // A blank answer spent its budget on reasoning, and asking again would only repeat that.
-    if kind == RequestKind::Initial && stop == Stop::Length && !is_blank && builder.may_ask_again() {
+    if kind == RequestKind::Initial && stop == Stop::Length && !is_blank && builder.may_send_more_requests() {
         let progress_text = "The answer reached the model's output limit. Asking for the rest.";
         return Next::Ask(RequestKind::Continuation, progress_text);
     }

@@ -67,7 +67,8 @@ impl SystemPrompt {
         })
     }
 
-    /// Writes the prompt out. A gateway call gets only its caller's own, and a thread only the rendering hints.
+    /// Writes the prompt out. A `bare` conversation, which the gateway made, gets only its client's own system
+    /// prompt. A thread gets only the rendering hints.
     fn write(&self, conversation: &Conversation, capabilities: &Capabilities) -> String {
         if conversation.bare {
             return conversation.instructions.as_deref().unwrap_or_default().into();
@@ -79,14 +80,14 @@ impl SystemPrompt {
         let language = self.language_line().filter(|_| !capabilities.forgets_language);
         // Some agents get the system prompt inside a user message, where this hint would read as a task.
         let choices = capabilities.takes_system_prompt.then_some(CHOICES);
-        let parts = [
+        let sections = [
             self.text.as_deref(),
             conversation.instructions.as_deref(),
             language.as_deref(),
             Some(RENDERING),
             choices,
         ];
-        paragraphs(parts.into_iter().flatten().map(str::trim))
+        paragraphs(sections.into_iter().flatten().map(str::trim))
     }
 
     /// The sentence that names the reply language, if one is set.

@@ -5,6 +5,9 @@
 //!
 //! Of an earlier answer, only the text is sent. Notices and decisions are for people. Vendors need
 //! reasoning back only beside the result of a tool call that their model made, and no request has those.
+//!
+//! A *page* is any attachment that is text. A *stub* is a short note that stands in for an attachment that did not fit.
+//! A *backfill* is a transcript of the turns that an agent's session lacks.
 
 use std::sync::Arc;
 
@@ -83,6 +86,7 @@ impl RequestBuilder {
         branch: &[Arc<Message>],
         user_message: Arc<Message>,
     ) -> Self {
+        // A conversation with a parent is a thread, and a `bare` one was made by the gateway.
         let is_single_request = conversation.parent.is_some() || conversation.bare;
         let needs_reminder = capabilities.forgets_language && !is_single_request;
         Self {
@@ -141,7 +145,7 @@ impl RequestBuilder {
     }
 
     /// The attachments whose content must be read from the store before any request is built.
-    pub fn unloaded(&self) -> Vec<&Attachment> {
+    pub fn unloaded_attachments(&self) -> Vec<&Attachment> {
         let mut needed: Vec<&Attachment> = Vec::new();
         if self.capabilities.holds_transcript {
             for [user_message, _] in self.unanswered_turns() {
@@ -189,13 +193,13 @@ impl RequestBuilder {
 
     /// Whether the turn may continue, rewrite or shrink with a further request, and may offer choices.
     /// A thread or a gateway call does none of these.
-    pub fn may_ask_again(&self) -> bool {
+    pub fn may_send_more_requests(&self) -> bool {
         !self.is_single_request
     }
 
     /// Whether `answer` is a set of notes on a video that should be rewritten with timestamps.
     pub(super) fn wants_timestamps(&self, answer: &str) -> bool {
-        self.may_ask_again()
+        self.may_send_more_requests()
             && self.video().is_some()
             && timestamps::notes_lack_times(&self.user_message.joined_text(), answer)
     }
@@ -302,7 +306,7 @@ impl RequestBuilder {
         }
     }
 
-    /// The turns just before this one that nobody answered. An agent gets their attachments with this turn.
+    /// The turns just before this one that got no answer. An agent gets their attachments with this turn.
     fn unanswered_turns(&self) -> &[Exchange] {
         handover::unanswered_at_end(self.turns(), self.session())
     }
@@ -326,7 +330,8 @@ impl RequestBuilder {
             }
             // A client that sends its message again attaches the same things again.
             carried_over.items.retain(|item| attached.items.iter().all(|own| own.digest != item.digest));
-            attached = images::gather(carried_over, attached, true);
+            let prefers_new_images = true;
+            attached = images::gather(carried_over, attached, prefers_new_images);
         }
         self.without_unsupported_images(attached)
     }
@@ -344,7 +349,7 @@ impl RequestBuilder {
     }
 }
 
-/// The trim that an earlier turn of `branch` found for this provider and model, or else one that leaves
+/// What an earlier turn of `branch` had to leave out for this provider and model, or else a trim that leaves
 /// nothing out.
 fn initial_trim(conversation: &Conversation, branch: &[Arc<Message>], user_message: &Message) -> ContextTrim {
     if let Some(trim) = &conversation.context_trim

@@ -3,6 +3,8 @@
 //! Large attachments are replaced by stubs first, and then the oldest turns are dropped. Only the builder's
 //! `context_trim` changes; the stored conversation stays whole. Sizes here are estimates in characters,
 //! because only the provider can count tokens.
+//!
+//! A *stub* is a short note that an attachment was left out. A *page* is any attachment that is text.
 
 use super::context::is_large;
 use super::exchange::{Exchange, is_sent_again};
@@ -30,12 +32,13 @@ impl RequestBuilder {
         error: &TurnError,
         overflow: Option<Overflow>,
     ) -> Option<String> {
-        // Neither a handover nor a rewrite has any history to leave out.
+        // An agent that keeps its own transcript is sent no history to leave out, and neither is a rewrite.
         if self.capabilities.holds_transcript || kind == RequestKind::Rewrite {
             return None;
         }
+        // `overflow` is set if the provider said that the request does not fit the model's context window.
         let notice = match overflow {
-            Some(_) if !self.may_ask_again() => None,
+            Some(_) if !self.may_send_more_requests() => None,
             Some(Overflow { room }) => self.stub_attachments(kind).or_else(|| self.skip_turns(room)),
             None => self.drop_earlier_images(error),
         }?;
@@ -62,7 +65,7 @@ impl RequestBuilder {
     /// Replaces large attachments with stubs: those of earlier turns, and this turn's if they are the problem.
     fn stub_attachments(&mut self, kind: RequestKind) -> Option<String> {
         let current_size: usize = self.current_large_pages().map(|page| page.size).sum();
-        // This turn's pages stay if the answer has begun from them, or if old turns fill most of the window.
+        // This turn's pages stay if the answer so far was written from them, or if old turns are over twice their size.
         let keeps_current =
             kind == RequestKind::Continuation || self.history_size() > 2.0 * current_size as f64;
         let current_count = if keeps_current { 0 } else { self.current_large_pages().count() };

@@ -86,6 +86,7 @@ fn answer(parts: Value) -> Message {
     Message { status: Status::Done, parts: serde_json::from_value(parts).unwrap(), ..blank }
 }
 
+/// A finished answer with only this text.
 fn says(words: &str) -> Message {
     answer(json!([text(words)]))
 }
@@ -94,6 +95,7 @@ fn fails(kind: TurnErrorKind, parts: Value) -> Message {
     Message { status: Status::Failed, error: Some(TurnError::new(kind, "It failed.")), ..answer(parts) }
 }
 
+/// Marks `answer` as written in the agent's session [`SESSION`].
 fn in_session(answer: Message) -> Message {
     Message { session: Some(SESSION.into()), ..answer }
 }
@@ -118,10 +120,12 @@ fn made_image() -> Value {
     json!({"type": "image", "url": PNG})
 }
 
+/// An attached web page with this text.
 fn page(content: &str) -> Attachment {
     Attachment::new(AttachmentKind::Page, "Page".into(), None, content.into())
 }
 
+/// The smallest page that counts as large, and so can be replaced by a stub.
 fn large_page() -> Attachment {
     page(&"p".repeat(8000))
 }
@@ -142,15 +146,18 @@ fn first_request(builder: &RequestBuilder) -> ProviderRequest {
     builder.request(RequestKind::Initial, "", None)
 }
 
+/// The text of each message in the turn's first request.
 fn sent(builder: &RequestBuilder) -> Vec<String> {
     texts(&first_request(builder))
 }
 
+/// The number of images in each message of the turn's first request.
 fn image_counts(builder: &RequestBuilder) -> Vec<usize> {
     first_request(builder).history.iter().map(|message| message.images().count()).collect()
 }
 
-/// Tells `builder` that its first request was too large. Returns whether it will ask again.
+/// Tells `builder` that its first request was too large. `room` is the share of it that would have fitted, if the
+/// provider said so. Returns whether there will be a smaller request.
 fn overflow(builder: &mut RequestBuilder, room: Option<f64>) -> bool {
     let error = TurnError::new(TurnErrorKind::ContextOverflow, "Too long.");
     builder.shrink(RequestKind::Initial, &error, Some(Overflow { room })).is_some()
@@ -281,8 +288,8 @@ fn an_image_that_does_not_fit_is_skipped_and_a_smaller_one_still_goes() {
     let large = |letter: &str| image(&format!("data:image/png;base64,{}", letter.repeat(2 << 20)));
     let earlier = attached([large("A"), image(PNG)]);
     let now = attached([large("B")]);
-    for (now_first, kept) in [(false, &earlier.items[0]), (true, &now.items[0])] {
-        let all = gather(earlier.clone(), now.clone(), now_first);
+    for (prefers_new_images, kept) in [(false, &earlier.items[0]), (true, &now.items[0])] {
+        let all = gather(earlier.clone(), now.clone(), prefers_new_images);
         let ids: Vec<_> = all.items.iter().map(|item| item.id).collect();
         assert_eq!(ids, [kept.id, earlier.items[1].id]);
         assert_eq!(all.left_out, [(LeftOut::TooLarge, 1)].into());
@@ -296,8 +303,8 @@ fn only_the_attachments_that_will_be_sent_are_loaded() {
         .turn(user_with("one", [stored(page("answered"))]), says("1"))
         .turn(user_with("two", [stored(page("unanswered"))]), fails(TurnErrorKind::Network, json!([])));
     let current = user_with("three", [page("in memory"), stored(page("waiting"))]);
-    assert_eq!(history.llm(current.clone()).unloaded().len(), 3);
-    assert_eq!(history.agent(current).unloaded().len(), 2);
+    assert_eq!(history.llm(current.clone()).unloaded_attachments().len(), 3);
+    assert_eq!(history.agent(current).unloaded_attachments().len(), 2);
 }
 
 #[test]
@@ -361,6 +368,7 @@ fn an_agent_a_thread_and_a_gateway_call_are_never_shrunk() {
     let mut thread = History::with_turns(4);
     thread.conversation.parent = Some(thread.conversation.id);
     let mut gateway_call = History::with_turns(4);
+    // `bare` marks a conversation that the gateway made.
     gateway_call.conversation.bare = true;
     for mut builder in
         [History::with_turns(4).agent(user("now")), thread.llm(user("now")), gateway_call.llm(user("now"))]

@@ -1,8 +1,8 @@
 //! The actix side of a conversation: it owns the [`Driver`], and lends it to one job at a time.
 //!
 //! actix does not let a future borrow its actor across an `await`. So a job that has to wait takes the driver out of
-//! the actor, runs as a plain `async fn` on it, and puts it back. The mailbox is held for as long as the job runs, so
-//! no handler ever finds the driver missing, and nothing can come between a decision and its commit.
+//! the actor, runs as a plain `async fn` on it, and puts it back. The mailbox is *held* while the job runs: the actor
+//! takes no message. So no handler finds the driver missing, and nothing can come between a decision and its commit.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -15,7 +15,7 @@ use super::alarm::Alarm;
 use super::call_sink::{CallOutput, CallReport};
 use super::driver::Driver;
 use super::exit::Exit;
-use super::state::Cause;
+use super::state::OpenTurnCause;
 use crate::actors::worker::Worker;
 use crate::fanout::Subscribers;
 use crate::store::Loaded;
@@ -32,7 +32,7 @@ impl ConversationActor {
     /// Runs the actor until it stops. `cause` is the reason why a turn is open in `loaded`, if one is.
     pub fn run(
         loaded: Loaded,
-        cause: Cause,
+        cause: OpenTurnCause,
         mailbox: AddressReceiver<Self>,
         worker: Arc<Worker>,
         subscribers: Arc<Subscribers>,
@@ -53,7 +53,7 @@ impl ConversationActor {
     pub(super) fn run_now<T>(&mut self, ctx: &mut Context<Self>, job: impl FnOnce(&mut Driver) -> T) -> T {
         let driver = self.driver.as_mut().expect("the mailbox is held while a job has the driver");
         let result = job(driver);
-        self.serve_driver(ctx);
+        self.start_alarms_or_stop(ctx);
         result
     }
 
@@ -86,13 +86,13 @@ impl ConversationActor {
         };
         Box::pin(fut::wrap_future(running).map(|(driver, result), actor: &mut Self, ctx| {
             actor.driver = Some(driver);
-            actor.serve_driver(ctx);
+            actor.start_alarms_or_stop(ctx);
             result
         }))
     }
 
     /// Does for the driver what needs the actor's context: it starts the driver's alarms, and stops if it has asked to.
-    fn serve_driver(&mut self, ctx: &mut Context<Self>) {
+    fn start_alarms_or_stop(&mut self, ctx: &mut Context<Self>) {
         let Some(driver) = &mut self.driver else { return };
         while let Some(alarm) = driver.take_new_alarm() {
             let address = ctx.address();
@@ -123,7 +123,7 @@ impl Handler<CallReport> for ConversationActor {
                     driver.store_session(call, *session, confirm).await;
                 });
             }
-            // Every token comes this way, which allocates no future.
+            // Every token takes this branch, so it must not allocate a future.
             streamed => self.run_now(ctx, |driver| driver.on_output(call, streamed)),
         }
     }

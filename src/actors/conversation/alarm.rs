@@ -12,10 +12,12 @@ use crate::model::{MessageId, TurnId};
 #[derive(Message)]
 #[rtype(result = "()")]
 pub enum Alarm {
+    /// It is time to save the running answer.
     CheckpointDue,
+    /// The store has this turn's answer as far as the mark.
     CheckpointStored(TurnId, Mark),
     CheckpointFailed,
-    /// It is time to try again the start or end of a turn that the store refused.
+    /// The store refused to commit a turn's start or end, and it is time to try again.
     RetryCommit,
     /// The naming actor has given the agent's session its title, or has given up.
     TitleEnded,
@@ -23,6 +25,7 @@ pub enum Alarm {
     CheckIdle,
     /// A large history can leave memory, if this message is still the last of the branch.
     UnloadHistory(MessageId),
-    /// The node is stopping, and the commands that were in the mailbox have been answered.
+    /// The node is stopping, and the commands that were in the mailbox have been answered. So the actor can stop,
+    /// and another node can take the conversation over.
     HandOver,
 }

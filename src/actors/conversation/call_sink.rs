@@ -2,6 +2,8 @@
 //!
 //! Tokens gather in a buffer until the pacer flushes it, so a busy worker sends one message for several tokens. Any
 //! other output flushes the buffer first, which keeps everything in order.
+//!
+//! The *pacer*, in `fanout::pacing`, decides when a call may pass its tokens on.
 
 use std::cell::OnceCell;
 use std::sync::Arc;
@@ -30,14 +32,17 @@ pub struct CallReport {
 
 /// What a call can report. The rare and large kinds are boxed, so that a token's message stays small.
 pub enum CallOutput {
+    /// One or more tokens of text or of reasoning.
     Written(Channel, String),
+    /// The vendor's signature of the reasoning so far.
     Signature(Box<Signature>),
+    /// An image that the model made, as a `data:` URL.
     Image(Arc<str>),
     Status(StatusUpdate),
     Tool(Box<ToolStep>),
     /// The agent asks for a card. Dropping the sender denies it.
     Card(Box<CardContent>, VerdictSender),
-    /// The agent's session is to be stored. The sender is used once it is, and dropped if it cannot be.
+    /// The agent's session is to be stored. The sender gets `()` once it is stored, and is dropped if that fails.
     Session(Box<Session>, oneshot::Sender<()>),
     Ended(Box<Outcome>),
 }
@@ -47,7 +52,7 @@ pub struct CallSink {
     buffer: Arc<TokenBuffer>,
     /// Created on first use, since only an agent's call needs one.
     stop_signal: OnceCell<CancellationToken>,
-    /// Present for an agent.
+    /// Has the approval policy, and audits the steps that an agent took without asking. `None` for an LLM.
     step_audit: Option<Box<StepAudit>>,
 }
 

@@ -23,12 +23,14 @@ pub struct Submit {
     pub author: UserId,
     /// `None` repeats the text of the message that it replaces.
     pub text: Option<Arc<str>>,
+    /// The files, pages and images that come with the message. `with_content` serializes their content too.
     #[serde(with = "with_content")]
     pub attached: Attached,
     /// Makes this a new version of an earlier turn. The id may be that of its user message or of its answer.
     pub replaces: Option<MessageId>,
     /// Whether an agent is also to get the earlier turns that its session lacks.
     pub backfill: bool,
+    /// What to do with the message if a turn is running.
     pub when_busy: WhenBusy,
     pub idempotency_key: Option<String>,
     /// The id that the turn is to have. Another node sets it, so that it can repeat the command or follow the turn.
@@ -60,7 +62,7 @@ impl Submit {
 #[rtype(result = "Result<Prompt, CommandError>")]
 pub struct Preview(pub Submit);
 
-/// Keeps this person's attachments for the next user message. Replies with all that now wait.
+/// Keeps this person's attachments for the next user message. Replies with all the attachments that now wait.
 #[derive(Clone, Message, Serialize, Deserialize)]
 #[rtype(result = "Result<Attached, CommandError>")]
 pub struct AddAttachments(pub UserId, #[serde(with = "with_content")] pub Attached);
@@ -85,6 +87,7 @@ pub struct Cancel(pub Option<TurnId>);
 #[rtype(result = "Result<Page, CommandError>")]
 pub struct Read;
 
+// `Follow` subscribes to the conversation's events. It is defined in `fanout`, which cannot name `CommandError`.
 impl Message for Follow {
     type Result = Result<(), CommandError>;
 }
@@ -99,9 +102,11 @@ pub struct Decide(pub SubmitReply);
 #[rtype(result = "Result<(), CommandError>")]
 pub struct Edit {
     pub title: Option<Arc<str>>,
+    /// The provider and model of later turns.
     pub choice: Option<ModelChoice>,
     /// An empty text removes the instructions.
     pub instructions: Option<Arc<str>>,
+    /// Whether an agent is to get the earlier turns that its session lacks, with the next user message.
     pub backfill: Option<bool>,
     /// Marks the conversation as shared, so that from now on each user message names its author.
     pub share: bool,

@@ -13,7 +13,7 @@ pub enum Exit {
     /// The conversation could not be read from the store.
     Unreadable(StoreError),
     Panicked,
-    /// It never started, because this other node is the host, or because this node is stopping.
+    /// It never started, because this other node is the host. With `None` there is no host, and this node is stopping.
     Elsewhere(Option<NodeId>),
     /// This node lost the conversation's lease.
     LeaseLost,

@@ -14,7 +14,7 @@ use crate::fanout::Follow;
 use crate::model::{Attached, Prompt, TurnId};
 use crate::relay::ReplyResult;
 
-/// A reply that holds the mailbox until it is ready.
+/// A handler's result. The actor takes no other message until it is ready.
 type ExclusiveResponse<T> = AtomicResponse<ConversationActor, Result<T, CommandError>>;
 
 impl Handler<Submit> for ConversationActor {
@@ -37,7 +37,7 @@ impl Handler<AddAttachments> for ConversationActor {
     type Result = ExclusiveResponse<Attached>;
 
     fn handle(&mut self, AddAttachments(author, new): AddAttachments, _: &mut Context<Self>) -> Self::Result {
-        self.reply_with(async move |driver| driver.attach(&author, new).await)
+        self.reply_with(async move |driver| driver.add_attachments(&author, new).await)
     }
 }
 
@@ -49,7 +49,7 @@ impl Handler<RemoveAttachment> for ConversationActor {
         RemoveAttachment(attachment): RemoveAttachment,
         _: &mut Context<Self>,
     ) -> Self::Result {
-        self.reply_with(async move |driver| driver.detach(attachment).await)
+        self.reply_with(async move |driver| driver.remove_attachment(attachment).await)
     }
 }
 
@@ -57,7 +57,7 @@ impl Handler<SwitchBranch> for ConversationActor {
     type Result = ExclusiveResponse<()>;
 
     fn handle(&mut self, SwitchBranch(message): SwitchBranch, _: &mut Context<Self>) -> Self::Result {
-        self.reply_with(async move |driver| driver.switch(message).await)
+        self.reply_with(async move |driver| driver.switch_branch(message).await)
     }
 }
 
@@ -69,7 +69,7 @@ impl Handler<Cancel> for ConversationActor {
         self.run_exclusive(ctx, async move |driver| {
             let _ = sender.send(driver.cancel(turn).await);
         });
-        // The wait for the cards must not hold the mailbox, because the relay needs it to close them.
+        // Waiting for the cards must leave the mailbox free: the relay reports to this actor as it closes them.
         Box::pin(async move {
             let cancelled = receiver.await.map_err(|_| CommandError::Panicked)??;
             cancelled.cards_closed.await;
@@ -105,18 +105,18 @@ impl Handler<Follow> for ConversationActor {
 impl Handler<Decide> for ConversationActor {
     type Result = ResponseFuture<Result<ReplyResult, CommandError>>;
 
-    fn handle(&mut self, Decide(answer): Decide, ctx: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, Decide(reply): Decide, ctx: &mut Context<Self>) -> Self::Result {
         // The mailbox stays free, because the relay reports the decision to this actor before it replies.
-        let answered = self.run_now(ctx, |driver| driver.relay().send(answer));
-        Box::pin(async { answered.await.map_err(|_| CommandError::Panicked) })
+        let relay_result = self.run_now(ctx, |driver| driver.relay().send(reply));
+        Box::pin(async { relay_result.await.map_err(|_| CommandError::Panicked) })
     }
 }
 
 impl Handler<CardChanged> for ConversationActor {
     type Result = ExclusiveResponse<()>;
 
-    fn handle(&mut self, CardChanged(event): CardChanged, _: &mut Context<Self>) -> Self::Result {
-        self.reply_with(async move |driver| driver.card_changed(event).await)
+    fn handle(&mut self, CardChanged(update): CardChanged, _: &mut Context<Self>) -> Self::Result {
+        self.reply_with(async move |driver| driver.card_changed(update).await)
     }
 }
 

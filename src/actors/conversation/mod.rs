@@ -26,4 +26,4 @@ pub use commands::{
 pub use error::CommandError;
 pub use exit::Exit;
 pub use page::Page;
-pub use state::Cause;
+pub use state::OpenTurnCause;

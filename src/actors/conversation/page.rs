@@ -1,4 +1,4 @@
-//! What a reader gets of a conversation. It can travel between nodes, and is turned into JSON off the actor.
+//! The reply to `Read`. It can travel between nodes. Its receiver turns it into JSON, so the actor is not held up.
 
 use std::sync::Arc;
 
@@ -12,6 +12,7 @@ pub struct Page {
     pub conversation: Conversation,
     /// Oldest first. Queued messages come last.
     pub messages: Vec<Arc<Message>>,
+    /// The open cards.
     pub pending: Vec<Arc<Pending>>,
 }
 
@@ -21,6 +22,7 @@ impl Page {
         self.messages.iter().map(|message| message.size()).sum()
     }
 
+    /// Returns the page in the form that clients get.
     pub fn view(&self) -> ConversationView<'_> {
         ConversationView::new(&self.conversation, &self.messages, &self.pending)
     }

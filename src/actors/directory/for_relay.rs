@@ -2,6 +2,8 @@
 //!
 //! The directory owns the relay's address, so the relay holds the directory weakly. The directory is gone only
 //! once the server has shut down.
+//!
+//! The relay calls these hooks. Each `pending` is the record of a card.
 
 use std::sync::{Arc, Weak};
 

@@ -13,7 +13,7 @@ use tokio::time::sleep;
 
 use super::leases::LeaseError;
 use super::registry::{ActorHandle, Directory, StateSource};
-use crate::actors::conversation::{Cause, ConversationActor, Exit};
+use crate::actors::conversation::{ConversationActor, Exit, OpenTurnCause};
 use crate::actors::worker::Worker;
 use crate::fanout::{SubscriberUpdate, Subscribers};
 use crate::relay::Adopt;
@@ -29,6 +29,7 @@ impl Directory {
         subscribers: Arc<Subscribers>,
         source: StateSource,
     ) -> Arc<ActorHandle> {
+        // In actix, a capacity of 0 means that the mailbox has no bound.
         let (sender, mailbox) = channel(0);
         let actor = Arc::new(ActorHandle { address: Addr::new(sender), exit: SetOnce::new() });
         let worker = self.workers[subscribers.conversation.shard(self.workers.len())].clone();
@@ -36,9 +37,12 @@ impl Directory {
         let supervised = actor.clone();
         worker.arbiter.clone().spawn_fn(move || {
             actix::spawn(async move {
-                let cause = if let StateSource::Store(cause) = source { cause } else { Cause::Restart };
+                // A new conversation has no open turn, so any cause will do for it.
+                let cause =
+                    if let StateSource::Store(cause) = source { cause } else { OpenTurnCause::Restart };
                 // Preparing and cleaning up are boxed, so that a live conversation's task keeps no memory for them.
                 let preparing = Box::pin(directory.prepare(source, mailbox, worker, subscribers.clone()));
+                // Runs the actor if it could be prepared. Either way, the result is the reason why it is not running.
                 let running = preparing.and_then(|actor| actor.map(Ok)).unwrap_or_else(|exit| exit);
                 let exit = AssertUnwindSafe(running).catch_unwind().await.unwrap_or(Exit::Panicked);
                 Box::pin(directory.clean_up(subscribers, &exit, cause)).await;
@@ -57,7 +61,7 @@ impl Directory {
         subscribers: Arc<Subscribers>,
     ) -> Result<impl Future<Output = Exit> + use<>, Exit> {
         let (loaded, cause) = match source {
-            StateSource::New(loaded) => (*loaded, Cause::Restart),
+            StateSource::New(loaded) => (*loaded, OpenTurnCause::Restart),
             StateSource::Store(cause) => (Box::pin(self.load(&subscribers)).await?, cause),
         };
         subscribers.is_hosted_here.store(true, Ordering::SeqCst);
@@ -73,6 +77,7 @@ impl Directory {
         let stored = self.deps.store.load(subscribers.conversation).await.map_err(Exit::Unreadable)?;
         let mut loaded = stored.ok_or(Exit::Gone)?;
         if !loaded.pending.is_empty() {
+            // The relay closes the cards whose agent no longer waits, and returns the others.
             let adopted =
                 self.relay.send(Adopt(loaded.pending.clone())).await.unwrap_or(Err(StoreError::Closed));
             let still_open = adopted.map_err(Exit::Unreadable)?;
@@ -86,13 +91,13 @@ impl Directory {
 
     /// Runs after an actor has stopped: starts its successor if one is needed, and otherwise releases the lease. No
     /// other actor of the conversation can start on this node meanwhile, because its entry still names the old one.
-    async fn clean_up(self: &Arc<Self>, subscribers: Arc<Subscribers>, exit: &Exit, cause: Cause) {
+    async fn clean_up(self: &Arc<Self>, subscribers: Arc<Subscribers>, exit: &Exit, cause: OpenTurnCause) {
         let id = subscribers.conversation;
         subscribers.is_hosted_here.store(false, Ordering::SeqCst);
         let restart_cause = match exit {
             Exit::Panicked => {
                 self.deps.activity.metrics.panics.inc();
-                Some(Cause::Panic)
+                Some(OpenTurnCause::Panic)
             }
             // The conversation may have a turn to end, which must not wait for the next command.
             Exit::Unreadable(StoreError::Database(_)) => Some(cause),

@@ -12,7 +12,7 @@ use tokio::time::sleep;
 
 use super::leases::Leases;
 use crate::activity::ActivityCounts;
-use crate::actors::conversation::{Cause, CommandError, ConversationActor, Exit, Read};
+use crate::actors::conversation::{CommandError, ConversationActor, Exit, OpenTurnCause, Read};
 use crate::actors::dependencies::Dependencies;
 use crate::actors::naming::Naming;
 use crate::actors::worker::Worker;
@@ -24,6 +24,7 @@ use crate::store::{Loaded, StoreError, Write};
 /// How often the entries that have neither an actor nor a subscriber are removed.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
 
+/// Maps each conversation's id to its actor and its subscribers on this node.
 pub struct Directory {
     pub relay: Addr<Relay>,
     pub(super) deps: Arc<Dependencies>,
@@ -53,7 +54,7 @@ pub(super) enum StateSource {
     /// The conversation is being created, so there is nothing to read.
     New(Box<Loaded>),
     /// From the store. If a turn is open there, the cause says why its actor was lost.
-    Store(Cause),
+    Store(OpenTurnCause),
 }
 
 impl Directory {
@@ -68,11 +69,11 @@ impl Directory {
         for _ in 0..workers {
             arbiters.push(Worker::start_thread()?.handle());
         }
-        Ok(Self::on(arbiters, deps, approvers, leases))
+        Ok(Self::start_on(arbiters, deps, approvers, leases))
     }
 
     /// As [`Directory::start`], on threads that already exist.
-    pub(in crate::actors) fn on(
+    pub(in crate::actors) fn start_on(
         arbiters: Vec<ArbiterHandle>,
         deps: Dependencies,
         approvers: Arc<Approvers>,
@@ -98,11 +99,13 @@ impl Directory {
         self.workers.iter().map(|worker| worker.arbiter.clone()).collect()
     }
 
-    /// Loads the conversations in which the previous run left work. Their actors end the turns that were running, and
-    /// start the queued ones.
+    /// Loads the conversations in which the previous process left work. Their actors end the turns that were running,
+    /// and start the queued ones.
     pub async fn recover(self: &Arc<Self>) -> Result<(), StoreError> {
         for conversation in self.deps.store.unfinished().await? {
-            self.find_or_start(conversation.id, &conversation.owner, || StateSource::Store(Cause::Restart));
+            self.find_or_start(conversation.id, &conversation.owner, || {
+                StateSource::Store(OpenTurnCause::Restart)
+            });
         }
         // Inboxes are complete only once the conversations with open cards have loaded, so this waits for those.
         let open_cards = self.deps.store.pending(None).await?;
@@ -110,7 +113,8 @@ impl Directory {
         Ok(())
     }
 
-    /// Stores `new`, unless its key is taken. Returns the id of the conversation that has the key.
+    /// Stores `new` and returns its id. If another conversation of the owner has the same `key`, which is the owner's
+    /// own identifier for it, nothing is stored and that conversation's id is returned.
     pub async fn create(self: &Arc<Self>, new: &Conversation) -> Result<ConversationId, CommandError> {
         let Dependencies { store, accounts, activity, notifier, .. } = &*self.deps;
         accounts.check_storage(&new.owner).await?;
@@ -131,7 +135,7 @@ impl Directory {
         }
     }
 
-    /// `None` if there is no such conversation.
+    /// Returns the conversation's owner, or `None` if there is no such conversation.
     pub async fn owner(&self, id: ConversationId) -> Result<Option<UserId>, StoreError> {
         let cached = self.entries.get(&id).map(|entry| entry.owner.clone());
         match cached {
@@ -153,7 +157,7 @@ impl Directory {
         ConversationActor: Handler<M>,
     {
         loop {
-            let actor = self.find_or_start(id, owner, || StateSource::Store(Cause::Restart));
+            let actor = self.find_or_start(id, owner, || StateSource::Store(OpenTurnCause::Restart));
             if let Ok(reply) = actor.address.send(command.clone()).await {
                 return reply;
             }
@@ -169,7 +173,8 @@ impl Directory {
         }
     }
 
-    /// Adds a subscriber that wants the events after `cursor`, of one turn or of all. The caller then attaches it.
+    /// Adds a subscriber that wants the events after `cursor`, of one turn or of all. It is a *waiter*, and gets no
+    /// events until the caller has passed it to [`Subscribers::attach_waiter`].
     pub fn add_waiter(
         &self,
         id: ConversationId,
@@ -213,6 +218,7 @@ impl Directory {
         let mut counts = ActivityCounts { running: activity.turns.len(), ..ActivityCounts::default() };
         for entry in &self.entries {
             counts.loaded += usize::from(entry.actor.is_some());
+            // `viewers` counts subscribers, whatever their role.
             counts.viewers += entry.subscribers.count();
         }
         let connection_tasks: usize = self.workers.iter().map(|worker| worker.runtime_tasks()).sum();
@@ -224,6 +230,7 @@ impl Directory {
         counts
     }
 
+    /// Returns the conversation's actor. If there is none, starts one with the state from `source`.
     fn find_or_start(
         self: &Arc<Self>,
         id: ConversationId,

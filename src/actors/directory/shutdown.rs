@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use super::registry::{ActorHandle, Directory};
 use crate::actors::conversation::Quit;
 
-/// At shutdown, how long interrupted turns get to reach the store. Agents then get as long again to close.
+/// At shutdown, how long interrupted turns get to reach the store. Closing the agents has the same limit.
 const FINAL_WORK_TIMEOUT: Duration = Duration::from_secs(8);
 
 impl Directory {
@@ -17,6 +17,7 @@ impl Directory {
     pub async fn drain(&self, deadline: impl Future<Output = ()>) {
         let activity = &self.deps.activity;
         let hands_over = self.deps.settings.hosting.hands_over_at_shutdown;
+        // These are task trackers. Closing them marks the shutdown, and lets `wait` return once they are empty.
         activity.turns.close();
         activity.background_tasks.close();
         if hands_over {

@@ -23,12 +23,12 @@ impl Driver {
     }
 
     /// Takes the relay's report on a card.
-    pub async fn card_changed(&mut self, event: CardUpdate) -> Result<(), CommandError> {
-        let ended_answer = match self.state.ended_turn_of(&event) {
+    pub async fn card_changed(&mut self, update: CardUpdate) -> Result<(), CommandError> {
+        let ended_answer = match self.state.ended_turn_of(&update) {
             Some(turn) => self.last_message_of(turn).await?,
             None => None,
         };
-        let change = self.state.card_changed(event, ended_answer.as_deref(), |user| self.name_of(user));
+        let change = self.state.card_changed(update, ended_answer.as_deref(), |user| self.name_of(user));
         // Even a change with no rows of its own is committed. It may have the first event since loading, whose epoch
         // must be stored.
         self.commit(change).await?;
@@ -37,10 +37,12 @@ impl Driver {
         Ok(())
     }
 
-    /// Stores the session that an agent's call has reported, and then uses `confirm`.
+    /// Stores the session that an agent's call has reported, and then tells the call so through `confirm`.
+    ///
+    /// A call that has been cancelled can only report that its run has stopped.
     pub async fn store_session(&mut self, call: CallId, session: Session, confirm: oneshot::Sender<()>) {
         if self.is_current_call(call) {
-            if let Some(change) = self.state.keep_session(session)
+            if let Some(change) = self.state.record_session(session)
                 && self.commit(change).await.is_ok()
             {
                 let _ = confirm.send(());
@@ -116,12 +118,13 @@ impl Driver {
     /// Returns the message for the naming actor. There is none for an LLM, a thread or a user message without text.
     fn title_request(&self) -> Option<Name> {
         let record = self.state.conversation();
-        let (provider_id, user_message) = self.state.succeeded()?;
+        let (provider_id, user_message) = self.state.succeeded_turn()?;
         let session = record.sessions.get(&provider_id)?.id.clone();
         if record.parent.is_some() || !user_message.has_words() {
             return None;
         }
         let provider = self.worker.deps.providers.catalog.get(&provider_id).ok()?;
+        // An agent that rejects duplicate titles gets the end of the conversation's id added.
         let suffix = provider.backend.capabilities().unique_titles.then_some(record.id);
         let title = session_title(&user_message.joined_text(), suffix);
         let key = SessionKey { conversation: record.id, provider: provider_id, session: session.clone() };

@@ -19,7 +19,7 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 const LARGE_HISTORY_TIME: Duration = Duration::from_secs(2);
 
 impl Driver {
-    /// Takes an alarm. After `RetryCommit` and `TitleEnded` the caller must also advance the turn.
+    /// Handles an alarm. After `RetryCommit` and `TitleEnded`, the actor must also call [`Driver::advance_or_retry`].
     pub fn on_alarm(&mut self, alarm: Alarm) {
         match alarm {
             Alarm::CheckpointDue => self.write_checkpoint(),
@@ -40,6 +40,7 @@ impl Driver {
         }
     }
 
+    /// Has `alarm` delivered to the actor's mailbox after `delay`.
     pub(super) fn set_alarm(&mut self, delay: Duration, alarm: Alarm) {
         let timer = sleep(delay);
         self.new_alarms.push(Box::pin(async move {
@@ -52,6 +53,7 @@ impl Driver {
     ///
     /// All conversations checkpoint at the same moments, so that one commit of the store takes them all.
     pub(super) fn checkpoint_soon(&mut self) {
+        // A tick is one of those moments. They are counted from the first checkpoint in this process.
         static FIRST_TICK: LazyLock<Instant> = LazyLock::new(Instant::now);
         if self.is_checkpointing || !self.state.needs_checkpoint() {
             return;

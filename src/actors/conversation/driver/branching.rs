@@ -1,4 +1,4 @@
-//! Stores forks and threads. The mailbox is held meanwhile, so none is made of a conversation that has been deleted.
+//! Stores forks and threads. The actor takes no other command meanwhile, so the source cannot be deleted halfway.
 
 use super::Driver;
 use crate::actors::conversation::commands::{Fork, OpenThread};
@@ -11,6 +11,7 @@ impl Driver {
         let deps = &self.worker.deps;
         let source = self.state.conversation();
         deps.accounts.check_storage(&copy.owner).await?;
+        // The outline is the tree of messages without their content. A tip is the last message of a branch.
         let outline = deps.store.outline(source.id).await?;
         let tip = match message {
             Some(message) => Some(outline.tip(message).ok_or(CommandError::NotOnBranch)?),
@@ -40,6 +41,7 @@ impl Driver {
 /// Returns the turns at the start of `branch` that have ended, up to the one that has the message `last`.
 fn finished_turns(branch: &[MessageInfo], last: Option<MessageId>) -> &[MessageInfo] {
     let mut length = 0;
+    // A turn is two messages: the user message and its answer.
     for turn in branch.chunks(2) {
         if turn.iter().any(|message| message.is_open) {
             break;

@@ -10,7 +10,7 @@ use crate::protocols::CallOptions;
 use crate::providers::CallSource;
 
 impl Driver {
-    /// Starts a call. One that cannot be made fails in the same way as any other, through the mailbox.
+    /// Starts a call. If it cannot be made, its failure arrives through the mailbox, like any other outcome.
     pub(super) fn start_call(&mut self, provider_id: &str, request: ProviderRequest) {
         let id = CallId::generate();
         let receiver = Box::new(CallSink::new(id, self.call_reports.clone(), self.step_audit(provider_id)));
@@ -77,7 +77,7 @@ impl Driver {
     }
 }
 
-/// Returns the failure of a queued turn whose author was refused when it came to start.
+/// Returns the failure of a queued turn whose author had lost access or reached a limit by the time it started.
 fn not_admitted(error: &AdmissionError) -> TurnError {
     let kind = match error {
         AdmissionError::LimitExceeded(limit) => limit.kind,

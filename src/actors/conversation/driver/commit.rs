@@ -19,6 +19,7 @@ impl Driver {
             && let Some(turn) = &mut self.turn
             && let Ok(reservation) = &mut turn.reservation
         {
+            // This adds the turn's usage to the same commit.
             write = reservation.settle(write);
         }
         let deps = &self.worker.deps;
@@ -57,6 +58,8 @@ impl Driver {
 }
 
 /// Returns the rows that store `change`. `stored` is the conversation's record as the store has it now.
+///
+/// `searchable` has the search index take in the turn of that answer, or with `None` the title.
 fn write_for(change: &Change, stored: &Conversation) -> Write {
     let id = change.conversation.id;
     let mut write = Write::default();

@@ -14,24 +14,29 @@ impl Driver {
         self.commit(self.state.edit(edit)).await
     }
 
-    /// Keeps `new` for the next user message, and returns all that now waits for it.
-    pub async fn attach(&mut self, author: &UserId, new: Attached) -> Result<Attached, CommandError> {
+    /// Keeps `new` for the next user message, and returns all the attachments that now wait for it.
+    pub async fn add_attachments(
+        &mut self,
+        author: &UserId,
+        new: Attached,
+    ) -> Result<Attached, CommandError> {
         self.check_storage().await?;
-        self.check_use(author)?;
-        self.commit(self.state.attach(new)?).await?;
+        self.check_may_use_provider(author)?;
+        self.commit(self.state.add_attachments(new)?).await?;
         Ok(self.state.conversation().attached.clone())
     }
 
-    pub async fn detach(&mut self, attachment: AttachmentId) -> Result<(), CommandError> {
-        self.commit(self.state.detach(attachment)?).await
+    pub async fn remove_attachment(&mut self, attachment: AttachmentId) -> Result<(), CommandError> {
+        self.commit(self.state.remove_attachment(attachment)?).await
     }
 
     /// Makes the latest branch through `message` the current one.
-    pub async fn switch(&mut self, message: MessageId) -> Result<(), CommandError> {
+    pub async fn switch_branch(&mut self, message: MessageId) -> Result<(), CommandError> {
         let store = &self.worker.deps.store;
         let id = self.state.conversation().id;
+        // The tip is the last message of that branch. Only the page of messages that ends with it is loaded.
         let tip = store.outline(id).await?.tip(message).ok_or(CommandError::NotOnBranch)?;
         let branch = store.page(id, tip).await?;
-        self.commit(self.state.switch(branch)?).await
+        self.commit(self.state.switch_branch(branch)?).await
     }
 }

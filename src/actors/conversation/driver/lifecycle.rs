@@ -5,14 +5,14 @@ use super::turn_resources::TurnResources;
 use crate::actors::conversation::alarm::Alarm;
 use crate::actors::conversation::error::CommandError;
 use crate::actors::conversation::exit::Exit;
-use crate::actors::conversation::state::{Cause, NamedDecision};
+use crate::actors::conversation::state::{NamedDecision, OpenTurnCause};
 use crate::model::{Channel, Message, Status};
 use crate::relay::Forget;
 use crate::store::StoreError;
 
 impl Driver {
     /// Ends any turn that an earlier actor left open, and starts the first queued turn.
-    pub async fn start(&mut self, cause: Cause) {
+    pub async fn start(&mut self, cause: OpenTurnCause) {
         self.set_alarm(self.worker.deps.settings.idle_timeout, Alarm::CheckIdle);
         if let Some(answer) = self.state.answer_so_far() {
             if let Err(error) = Box::pin(self.recover_decisions(&answer)).await {
@@ -20,7 +20,7 @@ impl Driver {
                 return self.stop(Exit::Unreadable(error));
             }
             // After a panic, dropping the turn's own reservation has already recorded its usage.
-            if let Cause::Restart = cause {
+            if let OpenTurnCause::Restart = cause {
                 self.turn = self.readmit(&answer);
             }
             self.abandon_runs();
@@ -57,13 +57,14 @@ impl Driver {
                 call.abort();
             }
             if let Ok(reservation) = turn.reservation {
+                // This frees the reservation without recording any usage.
                 reservation.void();
             }
         }
         self.stop(Exit::LeaseLost);
     }
 
-    /// Has the actor stop once the current job is done.
+    /// Has the actor stop once it has handled the current message.
     pub(super) fn stop(&mut self, exit: Exit) {
         if let Exit::Idle = exit {
             self.event_log.announce_unload(self.state.conversation().epoch);
@@ -77,7 +78,7 @@ impl Driver {
         self.exit = Some(exit);
     }
 
-    /// Puts on the open answer the decisions that the relay stored for its turn. A checkpoint may have missed some.
+    /// Adds the turn's stored decisions to the open answer's steps, since its checkpoints may have missed some.
     async fn recover_decisions(&mut self, answer: &Message) -> Result<(), StoreError> {
         let record = self.state.conversation();
         if record.sessions.is_empty() {

@@ -1,7 +1,7 @@
 //! Carries out what a conversation's [`State`] decides.
 //!
 //! The [`Driver`] has everything that the state may not: the store, providers, the relay, timers and subscribers. Its
-//! `async` methods run with the actor's mailbox held, so each reads from top to bottom as if nothing else existed.
+//! `async` methods run with the mailbox *held*: the actor takes no other message, so nothing else can change the state.
 
 mod agent;
 mod alarms;
@@ -24,7 +24,7 @@ use tokio::time::Instant;
 use super::alarm::Alarm;
 use super::call_sink::CallReport;
 use super::exit::Exit;
-use super::state::{Cause, EventSink, State};
+use super::state::{EventSink, OpenTurnCause, State};
 use crate::actors::worker::Worker;
 use crate::fanout::{EventLog, Subscribers};
 use crate::model::{Event, EventId, TurnId};
@@ -42,12 +42,13 @@ pub struct Driver {
     call_reports: Recipient<CallReport>,
     /// Present while a turn is running.
     turn: Option<TurnResources>,
+    /// When the conversation was last read or changed. The idle timeout counts from then.
     last_used: Instant,
     /// Whether a checkpoint is due or being written.
     is_checkpointing: bool,
     /// Whether an [`Alarm::RetryCommit`] is on its way.
     is_retry_due: bool,
-    /// The alarms that the actor has yet to start.
+    /// The timers and background jobs that the actor has yet to start. Each ends in an alarm.
     new_alarms: Vec<LocalBoxFuture<'static, Alarm>>,
     /// Set when the actor is to stop.
     exit: Option<Exit>,
@@ -57,7 +58,7 @@ impl Driver {
     /// Creates the driver. [`Driver::start`] must run before any command.
     pub fn new(
         loaded: Loaded,
-        cause: Cause,
+        cause: OpenTurnCause,
         worker: Arc<Worker>,
         subscribers: Arc<Subscribers>,
         call_reports: Recipient<CallReport>,

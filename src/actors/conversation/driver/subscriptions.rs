@@ -2,6 +2,8 @@
 //!
 //! A subscriber gets exactly the events that it missed if the event log still has them. Otherwise it gets a snapshot,
 //! or only the last event of a turn that has ended.
+//!
+//! To *attach* a subscriber is to send it that catch-up, and from then on every new event.
 
 use tokio::time::Instant;
 
@@ -25,6 +27,7 @@ impl Driver {
             None => self.event_log.replay(cursor, None).unwrap_or_else(|| self.snapshot()),
             Some(turn) => match self.last_message_of(turn).await? {
                 Some(last_message) => self.catch_up_on_turn(&last_message, cursor),
+                // There is no such turn, so the subscription ends with no events.
                 None => CatchUp { is_over: true, ..self.event_log.up_to_date() },
             },
         };
@@ -34,7 +37,8 @@ impl Driver {
 
     /// Attaches the sender of a user message to its turn, just before the turn's first event.
     pub(super) fn attach_to_new_turn(&mut self, submit: &Submit, turn: TurnId) {
-        // Only a message with a key or a turn id of its own can be sent again, and so asked for from its start.
+        // A message with an idempotency key or a turn id may be sent again, and its sender then needs the turn's events
+        // from the first. No other message needs its cursor kept.
         if submit.idempotency_key.is_some() || submit.turn.is_some() {
             self.turn_cursors.insert(turn, self.event_log.last());
         }
@@ -55,6 +59,7 @@ impl Driver {
     fn catch_up_on_turn(&self, last_message: &Message, cursor: Option<EventId>) -> CatchUp {
         let turn = last_message.turn;
         let is_over = !last_message.status.is_open();
+        // `None` is less than any `Some`, so this is the later of the two, or whichever is known.
         let cursor = cursor.max(self.turn_cursors.get(&turn).copied());
         let catch_up = match self.event_log.replay(cursor, Some(turn)) {
             Some(replayed) => replayed,

@@ -9,11 +9,12 @@ use crate::actors::Dependencies;
 use crate::actors::provider::{CallGuard, CallId};
 use crate::model::{Conversation, Message, UserId};
 
-/// The running turn's call, its claim on a budget, and its places in the server's counts.
+/// The running turn's call, its reservation, and the guards by which the server counts it as running.
 pub struct TurnResources {
     pub call: Option<CallGuard>,
     pub author: UserId,
-    /// An error if the turn was queued, and its author was refused when it came to start. The turn then fails.
+    /// An error if the turn was queued, and its author had lost access or reached a limit when it started.
+    /// The turn then fails.
     pub reservation: Result<UsageReservation, AdmissionError>,
     pub span: Span,
     /// Makes a shutdown wait for this turn.
@@ -39,7 +40,7 @@ impl TurnResources {
         }
     }
 
-    /// Gives up a turn whose start was never stored. Its call is hung up on, and its author is charged nothing.
+    /// Gives up a turn whose start was never stored. Its call is cancelled, and its author is charged nothing.
     pub fn refund(self) {
         if let Ok(reservation) = self.reservation {
             reservation.refund();

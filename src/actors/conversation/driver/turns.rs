@@ -1,4 +1,4 @@
-//! Starts, moves on and stops turns.
+//! Starts, advances and stops turns.
 //!
 //! A turn is admitted against its author's limits, committed, and sent to its provider. A message that is refused
 //! costs no budget, whatever the reason.
@@ -37,7 +37,7 @@ impl Driver {
     pub async fn submit(&mut self, submit: Submit) -> Result<TurnId, CommandError> {
         self.load_history().await?;
         let same_key = self.turn_with_key(submit.idempotency_key.as_deref()).await?;
-        self.check_use(&submit.author)?;
+        self.check_may_use_provider(&submit.author)?;
         let admission =
             self.state.admit(&submit, &same_key, &self.turn_context(), &|user| self.name_of(user))?;
         let (turn, change) = match admission {
@@ -75,7 +75,7 @@ impl Driver {
         self.load_history().await?;
         let (record, request_builder) =
             self.state.preview(&submit, &self.turn_context(), &|user| self.name_of(user))?;
-        self.worker.deps.store.load_attachments(record.id, request_builder.unloaded()).await?;
+        self.worker.deps.store.load_attachments(record.id, request_builder.unloaded_attachments()).await?;
         let session = record.sessions.get(&record.provider).cloned();
         let request = request_builder.request(RequestKind::Initial, "", session);
         Ok(Prompt::new(request, &request_builder.capabilities))
@@ -112,7 +112,7 @@ impl Driver {
         self.advance().await
     }
 
-    /// Does [`Driver::advance`] for a caller that has nobody to report an error to.
+    /// Calls [`Driver::advance`] and ignores its error, for use where no client waits for the result.
     pub async fn advance_or_retry(&mut self) {
         // `advance` has already set the alarm for another attempt.
         let _ = self.advance().await;
@@ -128,6 +128,7 @@ impl Driver {
         result
     }
 
+    /// Carries out the state's next actions, until it has to wait or the store fails.
     async fn run_actions(&mut self) -> Result<(), CommandError> {
         if self.state.is_ending() {
             // Dropping the call hangs up on an LLM, and stops an agent's run.
@@ -161,7 +162,7 @@ impl Driver {
         Ok(())
     }
 
-    /// Starts a turn that has waited. If its author is refused by now, it starts all the same, and fails with the reason.
+    /// Starts a turn that has waited. If its reservation is refused, it starts anyway, and fails with that reason.
     async fn start_queued(&mut self, change: Change) -> Result<(), CommandError> {
         let ChangeKind::Start(start) = &change.kind else { return Ok(()) };
         match self.reserve(&change.conversation, start).await {
@@ -180,7 +181,7 @@ impl Driver {
         let deps = &self.worker.deps;
         let resources = TurnResources::new(&change.conversation, &start.answer, reservation, deps);
         let builder = &start.request_builder;
-        let unloaded = builder.unloaded();
+        let unloaded = builder.unloaded_attachments();
         // Calling during the commit takes the commit's time off the first token. An LLM's answer can be thrown away
         // if the commit fails after all. An agent acts on its prompt, which must therefore be on record first.
         let calls_during_commit =
@@ -193,8 +194,8 @@ impl Driver {
         if calls_during_commit {
             // The call's output waits in the mailbox, so it follows the `started` event.
             self.start_call(&change.conversation.provider, builder.request(RequestKind::Initial, "", None));
-            // The provider's actor runs, and then the call's task. So the request leaves before the store's threads
-            // can take the core from it.
+            // The first yield lets the provider's actor run, and the second the call's task. So the request is sent
+            // before the commit wakes the store's threads, which would compete with it for the CPU.
             yield_now().await;
             yield_now().await;
         }
@@ -217,7 +218,7 @@ impl Driver {
     fn reserve(&self, record: &Conversation, start: &TurnStart) -> Admitting {
         let size = || {
             let builder = &start.request_builder;
-            let unloaded: usize = builder.unloaded().into_iter().map(estimated_bytes).sum();
+            let unloaded: usize = builder.unloaded_attachments().into_iter().map(estimated_bytes).sum();
             let input_bytes = builder.request(RequestKind::Initial, "", None).size() + unloaded;
             CallSize { input_bytes, output_tokens: None }
         };
@@ -225,14 +226,15 @@ impl Driver {
     }
 
     /// Refuses a person who may not use the conversation's provider.
-    pub(super) fn check_use(&self, author: &UserId) -> Result<(), CommandError> {
+    pub(super) fn check_may_use_provider(&self, author: &UserId) -> Result<(), CommandError> {
         Ok(self.worker.deps.providers.check_use(author, &self.state.conversation().provider)?)
     }
 
+    /// Gathers what the state needs from the rest of the server in order to start a turn.
     fn turn_context(&self) -> TurnContext<'_> {
         let deps = &self.worker.deps;
         let record = self.state.conversation();
-        // A provider that is no longer configured fails its call, so it does not matter what it is taken for.
+        // A provider that is no longer configured fails its call, so it does no harm to treat it as an LLM.
         let provider = deps.providers.catalog.get(&record.provider).ok();
         let assistant_prompt = provider.as_ref().and_then(|provider| provider.prompt.clone());
         let preferences = deps.accounts.users.preferences(&record.owner);
@@ -260,7 +262,8 @@ impl Driver {
         Ok(())
     }
 
-    /// Reads the turn with this idempotency key from the store, if it could be on another branch.
+    /// Reads the turn with this idempotency key from the store, if it could be on another branch. There are other
+    /// branches only if some message has several `versions`.
     async fn turn_with_key(&self, key: Option<&str>) -> Result<Vec<Arc<Message>>, StoreError> {
         let record = self.state.conversation();
         match key {
@@ -279,7 +282,7 @@ impl Driver {
         }
     }
 
-    /// Reads every message of every branch. One person's such reads take turns, since each can be large.
+    /// Reads every message of every branch. These reads can be large, so each owner has one at a time.
     async fn read_tree(&self) -> Result<Tree, StoreError> {
         let deps = &self.worker.deps;
         let record = self.state.conversation();

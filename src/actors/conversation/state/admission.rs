@@ -182,11 +182,15 @@ impl State {
             }
             None => {
                 let mut waiting = std::mem::take(&mut record.attached);
+                // In a thread, the quote that it is about comes first, unless an earlier turn has sent it.
                 waiting.items.splice(..0, turn::unsent_quote(&self.branch));
                 waiting
             }
         };
-        user_message.attached = turn::gather(attached_earlier, submit.attached.clone(), true);
+        // If there are too many images, those that come with this message are kept.
+        let prefers_new_images = true;
+        user_message.attached = turn::gather(attached_earlier, submit.attached.clone(), prefers_new_images);
+        // This flags each page whose content differs from when it was last attached.
         turn::mark_changed(&mut user_message.attached, self.history_before(replaces_from));
         if !user_message.has_words() && user_message.attached.items.is_empty() {
             return Err(CommandError::Empty(user_message.attached.explanations().join(" ")));
@@ -209,6 +213,7 @@ impl State {
         &self.branch[..replaces_from.unwrap_or(self.branch.len())]
     }
 
+    /// Returns the change that queues a message. The lowest `place` starts first.
     fn enqueue(&self, new: NewTurn, when_busy: WhenBusy) -> Result<Change, CommandError> {
         let NewTurn { record, mut user_message, replaces_from } = new;
         if replaces_from.is_some() {
@@ -233,6 +238,7 @@ impl State {
         Change::new(record, ChangeKind::Start(start))
     }
 
+    /// Returns the conversation's record as it will be once the turn has started, and the turn's start.
     fn plan_start(&self, new: NewTurn, context: &TurnContext) -> (Conversation, TurnStart) {
         let NewTurn { mut record, user_message, replaces_from } = new;
         let history = self.history_before(replaces_from);

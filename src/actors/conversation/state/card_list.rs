@@ -45,7 +45,7 @@ impl CardList {
         self.awaited.iter().any(|card| card.id == id)
     }
 
-    /// Returns whether `turn` has asked a question to which the next user message is the reply.
+    /// Returns whether `turn` has asked a question that outlives it. The next user message is then the reply.
     pub(super) fn has_question_for_next_message(&self, turn: TurnId) -> bool {
         self.iter().any(|card| card.turn == turn && card.outlives_turn())
     }

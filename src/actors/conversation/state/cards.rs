@@ -1,7 +1,7 @@
 //! What a conversation does when an agent asks for a card, and when the relay reports on one.
 //!
-//! A report about the running turn changes its draft. A report about a turn that has ended, such as the reply to a
-//! question that outlived its turn, changes the stored answer.
+//! A report about the running turn changes its draft, the answer in progress. A report about a turn that has ended,
+//! such as the reply to a question that outlived its turn, changes the stored answer.
 
 use std::sync::Arc;
 
@@ -38,7 +38,8 @@ impl State {
         if is_running { None } else { Some(turn) }
     }
 
-    /// Returns the change for a report from the relay. `ended_answer` is that of [`State::ended_turn_of`].
+    /// Returns the change for a report from the relay. `ended_answer` is the answer of the turn that
+    /// [`State::ended_turn_of`] returned, if it returned one.
     pub fn card_changed(
         &self,
         event: CardUpdate,
@@ -65,6 +66,7 @@ impl State {
         }
     }
 
+    /// Makes a stored report from the relay take effect, and announces it.
     pub(super) fn apply_card(&mut self, change: CardChange, events: &mut impl EventSink) {
         let turn = card_of(&change.event).turn;
         if let Some(running) = self.running.as_mut().filter(|running| running.stored.turn == turn) {
@@ -81,9 +83,11 @@ impl State {
                 self.cards.opened(card);
             }
             CardUpdate::Settled { decision, shown } => {
+                // `request` is the card.
                 let id = decision.request.id;
                 // No event of a turn follows its end, so the event for a card that outlived its turn names none.
                 let open_turn = self.cards.is_awaited(id).then_some(turn);
+                // A card that a rule or a grant settled was never shown, so subscribers get only a line of progress.
                 if shown {
                     events.emit(
                         open_turn,

@@ -76,6 +76,6 @@ pub struct CardChange {
     pub event: CardUpdate,
     /// The name of the person who decided, if one did.
     pub decider_name: Option<Arc<str>>,
-    /// The card's answer with the decision on its step, if that answer's turn has already ended.
+    /// If the card's turn has already ended: that turn's answer, with the decision added to its step.
     pub amended_answer: Option<Arc<Message>>,
 }

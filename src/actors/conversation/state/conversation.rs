@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::card_list::CardList;
 use super::change::{Change, ChangeKind, TurnStart};
 use super::events::EventSink;
-use super::running_turn::{Cause, RunningTurn};
+use super::running_turn::{OpenTurnCause, RunningTurn};
 use crate::model::{AttachedView, Conversation, Event, Message, MessageView, Status};
 use crate::store::Loaded;
 
@@ -25,8 +25,9 @@ pub struct State {
 }
 
 impl State {
-    /// Creates the state from what the store holds. A turn that is open there is over, for the reason `cause`.
-    pub fn new(loaded: Loaded, cause: Cause) -> Self {
+    /// Creates the state from what the store holds. A turn that is still open there has lost its actor, for
+    /// the reason `cause`. It becomes a running turn that is over, and only needs its end stored.
+    pub fn new(loaded: Loaded, cause: OpenTurnCause) -> Self {
         let Loaded { conversation, branch, queued, checkpoints, pending } = loaded;
         let open_answer = branch.iter().rfind(|message| message.status == Status::Streaming);
         let running = open_answer
@@ -136,6 +137,7 @@ impl State {
         true
     }
 
+    /// Adds a turn to the end of the branch, and takes its user message out of the queue.
     fn join_branch(&mut self, user_message: Arc<Message>, answer: Arc<Message>) {
         self.queue.retain(|queued| queued.id != user_message.id);
         self.branch.extend([user_message, answer]);
@@ -145,6 +147,7 @@ impl State {
         events.emit(Some(answer.turn), Event::ending(MessageView::new(answer, &self.conversation)));
     }
 
+    /// Sends subscribers a snapshot, because messages that they already have were changed or replaced.
     pub(super) fn announce_branch(&self, events: &mut impl EventSink) {
         let page = self.page();
         events.emit(None, Event::Snapshot { conversation: page.view() });

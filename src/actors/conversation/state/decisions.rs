@@ -3,6 +3,9 @@
 //! A card belongs to the step that the agent named. It gets a step of its own, with the card's id, if the agent named
 //! none or if that step already has another card. Recording the same thing twice changes nothing, so a decision can
 //! be taken from the relay's first report, from its last, and from the store after a crash.
+//!
+//! A card's `ask` field is its `CardContent`, and `CardSubject::Clarification` is a question. In a `Decision`,
+//! `request` is the card and `answer` is the person's reply.
 
 use std::sync::Arc;
 
@@ -81,13 +84,13 @@ pub fn retract_decision(draft: &mut Draft, card: &Pending, emit: impl FnMut(Even
 
 /// Returns what to tell subscribers of a decision by a rule or a grant, for which they saw no card.
 pub fn describe_automatic(decision: &Decision) -> Option<String> {
-    let card = &decision.request.ask;
+    let content = &decision.request.ask;
     if let Some(rule) = &decision.rule {
         let outcome = decision.outcome.describe();
-        return Some(format!("By the rule {rule:?}, {outcome}: {}", shorten(&card.text, QUOTE_LIMIT)));
+        return Some(format!("By the rule {rule:?}, {outcome}: {}", shorten(&content.text, QUOTE_LIMIT)));
     }
     if decision.grant.is_some()
-        && let CardSubject::Approval { command: Some(command), .. } = &card.subject
+        && let CardSubject::Approval { command: Some(command), .. } = &content.subject
     {
         return Some(format!("Allowed by an earlier grant: {}", shorten(&command.to_string(), QUOTE_LIMIT)));
     }
@@ -114,6 +117,7 @@ fn step_of(draft: &Draft, card: &Pending) -> StepRecord {
     }
 }
 
+/// Returns whether the step was made for the card, and is not one that the agent named.
 fn is_own_step(record: &StepRecord, card: &Pending) -> bool {
     card.ask.step.as_ref() != Some(&record.step.id)
 }

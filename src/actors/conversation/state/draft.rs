@@ -3,6 +3,8 @@
 //! One rule builds the parts, whether from a provider's output or from checkpoints after a crash: text extends the
 //! last part if that is of its kind, a step with a known id is replaced in place, and anything else is a new part.
 //! Clients apply the same rule to the events.
+//!
+//! An *offer of choices* is JSON with which a model may end its text. Clients get it as buttons: see `turn/choices`.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -23,6 +25,7 @@ const MAX_NOTICES: usize = 64;
 /// The parts of a running answer, as far as subscribers have seen them.
 #[derive(Default)]
 pub struct Draft {
+    /// Whether reasoning gets events of its own (`Omit`), or is sent in the text as a `<thinking>` block (`Inline`).
     thinking: Thinking,
     parts: Vec<DraftPart>,
     /// The index in `parts` of each step, by its id.
@@ -33,7 +36,7 @@ pub struct Draft {
     hides_choices: bool,
     /// The end of the text, kept out of `parts` and events for as long as it may be such an offer.
     held_text: String,
-    /// How far `parts` has got.
+    /// The point that `parts` has reached.
     written: Mark,
     /// How far the stored checkpoints reach.
     saved: Mark,
@@ -80,7 +83,7 @@ enum Content {
 }
 
 impl Content {
-    /// Returns whether more of `channel` may be added to this part. A signature ends a reasoning.
+    /// Returns whether more of `channel` may be added to this part. Reasoning that the vendor has signed is closed.
     fn is_open_for(&self, channel: Channel) -> bool {
         matches!(self, Self::Written { channel: own, signature: None, .. } if *own == channel)
     }
@@ -136,6 +139,7 @@ impl Draft {
         if channel == Channel::Reasoning {
             return self.show_reasoning(text, emit);
         }
+        // `visible_end` is the length of the text that is certainly not part of an offer.
         let may_be_choices =
             self.hides_choices && (!self.held_text.is_empty() || visible_end(text, false) < text.len());
         if may_be_choices {
@@ -148,7 +152,8 @@ impl Draft {
 
     /// Shows text that was held back only because more text could have made it an offer of choices.
     pub fn release_held_text(&mut self, emit: impl FnOnce(Event)) {
-        self.show_held_text(visible_end(&self.held_text, true), emit);
+        let has_ended = true;
+        self.show_held_text(visible_end(&self.held_text, has_ended), emit);
     }
 
     /// Emits the last deltas. They close a `<thinking>` block that no text has followed.
@@ -297,6 +302,7 @@ impl Draft {
             unsaved.push(match &part.content {
                 // A running step's output may grow for an hour, and each checkpoint would hold all of it again.
                 Content::Step(record) if record.step.status == ToolStatus::Running => {
+                    // The view has a long result cut short.
                     let StepView { step, decision, .. } = StepView::new(record);
                     Part::Tool(Box::new(StepRecord { step, card: record.card, decision }))
                 }
@@ -370,6 +376,7 @@ impl Draft {
         let count = self.parts.len();
         match self.parts.as_slice() {
             [.., last] if last.content.is_open_for(channel) => Some(count - 1),
+            // With too many parts, the part before the last is extended instead.
             [.., previous, DraftPart { content: Content::Written { channel: last_channel, .. }, .. }]
                 if count >= MAX_ALTERNATING_PARTS
                     && *last_channel != channel

@@ -28,7 +28,7 @@ impl State {
         }
         record.instructions.take_if(|text| text.is_empty());
         if let Some(ModelChoice { provider, model }) = choice {
-            // An earlier request for backfill was meant for the provider of that moment.
+            // `backfill` asks that an agent be sent the turns that it lacks. It was meant for the previous provider.
             if provider != record.provider {
                 record.backfill = false;
             }
@@ -43,12 +43,14 @@ impl State {
     }
 
     /// Keeps `new` for the next user message.
-    pub fn attach(&self, mut new: Attached) -> Result<Change, CommandError> {
+    pub fn add_attachments(&self, mut new: Attached) -> Result<Change, CommandError> {
         let waiting = &self.conversation.attached;
         let is_new = |item: &Attachment| waiting.items.iter().all(|old| old.id != item.id);
         // A command from another node may come twice.
         new.items.retain(is_new);
-        let all = turn::gather(waiting.clone(), new, false);
+        // If there are too many images, those that already wait are kept.
+        let prefers_new_images = false;
+        let all = turn::gather(waiting.clone(), new, prefers_new_images);
         if all.items.len() > MAX_WAITING_ATTACHMENTS || all.size() > MAX_WAITING_SIZE {
             return Err(CommandError::TooMuchAttached);
         }
@@ -59,7 +61,7 @@ impl State {
     }
 
     /// Removes an attachment that waits for the next user message.
-    pub fn detach(&self, id: AttachmentId) -> Result<Change, CommandError> {
+    pub fn remove_attachment(&self, id: AttachmentId) -> Result<Change, CommandError> {
         let mut change = self.change(ChangeKind::Attach { removed: Some(id) });
         let waiting = &mut change.conversation.attached.items;
         let index = waiting.iter().position(|item| item.id == id).ok_or(CommandError::NotWaiting)?;
@@ -67,8 +69,8 @@ impl State {
         Ok(change)
     }
 
-    /// Makes current the branch whose newest messages are `branch`.
-    pub fn switch(&self, branch: Vec<Arc<Message>>) -> Result<Change, CommandError> {
+    /// Switches to another branch. `branch` has its newest messages.
+    pub fn switch_branch(&self, branch: Vec<Arc<Message>>) -> Result<Change, CommandError> {
         let head = branch.last().ok_or(CommandError::NotOnBranch)?.id;
         if !self.is_idle() {
             return Err(CommandError::NotIdle);

@@ -38,14 +38,14 @@ pub fn replace_text(parts: Vec<Part>, final_text: &str) -> Vec<Part> {
     replaced
 }
 
-/// Where the end of the final text goes.
+/// Which part receives what is left of the final text, once the earlier parts have taken theirs.
 #[derive(Clone, Copy)]
 enum Receiver {
     /// The final text repeats the streamed text at this index, and leaves out those before it.
     OnlyText(usize),
     /// The text at this index is the last, and no step follows it.
     LastText(usize),
-    /// A step came after every streamed text.
+    /// A new part at the end, because there is no streamed text, or a step came after the last one.
     NewPart,
 }
 

@@ -32,5 +32,5 @@ pub use conversation::State;
 pub use decisions::NamedDecision;
 pub use draft::Mark;
 pub use events::EventSink;
-pub use running_turn::{Cause, TurnInput};
+pub use running_turn::{OpenTurnCause, TurnInput};
 pub use turn::{Action, Checkpoint};

@@ -2,6 +2,9 @@
 //!
 //! A turn is in [`Phase::CallingModel`] for one call or several, and then in [`Phase::Over`] until its end is
 //! stored. The answer itself is in the [`Draft`], which no phase owns, so a decision can land on it in any phase.
+//!
+//! A further call is a *continuation* of an answer that was cut for length, a *rewrite* of notes on a video to add
+//! timestamps, or the same call with less history. *Choices* are replies that the model offers the person as buttons.
 
 use std::sync::Arc;
 
@@ -19,8 +22,10 @@ const REWRITE_FAILED: &str = "The timestamps could not be added, so the notes st
 
 /// Why a turn was left open in the store.
 #[derive(Clone, Copy, Debug)]
-pub enum Cause {
+pub enum OpenTurnCause {
+    /// The process that ran the turn stopped, or lost the conversation's lease.
     Restart,
+    /// The conversation's actor panicked.
     Panic,
 }
 
@@ -87,6 +92,7 @@ pub struct ModelCalls {
 /// How a turn ended.
 pub struct TurnEnding {
     pub status: Status,
+    /// Whether the end must wait until the agent's session has been given its title.
     pub awaits_title: bool,
     is_truncated: bool,
     error: Option<TurnError>,
@@ -117,7 +123,7 @@ impl ModelCalls {
             Some(earlier) => earlier + &written,
             None => written,
         };
-        if self.request_builder.may_ask_again()
+        if self.request_builder.may_send_more_requests()
             && let Some((reply, choices)) = turn::split_choices(&text)
         {
             text = reply.to_owned();
@@ -131,7 +137,7 @@ impl RunningTurn {
     /// Creates a turn whose first call is due.
     pub fn new(stored: Arc<Message>, request_builder: RequestBuilder, thinking: Thinking) -> Self {
         let mut draft = Draft::new(thinking);
-        if request_builder.may_ask_again() {
+        if request_builder.may_send_more_requests() {
             draft.hide_choices();
         }
         let first_session = request_builder.session().map(String::from);
@@ -156,10 +162,15 @@ impl RunningTurn {
     }
 
     /// Creates the turn that an earlier actor left open, with what its checkpoints hold. It is over.
-    pub fn recovered(stored: Arc<Message>, checkpoints: &[Part], cause: Cause, thinking: Thinking) -> Self {
+    pub fn recovered(
+        stored: Arc<Message>,
+        checkpoints: &[Part],
+        cause: OpenTurnCause,
+        thinking: Thinking,
+    ) -> Self {
         let ending = match cause {
-            Cause::Restart => TurnEnding::new(Status::Interrupted),
-            Cause::Panic => TurnEnding::failed(TurnError::internal()),
+            OpenTurnCause::Restart => TurnEnding::new(Status::Interrupted),
+            OpenTurnCause::Panic => TurnEnding::failed(TurnError::internal()),
         };
         Self {
             stored,
@@ -277,6 +288,7 @@ impl RunningTurn {
         let had_output = std::mem::take(&mut calls.has_output);
         self.draft.release_held_text(&mut emit);
 
+        // If the request was rejected and can be made smaller, the same call is due again.
         if !had_output
             && let Err(error) = &outcome.end
             && let Some(notice) = calls.request_builder.shrink(calls.kind, error, outcome.overflow)
@@ -319,7 +331,8 @@ impl RunningTurn {
         let has_more_than_text = self.draft.has_steps_or_images() || calls.choices.is_some();
         let is_truncated =
             match turn::after_answer(&calls.request_builder, calls.kind, stop, text, has_more_than_text) {
-                // An agent that has just asked a question would take another request for the reply.
+                // An agent that has just asked a question would mistake a further call for the person's reply. So the
+                // turn ends here, as truncated if the model ran out of output.
                 Next::Ask(..) if cards.has_question_for_next_message(self.stored.turn) => {
                     stop == Stop::Length
                 }

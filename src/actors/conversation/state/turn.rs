@@ -1,4 +1,4 @@
-//! How the running turn moves on: the inputs that it takes, and what the driver must do next.
+//! How the running turn advances: the inputs that it takes, and what the driver must do next.
 
 use std::sync::Arc;
 
@@ -56,19 +56,21 @@ impl State {
         }
     }
 
+    /// Returns the change that ends the turn with `answer`, and keeps what later turns need to know of it.
     fn end(&self, running: &RunningTurn, mut answer: Message) -> Change {
         let mut record = self.conversation.clone();
         let session = answer.provider.as_ref().and_then(|provider| record.sessions.get(provider));
         let session_with_turn = session.filter(|session| session.last_turn == Some(answer.turn));
         answer.session = session_with_turn.map(|session| session.id.clone());
-        // The backfill held only the turns that the first session lacked. If the agent had lost that session and
-        // made a new one, the new one still lacks the others.
+        // A backfill is a transcript of the turns that the agent's session lacked when this turn began. If the agent
+        // had lost that session and made a new one, the new one still lacks the other turns.
         if running.first_session.is_some() && running.first_session != answer.session {
             answer.backfilled = false;
         }
-        if answer.backfilled && turn::has_turn(&answer, answer.session.as_deref()) {
+        if answer.backfilled && turn::session_has_turn(&answer, answer.session.as_deref()) {
             record.backfill = false;
         }
+        // Later turns leave out of their requests what this one had to leave out in order to fit.
         if let Some(trim) = &running.accepted_trim
             && trim.leaves_out_anything()
         {
@@ -89,7 +91,7 @@ impl State {
 
     /// Ends the running turn with `status`. If `only` is given, a different turn is left alone.
     ///
-    /// Returns the turn that this call ended.
+    /// Returns the turn that was ended, if any.
     pub fn stop(&mut self, only: Option<TurnId>, status: Status) -> Option<TurnId> {
         let running = self.running.as_mut()?;
         let turn = running.stored.turn;
@@ -111,7 +113,7 @@ impl State {
     }
 
     /// Returns the provider and the user message of the running turn, if it has just succeeded.
-    pub fn succeeded(&self) -> Option<(Arc<str>, &Message)> {
+    pub fn succeeded_turn(&self) -> Option<(Arc<str>, &Message)> {
         let running = self.running.as_ref()?;
         if !matches!(&running.phase, Phase::Over(ending) if ending.status == Status::Done) {
             return None;
@@ -133,7 +135,7 @@ impl State {
     }
 
     /// Returns the change that records the agent session of the running turn.
-    pub fn keep_session(&self, session: Session) -> Option<Change> {
+    pub fn record_session(&self, session: Session) -> Option<Change> {
         let answer = &self.running.as_ref()?.stored;
         let session = Session { last_turn: Some(answer.turn), ..session };
         let mut change = self.change(ChangeKind::Session);

@@ -1,4 +1,7 @@
-//! Every decision lands on a step, and lasts.
+//! Every decision on a card is recorded on a step of the answer, and survives later reports and crashes.
+//!
+//! In a log, a step is its name, its status, the decision, who decided, and `= result`. An answer is its text with
+//! `[step]` and `{notice}` in their places. A notice is cut to its first three words, and `pending` is a new card.
 
 use super::rig::Decider::{Grant, Nobody, Person, Rule};
 use super::rig::Input::{
@@ -6,7 +9,7 @@ use super::rig::Input::{
     Opened, Retracted, Settled, Step, Text,
 };
 use super::rig::{Rig, check};
-use crate::actors::conversation::state::Cause::{Panic, Restart};
+use crate::actors::conversation::state::OpenTurnCause::{Panic, Restart};
 use crate::model::Settlement::{Answered, Deny, Expired, Once, Withdrawn};
 use crate::model::Stop::{Done, Length};
 use crate::model::ToolStatus::{Completed, Failed, Running};

@@ -1,10 +1,13 @@
 //! The order of an answer's parts: in its events, at its end, and after a crash.
+//!
+//! In a log, an answer is written as its text with `(reasoning)`, `[step]` and `{notice}` in their places. A notice is
+//! cut to its first three words.
 
 use super::rig::Input::{
     Cancel, Checkpoint, Crash, End, EndWithText, Image, Notice, Progress, Reasoning, Send, Sign, Step, Text,
 };
 use super::rig::{Input, Rig, check};
-use crate::actors::conversation::state::Cause::Restart;
+use crate::actors::conversation::state::OpenTurnCause::Restart;
 use crate::model::Stop::Done;
 use crate::model::ToolStatus::{Completed, Failed, Running};
 use crate::model::{Channel, MessageView, Part};
@@ -100,6 +103,7 @@ fn the_checkpoints_of_the_released_version_are_read_whole() {
 fn an_agents_final_text_replaces_the_streamed_one_and_steps_keep_their_places() {
     const A: Input = Step("a", Completed, None);
     const B: Input = Step("b", Completed, None);
+    // Each case is what was streamed, the agent's final text, and the answer that results.
     let cases: [(&[Input], &str, &str); 9] = [
         (&[Text("One."), A, Text(" Two.")], "One. Two.", "One.[a] Two."),
         (&[Text("One."), A, Text("\n\nTwo.")], "Two.", "[a]Two."),
@@ -121,6 +125,7 @@ fn an_agents_final_text_replaces_the_streamed_one_and_steps_keep_their_places() 
 
 #[test]
 fn an_offer_of_choices_is_in_no_delta_and_no_text() {
+    // The rest of an offer whose marker, `CHOICE_REQUEST:`, began in an earlier token.
     const OFFER: &str = r#"CE_REQUEST: {"question": "Which?", "choices": ["Tea"]}"#;
     check(
         Rig::answering_llm,

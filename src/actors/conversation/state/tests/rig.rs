@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use crate::actors::conversation::commands::Submit;
 use crate::actors::conversation::state::{
-    Action, Admission, Cause, Change, ChangeKind, EventSink, NamedDecision, State, TurnContext, TurnInput,
+    Action, Admission, Change, ChangeKind, EventSink, NamedDecision, OpenTurnCause, State, TurnContext,
+    TurnInput,
 };
 use crate::model::{
     Capabilities, CardContent, CardSubject, Channel, Choice, Conversation, Decision, Event, Field, GrantId,
@@ -32,6 +33,7 @@ pub enum Input {
 
     Text(&'static str),
     Reasoning(&'static str),
+    /// The vendor signs the reasoning so far.
     Sign,
     Image,
     Notice(&'static str),
@@ -63,9 +65,10 @@ pub enum Input {
     StoreFails,
     StoreRecovers,
     /// The actor is lost, and a new one loads what was stored.
-    Crash(Cause),
+    Crash(OpenTurnCause),
 }
 
+/// Who or what decides a card. `Nobody` is for an expiry or a withdrawal.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Decider {
     Person,
@@ -74,6 +77,7 @@ pub enum Decider {
     Nobody,
 }
 
+/// A state, with stand-ins for its driver and its store.
 pub struct Rig {
     pub state: State,
     capabilities: Capabilities,
@@ -88,7 +92,7 @@ pub struct Rig {
     grant: GrantId,
 }
 
-/// Plays each case on a new rig, and compares all of its log.
+/// Plays each case on a new rig. A case is the rule that it shows, a script, and the whole log that is expected.
 #[track_caller]
 pub fn check(new_rig: fn() -> Rig, cases: &[(&str, &[Input], &[&str])]) {
     for (rule, script, expected) in cases {
@@ -101,6 +105,7 @@ impl Rig {
         Self::new(Capabilities::LLM, Thinking::Omit)
     }
 
+    /// An LLM whose reasoning is sent in the text, as a `<thinking>` block.
     pub fn inline_llm() -> Self {
         Self::new(Capabilities::LLM, Thinking::Inline)
     }
@@ -123,7 +128,7 @@ impl Rig {
         let conversation =
             Conversation { thinking, ..Conversation::new(UserId::owner(), "p".into(), "m".into()) };
         Self {
-            state: State::new(conversation.into(), Cause::Restart),
+            state: State::new(conversation.into(), OpenTurnCause::Restart),
             capabilities,
             log: Log::default(),
             is_store_failing: false,
@@ -145,7 +150,7 @@ impl Rig {
     /// Plays `script`, and returns its log.
     pub fn play(&mut self, script: &[Input]) -> Vec<String> {
         for input in script {
-            self.take(*input);
+            self.play_one(*input);
             self.advance();
         }
         std::mem::take(&mut self.log.lines)
@@ -157,7 +162,7 @@ impl Rig {
         serde_json::from_str(&serde_json::to_string(answer).unwrap()).unwrap()
     }
 
-    fn take(&mut self, input: Input) {
+    fn play_one(&mut self, input: Input) {
         let submit = |text: &str| Submit::new(UserId::owner(), text.into());
         let failure = |kind| Outcome::from(TurnError::new(kind, "No."));
         match input {
@@ -167,6 +172,7 @@ impl Rig {
                 self.submit(Submit { idempotency_key: Some(key.into()), ..submit(text) });
             }
             Input::Replace(turn, text) => {
+                // Each turn is two messages, and this is its answer.
                 let replaces = Some(self.state.branch[2 * turn + 1].id);
                 self.submit(Submit { replaces, text: text.map(Arc::from), ..submit("") });
             }
@@ -199,7 +205,7 @@ impl Rig {
             })),
             Input::OpenSession => {
                 let session = Session { id: "session".into(), ..Session::default() };
-                self.commit(self.state.keep_session(session).unwrap());
+                self.commit(self.state.record_session(session).unwrap());
             }
             Input::End(stop) => self.handle(TurnInput::CallEnded(Ok(stop).into())),
             Input::EndWithText(text) => {
@@ -351,7 +357,7 @@ impl Rig {
         self.checkpoints.extend(serde_json::from_str::<Vec<Part>>(json).unwrap());
     }
 
-    fn reload(&mut self, cause: Cause) {
+    fn reload(&mut self, cause: OpenTurnCause) {
         let mut loaded = Loaded::from(self.state.conversation().clone());
         let mut next = loaded.conversation.head;
         while let Some(message) = self.messages.iter().find(|message| Some(message.id) == next) {

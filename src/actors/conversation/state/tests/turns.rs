@@ -1,11 +1,14 @@
 //! When turns start and end, and which calls they make.
+//!
+//! In a log, `call a / b` is a call whose request has the messages `a` and `b`, and `done: text` is a turn's end with
+//! its answer. A `{notice}` or a message in a request is cut to its first three words.
 
 use super::rig::Input::{
     Cancel, CancelQueued, Checkpoint, Crash, Delete, End, Fail, FailAsTooLarge, OpenSession, Reasoning,
     Replace, Send, SendWhenBusy, SendWithKey, StoreFails, StoreRecovers, Text,
 };
 use super::rig::{Input, Rig, check};
-use crate::actors::conversation::state::Cause::{Panic, Restart};
+use crate::actors::conversation::state::OpenTurnCause::{Panic, Restart};
 use crate::model::Stop::{Aborted, Done, Length};
 use crate::model::WhenBusy::{Interrupt, Reject};
 
