@@ -7,6 +7,8 @@
 const SILENCE_LIMIT_MS = 40_000;
 const REQUEST_TIMEOUT_MS = 120_000;
 const RESUBSCRIBE_DELAY_MS = 2000;
+const FIRST_RETRY_MS = 250;
+const MAX_RETRY_MS = 4000;
 /** The `Date` header has whole seconds and takes time to arrive, so a smaller difference between clocks is noise. */
 const MIN_SKEW_MS = 3000;
 
@@ -20,7 +22,7 @@ const MIN_SKEW_MS = 3000;
  * A user message and its answer.
  * @typedef {object} Turn
  * @property {string} id
- * @property {MessageView} question The user message.
+ * @property {MessageView} userMessage
  * @property {Answer} [answer] Absent while the turn is queued.
  * @property {string[]} notices Passing remarks, which are gone after a reload. Stored notices are parts of the answer.
  * @property {string} [waiting] What the answer waits for, if the server has said.
@@ -68,7 +70,7 @@ export class Client {
   #failures = 0;
   /** @type {WebSocket | undefined} */
   #socket;
-  /** Either the silence limit of the open socket, or the wait before the next. @type {ReturnType<typeof setTimeout> | undefined} */
+  /** Times either the open socket's silence, or the wait before the next connection. @type {ReturnType<typeof setTimeout> | undefined} */
   #timer;
   /** The followed conversations, by id. @type {Map<string, { followers: Set<Follower>, cursor?: number, conversation?: Conversation }>} */
   #followed = new Map();
@@ -93,6 +95,7 @@ export class Client {
       response = await fetch(this.#url(path), {
         method,
         signal,
+        // `toWellFormed` replaces half of a surrogate pair, which the server's JSON parser would refuse.
         body: body && JSON.stringify(body, (_, value) => (typeof value === "string" ? value.toWellFormed() : value)),
         headers: {
           ...headers,
@@ -171,6 +174,7 @@ export class Client {
 
   /** Loads one more page of earlier turns into `conversation`. @param {Conversation} conversation */
   async loadEarlier(conversation) {
+    // `earlier` is the message id that the next older page ends before. It is null once all turns are loaded.
     const before = conversation.earlier;
     if (!before) return;
     const page = fromPage(await this.request("GET", `conversations/${conversation.id}?before=${before}`));
@@ -305,9 +309,9 @@ export function newKey() {
   return crypto.getRandomValues(new BigUint64Array(2)).join("-");
 }
 
-/** The milliseconds to wait before a retry. They double up to 4 s, with jitter. @param {number} failures */
+/** The milliseconds to wait before a retry. They double up to a limit, with jitter. @param {number} failures */
 function backoff(failures) {
-  return Math.min(250 * 2 ** failures, 4000) * (0.5 + Math.random() / 2);
+  return Math.min(FIRST_RETRY_MS * 2 ** failures, MAX_RETRY_MS) * (0.5 + Math.random() / 2);
 }
 
 /** Pairs a page's messages into turns. @param {ConversationView} page @returns {Conversation} */
@@ -324,7 +328,7 @@ function fromPage({ messages, ...rest }) {
     }
   }
   // A page can begin with an answer. That answer was skipped above, so the earlier page must include it.
-  if (conversation.earlier) conversation.earlier = conversation.turns[0]?.question.id ?? null;
+  if (conversation.earlier) conversation.earlier = conversation.turns[0]?.userMessage.id ?? null;
   return conversation;
 }
 
@@ -337,7 +341,7 @@ function withEarlierTurns(conversation, old) {
 
 /** @param {MessageView} userMessage @returns {Turn} */
 function newTurn(userMessage) {
-  return { id: userMessage.turn, question: userMessage, notices: [] };
+  return { id: userMessage.turn, userMessage, notices: [] };
 }
 
 /** Fills in `parts`, which the API leaves out of an answer that is only reasoning and then text. @param {MessageView} message @returns {Answer} */
@@ -389,7 +393,9 @@ function apply(conversation, event) {
       const withdrawn = takeQueued(conversation, event.turn);
       if (turn) turn.answer = answer;
       if (withdrawn) {
-        conversation.turns.push({ ...withdrawn, question: { ...withdrawn.question, status: "cancelled" }, answer });
+        /** @type {MessageView} */
+        const userMessage = { ...withdrawn.userMessage, status: "cancelled" };
+        conversation.turns.push({ ...withdrawn, userMessage, answer });
       }
       break;
     }

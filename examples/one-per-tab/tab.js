@@ -12,7 +12,9 @@ const [form] = document.forms;
 const [transcript] = document.getElementsByTagName("pre");
 client.follow(id, {
   onChange({ turns }) {
-    transcript.textContent = turns.map(({ question, answer }) => `> ${question.text}\n${answer?.text}\n`).join("\n");
+    transcript.textContent = turns
+      .map(({ userMessage, answer }) => `> ${userMessage.text}\n${answer?.text}\n`)
+      .join("\n");
   },
 });
 form.addEventListener("submit", async (event) => {

@@ -43,9 +43,9 @@ pub fn identify(server: &Server, request: &HttpRequest) -> Result<Principal, Api
             cookie.value()
         }
     };
-    let wrong = "the token is wrong or revoked. The owner's is the server's GREENROOM_ADMIN_TOKEN, or the `token` \
-                 file in its data folder";
-    let credential = server.accounts.users.identify(token).ok_or_else(|| refuse(wrong))?;
+    let wrong_token = "the token is wrong or revoked. The owner's is the server's GREENROOM_ADMIN_TOKEN, or the \
+                       `token` file in its data folder";
+    let credential = server.accounts.users.identify(token).ok_or_else(|| refuse(wrong_token))?;
     if expected_user(request.headers()).is_some_and(|expected| expected != credential.token.user.as_str()) {
         return Err(refuse(
             "this browser has signed in as someone else since this page was loaded. Reload it",
@@ -96,7 +96,7 @@ pub async fn confirm(request: &HttpRequest) -> Result<(), ApiError> {
     Ok(())
 }
 
-/// A caller who is an admin. That opens nobody's conversations.
+/// Extracts the id of the caller, who must be an admin. Being an admin gives no access to anyone's conversations.
 #[derive(Clone)]
 pub struct Admin(pub UserId);
 
@@ -106,14 +106,18 @@ impl FromRequest for Admin {
 
     fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
         let server = request.app_data::<Data<Server>>();
-        let caller = request.extensions().get::<Principal>().cloned();
+        let principal = request.extensions().get::<Principal>().cloned();
         if let Some(server) = server
-            && let Some(caller) = caller
-            && server.accounts.users.person(&caller.user).is_some_and(|person| person.role == UserRole::Admin)
+            && let Some(principal) = principal
+            && server
+                .accounts
+                .users
+                .person(&principal.user)
+                .is_some_and(|person| person.role == UserRole::Admin)
         {
             // This tells `confirm` to check the role again.
-            request.extensions_mut().insert(Self(caller.user.clone()));
-            return ready(Ok(Self(caller.user)));
+            request.extensions_mut().insert(Self(principal.user.clone()));
+            return ready(Ok(Self(principal.user)));
         }
         ready(Err(ApiError::new(ErrorKind::Forbidden, "only an admin may do this")))
     }
@@ -126,30 +130,31 @@ pub async fn guard(
     next: Next<BoxBody>,
 ) -> actix_web::Result<ServiceResponse> {
     if !OPEN_PATHS.contains(&request.path()) && !request.path().starts_with(ASSETS_PREFIX) {
-        let current = server.cluster.check_may_serve().await.map_err(ApiError::from);
-        match current.and_then(|()| identify(&server, request.request())) {
-            Ok(caller) => request.extensions_mut().insert(caller),
+        // This fails on a node whose cached tokens may be out of date.
+        let may_serve = server.cluster.check_may_serve().await.map_err(ApiError::from);
+        match may_serve.and_then(|()| identify(&server, request.request())) {
+            Ok(principal) => request.extensions_mut().insert(principal),
             Err(error) => return Ok(request.error_response(error)),
         };
     }
     next.call(request).await
 }
 
-/// Opens the conversation that the route's `{id}` names.
+/// Opens the conversation that the route's `{id}` names. A malformed id gets the same 404 as an unknown one.
 impl FromRequest for ConversationHandle {
     type Error = ApiError;
     type Future = LocalBoxFuture<'static, Result<Self, ApiError>>;
 
     fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
         let server = request.app_data::<Data<Server>>().cloned();
-        let caller = request.extensions().get::<Principal>().cloned();
+        let principal = request.extensions().get::<Principal>().cloned();
         let id = request.match_info().get("id").and_then(|id| id.parse().ok());
         let request = request.clone();
         Box::pin(async move {
             let server = server.ok_or(CommandError::Gone)?;
-            let caller = caller.ok_or(CommandError::Gone)?;
+            let principal = principal.ok_or(CommandError::Gone)?;
             let id = id.ok_or(CommandError::Gone)?;
-            let handle = server.conversations.open(caller, id).await?;
+            let handle = server.conversations.open(principal, id).await?;
             // This tells `confirm` to check the access again.
             request.extensions_mut().insert(handle.clone());
             Ok(handle)

@@ -51,7 +51,7 @@ pub fn app(
         .service(web::resource(CALLBACK_PATH).get(oidc::callback).wrap(page::headers()))
         .default_service(web::to(no_route))
         .app_data(server)
-        .app_data(Data::new(openapi::with_shared_parts(document)))
+        .app_data(Data::new(openapi::with_auth_and_errors(document)))
         .app_data(
             web::QueryConfig::default().error_handler(|error, _| ApiError::invalid(error.to_string()).into()),
         )
@@ -62,6 +62,7 @@ pub fn app(
         .wrap(from_fn(unread::keep_request_body))
 }
 
+/// Handles a request that matches no route.
 async fn no_route(request: HttpRequest) -> Result<&'static str, ApiError> {
     let message = format!("there is no route {} {}. See /api/openapi.json", request.method(), request.path());
     Err(ApiError::not_found(message))

@@ -14,8 +14,14 @@ use super::upload::Upload;
 use crate::model::shorten;
 use crate::protocols::json::{MAX_VALUES, has_too_many_values};
 
+/// The most bytes in a request body, or in a WebSocket message.
 pub const BODY_LIMIT: usize = 16 << 20;
+/// How long a whole body may take to arrive.
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+/// How much of a parser's message, and of a field's path, an error repeats. Both can quote the client's input.
+pub const MAX_CAUSE_CHARS: usize = 400;
+const MAX_PATH_CHARS: usize = 100;
+const MAX_CLIENT_KEY_CHARS: usize = 256;
 
 /// Extracts a request body as a JSON object, whatever its content type says.
 pub struct Body<T>(pub T);
@@ -33,6 +39,7 @@ impl<T: DeserializeOwned> FromRequest for Body<T> {
                 return Err(too_large());
             }
             let mut bytes = Vec::new();
+            // `Upload` counts a large body against the memory that all connections share.
             let upload = Upload::default();
             let reading = async {
                 while let Some(chunk) = upload.next_chunk(&mut payload).await? {
@@ -44,6 +51,7 @@ impl<T: DeserializeOwned> FromRequest for Body<T> {
                 Ok(())
             };
             tokio::time::timeout(BODY_TIMEOUT, reading).await.map_err(|_| too_slow())??;
+            // The caller may have lost their token or role while the body was arriving.
             access::confirm(&request).await?;
             parse(&bytes).map(Self)
         })
@@ -55,6 +63,7 @@ pub fn declared_length(request: &HttpRequest) -> Option<usize> {
     request.headers().get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }
 
+/// The error for a body or a WebSocket message that is over [`BODY_LIMIT`].
 pub fn too_large() -> ApiError {
     let message =
         format!("the request is larger than the limit of {} MiB. Send less at once", BODY_LIMIT >> 20);
@@ -78,7 +87,7 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
         _ => return Err(ApiError::invalid("the body must be a JSON object, starting with `{`")),
     };
     serde_json::from_slice(json).map_err(|error| {
-        let cause = shorten(&error.to_string(), 400);
+        let cause = shorten(&error.to_string(), MAX_CAUSE_CHARS);
         if !error.is_data() {
             return ApiError::invalid(format!("the body is not valid JSON: {cause}"));
         }
@@ -95,7 +104,7 @@ fn path_to_error<T: DeserializeOwned>(json: &[u8]) -> Option<String> {
     let mut deserializer = serde_json::Deserializer::from_slice(json);
     let error = serde_path_to_error::deserialize::<_, T>(&mut deserializer).err()?;
     let path = error.path().to_string();
-    (path != ".").then(|| shorten(&path, 100))
+    (path != ".").then(|| shorten(&path, MAX_PATH_CHARS))
 }
 
 /// Refuses the field `name` if its text has more than `limit` characters.
@@ -117,7 +126,7 @@ pub fn not_blank(name: &str, text: Option<&str>) -> Result<(), ApiError> {
 /// Checks a name that a client makes up: a conversation's `key` or an idempotency key.
 pub fn client_key(name: &str, key: Option<&str>) -> Result<(), ApiError> {
     not_blank(name, key)?;
-    at_most(256, name, key)
+    at_most(MAX_CLIENT_KEY_CHARS, name, key)
 }
 
 /// Parses a query parameter, and refuses a bad one with `error_message`. An empty parameter counts as absent.

@@ -10,15 +10,17 @@ use actix_web::middleware::Next;
 use super::error::ApiError;
 use crate::actors::CommandError;
 
-/// The paths whose work should stop with its caller: provider calls and rendering store nothing that needs finishing.
-const CANCELLABLE: [&str; 2] = ["/v1/", "/api/render"];
+/// The path prefixes whose work should stop when the client hangs up. The gateway's provider calls and the rendering
+/// of Markdown store nothing that needs finishing.
+const CANCELLABLE_PREFIXES: [&str; 2] = ["/v1/", "/api/render"];
 
 /// Middleware that runs each request that can write through [`to_the_end`].
 pub async fn detach_writes(
     request: ServiceRequest,
     next: Next<BoxBody>,
 ) -> actix_web::Result<ServiceResponse> {
-    if request.method().is_safe() || CANCELLABLE.iter().any(|path| request.path().starts_with(path)) {
+    if request.method().is_safe() || CANCELLABLE_PREFIXES.iter().any(|path| request.path().starts_with(path))
+    {
         return next.call(request).await;
     }
     to_the_end(async move { Ok(next.call(request).await) }).await?

@@ -1,7 +1,8 @@
 //! Large responses, with a bound on the memory that one person's unread responses can hold.
 //!
-//! Each person has an allowance of bytes. A response reserves a part of it before its content is loaded, and gives that
-//! back once the content has been written out. Other people's responses never wait for it.
+//! Each person has an allowance of bytes. A response reserves some of it before its content is loaded, and gives that
+//! back once the content has been written out. Other people's responses never wait for it. These reservations of
+//! memory are unrelated to a turn's `Reservation`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,6 +21,7 @@ use crate::actors::CommandError;
 use crate::conversations::Principal;
 use crate::store::in_batches;
 
+/// How much memory one person's unread responses may hold together.
 const ALLOWANCE_BYTES: usize = 32 << 20;
 /// The most that one response reserves. Larger content counts as this much, so that it can be sent at all.
 pub const MAX_RESERVATION_BYTES: usize = ALLOWANCE_BYTES / 2;
@@ -27,6 +29,7 @@ pub const MAX_RESERVATION_BYTES: usize = ALLOWANCE_BYTES / 2;
 pub const MAX_INLINE_BYTES: usize = 256 << 10;
 /// While the allowance is used up, a response of which nothing is read for this long is aborted.
 const STALL_TIME: Duration = Duration::from_secs(5);
+/// The size of the pieces in which content is handed to the connection.
 const CHUNK_BYTES: usize = 64 << 10;
 
 /// A semaphore for each person, with a permit for each byte of their allowance.
@@ -39,20 +42,20 @@ impl Default for Allowances {
 }
 
 impl Allowances {
-    /// Begins a response to `caller`, whose content is loaded through `store_queue`.
-    pub fn download(&self, caller: &Principal, store_queue: Arc<FairQueue>) -> Download {
-        Download { store_queue, caller: caller.clone(), allowance: self.0.semaphore(&caller.user) }
+    /// Begins a response to `principal`, whose content is loaded through `store_queue`.
+    pub fn download(&self, principal: &Principal, store_queue: Arc<FairQueue>) -> Download {
+        Download { store_queue, principal: principal.clone(), allowance: self.0.semaphore(&principal.user) }
     }
 }
 
 /// One large response.
 pub struct Download {
     store_queue: Arc<FairQueue>,
-    caller: Principal,
+    principal: Principal,
     allowance: Arc<Semaphore>,
 }
 
-/// A part of a person's allowance, which is given back when this is dropped.
+/// Bytes reserved from a person's allowance, which are given back when this is dropped.
 pub struct DownloadPermit {
     _permit: OwnedSemaphorePermit,
 }
@@ -71,7 +74,7 @@ impl Download {
     }
 
     /// Returns a body of all that `produce` writes. If that fails, the connection is aborted, so that the client does
-    /// not take a part for the whole.
+    /// not mistake a truncated body for a complete one.
     pub fn body(
         self,
         produce: impl AsyncFnOnce(Output) -> Result<(), ApiError> + 'static,
@@ -81,6 +84,7 @@ impl Download {
         stream::try_unfold((received, producing), async |(mut received, producing)| {
             match received.recv().await {
                 Some(piece) => Ok(Some((piece, (received, producing)))),
+                // The producer has finished. Its result ends the stream, or fails it.
                 None => producing.await.map_err(|_| CommandError::Panicked)?.map(|()| None),
             }
         })
@@ -97,7 +101,8 @@ impl Download {
 }
 
 impl Output {
-    /// Reserves about `bytes` and waits for the person's turn. Only then does it await `content`, and write it.
+    /// Reserves `bytes`, the estimated size of `content`, and waits in the store's [`FairQueue`]. Only then does it
+    /// await `content`, and write it.
     pub async fn send(
         &self,
         bytes: usize,
@@ -137,14 +142,15 @@ impl Output {
         self.write(&self.download.reserve(text.len()).await?, text.as_bytes()).await
     }
 
+    /// Reserves `bytes`, and then awaits `content` as a job of the store's [`FairQueue`].
     async fn load_content(
         &self,
         bytes: usize,
         content: impl Future<Output = Result<Vec<u8>, ApiError>> + 'static,
     ) -> Result<(DownloadPermit, Vec<u8>), ApiError> {
-        let Download { store_queue, caller, .. } = &self.download;
+        let Download { store_queue, principal, .. } = &self.download;
         let permit = self.download.reserve(bytes).await?;
-        Ok((permit, store_queue.run(&caller.user, content).await?))
+        Ok((permit, store_queue.run(&principal.user, content).await?))
     }
 
     /// Writes `content` as fast as the client reads it. The permit shows that memory for it is reserved.
@@ -160,7 +166,7 @@ impl Output {
                     Err(_) => {}
                 }
             };
-            if self.download.caller.credential.revoked.is_cancelled() {
+            if self.download.principal.credential.revoked.is_cancelled() {
                 return Err(aborted());
             }
             // A slice would keep all of the content in memory for as long as the connection holds it.
@@ -175,6 +181,7 @@ pub async fn encoded(encode: impl FnOnce() -> Vec<u8> + Send + 'static) -> Resul
     Ok(web::block(encode).await.map_err(|_| CommandError::Panicked)?)
 }
 
+/// Encodes a response as JSON.
 pub fn json(value: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(value).expect("responses hold only what JSON can express")
 }

@@ -13,6 +13,9 @@ use crate::providers::{AddError, ChoiceError, DefaultError};
 use crate::relay::ReplyError;
 use crate::store::StoreError;
 
+/// The `Retry-After` of a 429 or 503 whose cause gives no better time.
+const DEFAULT_RETRY_AFTER_SECONDS: u64 = 2;
+
 /// Why a request was refused.
 #[derive(Debug, Serialize, ToSchema, thiserror::Error)]
 #[error("{message}")]
@@ -45,11 +48,13 @@ pub enum ErrorKind {
     Forbidden,
     NotFound,
     Timeout,
+    // The conversation has a turn under way.
     Busy,
     Conflict,
     TooLarge,
     RateLimit,
     Internal,
+    // A provider, or the identity provider, has failed.
     Upstream,
     Unavailable,
 }
@@ -72,6 +77,7 @@ impl ApiError {
         }
     }
 
+    /// An error for a request that is malformed, with the status 400.
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::BadRequest, message)
     }
@@ -130,7 +136,8 @@ impl ResponseError for ApiError {
                 response.insert_header((header::WWW_AUTHENTICATE, "Bearer"));
             }
             ErrorKind::RateLimit | ErrorKind::Unavailable => {
-                response.insert_header((header::RETRY_AFTER, self.retry_after_seconds.unwrap_or(2)));
+                let seconds = self.retry_after_seconds.unwrap_or(DEFAULT_RETRY_AFTER_SECONDS);
+                response.insert_header((header::RETRY_AFTER, seconds));
             }
             _ => {}
         }
@@ -191,6 +198,7 @@ impl From<AdmissionError> for ApiError {
             AdmissionError::NotAllowed(_) => Self::new(ErrorKind::Forbidden, error.to_string()),
             AdmissionError::StorageFull { .. } => Self::new(ErrorKind::TooLarge, error.to_string()),
             AdmissionError::LimitExceeded(limit) => Self {
+                // The extra second makes up for the fraction that `as_secs` drops.
                 retry_after_seconds: Some(limit.wait.as_secs() + 1),
                 code: (limit.kind == TurnErrorKind::Quota).then_some("insufficient_quota"),
                 ..Self::new(ErrorKind::RateLimit, limit.to_string())
@@ -237,9 +245,11 @@ impl From<ReplyError> for ApiError {
             ReplyError::Unknown => Self::not_found(message),
             ReplyError::Invalid(_) => Self::invalid(message),
             ReplyError::Undelivered(_) => Self::new(ErrorKind::Upstream, message),
-            ReplyError::Settled(first) => {
-                Self { outcome: Some(first.outcome), by: first.by, ..Self::new(ErrorKind::Conflict, message) }
-            }
+            ReplyError::Settled(earlier) => Self {
+                outcome: Some(earlier.outcome),
+                by: earlier.by,
+                ..Self::new(ErrorKind::Conflict, message)
+            },
         }
     }
 }

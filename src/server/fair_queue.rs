@@ -1,4 +1,4 @@
-//! Makes people take turns at work that is costly, so that one person's backlog holds up nobody else.
+//! Shares costly work fairly among people, so that one person's backlog holds up nobody else.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,11 +14,14 @@ use crate::model::UserId;
 /// How many people can have all their jobs running at once. A job cannot be interrupted, so there must be spare
 /// capacity for the next person who arrives.
 const PEOPLE_AT_ONCE: usize = 3;
+/// How many bytes of PDF, in base64, one person may have queued or being read.
 const MAX_WAITING_PDF_BYTES: usize = 64 << 20;
 
-/// One queue for each kind of work, so that a person's PDF does not hold up their own page.
+/// One queue for each kind of work, so that reading a person's PDF does not hold up the rendering of their answers.
 pub struct Queues {
+    /// For turning Markdown into HTML.
     pub rendering: FairQueue,
+    /// For extracting the text of PDFs.
     pub pdfs: FairQueue,
     /// Has a permit for each byte of PDF that a person may have waiting.
     pub pdf_bytes: PerPerson,
@@ -55,14 +58,15 @@ impl FairQueue {
         self.per_person.permits * PEOPLE_AT_ONCE
     }
 
-    /// Waits for the person's turn, and runs `job`. A job that has started keeps its permits until it ends, even if its
-    /// caller has gone. Otherwise a person could start any number by hanging up.
+    /// Waits until both limits have room, and runs `job`. A job that has started keeps its permits until it ends, even
+    /// if its caller has gone. Otherwise a person could start any number by hanging up.
     pub async fn run<T: 'static>(
         &self,
         user: &UserId,
         job: impl Future<Output = Result<T, ApiError>> + 'static,
     ) -> Result<T, ApiError> {
-        // A person's own limit is applied first. So few of their jobs wait for the common permits, and people alternate.
+        // A person's own limit is applied first. That keeps their backlog out of the line for the common permits,
+        // so people's jobs alternate.
         let own =
             self.per_person.semaphore(user).acquire_owned().await.map_err(|_| CommandError::Panicked)?;
         let common = self.everyone.clone().acquire_owned().await.map_err(|_| CommandError::Panicked)?;
@@ -77,6 +81,7 @@ impl FairQueue {
 
 /// A semaphore for each person.
 pub struct PerPerson {
+    /// How many permits each semaphore starts with.
     permits: usize,
     semaphores: Mutex<HashMap<UserId, Arc<Semaphore>>>,
 }
@@ -86,6 +91,7 @@ impl PerPerson {
         Self { permits, semaphores: Mutex::default() }
     }
 
+    /// Returns the semaphore of `user`, creating it if need be.
     pub fn semaphore(&self, user: &UserId) -> Arc<Semaphore> {
         let mut semaphores = self.semaphores.lock();
         if !semaphores.contains_key(user) {
@@ -105,7 +111,7 @@ mod tests {
 
     use super::*;
 
-    /// The second in which a job of ten seconds starts.
+    /// Runs a job that lasts ten seconds, and returns how many seconds after `since` it started.
     async fn start_of_job(queue: &FairQueue, user: &str, since: Instant) -> u64 {
         let job = async move {
             let started = since.elapsed().as_secs();
@@ -116,7 +122,7 @@ mod tests {
     }
 
     #[actix::test]
-    async fn a_new_person_waits_for_no_backlog_and_busy_people_take_turns() {
+    async fn a_new_person_waits_for_no_backlog_and_busy_people_alternate() {
         tokio::time::pause();
         let queue = FairQueue::new(1);
         let now = Instant::now();

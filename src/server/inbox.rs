@@ -1,4 +1,6 @@
-//! Caches each person's inbox for their open sockets, so that a change costs one query however many they have.
+//! Caches each person's inbox for their open sockets, so that a change costs one query however many sockets they have.
+//!
+//! An inbox is the list of open cards that a person may decide or reply to.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -15,6 +17,7 @@ pub struct Inboxes(Mutex<HashMap<UserId, Weak<SharedInbox>>>);
 /// One person's inbox, shared by their sockets.
 pub struct SharedInbox {
     user: UserId,
+    /// Locked during the query, so that the person's other sockets wait for its result.
     latest: tokio::sync::Mutex<Option<CachedCards>>,
 }
 
@@ -25,7 +28,8 @@ struct CachedCards {
 }
 
 impl Inboxes {
-    pub fn of(&self, user: &UserId) -> Arc<SharedInbox> {
+    /// Returns the inbox that the sockets of `user` share, creating it for the first of them.
+    pub fn for_user(&self, user: &UserId) -> Arc<SharedInbox> {
         let mut inboxes = self.0.lock();
         inboxes.get(user).and_then(Weak::upgrade).unwrap_or_else(|| {
             let inbox = Arc::new(SharedInbox { user: user.clone(), latest: Default::default() });
@@ -36,7 +40,8 @@ impl Inboxes {
 }
 
 impl SharedInbox {
-    /// The cards as they are after the inbox has changed at least `changes` times.
+    /// Returns the inbox's cards. `changes` is the notifier's count of changes to this inbox, as the socket last saw
+    /// it. The cards are loaded again only if the cached ones are from a lower count.
     pub async fn cards(
         &self,
         changes: u64,

@@ -1,7 +1,7 @@
-//! Accepts connections, and hands them to the workers in turn.
+//! Accepts connections, and hands them to the workers round-robin.
 //!
-//! A worker serves HTTP beside its conversations, so that a token seldom has to change threads. actix-web's own
-//! server would run HTTP on separate threads.
+//! A worker serves HTTP beside its conversations, so that an answer's text seldom has to change threads.
+//! actix-web's own server would run HTTP on separate threads.
 
 use std::io;
 use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
@@ -28,8 +28,15 @@ const KEEP_ALIVE: Duration = Duration::from_secs(120);
 const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
 /// At shutdown, how long open connections get to finish their responses.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a peer may leave sent data unacknowledged before the kernel closes its connection.
+#[cfg(target_os = "linux")]
+const UNACKNOWLEDGED_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long a client gets to complete the shutdown of its connection.
+const DISCONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+const WRITE_BUFFER_BYTES: usize = 4096;
+/// The wait after a failed `accept`, so that a lasting error does not cause a busy loop.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
-/// Large enough for thousands of clients that connect at once.
+/// The length of the kernel's queue of connections to accept. It holds thousands of clients that connect at once.
 const BACKLOG: i32 = 8192;
 
 /// A connection on its way to a worker.
@@ -44,6 +51,7 @@ pub fn bind(address: &str) -> io::Result<TcpListener> {
     let address = address
         .trim()
         .to_socket_addrs()?
+        // `false` sorts first, so this picks an IPv4 address if there is one.
         .min_by_key(SocketAddr::is_ipv6)
         .ok_or(io::ErrorKind::AddrNotAvailable)?;
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
@@ -52,7 +60,7 @@ pub fn bind(address: &str) -> io::Result<TcpListener> {
     socket.set_tcp_nodelay(true)?;
     // This closes a connection whose peer has vanished, or has stopped reading for good.
     #[cfg(target_os = "linux")]
-    socket.set_tcp_user_timeout(Some(Duration::from_secs(120)))?;
+    socket.set_tcp_user_timeout(Some(UNACKNOWLEDGED_TIMEOUT))?;
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
     Ok(socket.into())
@@ -86,6 +94,7 @@ pub async fn run(server: Server, listener: TcpListener, gateway_routes: GatewayR
             let _ = report_result.send(accepting.await);
         });
     }
+    // The result is `None` if accepting was cancelled for shutdown.
     if let Some(Err(error)) = result.await.map_err(io::Error::other)? {
         return Err(error);
     }
@@ -94,6 +103,7 @@ pub async fn run(server: Server, listener: TcpListener, gateway_routes: GatewayR
     Ok(())
 }
 
+/// Accepts connections for ever. Each goes to the next worker, or gets a 503 if the process has no room for it.
 async fn accept(
     server: Data<Server>,
     listener: TcpListener,
@@ -134,11 +144,11 @@ async fn serve(
     let http = HttpService::build()
         .keep_alive(KEEP_ALIVE)
         .client_request_timeout(HEAD_TIMEOUT)
-        .client_disconnect_timeout(Duration::from_secs(1))
+        .client_disconnect_timeout(DISCONNECT_TIMEOUT)
         // Otherwise a client that leaves an idle stream goes unnoticed until a write fails.
         .h1_allow_half_closed(false)
         // Otherwise each stream keeps a buffer as large as its largest burst.
-        .h1_write_buffer_size(4096)
+        .h1_write_buffer_size(WRITE_BUFFER_BYTES)
         .graceful_shutdown_signal(move || closing.clone().cancelled_owned())
         .h1(map_config(app, move |()| AppConfig::new(address)))
         .tcp();

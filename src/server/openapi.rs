@@ -9,12 +9,13 @@ use utoipa::openapi::{self, Content, Ref, ResponseBuilder};
 use super::error::ErrorBody;
 use super::socket::{SocketCommand, SocketReply};
 
+// The base of the document, with the schemas that no route mentions.
 #[derive(OpenApi)]
 #[openapi(security(("token" = [])), components(schemas(ErrorBody, SocketCommand, SocketReply)))]
 pub struct Document;
 
 /// Adds the bearer token scheme, and the error response that every operation can give.
-pub fn with_shared_parts(mut document: openapi::OpenApi) -> openapi::OpenApi {
+pub fn with_auth_and_errors(mut document: openapi::OpenApi) -> openapi::OpenApi {
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("token", bearer);
     document.info.license = None;

@@ -18,7 +18,8 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(1);
 /// The time to begin a request while [`IS_BACKED_UP`] is set.
 const SHORT_REQUEST_TIMEOUT: Duration = Duration::from_millis(40);
 
-/// Limits how many connections are being rejected at once, since each takes a file descriptor.
+/// Limits how many connections are being rejected at once, since each takes a file descriptor. They may use half
+/// of the descriptors that [`Capacity`] sets aside.
 static REJECTIONS: Semaphore = Semaphore::const_new(Capacity::SPARE / 2);
 /// Set when connections that send nothing have used up [`REJECTIONS`]. Those waiting behind them have by then had
 /// time to send their requests, and need less.
@@ -39,6 +40,7 @@ pub async fn reject(stream: TcpStream) {
     });
 }
 
+/// Writes the 503 by hand, and then discards the request until the client closes the connection.
 async fn respond(mut stream: TcpStream) -> io::Result<()> {
     let body = serde_json::json!({"error": ApiError::from(CommandError::Full)}).to_string();
     let head = "HTTP/1.1 503 Service Unavailable\r\nretry-after: 2\r\nconnection: close\r\ncontent-type: application/json";

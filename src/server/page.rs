@@ -50,8 +50,9 @@ pub fn headers() -> DefaultHeaders {
 
 /// Serves the page, which tells the app who is signed in or, if nobody is, how to sign in.
 async fn index(server: Data<Server>, request: HttpRequest) -> HttpResponse {
-    let caller = access::identify(&server, &request).ok();
-    let user = caller.as_ref().map_or("", |caller| caller.user.as_str());
+    let principal = access::identify(&server, &request).ok();
+    // The page gets an empty id if nobody is signed in.
+    let user = principal.as_ref().map_or("", |principal| principal.user.as_str());
     let sign_in_method = if server.site.oidc.is_some() { "oidc" } else { "token" };
     let page = include_str!("../../web/index.html")
         .replace("{sign_in_method}", sign_in_method)

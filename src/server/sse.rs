@@ -14,14 +14,16 @@ use tokio::time::{Instant, Interval, MissedTickBehavior};
 use crate::fanout::Subscriber;
 
 pub const CONTENT_TYPE: &str = "text/event-stream";
-/// Keeps proxies from closing a quiet stream, and a browser from stopping an extension's worker.
-const HEARTBEAT: Duration = Duration::from_secs(15);
-/// A connection copies what it is about to write. A large frame that many share is therefore written in pieces.
+/// The time between heartbeats. They keep proxies from closing a quiet stream, and a browser from stopping the service
+/// worker of an extension that reads it.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(15);
+/// The most that is written at once. Subscribers share a frame, which is an encoded event, but each connection copies
+/// what it is about to write. Writing a large frame in pieces keeps those copies small.
 pub const MAX_WRITE_BYTES: usize = 16 << 10;
 
 /// Ticks each time that a heartbeat is due.
 pub fn heartbeat() -> Interval {
-    let mut interval = tokio::time::interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
+    let mut interval = tokio::time::interval_at(Instant::now() + HEARTBEAT_INTERVAL, HEARTBEAT_INTERVAL);
     interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
     interval
 }

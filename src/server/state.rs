@@ -16,16 +16,20 @@ use crate::notify::Notifier;
 use crate::providers::{AddedProviders, Providers};
 use crate::store::Store;
 
+/// The handles that all routes share. There is one for the process.
 pub struct Server {
     pub conversations: Arc<Conversations>,
-    /// For whether this node may serve. Conversations are reached only through `conversations`.
+    /// Gives the workers, and says whether this node is fit to serve requests. Routes never use it to reach a
+    /// conversation; they use `conversations`.
     pub cluster: Arc<Cluster>,
     pub store: Store,
     pub accounts: Arc<Accounts>,
     pub providers: Arc<Providers>,
+    /// Adds and removes the providers that admins manage through the API.
     pub added: Arc<AddedProviders>,
     pub notifier: Arc<Notifier>,
     pub activity: Arc<Activity>,
+    /// The settings that concern browsers: origins and single sign-on.
     pub site: Site,
     /// Cancelled when the last turn has ended and connections should close.
     pub closing: CancellationToken,
@@ -37,12 +41,13 @@ pub struct Server {
 pub struct Fairness {
     pub(super) queues: Queues,
     pub(super) inboxes: Inboxes,
+    /// The memory that each person's unread responses may hold.
     downloads: Allowances,
 }
 
 impl Server {
-    /// Begins a large response to `caller`.
-    pub(super) fn download(&self, caller: &Principal) -> Download {
-        self.fairness.downloads.download(caller, self.fairness.queues.store.clone())
+    /// Begins a large response to `principal`.
+    pub(super) fn download(&self, principal: &Principal) -> Download {
+        self.fairness.downloads.download(principal, self.fairness.queues.store.clone())
     }
 }

@@ -1,6 +1,7 @@
 //! Closes the connection of a chunked request that is still unfinished when its response ends.
 //!
-//! actix-web does so only while the request body has not been dropped. Otherwise it waits for the rest, with no time limit.
+//! actix-web closes such a connection only if the request body still exists at that time. If a handler has dropped
+//! the body, actix-web waits for the rest of it, with no time limit. So this module keeps the body alive.
 
 use std::cell::RefCell;
 use std::pin::Pin;

@@ -1,7 +1,7 @@
 //! Bounds the memory of the large request bodies and WebSocket messages that are still arriving.
 //!
 //! All connections draw on one budget. While it is nearly used up, an upload that arrives too slowly is refused, so
-//! that slow clients cannot keep it from others.
+//! that slow clients cannot hold the budget while others need it.
 
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
@@ -23,17 +23,18 @@ const LARGE_BYTES: usize = 128 << 10;
 /// [`PROGRESS_INTERVAL`].
 const LOW_BUDGET_BYTES: usize = 16 << 20;
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
-/// How long a chunk waits for a part of the budget.
+/// How long a chunk waits for room in the budget.
 const BUDGET_WAIT: Duration = Duration::from_secs(4);
 
 /// The body or message that one connection is receiving.
 #[derive(Default)]
 pub struct Upload {
     received_bytes: Cell<usize>,
-    /// Once the upload is large: the size that it must reach by `deadline`, which then moves on.
+    /// The size that a large upload must reach by `deadline`. Reaching it sets a new size and a new deadline.
     next_size: Cell<usize>,
+    /// `None` until the upload is large.
     deadline: Cell<Option<Instant>>,
-    /// The part of [`BUDGET`] that it holds.
+    /// The bytes of [`BUDGET`] that this upload holds.
     permit: RefCell<Option<SemaphorePermit<'static>>>,
 }
 
@@ -73,15 +74,17 @@ impl Upload {
 
     /// Stops counting a ping or a pong with a payload of `size`. One can arrive in the middle of a message.
     pub fn discount_control_frame(&self, size: usize) {
+        // A client's control frame has two bytes of header and four of mask.
         const FRAME_HEADER_BYTES: usize = 6;
         let frame_bytes = FRAME_HEADER_BYTES + size;
         self.received_bytes.update(|bytes| bytes.saturating_sub(frame_bytes));
         if let Some(permit) = &mut *self.permit.borrow_mut() {
-            // The part that is split off is dropped, which returns it to the budget.
+            // The permits that are split off are dropped, which returns them to the budget.
             let _ = permit.split(frame_bytes);
         }
     }
 
+    /// Adds `bytes` to this upload's permit, and extends the deadline if the upload has grown enough.
     async fn take_from_budget(&self, bytes: usize) -> Result<(), CommandError> {
         let Ok(Ok(mut permit)) = timeout(BUDGET_WAIT, BUDGET.acquire_many(bytes as u32)).await else {
             return Err(CommandError::Full);

@@ -12,7 +12,10 @@ import { on, state } from "./state.js";
 import { readStored, writeStored } from "./storage.js";
 import { topBar, updateTabTitle } from "./top-bar.js";
 
-const notificationsAreOn = () => Boolean(readStored("notify")) && globalThis.Notification?.permission === "granted";
+/** The storage key of whether the person has turned desktop notifications on. */
+const NOTIFY_KEY = "notify";
+
+const notificationsAreOn = () => Boolean(readStored(NOTIFY_KEY)) && globalThis.Notification?.permission === "granted";
 
 /** Keeps the tab's title and the desktop notifications in step with the inbox. */
 export function watchInbox() {
@@ -27,6 +30,7 @@ export function watchInbox() {
     }
     for (const card of state.inbox) {
       if (announced.has(card.id)) continue;
+      // This is for screen readers.
       announce(cardTitle(card));
       announced.set(card.id, notify(card));
     }
@@ -69,10 +73,10 @@ export function inboxScreen() {
 
 /** @param {{ target: HTMLInputElement }} event */
 async function switchNotifications({ target }) {
-  writeStored("notify", target.checked);
+  writeStored(NOTIFY_KEY, target.checked);
   if (!target.checked) return;
   const permission = await globalThis.Notification?.requestPermission();
   if (permission === "granted") return;
-  writeStored("notify", false);
+  writeStored(NOTIFY_KEY, false);
   toast("this browser blocks notifications here. They need HTTPS, and this site's permission");
 }

@@ -25,6 +25,7 @@ let isReady = false;
 /** Loaded when the settings are first opened. @type {typeof import("../settings/screen.js") | undefined} */
 let settings;
 
+/** The root view. */
 function app() {
   const page = signInPage();
   if (page) return page;
@@ -47,6 +48,7 @@ function screen() {
 
 /** Shows the screen that the address names. */
 async function followAddress() {
+  // A sign-in link was pasted into this tab. Only a page load signs in.
   if (location.hash.startsWith("#token=")) return location.reload();
   if (readRoute().screen === "settings") settings ??= await import("../settings/screen.js");
   // The address is read again, since it may have changed during the import.

@@ -8,16 +8,17 @@ import { button } from "../ui/controls.js";
 import { icon } from "../ui/icons.js";
 import { formatTime } from "../ui/text.js";
 import { component, h } from "../view/describe.js";
-import { client, on, ownKey, state } from "./state.js";
+import { client, on, state, userStorageKey } from "./state.js";
 import { readStored, writeStored } from "./storage.js";
 
-/** @param {Recovery} recovery */
+/** When a recovery link was used, or else when it was made. @param {Recovery} recovery */
 const changedAt = ({ made_at, used_at }) => used_at ?? made_at;
 
 export const recoveryNotice = component((self) => {
-  const dismissedKey = ownKey("recoveries-seen");
+  // Stored under this key is the time of the latest change that this browser has dismissed.
+  const dismissedKey = userStorageKey("recoveries-seen");
   const reloadAccount = async () => {
-    // A failure needs no retry, because `activity` comes again with the next connection.
+    // A failure needs no retry, because the server sends `activity` again on the next connection.
     state.me = await client.request("GET", "me").catch(() => state.me);
     self.redraw();
   };
@@ -26,9 +27,9 @@ export const recoveryNotice = component((self) => {
   return () => {
     const unseen = (state.me.recoveries ?? []).filter((link) => changedAt(link) > (readStored(dismissedKey) ?? 0));
     // A link that was used matters more than a later one that was not.
-    const shown = unseen.findLast(({ used_at }) => used_at) ?? unseen.at(-1);
+    const recovery = unseen.findLast(({ used_at }) => used_at) ?? unseen.at(-1);
     const dismiss = () => writeStored(dismissedKey, Math.max(...unseen.map(changedAt)));
-    return h("div", "account-notice", shown && banner(shown, dismiss));
+    return h("div", "account-notice", recovery && banner(recovery, dismiss));
   };
 });
 

@@ -8,7 +8,7 @@ import { redraw } from "../view/draw.js";
  * @property {string} [conversation] Absent on the screen of a new conversation.
  * @property {string} [thread]
  * @property {string} [section]
- * @property {number} visit The key of the screen. A new number gives a new screen, with fresh state.
+ * @property {number} visit Counts moves to another screen. It is the screen's key, so a new number gives fresh state.
  */
 
 /** @type {Route} */

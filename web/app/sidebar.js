@@ -18,6 +18,8 @@ import { closeDrawer, isDrawerOpen, openDrawer } from "./top-bar.js";
 /** How many conversations are listed at first, and at most. */
 const FIRST_LIMIT = 50;
 const MAX_LIMIT = 1000;
+/** Matches a screen on which the sidebar is a drawer that slides over the page, as in `shell.css`. */
+const NARROW_SCREEN = "(width < 820px)";
 const DAY_MS = 86_400_000;
 
 export const sidebar = component((/** @type {Self<{}>} */ self) => {
@@ -35,7 +37,7 @@ export const sidebar = component((/** @type {Self<{}>} */ self) => {
     isLoading = true;
     needsLoad = false;
     const parameters = new URLSearchParams({ q: query, limit: String(limit) });
-    // A failure needs no retry, because `activity` comes again with the next connection.
+    // A failure needs no retry, because the server sends `activity` again on the next connection.
     page = await client.request("GET", `conversations?${parameters}`).catch(() => page);
     isLoading = false;
     self.redraw();
@@ -66,7 +68,7 @@ export const sidebar = component((/** @type {Self<{}>} */ self) => {
   const { signal } = self;
   on("activity", load, signal);
   document.addEventListener("visibilitychange", () => needsLoad && load(), { signal });
-  matchMedia("(width < 820px)").addEventListener("change", closeDrawer, { signal });
+  matchMedia(NARROW_SCREEN).addEventListener("change", closeDrawer, { signal });
   load();
 
   return () => {
@@ -125,8 +127,9 @@ function groups(conversations, { isSearching }) {
   ]);
 }
 
-/** @param {ListedConversation} conversation */
+/** One conversation's row in the list. @param {ListedConversation} conversation */
 function entry({ id, parent, owner, title, running }) {
+  // A card in a thread marks the thread's parent conversation.
   const isWaiting = state.inbox.some((card) => (card.parent ?? card.conversation) === id);
   const status = isWaiting ? "Waiting for you" : running && "Running";
   const href = parent ? conversationLink(parent, id) : conversationLink(id);

@@ -5,10 +5,10 @@
 import { button } from "../ui/controls.js";
 import { field, form } from "../ui/forms.js";
 import { logo } from "../ui/icons.js";
-import { sentence } from "../ui/text.js";
+import { formatSentence } from "../ui/text.js";
 import { h } from "../view/describe.js";
 import { drawNow, redraw } from "../view/draw.js";
-import { client, ownKey, state } from "./state.js";
+import { client, state, userStorageKey } from "./state.js";
 import { readStored, removeStored, storedKeys, withFileStore, writeStored } from "./storage.js";
 
 /** The `sessionStorage` key of the address to return to after single sign-on. */
@@ -77,7 +77,8 @@ export async function signIn() {
 
 /**
  * Asks before a link switches a signed-in browser to another account. Anyone can send a link with their own token,
- * and could then read what is typed here. The owner can read the store anyway, so the owner's link does not ask.
+ * and could then read what is typed here. A link for the server's owner is not asked about, since the owner can read
+ * the store anyway.
  * @param {string} user @param {string} token @returns {Promise<boolean>}
  */
 async function confirmAccountChange(user, token) {
@@ -105,7 +106,7 @@ export function reloadSignedOut() {
   location.reload();
 }
 
-/** Stops the person, who would otherwise go on typing into the other account. @param {string} previousName */
+/** Says that another tab has changed accounts, before the person types into the wrong one. @param {string} previousName */
 async function showAccountChanged(previousName) {
   await showMessage(
     "This browser has changed accounts",
@@ -118,7 +119,7 @@ async function showAccountChanged(previousName) {
 /** Resolves once the person has chosen to continue. @param {string} title @param {string} message */
 function showMessage(title, message) {
   return showPage(title, (finish) => [
-    h("p", { role: "alert" }, sentence(message)),
+    h("p", { role: "alert" }, formatSentence(message)),
     button("Continue", finish, { class: "primary" }),
   ]);
 }
@@ -137,7 +138,7 @@ function askForToken({ offersSingleSignOn, problem }) {
     mounted,
   });
   return showPage("Sign in to greenroom", (finish) => [
-    problem && h("p", { class: "error", role: "alert" }, sentence(problem)),
+    problem && h("p", { class: "error", role: "alert" }, formatSentence(problem)),
     offersSingleSignOn &&
       h("a", { class: "button primary", href: "/auth/login", click: saveAddress }, "Continue with single sign-on"),
     form({
@@ -146,7 +147,7 @@ function askForToken({ offersSingleSignOn, problem }) {
       // A whole link may be pasted in place of its token.
       submit: ({ token }) => openSession(token.replace(/.*#token=/, "")).then(finish),
     }),
-    HELP.map((text) => h("small", {}, sentence(text))),
+    HELP.map((text) => h("small", {}, formatSentence(text))),
   ]);
 }
 
@@ -169,17 +170,19 @@ async function fetchWithToken(method, path, token) {
 
 /** Renews the session once a week. A session lasts 30 days, so someone who keeps coming back stays signed in. */
 export async function renewSession() {
-  const key = ownKey("renewed");
+  const key = userStorageKey("renewed");
   const renewedAt = readStored(key);
   if (renewedAt && Date.now() - renewedAt < RENEWAL_INTERVAL_MS) return;
   writeStored(key, Date.now());
+  // With no stored time the session is new, and needs no renewal yet.
   if (renewedAt) await client.request("POST", "session");
 }
 
 /** Ends the session, and deletes this person's drafts and files, since someone else may use the browser next. */
 export async function signOut() {
-  const prefix = ownKey("");
+  const prefix = userStorageKey("");
   for (const key of storedKeys(prefix)) removeStored(key);
+  // The range covers every key that starts with the prefix.
   await withFileStore((files) => files.delete(IDBKeyRange.bound(prefix, `${prefix}\uffff`)));
   await client.request("DELETE", "session");
   client.close();

@@ -9,6 +9,7 @@ import { redraw } from "../view/draw.js";
 
 /** A gap this long between two ticks of the clock means that the machine was asleep. */
 const SLEEP_GAP_MS = 90_000;
+const TICK_MS = 1000;
 
 export const state = {
   /** @type {"connecting" | "online" | "offline"} */
@@ -71,7 +72,7 @@ export async function connect(user, onSignedOut) {
     if (Date.now() - lastTick > SLEEP_GAP_MS) client.reconnect();
     lastTick = Date.now();
     emit("second");
-  }, 1000);
+  }, TICK_MS);
   loadProviders();
   const [me] = await Promise.all([client.read("me"), loadPeople()]);
   state.me = me;
@@ -117,4 +118,4 @@ export const isAdmin = () => state.me.role === "admin";
 export const serverNow = () => Date.now() + client.skew;
 
 /** Prefixes a storage key with this person's id, so that accounts that share a browser stay apart. @param {string} name */
-export const ownKey = (name) => `${state.me.id}:${name}`;
+export const userStorageKey = (name) => `${state.me.id}:${name}`;

@@ -12,16 +12,18 @@ let screenTitle = "";
 
 export function openDrawer() {
   isDrawerOpen = true;
+  // The button that closes the drawer.
   focusAfterDraw(".sidebar .narrow-only");
 }
 
 export function closeDrawer() {
   if (!isDrawerOpen) return;
   isDrawerOpen = false;
+  // The button that opens the drawer.
   focusAfterDraw("main .narrow-only");
 }
 
-/** Sets the tab's title from the screen's and the inbox. A hidden tab is not drawn, so the inbox calls this too. */
+/** Sets the tab's title from the screen's title and the number of waiting cards. A hidden tab is not drawn, so the inbox calls this too. */
 export function updateTabTitle() {
   const waiting = state.inbox.length ? `(${state.inbox.length}) ` : "";
   const title = `${waiting}${screenTitle && `${screenTitle} · `}greenroom`;

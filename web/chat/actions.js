@@ -14,6 +14,9 @@ import { menuButton } from "../ui/menu.js";
 import { h } from "../view/describe.js";
 import { openShareDialog } from "./share.js";
 
+/** The top bar shows this many characters from the end of an agent session's id. */
+const SESSION_ID_TAIL = 8;
+
 /** @param {Chat} chat @param {Conversation} conversation */
 export function conversationActions(chat, conversation) {
   const { isOwner } = chat;
@@ -33,8 +36,8 @@ export function conversationActions(chat, conversation) {
     "bar-tools",
     session &&
       button(
-        [icon("terminal"), h("code", "wide-only", `…${session.id.slice(-8)}`)],
-        () => openSession(provider, session),
+        [icon("terminal"), h("code", "wide-only", `…${session.id.slice(-SESSION_ID_TAIL)}`)],
+        () => openSessionDialog(provider, session),
         {
           class: "quiet",
           "aria-label": "Agent session",
@@ -74,7 +77,7 @@ function openInstructions(chat, { instructions }) {
 }
 
 /** @param {string} provider @param {SessionView} session */
-function openSession(provider, { id, resume }) {
+function openSessionDialog(provider, { id, resume }) {
   openDialog(`Session with ${provider}`, () => [
     copyable("Session id", id),
     resume && [

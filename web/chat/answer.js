@@ -9,7 +9,7 @@ import { conversationLink } from "../app/route.js";
 import { isAdmin, serverNow } from "../app/state.js";
 import { button, copyButton, iconButton } from "../ui/controls.js";
 import { icon } from "../ui/icons.js";
-import { formatCompact, formatCount, formatDuration, modelName, revealHidden, sentence } from "../ui/text.js";
+import { formatCompact, formatCount, formatDuration, formatSentence, modelName, revealHidden } from "../ui/text.js";
 import { component, h, memo } from "../view/describe.js";
 import { prose } from "./prose.js";
 import { startThread } from "./start-thread.js";
@@ -19,12 +19,13 @@ import { toolStep } from "./tool-step.js";
 
 /** The kinds of error that an admin can usually mend in a provider's settings. */
 const SETUP_ERRORS = ["auth", "quota", "not_found", "network", "protocol", "bad_request"];
-/** @type {Record<string, string | undefined>} */
+/** What to say of an answer that ended early, by its status. @type {Record<string, string | undefined>} */
 const EARLY_ENDS = { cancelled: "Stopped.", interrupted: "The server stopped during this answer." };
 const THINKING_OPEN = "<thinking>";
 const THINKING_CLOSE = "</thinking>";
 
 export const answerView = component((/** @type {Self<AnswerProps>} */ self) => {
+  // A turn that has just left the queue has no `created_at`, so its timer starts now.
   const startedAt = self.props.answer.created_at || serverNow();
   return (props) => {
     const { conversation, answer } = props;
@@ -71,7 +72,9 @@ function partViews(props, parts) {
   const views = [];
   /** The steps in the latest box. @type {Child[]} */
   let box = [];
-  /** How many parts of each type have come so far. Keys count by type, so a part that the final message adds shifts no other type's. @type {Record<string, number>} */
+  // A part's key is its type and its number within that type. So if the finished answer has a part that the stream
+  // lacked, the parts of other types keep their keys.
+  /** How many parts of each type have come so far. @type {Record<string, number>} */
   const counts = {};
   for (const [index, part] of parts.entries()) {
     counts[part.type] = (counts[part.type] ?? 0) + 1;
@@ -104,12 +107,12 @@ function partViews(props, parts) {
 /** Finds the address of the latest video that was attached up to this turn. @param {TurnProps} props */
 function latestVideo({ conversation: { turns }, turn }) {
   const upToHere = turns.slice(0, turns.findLastIndex(({ id }) => id === turn.id) + 1);
-  const attachments = upToHere.flatMap(({ question }) => question.context ?? []);
+  const attachments = upToHere.flatMap(({ userMessage }) => userMessage.context ?? []);
   const url = attachments.findLast(({ kind }) => kind === "video")?.url;
   return url && /^https?:\/\//i.test(url) && URL.canParse(url) ? url : undefined;
 }
 
-/** @param {AnswerProps} props @param {PartView[]} parts @param {number} startedAt */
+/** The line that says what a running answer is doing, with a timer. @param {AnswerProps} props @param {PartView[]} parts @param {number} startedAt */
 function waitingLine({ turn, answer }, parts, startedAt) {
   const hasOutput = parts.some(({ type }) => type !== "notice");
   const activity = hasOutput ? "Working" : (turn.waiting ?? `Waiting for ${answer.provider}`);
@@ -119,22 +122,22 @@ function waitingLine({ turn, answer }, parts, startedAt) {
 
 /** @param {TurnProps} props */
 async function regenerate({ chat, turn }) {
-  await chat.request("POST", "/regenerate", { message: turn.question.id, backfill: chat.needsBackfill });
+  await chat.request("POST", "/regenerate", { message: turn.userMessage.id, backfill: chat.needsBackfill });
   chat.scroll.followEnd();
 }
 
-/** What follows the parts: passing notices, an error or early end, choices and threads. @param {AnswerProps} props */
+/** What follows the parts: passing notices, an error or early end, suggested replies, and threads. @param {AnswerProps} props */
 function ending(props) {
   const { chat, conversation, turn, answer, isIdle, isLast } = props;
   const { error, choices } = answer;
-  const mayGoOn = chat.mayWrite && isIdle && isLast;
+  const mayFollowUp = chat.mayWrite && isIdle && isLast;
   const continueAnswer = () => chat.request("POST", "/continue").then(() => chat.scroll.followEnd());
-  const continueButton = mayGoOn && answer.text && button("Continue", continueAnswer);
-  const retryButton = mayGoOn && button("Try again", () => regenerate(props));
+  const continueButton = mayFollowUp && answer.text && button("Continue", continueAnswer);
+  const retryButton = mayFollowUp && button("Try again", () => regenerate(props));
   const earlyEnd = EARLY_ENDS[answer.status] ?? (answer.truncated && "This answer was cut short.");
-  const offersSettings = mayGoOn && isAdmin() && SETUP_ERRORS.includes(error?.kind ?? "");
+  const offersSettings = mayFollowUp && isAdmin() && SETUP_ERRORS.includes(error?.kind ?? "");
   const choiceButton = (/** @type {string} */ text) =>
-    button(revealHidden(text), () => chat.send({ text, files: [] }), { disabled: !mayGoOn });
+    button(revealHidden(text), () => chat.send({ text, files: [] }), { disabled: !mayFollowUp });
   const threads = chat.threads.filter(({ about }) => about === answer.id);
   return h(
     "div",
@@ -145,7 +148,7 @@ function ending(props) {
         "div",
         "banner failure",
         icon("alert"),
-        h("p", {}, sentence(error.message)),
+        h("p", {}, formatSentence(error.message)),
         offersSettings && h("a", { class: "button", href: "#/settings/providers" }, "Check providers"),
         continueButton,
         retryButton,

@@ -26,27 +26,28 @@ const DECISION_LABELS = {
 /** The class of a diff's line, by its first character. @type {Record<string, string>} */
 const DIFF_CLASSES = { "+": "added", "-": "removed", "@": "comment" };
 
-/** @typedef {{ isGuarded: () => boolean, linksToConversations?: boolean }} ListContext */
+/** @typedef {{ isGuarded: () => boolean, linksToConversations?: boolean }} ListContext `isGuarded` is true while clicks are ignored. */
 
 /** @param {Card} card */
 export const cardTitle = ({ provider, kind }) =>
   `${provider} ${kind === "approval" ? "needs approval" : "has a question"}`;
 
 export const cardList = component((/** @type {Self<{ cards: Card[], linksToConversations?: boolean }>} */ self) => {
-  let shownIds = "";
+  let drawnIds = "";
   let movedAt = 0;
   const isGuarded = () => performance.now() - movedAt < CLICK_GUARD_MS;
 
   function startGuard() {
     movedAt = performance.now();
     self.redraw();
+    // The buttons are drawn as enabled just after the guard has ended.
     setTimeout(self.redraw, CLICK_GUARD_MS + 10);
   }
 
   return ({ cards, linksToConversations }) => {
     const ids = cards.map(({ id }) => id).join();
-    if (ids !== shownIds) startGuard();
-    shownIds = ids;
+    if (ids !== drawnIds) startGuard();
+    drawnIds = ids;
     if (!cards.length) return undefined;
     return h(
       "div",
@@ -110,11 +111,11 @@ function command(text) {
   return h("pre", "command", lines);
 }
 
-/** A question's text. The text of a form ends with that of its fields, which each field shows itself. @param {Card} card */
+/** A question's text. If it has fields, its text ends with theirs. That end is cut off, since each field shows its own. @param {Card} card */
 function introduction({ text, fields = [] }) {
   const fieldTexts = fields.map((item) => item.text).join("\n");
-  const shown = fieldTexts && text.endsWith(fieldTexts) ? text.slice(0, -fieldTexts.length).trim() : text;
-  return shown && h("p", { class: "plain", dir: "auto" }, revealHidden(shown));
+  const ownText = fieldTexts && text.endsWith(fieldTexts) ? text.slice(0, -fieldTexts.length).trim() : text;
+  return ownText && h("p", { class: "plain", dir: "auto" }, revealHidden(ownText));
 }
 
 /** @param {Card} card @param {ListContext} context */
@@ -129,12 +130,13 @@ function controls(card, { isGuarded }) {
     const attributes = { key: choice, class: choice === "once" && "primary", "aria-disabled": String(isGuarded()) };
     return button(DECISION_LABELS[choice], decide, attributes);
   };
+  const mayOnlyDeny = choices.length === 1;
   const offersGrant = choices.includes("session") || choices.includes("always");
   const scope = `A lasting permission covers this exact command${card.folder ? " in this folder" : ""}, and no other.`;
   return [
     h("div", "buttons start", choices.map(decisionButton)),
     offersGrant && h("small", {}, scope),
-    choices.length === 1 && h("small", {}, "Another approver must allow this."),
+    mayOnlyDeny && h("small", {}, "Another approver must allow this."),
   ];
 }
 

@@ -11,7 +11,7 @@ import { announce, toast } from "../ui/toasts.js";
 import { redraw } from "../view/draw.js";
 import { draftOf, updateDraft } from "./drafts.js";
 import { storeFile } from "./files.js";
-import { post } from "./outbox.js";
+import { queueMessage } from "./outbox.js";
 import { ScrollFollower } from "./scroll-follower.js";
 
 /** What a screen reader hears when a turn ends, by the type of event. @type {Record<string, string | undefined>} */
@@ -37,7 +37,8 @@ export class Chat {
    * @param {object} options
    * @param {AbortSignal} options.signal Stops following the conversation.
    * @param {(event: Envelope) => void} options.onEvent
-   * @param {string} [options.key] The key under which the first message creates the conversation.
+   * @param {string} [options.key] A unique name for the conversation that the first message creates, so that a retry
+   *   creates no second one.
    * @param {boolean} [options.isThread]
    */
   constructor(options) {
@@ -59,7 +60,7 @@ export class Chat {
     return this.conversation?.turns.findLast(({ answer }) => answer?.status === "streaming");
   }
 
-  /** Whether a new branch needs a transcript: an agent starts a new session for it, which knows nothing. */
+  /** Whether a new branch needs a *backfill*: a transcript of the earlier turns, for the new session that an agent starts. */
   get needsBackfill() {
     return isAgent(this.conversation?.provider ?? "");
   }
@@ -93,10 +94,10 @@ export class Chat {
     return client.request(method, `conversations/${this.id}${path}`, body);
   }
 
-  /** @param {Draft} message */
+  /** Hands a message to the outbox. The first one also creates the conversation. @param {Draft} message */
   send(message) {
     const { key = "" } = this.#options;
-    post(this.id ? { id: this.id } : { key, choice: state.providers?.default ?? undefined }, message);
+    queueMessage(this.id ? { id: this.id } : { key, choice: state.providers?.default ?? undefined }, message);
     this.scroll.followEnd();
   }
 

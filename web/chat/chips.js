@@ -34,11 +34,11 @@ export const draftChip = component((/** @type {Self<{ file: DraftFile, remove: (
     );
 });
 
-/** Attachments that the server has. @param {string} conversation @param {AttachedView} attached @param {(id: string) => unknown} [remove] */
+/** The chips for attachments that the server has. `remove` is given only while they are unsent. @param {string} conversation @param {AttachedView} attached @param {(id: string) => unknown} [remove] */
 export function attachmentChips(conversation, { context = [], images = [] }, remove) {
   return [...images, ...context].map(({ id, kind, title, url }) => {
     const link = { href: `/api/conversations/${conversation}/attachments/${id}`, target: "_blank" };
-    // An image that is only a URL is never loaded, since the request could carry words to another host.
+    // An image that is only a URL is never loaded, since fetching it could leak text in that URL to another host.
     if (kind === "image" && !url && !remove) {
       const image = h("img", { loading: "lazy", src: link.href, alt: "Attached image" });
       return h("li", { key: id, class: "picture" }, h("a", link, image));

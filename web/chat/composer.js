@@ -125,7 +125,7 @@ export const composer = component((/** @type {Self<{ chat: Chat, picker?: Child 
   };
 });
 
-/** @param {Chat} chat */
+/** Lists this conversation's messages that the server is slow to acknowledge. @param {Chat} chat */
 function slowSends(chat) {
   const slow = unsentMessages().filter(({ to, at }) => to.id === chat.id && Date.now() - at > SLOW_SEND_MS);
   const rows = slow.map(({ key, text }) => h("p", { key }, h("small", {}, "Sending…"), h("span", "clipped", text)));

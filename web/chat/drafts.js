@@ -2,7 +2,7 @@
 
 /** @import { DraftFile } from "./files.js" */
 
-import { ownKey } from "../app/state.js";
+import { userStorageKey } from "../app/state.js";
 import { readStored, writeStored } from "../app/storage.js";
 import { redraw } from "../view/draw.js";
 
@@ -14,12 +14,13 @@ export const EMPTY_DRAFT = { text: "", files: [] };
 /** Drafts by storage key, so that a draw does not read storage. @type {Map<string, Draft>} */
 const cache = new Map();
 
+// This event means that another tab has changed the storage.
 addEventListener("storage", () => {
   cache.clear();
   redraw();
 });
 
-const draftKey = (/** @type {string | undefined} */ conversation) => ownKey(`draft:${conversation ?? "new"}`);
+const draftKey = (/** @type {string | undefined} */ conversation) => userStorageKey(`draft:${conversation ?? "new"}`);
 
 /** @param {string | undefined} conversation Absent for a new conversation. @returns {Draft} */
 export function draftOf(conversation) {

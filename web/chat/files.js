@@ -2,19 +2,23 @@
 
 /** @import { NewContext } from "#api" */
 
-import { ownKey } from "../app/state.js";
+import { userStorageKey } from "../app/state.js";
 import { withFileStore } from "../app/storage.js";
 import { ApiError, newKey } from "../client.js";
 
+/** In base64, a file of this size still fits the server's limit of 16 MiB for a request. */
 const MAX_FILE_BYTES = 11 << 20;
-/** Models scale larger images down themselves, and a turn's images may be 3 MiB together. */
+/**
+ * An image of these types and within `maxBytes` is sent as it is. Any other becomes a JPEG of at most `maxSide` pixels
+ * a side. Models would scale a larger one down anyway, and a turn's images may be only 3 MiB together.
+ */
 const IMAGE = { types: ["image/png", "image/jpeg", "image/gif", "image/webp"], maxBytes: 500_000, maxSide: 2000 };
 
 /** @typedef {{ id: string, title: string, kind: "page" | "video" | "pdf" | "image" }} DraftFile The content is stored under `id`. */
 
 /** @param {string} title @param {DraftFile["kind"]} kind @param {string | NewContext} content An image is a data URL. @returns {Promise<DraftFile>} */
 export async function storeContent(title, kind, content) {
-  const id = ownKey(newKey());
+  const id = userStorageKey(newKey());
   await withFileStore((store) => store.put(content, id));
   return { id, title, kind };
 }
@@ -55,12 +59,14 @@ export async function storeFile(file) {
   if (text === undefined || text.includes("\0"))
     throw cannotAttach("is not an image, a PDF or UTF-8 text. Save it as one of those");
   if (!text.trim()) throw cannotAttach("is empty");
+  // Subtitles count as the transcript of a video. Any other text is a "page".
   const kind = /\.(srt|vtt)$/i.test(title) ? "video" : "page";
   return storeContent(title, kind, { title, text, kind });
 }
 
 /** Decodes UTF-8, or UTF-16 with a byte order mark. Returns nothing for other bytes. @param {Uint8Array} bytes */
 function decode(bytes) {
+  // The keys are the two byte order marks, in decimal. With neither, the decoder's default is UTF-8.
   const encoding = { "255,254": "utf-16le", "254,255": "utf-16be" }[bytes.slice(0, 2).join()];
   try {
     return new TextDecoder(encoding, { fatal: true }).decode(bytes);
@@ -76,6 +82,7 @@ async function fitImage(file) {
   const scale = Math.min(1, IMAGE.maxSide / Math.max(image.width, image.height));
   const canvas = new OffscreenCanvas(Math.ceil(image.width * scale), Math.ceil(image.height * scale));
   const context = /** @type {OffscreenCanvasRenderingContext2D} */ (canvas.getContext("2d"));
+  // JPEG has no transparency.
   context.fillStyle = "white";
   context.fillRect(0, 0, canvas.width, canvas.height);
   context.drawImage(image, 0, 0, canvas.width, canvas.height);

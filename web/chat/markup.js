@@ -50,7 +50,7 @@ function describeElement(element, video) {
   const description = { kind: "element", tag: isEmptyHeader ? "td" : tag, attributes, children };
 
   if (tag === "pre") {
-    const copy = copyButton({ label: "Copy code", getText: codeBeside });
+    const copy = copyButton({ label: "Copy code", getText: originalCode });
     return h("div", "code", h("div", "code-head", element.getAttribute("data-language") || "text", copy), description);
   }
   const mayBeWide = tag === "table" || (tag === "math" && attributes.display === "block");
@@ -65,13 +65,13 @@ function describeText(text, parent, video) {
 }
 
 /** Reads the code of a copy button's block as the model wrote it, hidden characters included. @param {Element} button */
-function codeBeside(button) {
+function originalCode(button) {
   const copy = /** @type {Element} */ (button.closest(".code")?.querySelector("pre")?.cloneNode(true));
   for (const mark of copy.querySelectorAll("mark")) mark.replaceWith(mark.dataset.character ?? "");
   return copy.textContent.replace(/\n$/, "");
 }
 
-/** @param {string} text @param {string} video */
+/** Turns each timestamp in `text` into a link to that moment of the video. @param {string} text @param {string} video */
 function linkTimestamps(text, video) {
   // The pattern has one group, so the odd pieces are its matches.
   return text.split(TIMESTAMP).map((piece, index) => {

@@ -1,10 +1,12 @@
 // Messages on their way to the server. Each outlives a reload, and keeps one idempotency key however often it is sent.
+//
+// This outbox is in the browser's storage, and is unrelated to a subscriber's `Outbox` on the server.
 
 /** @import { ModelChoice } from "#api" */
 /** @import { ApiError } from "../client.js" */
 /** @import { Draft } from "./drafts.js" */
 
-import { client, ownKey } from "../app/state.js";
+import { client, userStorageKey } from "../app/state.js";
 import { readStored, removeStored, storedKeys, writeStored } from "../app/storage.js";
 import { newKey } from "../client.js";
 import { toast } from "../ui/toasts.js";
@@ -12,10 +14,10 @@ import { redraw } from "../view/draw.js";
 import { draftOf, updateDraft } from "./drafts.js";
 import { deleteContent, loadAttachments } from "./files.js";
 
-/** @typedef {{ id: string } | { id?: undefined, key: string, choice?: ModelChoice }} Destination A conversation, or the key of one to create. */
-/** @typedef {Draft & { key: string, at: number, to: Destination }} Unsent */
+/** @typedef {{ id: string } | { id?: undefined, key: string, choice?: ModelChoice }} Destination A conversation's id, or the unique name and the model of one to create. */
+/** @typedef {Draft & { key: string, at: number, to: Destination }} Unsent `key` is its idempotency key, and `at` is when it was queued. */
 
-const storageKey = (/** @type {string} */ key) => ownKey(`unsent:${key}`);
+const storageKey = (/** @type {string} */ key) => userStorageKey(`unsent:${key}`);
 
 /** The latest send to each conversation, by id or key. The next waits for it, to keep the order. @type {Map<string, Promise<unknown>>} */
 const latestSends = new Map();
@@ -43,7 +45,7 @@ export function onConversationCreated(listener, signal) {
 }
 
 /** Saves a message, and sends it in the background. @param {Destination} to @param {Draft} draft */
-export function post(to, draft) {
+export function queueMessage(to, draft) {
   const message = { ...draft, to, key: newKey(), at: Date.now() };
   writeStored(storageKey(message.key), message);
   enqueue(message);
@@ -71,6 +73,7 @@ async function deliver({ key, to, text, files }) {
   try {
     if (to.id === undefined) {
       id = (await client.open({ key: to.key, ...to.choice })).id;
+      // Later messages name the conversation by its id, and must wait behind those that named it by its key.
       latestSends.set(id, Promise.resolve(latestSends.get(to.key)));
       for (const listener of creationListeners) listener(to.key, id);
     }
@@ -81,11 +84,12 @@ async function deliver({ key, to, text, files }) {
     const { kind, message } = /** @type {ApiError} */ (error);
     // A message that failed for want of a session stays, and is sent after the next sign-in.
     if (kind === "auth" || !isStillUnsent()) return;
-    const returnTo = kind === "not_found" ? undefined : id;
-    const draft = draftOf(returnTo);
-    updateDraft(returnTo, { text: [text, draft.text].filter(Boolean).join("\n\n"), files: [...files, ...draft.files] });
+    // If the conversation is gone, the text goes to the draft of a new one, which has no id.
+    const draftId = kind === "not_found" ? undefined : id;
+    const draft = draftOf(draftId);
+    updateDraft(draftId, { text: [text, draft.text].filter(Boolean).join("\n\n"), files: [...files, ...draft.files] });
     removeStored(storageKey(key));
-    toast(`Not sent: ${message}${returnTo === id ? "" : ". Your text is in the draft of a new conversation"}`);
+    toast(`Not sent: ${message}${draftId === id ? "" : ". Your text is in the draft of a new conversation"}`);
   } finally {
     invalidateCache();
   }

@@ -10,6 +10,7 @@ import { focusAfterDraw } from "../view/draw.js";
 import { composer } from "./composer.js";
 import { transcript } from "./transcript.js";
 
+/** `welcome` is shown while there are no turns, and `picker` is the control that chooses a model. */
 export const pane = component((/** @type {Self<{ chat: Chat, welcome?: Child, picker?: Child }>} */ self) => {
   const { chat } = self.props;
   let isDraggingFiles = false;

@@ -26,8 +26,8 @@ export const picker = component((/** @type {Self<{ chat: Chat }>} */ self) => {
     const { conversation } = chat;
     if (!conversation) return setDefault(choice);
     const lastAnswer = conversation.turns.at(-1)?.answer;
-    const missesHistory = lastAnswer && ![lastAnswer.provider, conversation.provider].includes(choice.provider);
-    if (isAgent(choice.provider) && missesHistory) return offerTranscript(chat, choice);
+    const hasNotSeenHistory = lastAnswer && ![lastAnswer.provider, conversation.provider].includes(choice.provider);
+    if (isAgent(choice.provider) && hasNotSeenHistory) return offerTranscript(chat, choice);
     saving = choice;
     await chat.request("PATCH", "", choice).finally(() => (saving = undefined));
   }
@@ -35,7 +35,7 @@ export const picker = component((/** @type {Self<{ chat: Chat }>} */ self) => {
   /** @param {string | undefined} value @param {{ isLocked: boolean }} options */
   function view(value, { isLocked }) {
     let choices = state.providers?.choices ?? [];
-    // A conversation is never moved unasked, so its model stays listed even if its provider has gone.
+    // A conversation never changes model by itself, so its model stays listed even if its provider has gone.
     if (value && !choices.map(optionValue).includes(value)) choices = [JSON.parse(value), ...choices];
     const options = choices.map((choice) =>
       h("option", { key: optionValue(choice), value: optionValue(choice) }, modelName(choice) + remark(choice)),

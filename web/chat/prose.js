@@ -2,6 +2,9 @@
 //
 // While the text grows, only its last block is sent for rendering, and less often as that block gets longer. The
 // newest words are shown as plain text meanwhile. When the text is complete, it is rendered whole, once.
+//
+// A block is a top-level element, such as a paragraph or a list. It is *settled* once more text cannot change it. A
+// `Rendering` has the settled blocks in `html`, the length of their text in `settled`, and the other blocks in `open`.
 
 /** @import { Rendering } from "#api" */
 /** @import { Child, ElementDescription, Self } from "../view/describe.js" */
@@ -16,7 +19,7 @@ const MIN_INTERVAL_MS = 80;
 /** A long block waits one millisecond between renderings for this many of its characters. */
 const CHARACTERS_PER_MS = 50;
 /** A block with more characters than this is rendered so seldom that plain text must fill the gap. */
-const LONG_BLOCK = 6000;
+const LONG_BLOCK_CHARS = 6000;
 const TEXTS_PER_REQUEST = 20;
 const RETRY_MS = 2000;
 /** The elements in which plain text can carry on, by tag and by class. */
@@ -97,7 +100,7 @@ class RenderedText {
     this.#advance();
   }
 
-  /** Takes the next step: shows plain text, requests a rendering, or sets a timer for one. */
+  /** Moves toward the latest text: shows plain text, requests a rendering, or sets a timer for one. */
   #advance() {
     clearTimeout(this.#timer);
     if (this.#isFinished) return;
@@ -109,10 +112,11 @@ class RenderedText {
 
     const unsettled = text.slice(this.#settled.length);
     const isInCode = (unsettled.match(CODE_FENCE)?.length ?? 0) % 2 === 1;
-    const isLong = unsettled.length > LONG_BLOCK;
+    const isLong = unsettled.length > LONG_BLOCK_CHARS;
     const endsInCodeBlock = this.#pathToEnd().some(({ tag }) => tag === "pre");
     const endsInTable = this.blocks.at(-1)?.attributes.class === "wide";
-    if (isInCode ? endsInCodeBlock : isLong && !endsInTable) this.#showRestAsPlain();
+    const shouldShowPlain = isInCode ? endsInCodeBlock : isLong && !endsInTable;
+    if (shouldShowPlain) this.#showRestAsPlain();
 
     // Plain text carries on where a rendering ends, so that must not be at white space that Markdown trims.
     let end = text.length;
@@ -136,7 +140,7 @@ class RenderedText {
     }, milliseconds);
   }
 
-  /** @param {string} covered The start of the text, as far as the rendering covers it. @param {() => Promise<Rendering>} render */
+  /** Requests a rendering, and takes it in unless the text has been replaced meanwhile. @param {string} covered The start of the text, as far as the rendering covers it. @param {() => Promise<Rendering>} render */
   async #request(covered, render) {
     if (this.#isRequesting) return;
     const wasGrowing = this.#isGrowing;

@@ -24,8 +24,8 @@ const SESSION_EVENTS = ["done", "failed", "cancelled", "pending", "updated"];
 
 export const chatScreen = component((/** @type {Self<{ id?: string, thread?: string }>} */ self) => {
   const { signal } = self;
-  // The key is kept in the tab's history. After a reload, the screen can then go on to the conversation that a message
-  // in the outbox will create.
+  // `key` is the unique name under which the first message creates its conversation. It is kept in the tab's history,
+  // so that after a reload the screen can go on to the conversation that a message in the outbox will create.
   const isResuming = unsentMessages().some(({ to }) => to.id === undefined && to.key === history.state);
   const key = isResuming ? history.state : newKey();
   const chat = new Chat({ signal, key, onEvent });
@@ -36,6 +36,7 @@ export const chatScreen = component((/** @type {Self<{ id?: string, thread?: str
   function onEvent({ type }) {
     if (!chat.conversation) return;
     const { id, parent, provider } = chat.conversation;
+    // The address named a thread as if it were a conversation. Show it beside its parent instead.
     if (parent) return location.replace(conversationLink(parent, id));
     if (type === "snapshot") chat.loadThreads();
     if (SESSION_EVENTS.includes(type) && isAgent(provider)) chat.loadAgentSession();
@@ -54,7 +55,7 @@ export const chatScreen = component((/** @type {Self<{ id?: string, thread?: str
     const { conversation } = chat;
     const isLoading = chat.id !== undefined && !conversation;
     const isEmpty = !isLoading && !conversation?.turns.length;
-    const firstLine = conversation?.turns[0]?.question.text.trim().split("\n", 1)[0];
+    const firstLine = conversation?.turns[0]?.userMessage.text.trim().split("\n", 1)[0];
     const heading = conversation?.title || firstLine || (isLoading ? "Conversation" : "New conversation");
     const actions = conversation && !chat.isGone && conversationActions(chat, conversation);
     const main = h(

@@ -3,7 +3,9 @@
 import { drawNow, redraw } from "../view/draw.js";
 
 /** Scrolling down to within this many pixels of the end starts following again. */
-const NEAR_END = 24;
+const NEAR_END_PX = 24;
+/** Scroll positions are fractional, so a distance below this counts as the very end. */
+const AT_END_PX = 1;
 
 export class ScrollFollower {
   isFollowing = true;
@@ -13,7 +15,7 @@ export class ScrollFollower {
   #top = 0;
 
   /** Starts to watch a scrolling element and its one child. @param {HTMLElement} element @param {AbortSignal} signal */
-  attach(element, signal) {
+  watch(element, signal) {
     this.#element = element;
     element.addEventListener("scroll", () => this.#onScroll(element));
     // A wheel's scrolling is animated, and the next token would undo it before its first `scroll` event.
@@ -47,8 +49,8 @@ export class ScrollFollower {
   #onScroll({ scrollTop, scrollHeight, clientHeight }) {
     const distanceToEnd = scrollHeight - clientHeight - scrollTop;
     // Content that shrinks also lowers `scrollTop`, but leaves the view at the very end.
-    if (scrollTop < this.#top && distanceToEnd > 1) this.#setFollowing(false);
-    else if (distanceToEnd < (scrollTop > this.#top ? NEAR_END : 1)) this.#setFollowing(true);
+    if (scrollTop < this.#top && distanceToEnd > AT_END_PX) this.#setFollowing(false);
+    else if (distanceToEnd < (scrollTop > this.#top ? NEAR_END_PX : AT_END_PX)) this.#setFollowing(true);
     this.#top = scrollTop;
   }
 

@@ -13,6 +13,8 @@ import { component } from "../view/describe.js";
 const DEFAULT_QUOTE_LENGTH = 300;
 /** The room that the floating button needs, in pixels: half of its width, and its height. */
 const BUTTON_ROOM = { halfWidth: 88, height: 48 };
+/** The pixels between the selection and the button. */
+const BUTTON_GAP = 8;
 
 /** @param {Chat} chat @param {Answer} answer @param {Element | null} element A selection counts only inside this. */
 export async function startThread(chat, answer, element) {
@@ -62,7 +64,7 @@ function findSelection(chat) {
   const text = selection.getRangeAt(0).getBoundingClientRect();
   const bounds = region.getBoundingClientRect();
   const { halfWidth, height } = BUTTON_ROOM;
-  const top = Math.max(bounds.top, Math.min(text.bottom + 8, bounds.bottom - height));
+  const top = Math.max(bounds.top, Math.min(text.bottom + BUTTON_GAP, bounds.bottom - height));
   const left = Math.max(halfWidth, Math.min(text.left + text.width / 2, bounds.right - halfWidth));
   return { answer, element, style: { top: `${top}px`, left: `${left}px` } };
 }

@@ -33,7 +33,7 @@ export function describeDecision({ outcome, by, by_name, rule, grant }) {
 export const toolStep = component((/** @type {Self<{ chat: Chat, turn: Turn, step: StepView }>} */ self) => {
   /** The body can be large, so it is drawn only while the step is open. */
   let isOpen = false;
-  /** The whole result, and the cut one that it stands for. @type {{ cut: StepView["result"], whole: string } | undefined} */
+  /** Events carry a long result cut short. This is the whole result once fetched, with the cut one that it replaces. @type {{ cut: StepView["result"], whole: string } | undefined} */
   let loaded;
 
   async function loadWholeResult() {

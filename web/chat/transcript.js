@@ -1,5 +1,5 @@
 // A conversation's turns and cards. The newest turns are drawn first and the rest a few at a time, so that opening a
-// long conversation causes no long task.
+// long conversation does not freeze the page.
 
 /** @import { Conversation, Turn } from "../client.js" */
 /** @import { Child, Self } from "../view/describe.js" */
@@ -11,8 +11,8 @@ import { component, h } from "../view/describe.js";
 import { cardList } from "./cards.js";
 import { turnView } from "./turn.js";
 
-const TURNS_PER_STEP = 8;
-const STEP_DELAY_MS = 60;
+const TURNS_PER_BATCH = 8;
+const BATCH_DELAY_MS = 60;
 /** Earlier turns are fetched when the reader is this close to the top. */
 const PREFETCH_MARGIN = "1500px";
 
@@ -20,32 +20,32 @@ export const transcript = component((/** @type {Self<{ chat: Chat, welcome?: Chi
   const { chat } = self.props;
   /** The id of the earliest turn on the page. @type {string | undefined} */
   let firstShownId;
-  let isStepScheduled = false;
+  let isBatchScheduled = false;
 
   /** Finds the index of the earliest turn to show. @param {Turn[]} turns */
   function firstShownIndex(turns) {
     const index = turns.findIndex(({ id }) => id === firstShownId);
-    return index >= 0 ? index : Math.max(0, turns.length - TURNS_PER_STEP);
+    return index >= 0 ? index : Math.max(0, turns.length - TURNS_PER_BATCH);
   }
 
   /** Draws a few more of the loaded turns. */
   function showMore() {
     const turns = chat.conversation?.turns ?? [];
-    firstShownId = turns[Math.max(0, firstShownIndex(turns) - TURNS_PER_STEP)]?.id;
+    firstShownId = turns[Math.max(0, firstShownIndex(turns) - TURNS_PER_BATCH)]?.id;
     chat.scroll.drawKeepingPosition();
   }
 
-  /** Notes where the page now starts, and schedules the next step if loaded turns are not yet shown. */
+  /** Notes where the page now starts, and schedules the next batch if loaded turns are not yet shown. */
   function drawn() {
     const turns = chat.conversation?.turns ?? [];
     const first = firstShownIndex(turns);
     firstShownId = turns[first]?.id;
-    if (first === 0 || isStepScheduled) return;
-    isStepScheduled = true;
+    if (first === 0 || isBatchScheduled) return;
+    isBatchScheduled = true;
     setTimeout(() => {
-      isStepScheduled = false;
+      isBatchScheduled = false;
       if (!self.signal.aborted) showMore();
-    }, STEP_DELAY_MS);
+    }, BATCH_DELAY_MS);
   }
 
   /** @param {Conversation} conversation */
@@ -53,7 +53,7 @@ export const transcript = component((/** @type {Self<{ chat: Chat, welcome?: Chi
     const { turns, queued, pending, earlier } = conversation;
     const first = firstShownIndex(turns);
     const isIdle = !chat.runningTurn && !queued.length;
-    const lastTurn = turns.findLast(({ question }) => question.status !== "cancelled");
+    const lastTurn = turns.findLast(({ userMessage }) => userMessage.status !== "cancelled");
     const view = (/** @type {Turn} */ turn) =>
       turnView({ chat, conversation, turn, isIdle, isLast: turn === lastTurn });
     const loadEarlier = () => client.loadEarlier(conversation).then(showMore);
@@ -70,7 +70,7 @@ export const transcript = component((/** @type {Self<{ chat: Chat, welcome?: Chi
     scrollRegion(
       chat.isThread ? "Thread" : "Conversation",
       h("div", "column", welcome, chat.conversation && content(chat.conversation)),
-      { mounted: (element, signal) => chat.scroll.attach(element, signal), drawn },
+      { mounted: (element, signal) => chat.scroll.watch(element, signal), drawn },
     );
 });
 

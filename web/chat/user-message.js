@@ -1,20 +1,22 @@
 // What a person sent, with its attachments and versions, and the form that edits it.
+//
+// Editing a message or regenerating its answer makes a new *version* of it, which starts a branch of the conversation.
 
 /** @import { Self } from "../view/describe.js" */
 /** @import { TurnProps } from "./turn.js" */
 
-import { client, nameOf, ownKey, state } from "../app/state.js";
+import { client, nameOf, state, userStorageKey } from "../app/state.js";
 import { readStored, writeStored } from "../app/storage.js";
 import { newKey } from "../client.js";
 import { button, copyButton, iconButton } from "../ui/controls.js";
 import { form, isPlainEnter } from "../ui/forms.js";
-import { formatTime, sentence } from "../ui/text.js";
+import { formatSentence, formatTime } from "../ui/text.js";
 import { component, h } from "../view/describe.js";
 import { focusAfterDraw } from "../view/draw.js";
 import { attachmentChips } from "./chips.js";
 
 export const userMessageView = component((/** @type {Self<TurnProps>} */ self) => {
-  const storageKey = ownKey(`wording:${self.props.turn.id}`);
+  const storageKey = userStorageKey(`wording:${self.props.turn.id}`);
   /** The text of an edit in progress, which outlives a reload. @type {string | undefined} */
   let editedText = readStored(storageKey);
   let idempotencyKey = newKey();
@@ -29,7 +31,7 @@ export const userMessageView = component((/** @type {Self<TurnProps>} */ self) =
   const focusInTurn = (selector) => focusAfterDraw(`[data-turn="${self.props.turn.id}"] ${selector}`);
 
   function startEdit() {
-    editedText = self.props.turn.question.text;
+    editedText = self.props.turn.userMessage.text;
     idempotencyKey = newKey();
     focusInTurn("textarea");
   }
@@ -41,7 +43,7 @@ export const userMessageView = component((/** @type {Self<TurnProps>} */ self) =
 
   async function sendEdit() {
     const { chat, conversation, turn } = self.props;
-    const message = { text: editedText, replaces: turn.question.id, backfill: chat.needsBackfill };
+    const message = { text: editedText, replaces: turn.userMessage.id, backfill: chat.needsBackfill };
     await client.send(conversation.id, message, idempotencyKey);
     setEditedText(undefined);
     chat.scroll.followEnd();
@@ -73,15 +75,16 @@ export const userMessageView = component((/** @type {Self<TurnProps>} */ self) =
 /** @param {TurnProps} props @param {() => void} startEdit */
 function sentMessage(props, startEdit) {
   const { chat, conversation, turn, isIdle } = props;
-  const { author, text, status, created_at, left_out = [] } = turn.question;
+  const { author, text, status, created_at, left_out = [] } = turn.userMessage;
   const showsAuthor = chat.members.length > 1 || author !== state.me.id;
-  const chips = attachmentChips(conversation.id, turn.question);
+  const chips = attachmentChips(conversation.id, turn.userMessage);
   const withdraw = () => client.cancel(conversation.id, turn.id);
   return [
     showsAuthor ? h("span", "author", nameOf(author)) : h("span", "visually-hidden", "You"),
     chips.length > 0 && h("ul", "chips", chips),
     text && h("p", { class: `bubble plain ${status}`, dir: "auto", title: formatTime(created_at) }, text),
-    left_out.map((reason) => h("small", {}, sentence(reason))),
+    // Each of these says why an attachment was not used.
+    left_out.map((reason) => h("small", {}, formatSentence(reason))),
     h(
       "div",
       `actions ${status}`,
@@ -101,13 +104,14 @@ function sentMessage(props, startEdit) {
 
 /** The arrows that step through a message's versions, if it has several. @param {TurnProps} props */
 function versionSwitcher({ chat, turn, isIdle }) {
-  const { id, versions } = turn.question;
+  const { id, versions } = turn.userMessage;
   if (!versions) return undefined;
   const index = versions.indexOf(id);
-  /** @param {"left" | "right"} side @param {string} label @param {string | undefined} head */
+  /** @param {"left" | "right"} side @param {string} label @param {string | undefined} head The version to switch to. */
   const arrow = (side, label, head) =>
     iconButton(side, label, () => chat.request("PATCH", "", { head }), {
       disabled: !head || !chat.mayWrite || !isIdle,
+      // This exempts the arrow from the double-click guard.
       "data-repeatable": label,
     });
   return h(

@@ -1,4 +1,6 @@
-// The form that adds a provider and then pings it.
+// The form that adds a provider and then pings it, which is a very small call to check that it works.
+//
+// A preset is a well-known provider's name, protocol and URL, from which the form can start.
 
 /** @import { PresetList, ProviderView } from "#api" */
 /** @import { ApiError } from "../client.js" */
@@ -27,7 +29,7 @@ function ignoreNotFound(error) {
   if (error.kind !== "not_found") throw error;
 }
 
-/** @param {string} text */
+/** Splits a list at its commas, or gives `undefined` for an empty box. @param {string} text */
 const optionalList = (text) => (text.trim() ? splitCommas(text) : undefined);
 
 /** @param {Reload} reload */

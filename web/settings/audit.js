@@ -37,6 +37,7 @@ function row({ at, by, act, subject, detail }) {
     cells: [
       h("span", "no-wrap", formatTime(at)),
       by ? nameOf(by) : "Nobody",
+      // `act` is the kind of entry. `unasked` is a step that an agent took without the approval that a rule demands.
       act === "unasked" ? h("span", "pill bad", "acted without asking") : h("span", "pill", act.replaceAll("_", " ")),
       [h("div", "verbatim", revealHidden(detail)), h("small", {}, subject)],
     ],

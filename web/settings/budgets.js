@@ -11,6 +11,7 @@ import { formatCompact, formatCount } from "../ui/text.js";
 import { h } from "../view/describe.js";
 import { gauge, heading, section, table } from "./layout.js";
 
+const BYTES_PER_MIB = 2 ** 20;
 const LIMITS = /** @type {const} */ ([
   { name: "tokens", label: "Tokens in a period" },
   { name: "turns_per_minute", label: "Turns a minute" },
@@ -47,7 +48,7 @@ function row(budget, reload) {
         gauge(`Budget used by ${name}`, spent, limits.tokens),
       ]
     : `${formatCompact(spent)}, no limit`;
-  const storedMib = Math.ceil((stored_bytes ?? 0) / 2 ** 20);
+  const storedMib = Math.ceil((stored_bytes ?? 0) / BYTES_PER_MIB);
   const storage = limits.storage_mib
     ? [
         `${formatCount(storedMib)} of ${formatCount(limits.storage_mib)} MiB`,
@@ -64,7 +65,7 @@ function row(budget, reload) {
   return { key: user, cells: [name, tokens, storage, ...turnLimits, edit] };
 }
 
-/** @param {Budget} budget @param {Reload} reload */
+/** Opens the form for `own`: the limits set for this person, which override the config file's. @param {Budget} budget @param {Reload} reload */
 function openLimits({ user, own }, reload) {
   openForm(`Limits for ${nameOf(user)}`, {
     fields: [

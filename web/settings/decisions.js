@@ -35,13 +35,14 @@ async function loadPage(cursor) {
 
 /** A row has no link to its conversation, which an approver may not be allowed to open. @param {DecisionView} decision */
 function row(decision) {
+  // `request` is the API's name for the card that was settled.
   const { kind, text, provider, tool, folder, author } = decision.request;
-  const request = kind === "approval" ? h("code", "verbatim", revealHidden(text)) : revealHidden(text);
+  const cardText = kind === "approval" ? h("code", "verbatim", revealHidden(text)) : revealHidden(text);
   const source = [provider, tool, folder].filter(Boolean).join(" · ");
   return {
     cells: [
       h("span", "no-wrap", formatTime(decision.at)),
-      [h("div", "plain", request), h("small", "plain", revealHidden(source))],
+      [h("div", "plain", cardText), h("small", "plain", revealHidden(source))],
       nameOf(author),
       [h("div", {}, describeDecision(decision)), decision.answer && h("small", "plain", decision.answer)],
     ],

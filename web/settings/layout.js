@@ -4,7 +4,7 @@
 
 import { on } from "../app/state.js";
 import { button } from "../ui/controls.js";
-import { sentence } from "../ui/text.js";
+import { formatSentence } from "../ui/text.js";
 import { component, h } from "../view/describe.js";
 
 /** @typedef {() => Promise<void>} Reload */
@@ -39,7 +39,7 @@ export function section({ load, view, isLive }) {
       h(
         "div",
         "column wide-column stack",
-        errorMessage && h("p", { class: "error", role: "alert" }, sentence(errorMessage)),
+        errorMessage && h("p", { class: "error", role: "alert" }, formatSentence(errorMessage)),
         loaded && view(loaded.data, reload),
       );
   });

@@ -14,6 +14,7 @@ export const live = section({
     tiles({
       "Turns running": formatCount(running),
       "Conversations in memory": formatCount(loaded),
+      // `viewers` is the API's name for the count of subscribers.
       Viewers: formatCount(viewers),
     }),
     table({

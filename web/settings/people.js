@@ -8,7 +8,7 @@ import { avatar, button, copyable } from "../ui/controls.js";
 import { confirm, openDialog, openForm } from "../ui/dialogs.js";
 import { field, select, splitCommas } from "../ui/forms.js";
 import { menuButton } from "../ui/menu.js";
-import { formatTime, sentence } from "../ui/text.js";
+import { formatSentence, formatTime } from "../ui/text.js";
 import { toast } from "../ui/toasts.js";
 import { h } from "../view/describe.js";
 import { heading, section, table } from "./layout.js";
@@ -31,7 +31,9 @@ export const people = section({
     h(
       "small",
       {},
-      sentence("If someone is locked out, the server's owner makes them a link with `greenroom user recover NAME`"),
+      formatSentence(
+        "If someone is locked out, the server's owner makes them a link with `greenroom user recover NAME`",
+      ),
     ),
     state.removedPeople.length > 0 && [
       heading("Removed", "Records keep their names. Erasing their conversations shows you none of them."),
@@ -128,6 +130,7 @@ function removedRow(person) {
 
 /** A person's name, with their id where the name alone does not identify them. @param {Person} person */
 function nameCell({ id, name, id_only, removed_at }) {
+  // `id_only` means that access lists do not match this person by name, which is unverified or was someone else's.
   const note = removed_at ? id : id_only && `In lists of who may do what: id:${id}`;
   return [h("span", "person", avatar(name), name), note && h("small", {}, note)];
 }

@@ -8,7 +8,7 @@ import { client, isAdmin, loadProviders, state } from "../app/state.js";
 import { button } from "../ui/controls.js";
 import { confirm, openForm } from "../ui/dialogs.js";
 import { field } from "../ui/forms.js";
-import { formatTime, revealHidden, sentence } from "../ui/text.js";
+import { formatSentence, formatTime, revealHidden } from "../ui/text.js";
 import { component, h } from "../view/describe.js";
 import { focusAfterDraw } from "../view/draw.js";
 import { openAddProvider, PROTOCOLS } from "./add-provider.js";
@@ -19,17 +19,17 @@ const AGENTS_BOTTOM_UP = ["acp", "squilla", "runs", "opencode", "bridge"];
 const MAX_MODELS_SHOWN = 12;
 const TABS = ["LLMs", "Agents"];
 
-/** It is kept when the person leaves the section and comes back. */
+/** The selected tab. It is kept when the person leaves the section and comes back. */
 let currentTab = TABS[0];
 
 export const providers = section({
   load: loadProviders,
   view(_, reload) {
     const showsAgents = currentTab === "Agents";
-    const shown = (state.providers?.providers ?? []).filter(({ agent }) => agent === showsAgents);
+    const listed = (state.providers?.providers ?? []).filter(({ agent }) => agent === showsAgents);
     if (showsAgents)
-      shown.sort((first, second) => AGENTS_BOTTOM_UP.indexOf(second.api) - AGENTS_BOTTOM_UP.indexOf(first.api));
-    const panels = shown.map((provider) => providerPanel({ key: provider.id, provider, reload }));
+      listed.sort((first, second) => AGENTS_BOTTOM_UP.indexOf(second.api) - AGENTS_BOTTOM_UP.indexOf(first.api));
+    const panels = listed.map((provider) => providerPanel({ key: provider.id, provider, reload }));
     const add = isAdmin() && button("Add a provider", () => openAddProvider(reload), { class: "primary" });
     return [
       heading("Providers", "Ping asks a model for a few tokens, and an agent only whether it is well.", add),
@@ -76,9 +76,11 @@ const providerPanel = component((/** @type {Self<{ provider: ProviderView, reloa
   }
 
   return ({ provider }) => {
+    // `added`: an admin added it through the API, and so can change it. `unasked`: the audit entry for a recent step
+    // that this agent took without the approval that a rule demands.
     const { id, agent, added, models, unasked } = provider;
     const { reachable, error } = lastPing?.provider ?? provider;
-    const result = error ? sentence(error.message) : lastPing && `Answered in ${lastPing.milliseconds} ms.`;
+    const result = error ? formatSentence(error.message) : lastPing && `Answered in ${lastPing.milliseconds} ms.`;
     const summary = h(
       "summary",
       {},

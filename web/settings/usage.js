@@ -25,6 +25,7 @@ const formatCost = (rows) =>
   rows.some(({ cost }) => typeof cost === "number") ? sum(rows, "cost").toFixed(2) : "No prices";
 
 async function load() {
+  // The first ten characters of an ISO time are its date, YYYY-MM-DD.
   const dayOf = (/** @type {number} */ daysAgo) => new Date(serverNow() - daysAgo * DAY_MS).toISOString().slice(0, 10);
   const days = Array.from({ length: periodDays }, (_, daysAgo) => dayOf(daysAgo)).reverse();
   const path = `usage?from=${days[0]}&to=${days.at(-1)}`;

@@ -41,6 +41,7 @@ function cancel(event) {
 
 /** @param {MouseEvent} event */
 function onPress(event) {
+  // Button 0 is the main one.
   if (event.button !== 0) return;
   const control = controlOf(event);
   const previous = lastPress;
@@ -71,6 +72,7 @@ function onKey(event) {
     return;
   }
   const { target, key } = event;
+  // Holding Enter is harmless where it only adds lines to a text box.
   const addsLines = target instanceof HTMLTextAreaElement && (event.shiftKey || target.enterKeyHint !== "send");
   if (key === "Escape" || (key === "Enter" && !addsLines)) cancel(event);
 }

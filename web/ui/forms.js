@@ -3,7 +3,10 @@
 /** @import { Attributes, Child, ElementDescription, Self } from "../view/describe.js" */
 
 import { component, h, withAttributes } from "../view/describe.js";
-import { sentence } from "./text.js";
+import { formatSentence } from "./text.js";
+
+/** The `keyCode` of a key press that an input method has handled. */
+const INPUT_METHOD_KEY_CODE = 229;
 
 let fieldCount = 0;
 
@@ -68,7 +71,7 @@ export const form = component((/** @type {Self<FormProps>} */ self) => {
       "form",
       { class: "stack", submit },
       fields,
-      h("p", { class: "error", role: "alert" }, errorMessage && sentence(errorMessage)),
+      h("p", { class: "error", role: "alert" }, errorMessage && formatSentence(errorMessage)),
       h("div", "buttons", otherButtons, submitButton),
     );
   };
@@ -77,7 +80,7 @@ export const form = component((/** @type {Self<FormProps>} */ self) => {
 /** Whether a key press is Enter without Shift, and not the one that ends an input method's word. @param {KeyboardEvent} event */
 export function isPlainEnter(event) {
   // Safari ends the composition before this event, but still gives it the input method's key code.
-  return event.key === "Enter" && !event.shiftKey && !event.isComposing && event.keyCode !== 229;
+  return event.key === "Enter" && !event.shiftKey && !event.isComposing && event.keyCode !== INPUT_METHOD_KEY_CODE;
 }
 
 /** Splits a field's text at its commas, and drops empty items. @param {string} text */

@@ -32,12 +32,12 @@ export const menuButton = component(
     function keydown(event) {
       const menu = /** @type {HTMLElement} */ (event.currentTarget);
       if (event.key === "Tab") isOpen = false;
-      const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-      if (!step) return;
+      const direction = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+      if (!direction) return;
       event.preventDefault();
       const entries = [...menu.querySelectorAll("button")];
       const current = entries.findIndex((entry) => entry.matches(":focus"));
-      entries.at((current + step) % entries.length)?.focus();
+      entries.at((current + direction) % entries.length)?.focus();
     }
 
     /** @param {MenuItem} item */
@@ -58,6 +58,7 @@ export const menuButton = component(
       return h(
         "div",
         "menu-button",
+        // `data-repeatable` exempts the button from the double-click guard.
         iconButton(icon, label, open, { "aria-haspopup": "menu", "data-repeatable": label }),
         isOpen && h("div", { ...menu, mounted: show, toggle, keydown }, entries()),
       );

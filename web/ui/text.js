@@ -2,7 +2,11 @@
 
 import { h } from "../view/describe.js";
 
-/** Matches an invisible or direction-changing character, except the selector that turns a symbol into an emoji. */
+/**
+ * Matches an invisible or direction-changing character: a control other than newline and tab, a separator other than
+ * the space, a format or ignorable character, or the blank Braille pattern. The selector that turns a symbol into an
+ * emoji is exempt.
+ */
 export const HIDDEN_CHARACTER =
   /(?!(?<=\p{Extended_Pictographic})\ufe0f)([^\P{Cc}\n\t]|[^\P{Z} ]|[\p{Cf}\p{Default_Ignorable_Code_Point}\u2800])/u;
 
@@ -16,8 +20,8 @@ export function revealHidden(text) {
   });
 }
 
-/** Shows a message of the server's as a sentence, with names in backticks as code. @param {string} message */
-export function sentence(message) {
+/** Gives a message a capital letter and a full stop, and shows what it has in backticks as code. @param {string} message */
+export function formatSentence(message) {
   const text = message.charAt(0).toUpperCase() + message.slice(1) + (/[.!?]$/.test(message) ? "" : ".");
   return text.split(/`([^`]+)`/).map((piece, index) => (index % 2 ? h("code", {}, piece) : piece));
 }

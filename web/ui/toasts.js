@@ -2,7 +2,7 @@
 
 import { h } from "../view/describe.js";
 import { redraw } from "../view/draw.js";
-import { sentence } from "./text.js";
+import { formatSentence } from "./text.js";
 
 /** A toast lasts for a base time, plus the time to read it. */
 const TOAST_MS = { base: 4000, perCharacter: 60 };
@@ -22,11 +22,11 @@ export function announce(text) {
 
 /** Shows a message until it is clicked, replaced, or has had time to be read. @param {string} text */
 export function toast(text) {
-  const shown = { key: String(++messageCount), text };
-  currentToast = shown;
+  const thisToast = { key: String(++messageCount), text };
+  currentToast = thisToast;
   redraw();
   const expire = () => {
-    if (currentToast === shown) currentToast = undefined;
+    if (currentToast === thisToast) currentToast = undefined;
     redraw();
   };
   setTimeout(expire, TOAST_MS.base + TOAST_MS.perCharacter * text.length);
@@ -41,6 +41,7 @@ export function announcementRegion() {
 
 export function toastRegion() {
   const click = () => (currentToast = undefined);
-  const message = currentToast && h("p", { key: currentToast.key, class: "toast", click }, sentence(currentToast.text));
+  const message =
+    currentToast && h("p", { key: currentToast.key, class: "toast", click }, formatSentence(currentToast.text));
   return h("div", { class: "toasts", role: "alert" }, message);
 }

@@ -1,7 +1,7 @@
 // Decides when the page is drawn. A draw calls the root view, and patches the DOM to match what it returns.
 //
 // The page is drawn after each event that a view handles. Code that changes state at any other time, such as on a
-// timer or a frame from the server, calls `redraw`.
+// timer or a message from the server, calls `redraw`.
 
 /** @import { Child } from "./describe.js" */
 

@@ -85,7 +85,9 @@ export function patchChildren(parent, children) {
   const before = parent.children;
   const isSameShape =
     before.length === wanted.length &&
-    wanted.every(({ slot, description }, index) => slot === before[index].slot && fits(before[index], description));
+    wanted.every(
+      ({ slot, description }, index) => slot === before[index].slot && canUpdateTo(before[index], description),
+    );
   if (isSameShape) {
     for (const [index, instance] of before.entries()) patch(instance, wanted[index].description, element);
     return;
@@ -95,7 +97,7 @@ export function patchChildren(parent, children) {
   const unused = new Set(before);
   parent.children = wanted.map(({ slot, description }) => {
     const old = bySlot.get(slot);
-    const isReusable = old && unused.has(old) && fits(old, description);
+    const isReusable = old && unused.has(old) && canUpdateTo(old, description);
     const instance = isReusable ? old : new Instance(parent.scheduler, parent, slot);
     unused.delete(instance);
     patch(instance, description, element);
@@ -127,7 +129,7 @@ function flatten(children, prefix, list) {
 }
 
 /** Whether an instance can be updated to `description`. @param {Instance} instance @param {Description | string} description */
-function fits(instance, description) {
+function canUpdateTo(instance, description) {
   return typeOf(instance.description) === typeOf(description);
 }
 
@@ -219,7 +221,7 @@ function patchOutput(instance, view, container) {
     reportError(error);
   }
   const slot = (typeof output === "object" && output.key) || "";
-  if (old && old.slot === slot && fits(old, output)) return patch(old, output, container);
+  if (old && old.slot === slot && canUpdateTo(old, output)) return patch(old, output, container);
   const replacement = new Instance(instance.scheduler, instance, slot);
   patch(replacement, output, container);
   instance.children = [replacement];
@@ -234,7 +236,7 @@ function patchOutput(instance, view, container) {
  */
 function arrange(element, children) {
   let next = element.firstChild;
-  /** @type {Node | null | undefined} */
+  /** The node that has the focus, or else the selection. @type {Node | null | undefined} */
   let inUse;
   for (const { node } of children) {
     if (node === next) {

@@ -1,4 +1,6 @@
 //! Routes that add and remove network providers while the server runs.
+//!
+//! A network provider is one that is reached at a URL, as opposed to a program that greenroom starts.
 
 use actix_web::web::{Data, Json, Path};
 use actix_web::{HttpResponse, delete, get, put};

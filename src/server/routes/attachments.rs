@@ -1,4 +1,6 @@
 //! Attaching pages, PDFs and images, and reading them back. No URL is ever fetched.
+//!
+//! The API's `context` is the attachments that are text: web pages, video transcripts and the text of PDFs.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,7 +29,7 @@ use crate::turn::{read_image, without_credentials};
 const MAX_CONTEXT_ITEMS: usize = 64;
 const MAX_TITLE_CHARS: usize = 500;
 const MAX_URL_CHARS: usize = 8192;
-/// Covers both waiting for the person's turn and reading. Reading alone has a shorter limit.
+/// The time limit for a PDF, including its wait in the queue. Reading alone has a shorter limit.
 const PDF_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Deserialize, ToSchema)]
@@ -77,7 +79,7 @@ impl NewAttachments {
             texts.push(item.read(server, user).await?);
         }
         // Hashing and decoding megabytes would hold up this worker's streams.
-        let describe = move || {
+        let build_attached = move || {
             let items = texts
                 .into_iter()
                 .map(|item: ContextText| Attachment::new(item.kind, item.title, item.url, item.text))
@@ -91,7 +93,7 @@ impl NewAttachments {
             }
             attached
         };
-        Ok(web::block(describe).await.map_err(|_| CommandError::Panicked)?)
+        Ok(web::block(build_attached).await.map_err(|_| CommandError::Panicked)?)
     }
 }
 
@@ -104,6 +106,7 @@ struct ContextText {
 }
 
 impl NewContext {
+    /// Checks this item, and turns it into text.
     async fn read(self, server: &Server, user: &UserId) -> Result<ContextText, ApiError> {
         at_most(MAX_URL_CHARS, "context.url", self.url.as_deref())?;
         // In the prompt, the title and the URL each take one line.
@@ -119,7 +122,7 @@ impl NewContext {
             (Some(text), None, Some(ContextKind::Video)) => (AttachmentKind::Video, text),
             (Some(text), None, _) => (AttachmentKind::Page, text),
             (None, Some(pdf), _) => {
-                (AttachmentKind::Pdf, read_pdf_in_turn(server, user, pdf, &title).await?.into())
+                (AttachmentKind::Pdf, queue_and_read_pdf(server, user, pdf, &title).await?.into())
             }
             _ => {
                 return Err(ApiError::invalid(
@@ -131,8 +134,8 @@ impl NewContext {
     }
 }
 
-/// Waits for the person's turn to have a PDF read. Refuses at once if too many of their PDFs are already waiting.
-async fn read_pdf_in_turn(
+/// Extracts a PDF's text through the fair queue. Refuses at once if too many of the person's PDFs are already waiting.
+async fn queue_and_read_pdf(
     server: &Server,
     user: &UserId,
     base64: String,
@@ -148,9 +151,10 @@ async fn read_pdf_in_turn(
     timeout(PDF_TIMEOUT, reading).await.map_err(|_| ApiError::new(ErrorKind::Unavailable, BUSY))?
 }
 
-/// `base64` may also be a `data:` URL. `title` is for error messages.
+/// Extracts a PDF's text. `base64` may also be a `data:` URL. `title` is for error messages.
 async fn read_pdf(base64: String, title: String) -> Result<String, ApiError> {
     let decode = move || {
+        // `embedded` splits a `data:` URL into its media type and its base64.
         let base64 = embedded(&base64).map_or(&*base64, |(_, data)| data);
         BASE64_STANDARD.decode(base64.split_ascii_whitespace().collect::<String>())
     };
@@ -192,7 +196,8 @@ pub async fn read(
     path: Path<(String, String)>,
 ) -> Result<HttpResponse, ApiError> {
     let stored = handle.stored_content();
-    let item = path.1.parse().map_err(|_| no_such_attachment())?;
+    let (_, attachment_id) = path.into_inner();
+    let item = attachment_id.parse().map_err(|_| no_such_attachment())?;
     let size = stored.attachment_size(item).await?.ok_or_else(no_such_attachment)?;
     let download = server.download(&handle.principal);
     let permit = download.reserve(size).await?;
@@ -206,7 +211,7 @@ pub async fn read(
         .body(SizedStream::new(bytes.len() as u64, download.body_of(permit, bytes))))
 }
 
-/// The media type and the bytes of an embedded image, or else of the text.
+/// Returns the media type and the bytes to serve for stored content: an image if it is a `data:` URL, or else text.
 fn as_file(content: &str) -> (String, Vec<u8>) {
     if let Ok(image) = read_image(content)
         && image.url.is_none()
@@ -228,7 +233,8 @@ pub async fn detach(
     handle: ConversationHandle,
     path: Path<(String, String)>,
 ) -> Result<HttpResponse, ApiError> {
-    handle.ask(RemoveAttachment(path.1.parse().map_err(|_| no_such_attachment())?)).await?;
+    let (_, attachment_id) = path.into_inner();
+    handle.ask(RemoveAttachment(attachment_id.parse().map_err(|_| no_such_attachment())?)).await?;
     Ok(HttpResponse::NoContent().finish())
 }
 

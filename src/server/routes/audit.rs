@@ -59,7 +59,8 @@ pub async fn read(
     if let RecordFormat::Json = query.format {
         return Ok(HttpResponse::Ok().json(page(&server, from).await?));
     }
-    // The file is streamed a page at a time. The state is `None` once the last page has been sent.
+    // The file is streamed a page at a time. The state is the server and the next page's cursor, or `None` once the
+    // last page has been sent.
     let rows = stream::try_unfold(Some((server, from)), async |state| {
         let Some((server, from)) = state else { return Ok::<_, StoreError>(None) };
         let AuditPage { entries, next } = page(&server, from).await?;

@@ -35,6 +35,7 @@ pub async fn fork(
 ) -> Result<HttpResponse, ApiError> {
     let user = handle.principal.user.clone();
     let forking = async move { Ok(handle.fork(new.message, new.backfill).await?) };
+    // Copying reads much of the store, so it waits in the store's fair queue.
     let copy = server.fairness.queues.store.run(&user, forking).await?;
     respond_as_created(&server, &copy).await
 }
@@ -64,6 +65,7 @@ pub async fn create_thread(
     respond_as_created(&server, &thread).await
 }
 
+/// Responds with the new conversation and its newest messages, under the status 201.
 async fn respond_as_created(
     server: &Data<Server>,
     created: &ConversationHandle,

@@ -41,32 +41,34 @@ pub struct NewConversation {
 #[post("/api/conversations")]
 pub async fn create(
     server: Data<Server>,
-    caller: ReqData<Principal>,
+    principal: ReqData<Principal>,
     Body(new): Body<NewConversation>,
 ) -> Result<HttpResponse, ApiError> {
+    // These two fail if the field is too long. The key must also not be blank.
     client_key("key", new.key.as_deref())?;
     at_most(Conversation::INSTRUCTIONS_LIMIT, "instructions", new.instructions.as_deref())?;
     let respond_with_existing = async |id| {
-        let existing = server.conversations.open(Principal::clone(&caller), id).await?;
+        let existing = server.conversations.open(Principal::clone(&principal), id).await?;
         newest_page(&server, &existing).await
     };
     if let Some(key) = &new.key
-        && let Some(id) = server.conversations.find_by_key(&caller, key).await?
+        && let Some(id) = server.conversations.find_by_key(&principal, key).await?
     {
         return respond_with_existing(id).await;
     }
 
     let ModelChoice { provider, model } = server
         .providers
-        .choose_for_new_conversation(&caller.user, new.provider.as_deref(), new.model.as_deref())
+        .choose_for_new_conversation(&principal.user, new.provider.as_deref(), new.model.as_deref())
         .await?;
     let conversation = Conversation {
         key: new.key,
         thinking: new.thinking.unwrap_or_default(),
         instructions: new.instructions,
-        ..Conversation::new(caller.user.clone(), provider, model)
+        ..Conversation::new(principal.user.clone(), provider, model)
     };
     match server.conversations.create(&conversation).await? {
+        // A new conversation has no messages and no cards.
         Creation::Created => Ok(HttpResponse::Created().json(ConversationView::new(&conversation, &[], &[]))),
         // Another request with the same key came in between.
         Creation::KeyTaken(id) => respond_with_existing(id).await,
@@ -96,6 +98,7 @@ pub async fn read(
     let content = handle.stored_content();
     // The page ends with the parent of `before`.
     let last = content.message_info(before).await?.ok_or_else(|| ApiError::invalid(INVALID_BEFORE))?.parent;
+    // The actor supplies all but the messages, which come from the store.
     let page = Page { messages: Vec::new(), ..handle.ask(Read).await? };
     let Some(last) = last else { return Ok(HttpResponse::Ok().json(page.view())) };
     let size = content.page_size(last).await?;
@@ -129,12 +132,13 @@ pub async fn edit(
     Body(change): Body<ConversationChange>,
 ) -> Result<HttpResponse, ApiError> {
     let ConversationChange { title, provider, model, instructions, backfill, head } = change;
-    let is_edit = title.is_some()
+    // Only the owner may change a setting, but any writer may switch branches with `head`.
+    let changes_settings = title.is_some()
         || provider.is_some()
         || model.is_some()
         || instructions.is_some()
         || backfill.is_some();
-    handle.require(if is_edit { Access::Owner } else { Access::Writer })?;
+    handle.require(if changes_settings { Access::Owner } else { Access::Writer })?;
     not_blank("title", title.as_deref())?;
     at_most(Conversation::TITLE_LIMIT, "title", title.as_deref())?;
     at_most(Conversation::INSTRUCTIONS_LIMIT, "instructions", instructions.as_deref())?;
@@ -148,7 +152,7 @@ pub async fn edit(
     if let Some(head) = head {
         handle.ask(SwitchBranch(head)).await?;
     }
-    if is_edit {
+    if changes_settings {
         handle.ask(Edit { title, choice, instructions, backfill, share: false }).await?;
     }
     newest_page(&server, &handle).await
@@ -173,7 +177,8 @@ pub async fn newest_page(
     respond_with_page(server, handle, page.size(), async { Ok(page) }).await
 }
 
-/// `size` is about how many bytes `page` will have. A large one is loaded only once the caller has memory to spare.
+/// Responds with `page` as JSON. `size` is about how many bytes it will have. A large page is loaded only once the
+/// person's download allowance has room for it.
 async fn respond_with_page(
     server: &Data<Server>,
     handle: &ConversationHandle,

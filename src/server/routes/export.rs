@@ -1,4 +1,5 @@
-//! Reading what pages and events leave out: a whole conversation as a file, and one step with all of its result.
+//! Routes that return content in full: a whole conversation as a file, and one step with all of its result. Other
+//! routes give a page of messages at a time, and cut long results short.
 //!
 //! A file is read from the store and sent a few messages at a time, so its size takes no memory.
 
@@ -68,6 +69,7 @@ struct Heading {
     summary: Summary,
     /// The last message of the current branch.
     head: Option<MessageId>,
+    /// The attachments that wait for the next message.
     attached: AttachedView,
 }
 
@@ -84,6 +86,7 @@ pub async fn export(
     let id = handle.conversation;
     let conversation = Arc::new(handle.ask(Read).await?.conversation);
     let content = handle.stored_content();
+    // The outline is the tree of messages with their sizes, and without their content.
     let read_outline = async move { Ok(content.outline().await?) };
     let outline = server.fairness.queues.store.run(&handle.principal.user, read_outline).await?;
     let messages = match query.format {
@@ -127,14 +130,16 @@ pub async fn step(
     let message_id: MessageId = path.message.parse().map_err(|_| not_found())?;
     let info = handle.stored_content().message_info(message_id).await?.ok_or_else(not_found)?;
 
-    // The store has a running answer as empty, so that one comes from the conversation's actor.
-    let mut loaded = None;
+    // The stored row of a running answer is empty, so such an answer is read from the conversation's actor.
+    let mut running_answer = None;
     if info.is_open {
-        loaded = handle.ask(Read).await?.messages.into_iter().find(|message| message.id == message_id);
+        running_answer =
+            handle.ask(Read).await?.messages.into_iter().find(|message| message.id == message_id);
     }
     let download = server.download(&handle.principal);
-    let permit = download.reserve(loaded.as_ref().map_or(info.size, |message| message.size())).await?;
-    let message = match loaded {
+    let permit =
+        download.reserve(running_answer.as_ref().map_or(info.size, |message| message.size())).await?;
+    let message = match running_answer {
         Some(message) => message,
         None => {
             let content = handle.stored_content();
@@ -177,9 +182,10 @@ impl Export {
         let fields = heading.strip_suffix("\n}").unwrap_or(&heading);
         self.output.send_text(&format!("{fields},\n  \"messages\": [\n")).await?;
 
-        // The attachments are listed while the messages go by, and sent after them.
-        let waiting = conversation.attached.items.iter().map(|item| (item.id, item.size));
-        let attachment_sizes = Arc::new(Mutex::new(waiting.collect::<IndexMap<_, _>>()));
+        // The attachments' ids and sizes are collected as the messages are encoded, and their content is sent after the
+        // messages. The list starts with the attachments that wait for the next message.
+        let unsent = conversation.attached.items.iter().map(|item| (item.id, item.size));
+        let attachment_sizes = Arc::new(Mutex::new(unsent.collect::<IndexMap<_, _>>()));
         let found_sizes = attachment_sizes.clone();
         let encode = move |message: &Message| {
             found_sizes.lock().extend(message.attached.items.iter().map(|item| (item.id, item.size)));

@@ -18,7 +18,9 @@ use crate::server::error::ApiError;
 use crate::store::ConversationInfo;
 
 const MAX_QUERY_CHARS: usize = 1000;
+/// How many conversations a page has by default, and at most.
 const DEFAULT_LIMIT: u32 = 100;
+const MAX_LIMIT: u32 = 1000;
 const WRONG_CURSOR: &str = "`cursor` must be the `next` of an earlier page";
 
 #[derive(Deserialize, IntoParams)]
@@ -32,7 +34,7 @@ pub struct ListQuery {
 }
 
 #[derive(ToSchema)]
-#[expect(dead_code, reason = "it only describes the response, which is written in parts")]
+#[expect(dead_code, reason = "it only describes the response, which is written piece by piece")]
 pub struct ConversationList {
     conversations: Vec<ListedConversation>,
     /// Null on the last page.
@@ -40,7 +42,7 @@ pub struct ConversationList {
 }
 
 #[derive(ToSchema)]
-#[expect(dead_code, reason = "it only describes the response, which is written in parts")]
+#[expect(dead_code, reason = "it only describes the response, which is written piece by piece")]
 pub struct ThreadList {
     threads: Vec<ListedConversation>,
 }
@@ -52,20 +54,21 @@ pub struct ThreadList {
 #[get("/api/conversations")]
 pub async fn list(
     server: Data<Server>,
-    caller: ReqData<Principal>,
+    principal: ReqData<Principal>,
     Query(query): Query<ListQuery>,
 ) -> Result<HttpResponse, ApiError> {
     const WRONG_LIMIT: &str = "`limit` must be a number from 1 to 1000";
     let limit = parameter(query.limit, WRONG_LIMIT)?.unwrap_or(DEFAULT_LIMIT);
-    if !(1..=1000).contains(&limit) {
+    if !(1..=MAX_LIMIT).contains(&limit) {
         return Err(ApiError::invalid(WRONG_LIMIT));
     }
     let page = match query.q.as_deref().map(str::trim).filter(|text| !text.is_empty()) {
-        Some(text) => search(&server, &caller, text, query.cursor, limit).await?,
-        None => server.conversations.list(&caller, parameter(query.cursor, WRONG_CURSOR)?, limit).await?,
+        Some(text) => search(&server, &principal, text, query.cursor, limit).await?,
+        None => server.conversations.list(&principal, parameter(query.cursor, WRONG_CURSOR)?, limit).await?,
     };
+    // The JSON around the list is written by hand, so that the list itself can be streamed.
     let end = format!(r#"],"next":{}}}"#, serde_json::Value::from(page.next));
-    respond(&server, &caller, r#"{"conversations":["#, page.conversations, end).await
+    respond(&server, &principal, r#"{"conversations":["#, page.conversations, end).await
 }
 
 /// List a conversation's threads, oldest first
@@ -78,10 +81,11 @@ pub async fn threads(server: Data<Server>, handle: ConversationHandle) -> Result
     respond(&server, &handle.principal, r#"{"threads":["#, found, "]}".into()).await
 }
 
-/// A search can be slow, so it waits for the caller's turn. Its `cursor` is the number of results to skip.
+/// Searches the principal's conversations for `text`. That can be slow, so it waits in the store's fair queue.
+/// `cursor` is the number of results to skip.
 async fn search(
     server: &Server,
-    caller: &Principal,
+    principal: &Principal,
     text: &str,
     cursor: Option<String>,
     limit: u32,
@@ -90,17 +94,17 @@ async fn search(
     let skip = parameter(cursor, WRONG_CURSOR)?.unwrap_or(0);
     let searching = {
         let conversations = server.conversations.clone();
-        let caller = caller.clone();
+        let principal = principal.clone();
         let text = text.to_owned();
-        async move { Ok(conversations.search(&caller, &text, skip, limit).await?) }
+        async move { Ok(conversations.search(&principal, &text, skip, limit).await?) }
     };
-    server.fairness.queues.store.run(&caller.user, searching).await
+    server.fairness.queues.store.run(&principal.user, searching).await
 }
 
-/// Responds with the JSON of `listed`, between `start` and `end`. A large list is read and sent a part at a time.
+/// Responds with the JSON of `listed`, between `start` and `end`. A large list is read and sent a batch at a time.
 async fn respond(
     server: &Data<Server>,
-    caller: &Principal,
+    principal: &Principal,
     start: &'static str,
     listed: Vec<ConversationInfo>,
     end: String,
@@ -113,7 +117,7 @@ async fn respond(
             response.body([start.as_bytes(), &encode(conversations, listed).await?, end.as_bytes()].concat())
         );
     }
-    Ok(response.streaming(server.download(caller).body(async move |output| {
+    Ok(response.streaming(server.download(principal).body(async move |output| {
         output.send_text(start).await?;
         output
             .send_batches(&listed, |info| info.size, ",", |batch| encode(conversations.clone(), batch))

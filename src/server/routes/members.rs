@@ -1,4 +1,6 @@
 //! Routes for listing and changing who can see a conversation.
+//!
+//! A member is a person with a role in the conversation: its owner, or someone that it is shared with.
 
 use std::sync::Arc;
 

@@ -20,6 +20,7 @@ mod usage;
 
 use utoipa_actix_web::service_config::ServiceConfig;
 
+/// Adds the routes to the application, and to its OpenAPI document.
 pub fn register(routes: &mut ServiceConfig) {
     routes
         .service(turns::send)

@@ -1,4 +1,6 @@
-//! Approvals and questions, the grants that answer some of them, and the record of decisions.
+//! Routes for open cards, the grants that decide some approvals, and the record of decisions.
+//!
+//! The API keeps some older names: a card is a `request` or `pending`, and a person's reply is an `answer`.
 
 use std::sync::Arc;
 
@@ -15,7 +17,7 @@ use crate::server::body::{Body, parameter};
 use crate::server::error::ApiError;
 use crate::store::Write;
 
-const DECISIONS_PAGE: u32 = 100;
+const DECISIONS_PER_PAGE: u32 = 100;
 
 #[derive(Serialize, ToSchema)]
 pub struct PendingList {
@@ -23,10 +25,13 @@ pub struct PendingList {
 }
 
 /// List what waits for you, oldest first
-#[utoipa::path(operation_id = "listPending", responses((status = 200, description = "Every request", body = PendingList)))]
+#[utoipa::path(operation_id = "listPending", responses((status = 200, description = "Every card", body = PendingList)))]
 #[get("/api/pending")]
-pub async fn list(server: Data<Server>, caller: ReqData<Principal>) -> Result<Json<PendingList>, ApiError> {
-    Ok(Json(PendingList { pending: server.conversations.inbox(&caller.user).await? }))
+pub async fn list(
+    server: Data<Server>,
+    principal: ReqData<Principal>,
+) -> Result<Json<PendingList>, ApiError> {
+    Ok(Json(PendingList { pending: server.conversations.inbox(&principal.user).await? }))
 }
 
 /// The result of a reply that settled its card.
@@ -37,19 +42,19 @@ pub struct Accepted {
     pub turn: Option<TurnId>,
 }
 
-/// Answer an approval or a question
+/// Decide an approval, or reply to a question
 #[utoipa::path(operation_id = "answerPending", params(("request" = PendingId, Path)), request_body = Reply, responses(
     (status = 200, description = "It is stored, and the agent has it", body = Accepted),
 ))]
 #[post("/api/pending/{request}")]
 pub async fn answer(
     server: Data<Server>,
-    caller: ReqData<Principal>,
+    principal: ReqData<Principal>,
     id: Path<String>,
     Body(reply): Body<Reply>,
 ) -> Result<Json<Accepted>, ApiError> {
     let id = id.parse().map_err(|_| ReplyError::Unknown)?;
-    let (outcome, turn) = server.conversations.decide(&caller, id, reply).await?;
+    let (outcome, turn) = server.conversations.decide(&principal, id, reply).await?;
     Ok(Json(Accepted { outcome, turn }))
 }
 
@@ -61,8 +66,11 @@ pub struct GrantList {
 /// List the grants that you have given
 #[utoipa::path(operation_id = "listGrants", responses((status = 200, description = "Every grant", body = GrantList)))]
 #[get("/api/grants")]
-pub async fn grants(server: Data<Server>, caller: ReqData<Principal>) -> Result<Json<GrantList>, ApiError> {
-    Ok(Json(GrantList { grants: server.store.grants(&caller.user).await? }))
+pub async fn grants(
+    server: Data<Server>,
+    principal: ReqData<Principal>,
+) -> Result<Json<GrantList>, ApiError> {
+    Ok(Json(GrantList { grants: server.store.grants(&principal.user).await? }))
 }
 
 /// Revoke a grant
@@ -70,11 +78,11 @@ pub async fn grants(server: Data<Server>, caller: ReqData<Principal>) -> Result<
 #[delete("/api/grants/{grant}")]
 pub async fn revoke(
     server: Data<Server>,
-    caller: ReqData<Principal>,
+    principal: ReqData<Principal>,
     id: Path<String>,
 ) -> Result<HttpResponse, ApiError> {
     let id = id.parse::<GrantId>().ok();
-    let own_grants = server.store.grants(&caller.user).await?;
+    let own_grants = server.store.grants(&principal.user).await?;
     let Some(grant) = own_grants.iter().find(|grant| Some(grant.id) == id) else {
         return Err(ApiError::not_found("there is no such grant"));
     };
@@ -98,6 +106,7 @@ pub struct DecisionList {
 /// How one approval or question was settled.
 #[derive(Serialize, ToSchema)]
 pub struct DecisionView {
+    // The card that was settled.
     request: Card,
     outcome: Settlement,
     /// Who answered, or whose grant did. Null if nobody did.
@@ -114,19 +123,19 @@ pub struct DecisionView {
     answer: Option<String>,
 }
 
-/// Read the decisions in your conversations and those that you made, the latest request first
+/// Read the decisions in your conversations and those that you made, the latest card first
 #[utoipa::path(operation_id = "listDecisions", params(DecisionQuery), responses((status = 200, description = "One page", body = DecisionList)))]
 #[get("/api/decisions")]
 pub async fn decisions(
     server: Data<Server>,
-    caller: ReqData<Principal>,
+    principal: ReqData<Principal>,
     Query(query): Query<DecisionQuery>,
 ) -> Result<Json<DecisionList>, ApiError> {
     let from = parameter(query.cursor, "`cursor` must be the `next` of an earlier page")?;
     // One more than a page is read, since its id is the cursor of the next page.
-    let mut page = server.store.decisions(&caller.user, from, DECISIONS_PAGE + 1).await?;
-    let next = page.get(DECISIONS_PAGE as usize).map(|decision| decision.request.id);
-    page.truncate(DECISIONS_PAGE as usize);
+    let mut page = server.store.decisions(&principal.user, from, DECISIONS_PER_PAGE + 1).await?;
+    let next = page.get(DECISIONS_PER_PAGE as usize).map(|decision| decision.request.id);
+    page.truncate(DECISIONS_PER_PAGE as usize);
     let view = |decision: Decision| DecisionView {
         request: Card::from(&decision.request),
         outcome: decision.outcome,

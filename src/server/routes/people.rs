@@ -20,21 +20,22 @@ use crate::server::error::ApiError;
 use crate::server::sign_in::link;
 use crate::store::Write;
 
+/// The most characters in the name of a person, a group, a token or a language.
 pub const NAME_LIMIT: usize = 100;
 const MAX_GROUPS: usize = 100;
 
 /// Read who you are, and any recovery links that were made for your account
 #[utoipa::path(operation_id = "readSelf", responses((status = 200, description = "You", body = Person)))]
 #[get("/api/me")]
-pub async fn me(server: Data<Server>, caller: ReqData<Principal>) -> Result<Json<Arc<Person>>, ApiError> {
-    Ok(Json(server.accounts.users.person(&caller.user).ok_or(UserError::NoSuchPerson)?))
+pub async fn me(server: Data<Server>, principal: ReqData<Principal>) -> Result<Json<Arc<Person>>, ApiError> {
+    Ok(Json(server.accounts.users.person(&principal.user).ok_or(UserError::NoSuchPerson)?))
 }
 
 /// Read your instructions and reply language
 #[utoipa::path(operation_id = "readPreferences", responses((status = 200, description = "Yours", body = ReplyPreferences)))]
 #[get("/api/me/preferences")]
-pub async fn preferences(server: Data<Server>, caller: ReqData<Principal>) -> Json<ReplyPreferences> {
-    Json(server.accounts.users.preferences(&caller.user).replies.clone())
+pub async fn preferences(server: Data<Server>, principal: ReqData<Principal>) -> Json<ReplyPreferences> {
+    Json(server.accounts.users.preferences(&principal.user).replies.clone())
 }
 
 /// Set your instructions and reply language, for every later turn in the conversations that you own
@@ -42,13 +43,13 @@ pub async fn preferences(server: Data<Server>, caller: ReqData<Principal>) -> Js
 #[put("/api/me/preferences")]
 pub async fn update_preferences(
     server: Data<Server>,
-    caller: ReqData<Principal>,
+    principal: ReqData<Principal>,
     Body(replies): Body<ReplyPreferences>,
 ) -> Result<HttpResponse, ApiError> {
     at_most(Conversation::INSTRUCTIONS_LIMIT, "instructions", Some(&replies.instructions))?;
     at_most(NAME_LIMIT, "reply_language", Some(&replies.reply_language))?;
     let replies = ReplyPreferences { reply_language: replies.reply_language.trim().into(), ..replies };
-    server.accounts.users.update_preferences(&caller.user, |own| own.replies = replies).await?;
+    server.accounts.users.update_preferences(&principal.user, |stored| stored.replies = replies).await?;
     Ok(HttpResponse::NoContent().finish())
 }
 
@@ -164,12 +165,12 @@ pub async fn change(
         }
     };
     let person = server.accounts.users.change(&by, &user, change).await?;
-    // A group can make someone an approver.
+    // A change of groups can change which cards the person may decide, so their inbox is sent again.
     server.notifier.notify(Topic::Inbox(person.id.clone()));
     Ok(Json(person))
 }
 
-/// Remove a person, ending their streams, turns and requests. What they wrote stays (admins only)
+/// Remove a person, ending their streams, turns and cards. What they wrote stays (admins only)
 #[utoipa::path(operation_id = "removeUser", params(("user" = String, Path)), responses((status = 204, description = "Removed")))]
 #[delete("/api/users/{user}")]
 pub async fn remove(
@@ -178,6 +179,7 @@ pub async fn remove(
     user: Path<String>,
 ) -> Result<HttpResponse, ApiError> {
     let id = server.accounts.users.remove(&by, &user).await?;
+    // This closes the event streams that were opened with the person's tokens.
     server.conversations.evict_revoked_subscribers();
     server.conversations.stop_work_of(&id).await?;
     Ok(HttpResponse::NoContent().finish())
@@ -210,6 +212,7 @@ pub fn normalise_name(field: &str, given: &str) -> Result<String, ApiError> {
     Ok(name)
 }
 
+/// Checks the number of groups, and normalises their names.
 fn read_groups(groups: Vec<String>) -> Result<Vec<String>, ApiError> {
     if groups.len() > MAX_GROUPS {
         return Err(ApiError::invalid(format!("a person may be in at most {MAX_GROUPS} `groups`")));

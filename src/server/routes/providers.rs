@@ -1,4 +1,6 @@
 //! Routes that list the providers, ping one, and set a user's default.
+//!
+//! A ping is a very small call that checks whether a provider works.
 
 use std::sync::Arc;
 
@@ -54,6 +56,7 @@ pub struct ProviderView {
     unasked: Option<AuditEntry>,
 }
 
+/// Describes `provider`, fetching its models if need be. Only [`list`] fills in `unasked`.
 async fn view(provider: &Arc<Provider>) -> ProviderView {
     let listing = provider.models().await;
     ProviderView {
@@ -72,17 +75,18 @@ async fn view(provider: &Arc<Provider>) -> ProviderView {
 /// List the providers that you may use, and their models
 #[utoipa::path(operation_id = "listProviders", responses((status = 200, description = "Every provider", body = ProviderList)))]
 #[get("/api/providers")]
-pub async fn list(server: Data<Server>, caller: ReqData<Principal>) -> Json<ProviderList> {
+pub async fn list(server: Data<Server>, principal: ReqData<Principal>) -> Json<ProviderList> {
     let all = server.providers.catalog.all();
-    let usable = all.iter().filter(|provider| server.providers.may_use(&caller.user, provider));
+    let usable = all.iter().filter(|provider| server.providers.may_use(&principal.user, provider));
     let mut providers = join_all(usable.map(view)).await;
-    if server.accounts.users.person(&caller.user).is_some_and(|person| person.role == UserRole::Admin) {
+    if server.accounts.users.person(&principal.user).is_some_and(|person| person.role == UserRole::Admin) {
         let since = now().saturating_sub(UNASKED_WARNING_MS);
         for agent in providers.iter_mut().filter(|provider| provider.agent) {
             // A store error only hides the warning. The list is useful without it, and the audit log has the entry.
             agent.unasked = server.store.last_unasked(&agent.id, since).await.unwrap_or_default();
         }
     }
+    // `false` sorts first, so the reachable providers lead. The sort is stable.
     providers.sort_by_key(|provider| provider.reachable != Some(true));
     let mut choices = Vec::new();
     for provider in &providers {
@@ -90,7 +94,7 @@ pub async fn list(server: Data<Server>, caller: ReqData<Principal>) -> Json<Prov
             choices.push(ModelChoice { provider: provider.id.clone(), model: model.clone() });
         }
     }
-    let default = server.providers.default_to_show(&caller.user).await.ok();
+    let default = server.providers.default_to_show(&principal.user).await.ok();
     Json(ProviderList { providers, choices, default })
 }
 
@@ -110,11 +114,11 @@ pub struct NewDefault {
 #[put("/api/providers/default")]
 pub async fn set_default(
     server: Data<Server>,
-    caller: ReqData<Principal>,
+    principal: ReqData<Principal>,
     Body(new): Body<NewDefault>,
 ) -> Result<Json<ModelChoice>, ApiError> {
-    let choice = server.providers.choose(&caller.user, &new.provider, new.model.as_deref()).await?;
-    server.providers.set_default(&caller.user, choice.clone()).await?;
+    let choice = server.providers.choose(&principal.user, &new.provider, new.model.as_deref()).await?;
+    server.providers.set_default(&principal.user, choice.clone()).await?;
     Ok(Json(choice))
 }
 
@@ -125,14 +129,16 @@ pub async fn set_default(
 #[post("/api/providers/{provider}/ping")]
 pub async fn ping(
     server: Data<Server>,
-    caller: ReqData<Principal>,
+    principal: ReqData<Principal>,
     id: Path<String>,
 ) -> Result<Json<ProviderView>, ApiError> {
     let provider =
         server.providers.catalog.get(&id).map_err(|error| ApiError::not_found(error.to_string()))?;
-    let error = match server.providers.ping(&caller.user, &provider).await {
+    let result = server.providers.ping(&principal.user, &provider).await;
+    let error = match result {
         Ok(()) => {
-            server.providers.adopt_pinged_provider(&caller.user, &id).await?;
+            // A provider that works becomes the person's default, unless they have settled on one.
+            server.providers.adopt_pinged_provider(&principal.user, &id).await?;
             None
         }
         Err(PingError::Failed(error)) => Some(error),

@@ -1,4 +1,5 @@
-//! Renders Markdown for the clients that ask, on threads that no token passes through.
+//! Renders Markdown for the clients that ask, on a thread pool of its own, so that it never delays the workers
+//! that stream answers.
 
 use std::panic::catch_unwind;
 use std::sync::OnceLock;
@@ -22,9 +23,11 @@ use crate::server::{Server, body, download};
 const MAX_TEXTS: usize = 200;
 /// About how many times larger than its Markdown the HTML of highlighted code is.
 const HTML_FACTOR: usize = 4;
-/// Enough for the most deeply nested formula. Only the part that is used takes memory.
+/// The stack size of a rendering thread. It is enough for the most deeply nested formula, and takes memory only as
+/// far as it is used.
 const STACK_BYTES: usize = 64 << 20;
 
+/// The rendering threads, which are started on first use.
 static THREADS: OnceLock<Result<ThreadPool, ThreadPoolBuildError>> = OnceLock::new();
 
 #[derive(Deserialize, ToSchema)]
@@ -47,7 +50,7 @@ pub struct RenderingList {
 #[post("/api/render")]
 pub async fn render(
     server: Data<Server>,
-    caller: ReqData<Principal>,
+    principal: ReqData<Principal>,
     request: HttpRequest,
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {
@@ -55,19 +58,20 @@ pub async fn render(
     let mut payload = payload.into_inner();
     let rendering = async {
         let Body(texts) = Body::from_request(&request, &mut payload).await?;
-        render_all(&server, &caller.user, texts).await
+        render_all(&server, &principal.user, texts).await
     };
     if expected_bytes <= download::MAX_INLINE_BYTES {
         return Ok(HttpResponse::Ok().json(rendering.await?));
     }
-    // Memory is reserved before the body is read, since the body then waits in memory for its turn.
-    let download = server.download(&caller);
+    // Memory is reserved before the body is read, since the body stays in memory while it waits in the queue.
+    let download = server.download(&principal);
     let permit = download.reserve(expected_bytes).await?;
     let renderings = rendering.await?;
     let json = download::encoded(move || download::json(&renderings)).await?;
     Ok(HttpResponse::Ok().content_type(ContentType::json()).streaming(download.body_of(permit, json)))
 }
 
+/// Renders each text as a job of the fair queue for rendering.
 async fn render_all(
     server: &Server,
     user: &UserId,
@@ -88,11 +92,11 @@ async fn render_all(
     // One at a time, so that a long list does not go on after its caller has left.
     for text in texts {
         let job = async move {
-            let (report, rendered) = oneshot::channel();
+            let (sender, rendered) = oneshot::channel();
             threads.spawn(move || {
-                // A panic would otherwise end the process. It drops `report`, which the caller sees as an error.
+                // A panic would otherwise end the process. It drops `sender`, which the caller sees as an error.
                 if let Ok(rendering) = catch_unwind(|| crate::render::render(&text, growing)) {
-                    let _ = report.send(rendering);
+                    let _ = sender.send(rendering);
                 }
             });
             Ok(rendered.await.map_err(|_| CommandError::Panicked)?)

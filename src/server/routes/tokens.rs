@@ -1,4 +1,5 @@
-//! A person's tokens, and the ways to end them all or to get back in without one.
+//! Routes for a person's access tokens: listing, issuing and revoking them, and recovery links for someone who has
+//! lost them all.
 
 use actix_web::web::{Data, Json, Path, ReqData};
 use actix_web::{HttpRequest, HttpResponse, delete, get, post};
@@ -33,8 +34,8 @@ pub struct TokenView {
 /// List your tokens. A browser's session is listed once, as its latest renewal
 #[utoipa::path(operation_id = "listTokens", responses((status = 200, description = "Oldest first", body = TokenList)))]
 #[get("/api/tokens")]
-pub async fn list(server: Data<Server>, caller: ReqData<Principal>) -> Json<TokenList> {
-    let tokens = server.accounts.users.tokens(&caller.user);
+pub async fn list(server: Data<Server>, principal: ReqData<Principal>) -> Json<TokenList> {
+    let tokens = server.accounts.users.tokens(&principal.user);
     // Tokens come oldest first, so each renewal of a browser session replaces the one before it in the map.
     let latest: IndexMap<_, _> = tokens
         .into_iter()
@@ -63,11 +64,11 @@ pub struct IssuedToken {
 #[post("/api/tokens")]
 pub async fn issue(
     server: Data<Server>,
-    caller: ReqData<Principal>,
+    principal: ReqData<Principal>,
     Body(new): Body<NewToken>,
 ) -> Result<HttpResponse, ApiError> {
     let name = normalise_name("name", &new.name)?;
-    let (id, token) = server.accounts.users.issue(&caller.credential, &name).await?;
+    let (id, token) = server.accounts.users.issue(&principal.credential, &name).await?;
     Ok(HttpResponse::Created().json(IssuedToken { id, token }))
 }
 
@@ -76,11 +77,11 @@ pub async fn issue(
 #[delete("/api/tokens/{token}")]
 pub async fn revoke(
     server: Data<Server>,
-    caller: ReqData<Principal>,
+    principal: ReqData<Principal>,
     id: Path<String>,
 ) -> Result<HttpResponse, ApiError> {
     let id = id.parse().map_err(|_| UserError::NoSuchToken)?;
-    server.accounts.users.revoke(&caller.user, id).await?;
+    server.accounts.users.revoke(&principal.user, id).await?;
     server.conversations.evict_revoked_subscribers();
     Ok(HttpResponse::NoContent().finish())
 }
@@ -111,11 +112,11 @@ pub struct RecoveryLink {
 #[post("/api/users/{user}/recovery")]
 pub async fn make_recovery_link(
     server: Data<Server>,
-    caller: ReqData<Principal>,
+    principal: ReqData<Principal>,
     request: HttpRequest,
     user: Path<String>,
 ) -> Result<HttpResponse, ApiError> {
-    let (user, code) = server.accounts.users.make_recovery_link(&caller.credential, &user).await?;
+    let (user, code) = server.accounts.users.make_recovery_link(&principal.credential, &user).await?;
     // This makes the person's open tabs reload their account, and so show that a link was made.
     server.notifier.notify(Topic::List(user));
     let link = link::url(&server.site.origin(&request), TokenKind::Recovery, &code);

@@ -75,7 +75,9 @@ async fn start_turn(
     let wants_stream =
         header(request, ACCEPT.as_str())?.is_some_and(|accepted| accepted.contains(sse::CONTENT_TYPE));
     let key = header(request, "idempotency-key")?;
+    // This fails if the key is blank or too long.
     client_key("Idempotency-Key", key)?;
+    // `alone` makes a subscriber that has its connection to itself, unlike those of a WebSocket.
     let subscriber = wants_stream.then(|| Subscriber::alone(handle.principal.credential.clone()));
     let submit = Submit { idempotency_key: key.map(str::to_owned), subscriber: subscriber.clone(), ..submit };
     let turn = handle.submit(submit).await?;
@@ -182,6 +184,7 @@ pub async fn cancel(
     Ok(Json(WhichTurn { turn: handle.ask(Cancel(which.turn)).await? }))
 }
 
+/// Returns the header `name` as text, if the request has it.
 fn header<'a>(request: &'a HttpRequest, name: &str) -> Result<Option<&'a str>, ApiError> {
     let text = request.headers().get(name).map(|value| str::from_utf8(value.as_bytes()));
     text.transpose().map_err(|_| ApiError::invalid(format!("the header `{name}` must be UTF-8")))

@@ -1,4 +1,6 @@
 //! Routes that report usage and budgets.
+//!
+//! A budget is a person's limits, with what they have used of them.
 
 use std::sync::Arc;
 
@@ -16,6 +18,8 @@ use crate::server::access::Admin;
 use crate::server::body::parameter;
 use crate::server::error::ApiError;
 
+/// A provider's prices are for this many tokens.
+const TOKENS_PER_PRICE: f64 = 1e6;
 const CSV_HEADER: &[u8] =
     b"day,user,provider,model,turns,input_tokens,output_tokens,estimated_tokens,cost,user_name\n";
 
@@ -51,7 +55,7 @@ pub struct UsageRow {
 #[get("/api/usage")]
 pub async fn report(
     server: Data<Server>,
-    caller: ReqData<Principal>,
+    principal: ReqData<Principal>,
     admin: Option<Admin>,
     Query(query): Query<UsageQuery>,
 ) -> Result<HttpResponse, ApiError> {
@@ -60,7 +64,7 @@ pub async fn report(
     let from = parameter(query.from, NOT_A_DAY)?.unwrap_or(to.first_of_month());
     let mut usage = Vec::new();
     for mut spending in server.store.usage(from, to).await? {
-        if admin.is_some() || spending.user == caller.user {
+        if admin.is_some() || spending.user == principal.user {
             spending.cost = cost(&server, &spending);
             usage.push(UsageRow { user_name: server.accounts.users.name_of(&spending.user), spending });
         }
@@ -78,7 +82,9 @@ pub async fn report(
 fn cost(server: &Server, spending: &Spending) -> Option<f64> {
     let provider = server.providers.catalog.get(&spending.provider).ok()?;
     let price = provider.prices.get(&spending.model)?;
-    Some((price.input * spending.input_tokens as f64 + price.output * spending.output_tokens as f64) / 1e6)
+    let input = price.input * spending.input_tokens as f64;
+    let output = price.output * spending.output_tokens as f64;
+    Some((input + output) / TOKENS_PER_PRICE)
 }
 
 /// A row's cells in the order of [`CSV_HEADER`]. Text that people chose is made safe to open in a spreadsheet.
@@ -99,13 +105,13 @@ pub struct BudgetList {
 #[get("/api/budgets")]
 pub async fn budgets(
     server: Data<Server>,
-    caller: ReqData<Principal>,
+    principal: ReqData<Principal>,
     admin: Option<Admin>,
 ) -> Result<Json<BudgetList>, ApiError> {
     let mut people = server.accounts.users.people();
-    people.retain(|person| admin.is_some() || person.id == caller.user);
-    // Measuring storage is costly, so it waits in the caller's own queue for the store.
+    people.retain(|person| admin.is_some() || person.id == principal.user);
+    // Measuring storage is costly, so it waits in the store's fair queue.
     let quotas = server.accounts.quotas.clone();
     let measuring = async move { Ok(quotas.budgets(people).await?) };
-    Ok(Json(BudgetList { budgets: server.fairness.queues.store.run(&caller.user, measuring).await? }))
+    Ok(Json(BudgetList { budgets: server.fairness.queues.store.run(&principal.user, measuring).await? }))
 }

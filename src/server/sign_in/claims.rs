@@ -2,7 +2,8 @@
 //! groups.
 //!
 //! Vendors differ in how they mark an address as verified and how they list groups. No other file needs to
-//! know those differences.
+//! know those differences. "Provider" here always means the identity provider, such as Google, Microsoft Entra,
+//! Amazon Cognito or Keycloak.
 
 use serde_json::{Map, Value};
 
@@ -162,6 +163,7 @@ impl Claims {
             if source_address.is_some_and(|other| !is_same_name(other, address)) {
                 continue;
             }
+            // `xms_edov` is Entra's claim that the owner of the address's domain is verified.
             for claim in ["xms_edov", "email_verified"] {
                 if let Some(value) = source.get(claim) {
                     return Some((claim, value));
@@ -180,7 +182,8 @@ impl Claims {
     fn groups(&self, settings: &Oidc) -> Result<Vec<String>, ClaimError> {
         let claim = self.groups_claim(settings);
         // A provider may keep a long list out of the ID token, so UserInfo takes precedence.
-        let groups = match self.user_info.get(claim).filter(|value| !value.is_null()).or(self.get(claim)) {
+        let from_user_info = self.user_info.get(claim).filter(|value| !value.is_null());
+        let groups = match from_user_info.or(self.get(claim)) {
             Some(Value::String(only)) => vec![only.clone()],
             Some(list) => strings(list),
             None if claim == "groups" && self.has_group_overage() => return Err(ClaimError::GroupOverage),
@@ -201,6 +204,7 @@ impl Claims {
     fn unverified_name(&self) -> String {
         let candidates = ["preferred_username", "name", "email", "cognito:username"];
         let mut names: Vec<_> = candidates.into_iter().filter_map(|claim| self.text(claim)).collect();
+        // Names without an `@` come first. Of an address, only the text before the `@` is used.
         names.sort_by_key(|name| name.contains('@'));
         let fallback = format!("user {}", digest(self.subject()));
         names

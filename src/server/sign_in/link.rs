@@ -1,4 +1,6 @@
 //! Sign-in links: invitations and recovery links. Each link signs one browser in, once.
+//!
+//! An invitation is for a new person. A recovery link is for someone who has lost all of their tokens.
 
 use actix_web::http::StatusCode;
 use actix_web::http::header::{ACCEPT, LOCATION};
@@ -39,9 +41,10 @@ pub async fn show(server: Data<Server>, request: HttpRequest, query: Query<LinkQ
     let mut paragraphs = Vec::new();
     let mut controls =
         String::from(r#"<form method="post"><button type="submit" class="primary">Sign in</button></form>"#);
+    // `link` finds the person whom the code would sign in, without using the code up.
     if let Some((person, _)) = users.link(&query.code) {
         paragraphs.push(format!("This link signs one browser in as {}, once.", person.name));
-        if let Some(current) = session::current(&server, &request)
+        if let Some(current) = session::cookie_credential(&server, &request)
             && current.token.user != person.id
         {
             let name = users.name_of(&current.token.user);
@@ -65,7 +68,7 @@ pub async fn accept(
 ) -> Result<HttpResponse, ApiError> {
     server.site.check_origin(&request)?;
     let link = server.accounts.users.link(&query.code);
-    let current = session::current(&server, &request);
+    let current = session::cookie_credential(&server, &request);
     let token = match server.accounts.users.redeem(&query.code, current.as_deref()).await {
         Err(UserError::NoSuchLink) if is_form_submission(&request) => {
             return Ok(HttpResponse::SeeOther().insert_header((LOCATION, "/#/expired")).finish());
@@ -73,7 +76,7 @@ pub async fn accept(
         result => result?,
     };
     if let Some((person, TokenKind::Recovery)) = link {
-        // The user's other browsers show a banner about the recovery.
+        // This makes the person's open tabs reload their account, and so show a banner about the recovery.
         server.notifier.notify(Topic::List(person.id.clone()));
     }
     Ok(session::respond_with_session(session::redirect_to_app(), &server, &request, token).await)

@@ -36,6 +36,9 @@ const LOGIN_COOKIE: &str = "greenroom-sign-in";
 const LOGIN_COOKIE_SECONDS: u64 = 600;
 /// The time limit of each request to the identity provider.
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// How much is kept of the error code and the description that come back in the callback's query string.
+const MAX_ERROR_CHARS: usize = 100;
+const MAX_DESCRIPTION_CHARS: usize = 500;
 
 /// An OpenID client as discovery configures it: it has an authorization endpoint, and may have token and
 /// UserInfo endpoints.
@@ -134,7 +137,7 @@ async fn redirect_to_provider(
     let settings = settings(server)?;
     let client = discover(settings, server.site.origin(request)).await.map_err(provider_error)?;
     let mut scopes = IndexSet::from(["email"]);
-    // Entra and Authentik send a name only with this scope, and Authentik its groups too.
+    // Entra and Authentik send a name only with the `profile` scope. Authentik also needs it to send groups.
     if !options.without_profile {
         scopes.insert("profile");
     }
@@ -167,7 +170,7 @@ async fn complete_sign_in(
         .filter(|login_state| query.state.as_ref() == Some(login_state.state.secret()))
         .ok_or_else(|| ApiError::invalid("the sign-in did not begin in this browser, or took too long"))?;
     let Some(code) = query.code else {
-        let error = shorten(query.error.as_deref().unwrap_or("no code"), 100);
+        let error = shorten(query.error.as_deref().unwrap_or("no code"), MAX_ERROR_CHARS);
         if error == "invalid_scope" && !login_state.options.without_profile {
             return redirect_to_provider(
                 &server,
@@ -176,7 +179,7 @@ async fn complete_sign_in(
             )
             .await;
         }
-        let description = query.error_description.map(|text| shorten(&text, 500));
+        let description = query.error_description.map(|text| shorten(&text, MAX_DESCRIPTION_CHARS));
         tracing::warn!(error, description, "the identity provider refused a sign-in");
         return Err(ApiError::invalid(format!("the identity provider answered {error:?}")));
     };
@@ -190,8 +193,9 @@ async fn complete_sign_in(
                        The server's log tells its admins what is missing";
         ApiError::new(ErrorKind::Forbidden, message)
     })?;
+    // The issuer and the subject together identify the person for good, whatever their name becomes.
     let identity = serde_json::json!([settings.issuer, claims.subject()]).to_string();
-    let current = session::current(&server, &request);
+    let current = session::cookie_credential(&server, &request);
     let users = &server.accounts.users;
     let token = users.sign_in(&identity, person, update_groups, current.as_deref()).await?;
     Ok(session::respond_with_session(session::redirect_to_app(), &server, &request, token).await)
@@ -210,6 +214,7 @@ async fn fetch_claims(
         client.exchange_code(AuthorizationCode::new(code))?.set_pkce_verifier(login_state.verifier);
     let tokens = exchange.request_async(&send_request).await?;
     let id_token = tokens.id_token().context("it sent no ID token")?;
+    // This verifies the token's signature, issuer, audience, expiry and nonce.
     id_token.claims(&client.id_token_verifier(), &login_state.nonce)?;
     // The library's type for claims has no field for groups, so read the verified payload again as JSON.
     let payload =
@@ -253,6 +258,7 @@ async fn send_request(request: openidconnect::HttpRequest) -> reqwest::Result<op
     Ok(converted)
 }
 
+/// Returns the OpenID settings, or a 404 if single sign-on is not configured.
 fn settings(server: &Server) -> Result<&Oidc, ApiError> {
     server.site.oidc.as_ref().ok_or_else(|| ApiError::not_found("this server has no single sign-on"))
 }

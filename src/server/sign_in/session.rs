@@ -1,4 +1,6 @@
 //! Browser sessions. Each browser has a token of its own, in a cookie that scripts cannot read.
+//!
+//! Renewing a session gives the browser a new token of the same session. These sessions are unrelated to an agent's.
 
 use std::sync::Arc;
 
@@ -18,13 +20,13 @@ use crate::server::error::ApiError;
 #[post("/api/session")]
 pub async fn open(
     server: Data<Server>,
-    caller: ReqData<Principal>,
+    principal: ReqData<Principal>,
     request: HttpRequest,
 ) -> Result<HttpResponse, ApiError> {
-    let current = current(&server, &request);
-    let token = server.accounts.users.open_session(&caller.credential, current.as_deref()).await?;
+    let current = cookie_credential(&server, &request);
+    let token = server.accounts.users.open_session(&principal.credential, current.as_deref()).await?;
     let mut response = HttpResponse::NoContent();
-    response.insert_header((USER_HEADER, caller.user.as_str()));
+    response.insert_header((USER_HEADER, principal.user.as_str()));
     Ok(respond_with_session(response, &server, &request, token).await)
 }
 
@@ -33,11 +35,11 @@ pub async fn open(
 #[delete("/api/session")]
 pub async fn close(
     server: Data<Server>,
-    caller: ReqData<Principal>,
+    principal: ReqData<Principal>,
     request: HttpRequest,
 ) -> Result<HttpResponse, ApiError> {
-    if caller.credential.token.kind == TokenKind::Browser {
-        revoke_session(&server, &caller.credential.token).await?;
+    if principal.credential.token.kind == TokenKind::Browser {
+        revoke_session(&server, &principal.credential.token).await?;
     }
     let expired_cookie = server.site.cookie(&request, SESSION_COOKIE, String::new(), 0);
     Ok(HttpResponse::NoContent().cookie(expired_cookie).finish())
@@ -51,7 +53,7 @@ async fn revoke_session(server: &Server, token: &Token) -> Result<(), UserError>
 }
 
 /// Returns the credential in the session cookie of `request`, if the browser is signed in.
-pub fn current(server: &Server, request: &HttpRequest) -> Option<Arc<Credential>> {
+pub fn cookie_credential(server: &Server, request: &HttpRequest) -> Option<Arc<Credential>> {
     let credential = server.accounts.users.identify(request.cookie(SESSION_COOKIE)?.value())?;
     (credential.token.kind == TokenKind::Browser).then_some(credential)
 }
@@ -74,7 +76,7 @@ pub async fn respond_with_session(
     token: String,
 ) -> HttpResponse {
     let new_session = server.accounts.users.identify(&token).map(|new| new.token.session());
-    if let Some(replaced) = current(server, request)
+    if let Some(replaced) = cookie_credential(server, request)
         && Some(replaced.token.session()) != new_session
         && let Err(error) = revoke_session(server, &replaced.token).await
     {

@@ -1,4 +1,7 @@
 //! Serves one WebSocket: reads its commands, writes its outbox, and checks that its client is still there.
+//!
+//! The outbox is the queue of all that waits to be sent. Besides conversations' events, a client can ask for its
+//! *inbox*, the cards that wait for the person, and for *activity*, a signal that their conversation list has changed.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -38,6 +41,8 @@ const MAX_CONCURRENT_COMMANDS: usize = 16;
 const NOTIFICATION_INTERVAL: Duration = Duration::from_millis(200);
 /// A client that has answered no ping for this long is gone.
 const PING_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long sending the close frame may take.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Open the WebSocket
 ///
@@ -47,7 +52,7 @@ const PING_TIMEOUT: Duration = Duration::from_secs(60);
 #[get("/api/ws")]
 pub async fn connect(
     server: Data<Server>,
-    caller: ReqData<Principal>,
+    principal: ReqData<Principal>,
     request: HttpRequest,
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {
@@ -63,7 +68,7 @@ pub async fn connect(
         incoming.max_frame_size(BODY_LIMIT).aggregate_continuations().max_continuation_size(BODY_LIMIT);
     let connection = Connection {
         server,
-        caller: caller.into_inner(),
+        principal: principal.into_inner(),
         upload,
         was_upload_refused,
         outbox: Arc::default(),
@@ -77,7 +82,8 @@ pub async fn connect(
     Ok(response)
 }
 
-/// Passes `payload` through `upload`, so that large messages count against the budget while they arrive.
+/// Passes `payload` through `upload`, so that large messages count against the memory budget that all uploads share
+/// while they arrive.
 ///
 /// The WebSocket library hides the cause of a read error, so a refusal for lack of memory also sets `was_refused`.
 fn count_chunks(payload: dev::Payload, upload: Rc<Upload>, was_refused: Rc<Cell<bool>>) -> dev::Payload {
@@ -97,11 +103,13 @@ fn count_chunks(payload: dev::Payload, upload: Rc<Upload>, was_refused: Rc<Cell<
     dev::Payload::from(chunks.fuse().boxed_local())
 }
 
+/// The state of one open WebSocket.
 struct Connection {
     server: Data<Server>,
-    caller: Principal,
+    principal: Principal,
     /// The message that is arriving.
     upload: Rc<Upload>,
+    /// Set if reading failed because the upload budget had no room for the message.
     was_upload_refused: Rc<Cell<bool>>,
     outbox: Arc<Outbox>,
     subscriptions: RefCell<HashMap<ConversationId, Arc<Subscriber>>>,
@@ -119,7 +127,7 @@ struct Connection {
 impl Connection {
     /// Runs the connection's tasks until the first of them ends, and then closes it.
     async fn serve(self: Rc<Self>, session: Session, incoming: AggregatedMessageStream) {
-        let revoked = self.caller.credential.revoked.cancelled();
+        let revoked = self.principal.credential.revoked.cancelled();
         let reason = tokio::select! {
             reason = self.write(session.clone()) => reason.ok(),
             reason = self.read(incoming, &session) => Some(reason),
@@ -129,7 +137,7 @@ impl Connection {
             () = self.send_heartbeats(session.clone()) => None,
         };
         self.outbox.close();
-        let _ = timeout(Duration::from_secs(1), session.close(reason)).await;
+        let _ = timeout(CLOSE_TIMEOUT, session.close(reason)).await;
     }
 
     /// Writes the outbox to the client. Returns once the outbox has been closed, with the reason to give.
@@ -140,6 +148,7 @@ impl Connection {
                 session.text(json).await?;
                 continue;
             }
+            // A large message is sent as several WebSocket frames.
             let mut rest = json.into_bytes();
             session.continuation(Item::FirstText(rest.split_to(sse::MAX_WRITE_BYTES))).await?;
             while rest.len() > sse::MAX_WRITE_BYTES {
@@ -157,16 +166,18 @@ impl Connection {
     /// Once the client has asked for it, sends the inbox whenever its cards change.
     async fn report_inbox(&self) {
         self.wants_inbox.notified().await;
-        let user = &self.caller.user;
+        let user = &self.principal.user;
         let mut changes = self.server.notifier.watch(Topic::Inbox(user.clone()));
-        let inbox = self.server.fairness.inboxes.of(user);
-        let mut shown_ids = None;
+        let inbox = self.server.fairness.inboxes.for_user(user);
+        let mut sent_ids = None;
         loop {
-            let count = *changes.borrow_and_update();
-            let Ok(pending) = Box::pin(inbox.cards(count, &self.server.conversations)).await else { return };
+            let change_count = *changes.borrow_and_update();
+            let Ok(pending) = Box::pin(inbox.cards(change_count, &self.server.conversations)).await else {
+                return;
+            };
             let ids: Vec<_> = pending.iter().map(|card| card.id).collect();
-            if shown_ids.as_ref() != Some(&ids) {
-                shown_ids = Some(ids);
+            if sent_ids.as_ref() != Some(&ids) {
+                sent_ids = Some(ids);
                 self.outbox.push(&Frame::plain(&SocketReply::Inbox { pending }));
             }
             tokio::time::sleep(NOTIFICATION_INTERVAL).await;
@@ -177,7 +188,7 @@ impl Connection {
     /// Once the client has asked for it, tells it whenever the caller's list of conversations changes.
     async fn report_activity(&self) {
         self.wants_activity.notified().await;
-        let mut changes = self.server.notifier.watch(Topic::List(self.caller.user.clone()));
+        let mut changes = self.server.notifier.watch(Topic::List(self.principal.user.clone()));
         loop {
             self.outbox.push(&Frame::plain(&SocketReply::Activity));
             tokio::time::sleep(NOTIFICATION_INTERVAL).await;
@@ -191,13 +202,16 @@ impl Connection {
         let mut heartbeat = sse::heartbeat();
         while self.server.closing.run_until_cancelled(heartbeat.tick()).await.is_some() {
             self.outbox.push(&Frame::plain(&SocketReply::Heartbeat));
-            if self.last_heard.get().elapsed() > PING_TIMEOUT
-                || !matches!(timeout(PING_TIMEOUT, session.ping(b"")).await, Ok(Ok(())))
-            {
+            if self.last_heard.get().elapsed() > PING_TIMEOUT {
+                return;
+            }
+            let was_sent = matches!(timeout(PING_TIMEOUT, session.ping(b"")).await, Ok(Ok(())));
+            if !was_sent {
                 return;
             }
         }
-        // The writer ends the connection, once it has sent what is waiting.
+        // The server is stopping. Returning would close the socket at once, so this waits for ever instead, and
+        // `write` ends the connection once it has sent what is in the outbox.
         self.outbox.close();
         std::future::pending::<()>().await;
     }
@@ -237,6 +251,7 @@ impl Connection {
         let _ = actix::spawn(async move { connection.handle(&json).await }).await;
     }
 
+    /// Parses and runs one command, and queues its reply. `ref` is the client's own tag, which the reply repeats.
     async fn handle(&self, json: &[u8]) {
         let (r#ref, command) = SocketCommand::parse(json);
         let result = match command {
@@ -249,11 +264,11 @@ impl Connection {
         }));
     }
 
-    /// Returns the turn that the command started or stopped, if any.
+    /// Runs a command. Returns the turn that the command started or stopped, if any.
     async fn run_command(&self, command: SocketCommand) -> Result<Option<TurnId>, ApiError> {
         use SocketCommand as Command;
         let lock_order = |id: ConversationId| self.order_locks[id.shard(MAX_CONCURRENT_COMMANDS)].lock();
-        let open = |id| self.server.conversations.open(self.caller.clone(), id);
+        let open = |id| self.server.conversations.open(self.principal.clone(), id);
         match command {
             Command::Subscribe { conversation_id: id, cursor } => {
                 let _in_order = lock_order(id).await;
@@ -261,6 +276,7 @@ impl Connection {
             }
             Command::Unsubscribe { conversation_id: id } => {
                 let _in_order = lock_order(id).await;
+                // Dropping the subscriber ends its subscription.
                 self.subscriptions.borrow_mut().remove(&id);
                 Ok(None)
             }
@@ -296,13 +312,13 @@ impl Connection {
             }
             Command::Answer { id, decision, answer } => {
                 let (_, started_turn) =
-                    self.server.conversations.decide(&self.caller, id, Reply { decision, answer }).await?;
+                    self.server.conversations.decide(&self.principal, id, Reply { decision, answer }).await?;
                 Ok(started_turn)
             }
         }
     }
 
-    /// Replaces an earlier subscription to the same conversation.
+    /// Subscribes this socket to a conversation, in place of any earlier subscription to it.
     async fn subscribe(&self, handle: ConversationHandle, cursor: Option<EventId>) -> Result<(), ApiError> {
         self.subscriptions.borrow_mut().remove(&handle.conversation);
         if self.subscriptions.borrow().len() >= MAX_SUBSCRIPTIONS {
@@ -311,7 +327,7 @@ impl Connection {
             return Err(ApiError::new(ErrorKind::RateLimit, message));
         }
         let subscriber =
-            Subscriber::on_shared_connection(self.outbox.clone(), self.caller.credential.clone());
+            Subscriber::on_shared_connection(self.outbox.clone(), self.principal.credential.clone());
         handle.subscribe(&subscriber, cursor).await?;
         self.subscriptions.borrow_mut().insert(handle.conversation, subscriber);
         Ok(())

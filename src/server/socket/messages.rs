@@ -1,4 +1,6 @@
 //! The JSON messages of the WebSocket, apart from the conversations' events.
+//!
+//! A client may put any JSON value in a command's `ref`, to match the reply with the command.
 
 use std::sync::Arc;
 
@@ -36,6 +38,7 @@ pub enum SocketCommand {
         conversation_id: ConversationId,
         turn: Option<TurnId>,
     },
+    // Decides an approval, or replies to a question.
     Answer {
         id: PendingId,
         decision: Option<Choice>,
@@ -75,7 +78,8 @@ impl SocketCommand {
             Err(error) => return (Value::Null, Err(error)),
         };
         let r#ref = fields.remove("ref").unwrap_or_default();
-        let command = serde_json::from_value(fields.into());
-        (r#ref, command.map_err(|error| ApiError::invalid(shorten(&error.to_string(), 400))))
+        let command = serde_json::from_value(fields.into())
+            .map_err(|error| ApiError::invalid(shorten(&error.to_string(), body::MAX_CAUSE_CHARS)));
+        (r#ref, command)
     }
 }

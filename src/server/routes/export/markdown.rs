@@ -38,6 +38,7 @@ pub fn section(message: &Message) -> String {
             Part::Notice { text } => section.paragraph(&format!("*Notice:* {}", code_span(text))),
         }
     }
+    // An answer can end by offering the person some replies to choose from.
     if let Some(offer) = &message.choices {
         let choices: Vec<String> = offer.choices.iter().map(|choice| code_span(choice)).collect();
         section.paragraph(&format!("{} {}", code_span(&offer.question), choices.join(" / ")));
@@ -56,7 +57,8 @@ pub fn section(message: &Message) -> String {
 #[derive(Default)]
 struct Section {
     markdown: String,
-    /// The texts since the last part of another kind. Those that only reasoning divides are written as one.
+    /// The text parts that are not yet in `markdown`. They are collected so that text which only reasoning
+    /// interrupts is written as one piece.
     unwritten_text: String,
     /// Whether the message's text so far has left a code block open.
     is_in_code_block: bool,
@@ -74,6 +76,7 @@ impl Section {
         if text.is_empty() {
             return;
         }
+        // Reopen the code block that was closed at the end of the previous text.
         if self.is_in_code_block {
             self.markdown.extend(["\n", FENCE]);
         }
