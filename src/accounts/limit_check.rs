@@ -12,19 +12,27 @@ use super::LimitExceeded;
 use crate::model::{Allowance, TurnErrorKind};
 use crate::store::PermitsAhead;
 
+/// The window of the `turns_per_minute` limit.
 pub const MINUTE: Duration = Duration::from_secs(60);
 /// The wait to suggest when a running turn is in the way. Nobody knows when that turn will end.
 const RETRY_SOON: Duration = Duration::from_secs(2);
 
 /// Checks the limits of a person who has `spent` tokens in the period that ends at `renewal`.
 ///
-/// `others` describes the person's other turns. A turn is admitted while any budget is left, whatever its size.
+/// `others` sums up the person's other turns, each of which holds one permit. A turn is admitted while any budget is
+/// left, whatever its size.
 pub fn check_limits(
     limits: Allowance,
     spent: u64,
     others: &PermitsAhead,
     renewal: Date,
 ) -> Result<(), LimitExceeded> {
+    let PermitsAhead {
+        open: running_turns,
+        weight: reserved_tokens,
+        recent: starts_in_last_minute,
+        age: oldest_start_age,
+    } = *others;
     if let Some(budget) = limits.tokens {
         if spent >= budget.get() {
             let now = Offset::UTC.to_datetime(Timestamp::now());
@@ -36,7 +44,7 @@ pub fn check_limits(
                 wait: now.duration_until(renewal.into()).unsigned_abs(),
             });
         }
-        if spent + others.weight >= budget.get() {
+        if spent + reserved_tokens >= budget.get() {
             return Err(LimitExceeded {
                 kind: TurnErrorKind::Quota,
                 message:
@@ -47,7 +55,7 @@ pub fn check_limits(
         }
     }
     if let Some(max) = limits.concurrent_turns
-        && others.open >= max.get()
+        && running_turns >= max.get()
     {
         return Err(LimitExceeded {
             kind: TurnErrorKind::RateLimit,
@@ -56,9 +64,9 @@ pub fn check_limits(
         });
     }
     if let Some(max) = limits.turns_per_minute
-        && others.recent >= max.get()
+        && starts_in_last_minute >= max.get()
     {
-        let wait = MINUTE.saturating_sub(others.age);
+        let wait = MINUTE.saturating_sub(oldest_start_age);
         return Err(LimitExceeded {
             kind: TurnErrorKind::RateLimit,
             message: format!("you may start {max} turns a minute. Try again in {} s", wait.as_secs() + 1),

@@ -56,7 +56,7 @@ impl UsageMeter {
 
     /// Adds to the bytes of output. This runs for each token.
     pub fn record_received(&self, bytes: usize) {
-        // Only the call writes this count, so a plain load and store will do in place of a locked addition.
+        // Only the call writes this count, so a load and a store are safe, and cheaper than `fetch_add`.
         let total = self.received_bytes.load(Ordering::Relaxed) + bytes;
         self.received_bytes.store(total, Ordering::Relaxed);
     }
@@ -70,6 +70,7 @@ impl UsageMeter {
     pub(super) fn charge(&self) -> Option<Charge> {
         let sent_bytes = *self.sent_bytes.get()?;
         let received_bytes = self.received_bytes.load(Ordering::Relaxed);
+        // A call that has not ended is charged as if it were cancelled now.
         let still_running = Report { usage: Usage::default(), end: CallEnd::Cancelled };
         let Report { usage, end } = self.report.get().copied().unwrap_or(still_running);
 

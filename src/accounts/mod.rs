@@ -1,4 +1,4 @@
-//! People: who they are, the tokens that they hold, and how much they may use.
+//! People: who they are, the access tokens that they hold, and how much they may use.
 
 mod error;
 mod limit_check;
@@ -29,7 +29,8 @@ pub struct Accounts {
 }
 
 impl Accounts {
-    /// Reads all accounts from the store. `owner_token` is the server's own token, which signs in the owner.
+    /// Reads all accounts from the store. `owner_token` is the server's own token, which signs in the server's
+    /// owner.
     pub async fn load(
         store: &Store,
         peers: Peers,
@@ -43,10 +44,13 @@ impl Accounts {
         })
     }
 
-    /// Checks that `owner` has any storage left. Only the last write to be admitted can take them past the limit.
+    /// Checks that a conversation's `owner` has any storage left.
+    ///
+    /// The size of the coming write is not checked, so one write can take them past the limit. The next is refused.
     pub async fn check_storage(&self, owner: &UserId) -> Result<(), AdmissionError> {
         let limit_mib = match self.users.person(owner) {
-            Some(person) => self.quotas.limits.of(&person).storage_mib,
+            Some(person) => self.quotas.limits.allowance_for(&person).storage_mib,
+            // The person has been removed.
             None => self.quotas.limits.general_storage_mib(owner),
         };
         match limit_mib {

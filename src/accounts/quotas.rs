@@ -2,6 +2,9 @@
 //!
 //! A single server counts in memory, so limits hold even while the store cannot be written. The nodes of a cluster
 //! count in the store. Callers do not open and close turns here by hand: a `UsageReservation` does that.
+//!
+//! A *period* is the day, week or month that one token budget lasts. In a cluster, each turn of a person who has limits
+//! takes a *permit*: a row in that person's queue in the store, through which all nodes see the turn.
 
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
@@ -39,9 +42,10 @@ struct QuotaAccount {
     spent: u64,
     /// Set when the period has changed, and `spent` was reset without asking the store. The store can have usage
     /// in the new period already, if the clock has been set back.
-    is_incomplete: bool,
+    may_lack_stored_usage: bool,
     /// The tokens that are held for running turns.
     reserved: u64,
+    /// How many turns are running.
     running: u32,
     /// When each of the last minute's turns started, oldest first. Kept only under a `turns_per_minute` limit.
     recent_starts: VecDeque<Instant>,
@@ -89,6 +93,7 @@ impl Quotas {
         for person in people {
             budgets.push(self.local_budget(&person, period).await?);
         }
+        // A shared store means a cluster, where this node's own counts miss the other nodes' turns.
         if self.store.is_shared() {
             let spent = spent_since(&self.store, period.start).await?;
             let open_permits = self.store.open_permits().await?;
@@ -103,7 +108,7 @@ impl Quotas {
     }
 
     async fn local_budget(&self, person: &Person, period: &Range<Date>) -> Result<Budget, StoreError> {
-        let limits = self.limits.of(person);
+        let limits = self.limits.allowance_for(person);
         let stored_bytes = match limits.storage_mib {
             Some(_) => Some(self.store.stored_bytes(&person.id).await?),
             None => None,
@@ -130,7 +135,7 @@ impl Quotas {
         reserved: u64,
     ) -> Result<Option<Box<ClusterPermit>>, AdmissionError> {
         let period = &self.limits.period_of(today());
-        // The futures that read the store are boxed, so that a turn without limits does not pay for their size.
+        // The futures that read the store are boxed, so that they do not enlarge this future for every turn.
         if limits.limits_turns()
             && let Some(permit) = self.store.cluster_permit(|| queue_name(user), reserved)
         {
@@ -190,19 +195,20 @@ impl Quotas {
 
     /// Makes the account of `user` count what was spent in `period`, which may be earlier than its last period.
     async fn enter_period(&self, user: &UserId, period: &Range<Date>) -> Result<(), StoreError> {
-        let is_incomplete = self.with_account(user, |account| {
+        let may_lack_stored_usage = self.with_account(user, |account| {
             account.move_to_period(period.start);
-            account.is_incomplete
+            account.may_lack_stored_usage
         });
-        if !is_incomplete {
+        if !may_lack_stored_usage {
             return Ok(());
         }
+        // Commit any usage that is still queued, so that the read below includes it.
         self.store.flush().await;
         let stored = self.store.spent(user, period.start, period.end).await?;
         self.with_account(user, |account| {
             if account.period_start == period.start {
                 account.spent = account.spent.max(stored);
-                account.is_incomplete = false;
+                account.may_lack_stored_usage = false;
             }
         });
         Ok(())
@@ -216,8 +222,10 @@ impl Quotas {
         limits: Allowance,
         period: &Range<Date>,
     ) -> Result<Box<ClusterPermit>, AdmissionError> {
+        // The outer result is the store's, and the inner one says whether the limits leave room.
         let mut check = async || -> Result<_, StoreError> {
             // With the reads in this order, a turn that ends between them is counted twice rather than never.
+            // The first `ahead` also enters the permit in the queue.
             let others = permit.ahead().await?;
             let spent = match limits.tokens {
                 Some(_) => self.store.spent(user, period.start, period.end).await?,
@@ -272,7 +280,7 @@ impl QuotaAccount {
         if self.period_start != period_start {
             self.period_start = period_start;
             self.spent = 0;
-            self.is_incomplete = true;
+            self.may_lack_stored_usage = true;
         }
     }
 }

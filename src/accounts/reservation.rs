@@ -1,6 +1,6 @@
 //! A turn's claim on its author's budget, from admission until its usage is recorded.
 //!
-//! A gateway request and a ping each count as one turn.
+//! A gateway request counts as one turn, and so does a ping, which tests whether a provider answers.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use super::quotas::{Quotas, today};
 use crate::model::{Person, Spending, Usage, UserId};
 use crate::store::{ClusterPermit, Write};
 
-/// The decision whether a turn may start. In a cluster, it has to wait for the store.
+/// A future that decides whether a turn may start. In a cluster, it has to wait for the store.
 pub type Admitting = LocalBoxFuture<'static, Result<UsageReservation, AdmissionError>>;
 
 /// Proof that a turn was admitted. The turn can make any number of provider calls under it.
@@ -30,6 +30,7 @@ pub struct UsageReservation {
     meters: Vec<Arc<UsageMeter>>,
     /// In a cluster, this makes the turn count against the person's limits on every node.
     cluster_permit: Option<Box<ClusterPermit>>,
+    /// Whether the turn has been ended in [`Quotas`], which frees `reserved`. That must happen only once.
     is_closed: bool,
 }
 
@@ -44,7 +45,7 @@ impl Quotas {
         model: &str,
         max_tokens: impl FnOnce() -> u64,
     ) -> Admitting {
-        let limits = self.limits.of(person);
+        let limits = self.limits.allowance_for(person);
         let reserved = if limits.tokens.is_some() { max_tokens() } else { 0 };
         let quotas = self.clone();
         let user = person.id.clone();
@@ -94,7 +95,8 @@ impl UsageReservation {
 
     /// Adds a call to the turn, and returns the meter on which that call counts its usage.
     ///
-    /// The reservation grows by what the previous call used, so that as much is held for this call as for the first.
+    /// What the previous call used is not counted as spent until the turn ends. So the reservation grows by that
+    /// much, which leaves as many tokens held for this call as for the first.
     pub fn add_call(&mut self) -> Arc<UsageMeter> {
         if self.reserved > 0
             && !self.is_closed
@@ -116,7 +118,7 @@ impl UsageReservation {
         meter.record_end(Usage::default(), CallEnd::Failed);
     }
 
-    /// Frees the reservation and records nothing, because another node has taken the turn over and will record it.
+    /// Frees the reservation and stores no usage, because another node has taken the turn over and will store it.
     pub fn void(mut self) {
         if !self.is_closed {
             self.close(self.charge().unwrap_or_default());
@@ -188,6 +190,8 @@ impl Drop for UsageReservation {
             self.quotas.withdraw_turn(&self.user, self.reserved);
             return;
         }
+        // Other nodes count the turn as running until its permit's end is stored, so that write must not be put off.
+        // Any other write is deferred: it goes with the store's next commit.
         let blocks_other_nodes = self.cluster_permit.is_some();
         let write = self.settle(Write::default());
         if blocks_other_nodes {

@@ -1,7 +1,7 @@
 //! Keeps what each person's conversations hold within that person's limit.
 //!
-//! Only the store knows how much a person holds, and measuring that is slow. So after each measurement, a part of
-//! the free space that it found may be written before the next one.
+//! Only the store knows how much a person holds, and measuring that is slow. So a node does not measure before
+//! every write. It measures again once it has written a fraction of the free space that it last found.
 
 use std::collections::HashMap;
 use std::num::NonZeroU32;
@@ -16,6 +16,7 @@ use crate::store::Store;
 
 /// A node measures again after writing a quarter of a person's free space, since other nodes may be writing too.
 const UNCHECKED_DIVISOR: u64 = 4;
+const BYTES_PER_MIB: u64 = 1 << 20;
 
 /// Checks each person's storage limit.
 pub struct StorageQuotas {
@@ -26,7 +27,7 @@ pub struct StorageQuotas {
 /// What this node knows about one person's storage.
 #[derive(Default)]
 struct StorageAccount {
-    /// The limit at the last measurement.
+    /// The limit at the last measurement, in MiB.
     limit: Option<NonZeroU32>,
     /// The bytes that may still be written before the next measurement.
     unchecked: u64,
@@ -66,6 +67,7 @@ impl StorageQuotas {
         if self.is_known_to_have_room(owner, limit) {
             return Ok(());
         }
+        // Boxed, so that the usual quick check does not carry the size of this future.
         Box::pin(self.measure_storage(owner, limit)).await
     }
 
@@ -75,7 +77,7 @@ impl StorageQuotas {
         if self.is_known_to_have_room(owner, limit) {
             return Ok(());
         }
-        let limit_bytes = u64::from(limit.get()) << 20;
+        let limit_bytes = u64::from(limit.get()) * BYTES_PER_MIB;
         let room = limit_bytes.saturating_sub(self.store.stored_bytes(owner).await?);
         let mut accounts = self.accounts.lock();
         let account = accounts.entry(owner.clone()).or_default();

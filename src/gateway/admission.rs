@@ -25,6 +25,7 @@ pub struct Target {
 /// the call.
 pub struct GatewayAdmission {
     reservation: UsageReservation,
+    /// Counts the request as one of the turns that this process has room for.
     _capacity: CapacityPermit,
     /// Makes shutdown wait for the request.
     _running: TaskTrackerToken,

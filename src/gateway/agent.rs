@@ -1,4 +1,5 @@
-//! Serves a request to an agent. The request becomes a conversation, so that the agent's approvals reach the inbox.
+//! Serves a request to an agent. The request becomes a conversation, so that people can see and decide the
+//! agent's cards.
 
 use std::future::ready;
 
@@ -27,8 +28,9 @@ impl CancelOnDrop {
 
 impl Drop for CancelOnDrop {
     fn drop(&mut self) {
-        if let Some(access) = self.0.take() {
-            actix::spawn(async move { access.ask(Cancel(None)).await });
+        if let Some(handle) = self.0.take() {
+            // `ask` sends a command to the conversation's actor. `Cancel(None)` stops whichever turn is running.
+            actix::spawn(async move { handle.ask(Cancel(None)).await });
         }
     }
 }
@@ -36,6 +38,7 @@ impl Drop for CancelOnDrop {
 /// Starts a turn in a new conversation, and returns its output. Dropping the output cancels the turn.
 pub async fn start(target: Target, request: ProviderRequest) -> Result<AnswerEvents, ApiError> {
     let Target { server, caller, provider, model } = target;
+    // `alone` makes a subscriber that shares its connection with no other.
     let subscriber = Subscriber::alone(caller.credential.clone());
     let text = request.history.last().map(HistoryMessage::text).unwrap_or_default();
     let submit = Submit {
@@ -45,17 +48,19 @@ pub async fn start(target: Target, request: ProviderRequest) -> Result<AnswerEve
     };
     let conversation = Conversation {
         instructions: request.system,
+        // The caller's own system prompt is the only one, and the turn makes only one call.
         bare: true,
         ..Conversation::new(caller.user.clone(), provider.id.clone(), model)
     };
     server.conversations.create(&conversation).await?;
-    let access = server.conversations.open(caller, conversation.id).await?;
-    if let Err(error) = access.submit(submit).await {
-        access.delete().await?;
+    let handle = server.conversations.open(caller, conversation.id).await?;
+    if let Err(error) = handle.submit(submit).await {
+        handle.delete().await?;
         return Err(error.into());
     }
 
-    let mut cancel_on_drop = CancelOnDrop(Some(access));
+    let mut cancel_on_drop = CancelOnDrop(Some(handle));
+    // Each frame is one of the conversation's events, already encoded for a client, so it is parsed back here.
     let frames = stream::poll_fn(move |cx| subscriber.outbox.poll_next(cx));
     let events = frames.filter_map(move |frame| {
         let json = frame.json();
@@ -68,7 +73,7 @@ pub async fn start(target: Target, request: ProviderRequest) -> Result<AnswerEve
     Ok(events.boxed_local())
 }
 
-/// What goes with the last message: every image, and the earlier messages as one page of text.
+/// What goes with the last message: every image, and the earlier messages as one text attachment.
 fn attachments(history: &[HistoryMessage]) -> Attached {
     let image_urls = history.iter().flat_map(HistoryMessage::images);
     let mut items: Vec<_> = image_urls.filter_map(|url| read_image(url).ok()).collect();
@@ -96,7 +101,8 @@ fn answer_event(event: Event) -> Option<Result<AnswerEvent, ApiError>> {
             usage: message.usage.unwrap_or_default(),
             whole_text: Some(message.text.into()),
         })),
-        // A client's library repeats a call after a 409, a 429 or a 5xx, but the agent may already have acted.
+        // A client's library repeats a request after a 409, a 429 or a 5xx. That is forbidden here, because the agent
+        // may already have acted. A cancelled answer has no error of its own, and gets the one for a stopped call.
         Event::Failed { message } | Event::Cancelled { message } => {
             Err(message.error.map_or_else(stopped, ApiError::from).not_to_repeat())
         }

@@ -1,4 +1,6 @@
 //! Reads single fields of a request, and leaves the others unparsed.
+//!
+//! [`Fields`] maps each top-level field of the request's JSON to its raw text.
 
 use serde::de::DeserializeOwned;
 

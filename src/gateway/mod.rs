@@ -1,10 +1,10 @@
-//! The gateway: OpenAI's chat completions API, in front of every provider. The caller owns the history and the
-//! parameters.
+//! The gateway: OpenAI's chat completions API, in front of every provider. The caller sends the whole history and
+//! the parameters with each request.
 //!
 //! A request takes one of three paths:
 //!
-//! - `passthrough`: a `chat` provider gets the request as it is.
-//! - `translated`: any other LLM gets a translation. What cannot be translated is refused by name.
+//! - `passthrough`: a provider that speaks chat completions itself gets the request as it is.
+//! - `translated`: any other LLM gets a translation. What cannot be translated is refused, in an error that names it.
 //! - `agent`: the request becomes a conversation with the agent.
 //!
 //! Dropping a response cancels its call. Limits, usage, health and metrics are left to `providers`.

@@ -1,4 +1,7 @@
 //! Serves a request to a provider that speaks chat completions itself. Only the request's usage is stored.
+//!
+//! [`Fields`] are the top-level fields of the caller's JSON request. A *frame* is one server-sent event. The [`Pacer`]
+//! decides when a response reads and writes, so that a busy worker handles its frames in batches.
 
 use std::convert::Infallible;
 use std::task::{Context, Poll, ready};
@@ -19,7 +22,7 @@ use crate::server::sse;
 
 /// Frames that have gathered to this many bytes are written without waiting for the pacer.
 const MAX_BUFFERED_BYTES: usize = 32 << 10;
-/// The most choices (`n`) that a request is taken to ask for.
+/// The most alternative answers (OpenAI's `n` choices) that count towards a request's reservation.
 const MAX_CHOICES: u64 = 1024;
 
 /// Serves a request that is not streamed.
@@ -27,11 +30,14 @@ pub async fn complete(target: Target, fields: Fields) -> Result<HttpResponse, Ap
     let size = call_size(&target, &fields)?;
     let (_admission, call) = target.admit(size).await?;
     let passing = Box::pin(call.pass_whole(fields, size.input_bytes));
-    let body = target.caller.credential.revoked.run_until_cancelled(passing).await.ok_or_else(stopped)??;
+    // Revoking the caller's token stops the call.
+    let finished = target.caller.credential.revoked.run_until_cancelled(passing).await;
+    let body = finished.ok_or_else(stopped)??;
     Ok(HttpResponse::Ok().content_type("application/json").body(body))
 }
 
-/// Serves a streamed request. The response starts once the provider has accepted it, so an error has its own status.
+/// Serves a streamed request. The response starts once the provider has accepted it, so that an error
+/// before then gets its own HTTP status.
 pub async fn stream(target: Target, fields: Fields) -> Result<HttpResponse, ApiError> {
     let size = call_size(&target, &fields)?;
     let (admission, call) = target.admit(size).await?;
@@ -47,7 +53,7 @@ pub async fn stream(target: Target, fields: Fields) -> Result<HttpResponse, ApiE
 
 /// Measures the request, and works out the most that it lets the model write.
 fn call_size(target: &Target, fields: &Fields) -> Result<CallSize, ApiError> {
-    // Any number will do here. Whether it is valid is for the provider to say.
+    // Reads a field as a count, with 0 for a missing one. Any number is accepted: the provider judges if it is valid.
     let count = |name| -> Result<u64, ApiError> {
         let number: f64 = field(fields, name)?.unwrap_or(0.0);
         Ok(number.min(u32::MAX.into()) as u64)
@@ -75,8 +81,10 @@ impl Source {
         while let Some(running) = &mut self.0 {
             match ready!(running.call.poll_frames(cx, buffer)) {
                 Ok(Some(frames)) => {
+                    // Pacing goes by the worker's token rate, and each frame counts as one token.
                     count_tokens(frames);
                     if buffer.len() > MAX_BUFFERED_BYTES {
+                        // Stop reading so that the buffer gets written, and ask to be polled again.
                         cx.waker().wake_by_ref();
                         return Poll::Pending;
                     }
@@ -107,7 +115,7 @@ impl Drop for Source {
     }
 }
 
-/// A response's body. On a busy worker, its frames are read and written in batches; see `fanout::pacing`.
+/// A response's body. On a busy worker, its frames are read and written in batches.
 struct PacedBody {
     source: Source,
     pacer: Pacer,
@@ -116,6 +124,7 @@ struct PacedBody {
 
 impl PacedBody {
     fn poll_next(&mut self, cx: &mut Context) -> Poll<Option<Result<Bytes, Infallible>>> {
+        // The pacer runs `poll_fill` only when it is this response's time to read.
         let has_ended = self.source.0.is_none()
             || self.pacer.poll(cx, |cx| self.source.poll_fill(cx, &mut self.buffer)).is_ready();
         if self.buffer.is_empty() {

@@ -1,4 +1,6 @@
-//! Writes a translated LLM's or an agent's answer in OpenAI's shape: as one chat completion, or as its chunks.
+//! Writes an answer in OpenAI's shape: as one chat completion, or as its chunks.
+//!
+//! This serves agents, and LLMs that speak another protocol. A *frame* is one server-sent event, and holds one chunk.
 
 use actix_web::HttpResponse;
 use bytes::Bytes;
@@ -13,7 +15,7 @@ use crate::server::sse;
 /// An answer as it arrives. It ends with [`AnswerEvent::End`] or an error, unless its call is cancelled.
 pub type AnswerEvents = LocalBoxStream<'static, Result<AnswerEvent, ApiError>>;
 
-/// One step of an answer, whatever protocol it came in.
+/// One event of an answer, whatever protocol it came in.
 pub enum AnswerEvent {
     /// More text or reasoning.
     Delta(Channel, String),
@@ -54,8 +56,9 @@ impl GatewayReply {
     /// `model` is the name that the caller used.
     pub fn new(model: String) -> Self {
         let id = format!("chatcmpl-{}", ulid::Ulid::generate());
+        let unix_seconds = now() / 1000;
         let common_fields =
-            json!({"id": id, "object": "chat.completion", "created": now() / 1000, "model": model});
+            json!({"id": id, "object": "chat.completion", "created": unix_seconds, "model": model});
         Self { common_fields, has_streamed_text: false }
     }
 
@@ -78,7 +81,8 @@ impl GatewayReply {
         Ok(HttpResponse::Ok().json(self.body(json!([choice]), end.usage)))
     }
 
-    /// Replies with a stream of chunks. It starts only with the first event, so an early error has its own status.
+    /// Replies with a stream of chunks. The response starts only with the first event, so that an error before then
+    /// gets its own HTTP status.
     pub async fn stream(
         mut self,
         mut events: AnswerEvents,

@@ -1,6 +1,7 @@
 //! Translates a chat completion request for a provider that speaks another protocol.
 //!
-//! Nothing is dropped in silence. A parameter or a kind of content that has no translation is refused by name.
+//! Nothing is dropped in silence. A parameter or a kind of content that has no translation is refused, with an error
+//! that names it.
 
 use std::num::NonZeroU32;
 
@@ -16,6 +17,9 @@ use crate::providers::Provider;
 use crate::server::error::ApiError;
 use crate::turn::{is_image_supported, read_image};
 
+/// The most characters of the caller's own text that an error repeats.
+const MAX_QUOTED_LENGTH: usize = 100;
+
 /// A caller's request, in the form that every protocol takes.
 pub struct Translation {
     pub request: ProviderRequest,
@@ -23,14 +27,15 @@ pub struct Translation {
     pub stream_options: StreamOptions,
 }
 
+/// Translates the top-level `fields` of a caller's request for the provider of `target`.
 pub fn translate(fields: &Fields, target: &Target) -> Result<Translation, ApiError> {
     let provider = &*target.provider;
     let mut request = ProviderRequest { model: target.model.clone(), ..ProviderRequest::default() };
     let mut max_tokens = None;
     for (name, value) in fields {
         match name.as_str() {
-            _ if asks_for_nothing(name, value.get()) => {}
-            // These are read elsewhere.
+            _ if can_be_ignored(name, value.get()) => {}
+            // The route reads `model` and `stream`, and the other two are read below.
             "model" | "messages" | "stream" | "stream_options" => {}
             "max_tokens" | "max_completion_tokens" if !provider.is_agent() => {
                 max_tokens = field(fields, name)?.map(NonZeroU32::get);
@@ -55,8 +60,8 @@ pub fn translate(fields: &Fields, target: &Target) -> Result<Translation, ApiErr
     Ok(Translation { request, max_tokens, stream_options })
 }
 
-/// Whether a parameter with this JSON value means nothing to the model, or names what it does anyway.
-fn asks_for_nothing(name: &str, json: &str) -> bool {
+/// Whether a parameter can be ignored: it has no effect on the model, or this JSON value is its default.
+fn can_be_ignored(name: &str, json: &str) -> bool {
     match name {
         _ if json == "null" => true,
         "user" => true,
@@ -84,7 +89,8 @@ fn add_message(
     let message = Value::Object(message);
     let role = text(&message["role"]);
 
-    // The content is either one string or a list of parts.
+    // The content is either one string or a list of parts. `items` is empty for anything but a list, and `text` is
+    // empty for anything but a string.
     let mut texts = Vec::from_iter(message["content"].as_str());
     let mut images = Vec::new();
     for part in items(&message["content"]) {
@@ -119,7 +125,9 @@ fn add_message(
 /// The error for a part of the request that has no translation.
 fn unsupported(what: &str, provider: &Provider) -> ApiError {
     let Provider { id, api, .. } = provider;
-    let message =
-        format!("`{}` cannot be honoured by {id}, whose api is `{api}`. Leave it out", shorten(what, 100));
+    let message = format!(
+        "`{}` cannot be honoured by {id}, whose api is `{api}`. Leave it out",
+        shorten(what, MAX_QUOTED_LENGTH)
+    );
     ApiError::invalid(message).coded("unsupported_parameter")
 }

@@ -1,4 +1,6 @@
 //! The gateway's two routes.
+//!
+//! A model's full name is `PROVIDER/MODEL`. `PROVIDER` alone stands for that provider's default model.
 
 use actix_web::web::{Data, Json, ReqData};
 use actix_web::{HttpResponse, get, post};
@@ -37,6 +39,7 @@ async fn complete(
     };
     let target = find_target(server, caller.into_inner(), &full_name).await?;
     let is_streamed = field(&fields, "stream")?.unwrap_or(false);
+    // A provider that speaks chat completions itself gets the request unchanged.
     if target.provider.backend.passthrough().is_some() {
         return if is_streamed {
             passthrough::stream(target, fields).await
@@ -48,6 +51,7 @@ async fn complete(
     let translation = request::translate(&fields, &target)?;
     let reply = GatewayReply::new(full_name);
     let events = if target.provider.is_agent() {
+        // Starting writes to the store, so it runs as a task of its own, which goes on if the caller hangs up.
         to_the_end(agent::start(target, translation.request)).await?
     } else {
         translated::start(target, translation.request, translation.max_tokens).await?
@@ -65,11 +69,13 @@ async fn find_target(server: Data<Server>, caller: Principal, full_name: &str) -
         Some((provider, model)) => (provider, Some(model)),
         None => (full_name, None),
     };
-    let choice = match server.providers.choose(&caller.user, provider, model).await.map_err(ApiError::from) {
+    let chosen = server.providers.choose(&caller.user, provider, model).await.map_err(ApiError::from);
+    let choice = match chosen {
+        // OpenAI's API reports an unknown model as a 404 with this error code.
         Err(error) if error.kind == ErrorKind::BadRequest => {
             return Err(ApiError::not_found(error.to_string()).coded("model_not_found"));
         }
-        chosen => chosen?,
+        other => other?,
     };
     let provider = server.providers.catalog.get(provider)?;
     if provider.is_assistant() {

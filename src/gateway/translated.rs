@@ -1,4 +1,6 @@
-//! Serves a request to an LLM that speaks another protocol. No conversation is made, and only usage is stored.
+//! Serves a request to an LLM whose protocol is not chat completions.
+//!
+//! No conversation is made, and only usage is stored.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -27,10 +29,13 @@ pub async fn start(
     let buffer = Rc::<RefCell<Buffer>>::default();
     let mut writer = BufferWriter(buffer.clone());
     let task = AbortOnDropHandle::new(actix::spawn(async move {
+        // The admission must outlive the call, so the task owns it.
         let _admission = admission;
-        // The caller's own library retries, so the gateway does not.
+        // The caller's own library retries, so the gateway does not. `ceiling` limits the output tokens, and a request
+        // whose parameters the provider rejects may still be corrected and sent again.
         let options = CallOptions { retries: 0, ceiling: max_tokens, skips_corrections: false };
         let running = call.run(&request, options, &mut writer);
+        // Revoking the caller's token stops the call.
         if let Some(outcome) = target.caller.credential.revoked.run_until_cancelled(running).await {
             writer.update(|buffer| buffer.last_event = Some(last_event(outcome)));
         }
@@ -47,7 +52,8 @@ fn last_event(outcome: Outcome) -> Result<AnswerEvent, ApiError> {
     Ok(AnswerEvent::End(AnswerEnd { reason, usage: outcome.usage, whole_text: None }))
 }
 
-/// The output that the caller has yet to read. Tokens are joined, so the limit on an answer's size bounds it.
+/// The output that the caller has yet to read. Tokens are appended to two strings, so the buffer is never larger than
+/// the limit on an answer's size.
 #[derive(Default)]
 struct Buffer {
     reasoning: String,

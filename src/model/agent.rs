@@ -15,12 +15,12 @@ pub struct Session {
     pub id: String,
     /// The shell command that opens the session in the agent's own interface, if one is known.
     pub resume: Option<String>,
-    /// The folder in which a child process works.
+    /// The working folder, for an agent that runs as a child process.
     pub cwd: Option<PathBuf>,
     /// Present from just before a prompt is sent until the agent says that its run is over, so that a run can be
     /// stopped after a crash. It holds the agent's id for the run, if stopping needs one.
     pub run: Option<String>,
-    /// The digest of the system prompt of the session's last completed turn.
+    /// The digest of the system prompt of the session's last completed turn. It is stored under its old name.
     #[serde(rename = "briefing")]
     pub system_prompt_digest: Option<String>,
     /// The latest turn that may have been sent to the session.
@@ -34,7 +34,7 @@ pub struct CardContent {
     /// Everything that the person must see: the whole command, diff or question.
     pub text: String,
     pub subject: CardSubject,
-    /// How long the agent will wait.
+    /// How long the agent will wait. It is stored under its old name.
     #[serde(rename = "patience")]
     pub timeout: Duration,
     /// The id of the [`ToolStep`](super::ToolStep) that the card is about, if that is known.
@@ -67,7 +67,7 @@ impl CardContent {
         self
     }
 
-    /// Offers no decision wider than `limit`.
+    /// Narrows an approval, so that it offers no [`Choice`] above `limit`.
     pub fn at_most(mut self, limit: Choice) -> Self {
         if let CardSubject::Approval { widest, .. } = &mut self.subject {
             *widest = limit.min(*widest);
@@ -80,7 +80,7 @@ impl CardContent {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Action {
-    /// A shell command, or other text that says it all.
+    /// A shell command, or other text that describes the whole action.
     Command(String),
     /// A call of a tool that is not a shell.
     Call {
@@ -139,10 +139,10 @@ pub enum CardSubject {
         /// The folder in which it will be done, if that is known.
         #[serde(default)]
         folder: Option<String>,
-        /// The widest permission that may be given.
+        /// The most permissive choice that the card may offer.
         widest: Choice,
     },
-    /// The agent asks a question.
+    /// The agent asks a question. The store and the API call that a clarification.
     Clarification {
         /// The things that are asked. There is at least one.
         fields: Vec<Field>,
@@ -169,6 +169,7 @@ pub struct Field {
 #[serde(rename_all = "snake_case")]
 pub enum Choice {
     Deny,
+    // Allows the action this one time. The next two choices allow it too, and make a grant.
     Once,
     /// Also this exact command again in the same folder, in this conversation.
     Session,
@@ -197,17 +198,18 @@ pub type FieldReplies = IndexMap<String, Vec<String>>;
 pub enum Verdict {
     AllowOnce,
     Deny,
-    /// Nobody decided in time. It is a denial, which the agent should not take for the user's own.
+    /// Nobody decided in time. It is a denial, but the agent should not conclude that a person refused.
     Expired,
+    /// A person's reply to a question.
     Answer(FieldReplies),
 }
 
 /// Returns a reply as the text of a message: the bare values for one field, and otherwise a line for each field.
-pub fn replies_as_text(answers: &FieldReplies) -> String {
+pub fn replies_as_text(replies: &FieldReplies) -> String {
     let mut lines = Vec::new();
-    for (name, values) in answers {
+    for (name, values) in replies {
         let values = values.join(", ");
-        lines.push(if answers.len() == 1 { values } else { format!("{name}: {values}") });
+        lines.push(if replies.len() == 1 { values } else { format!("{name}: {values}") });
     }
     lines.join("\n")
 }

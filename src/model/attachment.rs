@@ -33,6 +33,7 @@ pub struct Attachment {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum AttachmentKind {
+    // The text of a web page, or any other plain text.
     #[default]
     Page,
     /// A video's transcript.
@@ -129,14 +130,14 @@ impl LeftOut {
     }
 }
 
-/// Splits a `data:` URL into its media type and its base64. Returns `None` for a link.
+/// Splits an embedded image, which is a `data:` URL, into its media type and its base64. Returns `None` for a link.
 pub fn embedded(url: &str) -> Option<(&str, &str)> {
     url.strip_prefix("data:")?.split_once(";base64,")
 }
 
 /// A `#[serde(with)]` format for [`Attached`] that includes the content.
 ///
-/// Commands use it, because they may travel to another node before the content is stored.
+/// Commands to a conversation's actor use it, because they may travel to another node before the content is stored.
 pub mod with_content {
     use std::sync::Arc;
 

@@ -35,6 +35,7 @@ pub enum AuditAction {
     Recovered,
     /// An admin erased the conversations of a person who had been removed.
     Erased,
+    // A conversation was shared with a person, or ceased to be.
     Shared,
     Unshared,
     /// An approval was settled.
@@ -52,11 +53,12 @@ impl AuditEntry {
         Self { at: now(), by: Some(by.clone()), act, subject: subject.to_string(), detail: detail.into() }
     }
 
-    /// The entry for a settled approval. `None` for a question, whose words belong to a private conversation and
-    /// allow nothing.
+    /// The entry for a settled approval. `None` for a question: it permits nothing, and its text is private to its
+    /// conversation.
     pub fn of_decision(decision: &Decision) -> Option<Self> {
         let card = &decision.request;
-        if !matches!(card.ask.subject, CardSubject::Approval { .. }) {
+        let content = &card.ask;
+        if !matches!(content.subject, CardSubject::Approval { .. }) {
             return None;
         }
         let how = match (&decision.rule, decision.grant) {
@@ -71,7 +73,7 @@ impl AuditEntry {
             by: decision.by.clone(),
             act: AuditAction::Decided,
             subject: card.conversation.to_string(),
-            detail: format!("{outcome}{how}, for {author} on {}: {}", card.provider, card.ask.text),
+            detail: format!("{outcome}{how}, for {author} on {}: {}", card.provider, content.text),
         })
     }
 }

@@ -24,7 +24,7 @@ pub struct ProviderRequest {
     pub history: Vec<HistoryMessage>,
     /// Attached text that is uploaded as a file beside the last message.
     pub document: Option<Arc<str>>,
-    /// Fields of the request that a gateway caller has set, such as `temperature`.
+    /// The sampling parameters that a caller of the gateway has set, such as `temperature`.
     pub sampling: serde_json::Map<String, serde_json::Value>,
     /// The agent's session, if it already has one.
     pub session: Option<Session>,
@@ -65,7 +65,7 @@ impl ProviderRequest {
 /// One message of a request, made of the same parts as a stored message.
 ///
 /// Whoever builds the request chooses the parts. A protocol writes the texts, a user message's images, and
-/// any reasoning that it signed itself. It never writes a notice or an agent's step.
+/// any reasoning whose signature is in that protocol's format. It never writes a notice or an agent's step.
 #[derive(Clone, Debug, PartialEq)]
 pub struct HistoryMessage {
     pub role: Role,
@@ -108,6 +108,7 @@ impl HistoryMessage {
 /// The first request that a message would make, as a person may see it.
 #[derive(Serialize, Deserialize, ToSchema)]
 #[schema(as = PromptView)]
+// This is a preview: nothing is sent to the provider.
 pub struct Prompt {
     model: Arc<str>,
     /// Null if the provider has no place for a system prompt. The prompt then follows the text of the first
@@ -172,7 +173,7 @@ impl From<TurnError> for Outcome {
 /// What is known about a request that was too large.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Overflow {
-    /// The share of the request that would have fitted, from 0 to 1, if the provider's error gives sizes.
+    /// The fraction of the request that would have fitted, from 0 to 1, if the provider's error gives sizes.
     pub room: Option<f64>,
 }
 
@@ -189,10 +190,10 @@ pub enum Stop {
     Aborted,
 }
 
-/// Something that a person waiting for an answer should know.
+/// Something that a person waiting for an answer should know. Each variant holds the text to show.
 #[derive(Clone, Debug, PartialEq)]
 pub enum StatusUpdate {
-    /// The turn waits for its place, for example behind a concurrency limit.
+    /// The call has to wait, for example because of the provider's concurrency limit.
     Queued(String),
     /// An attempt failed, and another will follow.
     Retrying(String),

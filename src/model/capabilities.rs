@@ -6,16 +6,17 @@ use std::time::Duration;
 /// What differs between backends, as data that each declares.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Capabilities {
-    /// Whether the backend acts on the world. If so, its prompt must be stored before it is sent.
+    /// Whether the backend acts on the world. If so, a turn must be stored before its prompt is sent.
     pub is_agent: bool,
-    /// Whether the backend keeps the conversation in a session, and so is sent only what that has not seen.
+    /// Whether the backend keeps the conversation in a session, and so is sent only the messages that the
+    /// session lacks.
     pub holds_transcript: bool,
     /// Whether requests have a place for a system prompt. If not, it follows the text of a session's first turn.
     pub takes_system_prompt: bool,
-    /// Whether the reply language must be repeated in every message, because the agent's own prompt outweighs
-    /// a single mention.
+    /// Whether every message must say again which language to answer in, because the agent's own system prompt
+    /// outweighs a single mention.
     pub forgets_language: bool,
-    /// The URL prefixes of the image links that the backend takes. Embedded images are always taken.
+    /// The URL prefixes of the image links that the backend takes. Images in `data:` URLs are always taken.
     pub image_links: &'static [&'static str],
     /// Whether the images of earlier turns are sent again.
     pub images_in_history: bool,

@@ -19,6 +19,7 @@ pub struct Conversation {
     pub provider: Arc<str>,
     pub model: Arc<str>,
     pub thinking: Thinking,
+    /// Text for the system prompt of this one conversation.
     pub instructions: Option<Arc<str>>,
     /// The current session with each agent, by provider.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -30,14 +31,16 @@ pub struct Conversation {
     pub head: Option<MessageId>,
     /// The latest epoch in which events may have been sent.
     pub epoch: Epoch,
+    /// In milliseconds since 1970.
     pub updated_at: u64,
-    /// The conversation that this one is a detail thread of.
+    /// The conversation that this one is a thread of.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent: Option<ConversationId>,
-    /// The answer in `parent` that this detail thread is about.
+    /// The answer in `parent` that this thread is about.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub about: Option<MessageId>,
-    /// Whether the gateway made this conversation. If so, it gets no system prompt of ours and no second request.
+    /// Whether the gateway made this conversation. If so, `instructions` is its whole system prompt, and a turn makes
+    /// only one call: greenroom never asks for the answer to be continued or rewritten.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub bare: bool,
     /// Whether the conversation has ever been shared. If so, each new user message names its author.
@@ -46,13 +49,14 @@ pub struct Conversation {
     /// The attachments that wait for the next user message.
     #[serde(default, skip_serializing_if = "Attached::is_empty")]
     pub attached: Attached,
-    /// What the latest model's context window had no room for.
+    /// What the latest model's context window had no room for. It is stored under its old name.
     #[serde(rename = "fit", skip_serializing_if = "Option::is_none")]
     pub context_trim: Option<ContextTrim>,
-    /// Whether the next turn is to give the agent the earlier turns that its session lacks.
+    /// Whether the next turn is to send the agent the earlier turns that its session lacks, such as those that
+    /// another provider answered.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub backfill: bool,
-    /// The user messages that were edited or regenerated. Each list has the versions of one, oldest first.
+    /// The user messages that were edited or regenerated. Each list has one message's versions, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub versions: Vec<Vec<MessageId>>,
 }

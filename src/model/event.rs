@@ -28,6 +28,7 @@ pub struct Envelope<'a> {
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Event<'a> {
     /// Replaces everything that the client knew.
+    // It is sent to a subscriber that cannot resume from a cursor, and when the current branch changes.
     Snapshot { conversation: ConversationView<'a> },
     /// The turn waits for an earlier turn, or for its provider.
     Queued {
@@ -67,6 +68,7 @@ pub enum Event<'a> {
     /// A card waits for a person.
     Pending { pending: Card },
     /// A card no longer waits.
+    // `by` is the person who decided, if any.
     Settled { id: PendingId, outcome: Settlement, by: Option<UserId> },
     /// Ends the turn. The stored answer replaces all that its events built.
     Done { message: MessageView<'a> },
@@ -77,6 +79,7 @@ pub enum Event<'a> {
     /// The title, provider, model or instructions were changed.
     Updated { conversation: Summary },
     /// What waits for the next message has changed, and is now this.
+    // That is, the attachments that will go with the next user message.
     Attached { attached: AttachedView },
     /// The conversation's last event.
     Deleted,

@@ -25,6 +25,7 @@ impl Epoch {
 
 /// An event's place in its conversation. It only grows, and stays below 2^53.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+// Below 2^53, a JavaScript number holds an integer exactly.
 pub struct EventId(pub u64);
 
 impl EventId {
@@ -36,8 +37,8 @@ impl EventId {
 
     /// Returns the epoch that must be stored before any event after this one is sent.
     ///
-    /// It is the epoch of the id that lies half an epoch ahead. No turn has that many events, so if the counter
-    /// overflows between two commits, it overflows into an epoch that is already stored.
+    /// It is the epoch of the id that lies half an epoch ahead. Every turn commits, and no turn has that many events.
+    /// So if the counter overflows between two commits, it overflows into an epoch that is already stored.
     pub fn epoch_to_store(self) -> Epoch {
         let half_epoch = 1 << (Self::COUNTER_BITS - 1);
         Epoch(((self.0 + half_epoch) >> Self::COUNTER_BITS) as u32)

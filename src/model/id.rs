@@ -98,6 +98,7 @@ pub fn in_order() -> Ulid {
     next_monotonic(&mut IDS.lock(), SystemTime::now())
 }
 
+/// Returns a ULID that sorts after the generator's previous one, unless the clock has been set back.
 fn next_monotonic(generator: &mut Generator, now: SystemTime) -> Ulid {
     const MAX_AHEAD_OF_CLOCK: Duration = Duration::from_secs(1);
     match generator.generate_from_datetime(now) {
@@ -112,7 +113,8 @@ fn next_monotonic(generator: &mut Generator, now: SystemTime) -> Ulid {
 }
 
 impl ConversationId {
-    /// Maps this conversation to a number below `count`. The numbers are spread evenly, and never change.
+    /// Maps this conversation to a number below `count`, such as the index of a worker. The number comes from the
+    /// ULID's random bits, so the numbers are spread evenly, and never change.
     pub fn shard(self, count: usize) -> usize {
         self.0.random() as usize % count
     }
@@ -124,7 +126,7 @@ impl ConversationId {
 pub struct UserId(pub Arc<str>);
 
 impl UserId {
-    /// The user who holds the server's own token.
+    /// The server's owner: the built-in admin account, which the server's own token signs in.
     pub fn owner() -> Self {
         Self("owner".into())
     }

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use super::{Attached, Channel, MessageId, Part, StepRecord, TurnError, TurnId, UserId};
 
-/// One node of a conversation's tree. Each turn adds two: the user's and the answer.
+/// One message in a conversation's tree. Each turn adds two: the user message and the answer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Message {
     pub id: MessageId,
@@ -29,13 +29,14 @@ pub struct Message {
     pub provider: Option<Arc<str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<Arc<str>>,
-    /// Whether the answer was cut short, even after a continuation.
+    /// Whether the answer was cut short, even after a second call that asked the model to continue it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub truncated: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<TurnError>,
+    /// The client's key for a user message. Sending the same key again does not start a second turn.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idempotency_key: Option<String>,
     /// The position of a queued message. Lower numbers start first.
@@ -43,6 +44,7 @@ pub struct Message {
     pub place: Option<i64>,
     #[serde(default, skip_serializing_if = "Attached::is_empty")]
     pub attached: Attached,
+    /// The suggested replies that an answer ends with. They are not a card, and nothing waits for them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub choices: Option<Box<Choices>>,
     /// The id of the agent's session that this answer's turn was sent to.
@@ -228,22 +230,22 @@ impl Usage {
         self.combine(later, |_, later| later)
     }
 
-    /// Returns `None` if the provider reported nothing.
+    /// Returns this usage, or `None` if the provider reported no count at all.
     pub fn known(self) -> Option<Self> {
         (self != Self::default()).then_some(self)
     }
 
     /// Merges each count with `merge`. A count that only one side knows is kept.
     fn combine(self, other: Self, merge: fn(u64, u64) -> u64) -> Self {
-        let field = |own: Option<u64>, others: Option<u64>| match (own, others) {
+        let merge_count = |own: Option<u64>, others: Option<u64>| match (own, others) {
             (Some(own), Some(others)) => Some(merge(own, others)),
             _ => own.or(others),
         };
         Self {
-            input_tokens: field(self.input_tokens, other.input_tokens),
-            output_tokens: field(self.output_tokens, other.output_tokens),
-            cached_tokens: field(self.cached_tokens, other.cached_tokens),
-            reasoning_tokens: field(self.reasoning_tokens, other.reasoning_tokens),
+            input_tokens: merge_count(self.input_tokens, other.input_tokens),
+            output_tokens: merge_count(self.output_tokens, other.output_tokens),
+            cached_tokens: merge_count(self.cached_tokens, other.cached_tokens),
+            reasoning_tokens: merge_count(self.reasoning_tokens, other.reasoning_tokens),
         }
     }
 }

@@ -2,6 +2,9 @@
 //!
 //! [`Conversation`], [`Message`], [`Pending`], [`Decision`], [`Grant`] and [`Preferences`] are stored as
 //! their JSON, so a change to their fields is a change to the store's format.
+//!
+//! A doc comment on a type that derives `ToSchema` is published in the OpenAPI document. Notes for readers of the
+//! code are plain `//` comments there.
 
 mod agent;
 mod attachment;

@@ -43,7 +43,7 @@ impl Part {
         }
     }
 
-    /// Returns what this part holds of `channel`, if it is a text or a reasoning of that kind.
+    /// Returns this part's text, if the part is of the kind that `channel` names: a text or a reasoning.
     pub fn written(&self, channel: Channel) -> Option<&Arc<str>> {
         match (self, channel) {
             (Self::Text { text }, Channel::Text) | (Self::Reasoning { text, .. }, Channel::Reasoning) => {

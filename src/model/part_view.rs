@@ -37,12 +37,16 @@ pub enum PartView {
 }
 
 impl PartView {
-    /// Returns the views of `parts`. The list is empty if the message's `reasoning` and `text` say it all.
+    /// Returns the views of `parts`.
+    ///
+    /// The list is empty if there is at most one reasoning followed by one text, because `MessageView` already has
+    /// those in its `reasoning` and `text` fields.
     pub(super) fn list(parts: &[Part]) -> Vec<Self> {
         let mut visible = parts.iter().filter(|part| is_visible(part)).peekable();
         visible.next_if(|part| matches!(part, Part::Reasoning { .. }));
         visible.next_if(|part| matches!(part, Part::Text { .. }));
-        if visible.next().is_none() {
+        let has_other_parts = visible.next().is_some();
+        if !has_other_parts {
             return Vec::new();
         }
         parts.iter().filter(|part| is_visible(part)).map(Self::new).collect()

@@ -1,4 +1,8 @@
 //! Cards, which are the approvals and questions that wait for a person; how they were settled; and grants.
+//!
+//! Some names here are fixed by the stored JSON and the API, and differ from the project's terms. An `ask` is a
+//! card's content, a `request` is the card itself, a `clarification` is a question, and an `answer` is a person's
+//! reply to a question.
 
 use std::sync::Arc;
 
@@ -21,7 +25,7 @@ pub struct Pending {
     /// The person whose message led to the card.
     pub author: UserId,
     pub provider: Arc<str>,
-    /// What the agent asks.
+    /// The card's content: the approval or question as the agent put it.
     pub ask: CardContent,
 }
 
@@ -37,8 +41,10 @@ impl Pending {
         matches!(self.ask.subject, CardSubject::Clarification { outlives_turn: true, .. })
     }
 
-    /// Whether a person may make `choice`. A grant needs an exact command, and the only choice for a question
-    /// is to decline it.
+    /// Whether a person may make `choice`.
+    ///
+    /// An approval offers each choice up to its `widest`. The choices above `Once` make a grant, so they also need
+    /// an exact command. The only choice for a question is to decline it.
     pub fn offers(&self, choice: Choice) -> bool {
         match &self.ask.subject {
             CardSubject::Approval { command: Some(_), widest, .. } => choice <= *widest,
@@ -88,6 +94,7 @@ pub enum CardKind {
 impl From<&Pending> for Card {
     fn from(pending: &Pending) -> Self {
         let Pending { id, conversation, parent, turn, author, provider, ask, .. } = pending.clone();
+        // Start with the fields that both kinds share. The `match` below sets the rest, and an approval's `kind`.
         let mut card = Self {
             id,
             conversation,
@@ -127,9 +134,13 @@ impl From<&Pending> for Card {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Settlement {
+    // Allowed this one time, with no grant.
     Once,
+    // Allowed, under a grant for this conversation. The name does not refer to an agent's session.
     Session,
+    // Allowed, under a grant for all conversations with this provider.
     Always,
+    // An approval was denied, or a question was declined.
     Deny,
     /// A person replied to a question.
     Answered,
@@ -151,7 +162,7 @@ impl From<Choice> for Settlement {
 }
 
 impl Settlement {
-    /// The outcome in words, to follow "it was".
+    /// The outcome in words that complete the sentence "the card was ...".
     pub fn describe(self) -> &'static str {
         match self {
             Self::Once => "allowed once",
@@ -168,7 +179,7 @@ impl Settlement {
 /// The record of how one card ended. It outlives its conversation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Decision {
-    /// The card.
+    /// The card that was settled.
     pub request: Pending,
     pub outcome: Settlement,
     /// Who decided, or whose grant did. `None` if a rule decided, or nobody did.
@@ -180,7 +191,7 @@ pub struct Decision {
     /// The pattern of the approval policy that decided in a person's place.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
-    /// The reply to a question.
+    /// The person's reply as text, if the card was a question.
     pub answer: Option<String>,
 }
 

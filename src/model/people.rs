@@ -1,4 +1,7 @@
 //! People, their tokens and limits, and what each may do with a provider or in someone else's conversation.
+//!
+//! A *recovery link* is a one-time sign-in link for a person who is locked out. A *session* here is a browser's
+//! sign-in, and has nothing to do with an agent's session.
 
 use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::Arc;
@@ -25,6 +28,7 @@ pub struct Person {
     /// Whether lists such as `allow` match this person only as `id:ID` or by group, and not by name. That is so if a
     /// removed person had the name, or if nobody has verified it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    // `allow` is a provider's setting for who may use it. Such lists are matched by `UserSelector`.
     pub id_only: bool,
     /// The latest recovery links that were made for this account, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -61,7 +65,7 @@ impl Allowance {
     }
 
     /// Takes each limit that is unset here from `fallback`.
-    pub(super) fn or(self, fallback: Self) -> Self {
+    pub(super) fn with_fallback(self, fallback: Self) -> Self {
         Self {
             tokens: self.tokens.or(fallback.tokens),
             turns_per_minute: self.turns_per_minute.or(fallback.turns_per_minute),
@@ -81,7 +85,7 @@ pub struct Recovery {
 impl Person {
     const MAX_RECOVERIES: usize = 20;
 
-    /// Makes a member who is in no group.
+    /// Makes a person who is not an admin, and is in no group.
     pub fn new(id: UserId, name: Arc<str>) -> Self {
         Self {
             id,
@@ -101,8 +105,8 @@ impl Person {
     /// When the list is full, an unused link is forgotten first, so that making more links cannot hide a used one.
     pub fn record_recovery_link(&mut self, made_at: u64) {
         if self.recoveries.len() >= Self::MAX_RECOVERIES {
-            let unused = self.recoveries.iter().position(|recovery| recovery.used_at.is_none());
-            self.recoveries.remove(unused.unwrap_or(0));
+            let oldest_unused = self.recoveries.iter().position(|recovery| recovery.used_at.is_none());
+            self.recoveries.remove(oldest_unused.unwrap_or(0));
         }
         self.recoveries.push(Recovery { made_at, used_at: None });
     }
@@ -237,7 +241,7 @@ impl Allow {
     pub fn admits(&self, person: &Person) -> bool {
         match self {
             Self::Everyone => true,
-            Self::Only(selector) => person.role == UserRole::Admin || selector.holds(person),
+            Self::Only(selector) => person.role == UserRole::Admin || selector.selects(person),
         }
     }
 }
@@ -248,7 +252,7 @@ pub struct UserSelector(pub Vec<String>);
 
 impl UserSelector {
     /// Whether any entry selects `person`.
-    pub fn holds(&self, person: &Person) -> bool {
+    pub fn selects(&self, person: &Person) -> bool {
         self.0.iter().any(|entry| match entry.trim().split_once(':') {
             Some(("group", group)) => person.groups.iter().any(|own| Self::is_same_group(own, group)),
             Some(("id", id)) => id.trim() == person.id.as_str(),

@@ -1,6 +1,8 @@
 //! An operator's rules for one agent's approvals: which are allowed or denied with no card, and who may allow the rest.
 //!
-//! How a shell command is taken apart for matching is in `shell`.
+//! A `deny` or `ask` pattern is tried on several *candidates*: texts that are taken from the action, such as each
+//! command of a pipeline, or the tool's name. `shell` takes a shell command apart into these. In this file, a *call*
+//! is an agent's call of a tool that is not a shell.
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -56,11 +58,11 @@ pub enum StepInput<'a> {
 
 impl ApprovalPolicy {
     /// The rule that matches a card, if any. `deny` outranks `ask`, which outranks `allow`. The first two look
-    /// into each part of a compound command.
-    pub fn rule(&self, ask: &CardContent) -> Option<Rule<'_>> {
-        let CardSubject::Approval { tool, command, .. } = &ask.subject else { return None };
+    /// into each command of a compound command.
+    pub fn rule(&self, card: &CardContent) -> Option<Rule<'_>> {
+        let CardSubject::Approval { tool, command, .. } = &card.subject else { return None };
         if self.restricts_steps()
-            && let Some(rule) = self.restriction(&approval_parts(tool, command.as_ref(), &ask.text))
+            && let Some(rule) = self.restriction(&approval_candidates(tool, command.as_ref(), &card.text))
         {
             return Some(rule);
         }
@@ -70,41 +72,41 @@ impl ApprovalPolicy {
 
     /// The `deny` or `ask` rule that matches a step.
     pub fn step_rule(&self, tool: &str, input: StepInput) -> Option<Rule<'_>> {
-        let mut parts = match input {
-            StepInput::Command(command) => shell::parts(command),
-            StepInput::Arguments(arguments) => call_parts(tool, arguments),
+        let mut candidates = match input {
+            StepInput::Command(command) => shell::candidates(command),
+            StepInput::Arguments(arguments) => call_candidates(tool, arguments),
         };
-        parts.push(shell::normalize(tool));
-        self.restriction(&parts)
+        candidates.push(shell::normalize(tool));
+        self.restriction(&candidates)
     }
 
-    /// Whether an agent can break this policy by not asking.
+    /// Whether there is any `deny` or `ask` pattern. Only then can an agent break this policy by not asking.
     pub fn restricts_steps(&self) -> bool {
         !self.deny.is_empty() || !self.ask.is_empty()
     }
 
     /// Takes out of a card's choices any grant that could never apply under this policy.
-    pub fn limit_grants(&self, ask: CardContent) -> CardContent {
-        if matches!(self.rule(&ask), Some(Rule::Ask(_))) {
-            ask.at_most(Choice::Once)
+    pub fn limit_grants(&self, card: CardContent) -> CardContent {
+        if matches!(self.rule(&card), Some(Rule::Ask(_))) {
+            card.at_most(Choice::Once)
         } else if !self.self_approval {
-            // "Always" covers the approver's own messages, which that approver may not allow.
-            ask.at_most(Choice::Session)
+            // An `Always` grant covers only its giver's own messages, and this policy forbids self-approval.
+            card.at_most(Choice::Session)
         } else {
-            ask
+            card
         }
     }
 
-    /// The first `deny` pattern, or else the first `ask` pattern, that matches any of `parts`.
-    fn restriction(&self, parts: &[String]) -> Option<Rule<'_>> {
-        let in_any_part = |pattern: &&String| {
+    /// The first `deny` pattern, or else the first `ask` pattern, that matches any of `candidates`.
+    fn restriction(&self, candidates: &[String]) -> Option<Rule<'_>> {
+        let matches_any_candidate = |pattern: &&String| {
             let pattern = WildMatch::new(&shell::normalize(pattern));
-            parts.iter().any(|part| pattern.matches(part))
+            candidates.iter().any(|candidate| pattern.matches(candidate))
         };
-        if let Some(pattern) = self.deny.iter().find(in_any_part) {
+        if let Some(pattern) = self.deny.iter().find(matches_any_candidate) {
             return Some(Rule::Deny(pattern));
         }
-        self.ask.iter().find(in_any_part).map(|pattern| Rule::Ask(pattern))
+        self.ask.iter().find(matches_any_candidate).map(|pattern| Rule::Ask(pattern))
     }
 
     /// The first `allow` pattern that matches `action`.
@@ -122,26 +124,27 @@ impl ApprovalPolicy {
     }
 }
 
-/// What a `deny` or `ask` pattern is matched against for an approval that shows `text`.
-fn approval_parts(tool: &str, action: Option<&Action>, text: &str) -> Vec<String> {
-    let mut parts = match action {
-        Some(Action::Command(command)) => shell::parts(command),
-        Some(Action::Call { .. }) | None => shell::parts(text),
+/// The candidates of an approval whose card shows `text`.
+fn approval_candidates(tool: &str, action: Option<&Action>, text: &str) -> Vec<String> {
+    let mut candidates = match action {
+        Some(Action::Command(command)) => shell::candidates(command),
+        Some(Action::Call { .. }) | None => shell::candidates(text),
     };
-    parts.push(shell::normalize(tool));
+    candidates.push(shell::normalize(tool));
     if let Some(Action::Call { target, arguments }) = action {
-        parts.extend(call_parts(tool, &serde_json::from_str(arguments).unwrap_or_default()));
-        parts.extend(target.as_deref().map(shell::normalize));
+        candidates.extend(call_candidates(tool, &serde_json::from_str(arguments).unwrap_or_default()));
+        candidates.extend(target.as_deref().map(shell::normalize));
     }
-    parts
+    candidates
 }
 
-/// What a `deny` or `ask` pattern is matched against for a tool that is not a shell. Its arguments are not
-/// split like a command, since a file's content or a to-do list may well mention one.
-fn call_parts(tool: &str, arguments: &Map<String, Value>) -> Vec<String> {
-    let mut parts = Vec::new();
-    let mut add =
-        |text: &str| parts.extend([shell::normalize(text), shell::normalize(&format!("{tool}: {text}"))]);
+/// The candidates of a tool that is not a shell. Its arguments are not split like a command, since a file's
+/// content or a to-do list may well mention a command.
+fn call_candidates(tool: &str, arguments: &Map<String, Value>) -> Vec<String> {
+    let mut candidates = Vec::new();
+    let mut add = |text: &str| {
+        candidates.extend([shell::normalize(text), shell::normalize(&format!("{tool}: {text}"))])
+    };
     for (name, value) in arguments {
         let name = name.to_lowercase();
         let is_file_or_address = ["path", "file", "url"].iter().any(|ending| name.ends_with(ending));
@@ -153,13 +156,13 @@ fn call_parts(tool: &str, arguments: &Map<String, Value>) -> Vec<String> {
     let mut all_arguments = Value::Object(arguments.clone());
     all_arguments.sort_all_objects();
     add(&all_arguments.to_string());
-    parts
+    candidates
 }
 
 /// Whether an `allow` pattern covers a call of a tool that is not a shell. The pattern is either `TOOL: TARGET`,
 /// or a tool's name.
 fn allows_call(pattern: &str, tool: &str, target: Option<&str>) -> bool {
-    // OpenSquilla words an approval as `write_file PATH`, and a pattern may do the same.
+    // The agent OpenSquilla words an approval as `write_file PATH`, and a pattern may do the same.
     let split_at_space = || pattern.split_once(' ').filter(|(name, _)| name.contains('_'));
     let Some((name, target_pattern)) = pattern.split_once(": ").or_else(split_at_space) else {
         // One list serves both commands and tools, so a name with a wildcard must also have an underscore:

@@ -11,9 +11,10 @@ use utoipa::ToSchema;
 pub struct Preferences {
     /// The provider and model of the user's new conversations.
     pub default: Option<ModelChoice>,
-    /// Whether the user or a ping has chosen the default. Once this is set, no later ping changes the
-    /// default.
+    /// Whether the default has been chosen: by the user, or by their first successful ping, which is a test of whether
+    /// a provider answers. Once this is set, no later ping changes the default.
     pub settled: bool,
+    /// Stored under its old name.
     #[serde(rename = "manner")]
     pub replies: ReplyPreferences,
 }

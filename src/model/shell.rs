@@ -1,7 +1,8 @@
 //! Matches shell commands against the patterns of an approval policy.
 //!
 //! An `allow` pattern must err towards no match, and a `deny` or `ask` pattern towards a match. So for
-//! `allow` a command is read word by word, as a [`SimpleCommand`], and for the others all its [`parts`] are searched.
+//! `allow` a command is read word by word, as a [`SimpleCommand`], while the other patterns are tried on
+//! each of its [`candidates`].
 
 use wildmatch::WildMatch;
 
@@ -59,31 +60,33 @@ fn word_matches(pattern: &str, word: &str) -> bool {
     word.starts_with('-') == pattern.starts_with('-') && WildMatch::new(pattern).matches(word)
 }
 
-/// Whether a command that starts with `word` runs a program that is named later.
+/// Whether `word` is an assignment or a reserved word, so that the command's program is named after it.
 fn precedes_program(word: &str) -> bool {
     word.contains('=') || RESERVED_WORDS.contains(&word)
 }
 
 /// The texts that a `deny` or `ask` pattern is tried on: the whole command, each part of a compound command,
 /// each part from its program onwards, and any script that a part gives to a shell.
-pub fn parts(text: &str) -> Vec<String> {
-    let mut parts = vec![normalize(text)];
+pub fn candidates(text: &str) -> Vec<String> {
+    let mut candidates = vec![normalize(text)];
     for part in text.split(SEPARATORS).filter(|part| !part.trim().is_empty()) {
         let words = shlex::split(part).unwrap_or_default();
         let program_index = words.iter().take_while(|word| precedes_program(word)).count();
         if program_index > 0 {
-            parts.push(normalize(&words[program_index..].join(" ")));
+            candidates.push(normalize(&words[program_index..].join(" ")));
         }
         let part = normalize(part);
-        parts.extend(inline_script(&part));
-        parts.push(part);
+        candidates.extend(inline_script(&part));
+        candidates.push(part);
     }
-    parts
+    candidates
 }
 
-/// What follows `bash -c` or the like, in which some agents wrap every command. `part` has no quotes.
+/// What follows `bash -c` or the like, in which some agents wrap every command. `part` has been through
+/// [`normalize`], so it has no quotes.
 fn inline_script(part: &str) -> Option<String> {
     let words: Vec<_> = part.split(' ').collect();
+    // Matches a shell such as `sh` or `/bin/bash`, followed by an option such as `-c` or `-lc`.
     let runs_script = |[shell, option]: &[&str; 2]| {
         shell.ends_with("sh") && option.starts_with('-') && option.ends_with('c')
     };

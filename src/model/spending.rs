@@ -11,14 +11,16 @@ use utoipa::ToSchema;
 use super::people::Allowance;
 use super::{Person, UserId, UserSelector};
 
-/// The storage limit where none is configured. The owner has none by default, because an application may keep all
-/// of its users' conversations under the owner's token.
+/// The storage limit where none is configured. The server's owner has none by default, because an application
+/// may keep all of its users' conversations under that account's token.
 const DEFAULT_STORAGE_MIB: NonZeroU32 = NonZeroU32::new(2048).unwrap();
 
-/// The `[limits]` table. Each limit applies to each person separately. An unset one means no limit, except for storage.
+/// The config file's `[limits]` table. Each limit applies to each person separately. An unset one means no limit,
+/// except for storage.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
+    /// The token budget for each `period`.
     tokens: Option<NonZeroU64>,
     period: Period,
     turns_per_minute: Option<NonZeroU32>,
@@ -58,22 +60,25 @@ enum Period {
 impl Limits {
     /// The limits that apply to `person`.
     ///
-    /// A limit that an admin has set comes first, then the first exception that selects the person, then the
-    /// limit for everyone.
-    pub fn of(&self, person: &Person) -> Allowance {
-        let exception = self.except.iter().find(|exception| exception.who.holds(person));
+    /// Each limit is looked up separately: first among those that an admin has set for the person, then in the first
+    /// exception that selects the person, and then among the limits for everyone.
+    pub fn allowance_for(&self, person: &Person) -> Allowance {
+        let exception = self.except.iter().find(|exception| exception.who.selects(person));
         let general = Allowance {
             tokens: self.tokens,
             turns_per_minute: self.turns_per_minute,
             concurrent_turns: self.concurrent_turns,
             storage_mib: self.general_storage_mib(&person.id),
         };
-        person.limits.or(exception.map(Exception::allowance).unwrap_or_default()).or(general)
+        let set_by_admin = person.limits;
+        let set_by_exception = exception.map(Exception::allowance).unwrap_or_default();
+        set_by_admin.with_fallback(set_by_exception).with_fallback(general)
     }
 
     /// The storage limit of someone for whom no exception is made.
     pub fn general_storage_mib(&self, user: &UserId) -> Option<NonZeroU32> {
-        self.storage_mib.or((*user != UserId::owner()).then_some(DEFAULT_STORAGE_MIB))
+        let default = if *user == UserId::owner() { None } else { Some(DEFAULT_STORAGE_MIB) };
+        self.storage_mib.or(default)
     }
 
     /// The days that share one token budget with `day`.

@@ -34,12 +34,17 @@ impl ToolStep {
 
 /// Estimates the length of `value` as JSON, without serializing it.
 fn json_size(value: &Value) -> usize {
+    const SCALAR_ESTIMATE: usize = 8;
+    // Two quotes, and a comma or a colon.
+    const STRING_PUNCTUATION: usize = 3;
+    const BRACKETS: usize = 2;
     match value {
-        Value::Null | Value::Bool(_) | Value::Number(_) => 8,
-        Value::String(text) => text.len() + 3,
-        Value::Array(items) => 2 + items.iter().map(json_size).sum::<usize>(),
+        Value::Null | Value::Bool(_) | Value::Number(_) => SCALAR_ESTIMATE,
+        Value::String(text) => text.len() + STRING_PUNCTUATION,
+        Value::Array(items) => BRACKETS + items.iter().map(json_size).sum::<usize>(),
         Value::Object(fields) => {
-            2 + fields.iter().map(|(name, value)| name.len() + 3 + json_size(value)).sum::<usize>()
+            let sizes = fields.iter().map(|(name, value)| name.len() + STRING_PUNCTUATION + json_size(value));
+            BRACKETS + sizes.sum::<usize>()
         }
     }
 }

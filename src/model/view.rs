@@ -1,4 +1,6 @@
 //! Conversations and messages as clients see them.
+//!
+//! A *page* is one batch of a conversation's messages, and a *detail thread* is the API's name for a thread.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -25,6 +27,7 @@ pub const THINKING_CLOSE: &str = "</thinking>";
 pub struct Summary {
     pub id: ConversationId,
     pub owner: UserId,
+    // The owner's own identifier for the conversation, such as a browser tab's id.
     pub key: Option<Arc<str>>,
     /// Empty until the first message or a rename.
     pub title: Arc<str>,
@@ -66,6 +69,7 @@ impl From<&Conversation> for Summary {
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct AttachedView {
+    // The attachments that are text: everything but images.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub context: Vec<Attachment>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -113,6 +117,7 @@ impl<'a> ConversationView<'a> {
         Self {
             summary: conversation.into(),
             messages: messages.iter().map(|message| MessageView::new(message, conversation)).collect(),
+            // Only the conversation's first message has no parent, so a parent means that there is an earlier page.
             earlier: messages.first().filter(|oldest| oldest.parent.is_some()).map(|oldest| oldest.id),
             agent_session: session.map(|session| SessionView { id: session.id, resume: session.resume }),
             pending: pending.iter().map(|pending| Card::from(&**pending)).collect(),
@@ -151,6 +156,7 @@ pub struct MessageView<'a> {
     pub model: Option<Arc<str>>,
     /// Whether the answer is cut short, even after one continuation.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    // A continuation is a second call, which asks the model to go on where it stopped.
     pub truncated: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
@@ -184,6 +190,7 @@ impl<'a> MessageView<'a> {
     ) -> Self {
         let mut text = message.joined_text();
         let mut reasoning = message.joined(Channel::Reasoning);
+        // With inline thinking, the reasoning moves out of its own field and to the start of the text.
         if let Some(inline) = reasoning.take_if(|_| conversation.thinking == Thinking::Inline) {
             // While the model still thinks the block stays open, so that later deltas extend it.
             let close = if message.status.is_open() && text.is_empty() { "" } else { THINKING_CLOSE };

@@ -1,6 +1,7 @@
 //! Network providers that admins add while the server runs.
 //!
-//! Their settings are stored encrypted, and the API never shows them again.
+//! Their settings are stored *sealed*, which means encrypted with the server's secret key, and
+//! the API never shows them again.
 
 use std::collections::HashMap;
 use std::num::NonZeroU32;
@@ -30,6 +31,7 @@ use crate::store::{Store, StoreError, Write};
 pub struct AddedProviders {
     providers: Arc<Providers>,
     store: Store,
+    /// The other nodes of a cluster, whose catalogs must learn of each change.
     peers: Peers,
     sealer: Sealer,
     /// Each provider's sealed settings, as they were last read from the store. Locked for the whole of a refresh.
@@ -54,7 +56,9 @@ pub struct ProviderChange {
     #[schema(value_type = Option<Names>)]
     models: Option<Option<Names>>,
     /// Null changes nothing, so that no client opens a provider by accident. Send `"everyone"` for that.
+    // `allow` lists who may use the provider, and to open a provider is to let everyone use it.
     allow: Option<Names>,
+    // Fields that are added to the body of each request to the provider.
     #[schema(value_type = Option<Object>)]
     extra_body: Option<Map<String, Value>>,
     /// Null means no limit.
@@ -120,10 +124,10 @@ impl ProviderChange {
     }
 }
 
-/// Replaces a name with `id:ID` where its present holder has the same name as a removed person.
+/// Replaces the name of each *namesake* with `id:ID`. A namesake is a person who has a removed person's name.
 ///
-/// Lists do not match such a person by name, since an old list meant the removed one. An admin who types the name
-/// now means the present holder.
+/// Lists such as `allow` do not match a namesake by name, since an old list meant the removed person. But an admin
+/// who types the name now means the namesake.
 fn with_namesakes_by_id(names: &Names, users: &Users) -> Names {
     let resolve = |name: &str| match users.namesake(name) {
         Some(person) => format!("id:{}", person.id),
@@ -142,6 +146,7 @@ impl AddedSettings {
                 format!("an `{}` provider runs a program, so it comes only from the config file", known.name);
             return Err(AddError::Invalid(why));
         }
+        // A preset is the built-in settings of a well-known vendor. Only its preferred model is used here.
         let preset = PRESETS.iter().find(|preset| preset.base_url == base_url);
         let settings = ProviderSettings {
             preferred_model: preset.and_then(|preset| preset.preferred_model),
@@ -197,6 +202,7 @@ impl AddedProviders {
         let new = change.apply_to(old, &self.providers.accounts.users)?;
         let provider = new.build(id)?;
         // With no `allow`, an agent is for admins, and an LLM for everyone.
+        // So a change of `api` alone could open the provider to everyone.
         let was_restricted =
             self.providers.catalog.get(id).is_ok_and(|present| present.allow != Allow::Everyone);
         if keeps_allow && was_restricted && provider.allow == Allow::Everyone {
@@ -204,6 +210,7 @@ impl AddedProviders {
                 "this `api` would open the provider to everyone. Send `allow` too".into(),
             ));
         }
+        // The audit entry has only the URL's origin, since the rest of a URL can hold a secret.
         let address =
             Url::parse(&new.base_url).map(|url| url.origin().ascii_serialization()).unwrap_or_default();
         let entry =
@@ -237,6 +244,7 @@ impl AddedProviders {
         for id in known.keys() {
             let was_removed = stored.iter().all(|(other, _)| other != id);
             if was_removed && !self.is_configured(id) {
+                // Replacing a provider with `None` takes it out of the catalog.
                 self.providers.catalog.replace(id, None);
             }
         }

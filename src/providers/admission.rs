@@ -21,7 +21,7 @@ pub struct Providers {
 /// The most that a call can use. That much of the person's budget is held until the turn ends.
 #[derive(Clone, Copy)]
 pub struct CallSize {
-    /// The size of the request: its text, and a fixed allowance for each image or other embedded file.
+    /// The size of the request: its text, and a fixed amount for each image or other embedded file.
     pub input_bytes: usize,
     /// The most tokens that the call can write. `None` stands for the provider's [`Provider::output_limit`].
     pub output_tokens: Option<u64>,
@@ -39,7 +39,8 @@ impl Providers {
 
     /// Checks that `user` may use the provider of this name.
     ///
-    /// A provider that is no longer configured passes the check. The call to it then fails with that reason.
+    /// A provider that is no longer configured passes the check. The call fails later, with the error that
+    /// there is no such provider.
     pub fn check_use(&self, user: &UserId, provider: &str) -> Result<(), AdmissionError> {
         match self.catalog.get(provider) {
             Ok(provider) if !self.may_use(user, &provider) => {

@@ -2,6 +2,9 @@
 //!
 //! This is the only place that records a call's usage, the provider's health, the call's metrics and the log line
 //! for its error. It does so exactly once, whether the call finishes, fails, panics or is dropped.
+//!
+//! A *slot* is one of the calls that the provider's `max_concurrency` lets run at once. A *ping* is a small call that
+//! tests whether the provider answers.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -21,7 +24,7 @@ use crate::model::{
 };
 use crate::protocols::{CallOptions, Sink, VerdictSender};
 
-/// What an image in an answer counts as in an estimate, whatever the size of its file.
+/// How many bytes of text an image in an answer counts as when usage is estimated, whatever the size of its file.
 const IMAGE_BYTES: usize = 4000;
 
 /// What makes a call. It labels the call's metrics and log line.
@@ -43,7 +46,7 @@ pub struct ProviderCall {
     pub(super) meter: Arc<UsageMeter>,
     /// Held from the end of the wait for a slot until the end of the call.
     permit: Option<ProviderPermit>,
-    /// When the call was made. It is taken at the first output.
+    /// When the call was made, for measuring the time to its first output. `None` once that output has come.
     awaiting_output_since: Option<Instant>,
     has_ended: bool,
 }
@@ -107,11 +110,13 @@ impl ProviderCall {
         sink: &mut dyn Sink,
     ) -> Outcome {
         let provider = self.provider.clone();
+        // Each worker thread has its own HTTP client for the provider.
         let http = match provider.client_here() {
             Ok(http) => http,
             Err(error) => return error.into(),
         };
-        // An agent's call is cancelled through its sink, and not by being dropped.
+        // An LLM's call is cancelled by being dropped. An agent's is cancelled by its sink's stop signal, so its wait
+        // for a slot has to watch that signal.
         let stop_signal = if provider.is_agent() { Some(sink.stop_signal()) } else { None };
         let waiting = self.wait_for_slot(|queued| sink.status_update(queued));
         match stop_signal {
@@ -169,8 +174,9 @@ impl ProviderCall {
     }
 
     fn record_error(&self, error: &TurnError) {
-        // greenroom writes a ping's request itself, so no error in it is a caller's mistake. An assistant's ping is
-        // the exception: a wrong `model` in its settings must not mark the whole provider as down.
+        // greenroom writes a ping's request itself, so no error in it is a caller's mistake, and any error marks the
+        // provider as down. An assistant's ping is the exception: a wrong `model` in its settings must not mark the
+        // whole provider as down.
         if self.source == CallSource::Ping && !self.provider.is_assistant() {
             self.provider.health.record_call(false);
         } else {

@@ -1,4 +1,7 @@
-//! Which provider and model a user's new conversations get. No existing conversation is ever moved.
+//! Which provider and model a user's new conversations get. A new default changes no existing conversation.
+//!
+//! A user's first successful ping, which is a test of whether a provider answers, makes that provider their default,
+//! unless they have chosen one. `Preferences::settled` records that either has happened.
 
 use std::sync::Arc;
 
@@ -66,7 +69,7 @@ impl Providers {
         }
     }
 
-    /// The user's default, for a page to show. Fails rather than wait long for a provider's list of models.
+    /// The user's default, for the web app to show. Fails rather than wait long for a provider's list of models.
     pub async fn default_to_show(&self, user: &UserId) -> Result<ModelChoice, DefaultError> {
         self.default_choice(user, Purpose::Show).await
     }
@@ -80,7 +83,7 @@ impl Providers {
         Ok(storing.await?)
     }
 
-    /// Makes a provider that has answered the user's ping their default, unless they have settled on one.
+    /// Makes a provider that has answered the user's ping their default, unless a default has been chosen.
     pub async fn adopt_pinged_provider(&self, user: &UserId, provider: &str) -> Result<(), DefaultError> {
         if self.accounts.users.preferences(user).settled {
             return Ok(());
@@ -90,6 +93,8 @@ impl Providers {
     }
 
     /// The user's default. If its provider or model is gone, another takes its place, and that is stored.
+    ///
+    /// `purpose` decides how long to wait for the provider's list of models.
     async fn default_choice(&self, user: &UserId, purpose: Purpose<'_>) -> Result<ModelChoice, DefaultError> {
         let stored = self.accounts.users.preferences(user).default.clone();
         let provider = self.default_provider(user)?;

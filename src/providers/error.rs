@@ -9,7 +9,8 @@ const MAX_WANTED_LENGTH: usize = 100;
 /// The most characters of alternatives that an error offers.
 const MAX_KNOWN_LENGTH: usize = 500;
 
-/// Why the provider or model that was asked for cannot be used.
+/// Why the provider or model that was asked for cannot be used. `wanted` is the name that was asked for, and `known`
+/// lists the names that exist.
 #[derive(Debug, thiserror::Error)]
 pub enum ChoiceError {
     #[error("there is no provider {wanted:?}. Choose one of: {known}")]

@@ -8,7 +8,8 @@ use crate::model::TurnErrorKind;
 #[derive(Default)]
 pub struct Health(Mutex<Observations>);
 
-/// Each field is `None` until there has been such a request.
+/// How the latest call and the latest *listing*, a fetch of the provider's models, went. Each is `None` before the
+/// first.
 #[derive(Default)]
 struct Observations {
     last_call_worked: Option<bool>,

@@ -1,7 +1,7 @@
 //! A provider's list of models, kept in memory and refreshed in the background.
 //!
-//! A provider's `/models` can hang or fail while its calls work. So the last good list is served however old it is,
-//! one fetch runs at a time, and each caller says how long it can wait for that fetch.
+//! A provider's `/models` can hang or fail while its calls work. So the last list that was fetched is served however
+//! old it is, one fetch runs at a time, and each caller says how long it can wait for that fetch.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,9 +22,9 @@ const RETRY_AFTER: Duration = Duration::from_secs(2);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a call that names its model waits for the list, which only serves to catch a wrong name.
 const WAIT_TO_CHECK_NAME: Duration = Duration::from_secs(1);
-/// How long a page waits for a provider's first list.
+/// How long [`Purpose::Show`] waits for a provider's first list.
 const WAIT_TO_SHOW: Duration = Duration::from_secs(2);
-/// How long a page waits after a failed fetch: enough for a nearby provider that has just been started.
+/// How long [`Purpose::Show`] waits after a failed fetch. That is enough for a local provider which has since started.
 const WAIT_TO_SHOW_AFTER_ERROR: Duration = Duration::from_millis(100);
 /// Words in the names of models that cannot hold a conversation. Such a model must not become the default.
 const NOT_FOR_CHAT: [&str; 10] =
@@ -35,7 +35,7 @@ const NOT_FOR_CHAT: [&str; 10] =
 /// Waits count from the start of the fetch, so one slow fetch delays callers only during its first moments.
 #[derive(Clone, Copy)]
 pub enum Purpose<'a> {
-    /// To show the models. The caller can do without them.
+    /// To show the models to a person. The caller can do without them.
     Show,
     /// To check this model's name before a call. The caller can leave that to the provider.
     CheckName(&'a str),
@@ -46,7 +46,8 @@ pub enum Purpose<'a> {
 /// What is known about a provider's models.
 #[derive(Clone, Default)]
 pub struct Listing {
-    /// The last good list, with the default model first. Empty if there is none, or the provider lists no models.
+    /// The list from the last fetch that succeeded, with the default model first. Empty if none has, or if the
+    /// provider lists no models.
     pub models: Arc<[Arc<str>]>,
     /// Why the list is missing or may be out of date.
     pub error: Option<TurnError>,
@@ -72,6 +73,7 @@ pub struct ModelCache {
 #[derive(Default)]
 struct ListingState {
     listing: Listing,
+    /// Whether any fetch has succeeded.
     has_good_list: bool,
     /// When the last fetch ended, whether or not it worked.
     fetched_at: Option<Instant>,
@@ -86,6 +88,7 @@ struct Fetch {
 }
 
 impl ListingState {
+    /// Whether the caller is checking a model's name, and the list in memory has models but not that one.
     fn lacks_named_model(&self, purpose: Purpose) -> bool {
         let Purpose::CheckName(wanted) = purpose else { return false };
         !self.listing.models.is_empty() && !self.listing.has(wanted)
@@ -169,7 +172,7 @@ impl ModelCache {
         state.fetched_at = Some(Instant::now());
         match fetched {
             Ok(models) => {
-                // For some backends, `None` is known without asking the provider.
+                // Some backends return `None` without contacting the provider, which says nothing about its health.
                 if models.is_some() {
                     self.health.record_listing(true);
                 }
@@ -197,6 +200,7 @@ impl ModelCache {
             let is_preferred = self.preferred == Some(model.as_str());
             let name = model.to_lowercase();
             let cannot_chat = NOT_FOR_CHAT.iter().any(|word| name.contains(word));
+            // `false` sorts before `true`, and models with equal keys keep the provider's order.
             (!is_preferred, cannot_chat)
         });
         models.into_iter().map(Arc::from).collect()

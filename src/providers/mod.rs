@@ -8,6 +8,9 @@
 //! 4. However the call ends, it records its usage, the provider's health, its metrics and any error.
 //! 5. The reservation stores the usage when it is settled or dropped.
 //!
+//! A *ping* is a small call that tests whether a provider answers. A *slot* is one of the calls that a provider's
+//! `max_concurrency` lets run at once.
+//!
 //! This module knows nothing of conversations or of the HTTP server. How to speak to a provider is in `protocols`.
 
 mod added;

@@ -1,6 +1,9 @@
 //! A call that passes a gateway caller's own request to the provider, and the provider's reply back, unchanged.
 //!
-//! `protocols` does the sending and reading. This file connects them to the call's slot, usage and health.
+//! `protocols` does the sending and reading. This file makes the call wait for a slot under the provider's
+//! `max_concurrency`, and records its usage and the provider's health.
+//!
+//! `fields` are the top-level fields of the caller's JSON request. A *frame* is one server-sent event of the reply.
 
 use std::future::poll_fn;
 use std::task::{Context, Poll, ready};
@@ -25,12 +28,13 @@ pub struct PassthroughCall {
 impl ProviderCall {
     /// Waits for a slot, sends a request that is not streamed, and returns the body of the reply.
     ///
-    /// `input_bytes` is the request's size, as in `CallSize`.
+    /// `input_bytes` is the request's size, from which its tokens are estimated if the provider reports none.
     pub async fn pass_whole(mut self, fields: Fields, input_bytes: usize) -> Result<Vec<u8>, TurnError> {
         let provider = self.provider.clone();
         let passing = async {
             let passthrough = provider.backend.passthrough().ok_or_else(TurnError::internal)?;
             let http = provider.client_here()?;
+            // A chat completion has no place for the position in the queue, so that is ignored.
             self.wait_for_slot(|_| {}).await;
             self.meter.record_sent(input_bytes);
             passthrough.complete(&http, fields, &self.model).await
@@ -129,7 +133,7 @@ impl PassthroughCall {
 
 impl Drop for PassthroughCall {
     fn drop(&mut self) {
-        // During a panic, the inner call records that as it is dropped.
+        // During a panic, `self.call` records the panic when it is dropped, so it must not be ended here first.
         if !std::thread::panicking() {
             self.end();
         }

@@ -1,4 +1,4 @@
-//! Checks that a provider answers.
+//! A *ping*: a small call that checks that a provider answers.
 //!
 //! An LLM is asked for a few tokens, since a provider can list a model that it does not serve. An agent is sent no
 //! prompt, since it might act on one.
@@ -17,9 +17,10 @@ use crate::accounts::AdmissionError;
 use crate::model::{Channel, HistoryMessage, ProviderRequest, Role, TurnError, TurnErrorKind, Usage, UserId};
 use crate::protocols::{CallOptions, Sink, http};
 
-/// The limit on the wait for a slot, and again on the wait for the answer.
+/// The limit on the wait for a slot under the provider's `max_concurrency`, and again on the wait for the answer.
 const TIMEOUT: Duration = Duration::from_secs(15);
-/// About what a ping of an LLM takes each way. It hangs up before the provider reports any usage.
+/// The bytes that a ping of an LLM is charged for, as input and again as output. This estimate is needed because the
+/// ping hangs up before the provider reports any usage.
 const PING_BYTES: usize = 64;
 
 /// Why a ping did not get an answer.
@@ -37,9 +38,10 @@ impl Providers {
     /// Pings `provider` for `user`. The ping is a call like any other, and counts as one of their turns.
     pub async fn ping(self: &Arc<Self>, user: &UserId, provider: &Arc<Provider>) -> Result<(), PingError> {
         self.check_use(user, &provider.id)?;
+        // A failure to find a model is kept until there is a call, so that it is recorded as a failed ping.
         let model = provider.model_to_ping().await;
-        let size =
-            || CallSize { input_bytes: PING_BYTES, output_tokens: CallOptions::PING.ceiling.map(Into::into) };
+        let max_output_tokens = CallOptions::PING.ceiling.map(u64::from);
+        let size = || CallSize { input_bytes: PING_BYTES, output_tokens: max_output_tokens };
         let mut reservation =
             self.reserve(user, &provider.id, model.as_deref().unwrap_or_default(), size).await?;
         let mut call = self.call(provider.clone(), &mut reservation, CallSource::Ping);
@@ -73,7 +75,8 @@ impl ProviderCall {
 }
 
 impl Provider {
-    /// Pings the provider where no server runs, and so there is nobody to charge. Returns the model that was asked.
+    /// Pings the provider from the command line, where no server runs and there is nobody to charge. Returns the
+    /// model that was asked.
     pub async fn ping_without_server(&self) -> Result<Arc<str>, TurnError> {
         let model = self.model_to_ping().await?;
         self.send_ping(&model).await?;

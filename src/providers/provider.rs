@@ -1,4 +1,6 @@
 //! One provider, with the state that all workers share: its models, its health and its limit on concurrent calls.
+//!
+//! A *slot* is one of the calls that the provider's `max_concurrency` lets run at once.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -22,6 +24,7 @@ pub struct Provider {
     pub api: &'static str,
     /// Whether an admin added it through the API. Otherwise it comes from the config file.
     pub added: bool,
+    /// Who may use the provider.
     pub allow: Allow,
     pub approvals: Arc<ApprovalPolicy>,
     /// An assistant's prompt, which is sent after the operator's system prompt. `None` for any other provider.
@@ -32,6 +35,7 @@ pub struct Provider {
     pub(super) health: Arc<Health>,
     /// The models in the settings. If there are none, the provider is asked for its list.
     configured_models: Arc<[Arc<str>]>,
+    /// The models that the provider itself lists.
     listed_models: Arc<ModelCache>,
     /// `None` if the provider takes any number of calls at once.
     slots: Option<Slots>,
@@ -191,7 +195,8 @@ impl Provider {
         }
     }
 
-    /// An agent chooses its own model unless told otherwise, so a conversation can begin without reaching it.
+    /// Whether the default model is [`DEFAULT_MODEL`], which stands for whatever model an agent is set up with.
+    /// A conversation can then begin without asking the agent for its models.
     fn has_own_default_model(&self) -> bool {
         self.is_agent() && self.configured_models.is_empty()
     }
@@ -246,10 +251,12 @@ impl Provider {
         ProviderPermit { _slot: slot, _counted: self.running_calls.clone() }
     }
 
+    /// Reports how busy the provider is on this node.
     pub fn load(&self) -> ProviderLoad {
         ProviderLoad {
             id: self.id.clone(),
             reachable: self.reachable(),
+            // One reference is the provider's own.
             running: Arc::strong_count(&self.running_calls) - 1,
             waiting: self.slots.as_ref().map_or(0, Slots::waiting),
             max_concurrency: self.slots.as_ref().map(Slots::count),

@@ -24,6 +24,7 @@ impl Sealer {
     pub fn seal(&self, provider: &str, value: &impl Serialize) -> String {
         let nonce: [u8; NONCE_SIZE] = rand::random();
         let json = serde_json::to_vec(value).expect("settings came as JSON");
+        // `aad` is associated data: it is not encrypted, but decryption fails unless it is the same.
         let payload = Payload { msg: &json, aad: provider.as_bytes() };
         let encrypted =
             self.0.encrypt(&nonce.into(), payload).expect("a request is far below the cipher's limit");

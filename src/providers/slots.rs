@@ -1,7 +1,8 @@
 //! A provider's limit on concurrent calls, and the queue of calls that wait for a slot.
 //!
 //! The people who wait are served in rotation, so one person's backlog holds up nobody else. In a cluster, a call
-//! needs a slot on its own node first, and then one in the queue that all nodes share in the store.
+//! needs a slot on its own node first, and then one in the queue that all nodes share in the store. A
+//! `ClusterPermit` is the call's row in that queue.
 
 use std::collections::VecDeque;
 use std::pin::pin;
@@ -18,8 +19,10 @@ use crate::store::{ClusterPermit, Store};
 
 /// How often a waiting call reads the cluster's queue.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
-/// A call that has waited this long behind the node's other calls is told that it is queued.
+/// A call that has waited this long for the `cluster_waiter` lock is told that it is queued.
 const REPORT_AFTER: Duration = Duration::from_millis(200);
+/// A permit's weight is the tokens that it holds of a person's budget. A provider's queue only counts its permits.
+const PERMIT_WEIGHT: u64 = 0;
 
 /// A handle to one provider's slots. Its clones share them.
 #[derive(Clone)]
@@ -69,6 +72,8 @@ impl Slots {
     }
 
     /// Waits for a slot. If there is a wait, `on_queued` gets the call's position in the queue, counted from 1.
+    ///
+    /// Returns `None` only if the queue drops the call without giving it a slot, which `pass_on` never does.
     pub async fn take(&self, store: &Store, user: &UserId, on_queued: impl FnOnce(usize)) -> Option<Slot> {
         let mut on_queued = Some(on_queued);
         let mut report_once = |position| {
@@ -77,7 +82,8 @@ impl Slots {
             }
         };
         let mut slot = self.take_on_node(user, &mut report_once).await?;
-        if let Some(permit) = store.cluster_permit(|| self.0.cluster_queue.clone(), 0) {
+        // A server that is not in a cluster gets no permit.
+        if let Some(permit) = store.cluster_permit(|| self.0.cluster_queue.clone(), PERMIT_WEIGHT) {
             slot.cluster_permit = Some(Box::pin(self.take_in_cluster(permit.into(), report_once)).await);
         }
         Some(slot)
@@ -113,6 +119,7 @@ impl Slots {
             }
         };
         loop {
+            // `open` counts the earlier calls that are still running or waiting.
             match permit.ahead().await {
                 Ok(ahead) if ahead.open < self.count() => return permit,
                 Ok(ahead) => report((ahead.open - self.count()) as usize + 1),
@@ -132,7 +139,7 @@ impl Slots {
             let Some(next) = self.0.queue.lock().pop_or_free() else { return };
             match next.send(self.new_slot()) {
                 Ok(()) => return,
-                // That call was cancelled. Disarm its slot, or dropping it would pass a second one on.
+                // That call was cancelled. This loop tries the next call, so the returned slot's `Drop` must not.
                 Err(mut unwanted) => unwanted.slots = None,
             }
         }
@@ -151,7 +158,8 @@ impl Queue {
         }
         own_calls.push_back(call);
 
-        // Each round serves one call of each person. In this call's round, later people come after it.
+        // Each round serves one call of each person, and a person's Nth call is served in round N. Count the calls
+        // that are served up to and including this one. People later in the rotation get one round fewer by then.
         let round = own_calls.len();
         let mut position = 0;
         for (index, calls) in self.waiting.values().enumerate() {

@@ -27,6 +27,7 @@ use crate::store::{Store, StoreError, Write};
 #[derive(Clone)]
 pub struct Relay {
     shared: Rc<RelayShared>,
+    /// The cards whose tasks are running.
     cards: Rc<RefCell<HashMap<PendingId, OpenCard>>>,
 }
 
@@ -49,8 +50,8 @@ impl Relay {
     /// Starts the actor under supervision. If a handler panics, the sender of that one message gets an error,
     /// and the actor restarts with the same address, mailbox and cards.
     ///
-    /// actix's own `Supervisor` does not catch panics. Resuming the context is sound only because no handler
-    /// leaves a future in it: each returns a `ResponseFuture`, which actix runs as a separate task.
+    /// actix's own `Supervisor` does not catch panics. Polling the actor's `Context` again is sound only because
+    /// no handler leaves a future in it: each returns a `ResponseFuture`, which actix runs as a separate task.
     pub fn start(self) -> Addr<Self> {
         let shared = self.shared.clone();
         let context = Context::new();
@@ -80,9 +81,10 @@ impl Relay {
         self.cards.borrow().get(&id).map(|card| card.task.clone())
     }
 
-    /// Handles [`Adopt`].
+    /// Handles [`Adopt`]: closes the `stored` cards that nobody waits for any more, and returns the open ones.
     async fn adopt(self, stored: Vec<Arc<Pending>>) -> Result<Vec<Arc<Pending>>, StoreError> {
         let store = &self.shared.store;
+        // An orphan is a stored card with no task here. A survivor is an orphan that stays open, and gets a new task.
         let (mut open, orphans): (Vec<_>, Vec<_>) =
             stored.into_iter().partition(|pending| self.task(pending.id).is_some());
         let mut survivors = Vec::new();
@@ -97,17 +99,18 @@ impl Relay {
             };
             store.write(Write::default().close_card(&decision)).await?;
         }
-        // No task starts until all reads have succeeded, since a conversation that fails to load hosts no cards.
+        // No task starts until all reads have succeeded, since an error makes the conversation fail to load, and
+        // then it must have no running cards.
         for pending in survivors {
             let (task, handle) = CardTask::new(self.shared.clone(), pending.clone(), None);
-            self.spawn_card(task.already_shown(), handle);
+            self.spawn_card(task.already_announced(), handle);
             open.push(pending);
         }
         Ok(open)
     }
 }
 
-/// Opens a card. The sender takes its verdict to the agent. A question that outlives its turn has no sender,
+/// Opens a card. The `VerdictSender` takes its verdict to the agent. A question that outlives its turn has none,
 /// because its reply goes to the agent as a new user message.
 #[derive(Message)]
 #[rtype(result = "()")]
@@ -214,7 +217,7 @@ impl Handler<List> for Relay {
 
 /// Hands over the cards that a conversation found in the store as it loaded. Returns those that are still open.
 ///
-/// A card that this relay does not know was left by an earlier run or by another node, and its agent no longer
+/// A card that this relay does not know was left from before a restart or by another node, and its agent no longer
 /// waits. Such a card is closed, unless it is a question that outlives its turn.
 #[derive(Message)]
 #[rtype(result = "Result<Vec<Arc<Pending>>, StoreError>")]

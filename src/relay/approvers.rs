@@ -2,6 +2,8 @@
 //!
 //! A person's right over a card comes from their access to its conversation, which the store decides, and from
 //! the approval policy of the provider that asked.
+//!
+//! A person's *inbox* is their list of the open cards that wait for them, from all conversations.
 
 use std::sync::Arc;
 
@@ -20,6 +22,7 @@ pub enum ApprovalRight {
     None,
     /// The person sees the card in its conversation, but cannot settle it.
     Watch,
+    /// The person may deny the approval, but not allow it.
     Deny,
     /// The person may give any decision or reply that the card offers.
     Allow,
@@ -53,7 +56,7 @@ impl Approvers {
                 // A notification carries no content, so one too many does no harm.
                 Err(_) => true,
             };
-            if may_have_access || policy.approvers.holds(&person) {
+            if may_have_access || policy.approvers.selects(&person) {
                 self.notifier.notify(Topic::Inbox(person.id.clone()));
             }
         }
@@ -109,11 +112,12 @@ impl Approvers {
             return by_access;
         }
         let policy = self.policy(pending);
-        let is_named_approver = policy.approvers.holds(&person);
+        let is_named_approver = policy.approvers.selects(&person);
         if !is_named_approver && by_access != ApprovalRight::Allow {
             return by_access;
         }
-        let is_left_to_others = !is_named_approver && !policy.approvers.0.is_empty();
+        let policy_names_approvers = !policy.approvers.0.is_empty();
+        let is_left_to_others = policy_names_approvers && !is_named_approver;
         let is_barred_self_approval = !policy.self_approval && pending.author == *user;
         if is_left_to_others || is_barred_self_approval { ApprovalRight::Deny } else { ApprovalRight::Allow }
     }

@@ -5,10 +5,11 @@ use serde::{Deserialize, Serialize};
 use crate::model::{Decision, Settlement, TurnId};
 use crate::store::StoreError;
 
-/// How a reply settled its card, and the turn that the reply started if the question had outlived its own.
+/// How a reply settled its card, and the turn that the reply started, if any. A reply starts a turn when its question
+/// stayed open after the turn that asked it had ended.
 pub type ReplyResult = Result<(Settlement, Option<TurnId>), ReplyError>;
 
-/// Why a person's reply to a card did not take effect.
+/// Why a person's reply to a card did not take effect. The messages call a card a request, and a reply an answer.
 #[derive(Debug, Serialize, Deserialize, thiserror::Error)]
 pub enum ReplyError {
     /// The card does not exist, or this person may not know of it.

@@ -49,7 +49,7 @@ pub enum CardUpdate {
     /// The card is closed. If `decision` differs from an earlier `Decided` event, it replaces that one.
     Settled {
         decision: Arc<Decision>,
-        /// Whether the card was `Opened` first.
+        /// Whether people were shown the card, that is, whether an `Opened` event came first.
         shown: bool,
     },
 }

@@ -1,4 +1,4 @@
-//! Cards: the approvals and questions that wait for a person, from the agent's asking until the first reply.
+//! Cards: the approvals and questions that wait for a person, from when an agent asks until they are settled.
 //!
 //! Each card is settled exactly once and leaves a record: decided, replied to, expired or withdrawn. The
 //! [`Relay`] actor knows all open cards of this node, and each card has a `task` of its own. `rules` says what

@@ -1,6 +1,10 @@
 //! What a reply, a rule or a grant means for a card: what is recorded, what the agent is told, and what is granted.
 //!
 //! These are plain functions with no store or clock. Who may reply has been checked before.
+//!
+//! The API's names differ from the project's terms here: a reply to a question is its `answer`, and a question is a
+//! `Clarification`. `Pending::ask` is a card's content, and `Decision::request` is the card. Each `at` is the time of
+//! the decision, in milliseconds since 1970.
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -11,6 +15,9 @@ use crate::model::{
     Card, CardSubject, Choice, Decision, Field, FieldReplies, Grant, GrantId, Pending, Settlement, UserId,
     Verdict, replies_as_text, shorten,
 };
+
+/// The most characters of an unknown field's name that an error repeats.
+const MAX_QUOTED_NAME_LENGTH: usize = 100;
 
 /// A person's reply to a card. Exactly one of the two fields is set.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -73,6 +80,7 @@ pub fn by_rule(pending: &Pending, choice: Choice, pattern: &str, at: u64) -> Opt
 
 /// The ruling of the first of `grants` that applies. A grant applies only if the card offers the choice that made it.
 pub fn by_grant(pending: &Pending, grants: &[Grant], at: u64) -> Option<Ruling> {
+    // A grant for one conversation was made by the choice `Session`, and a grant for all of them by `Always`.
     let choice_of =
         |grant: &Grant| if grant.conversation.is_some() { Choice::Session } else { Choice::Always };
     let grant = grants.iter().find(|grant| pending.offers(choice_of(grant)))?;
@@ -84,7 +92,7 @@ pub fn by_grant(pending: &Pending, grants: &[Grant], at: u64) -> Option<Ruling> 
     Some(Ruling { decision, verdict: Verdict::AllowOnce, grant: None })
 }
 
-/// The agent is never told of a grant, because its own kind of grant would cover far more.
+/// The verdict for `choice`. The agent is never told of a grant, because its own kind of grant would cover far more.
 fn verdict_of(choice: Choice) -> Verdict {
     if choice == Choice::Deny { Verdict::Deny } else { Verdict::AllowOnce }
 }
@@ -117,6 +125,7 @@ fn new_grant(pending: &Pending, by: &UserId, choice: Choice, at: u64) -> Option<
 fn read_answers(fields: &[Field], answer: Value) -> Result<FieldReplies, String> {
     let mut given: IndexMap<_, _> = match (answer, fields) {
         (Value::Object(by_field), _) => by_field.into_iter().collect(),
+        // A question with only one field also takes a bare value.
         (value, [only]) => [(only.name.clone(), value)].into(),
         _ => {
             let names = field_names(fields);
@@ -138,7 +147,10 @@ fn read_answers(fields: &[Field], answer: Value) -> Result<FieldReplies, String>
     }
     if let Some(unknown) = unknown {
         let names = field_names(fields);
-        return Err(format!("there is no field {:?}. The fields are {names}", shorten(&unknown, 100)));
+        return Err(format!(
+            "there is no field {:?}. The fields are {names}",
+            shorten(&unknown, MAX_QUOTED_NAME_LENGTH)
+        ));
     }
     if answers.is_empty() {
         return Err("`answer` is empty. Put some text in it".into());
@@ -207,12 +219,13 @@ mod tests {
     }
 
     #[test]
-    fn the_agent_hears_only_once_and_the_grant_stays_here() {
-        let request = approval(Some("ls"), Choice::Always);
+    fn the_agent_is_told_allow_once_even_when_a_grant_is_made() {
+        let card = approval(Some("ls"), Choice::Always);
+        // `scope` is `None` for no grant, and otherwise the grant's `conversation`.
         for (decision, scope) in
-            [("once", None), ("session", Some(Some(request.conversation))), ("always", Some(None))]
+            [("once", None), ("session", Some(Some(card.conversation))), ("always", Some(None))]
         {
-            let ruling = judge_reply(&request, json!({"decision": decision})).unwrap();
+            let ruling = judge_reply(&card, json!({"decision": decision})).unwrap();
             assert_eq!(
                 (ruling.verdict, ruling.grant.map(|grant| grant.conversation)),
                 (Verdict::AllowOnce, scope)
@@ -221,25 +234,25 @@ mod tests {
     }
 
     #[test]
-    fn always_covers_only_the_approvers_own_messages_and_session_the_askers() {
-        let request = Pending { author: UserId("ana".into()), ..approval(Some("ls"), Choice::Always) };
+    fn always_covers_only_the_approvers_own_messages_and_session_the_authors() {
+        let card = Pending { author: UserId("ana".into()), ..approval(Some("ls"), Choice::Always) };
         for (decision, author) in [("session", "ana"), ("always", "owner")] {
             assert_eq!(
-                judge_reply(&request, json!({"decision": decision})).unwrap().grant.unwrap().author.as_str(),
+                judge_reply(&card, json!({"decision": decision})).unwrap().grant.unwrap().author.as_str(),
                 author
             );
         }
     }
 
     #[test]
-    fn no_grant_is_given_or_used_beyond_what_the_request_offers() {
+    fn no_grant_is_given_or_used_beyond_what_the_card_offers() {
         let always = judge_reply(&approval(Some("ls"), Choice::Always), json!({"decision": "always"}))
             .unwrap()
             .grant
             .unwrap();
-        for request in [approval(None, Choice::Always), approval(Some("ls"), Choice::Session)] {
-            assert!(judge_reply(&request, json!({"decision": "always"})).unwrap_err().contains("once"));
-            assert!(by_grant(&request, std::slice::from_ref(&always), 0).is_none());
+        for card in [approval(None, Choice::Always), approval(Some("ls"), Choice::Session)] {
+            assert!(judge_reply(&card, json!({"decision": "always"})).unwrap_err().contains("once"));
+            assert!(by_grant(&card, std::slice::from_ref(&always), 0).is_none());
         }
         assert!(judge_reply(&approval(Some("ls"), Choice::Deny), json!({"decision": "once"})).is_err());
     }

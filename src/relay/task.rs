@@ -2,6 +2,10 @@
 //!
 //! The task handles one event at a time, so two replies cannot both win. If it panics, the card is denied and
 //! closed, so that neither the agent nor the conversation waits for ever.
+//!
+//! A person's *inbox* is their list of the open cards that wait for them. A *ruling* is a decision together with its
+//! verdict and any grant that it makes. A question *outlives its turn* if the agent ends the turn without waiting for
+//! the reply.
 
 use std::cell::Cell;
 use std::panic::AssertUnwindSafe;
@@ -63,6 +67,7 @@ enum Progress {
 #[derive(Clone)]
 pub struct TaskHandle {
     pub pending: Arc<Pending>,
+    /// When the task was made, which orders the list of open cards.
     pub started: Instant,
     phase: Rc<Cell<TaskPhase>>,
     commands: mpsc::UnboundedSender<TaskCommand>,
@@ -110,7 +115,7 @@ pub struct CardTask {
     phase: Rc<Cell<TaskPhase>>,
     commands: mpsc::UnboundedReceiver<TaskCommand>,
     /// Whether the conversation has been told that the card is open.
-    shown: bool,
+    is_announced: bool,
     progress: Progress,
 }
 
@@ -129,13 +134,13 @@ impl CardTask {
             commands: sender,
         };
         let progress = Progress::Undecided;
-        (Self { shared, pending, verdict_sender, phase, commands, shown: false, progress }, handle)
+        (Self { shared, pending, verdict_sender, phase, commands, is_announced: false, progress }, handle)
     }
 
-    /// Makes this the task of a card that an earlier task has already stored and shown.
-    pub fn already_shown(self) -> Self {
+    /// Makes this the task of a card that an earlier task has already stored and announced.
+    pub fn already_announced(self) -> Self {
         self.phase.set(TaskPhase::Listed);
-        Self { shown: true, ..self }
+        Self { is_announced: true, ..self }
     }
 
     /// Runs until the card is closed.
@@ -149,23 +154,25 @@ impl CardTask {
         let _ = AssertUnwindSafe(self.close_after_panic()).catch_unwind().await;
     }
 
+    /// Tries rules and grants. Failing those, waits for a reply, a withdrawal or the deadline. Then closes the card.
     async fn settle(&mut self) {
-        if !self.shown {
+        if !self.is_announced {
             if let Some(decision) = self.decide_by_policy().await {
                 return self.close(decision).await;
             }
-            self.show().await;
+            self.announce().await;
         }
         let time_left = Duration::from_millis(self.pending.deadline().saturating_sub(now()));
         let mut deadline = pin!(sleep(time_left));
         let decision = loop {
             let command = tokio::select! {
                 biased;
-                () = agent_gone(self.verdict_sender.as_ref()) => break self.withdrawn(),
+                () = agent_gone(self.verdict_sender.as_ref()) => break self.withdrawal(),
                 () = &mut deadline => break self.expire().await,
                 command = self.commands.recv() => command,
             };
-            let Some(TaskCommand::Reply { by, reply, result }) = command else { break self.withdrawn() };
+            // Anything but a reply withdraws the card: either `Withdraw`, or the relay having dropped its handle.
+            let Some(TaskCommand::Reply { by, reply, result }) = command else { break self.withdrawal() };
             let carried_out = match rules::judge(&self.pending, by, reply, now()) {
                 Ok(ruling) => self.carry_out(ruling).await,
                 Err(advice) => Err(ReplyError::Invalid(advice)),
@@ -177,7 +184,8 @@ impl CardTask {
                     let _ = result.send(Ok((outcome, turn)));
                     return;
                 }
-                // The person reads this decision from the store once the task has ended.
+                // The card was settled some other way. `result` is dropped unused, so the relay waits for this task
+                // to end, and then gives the person the stored decision.
                 Err(ReplyError::Settled(decision)) => break Arc::from(decision),
                 Err(error) => {
                     let _ = result.send(Err(error));
@@ -200,8 +208,9 @@ impl CardTask {
         };
         match self.carry_out(ruling).await {
             Ok((decision, _)) => Some(decision),
-            // Nobody may get the chance to allow what a rule denies. Ending the task denies the agent.
-            Err(_) if matches!(rule, Some(Rule::Deny(_))) => Some(self.withdrawn()),
+            // Nobody may get the chance to allow what a rule denies. Ending the task drops `verdict_sender`,
+            // which the agent takes as a denial.
+            Err(_) if matches!(rule, Some(Rule::Deny(_))) => Some(self.withdrawal()),
             Err(ReplyError::Settled(decision)) => Some(decision.into()),
             Err(_) => None,
         }
@@ -218,14 +227,14 @@ impl CardTask {
         rules::by_grant(&self.pending, &valid_grants, now())
     }
 
-    /// Stores the card, and puts it in front of people.
-    async fn show(&mut self) {
+    /// Stores the card, lists it in inboxes, and tells the conversation that it is open.
+    async fn announce(&mut self) {
         retry(|| self.shared.store.write(Write::default().open_card(&self.pending))).await;
         // The card may have been withdrawn during the write.
         if self.phase.get() == TaskPhase::Opening {
             self.phase.set(TaskPhase::Listed);
         }
-        self.shown = true;
+        self.is_announced = true;
         self.notify(CardUpdate::Opened(self.pending.clone())).await;
     }
 
@@ -267,7 +276,7 @@ impl CardTask {
         self.take_back(grant).await;
         let error = match undelivered {
             Undelivered::Gone => {
-                return Err(ReplyError::Settled(Box::new(Decision::clone(&self.withdrawn()))));
+                return Err(ReplyError::Settled(Box::new(Decision::clone(&self.withdrawal()))));
             }
             Undelivered::Invalid(reason) => ReplyError::Invalid(reason),
             Undelivered::Failed(reason) => ReplyError::Undelivered(reason),
@@ -288,12 +297,17 @@ impl CardTask {
         if let Some(sender) = &self.verdict_sender {
             let (receipt, delivered) = oneshot::channel();
             sender.send(VerdictDelivery { verdict, receipt }).await.map_err(|_| Undelivered::Gone)?;
-            delivered.await.unwrap_or(Err(Undelivered::Gone))?;
-            return Ok(None);
+            return match delivered.await {
+                Ok(Ok(())) => Ok(None),
+                Ok(Err(undelivered)) => Err(undelivered),
+                // The agent's side dropped `receipt` unused, so it has stopped waiting.
+                Err(_) => Err(Undelivered::Gone),
+            };
         }
-        let (Verdict::Answer(answers), Some(author)) = (verdict, by) else { return Ok(None) };
+        // No agent waits for this question. If it was declined or has expired, there is nothing to send.
+        let (Verdict::Answer(replies), Some(author)) = (verdict, by) else { return Ok(None) };
         let sending =
-            self.shared.conversations.send_message(&self.pending, author, replies_as_text(&answers));
+            self.shared.conversations.send_message(&self.pending, author, replies_as_text(&replies));
         sending.await.map(Some).map_err(Undelivered::Failed)
     }
 
@@ -304,13 +318,14 @@ impl CardTask {
         self.progress = Progress::Final(expired.clone());
         self.notify(CardUpdate::Decided(expired.clone())).await;
         match self.deliver(Verdict::Expired, None).await {
-            Err(Undelivered::Gone) => self.withdrawn(),
+            Err(Undelivered::Gone) => self.withdrawal(),
             // If the delivery failed, the agent's side sends one more denial when this task ends.
             _ => expired,
         }
     }
 
-    fn withdrawn(&self) -> Arc<Decision> {
+    /// Makes the decision that records a withdrawal. Nothing is stored yet.
+    fn withdrawal(&self) -> Arc<Decision> {
         Arc::new(rules::bare_decision(&self.pending, Settlement::Withdrawn, now()))
     }
 
@@ -322,7 +337,7 @@ impl CardTask {
             retry(|| self.shared.store.write(Write::default().close_card(&decision))).await;
             self.progress = Progress::Closed(decision.clone());
         }
-        self.notify(CardUpdate::Settled { decision, shown: self.shown }).await;
+        self.notify(CardUpdate::Settled { decision, shown: self.is_announced }).await;
     }
 
     /// Closes the card with the decision that stands, or else as denied.
@@ -360,7 +375,7 @@ async fn agent_gone(verdict_sender: Option<&VerdictSender>) {
     }
 }
 
-/// Repeats `attempt` until the store lets it succeed. Used for the steps that a card cannot go on without.
+/// Repeats `attempt` until the store lets it succeed. Used for the work that a card cannot go on without.
 async fn retry<T, F: Future<Output = Result<T, StoreError>>>(attempt: impl Fn() -> F) -> T {
     loop {
         match attempt().await {

@@ -19,16 +19,17 @@ use crate::model::{
 use crate::protocols::{Undelivered, VerdictDelivery};
 use crate::store::{Store, StoreError};
 
-const LONG: Duration = Duration::from_secs(600);
+/// A card's timeout that no test reaches.
+const NEVER_EXPIRES: Duration = Duration::from_secs(600);
 
-/// Reports each event as text, such as "decided Once". Its policy allows `ls`.
-struct StandIn {
+/// Stands in for the conversations. It reports each event as text, such as "decided Once". Its policy allows `ls`.
+struct FakeConversations {
     events: mpsc::UnboundedSender<String>,
     /// The next event with this text makes the card's task panic.
     panic_at: Rc<Cell<&'static str>>,
 }
 
-impl ConversationHooks for StandIn {
+impl ConversationHooks for FakeConversations {
     fn notify<'a>(&'a self, _: &'a Pending, event: CardUpdate) -> LocalBoxFuture<'a, Result<(), StoreError>> {
         let text = match event {
             CardUpdate::Opened(_) => "opened".into(),
@@ -103,14 +104,19 @@ impl Agent {
 impl Fixture {
     async fn start() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let (store, _) = Store::open(&Location::File(folder.path().join("store.db")), false).await.unwrap();
+        let is_shared = false;
+        let (store, _writer) =
+            Store::open(&Location::File(folder.path().join("store.db")), is_shared).await.unwrap();
         let (sender, events) = mpsc::unbounded_channel();
         let panic_at = Rc::new(Cell::new(""));
-        let relay = Relay::new(store.clone(), StandIn { events: sender, panic_at: panic_at.clone() }).start();
+        let relay =
+            Relay::new(store.clone(), FakeConversations { events: sender, panic_at: panic_at.clone() })
+                .start();
         Self { relay, store, events, panic_at, _folder: folder }
     }
 
-    fn ask(&self, command: &str, timeout: Duration) -> Agent {
+    /// Opens an approval for `command`, as an agent would.
+    fn open_approval(&self, command: &str, timeout: Duration) -> Agent {
         let subject = CardSubject::Approval {
             tool: "bash".into(),
             command: Some(command.into()),
@@ -133,12 +139,14 @@ impl Fixture {
         Agent { card, deliveries }
     }
 
+    /// Replies to the agent's card as the server's owner. The reply runs as a task, since it waits for the agent.
     fn decide(&self, agent: &Agent, choice: Choice) -> tokio::task::JoinHandle<ReplyResult> {
         let reply = Reply { decision: Some(choice), answer: None };
         let sent = self.relay.send(SubmitReply { id: agent.card, by: UserId::owner(), reply });
         actix::spawn(async { sent.await.unwrap() })
     }
 
+    /// Checks that the conversation receives these events next.
     async fn expect(&mut self, events: &[&str]) {
         for event in events {
             assert_eq!(self.events.recv().await.unwrap(), *event);
@@ -153,12 +161,12 @@ impl Fixture {
 #[actix::test]
 async fn the_conversation_hears_of_a_rule_or_an_expiry_before_the_agent_does() {
     let mut fixture = Fixture::start().await;
-    let mut agent = fixture.ask("ls", LONG);
+    let mut agent = fixture.open_approval("ls", NEVER_EXPIRES);
     assert_eq!(agent.accept().await, Some(Verdict::AllowOnce));
     assert_eq!(fixture.events.try_recv().unwrap(), "decided Once");
     fixture.expect(&["settled Once"]).await;
 
-    let mut agent = fixture.ask("rm x", Duration::ZERO);
+    let mut agent = fixture.open_approval("rm x", Duration::ZERO);
     fixture.expect(&["opened"]).await;
     assert_eq!(agent.accept().await, Some(Verdict::Expired));
     assert_eq!(fixture.events.try_recv().unwrap(), "decided Expired");
@@ -168,7 +176,7 @@ async fn the_conversation_hears_of_a_rule_or_an_expiry_before_the_agent_does() {
 #[actix::test]
 async fn a_decision_that_does_not_reach_the_agent_is_retracted() {
     let mut fixture = Fixture::start().await;
-    let mut agent = fixture.ask("rm x", LONG);
+    let mut agent = fixture.open_approval("rm x", NEVER_EXPIRES);
     let reply = fixture.decide(&agent, Choice::Always);
     let delivery = agent.deliveries.recv().await.unwrap();
     delivery.receipt.send(Err(Undelivered::Failed(String::new()))).unwrap();
@@ -181,7 +189,7 @@ async fn a_decision_that_does_not_reach_the_agent_is_retracted() {
 #[actix::test]
 async fn open_cards_outlive_a_panic_of_the_relay() {
     let mut fixture = Fixture::start().await;
-    let mut agent = fixture.ask("rm x", LONG);
+    let mut agent = fixture.open_approval("rm x", NEVER_EXPIRES);
     fixture.expect(&["opened"]).await;
     assert!(fixture.relay.send(Panic).await.is_err());
 
@@ -198,7 +206,7 @@ async fn a_panic_before_the_agent_has_a_verdict_denies_the_card_and_leaves_no_gr
     {
         let mut fixture = Fixture::start().await;
         fixture.panic_at.set(panic_at);
-        let mut agent = fixture.ask("rm x", LONG);
+        let mut agent = fixture.open_approval("rm x", NEVER_EXPIRES);
         let reply = fixture.decide(&agent, Choice::Always);
 
         assert_eq!(agent.accept().await, None);
@@ -214,7 +222,7 @@ async fn a_panic_before_the_agent_has_a_verdict_denies_the_card_and_leaves_no_gr
 async fn a_panic_after_the_agent_has_its_verdict_keeps_the_true_record() {
     let mut fixture = Fixture::start().await;
     fixture.panic_at.set("settled Once");
-    let mut agent = fixture.ask("ls", LONG);
+    let mut agent = fixture.open_approval("ls", NEVER_EXPIRES);
     assert_eq!(agent.accept().await, Some(Verdict::AllowOnce));
     fixture.expect(&["decided Once", "settled Once"]).await;
     assert_eq!(fixture.stored_outcome(&agent).await, Settlement::Once);

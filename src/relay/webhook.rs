@@ -14,7 +14,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 /// The pause before each attempt.
 const PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_secs(1), Duration::from_secs(5)];
 
-/// Posts `card` to the webhook. After the last failed attempt, the card is only in inboxes.
+/// Posts `card` to the webhook. If every attempt fails, people still find the card in greenroom itself.
 pub async fn announce(webhook: Webhook, card: Card) {
     let body = serde_json::json!({"type": "pending", "pending": card}).to_string();
     for pause in PAUSES {
@@ -34,6 +34,7 @@ async fn post(webhook: &Webhook, body: &str) -> reqwest::Result<()> {
         .expect("HMAC takes a key of any length");
     mac.update(format!("{seconds}.{body}").as_bytes());
     let signature = hex::encode(mac.finalize().into_bytes());
+    // `client_for` makes a reqwest client. In the signature header, `t` is the time and `v1` is the HMAC.
     let request = client_for(&webhook.url)?
         .post(webhook.url.clone())
         .timeout(TIMEOUT)

@@ -1,4 +1,6 @@
 //! The in-memory copy of all users and tokens: its look-ups, and how a change reaches it and the store.
+//!
+//! A user and a person are the same thing. A *current* user is one who has not been removed.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,6 +17,7 @@ use crate::store::{Store, StoreError, Write};
 /// All users and their tokens. Look-ups read only memory.
 pub struct Users {
     pub(super) store: Store,
+    /// The other nodes of a cluster, whose caches must learn of each change.
     peers: Peers,
     /// Everyone who has not been removed.
     people: RwLock<HashMap<UserId, Arc<Person>>>,
@@ -66,10 +69,11 @@ impl Users {
             credentials: Default::default(),
             change_lock: Default::default(),
         };
-        let mut everyone = users.store.people().await?;
+        let everyone = users.store.people().await?;
         // Cache removed people first, so that a current user who has the same name as one of them is noticed.
-        everyone.sort_by_key(|person| person.removed_at.is_none());
-        for person in everyone {
+        let (removed, current): (Vec<Person>, Vec<Person>) =
+            everyone.into_iter().partition(|person| person.removed_at.is_some());
+        for person in removed.into_iter().chain(current) {
             users.cache_person(person);
         }
         users.cache_tokens(users.store.tokens().await?);
@@ -177,10 +181,11 @@ impl Users {
                 Vec::new()
             }
         };
-        let is_stored = |credential: &Token| {
-            credential.kind == TokenKind::Server || tokens.iter().any(|token| token.id == credential.id)
+        // The server's own token is never stored, and stays valid.
+        let is_valid = |cached: &Token| {
+            cached.kind == TokenKind::Server || tokens.iter().any(|token| token.id == cached.id)
         };
-        let revoked = self.revoke_cached(|credential| credential.user == *user && !is_stored(credential));
+        let revoked = self.revoke_cached(|cached| cached.user == *user && !is_valid(cached));
         self.cache_tokens(tokens);
         Ok(revoked > 0)
     }
@@ -221,6 +226,7 @@ impl Users {
             self.removed.write().insert(id.clone(), person.into());
             self.people.write().remove(&id);
         } else {
+            // `id_only` keeps lists such as `allow` from matching a person by name.
             // An older release did not set `id_only` for someone who took a removed user's name.
             person.id_only |= self.belonged_to_someone_removed(&person.name);
             self.people.write().insert(id, person.into());

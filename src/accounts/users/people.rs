@@ -9,12 +9,16 @@ use super::tokens::new_token;
 use crate::model::{AuditAction, AuditEntry, Person, TokenKind, UserId, UserRole, now};
 use crate::store::Write;
 
+/// The name under which a new person's first token is listed.
+const FIRST_TOKEN_NAME: &str = "first";
+
 /// The details of a person who is to be added.
 pub struct NewUser {
     pub name: Arc<str>,
     pub role: UserRole,
     pub groups: Vec<String>,
-    /// True if the person could have chosen this name themselves. The name must then give them no rights.
+    /// True if the person could have chosen this name themselves. Lists such as a provider's `allow` must then not
+    /// match them by name.
     pub has_unverified_name: bool,
 }
 
@@ -40,7 +44,8 @@ impl Users {
             Err(_) => (self.new_person(new).await?, AuditAction::UserAdded),
         };
         let person = Person { invited, ..person };
-        let (token, secret) = new_token(&person.id, "first", kind);
+        let (token, secret) = new_token(&person.id, FIRST_TOKEN_NAME, kind);
+        // Only someone who is invited again has earlier tokens.
         let ended_tokens = self.token_ids(&person.id, |_| true);
         let change =
             UserChange { new_token: Some(token), ended_tokens, ..change_with_audit(by, act, person.clone()) };
@@ -102,8 +107,8 @@ impl Users {
 
     /// Makes the record of a new person, with an id that nobody has ever had.
     async fn new_person(&self, new: NewUser) -> Result<Person, UserError> {
-        // Routes look a user up by id before name. The suffix keeps someone who chooses their own name from
-        // getting an id that is another user's name.
+        // Routes look a user up by id before name. The suffix, short for single sign-on, keeps someone who chooses
+        // their own name from getting an id that is another user's name.
         let stem = if new.has_unverified_name { format!("{} sso", new.name) } else { new.name.to_string() };
         let mut attempt = 1;
         while self.store.is_taken(&UserId::from_name(&stem, attempt)).await? {
@@ -117,7 +122,7 @@ impl Users {
         })
     }
 
-    /// Applies `change` to the person whose id or name is `user`. The owner must stay an admin.
+    /// Applies `change` to the person whose id or name is `user`. The server's owner must stay an admin.
     pub async fn change(
         &self,
         by: &UserId,
@@ -134,8 +139,8 @@ impl Users {
         Ok(person)
     }
 
-    /// Removes a person: revokes their tokens, shares and grants, and keeps only their name. Returns their
-    /// id.
+    /// Removes a person: revokes their tokens, their grants and their access to shared conversations, and keeps only
+    /// their name. Returns their id.
     pub async fn remove(&self, by: &UserId, user: &str) -> Result<UserId, UserError> {
         let _lock = self.lock_for_change().await?;
         let person = self.find(user)?;

@@ -10,6 +10,9 @@ use super::error::{MAX_TOKENS, UserError};
 use crate::model::{AuditAction, AuditEntry, Person, Token, TokenId, TokenKind, UserId};
 use crate::store::Write;
 
+/// How many random bytes a token has.
+const SECRET_BYTES: usize = 24;
+
 impl Users {
     /// Returns a user's stored tokens, oldest first.
     pub fn tokens(&self, user: &UserId) -> Vec<Token> {
@@ -75,8 +78,8 @@ impl Users {
         if existing.len() >= MAX_TOKENS {
             match existing.iter().find(|token| token.kind == TokenKind::Browser) {
                 Some(oldest) => change.ended_tokens.push(oldest.id),
-                // This change uses up a sign-in link, and a link must work even for a user who is at the
-                // limit.
+                // Only `redeem` passes a change that already ends tokens. It uses up a sign-in link, and a link
+                // must work even for a user who is at the limit.
                 None if !change.ended_tokens.is_empty() => {}
                 None => return Err(UserError::TooManyTokens),
             }
@@ -87,7 +90,8 @@ impl Users {
         Ok(self.commit(&user, change).await?)
     }
 
-    /// Makes the code of a recovery link, and revokes any unused one. Returns the user's id and the code.
+    /// Makes the code of a recovery link, which signs in a user who is locked out. Any unused recovery link is
+    /// revoked. Returns the user's id and the code.
     ///
     /// Only the server's own token may do this, since its holder can read the store anyway. A token or cookie
     /// that was made with the server's token may not: it could be in other hands, and it stays valid after
@@ -162,6 +166,7 @@ impl Users {
         let _lock = self.lock_for_change().await?;
         let person = self.find(user)?;
         let change = UserChange {
+            // An unused invitation may be the only sign that the person has never signed in, so record that now.
             person: Some(Person { invited: self.has_never_signed_in(&person), ..Person::clone(&person) }),
             new_token: None,
             ended_tokens: self.token_ids(&person.id, |_| true),
@@ -184,7 +189,7 @@ fn user_unless_revoked(caller: &Credential) -> Result<&UserId, UserError> {
 
 /// Generates a token. Returns the record to store, which has only a digest, and the token itself.
 pub(super) fn new_token(user: &UserId, name: &str, kind: TokenKind) -> (Token, String) {
-    let secret = format!("gr_{}", hex::encode(rand::random::<[u8; 24]>()));
+    let secret = format!("gr_{}", hex::encode(rand::random::<[u8; SECRET_BYTES]>()));
     let token = Token {
         id: TokenId::generate(),
         user: user.clone(),

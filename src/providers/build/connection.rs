@@ -13,11 +13,13 @@ use crate::config::{
 };
 use crate::protocols::{AgentOptions, Endpoint, Folder, Launch};
 
+/// How long an agent may send nothing before its turn fails.
 const DEFAULT_SILENCE: Duration = Duration::from_secs(300);
 /// How many of an agent's child processes may run at once. Each takes hundreds of megabytes.
 const DEFAULT_MAX_PROCESSES: u32 = 8;
+/// How long an agent's child process is kept running while it has no work.
 const DEFAULT_CHILD_IDLE: Duration = Duration::from_secs(300);
-/// Text of this length or more that has lower-case letters is more likely a key than the name of a variable.
+/// Text of this length or more that has lower-case letters is more likely an API key than the name of a variable.
 const LIKELY_KEY_LENGTH: usize = 24;
 
 /// The address and credentials of a provider on the network.
@@ -96,7 +98,8 @@ fn non_blank(secret: &str) -> Option<SecretString> {
     if secret.is_empty() { None } else { Some(secret.into()) }
 }
 
-/// Chooses where the agent works. That may not be inside the data folder, which holds the store and the token.
+/// Chooses where the agent works. That may not be inside the data folder, which holds the store and the
+/// server's own token.
 fn working_folder(
     id: &str,
     settings: &ProviderSettings,
@@ -132,7 +135,8 @@ fn resolve_links(path: &Path) -> PathBuf {
     PathBuf::new()
 }
 
-/// The child's variables: those that every child inherits, those that the settings pass on, and then `env`.
+/// The child's variables: those that every child inherits from the server's `env`, those that the settings name to be
+/// passed on, and then those that `settings.env` sets.
 fn child_environment(
     settings: &ProviderSettings,
     env: &Environment,

@@ -54,7 +54,7 @@ fn build_provider(
         return Err(SettingsError::Api(settings.api.clone()));
     };
     let backend = match api.kind {
-        ApiKind::Network(open) => {
+        ApiKind::Network(make_backend) => {
             refuse_if_set(&[
                 ("command", !settings.command.is_empty()),
                 ("cwd", settings.cwd.is_some()),
@@ -64,18 +64,18 @@ fn build_provider(
                 ("sandboxed", settings.sandboxed),
                 ("idle_seconds", settings.idle_seconds.is_some()),
             ])?;
-            open(endpoint(settings, env)?)?
+            make_backend(endpoint(settings, env)?)?
         }
-        ApiKind::Child(open) => {
+        ApiKind::Child(make_backend) => {
             refuse_if_set(&[
                 ("base_url", settings.base_url.is_some()),
                 ("api_key", settings.api_key.is_some()),
                 ("headers", !settings.headers.is_empty()),
                 ("extra_body", !settings.extra_body.is_empty()),
             ])?;
-            open(connection::launch(id, settings, env, data_dir)?)
+            make_backend(connection::launch(id, settings, env, data_dir)?)
         }
-        ApiKind::InProcess(open) => open(),
+        ApiKind::InProcess(make_backend) => make_backend(),
     };
     let models = settings.models.as_ref().map(Names::distinct).unwrap_or_default();
     let mut provider = Provider::new(id, api.name, backend.into())
@@ -89,7 +89,8 @@ fn build_provider(
     Ok(provider)
 }
 
-/// `built` starts with the results for `settings.providers`, in the same order.
+/// Builds an assistant from the provider that it names. `built` starts with the results for `settings.providers`, in
+/// the same order.
 fn build_assistant(
     id: &str,
     assistant: &AssistantSettings,
@@ -112,7 +113,7 @@ fn build_assistant(
 
 /// Lets the people in `names` use the provider, unless it runs a program that is not sandboxed.
 ///
-/// Such a program can read all that the server can, and so everyone's conversations. It stays with the admins.
+/// Such a program can read all that the server can, including everyone's conversations, so only admins may use it.
 fn apply_allow(provider: &mut Provider, names: &Names, settings: &ProviderSettings) {
     if !settings.command.is_empty() && !settings.sandboxed {
         tracing::warn!(
@@ -132,7 +133,7 @@ fn check_name(id: &str) -> Result<(), SettingsError> {
     if has_valid_length && has_valid_characters { Ok(()) } else { Err(SettingsError::Name) }
 }
 
-/// Fails on the first key that is set. Each entry is a key that does not apply, and whether it is set.
+/// Fails on the first setting that is set. Each entry is a setting that does not apply, and whether it is set.
 fn refuse_if_set(keys: &[(&'static str, bool)]) -> Result<(), SettingsError> {
     for &(key, is_set) in keys {
         if is_set {
