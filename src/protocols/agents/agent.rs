@@ -1,5 +1,5 @@
 //! The trait that each agent protocol implements. It holds only what differs between protocols; the order
-//! in which its methods are called is the driver's business.
+//! in which its methods are called is decided in `driver`.
 
 use super::attempt::AttemptError;
 use super::decision::Undelivered;
@@ -10,8 +10,8 @@ use crate::protocols::http::{Client, Error as HttpError};
 
 /// One agent protocol. For each turn the driver calls `open`, then `prompt`, then `follow`.
 pub trait Agent: Send + Sync + 'static {
-    /// The protocol's state for one turn, from `open` until the turn ends. `follow` and `answer` use it
-    /// concurrently.
+    /// The protocol's state for one turn, from `open` until the turn ends. `follow` and `deliver_verdict`
+    /// use it concurrently.
     type Run;
 
     /// What the agent accepts, and how long it waits for a decision.
@@ -23,7 +23,7 @@ pub trait Agent: Send + Sync + 'static {
     /// Returns `text` with this provider's secrets removed.
     fn redact(&self, text: &str) -> String;
 
-    /// Checks the address and the key without sending a prompt.
+    /// Checks the agent's address and API key without sending a prompt.
     async fn health(&self, http: &Client) -> Result<(), ProviderError>;
 
     /// Lists the models that a user may choose instead of the agent's default.
@@ -50,7 +50,7 @@ pub trait Agent: Send + Sync + 'static {
         verdict: Verdict,
     ) -> Result<(), Undelivered>;
 
-    /// Stops the session's run and denies whatever it waits for. `run` is `None` if the run was started by
+    /// Stops the session's run and denies its open cards. `run` is `None` if the run was started by
     /// an earlier turn, perhaps before a restart.
     async fn stop(
         &self,

@@ -24,7 +24,7 @@ impl From<ProviderError> for AttemptError {
 
 impl AttemptError {
     /// Classifies the failure of a request that carried a prompt. Only a 4xx response or a failure to
-    /// connect proves that the agent did not take the prompt.
+    /// connect proves that the agent did not take the prompt. 408 (Request Timeout) does not prove it.
     pub fn of_prompt(error: ProviderError) -> Self {
         match error.status {
             Some(status @ 400..500) if status != 408 => Self::NotTaken(error),

@@ -31,9 +31,9 @@ pub struct AgentOptions {
     pub unattended: bool,
 }
 
-/// What an agent can do besides take a turn.
+/// The operations on an agent other than running a turn.
 pub trait AgentBackend {
-    /// Checks the address and the key without sending a prompt.
+    /// Checks the agent's address and API key without sending a prompt.
     fn health<'a>(&'a self, http: &'a Client) -> LocalBoxFuture<'a, Result<(), TurnError>>;
 
     /// Sets the title that the agent's own interface shows for `session`.
@@ -44,7 +44,7 @@ pub trait AgentBackend {
         title: &'a str,
     ) -> LocalBoxFuture<'a, TitleResult>;
 
-    /// Stops the run that a crash left behind, and denies what that run was asking.
+    /// Stops the run that a crash left behind, and denies that run's open cards.
     fn abandon<'a>(&'a self, http: &'a Client, session: &'a Session) -> LocalBoxFuture<'a, ()>;
 
     /// Deletes a session, as far as the agent allows.

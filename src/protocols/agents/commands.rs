@@ -28,7 +28,7 @@ pub fn mentions(text: &str, word: &str) -> bool {
     text.split(|c: char| !c.is_alphanumeric()).any(|candidate| candidate.eq_ignore_ascii_case(word))
 }
 
-/// The arguments under which shell tools take their command.
+/// A shell tool's arguments. Agents differ in which of these two names they use for the command.
 #[derive(Deserialize)]
 struct ShellArguments {
     command: Option<CommandLine>,
@@ -59,6 +59,7 @@ pub fn with_sorted_keys(arguments: &Value) -> Value {
     sorted
 }
 
+/// The shell command among a tool's `arguments`, if there is one.
 fn command_in(arguments: &Value) -> Option<String> {
     let ShellArguments { command, cmd } = ShellArguments::deserialize(arguments).ok()?;
     match command.or(cmd)? {

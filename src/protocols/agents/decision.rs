@@ -1,5 +1,5 @@
 //! The channel that takes the verdict on a card to the agent, and brings back whether it arrived.
-//! Who may decide is the relay's business.
+//! It carries only the verdict. Choosing who may decide, and storing the decision, are done in `relay`.
 
 use tokio::sync::{mpsc, oneshot};
 
@@ -10,8 +10,8 @@ use crate::protocols::error::ProviderError;
 pub const EXPIRED_REASON: &str =
     "Nobody decided on this request in time, so it expired. The user did not refuse it.";
 
-/// Takes the verdict on one card to the agent. It closes when the agent no longer waits for a verdict.
-/// Dropping it denies the card.
+/// Takes the verdict on one card to the agent. The channel closes when the agent no longer waits for a
+/// verdict. Dropping the sender denies the card.
 pub type VerdictSender = mpsc::Sender<VerdictDelivery>;
 
 /// One attempt to deliver a verdict.
@@ -33,11 +33,13 @@ pub enum Undelivered {
 }
 
 impl From<ProviderError> for Undelivered {
-    /// Classifies the failure of a request that names the card it settles. Only such a request is safe to
-    /// repeat, since the repeat cannot settle another card.
+    /// Classifies the failure of the request that carried a verdict. Use it only if that request names its
+    /// card: `Failed` invites a retry, and a retry that names no card could settle a different one.
     fn from(error: ProviderError) -> Self {
         match error.status {
+            // Not Found, Conflict or Gone: the card is unknown, or already settled.
             Some(404 | 409 | 410) => Self::Gone,
+            // Bad Request or Unprocessable Content: the verdict itself is at fault.
             Some(400 | 422) => Self::Invalid(error.message),
             _ => Self::Failed(error.message),
         }

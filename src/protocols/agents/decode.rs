@@ -14,8 +14,8 @@ use serde_json::Value;
 use crate::model::TurnErrorKind;
 use crate::protocols::error::ProviderError;
 
-/// Reads `json` as a `T`. The error is a protocol error that names the field at fault, and calls the whole
-/// message `what`, as in "an approval request".
+/// Reads `json` as a `T`. The error is a protocol error that names the field at fault, and uses `what` as
+/// its description of the whole message, such as "an approval request".
 pub fn decode<'a, T: Deserialize<'a>>(what: &str, json: &'a Value) -> Result<T, ProviderError> {
     // Tracking the path costs an allocation for each field, so it is done only after a failure.
     if let Ok(decoded) = T::deserialize(json) {
@@ -24,7 +24,7 @@ pub fn decode<'a, T: Deserialize<'a>>(what: &str, json: &'a Value) -> Result<T, 
     serde_path_to_error::deserialize(json).map_err(|error| malformed(what, error))
 }
 
-/// The protocol error for a message, called `what`, that cannot be used because of `problem`.
+/// The protocol error for a message that cannot be used because of `problem`. `what` describes the message.
 pub fn malformed(what: &str, problem: impl Display) -> ProviderError {
     let message = format!("The agent sent {what} in a form that greenroom cannot read: {problem}");
     ProviderError::new(TurnErrorKind::Protocol, message)

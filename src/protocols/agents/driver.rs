@@ -4,7 +4,8 @@
 //! 2. The session is stored, marked as running. Only then is the prompt sent.
 //! 3. A prompt is sent again only if the agent has certainly not taken it.
 //! 4. Unless the agent itself says that the turn is over, it is told to stop.
-//! 5. A step that breaks the approval policy stops the run and fails the turn.
+//! 5. A step that breaks the approval policy stops the run and fails the turn. The *policy* is the operator's
+//!    `deny` and `ask` rules, and a step breaks it by running under such a rule without an approval.
 
 use std::time::Duration;
 
@@ -44,6 +45,7 @@ struct OpenSession<R> {
 }
 
 impl<A: Agent> AgentDriver<A> {
+    /// Wraps `agent` in a driver, and returns that as a backend.
     pub fn boxed(agent: A, options: AgentOptions) -> Box<dyn Backend> {
         Box::new(Self { agent, options, session_locks: SessionLocks::default() })
     }
@@ -67,6 +69,7 @@ impl<A: Agent> AgentDriver<A> {
                 Ok(stop) => return Ok(stop),
                 Err(AttemptError::Reported(error) | AttemptError::Broken(error)) => return Err(error),
                 Err(AttemptError::NotTaken(error)) => error,
+                // A benchmark allows no corrected second attempt, so the session is not replaced.
                 Err(AttemptError::SessionLost) if options.skips_corrections => {
                     let message = "The agent no longer has the session";
                     return Err(ProviderError::new(TurnErrorKind::Upstream, message));
@@ -82,6 +85,7 @@ impl<A: Agent> AgentDriver<A> {
                     continue;
                 }
             };
+            // `next` gives the pause and what to tell the user, or `None` if the error is not to be retried.
             let Some((wait, status_update)) = retries.next(&mut error, |error| self.redacted(error)) else {
                 return Err(error);
             };
@@ -99,14 +103,15 @@ impl<A: Agent> AgentDriver<A> {
         };
         let session = opened?;
         turn.begin();
-        // A verdict on its way is delivered even if the run ends first, so that the record of it is true.
-        // `run_prompt` must be polled first: see `Turn::next_card_event`.
+        // A verdict on its way is delivered even if the run ends first, so that the stored decision is true.
+        // `run_prompt` must be polled first, since nothing wakes `deliver_verdicts` for a new card or the run's end.
         let running = self.run_prompt(&session.run, turn, cancel);
         let delivering = self.deliver_verdicts(&session.run, turn);
         let (result, ()) = future::join(running, delivering).await;
         result
     }
 
+    /// Locks the session, stops any leftover run, opens the session in the agent, and stores it as running.
     async fn open_session(&self, turn: &Turn<'_>) -> Result<OpenSession<A::Run>, AttemptError> {
         let stored = turn.session();
         // A cancelled turn may still be stopping its run. The lock keeps that stop from hitting this run.
@@ -126,6 +131,7 @@ impl<A: Agent> AgentDriver<A> {
         if is_new_session {
             guard = self.session_locks.lock(turn.session().as_ref()).await;
         }
+        // The run's id is empty, since the agent has not named the run yet.
         turn.mark_running("").await?;
         Ok(OpenSession { run, _guard: guard })
     }
@@ -137,28 +143,31 @@ impl<A: Agent> AgentDriver<A> {
         turn: &Turn<'_>,
         cancel: &CancellationToken,
     ) -> Result<Stop, AttemptError> {
-        // `None` means that greenroom interrupted the run.
+        // `None` means that greenroom interrupted the run: the turn was cancelled, or a step broke the policy.
         let result = match self.agent.prompt(run, turn).await {
             Ok(()) => tokio::select! {
                 biased;
                 () = cancel.cancelled() => None,
                 result = self.agent.follow(run, turn) => Some(result),
                 () = turn.policy_broken() => None,
+                // The agent has been silent for too long, or has sent too much.
                 error = turn.limit_exceeded() => Some(Err(error.into())),
             },
             Err(error) => Some(Err(error)),
         };
+        // Withdraws the open cards, which also ends `deliver_verdicts`.
         turn.close();
         let end = match result {
             Some(Ok(stop)) if stop != Stop::Aborted => RunEnd::Completed,
             _ => RunEnd::Incomplete,
         };
+        // If a step broke the policy, this starts writing its audit entry. `recorded` waits for that write.
         let violation = turn.record_violation(end);
         match &result {
             None | Some(Err(AttemptError::Broken(_))) => self.stop_current_run(run, turn).await,
             Some(Err(AttemptError::SessionLost)) => {}
             Some(Err(_)) => turn.mark_idle(RunEnd::Incomplete).await,
-            // Even a run that the agent aborted has received the system prompt.
+            // `Completed` records that the session has the system prompt, which is so even after an abort.
             Some(Ok(_)) => turn.mark_idle(RunEnd::Completed).await,
         }
         if let Some(violation) = violation {
@@ -243,6 +252,7 @@ impl<A: Agent> Backend for AgentDriver<A> {
             let redact = |text: &str| self.agent.redact(text);
             let turn = Turn::new(http, request, sink, &redact, A::CAPABILITIES, self.options);
             let result = self.run_turn(&turn, options, &cancel).await;
+            // Set if the error says that the prompt is too large for the model's context window.
             let overflow = result.as_ref().err().and_then(overflow);
             let outcome = turn.into_outcome(result.map_err(|error| self.redacted(&error)));
             Outcome { overflow, ..outcome }

@@ -45,7 +45,7 @@ impl Rest {
         &self.headers
     }
 
-    /// Returns `body` as JSON, merged with the provider's `extra_body` setting.
+    /// Returns `body` as JSON, with the fields that the operator has put in the provider's `extra_body` setting.
     pub fn with_extra_body(&self, body: &impl Serialize) -> Result<Value, ProviderError> {
         match serde_json::to_value(body) {
             Ok(json) => Ok(self.endpoint.with_extra_body(json)),
@@ -86,6 +86,7 @@ impl Rest {
     pub async fn json(request: HttpRequestBuilder) -> Result<Value, ProviderError> {
         let response = request.timeout(REQUEST_TIMEOUT).send().await.map_err(ProviderError::transport)?;
         let mut body = Vec::new();
+        // `accepted` turns a response with an error status into an error.
         read_up_to(SIZE_LIMIT, &mut accepted(response).await?, &mut body)
             .await
             .map_err(ProviderError::transport)?;
@@ -101,11 +102,12 @@ impl Rest {
 /// A stream of server-sent events whose data is JSON.
 pub struct EventStream {
     body: Body,
+    /// Splits the body's bytes into events.
     framer: Framer,
     /// The part of the latest chunk that the framer has not taken yet.
     unread: Bytes,
-    /// Whether the latest chunk has produced an event or a keep-alive. A chunk that holds no whole event
-    /// still shows that the agent is alive.
+    /// Whether the caller has been given an event or a keep-alive for the latest chunk. A chunk that holds
+    /// no whole event is reported as a keep-alive, since it still shows that the agent is alive.
     chunk_reported: bool,
     /// Whether the body has ended.
     ended: bool,
@@ -164,6 +166,7 @@ impl EventStream {
             let event = self.framer.next(&mut rest)?;
             self.unread.advance(self.unread.len() - rest.len());
             match event {
+                // The data is empty or a bare word, which servers send only to keep the connection open.
                 Some(event) if is_filler(&event.data) => {}
                 Some(event) => {
                     self.chunk_reported = true;
@@ -179,6 +182,7 @@ impl EventStream {
         match self.framer.end()? {
             // A last event with no blank line after it counts only if its JSON is whole.
             Tail::Event(event) => Ok(parse(&event.data).ok()),
+            // The body was plain JSON and not a stream, which is read as the report of an error.
             Tail::Json(body) => Err(ProviderError::in_stream(&body)),
             Tail::Nothing => Ok(None),
         }

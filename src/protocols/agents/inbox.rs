@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use serde_json::Value;
 use tokio::sync::{Mutex, mpsc};
 
-/// The most that may wait in one inbox.
+/// The most bytes that may wait in one inbox: 32 MiB.
 const MAX_QUEUED_BYTES: usize = 32 << 20;
 
 /// A message in the queue.
@@ -23,6 +23,7 @@ struct Queued {
 #[derive(Clone)]
 pub struct InboxSender {
     sender: mpsc::UnboundedSender<Queued>,
+    /// The total size of the messages in the queue. The [`Inbox`] shares this counter.
     queued_bytes: Arc<AtomicUsize>,
 }
 
@@ -42,7 +43,8 @@ pub fn inbox() -> (InboxSender, Inbox) {
 
 impl InboxSender {
     /// Queues `message`, which was `size` bytes long as received. Returns `false` if the inbox is full or
-    /// gone. The caller must then drop every clone of this sender, so that the turn learns of the gap.
+    /// gone. The caller must then drop every clone of this sender, so that the inbox ends and the turn
+    /// learns that it has missed messages.
     pub fn send(&self, message: Value, size: usize) -> bool {
         let already_queued = self.queued_bytes.fetch_add(size, Ordering::Relaxed);
         already_queued < MAX_QUEUED_BYTES && self.sender.send(Queued { message, size }).is_ok()

@@ -4,6 +4,7 @@
 //! keeps the order of work that is safe for something that runs commands (see `driver`).
 //!
 //! The protocols are `acp`, `bridge`, `hermes`, `opencode` and `squilla`. The other modules are the skeleton.
+//! ACP is the Agent Client Protocol. Hermes, OpenCode and OpenSquilla are agents with protocols of their own.
 
 pub mod acp;
 mod agent;

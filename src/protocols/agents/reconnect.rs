@@ -1,4 +1,4 @@
-//! How long to wait for an agent, and how to find it again when a connection is lost during a turn.
+//! How long to wait for an agent, and how to reach it again when a connection is lost during a turn.
 
 use std::time::Duration;
 
@@ -6,11 +6,11 @@ use tokio::time::{Instant, sleep};
 
 use crate::protocols::error::{ProviderError, Retry};
 
-/// The most that one request to an agent may take. The turn's own event stream is exempt.
+/// The longest that one request to an agent may take. The turn's own event stream is exempt.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// The pause between two attempts to reach an agent.
 pub const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
-/// How long a turn keeps trying to reach an agent that it has lost.
+/// How long a turn keeps trying to reach an agent after the connection is lost.
 const RECONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Repeats `attempt` while it fails with a transient error, for up to [`RECONNECT_TIMEOUT`].

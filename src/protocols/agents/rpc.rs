@@ -22,7 +22,7 @@ struct ResponseHeader {
     id: ResponseId,
 }
 
-/// An id of ours, which some protocols carry as a string.
+/// The id that greenroom gave the request. Some protocols carry that number as a string.
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum ResponseId {
@@ -42,19 +42,20 @@ impl PendingRequests {
         self.next_id.fetch_add(1, Ordering::Relaxed)
     }
 
-    /// An id for a request, and the receiver of its response. The receiver fails if the connection closes
-    /// first.
+    /// Registers a new request, and returns its id and the receiver of its response. The receiver fails if
+    /// the connection closes first.
     pub fn expect(&self) -> (u64, oneshot::Receiver<Value>) {
         let id = self.next_id();
         let (sender, receiver) = oneshot::channel();
         if let Some(waiting) = &mut *self.waiting.lock() {
+            // Drops the requests whose callers have given up.
             waiting.retain(|_, sender| !sender.is_closed());
             waiting.insert(id, sender);
         }
         (id, receiver)
     }
 
-    /// Gives `response` to the request that waits for it. Returns it if no request does.
+    /// Gives `response` to the request that waits for it. If no request does, the response is handed back.
     pub fn resolve(&self, response: Value) -> Option<Value> {
         match self.take_sender(&response) {
             Some(sender) => sender.send(response).err(),

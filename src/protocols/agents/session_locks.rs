@@ -21,6 +21,7 @@ impl SessionLocks {
         Some(mutex.lock_owned().await)
     }
 
+    /// The session's mutex, which is created if no task holds it or waits for it.
     fn mutex_for(&self, session_id: &str) -> Arc<Mutex<()>> {
         let mut locks = self.0.lock();
         // Unused entries are swept only when the map would otherwise grow, which keeps the cost amortized.

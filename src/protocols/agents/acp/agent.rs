@@ -1,4 +1,7 @@
-//! An ACP provider as an [`Agent`]: finds or starts a session's process, sends prompts and delivers decisions.
+//! An ACP provider as an [`Agent`]: finds or starts a session's process, sends prompts and delivers verdicts.
+//!
+//! ACP is the Agent Client Protocol: JSON-RPC with a child process. A session's *mode* sets how much the agent
+//! may do without asking. It must be a mode that asks, unless the operator has made the provider *unattended*.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -61,6 +64,7 @@ impl Acp {
             Some(cwd) if cwd.is_dir() => cwd.clone(),
             _ => launch.folder_without_session()?,
         };
+        // Declared here so that a process that is started only for this deletion outlives the `match`.
         let started;
         let agent = match &running {
             Some(process) => &process.agent,
@@ -72,7 +76,7 @@ impl Acp {
         };
         if agent.capabilities.session_capabilities.delete.is_some() {
             let request = DeleteSessionRequest::new(SessionId::new(&*session.id));
-            agent.child.call(AGENT_METHOD_NAMES.session_delete, request).await?;
+            agent.child.request(AGENT_METHOD_NAMES.session_delete, request).await?;
         } else if agent.kind == AgentKind::OpenCode(Version::V1) {
             opencode::delete_v1_session(launch, &cwd, &session.id).await?;
         }
@@ -84,6 +88,7 @@ impl Agent for Acp {
     type Run = Run;
 
     fn client(&self) -> Result<Client, http::Error> {
+        // The trait needs a client, but ACP makes no HTTP request.
         crate::protocols::endpoint::no_client()
     }
 
@@ -91,6 +96,7 @@ impl Agent for Acp {
         self.launcher.launch.redact(text)
     }
 
+    /// Starts the agent and initializes it. The process ends again when it is dropped.
     async fn health(&self, _: &Client) -> Result<(), ProviderError> {
         let cwd = self.launcher.launch.folder_without_session()?;
         let permit = self.pool.acquire(|| ()).await;
@@ -106,6 +112,7 @@ impl Agent for Acp {
         process.choose_model(&session, turn.model()).await?;
         // The agent may have left its mode since the last turn, or with the change of model.
         if !turn.unattended && process.modes.check(&process.agent.child).is_err() {
+            // If setting the mode fails or is cancelled, the process must not serve another turn.
             in_use.is_reusable.set(false);
             process.modes.set(&process.agent.child, Supervision::MustAsk).await?;
             in_use.is_reusable.set(true);
@@ -121,6 +128,7 @@ impl Agent for Acp {
         let takes_images = run.process().agent.capabilities.prompt_capabilities.image;
         let mut text = if takes_images { turn.text() } else { turn.text_without_images() };
         if !turn.unattended && run.agent_kind().is_opencode() {
+            // Keeps a leading slash from running one of OpenCode's own commands, which would not ask.
             text = opencode::as_plain_text(text);
         }
         let mut blocks = vec![ContentBlock::from(text)];
@@ -129,6 +137,7 @@ impl Agent for Acp {
                 blocks.push(ContentBlock::Image(ImageContent::new(data, mime)));
             }
         }
+        // The process cannot serve another turn until it has responded to this prompt.
         run.in_use.is_reusable.set(false);
         let request = PromptRequest::new(run.session.clone(), blocks);
         let id = run.child().start_request(AGENT_METHOD_NAMES.session_prompt, request);
@@ -158,7 +167,7 @@ impl Agent for Acp {
         run.dismiss_open_requests();
         let prompt_ended = async {
             while let Some(message) = run.inbox.next().await {
-                if matches!(Incoming::of(&message), Incoming::Response { id } if run.is_prompt(&id)) {
+                if matches!(Incoming::classify(&message), Incoming::Response { id } if run.is_prompt(&id)) {
                     run.in_use.is_reusable.set(true);
                     return;
                 }
@@ -188,7 +197,7 @@ impl Agent for Acp {
         };
         if process.agent.capabilities.session_capabilities.title.is_some() {
             let request = SetSessionTitleRequest::new(SessionId::new(session), title);
-            process.agent.child.call(AGENT_METHOD_NAMES.session_set_title, request).await?;
+            process.agent.child.request(AGENT_METHOD_NAMES.session_set_title, request).await?;
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! Builds the card for an ACP agent's request for permission.
 //!
-//! A request often says less than the step that it is about, so the card is made from both. It gets a
+//! A *call* here is a tool call. The agent describes it twice: in the JSON-RPC *request* for permission, and in
+//! its reports on the step. The request often says less, so the card is made from both. The card gets a
 //! command, which `allow` rules and grants can match, only when the call's arguments or diffs are known.
 
 use std::sync::LazyLock;
@@ -23,12 +24,12 @@ use crate::protocols::agents::{Turn, preview};
 use crate::protocols::error::pattern;
 
 /// Fields that some agents list among a command's arguments, although they only describe the request.
-const BOOKKEEPING: [&str; 6] =
+const BOOKKEEPING_ARGUMENTS: [&str; 6] =
     ["call_id", "turn_id", "parsed_cmd", "reason", "proposed_execpolicy_amendment", "available_decisions"];
 /// The arguments of editing tools that a diff shows in full, in lower case and without underscores.
-const SHOWN_BY_DIFF: [&str; 8] =
+const ARGUMENTS_SHOWN_BY_DIFF: [&str; 8] =
     ["path", "filepath", "content", "oldstring", "newstring", "replaceall", "diff", "changes"];
-/// After this long, a diff is finished with a coarser result.
+/// How long computing a diff may take. After that, the library settles for a correct but longer diff.
 const DIFF_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// The two descriptions of a call that needs permission.
@@ -47,7 +48,7 @@ struct ShellArguments {
     command: Value,
 }
 
-/// The argument of an editing tool that its diff does not show.
+/// Whether an editing tool replaces every match, which its diff does not show. Agents spell this in two ways.
 #[derive(Default, Deserialize)]
 struct EditArguments {
     #[serde(default, deserialize_with = "lenient")]
@@ -57,6 +58,8 @@ struct EditArguments {
 }
 
 impl RequestedCall<'_> {
+    /// Whether the call's arguments are still to come.
+    ///
     /// OpenCode 1 may ask about a call before it reports the arguments, which its request does not have.
     pub fn awaits_arguments(&self) -> bool {
         self.agent.is_opencode()
@@ -74,21 +77,23 @@ impl RequestedCall<'_> {
         let diffs = edits.iter().map(|edit| diff_text(edit, &arguments)).collect::<Vec<_>>().join("\n");
 
         if self.awaits_arguments() || (edits.is_empty() && !self.has_arguments(&arguments)) {
-            let known = [title, &preview(&arguments), &diffs];
-            if known.iter().all(|text| text.trim().is_empty()) {
+            // The arguments are unknown, so the card has no command. It shows whatever has been reported.
+            let known_details = [title, &preview(&arguments), &diffs];
+            if known_details.iter().all(|text| text.trim().is_empty()) {
                 return None;
             }
             // Arguments that are still to come may name another folder.
             let folder = if self.awaits_arguments() { None } else { Some(folder) };
-            return Some(turn.approval(&kind, None, &known).in_folder(folder));
+            return Some(turn.approval(&kind, None, &known_details).in_folder(folder));
         }
         if let Some(command) = command_of(&arguments)
             && matches!(self.kind(), None | Some(ToolKind::Execute))
         {
+            // Here and below, the title is left out if it would only repeat the rest of the card.
             let details = [if command.contains(title) { "" } else { title }];
             return Some(turn.shell_approval(&kind, &command, &arguments, Some(folder), &details));
         }
-        let card = if !edits.is_empty() && is_shown_by_diff(&arguments) {
+        let card = if !edits.is_empty() && diff_covers_arguments(&arguments) {
             let details = [if diffs.contains(title) { "" } else { title }];
             let file = if let [only] = edits[..] { only.path.to_str() } else { None };
             turn.edit_approval(&kind, file, &diffs, &details)
@@ -100,7 +105,8 @@ impl RequestedCall<'_> {
 
     /// The card for any tool but a shell or a plain edit, which lists all of the arguments.
     fn call_card(&self, title: &str, arguments: &Value, diffs: &str, turn: &Turn) -> CardContent {
-        // A request of another kind than its step is about something else, such as leaving the workspace.
+        // If the request's kind of tool differs from the step's, the request is not about the step's tool but
+        // about something else, such as leaving the workspace. The step's name is then not used.
         let same_step = self.step.filter(|step| step.kind.is_none() || step.kind == self.kind());
         let step_name = same_step.and_then(|step| step.name.as_deref());
         let Some(name) = self.request.name.as_deref().or(step_name) else {
@@ -109,8 +115,8 @@ impl RequestedCall<'_> {
         };
         let title = if name == title { "" } else { title };
         if self.agent.is_opencode() && step_name == Some("execute") {
-            // OpenCode 2 asks once for each call that a script makes, and does not say which. A grant for
-            // one of those requests would cover them all.
+            // OpenCode 2's tool `execute` runs a script that calls other tools. OpenCode asks once for each such
+            // call, and does not say which. A grant for one would cover them all, so none is offered.
             let called = tools_in_script(script_of(arguments).unwrap_or_default());
             return turn.call_approval(name, None, arguments, &[title, diffs, &called]).at_most(Choice::Once);
         }
@@ -126,6 +132,7 @@ impl RequestedCall<'_> {
         self.field(|call| call.kind)
     }
 
+    /// The changes to files that the call reports.
     fn edits(&self) -> Vec<&Diff> {
         let mut edits = Vec::new();
         for block in self.field(|call| call.content.as_deref()).unwrap_or_default() {
@@ -173,7 +180,7 @@ impl RequestedCall<'_> {
             all.insert("command".into(), whole.into());
         }
         if all.contains_key("command") && self.kind() == Some(ToolKind::Execute) {
-            all.retain(|name, _| !BOOKKEEPING.contains(&name.as_str()));
+            all.retain(|name, _| !BOOKKEEPING_ARGUMENTS.contains(&name.as_str()));
         }
         all.into()
     }
@@ -194,9 +201,9 @@ fn command_of(arguments: &Value) -> Option<String> {
     if text.trim().is_empty() { None } else { Some(text) }
 }
 
-/// Whether a diff tells all that an editing tool's `arguments` do.
-fn is_shown_by_diff(arguments: &Value) -> bool {
-    let is_shown = |name: &String| SHOWN_BY_DIFF.contains(&&*name.replace('_', "").to_lowercase());
+/// Whether a diff shows everything that an editing tool's `arguments` say.
+fn diff_covers_arguments(arguments: &Value) -> bool {
+    let is_shown = |name: &String| ARGUMENTS_SHOWN_BY_DIFF.contains(&&*name.replace('_', "").to_lowercase());
     arguments.as_object().is_none_or(|fields| fields.keys().all(is_shown))
 }
 
@@ -216,7 +223,8 @@ fn diff_text(edit: &Diff, arguments: &Value) -> String {
     format!("{}{extent}\n{}", edit.path.display(), changes.unified_diff())
 }
 
-/// Lists the MCP tools that a script of OpenCode 2 names, one on each line, so that `deny` and `ask` rules see them.
+/// Lists the tools of MCP (Model Context Protocol) servers that a script of OpenCode 2 names. Each is on a line
+/// of its own, as `SERVER_TOOL`, so that `deny` and `ask` rules see them.
 fn tools_in_script(script: &str) -> String {
     /// Matches `tools.SERVER.TOOL`, with either name in brackets and quotes instead.
     static CALL: LazyLock<Regex> =

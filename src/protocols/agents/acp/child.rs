@@ -1,7 +1,7 @@
 //! The connection to an agent's process: JSON-RPC on its stdin and stdout, one message to a line.
 //!
-//! One task for each process does the reading and writing. It hands responses to the calls that wait for
-//! them, and everything else to the turn in progress.
+//! One task for each process does the reading and writing. It hands responses to the requests that wait
+//! for them, and everything else to the turn in progress.
 
 use std::collections::VecDeque;
 use std::path::Path;
@@ -23,20 +23,20 @@ use super::jsonrpc::{self, Incoming};
 use super::launch::Launch;
 use super::requests::dismissal;
 use super::settings::reported_mode;
-use super::spawn::{CALL_TIMEOUT, ProcessGroup, spawn};
+use super::spawn::{ProcessGroup, RESPONSE_TIMEOUT, spawn};
 use crate::model::TurnErrorKind;
 use crate::protocols::agents::{Inbox, InboxSender, PendingRequests, inbox};
 use crate::protocols::error::{ProviderError, Retry};
 use crate::protocols::framer::SIZE_LIMIT;
 
-/// How long an agent gets to exit by itself once its stdin closes. The slowest takes about two seconds.
+/// How long an agent gets to exit by itself once its stdin closes. The slowest known agent needs about 2 s.
 const EXIT_WAIT: Duration = Duration::from_secs(3);
 /// How long stdout is still read after the agent has exited. Something that it started may hold the pipe open.
 const STDOUT_WAIT: Duration = Duration::from_millis(500);
-/// How long stderr is still read after the connection has ended, for the reason.
+/// How long stderr is still read after the connection has ended, since it may say why the agent exited.
 const STDERR_WAIT: Duration = Duration::from_millis(100);
 /// How many of the last bytes on stderr are kept.
-const STDERR_TAIL: usize = 400;
+const STDERR_TAIL_BYTES: usize = 400;
 
 /// Counts one process against the provider's limit. A process that replaces another shares its permit.
 pub type ProcessPermit = Arc<OwnedSemaphorePermit>;
@@ -44,18 +44,20 @@ pub type ProcessPermit = Arc<OwnedSemaphorePermit>;
 /// A running agent. Dropping this ends the process and all that it started.
 pub struct Child {
     shared: Arc<Shared>,
-    /// This needs no bound: a turn sends a few messages, and one for each request that it receives.
+    /// The messages to write to stdin. The queue needs no bound: a turn sends a few messages, and one for each
+    /// request that it receives.
     outgoing: mpsc::UnboundedSender<Value>,
 }
 
 /// The state that a [`Child`] shares with the task that serves its pipes.
 #[derive(Default)]
 struct Shared {
-    calls: PendingRequests,
-    /// Leads to the turn in progress. What an agent says between turns is no part of any answer.
+    /// greenroom's requests that await a response. It is closed when the connection ends.
+    pending_requests: PendingRequests,
+    /// Sends to the inbox of the turn in progress. What an agent says between turns is no part of any answer.
     listener: Mutex<Option<InboxSender>>,
     stderr_tail: Mutex<VecDeque<u8>>,
-    /// The mode that the agent last reported, in a turn or between turns.
+    /// The session's mode (how much the agent may do without asking) as last reported, in a turn or between turns.
     mode: Mutex<Option<String>>,
 }
 
@@ -75,7 +77,7 @@ impl Child {
     }
 
     pub fn is_alive(&self) -> bool {
-        self.shared.calls.is_open()
+        self.shared.pending_requests.is_open()
     }
 
     /// The session's mode, as far as it is known.
@@ -88,7 +90,8 @@ impl Child {
         *self.shared.mode.lock() = Some(mode.to_owned());
     }
 
-    /// An inbox for the agent's requests and notifications from now on, and for responses that no call awaits.
+    /// An inbox for the agent's requests and notifications from now on, and for the responses to
+    /// [`Child::start_request`].
     pub fn listen(&self) -> Inbox {
         let (sender, inbox) = inbox();
         let mut listener = self.shared.listener.lock();
@@ -104,16 +107,16 @@ impl Child {
     /// Sends a request, and returns its id. The response comes through the inbox, after the updates that
     /// the agent sent before it.
     pub fn start_request(&self, method: &str, params: impl Serialize) -> RequestId {
-        let number = self.shared.calls.next_id();
+        let number = self.shared.pending_requests.next_id();
         self.send(jsonrpc::request(number, method, params));
         jsonrpc::request_id(number)
     }
 
     /// Sends a request, and waits for its result.
-    pub async fn call(&self, method: &str, params: impl Serialize) -> Result<Value, ProviderError> {
-        let (number, response) = self.shared.calls.expect();
+    pub async fn request(&self, method: &str, params: impl Serialize) -> Result<Value, ProviderError> {
+        let (number, response) = self.shared.pending_requests.expect();
         self.send(jsonrpc::request(number, method, params));
-        match timeout(CALL_TIMEOUT, response).await {
+        match timeout(RESPONSE_TIMEOUT, response).await {
             Ok(Ok(response)) => jsonrpc::result(&response),
             Ok(Err(_)) => Err(self.exit_error()),
             Err(_) => Err(ProviderError {
@@ -127,7 +130,7 @@ impl Child {
     pub fn exit_error(&self) -> ProviderError {
         let stderr = String::from_utf8_lossy(self.shared.stderr_tail.lock().make_contiguous()).into_owned();
         // The tail may begin in the middle of a secret, which would then escape redaction.
-        let whole_words = if stderr.len() < STDERR_TAIL {
+        let whole_words = if stderr.len() < STDERR_TAIL_BYTES {
             &stderr
         } else {
             stderr.split_once(char::is_whitespace).map_or("", |(_, rest)| rest)
@@ -139,9 +142,11 @@ impl Child {
 }
 
 impl Shared {
-    /// Serves the pipes until the process exits, a pipe fails or the [`Child`] is dropped. Then ends the group.
+    /// Serves the pipes until the process exits, a pipe fails or the [`Child`] is dropped. Then ends the
+    /// agent and every process that it started.
     ///
-    /// `responses` is weak so that dropping the `Child` still closes `to_send`.
+    /// `responses` feeds `to_send`, for responding to the agent between turns. It is weak so that dropping the
+    /// `Child` still closes `to_send`.
     async fn serve(
         self: Arc<Self>,
         group: ProcessGroup,
@@ -174,14 +179,16 @@ impl Shared {
             () = exiting => {}
         }
         let _ = timeout(STDERR_WAIT, reading_stderr).await;
-        self.calls.close();
+        self.pending_requests.close();
         self.listener.lock().take();
+        // The watchdog is a shell that kills the agent's whole process group once its own stdin closes.
         drop(watchdog.stdin.take());
         let _ = agent.wait().await;
         // The watchdog lives for another second, which should not keep the permit from the next process.
         tokio::spawn(async move { watchdog.wait().await });
     }
 
+    /// Routes each line of stdout, until stdout ends, a line is too long, or the turn's inbox is full.
     async fn read_messages(&self, stdout: ChildStdout, responses: &mpsc::WeakUnboundedSender<Value>) {
         let codec = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), SIZE_LIMIT);
         let mut lines = FramedRead::new(stdout, codec);
@@ -199,12 +206,13 @@ impl Shared {
         while let Ok(count @ 1..) = stderr.read(&mut buffer).await {
             let mut tail = self.stderr_tail.lock();
             tail.extend(&buffer[..count]);
-            let excess = tail.len().saturating_sub(STDERR_TAIL);
+            let excess = tail.len().saturating_sub(STDERR_TAIL_BYTES);
             tail.drain(..excess);
         }
     }
 
-    /// Passes a message to the call or the turn that it is for. A request outside any turn is dismissed.
+    /// Passes a message to the pending request or the turn that it is for. If the agent sends a request outside
+    /// any turn, it gets a *dismissal*: a response which says that nobody will handle the request.
     fn route(
         &self,
         mut message: Value,
@@ -214,8 +222,8 @@ impl Shared {
         if let Some(mode) = reported_mode(&message) {
             *self.mode.lock() = Some(mode);
         }
-        if matches!(Incoming::of(&message), Incoming::Response { .. }) {
-            match self.calls.resolve(message) {
+        if matches!(Incoming::classify(&message), Incoming::Response { .. }) {
+            match self.pending_requests.resolve(message) {
                 Some(unclaimed) => message = unclaimed,
                 None => return Ok(()),
             }
@@ -224,9 +232,10 @@ impl Shared {
             && listener.is_open()
         {
             let was_taken = listener.send(message, size);
+            // Sending also fails if the turn has just ended, which is no error.
             return if was_taken || !listener.is_open() { Ok(()) } else { Err(InboxFull) };
         }
-        if let Incoming::Request { id, method } = Incoming::of(&message)
+        if let Incoming::Request { id, method } = Incoming::classify(&message)
             && let Some(responses) = responses.upgrade()
         {
             let _ = responses.send(dismissal(&id, method));
@@ -242,7 +251,7 @@ struct InboxFull;
 async fn write_messages(mut stdin: ChildStdin, mut to_send: mpsc::UnboundedReceiver<Value>) {
     while let Some(message) = to_send.recv().await {
         let line = format!("{message}\n");
-        let written = timeout(CALL_TIMEOUT, stdin.write_all(line.as_bytes())).await;
+        let written = timeout(RESPONSE_TIMEOUT, stdin.write_all(line.as_bytes())).await;
         if !matches!(written, Ok(Ok(()))) {
             return;
         }

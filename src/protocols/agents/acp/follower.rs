@@ -1,4 +1,7 @@
 //! Follows one prompt of an ACP session until the agent responds to it.
+//!
+//! A *request* here is a JSON-RPC request from the agent, for permission or for a form to be filled in, and is
+//! shown as a card. To *dismiss* one is to respond that no person will decide it. A *call* is a tool call.
 
 use agent_client_protocol_schema::rpc::RequestId;
 use agent_client_protocol_schema::v1::{
@@ -32,15 +35,17 @@ pub struct Follower<'a, 't> {
     run: &'a Run,
     turn: &'a Turn<'t>,
     steps: Steps<'a, 't>,
-    /// The oldest is first.
+    /// The requests for permission that are not shown yet, the oldest first.
     held: Vec<HeldRequest>,
 }
 
 /// A request for permission that is not shown yet, because its call's arguments may still be reported.
 struct HeldRequest {
+    /// The id of the request's card.
     key: String,
+    /// The tool call as the request describes it.
     report: ToolReport,
-    /// The widest decision that the card may offer.
+    /// The most permissive choice that the card may offer.
     widest: Choice,
     /// When it is shown even without the arguments.
     deadline: Instant,
@@ -51,8 +56,8 @@ impl<'a, 't> Follower<'a, 't> {
         Self { run, turn, steps: Steps::new(run, turn), held: Vec::new() }
     }
 
-    /// Returns when the turn has ended. It fails if the agent leaves the mode that asks, or if it sends a
-    /// request for permission that cannot be read in full.
+    /// Returns when the turn has ended. It fails if the agent switches to a mode in which it would act without
+    /// asking, or if it sends a request for permission that cannot be read in full.
     pub async fn follow(mut self) -> Result<Stop, AttemptError> {
         let run = self.run;
         loop {
@@ -64,10 +69,11 @@ impl<'a, 't> Follower<'a, 't> {
             let message = match next {
                 Ok(Some(message)) => message,
                 Ok(None) => return Err(AttemptError::Reported(run.child().exit_error())),
+                // The oldest held request has reached its deadline, and is shown at the top of the loop.
                 Err(_) => continue,
             };
             self.turn.progressed();
-            match Incoming::of(&message) {
+            match Incoming::classify(&message) {
                 Incoming::Response { id } if run.is_prompt(&id) => return self.finish(&message),
                 Incoming::Request { id, method: PERMISSION_METHOD } => {
                     self.on_permission_request(id, &message)?;
@@ -93,7 +99,7 @@ impl<'a, 't> Follower<'a, 't> {
         let result = jsonrpc::result(response).map_err(AttemptError::Reported)?;
         let result = PromptResult::deserialize(result).unwrap_or_default();
         self.turn.set_usage(result.usage());
-        // A denial ends OpenCode's turn, and version 2 then calls the turn cancelled.
+        // A denial ends OpenCode's turn, and OpenCode 2 then reports the turn as cancelled.
         let was_ended_by_denial = run.agent_kind().is_opencode() && run.has_denied.get();
         if was_ended_by_denial {
             self.steps.fail_open_calls();
@@ -107,7 +113,7 @@ impl<'a, 't> Follower<'a, 't> {
     /// An update that is unknown or cannot be read is skipped.
     fn on_update(&mut self, message: &Value) {
         let Ok(UpdateParams { session_id, update }) = jsonrpc::params("an update", message) else { return };
-        // A subagent's steps are watched, but what it writes is not the answer.
+        // A subagent is a helper that the agent starts. Its steps are reported, but its text is not the answer.
         let is_answer = |chunk| session_id.as_ref() == Some(&self.run.session) && !is_from_subagent(chunk);
         match update {
             Update::AgentMessageChunk(ref chunk) if is_answer(chunk) => self.write(Channel::Text, chunk),
@@ -128,6 +134,7 @@ impl<'a, 't> Follower<'a, 't> {
         }
     }
 
+    /// Records the request as open, and holds it for `show_ready_requests`.
     fn on_permission_request(&mut self, id: RequestId, message: &Value) -> Result<(), ProviderError> {
         let PermissionRequest { tool_call: report, options } =
             match jsonrpc::params("an approval request", message) {
@@ -138,6 +145,7 @@ impl<'a, 't> Follower<'a, 't> {
                 }
             };
         let key = request_key(&id);
+        // Even under a grant, the agent is only ever told "allow once". Without that option, a person can only deny.
         let widest = if options.can_allow_once() { Choice::Always } else { Choice::Deny };
         let subject = Subject::Permission { call: report.call.tool_call_id.clone(), options };
         self.run.requests.borrow_mut().insert(key.clone(), OpenRequest { id, subject });
@@ -180,13 +188,14 @@ impl<'a, 't> Follower<'a, 't> {
         Ok(())
     }
 
+    /// Pairs a request's `report` with what the agent has reported about the same step.
     fn requested_call<'r>(&'r self, report: &'r ToolReport) -> RequestedCall<'r> {
         let step = self.steps.get(&report.call.tool_call_id).map(|step| &step.fields);
         RequestedCall { agent: self.run.agent_kind(), request: &report.call.fields, step }
     }
 
-    /// Fails if the card would leave out part of the call, or have nothing to show. Stopping the run then
-    /// dismisses the request.
+    /// Shows the card for `held`. Fails if the card would leave out part of the call, or have nothing to show.
+    /// Stopping the run then dismisses the request.
     fn show(&self, held: &HeldRequest) -> Result<(), ProviderError> {
         let id = &held.report.call.tool_call_id;
         let step_defect = self.steps.get(id).and_then(|step| step.defect.as_deref());

@@ -1,7 +1,8 @@
 //! An ACP agent's question: a form described by a flat JSON schema. Makes its card, and fills it in.
 //!
-//! Agents pass on the schemas of MCP servers as they are. The official type rejects a whole form for a
-//! property with no `type` or a choice with no `title`, so the schema has a looser type here.
+//! Agents pass on the schemas of their tool servers (MCP servers) as they are. The type in ACP's own crate
+//! rejects a whole form for a property with no `type` or a choice with no `title`, so the schema has a looser
+//! type here.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +13,7 @@ use crate::model::{CardContent, Field, FieldReplies};
 use crate::protocols::agents::decode::{lenient, readable_items};
 use crate::protocols::agents::{Turn, Undelivered};
 
-/// The parameters of `elicitation/create`, for a form.
+/// The parameters of `elicitation/create`, the request in which an agent asks for a form to be filled in.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Form {
@@ -79,15 +80,16 @@ impl Form {
                 introduction = format!("{introduction}\n{line}");
             }
         }
-        turn.question(introduction.trim(), schema.fields(), false)
+        let outlives_turn = false;
+        turn.question(introduction.trim(), schema.fields(), outlives_turn)
     }
 
     /// Converts a person's reply into the types that the schema asks for.
     pub fn fill(
         &self,
-        answers: &FieldReplies,
+        replies: &FieldReplies,
     ) -> Result<BTreeMap<String, ElicitationContentValue>, Undelivered> {
-        self.requested_schema.fill(answers)
+        self.requested_schema.fill(replies)
     }
 }
 
@@ -96,8 +98,8 @@ impl Schema {
         self.required.iter().any(|required| required == name)
     }
 
-    /// The optional property for a reply in the person's own words. Agents put one beside each choice, and
-    /// name it after that choice.
+    /// The name of the optional property for a reply in the person's own words. Agents put one beside each
+    /// multiple-choice property, and name it after that property, whose name is `choice`.
     fn free_text_property(&self, choice: &str) -> Option<&String> {
         let (name, _) = self.properties.iter().find(|(name, property)| {
             matches!(name.strip_prefix(choice), Some("_custom" | "_note" | "_other"))
@@ -106,7 +108,7 @@ impl Schema {
         if self.is_required(name) { None } else { Some(name) }
     }
 
-    /// The card's fields. A choice and its free-text property make one field.
+    /// The card's fields. A multiple-choice property and its free-text property make one field.
     fn fields(&self) -> Vec<Field> {
         let free_text: Vec<_> =
             self.properties.keys().filter_map(|name| self.free_text_property(name)).collect();
@@ -130,10 +132,12 @@ impl Schema {
         fields
     }
 
-    fn fill(&self, answers: &FieldReplies) -> Result<BTreeMap<String, ElicitationContentValue>, Undelivered> {
+    /// Gives each property its value from `replies`. A reply that is not among the property's choices goes to
+    /// its free-text property, and is invalid if there is none.
+    fn fill(&self, replies: &FieldReplies) -> Result<BTreeMap<String, ElicitationContentValue>, Undelivered> {
         let mut content = BTreeMap::new();
         for (name, property) in &self.properties {
-            let Some(given) = answers.get(name) else { continue };
+            let Some(given) = replies.get(name) else { continue };
             let invalid = |wanted: &str| Undelivered::Invalid(format!("`{name}` must be {wanted}"));
             let choices = property.choices();
             let (mut accepted, own_words): (Vec<_>, Vec<_>) =
@@ -153,7 +157,7 @@ impl Schema {
                 PropertyType::String => accepted.join(", ").into(),
                 PropertyType::Boolean => (first == "true").into(),
                 PropertyType::Integer => first.parse::<i64>().map_err(|_| invalid("a whole number"))?.into(),
-                PropertyType::Number => number(first).ok_or_else(|| invalid("a number"))?,
+                PropertyType::Number => parse_number(first).ok_or_else(|| invalid("a number"))?,
                 PropertyType::Array => accepted.into(),
             };
             content.insert(name.clone(), value);
@@ -162,7 +166,8 @@ impl Schema {
     }
 }
 
-fn number(text: &str) -> Option<ElicitationContentValue> {
+/// Reads `text` as an integer if it is one, and otherwise as a float.
+fn parse_number(text: &str) -> Option<ElicitationContentValue> {
     let number: serde_json::Number = text.parse().ok()?;
     match number.as_i64() {
         Some(whole) => Some(whole.into()),
@@ -181,7 +186,7 @@ impl Property {
         }
     }
 
-    /// The schema that lists the choices: this one, or for a list that of its items.
+    /// The schema that lists the choices. For a list that is the schema of its items, and otherwise it is `self`.
     fn choice_schema(&self) -> &Self {
         self.items.as_deref().unwrap_or(self)
     }

@@ -1,4 +1,4 @@
-//! The JSON-RPC 2.0 envelopes that carry ACP's messages.
+//! The JSON-RPC 2.0 envelopes that carry the messages of the Agent Client Protocol (ACP).
 //!
 //! Both sides send requests, each with its own sequence of ids.
 
@@ -28,7 +28,8 @@ pub enum Incoming<'a> {
 }
 
 impl<'a> Incoming<'a> {
-    pub fn of(message: &'a Value) -> Self {
+    /// Tells the kind of `message` by whether it has an `id`, a `method` or both.
+    pub fn classify(message: &'a Value) -> Self {
         #[derive(Deserialize)]
         struct Header<'a> {
             id: Option<RequestId>,
@@ -107,6 +108,7 @@ enum ErrorData {
     },
 }
 
+/// Converts a response's `error`. It is never retried. An agent that is not signed in gets a hint.
 fn agent_error(json: &Value) -> ProviderError {
     let Ok(error) = Error::deserialize(json) else {
         return ProviderError { retry: Retry::Never, ..ProviderError::from_agent(json) };

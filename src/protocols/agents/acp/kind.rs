@@ -8,7 +8,7 @@ use crate::protocols::agents::decode::lenient;
 use crate::protocols::agents::mentions;
 use crate::protocols::agents::opencode::Version;
 
-/// Which agent a provider's command runs.
+/// Which coding agent a provider's command runs: Claude Code, Codex, Gemini CLI, OpenCode, pi or another.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum AgentKind {
     Claude,
@@ -19,8 +19,8 @@ pub enum AgentKind {
     Unknown,
 }
 
-/// What an agent says that it is. The official type drops all of this if the version is missing, and an
-/// agent that never asks would then go unrecognised.
+/// How an agent identifies itself. The type in ACP's own crate drops all of this if the version is missing. An
+/// agent that never asks for approval, such as pi, would then go unrecognised and be allowed to run.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct AgentInfo {
@@ -33,11 +33,12 @@ pub struct AgentInfo {
 }
 
 impl AgentKind {
-    /// The agent's own `info` counts for more than its `command`, which may be any wrapper.
+    /// Identifies the agent by the names in its own `info`, or else in its `command`, which may be any wrapper.
     pub fn recognise(info: &AgentInfo, command: &str) -> Self {
         let reported = format!("{} {}", info.name, info.title);
         let file_names = file_names(command);
         if mentions(&reported, "opencode") || (info.name.is_empty() && mentions(&file_names, "opencode")) {
+            // A missing version and the releases before 1.0 count as version 1.
             let is_v1 = matches!(info.version.split('.').next(), Some("" | "0" | "1"));
             return Self::OpenCode(if is_v1 { Version::V1 } else { Version::V2 });
         }

@@ -12,9 +12,11 @@ use crate::model::{Session, TurnErrorKind};
 use crate::protocols::agents::AgentOptions;
 use crate::protocols::error::ProviderError;
 
-/// The only variables of the server's environment that a child gets, unless the configuration names more.
-const INHERITED: [&str; 9] = ["PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "TZ", "TMPDIR"];
-/// Shorter values, such as `1` or `true`, are not redacted, since they also occur in ordinary text.
+/// The only variables of the server's environment that the agent's process gets, unless the configuration
+/// names more.
+const INHERITED_VARIABLES: [&str; 9] =
+    ["PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "TZ", "TMPDIR"];
+/// The shortest value of a variable that is redacted. Values such as `1` or `true` also occur in ordinary text.
 const MIN_SECRET_LENGTH: usize = 8;
 
 /// The settings of an ACP provider.
@@ -24,7 +26,8 @@ pub struct Launch {
     /// The child's whole environment.
     pub env: IndexMap<String, SecretString>,
     pub folder: Folder,
-    /// The session mode to set, in place of the one that is known to ask.
+    /// The operator's choice of the agent's mode, which sets how much it may do without asking. With `None`,
+    /// greenroom picks a mode in which the agent is known to ask.
     pub mode: Option<String>,
     pub max_processes: u32,
     /// How long a process is kept after its turn.
@@ -43,7 +46,7 @@ pub enum Folder {
 impl Launch {
     /// Whether every child gets the server's variable `name`.
     pub fn inherits(name: &str) -> bool {
-        INHERITED.contains(&name)
+        INHERITED_VARIABLES.contains(&name)
     }
 
     /// Hides the values of the variables that the configuration names, any of which may be a secret.
@@ -58,7 +61,7 @@ impl Launch {
     pub(super) fn folder_without_session(&self) -> Result<PathBuf, ProviderError> {
         match &self.folder {
             Folder::Shared(folder) => Ok(folder.clone()),
-            Folder::FreshUnder(root) => create(root.clone()),
+            Folder::FreshUnder(root) => create_private_folder(root.clone()),
         }
     }
 
@@ -66,9 +69,11 @@ impl Launch {
     /// stays where it began.
     pub(super) fn folder_for(&self, session: Option<&Session>) -> Result<PathBuf, ProviderError> {
         match (session.and_then(|session| session.cwd.clone()), &self.folder) {
-            (Some(known), _) => create(known),
+            (Some(known), _) => create_private_folder(known),
             (None, Folder::Shared(folder)) => Ok(folder.clone()),
-            (None, Folder::FreshUnder(root)) => create(root.join(Ulid::generate().to_string())),
+            (None, Folder::FreshUnder(root)) => {
+                create_private_folder(root.join(Ulid::generate().to_string()))
+            }
         }
     }
 
@@ -78,6 +83,7 @@ impl Launch {
             && let Some(cwd) = &session.cwd
             && cwd.parent() == Some(root)
         {
+            // This fails, as intended, if the folder is not empty.
             let _ = std::fs::remove_dir(cwd);
         }
     }
@@ -89,7 +95,7 @@ impl Launch {
 }
 
 /// Makes `folder`, readable only by the server's user, and returns it.
-fn create(folder: PathBuf) -> Result<PathBuf, ProviderError> {
+fn create_private_folder(folder: PathBuf) -> Result<PathBuf, ProviderError> {
     match std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder) {
         Ok(()) => Ok(folder),
         Err(error) => {

@@ -6,11 +6,14 @@
 //! - `follower` reads one turn. `steps` and `output` report its tool calls, and `requests`, `card` and
 //!   `form` turn what the agent asks into cards.
 //!
+//! A *mode* is an agent's setting for how much it may do without asking. A *call* here is always a tool call,
+//! and a *request* is a JSON-RPC request, which either side can send.
+//!
 //! Every message that is sent is a type from the official crate, `agent_client_protocol_schema`. What is
-//! read uses those types too, except where one would lose something that matters. They replace a malformed
-//! optional field with its default, and reject a whole value for a missing label. Either could hide the
-//! agent's name, its mode or part of an edit, so `settings`, `updates` and a few other modules have small
-//! types of their own, and say why.
+//! read uses those types too, except where one would lose something that matters. The official types replace a
+//! malformed optional field with its default, and reject a whole value that lacks a display name. Either could
+//! hide the agent's name, its mode or part of an edit, so `settings`, `updates` and a few other modules have
+//! small types of their own, and say why.
 
 mod agent;
 mod card;

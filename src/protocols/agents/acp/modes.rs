@@ -1,4 +1,7 @@
 //! Puts a session in a mode that asks before it acts, and checks that it stays in one.
+//!
+//! A *mode* is an ACP agent's setting for how much it may do without asking a person. Each agent has its own
+//! names for its modes. A mode *asks* if the agent needs an approval before it runs a command or edits a file.
 
 use agent_client_protocol_schema::v1::{
     AGENT_METHOD_NAMES, SessionConfigOptionCategory, SessionId, SessionModeId, SetSessionModeRequest,
@@ -28,14 +31,14 @@ const WORDS_FOR_NOT_ASKING: [&str; 11] = [
     "noask",
     "unrestricted",
 ];
-const HINT: &str = "Set this provider's `mode` to one that asks. To accept an agent that does not ask, \
+const MODE_HINT: &str = "Set this provider's `mode` to one that asks. To accept an agent that does not ask, \
                     set `unattended = true`.";
 
 /// Whether the agent has to ask a person before it acts.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Supervision {
     MustAsk,
-    /// The operator has set `unattended = true`.
+    /// The operator has set `unattended = true`, which accepts an agent that does not ask.
     Unattended,
 }
 
@@ -46,7 +49,7 @@ pub struct Modes {
     wanted: Option<String>,
     /// Whether `wanted` is the provider's `mode` setting.
     is_configured: bool,
-    /// The only modes that are known to ask. If `None`, a mode's name is all that there is to go by.
+    /// The only modes that are known to ask. If `None`, any mode is taken to ask unless its name says otherwise.
     asking: Option<Vec<String>>,
     /// The configuration option that holds the mode, if there is one.
     option: Option<ConfigOption>,
@@ -58,7 +61,7 @@ impl Modes {
     /// `configured` is the provider's `mode`, and `settings` came with the opening of `session`.
     pub fn new(kind: AgentKind, configured: Option<&str>, session: &str, settings: &SessionSettings) -> Self {
         let offered = settings.offered_modes();
-        let usual = match kind {
+        let default_asking_mode = match kind {
             // Releases of gemini from before it had modes always ask.
             AgentKind::Gemini if offered.is_empty() => None,
             AgentKind::Claude | AgentKind::Gemini => Some("default"),
@@ -69,7 +72,7 @@ impl Modes {
         let asking = match kind {
             AgentKind::Claude | AgentKind::Gemini => Some([&["default"][..], &RESTRICTED_MODES].concat()),
             AgentKind::Codex => Some(vec!["read-only"]),
-            AgentKind::Unknown if usual.is_some() => {
+            AgentKind::Unknown if default_asking_mode.is_some() => {
                 let mut modes = [&ASKING_MODES[..], &RESTRICTED_MODES].concat();
                 modes.extend(configured.filter(|mode| !name_says_it_does_not_ask(mode)));
                 Some(modes)
@@ -79,7 +82,7 @@ impl Modes {
         let option = settings.option(&SessionConfigOptionCategory::Mode).cloned();
         Self {
             session: session.to_owned(),
-            wanted: configured.or(usual).map(str::to_owned),
+            wanted: configured.or(default_asking_mode).map(str::to_owned),
             is_configured: configured.is_some(),
             asking: asking.map(|modes| modes.into_iter().map(str::to_owned).collect()),
             takes_set_mode: option.is_none() || settings.has_mode_list(),
@@ -87,7 +90,7 @@ impl Modes {
         }
     }
 
-    /// Replaces the list of modes that ask, for an agent that greenroom has configured to ask in `modes`.
+    /// Replaces the list of modes that ask, for an agent (OpenCode) that greenroom has configured to ask in `modes`.
     pub fn asking_only_in(self, modes: Vec<String>) -> Self {
         Self { asking: Some(modes), ..self }
     }
@@ -126,13 +129,14 @@ impl Modes {
         }
     }
 
-    /// Asks for the mode `wanted`. Returns the reason if the agent is not in it afterwards. An error means
-    /// that the agent could not be asked at all.
+    /// Requests the mode `wanted`. Returns `None` on success, or the reason why the agent is not in that mode
+    /// afterwards. An error means that the agent is unreachable or not signed in.
     async fn switch_to(&self, child: &Child, wanted: &str) -> Result<Option<String>, ProviderError> {
         let is_in_force = || child.mode().as_deref() == Some(wanted);
         let was_in_force = is_in_force();
         let mut requested = self.request(child, wanted).await;
-        // The agent's announcement of its first mode can cross the request, so a mismatch is tried again.
+        // The agent's report of its initial mode may arrive after this request was sent, and so look like a
+        // refusal. The request is therefore sent once more.
         if requested.is_ok() && !is_in_force() {
             requested = self.request(child, wanted).await;
         }
@@ -148,18 +152,19 @@ impl Modes {
         }
     }
 
+    /// Sends the request to switch to `mode`, in each way that the agent supports.
     async fn request(&self, child: &Child, mode: &str) -> Result<(), ProviderError> {
         // An agent that accepts the mode need not report it.
         child.assume_mode(mode);
         if self.takes_set_mode {
             let request =
                 SetSessionModeRequest::new(SessionId::new(&*self.session), SessionModeId::new(mode));
-            child.call(AGENT_METHOD_NAMES.session_set_mode, request).await?;
+            child.request(AGENT_METHOD_NAMES.session_set_mode, request).await?;
         }
         // The option is set too, because only its response says which mode is in force.
         if let Some(option) = &self.option {
             let request = option.set_request(&self.session, mode);
-            let response = child.call(AGENT_METHOD_NAMES.session_set_config_option, request).await;
+            let response = child.request(AGENT_METHOD_NAMES.session_set_config_option, request).await;
             if !self.takes_set_mode {
                 response?;
             }
@@ -176,5 +181,5 @@ fn name_says_it_does_not_ask(mode: &str) -> bool {
 }
 
 fn policy_error(cause: String) -> ProviderError {
-    ProviderError::new(TurnErrorKind::Policy, cause).with_hint(HINT)
+    ProviderError::new(TurnErrorKind::Policy, cause).with_hint(MODE_HINT)
 }

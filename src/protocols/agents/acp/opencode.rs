@@ -1,8 +1,14 @@
-//! Makes OpenCode ask when it runs over ACP, which has no way to set or read its permission rules.
+//! Makes OpenCode ask for approval when it runs over ACP, which has no way to set or read its permission rules.
 //!
 //! The rules are read with OpenCode's own subcommands, run through the provider's `command`. greenroom's
 //! rules go in with `OPENCODE_CONFIG_CONTENT`, as the last rules of each of OpenCode's agents. That
 //! configuration also adds a marker agent, so the session's list of modes shows whether it was loaded.
+//!
+//! In this file a *rule* is one of OpenCode's permission rules, and the last rule that matches wins. An *agent*
+//! or *profile* is one of OpenCode's named configurations, such as `build` or `plan`. A *subagent* is an agent
+//! that another starts as a helper.
+//! An *MCP server* (Model Context Protocol) is a program that gives the agent more tools.
+//! "Version 1" and "version 2" are OpenCode's major versions.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -34,7 +40,7 @@ const MARKER_AGENT: &str = "greenroom";
 
 /// A JSON object whose members keep their order and their text. The meaning of version 1's rules depends on
 /// their order.
-type Object = IndexMap<String, Box<RawValue>>;
+type OrderedObject = IndexMap<String, Box<RawValue>>;
 
 /// The configuration that makes OpenCode ask.
 pub struct AskingConfig {
@@ -91,22 +97,22 @@ pub fn check_loaded(settings: &SessionSettings) -> Result<(), ProviderError> {
 
 /// Keeps a prompt from being read as a slash command.
 ///
-/// OpenCode takes a prompt that begins with a slash for one of its own commands, and runs what such a command has
-/// between "!`" and "`" without asking. A character of no width in front makes it an ordinary prompt.
+/// OpenCode takes a prompt that begins with a slash for one of its own commands, and runs any shell code that
+/// such a command has between "!`" and "`" without asking. A zero-width space in front makes it an ordinary prompt.
 pub fn as_plain_text(prompt: String) -> String {
-    // JavaScript also trims a byte-order mark.
+    // OpenCode trims the prompt first, and JavaScript's `trim` also removes a byte-order mark.
     let trimmed = prompt.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
     if trimmed.starts_with('/') { format!("\u{200b}{prompt}") } else { prompt }
 }
 
 /// Deletes a session with a subcommand, since version 1 cannot do that over ACP.
 pub async fn delete_v1_session(launch: &Launch, cwd: &Path, session: &str) -> Result<(), ProviderError> {
-    run(launch, cwd, &["session", "delete", session]).await?;
+    run_subcommand(launch, cwd, &["session", "delete", session]).await?;
     Ok(())
 }
 
 /// Runs the provider's command with `subcommand` in place of `acp`.
-async fn run(launch: &Launch, cwd: &Path, subcommand: &[&str]) -> Result<String, ProviderError> {
+async fn run_subcommand(launch: &Launch, cwd: &Path, subcommand: &[&str]) -> Result<String, ProviderError> {
     let Some(position) = launch.arguments.iter().rposition(|argument| argument == "acp") else {
         return Err(ProviderError::new(
             TurnErrorKind::NotFound,
@@ -136,11 +142,12 @@ struct V1AgentConfig {
     name: Option<String>,
 }
 
+/// Reads version 1's agents, their rules and its MCP servers, with `agent list` and `debug config`.
 async fn read_v1(launch: &Launch, cwd: &Path) -> Result<Setup, ProviderError> {
     /// The listing has a line with each agent's name and role, and then its rules as JSON.
     static HEADING: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^(\S.*) \((primary|subagent|all)\)$"));
-    let listing = run(launch, cwd, &["agent", "list"]).await?;
-    let config: V1Config = parse(&run(launch, cwd, &["debug", "config"]).await?)?;
+    let listing = run_subcommand(launch, cwd, &["agent", "list"]).await?;
+    let config: V1Config = parse(&run_subcommand(launch, cwd, &["debug", "config"]).await?)?;
     let configured_agents = config.agent.unwrap_or_default();
 
     let mut profiles = Vec::new();
@@ -186,11 +193,13 @@ struct V2McpConfig {
     servers: Option<BTreeMap<String, IgnoredAny>>,
 }
 
+/// Reads version 2's agents, their rules and its MCP servers, with the subcommand `api`.
 async fn read_v2(launch: &Launch, cwd: &Path) -> Result<Setup, ProviderError> {
     // Without `--standalone` this would start OpenCode's background service.
-    let get = async |route| run(launch, cwd, &["api", "--standalone", "GET", route]).await;
+    let get = async |route| run_subcommand(launch, cwd, &["api", "--standalone", "GET", route]).await;
     let profiles = parse::<Listing<Profile>>(&get("/api/agent").await?)?.data;
     let saved: Listing<SavedPermission> = parse(&get("/api/permission/saved").await?)?;
+    // Fails if somebody has chosen "always allow" in OpenCode itself, which would override greenroom's rules.
     check_saved_permissions(&saved.data)?;
     // A server that has only just started does not list its MCP servers yet, but its configuration does.
     let sources: Vec<V2ConfigSource> = parse(&get("/api/config").await?)?;
@@ -203,7 +212,8 @@ async fn read_v2(launch: &Launch, cwd: &Path) -> Result<Setup, ProviderError> {
 
 /// The rules to append for each agent, by its id.
 fn rules_from(setup: &Setup) -> IndexMap<String, Vec<Rule>> {
-    // Version 1 never passes on a subagent's request, so the turn would hang on it.
+    // Over ACP, version 1 never passes on a subagent's request for approval, so the turn would hang on it. Its
+    // subagents are therefore made read-only, by denying what they would ask about, and only they may be started.
     let is_read_only = |profile: &Profile| setup.version == Version::V1 && profile.role == Role::Subagent;
     let may_be_started = |profile: &&Profile| setup.version == Version::V2 || is_read_only(profile);
     let subagent_action = setup.version.subagent_action();
@@ -230,8 +240,8 @@ fn rules_from(setup: &Setup) -> IndexMap<String, Vec<Rule>> {
     all
 }
 
-/// Rules for when OpenCode's own cannot be read. They cover the stock agents and `mode`, and contain no
-/// `allow`, which could undo a denial of the operator's.
+/// Rules for when OpenCode's own cannot be read. They cover OpenCode's built-in agents and the agent that the
+/// provider's `mode` names. They contain no `allow`, which could undo a denial of the operator's.
 fn rules_for_unknown_setup(version: Version, mode: Option<&str>) -> IndexMap<String, Vec<Rule>> {
     let subagents: &[&str] = if version == Version::V2 { &["general", "explore"] } else { &[] };
     let setup = Setup {
@@ -246,6 +256,7 @@ fn rules_for_unknown_setup(version: Version, mode: Option<&str>) -> IndexMap<Str
             "plan" | "explore" => &["webfetch", "websearch", "edit"],
             _ => &["webfetch", "websearch"],
         };
+        // Stands in for the agent's real rules. `asking_rules` turns its `allow` into `ask`.
         let mut assumed = vec![Rule::new("*", "*", Allow)];
         assumed.extend(denied.iter().map(|action| Rule::new(action, "*", Deny)));
         let mut rules = setup.asking_rules(&Profile::new(name, Role::All, assumed));
@@ -264,16 +275,16 @@ fn add_rules(
     configured: &str,
     rules: &IndexMap<String, Vec<Rule>>,
 ) -> serde_json::Result<String> {
-    let mut config: Object = serde_json::from_str(configured)?;
+    let mut config: OrderedObject = serde_json::from_str(configured)?;
     let section = if version == Version::V1 { "agent" } else { "agents" };
-    let mut agents: Object = member(&config, section)?;
+    let mut agents: OrderedObject = member(&config, section)?;
     for (name, rules) in rules {
-        let mut agent: Object = member(&agents, name)?;
+        let mut agent: OrderedObject = member(&agents, name)?;
         if name == MARKER_AGENT {
             set_member(&mut agent, "mode", &"primary")?;
         }
         if version == Version::V1 {
-            let mut permission: Object = member(&agent, "permission")?;
+            let mut permission: OrderedObject = member(&agent, "permission")?;
             for (action, resources) in as_v1_object(rules) {
                 set_member(&mut permission, &action, &resources)?;
             }
@@ -297,6 +308,7 @@ fn as_v1_object(rules: &[Rule]) -> IndexMap<String, IndexMap<&str, Effect>> {
     let mut object: IndexMap<String, IndexMap<&str, Effect>> = IndexMap::new();
     for rule in rules {
         let key = format!("{} *", rule.action);
+        // Removing a key and inserting it again moves it to the end, where it wins.
         let mut resources = object.shift_remove(&key).unwrap_or_default();
         resources.shift_remove(rule.resource.as_str());
         resources.insert(&rule.resource, rule.effect);
@@ -306,11 +318,11 @@ fn as_v1_object(rules: &[Rule]) -> IndexMap<String, IndexMap<&str, Effect>> {
 }
 
 /// Reads a member of `object`. A missing member has its default value.
-fn member<T: DeserializeOwned + Default>(object: &Object, name: &str) -> serde_json::Result<T> {
+fn member<T: DeserializeOwned + Default>(object: &OrderedObject, name: &str) -> serde_json::Result<T> {
     object.get(name).map_or_else(|| Ok(T::default()), |raw| serde_json::from_str(raw.get()))
 }
 
-fn set_member(object: &mut Object, name: &str, value: &impl Serialize) -> serde_json::Result<()> {
+fn set_member(object: &mut OrderedObject, name: &str, value: &impl Serialize) -> serde_json::Result<()> {
     object.insert(name.to_owned(), to_raw_value(value)?);
     Ok(())
 }

@@ -5,6 +5,9 @@
 //! | claude | `rawOutput`, as text | None, but the status is `failed` |
 //! | codex, pi | chunks in `_meta.terminal_output` | `_meta.terminal_exit.exit_code` |
 //! | OpenCode | `content` | `rawOutput.metadata.exit` |
+//!
+//! The agents are Claude Code, Codex, pi and OpenCode. The other columns name fields of their reports on a tool
+//! call. `_meta` is where ACP lets an agent put fields of its own.
 
 use agent_client_protocol_schema::v1::{ContentBlock, Meta, ToolCallContent, ToolCallUpdateFields, ToolKind};
 use serde::Deserialize;
@@ -15,12 +18,14 @@ use crate::protocols::agents::opencode::ToolMetadata;
 
 /// How many bytes are kept at each end of a terminal's output.
 const TERMINAL_END_BYTES: usize = 512 << 10;
+/// Stands in for the middle of an output that was too long.
 const CUT_MARK: &str = "\n[…]\n";
 
 /// What an agent has reported about the terminal in which a call runs.
 #[derive(Default)]
 pub struct Terminal {
     output: String,
+    /// Whether the command exited with a code other than 0, or was killed by a signal.
     has_failed: bool,
 }
 
@@ -76,7 +81,7 @@ impl Terminal {
 
     fn append(&mut self, text: &str) {
         self.output.push_str(text);
-        // The middle may grow as large as an end before it is cut, so that cutting is rare.
+        // The start and the end are kept. The middle may grow to the same size first, so that cutting is rare.
         if self.output.len() > 3 * TERMINAL_END_BYTES {
             let start = self.output.floor_char_boundary(TERMINAL_END_BYTES);
             let end = self.output.floor_char_boundary(self.output.len() - TERMINAL_END_BYTES);
@@ -116,13 +121,14 @@ pub fn text(call: &ToolCallUpdateFields, terminal: &Terminal) -> Option<String> 
     if let Some(text) = raw.output.or(raw.formatted_output).or(raw.error) {
         return Some(text);
     }
-    // Of OpenCode's `rawOutput`, only its bookkeeping is left.
+    // Only OpenCode sends `metadata`. With no output beside it, there is nothing worth showing.
     if raw.metadata.is_some() {
         return None;
     }
     call.raw_output.as_ref().map(Value::to_string)
 }
 
+/// The call's `rawOutput`, if that is an object. Otherwise every field is `None`.
 fn raw_fields(call: &ToolCallUpdateFields) -> RawOutput {
     match &call.raw_output {
         Some(raw @ Value::Object(_)) => RawOutput::deserialize(raw).unwrap_or_default(),

@@ -18,10 +18,11 @@ use super::process::Process;
 pub struct Pool {
     max_processes: u32,
     idle_timeout: Duration,
+    /// One permit for each process that may run. A process keeps its permit until it has exited.
     permits: Arc<Semaphore>,
     /// By session id, the least recently used first. Removing an entry ends its process.
     processes: Mutex<IndexMap<String, PooledProcess>>,
-    /// Notified whenever a turn gives up its process.
+    /// Notified whenever a turn is done with its process.
     released: Notify,
 }
 
@@ -73,11 +74,12 @@ impl Pool {
     /// Calls `on_wait` if every process is busy.
     pub async fn acquire(&self, on_wait: impl FnOnce()) -> ProcessPermit {
         let mut on_wait = Some(on_wait);
+        // This future never completes. It only makes room while the permit is awaited.
         let evicting = async {
             loop {
                 let released = self.released.notified();
                 if self.evict_oldest_idle() {
-                    // Its permit is freed once the process has exited.
+                    // That process frees its permit once it has exited, which completes the other branch below.
                     return std::future::pending().await;
                 }
                 if let Some(on_wait) = on_wait.take() {
@@ -106,7 +108,7 @@ impl Pool {
         let _all_permits = self.permits.acquire_many(self.max_processes).await;
     }
 
-    /// Returns whether there was an idle process to end.
+    /// Ends the least recently used idle process. Returns whether there was one.
     fn evict_oldest_idle(&self) -> bool {
         let mut processes = self.processes.lock();
         processes.retain(|_, entry| entry.process.agent.child.is_alive());

@@ -17,11 +17,13 @@ use crate::model::TurnErrorKind;
 use crate::protocols::agents::decode::{decode, lenient};
 use crate::protocols::error::ProviderError;
 
-/// A child that has answered `initialize`.
+/// A child process that has responded to `initialize`, the first request of ACP.
 pub struct InitializedAgent {
     pub child: Child,
     pub capabilities: AgentCapabilities,
+    /// The name and version that the agent reports.
     pub info: AgentInfo,
+    /// Which of the known agents this is.
     pub kind: AgentKind,
 }
 
@@ -39,27 +41,30 @@ impl InitializedAgent {
             #[serde(default, rename = "agentInfo", deserialize_with = "lenient")]
             info: AgentInfo,
         }
-        const WHAT: &str = "a response to `initialize`";
+        const DESCRIPTION: &str = "a response to `initialize`";
 
+        // ACP calls a question to the user an elicitation. greenroom takes those that are forms.
         let forms = ElicitationCapabilities::new().form(ElicitationFormCapabilities::new());
         let request = InitializeRequest::new(ProtocolVersion::V1)
             .client_capabilities(ClientCapabilities::new().elicitation(forms))
             .client_info(Implementation::new("greenroom", env!("CARGO_PKG_VERSION")));
-        let result = child.call(AGENT_METHOD_NAMES.initialize, request).await?;
-        let response: InitializeResponse = decode(WHAT, &result)?;
+        let result = child.request(AGENT_METHOD_NAMES.initialize, request).await?;
+        let response: InitializeResponse = decode(DESCRIPTION, &result)?;
         if response.protocol_version != ProtocolVersion::V1 {
             let version = response.protocol_version.as_u16();
             let message = format!("The agent speaks version {version} of ACP, and greenroom version 1");
             return Err(ProviderError::new(TurnErrorKind::Protocol, message)
                 .with_hint("Use a release of the agent that speaks version 1."));
         }
-        let Identity { info } = decode(WHAT, &result)?;
+        let Identity { info } = decode(DESCRIPTION, &result)?;
         let kind = AgentKind::recognise(&info, command);
         Ok(Self { child, capabilities: response.agent_capabilities, info, kind })
     }
 
+    /// Has the agent create a session that works in `folder`.
     pub async fn new_session(&self, folder: &str) -> Result<NewSession, ProviderError> {
-        let result = self.child.call(AGENT_METHOD_NAMES.session_new, NewSessionRequest::new(folder)).await?;
+        let result =
+            self.child.request(AGENT_METHOD_NAMES.session_new, NewSessionRequest::new(folder)).await?;
         let response: NewSessionResponse = decode("a response to `session/new`", &result)?;
         Ok(NewSession { id: response.session_id.to_string(), settings: SessionSettings::read(&result) })
     }
@@ -68,9 +73,11 @@ impl InitializedAgent {
     pub async fn reopen_session(&self, id: &str, folder: &str) -> Result<SessionSettings, ProviderError> {
         let id = SessionId::new(id);
         let result = if self.capabilities.session_capabilities.resume.is_some() {
-            self.child.call(AGENT_METHOD_NAMES.session_resume, ResumeSessionRequest::new(id, folder)).await?
+            self.child
+                .request(AGENT_METHOD_NAMES.session_resume, ResumeSessionRequest::new(id, folder))
+                .await?
         } else if self.capabilities.load_session {
-            self.child.call(AGENT_METHOD_NAMES.session_load, LoadSessionRequest::new(id, folder)).await?
+            self.child.request(AGENT_METHOD_NAMES.session_load, LoadSessionRequest::new(id, folder)).await?
         } else {
             return Err(ProviderError::new(TurnErrorKind::Upstream, "it does not reload sessions"));
         };
@@ -78,11 +85,12 @@ impl InitializedAgent {
     }
 }
 
-/// A child with its one session.
+/// A child process with its one session open.
 pub struct Process {
     pub agent: InitializedAgent,
     /// The folder that the session works in.
     pub folder: String,
+    /// Sets and checks the session's mode, which decides whether the agent asks before it acts.
     pub modes: Modes,
     /// The option that chooses the model, as it was when the session was opened.
     pub model_option: Option<ConfigOption>,
@@ -101,7 +109,7 @@ impl Process {
         };
         let value = model.or(option.current_value.as_deref()).unwrap_or_default();
         let request = option.set_request(session, value);
-        self.agent.child.call(AGENT_METHOD_NAMES.session_set_config_option, request).await?;
+        self.agent.child.request(AGENT_METHOD_NAMES.session_set_config_option, request).await?;
         *self.chosen_model.lock() = model.map(str::to_owned);
         Ok(())
     }

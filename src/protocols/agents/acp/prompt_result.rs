@@ -8,8 +8,10 @@ use crate::protocols::agents::AttemptError;
 use crate::protocols::agents::decode::lenient;
 use crate::protocols::error::ProviderError;
 
-/// The official `PromptResponse` rejects a stop reason that it does not know, which would fail a finished
-/// turn. It also drops all of the usage if one count is missing.
+/// The result of `session/prompt`.
+///
+/// `PromptResponse` in ACP's own crate rejects a stop reason that it does not know, which would fail a
+/// finished turn. It also drops all of the usage if one count is missing.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PromptResult {
@@ -21,7 +23,7 @@ pub struct PromptResult {
     gemini: GeminiMeta,
 }
 
-/// ACP counts cached tokens apart from the input.
+/// The turn's usage. In ACP `input_tokens` leaves out the cached tokens, whereas [`Usage`] includes them.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct TokenCounts {
@@ -51,6 +53,7 @@ struct GeminiCounts {
 impl PromptResult {
     pub fn usage(&self) -> Usage {
         let gemini = &self.gemini.quota.token_count;
+        // The input is the sum of the counts that were reported, or Gemini's count if none was.
         let inputs = [self.usage.input_tokens, self.usage.cached_read_tokens, self.usage.cached_write_tokens];
         Usage {
             input_tokens: inputs.into_iter().flatten().reduce(u64::saturating_add).or(gemini.input_tokens),
@@ -65,15 +68,17 @@ impl PromptResult {
         match self.stop_reason {
             Some(StopReason::Cancelled) => Ok(Stop::Aborted),
             Some(StopReason::MaxTokens) => Ok(Stop::Length),
-            // Not `Length`: asking for the rest would get round a limit that the agent was given.
+            // The agent has reached its limit on requests to its model. `Length` would have greenroom ask for the
+            // rest, which would get round that limit, so this is reported like a full context window.
             Some(StopReason::MaxTurnRequests) => Ok(Stop::Window),
+            // A refusal by the model is reported like a stop by a content filter.
             Some(StopReason::Refusal) => Err(AttemptError::Reported(ProviderError::filtered())),
             _ => Ok(Stop::Done),
         }
     }
 }
 
-/// As [`PromptResult::stop`], for a `stopReason` that another protocol has passed on.
+/// How a turn ended, given only ACP's `stopReason` as text. It is for other protocols that pass that text on.
 pub fn ending(stop_reason: &str) -> Result<Stop, AttemptError> {
     let stop_reason = StopReason::deserialize(serde_json::Value::from(stop_reason)).ok();
     PromptResult { stop_reason, ..PromptResult::default() }.stop()

@@ -1,4 +1,7 @@
 //! The two things that an ACP agent asks of a person, permission and a form, and the responses to them.
+//!
+//! Each arrives as a JSON-RPC request from the agent, and is shown as a card: an approval for permission, and
+//! a question for a form. ACP calls the latter an *elicitation*. A *call* here is a tool call.
 
 use agent_client_protocol_schema::rpc::RequestId;
 use agent_client_protocol_schema::v1::{
@@ -19,8 +22,8 @@ use crate::protocols::agents::decode::lenient;
 pub const PERMISSION_METHOD: &str = CLIENT_METHOD_NAMES.session_request_permission;
 pub const FORM_METHOD: &str = CLIENT_METHOD_NAMES.elicitation_create;
 
-/// The parameters of `session/request_permission`. Unlike the official type, this reveals a malformed field
-/// in the tool call, and accepts an option of a kind that it does not know.
+/// The parameters of `session/request_permission`. Unlike the type in ACP's own crate, this reveals a malformed
+/// field in the tool call, and accepts an option of a kind that it does not know.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PermissionRequest {
@@ -28,7 +31,7 @@ pub struct PermissionRequest {
     pub options: PermissionOptions,
 }
 
-/// The responses that the agent offers.
+/// The options that the agent offers to choose from, such as "allow once" and "always allow".
 #[derive(Deserialize)]
 pub struct PermissionOptions(Vec<PermissionOption>);
 
@@ -86,8 +89,8 @@ impl OpenRequest {
             }
             Subject::Form(form) => {
                 let action = match verdict {
-                    Verdict::Answer(answers) => {
-                        ElicitationAcceptAction::new().content(form.fill(answers)?).into()
+                    Verdict::Answer(replies) => {
+                        ElicitationAcceptAction::new().content(form.fill(replies)?).into()
                     }
                     Verdict::Deny => ElicitationAction::Decline,
                     Verdict::Expired | Verdict::AllowOnce => ElicitationAction::Cancel,
@@ -117,7 +120,7 @@ pub fn dismissal(id: &RequestId, method: &str) -> Value {
     }
 }
 
-/// The key under which a turn knows the request `id`. It is JSON, so that `1` and `"1"` differ.
+/// The id of the card for the request `id`. It is that id as JSON, so that `1` and `"1"` differ.
 pub fn request_key(id: &RequestId) -> String {
     json!(id).to_string()
 }

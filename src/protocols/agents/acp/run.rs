@@ -1,4 +1,6 @@
 //! The state that one turn holds in an ACP agent's process.
+//!
+//! A *request* here is a JSON-RPC request. Those from the agent are shown as cards.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
@@ -16,16 +18,20 @@ use super::requests::{OpenRequest, Subject, dismissal};
 use crate::model::Verdict;
 use crate::protocols::agents::{Inbox, Undelivered};
 
-/// One turn's state. The follower and the delivery of decisions share it, on one task.
+/// One turn's state. The code that reads the agent's output (`follower`) and the code that delivers verdicts
+/// share it, on one task.
 pub struct Run {
+    /// The process, which goes back to the pool or ends when the run is dropped.
     pub in_use: ProcessInUse,
+    /// The messages that the agent has sent during this turn.
     pub inbox: Inbox,
     pub session: SessionId,
     /// The id of the `session/prompt` request, once it is sent. Its response ends the turn.
     pub prompt_id: RefCell<Option<RequestId>>,
-    /// The agent's open requests, by their [`request_key`](super::requests::request_key).
+    /// The agent's open requests, by the id of their card, which is their
+    /// [`request_key`](super::requests::request_key).
     pub requests: RefCell<HashMap<String, OpenRequest>>,
-    /// A request of this turn was denied, or has expired.
+    /// Whether any card of this turn was denied, or has expired.
     pub has_denied: Cell<bool>,
     /// The tool calls whose approvals have expired.
     pub expired_calls: RefCell<HashSet<ToolCallId>>,
@@ -57,6 +63,7 @@ impl Run {
         self.process().agent.kind
     }
 
+    /// Whether `id` is that of this turn's `session/prompt` request.
     pub fn is_prompt(&self, id: &RequestId) -> bool {
         self.prompt_id.borrow().as_ref() == Some(id)
     }
@@ -87,7 +94,7 @@ impl Run {
 
     /// Drops a message that is no part of the answer. A request still gets a response, so the agent does not hang.
     pub fn discard(&self, message: &Value) {
-        if let Incoming::Request { id, method } = Incoming::of(message) {
+        if let Incoming::Request { id, method } = Incoming::classify(message) {
             self.child().send(dismissal(&id, method));
         }
     }

@@ -1,7 +1,9 @@
 //! A session's modes and configuration options, as the agent reports them.
 //!
-//! The official types drop a mode or an option that lacks a display name. A session in a mode that does
-//! not ask would then look like a session without modes, so these types require nothing but ids.
+//! A *mode* sets how much the agent may do without asking a person.
+//!
+//! The types in ACP's own crate drop a mode or an option that lacks a display name. A session in a mode that
+//! does not ask would then look like a session without modes, so these types require nothing but ids.
 
 use agent_client_protocol_schema::v1::{
     SessionConfigId, SessionConfigOptionCategory, SessionId, SetSessionConfigOptionRequest,
@@ -57,7 +59,7 @@ struct OptionChoice {
 }
 
 impl SessionSettings {
-    /// Reads the `result` of a response. Some agents answer `session/load` with null.
+    /// Reads the `result` of a response. Some agents respond to `session/load` with null, which gives no settings.
     pub fn read(result: &Value) -> Self {
         Self::deserialize(result).unwrap_or_default()
     }

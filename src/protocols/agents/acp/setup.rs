@@ -1,4 +1,7 @@
-//! Takes a provider's command to a session that is ready for a prompt, and that asks before it acts.
+//! Starts an ACP agent's process, opens a session in it, and makes that session ask for approval before it acts.
+//!
+//! A provider is *unattended* if the operator accepts that it acts without asking.
+//! A *mode* is an agent's setting for how much it may do without asking.
 
 use std::path::Path;
 
@@ -53,12 +56,14 @@ impl Launcher {
         let password = hex::encode(rand::random::<[u8; 16]>());
         let mut variables = Vec::new();
         if last_kind == Some(AgentKind::Codex) || command_mentions(&command, "codex") {
+            // Codex reads its first mode from this variable. In `read-only` it asks before it changes anything.
             variables.push(("INITIAL_AGENT_MODE", "read-only"));
         }
         if last_kind.is_some_and(AgentKind::is_opencode) || command_mentions(&command, "opencode") {
             // OpenCode also listens for HTTP, where anyone on this machine could otherwise drive it.
             variables.push(("OPENCODE_SERVER_PASSWORD", &password));
         }
+        // A value that the operator has configured wins over the two above.
         variables.retain(|(name, _)| !self.launch.env.contains_key(*name));
         variables.extend(overrides);
 
@@ -76,6 +81,7 @@ impl Launcher {
     ) -> Result<Process, ProviderError> {
         let cwd = self.launch.folder_for(turn.session().as_ref())?;
         let started = self.start_session_in(&cwd, permit, turn).await;
+        // The conversation had no session, so any folder that was just made for it is of no further use.
         if started.is_err() && turn.request.session.is_none() {
             self.launch.remove_folder(&Session { cwd: Some(cwd), ..Session::default() });
         }
@@ -111,8 +117,8 @@ impl Launcher {
         Ok(Process { agent, folder, modes, model_option, chosen_model: Mutex::default() })
     }
 
-    /// OpenCode is made to ask through its environment, so the first time that it is recognised it has to
-    /// be started again.
+    /// Starts the agent, configured to ask if it is OpenCode. That configuration goes in an environment variable,
+    /// so the first time that the command turns out to be OpenCode, it has to be started again.
     async fn start_for_turn(
         &self,
         cwd: &Path,
@@ -167,6 +173,7 @@ impl Launcher {
         }
     }
 
+    /// Creates a session in `cwd`, with the shell command that reopens it in the agent's own interface.
     async fn new_session(&self, agent: &InitializedAgent, cwd: &Path) -> Result<OpenSession, ProviderError> {
         let folder = cwd.to_string_lossy();
         let NewSession { id, settings } = agent.new_session(&folder).await?;

@@ -1,4 +1,6 @@
 //! Merges an ACP agent's reports on its tool calls, and passes them on as steps.
+//!
+//! A *call* here is a tool call. Each report on it has only the fields that have changed.
 
 use std::collections::HashMap;
 
@@ -15,8 +17,9 @@ use crate::protocols::agents::{EXPIRED_REASON, Turn, preview};
 #[derive(Default)]
 pub struct OpenCall {
     pub fields: ToolCallUpdateFields,
-    /// Set if any report on the call had a malformed field: see [`ToolReport::defect`].
+    /// The error message, if any report on the call had a malformed field that a card would show.
     pub defect: Option<String>,
+    /// The output and the exit status of a command, for the agents that stream those.
     terminal: Terminal,
 }
 
@@ -79,6 +82,7 @@ impl<'a, 't> Steps<'a, 't> {
         self.open.insert(id, call);
     }
 
+    /// Reports how a call ended: it ran and succeeded, ran and failed, or never ran.
     fn report_end(&self, id: &ToolCallId, step_name: &str, call: &OpenCall) {
         let input = call.input();
         let mut result = output::text(&call.fields, &call.terminal);
@@ -87,11 +91,11 @@ impl<'a, 't> Steps<'a, 't> {
             let status = if has_failed { ToolStatus::Failed } else { ToolStatus::Completed };
             self.turn.tool(&id.0, step_name, Some(status), &input);
         } else if self.run.has_denied.get() || self.run.agent_kind().is_opencode() {
-            // A denial also fails the calls that were made along with the denied one. And OpenCode never
-            // says `failed` of a command that ran.
+            // In both cases `failed` means that the call never ran. A denial also fails the calls that were made
+            // along with the denied one, and OpenCode reports every command that ran as `completed`.
             self.turn.tool_not_run(&id.0, step_name, &input);
             if self.run.expired_calls.borrow().contains(id) {
-                // ACP cannot tell the agent why, so the agent's own text blames the user.
+                // ACP cannot tell the agent that a card expired, so its own result says that the user refused.
                 result = Some(EXPIRED_REASON.to_owned());
             }
         } else {
@@ -102,6 +106,7 @@ impl<'a, 't> Steps<'a, 't> {
 }
 
 impl OpenCall {
+    /// Overwrites the fields that `report` has, and keeps the others.
     fn absorb(&mut self, report: ToolReport) {
         let new = report.call.fields;
         let known = &mut self.fields;

@@ -16,8 +16,11 @@ pub struct UpdateParams {
     pub update: Update,
 }
 
-/// The official `SessionUpdate` rejects a kind that it does not know, and a new tool call with no title.
-/// Such a call must still be checked against the policy, so both kinds of report have one type here.
+/// What a `session/update` notification reports.
+///
+/// `SessionUpdate` in ACP's own crate rejects a kind that it does not know, and a new tool call with no title.
+/// Such a call must still be checked against the operator's rules, so here a call's first report is read as
+/// loosely as its later ones.
 #[derive(Deserialize)]
 #[serde(tag = "sessionUpdate", rename_all = "snake_case")]
 pub enum Update {
@@ -36,11 +39,11 @@ pub enum Update {
 #[serde(try_from = "Value")]
 pub struct ToolReport {
     pub call: ToolCallUpdate,
-    /// Set if a field that a card would show is malformed, and so is missing from `call`.
+    /// The error message, if a field that a card would show is malformed, and so is missing from `call`.
     pub defect: Option<String>,
 }
 
-/// The fields of a tool call that a card rests on. The official type silently drops any that is malformed,
+/// The fields of a tool call that a card is made from. `ToolCallUpdate` silently drops any that is malformed,
 /// such as one diff among several, so each report is also read as this type to find that out.
 #[derive(Deserialize)]
 #[expect(dead_code, reason = "only checked, never read")]
@@ -73,7 +76,8 @@ impl TryFrom<Value> for ToolReport {
     }
 }
 
-/// Whether `chunk` comes from a subagent of OpenCode 2, which sends those under the parent's session id.
+/// Whether `chunk` comes from a subagent, a helper that the agent has started. OpenCode 2 sends a subagent's
+/// text under the parent's session id, and marks it only in `_meta`.
 pub fn is_from_subagent(chunk: &ContentChunk) -> bool {
     #[derive(Deserialize)]
     struct ChunkMeta {

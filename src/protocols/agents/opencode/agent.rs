@@ -1,4 +1,8 @@
-//! OpenCode as an [`Agent`]: opens its sessions, sends prompts and delivers decisions.
+//! OpenCode as an [`Agent`]: opens its sessions, sends prompts and delivers verdicts.
+//!
+//! [`AskingRules`] are the permission rules that make OpenCode ask for approval. They are left out if the operator
+//! has made the provider *unattended*. A value named `agent` is one of OpenCode's own named configurations, such
+//! as `build`. "Version 1" and "version 2" are OpenCode's major versions.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -24,13 +28,14 @@ use crate::protocols::http::Client;
 use crate::protocols::{Backend, Endpoint, SetupError, http};
 
 /// How often a busy session is checked.
-const BUSY_POLL: Duration = Duration::from_millis(250);
+const BUSY_POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// A run that was just stopped looks busy for a moment, so the person is told only after this many checks.
-const QUIET_POLLS: u32 = 5;
+const POLLS_BEFORE_NOTICE: u32 = 5;
 
 /// A provider with `api = "opencode"`.
 pub struct OpenCode {
     rest: Arc<Rest>,
+    /// Shares the server's one event stream among turns.
     hub: Hub,
 }
 
@@ -41,13 +46,17 @@ impl OpenCode {
             let credentials = BASE64_STANDARD.encode(format!("opencode:{}", password.expose_secret()));
             endpoint.headers.insert(0, ("authorization".into(), format!("Basic {credentials}").into()));
         }
+        // The protocol has no fixed headers, and no header of its own for the key.
         let headers = endpoint.header_map(&[], None)?;
         let options = endpoint.options;
+        // Fails if the operator's `extra_body` sets any of these fields, which greenroom fills in itself.
         endpoint.reserve(&["parts", "messageID", "system", "id", "text", "files", "delivery"])?;
+        // The empty suffix leaves the base URL as it is.
         let rest = Arc::new(Rest::new(endpoint, headers, ""));
         Ok(AgentDriver::boxed(Self { rest, hub: Hub::default() }, options))
     }
 
+    /// Asks the server which version it is, and returns a client for that version.
     async fn server(&self, http: &Client) -> Result<Server, ProviderError> {
         Server::detect(&self.rest, http).await
     }
@@ -132,7 +141,7 @@ impl Agent for OpenCode {
         let request = run.requests.borrow().get(id).cloned().ok_or(Undelivered::Gone)?;
         let reply = match (&request, verdict) {
             (Request::Approval(_), Verdict::AllowOnce) => Reply::Allow,
-            (Request::Form(form), Verdict::Answer(answers)) => Reply::Form(form.reply(&answers)),
+            (Request::Form(form), Verdict::Answer(replies)) => Reply::Form(form.reply(&replies)),
             (_, Verdict::Expired) => Reply::Expired,
             _ => Reply::Deny,
         };
@@ -164,14 +173,14 @@ async fn resume_session(server: &Server, id: &str, turn: &Turn<'_>) -> Result<Se
     let mut polls = 0;
     while server.is_busy(id).await.unwrap_or(false) {
         polls += 1;
-        if polls == QUIET_POLLS {
+        if polls == POLLS_BEFORE_NOTICE {
             let message = "Waiting for work that was started in OpenCode itself.";
             turn.status_update(StatusUpdate::Queued(message.into()));
             if server.version == Version::V2 {
                 break;
             }
         }
-        tokio::time::sleep(BUSY_POLL).await;
+        tokio::time::sleep(BUSY_POLL_INTERVAL).await;
     }
     match server.session(id).await {
         Ok(session) => Ok(session),
@@ -180,7 +189,8 @@ async fn resume_session(server: &Server, id: &str, turn: &Turn<'_>) -> Result<Se
     }
 }
 
-/// Creates a session for the conversation. Unless `asking` is `None`, the session must keep its rules.
+/// Creates a session for the conversation. If `asking` is given, this fails unless the server has stored
+/// those rules on the session.
 async fn start_session(
     server: &Server,
     agent: Option<&str>,

@@ -2,6 +2,8 @@
 //!
 //! The card gets a command, which rules and grants can match, only when all of the call's arguments
 //! are known. Otherwise a person can allow it once, or deny it.
+//!
+//! A *call* here is a tool call, and the *request* is OpenCode's message that asks for the permission.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -54,7 +56,8 @@ struct EditedFile<'a> {
     patch: Option<&'a str>,
 }
 
-/// The `metadata` of a request for one of the calls that a script makes.
+/// The `metadata` of a request for one of the calls that a script makes. OpenCode 2's tool `execute` runs such
+/// scripts, which call other tools.
 #[derive(Deserialize)]
 struct ScriptCallMetadata {
     input: Value,
@@ -68,7 +71,8 @@ struct Edit<'a> {
 }
 
 impl Approval {
-    /// Whether OpenCode's own configuration denies this to the agent `profile`.
+    /// Whether OpenCode's own configuration denies this under `profile`, the named configuration (such as
+    /// `build`) that the session runs with.
     pub fn is_denied_to(&self, profile: &Profile) -> bool {
         self.resources.iter().any(|resource| profile.effect(&self.action, resource) == Effect::Deny)
     }
@@ -110,6 +114,7 @@ impl Approval {
 
     /// The card for any tool but a shell or a plain edit, which lists all of the arguments.
     fn call_card(&self, tool: &str, arguments: &Value, diff: &str, turn: &Turn) -> CardContent {
+        // A single resource is the target, which an `allow` rule can name. Several are only listed on the card.
         let mut target = None;
         let mut resource_list = String::new();
         match &self.resources[..] {

@@ -1,4 +1,9 @@
 //! Gives a session on an OpenCode server the permission rules that make it ask, and reads them back.
+//!
+//! A *rule* here is one of OpenCode's own, and the last that matches wins. To *ask* is to wait for an approval.
+//! An *OpenCode agent*, or *profile*, is one of its named configurations, such as `build` or `plan`.
+//! A *subagent* is a helper that the agent starts, and that works in a session of its own.
+//! An *MCP server* (Model Context Protocol) is a program that gives the agent more tools.
 
 use std::collections::BTreeMap;
 
@@ -18,8 +23,9 @@ use crate::protocols::error::ProviderError;
 
 const UPGRADE_HINT: &str = "Upgrade OpenCode, or set `unattended = true` on this provider.";
 
-/// Works out and enforces the rules for one turn's session and its subagents.
+/// Computes and enforces the rules for one turn's session and its subagents.
 pub struct AskingRules {
+    /// The server's agents, their rules and its tools.
     pub setup: Setup,
     /// The OpenCode agent that answers in the conversation's own session.
     pub primary: Profile,
@@ -34,7 +40,7 @@ impl AskingRules {
             Version::V1 => read_v1_setup(server).await?,
             Version::V2 => read_v2_setup(server, folder).await?,
         };
-        // In version 2 the session has the agent. In version 1 each prompt names it.
+        // In version 2 the agent is stored on the session. In version 1 each prompt names it.
         let agent = match (server.version, session) {
             (Version::V2, Some(session)) => session.agent.as_deref(),
             _ => server.configured_agent(),
@@ -47,6 +53,7 @@ impl AskingRules {
         Ok(Self { setup, primary })
     }
 
+    /// The rules to create a session with.
     pub fn for_new_session(&self) -> Vec<Rule> {
         self.setup.session_rules(&self.primary, &[])
     }
@@ -82,6 +89,7 @@ impl AskingRules {
         if session.rules.ends_with(&rules) { None } else { Some(rules) }
     }
 
+    /// Sets the rules that `session` lacks, and fails unless the server then reports them.
     async fn set_and_read_back(
         &self,
         server: &Server,
@@ -89,7 +97,8 @@ impl AskingRules {
         session: &SessionInfo,
     ) -> Result<(), ProviderError> {
         let Some(rules) = self.missing_rules(profile, session) else { return Ok(()) };
-        // A server may reject the rules or silently ignore them. Reading them back shows both.
+        // A server may reject the rules, with one of these statuses, or silently ignore them. Reading them back
+        // shows both.
         if let Err(error) = server.set_rules(&session.id, &rules).await
             && !matches!(error.status, Some(400 | 404 | 405 | 422))
         {
@@ -103,13 +112,15 @@ impl AskingRules {
     }
 }
 
-/// Early releases of version 1 lack some of these routes. The strictest reading is then assumed.
+/// Reads version 1's agents, MCP servers and tools. Early releases lack some of these routes. It is then assumed
+/// that the agent allows everything, and that any MCP server may exist, so that all of it is made to ask.
 async fn read_v1_setup(server: &Server) -> Result<Setup, ProviderError> {
     if server.rest.endpoint.extra_body.contains_key("tools") {
         let cause = "`extra_body.tools` would replace the permission rules that make OpenCode ask";
         return Err(ProviderError::new(TurnErrorKind::Policy, cause)
             .with_hint("Deny those tools in OpenCode's own configuration, or set `unattended = true`."));
     }
+    // Gives `None` for a route that the server does not have.
     let list = async |route| if_present(server.get(route, &[]).await);
     let (agents, mcp_servers, tools) =
         tokio::try_join!(list(&["agent"]), list(&["mcp"]), list(&["experimental", "tool", "ids"]))?;
@@ -132,6 +143,8 @@ async fn read_v1_setup(server: &Server) -> Result<Setup, ProviderError> {
     Ok(Setup { version: Version::V1, profiles, mcp_tools, custom_tools })
 }
 
+/// Reads version 2's agents and MCP servers for `folder`. Fails if somebody has saved an "always allow" in
+/// OpenCode itself, which would override greenroom's rules.
 async fn read_v2_setup(server: &Server, folder: Option<&str>) -> Result<Setup, ProviderError> {
     #[derive(Deserialize)]
     struct McpServer {

@@ -6,13 +6,15 @@ use crate::protocols::agents::decode::lenient;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-/// How long an approval is held back for the report with its call's arguments, which may arrive after it.
+/// How long an approval waits, before it is shown, for the report of its tool call's arguments. OpenCode may
+/// send that report after the approval.
 pub const ARGUMENTS_WAIT: Duration = Duration::from_secs(1);
 
 /// Identifies a tool call. Some models number their calls afresh in each message, so the call's own id
 /// is not enough.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 pub struct ToolCallId {
+    /// The id of OpenCode's message that contains the call.
     #[serde(rename = "messageID")]
     pub message: String,
     #[serde(alias = "callID")]
@@ -30,7 +32,7 @@ pub struct Call {
 /// One report on a tool call.
 pub struct ToolReport {
     pub id: ToolCallId,
-    /// What this report leaves out is empty here.
+    /// The tool's name is empty, and the arguments are `None`, if this report does not have them.
     pub call: Call,
     pub state: CallState,
 }
@@ -64,7 +66,7 @@ impl ToolMetadata {
     }
 }
 
-/// An exit code of null means that the command was killed.
+/// Reads an exit code as whether the command failed. Null means that the command was killed.
 fn is_failing_exit_code<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
     Ok(match Value::deserialize(deserializer)? {
         Value::Null => true,
@@ -73,7 +75,8 @@ fn is_failing_exit_code<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bo
     })
 }
 
-/// The script in the arguments of the tool `execute`, through which version 2 calls MCP tools.
+/// The script in the arguments of the tool `execute`, through which OpenCode 2 calls the tools of MCP
+/// (Model Context Protocol) servers.
 pub fn script_of(arguments: &Value) -> Option<&str> {
     #[derive(Deserialize)]
     struct ExecuteArguments<'a> {

@@ -1,4 +1,8 @@
 //! The routes of an OpenCode server that list and settle a run's requests, and stop the run.
+//!
+//! A *request* is OpenCode's word for an approval or a form that it waits on. greenroom shows it as a card.
+//! A *subagent* is a helper that the agent starts, and that works in a session of its own.
+//! A session's *inbox* is version 2's queue of prompts that have not started yet.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -12,8 +16,8 @@ use crate::protocols::error::ProviderError;
 use crate::protocols::http::Method;
 
 // What the model is told of a rejection. Without a message, the turn would simply end.
-const DENIED: &str = "The user did not allow this.";
-const DECLINED: &str = "The user did not answer.";
+const DENIED_REASON: &str = "The user did not allow this.";
+const DECLINED_REASON: &str = "The user did not answer.";
 
 /// The body of a reply to an approval.
 #[derive(Serialize)]
@@ -47,21 +51,22 @@ struct RequestHeader {
     session: String,
 }
 
-/// A prompt that waits its turn in a session of version 2.
+/// A prompt that waits in a session's inbox.
 #[derive(Deserialize)]
-struct InboxItem {
+struct QueuedPrompt {
     id: String,
     #[serde(default, deserialize_with = "lenient")]
-    payload: InboxPayload,
+    payload: QueuedPromptPayload,
 }
 
 #[derive(Default, Deserialize)]
-struct InboxPayload {
+struct QueuedPromptPayload {
     metadata: PromptMetadata,
 }
 
 #[derive(Default, Deserialize)]
 struct PromptMetadata {
+    /// Who sent the prompt. greenroom puts [`CLIENT_NAME`] here.
     client: String,
 }
 
@@ -72,6 +77,7 @@ impl Server {
         listed.iter().map(|request| Request::parse(request.kind, &request.json)).collect()
     }
 
+    /// Lists the open requests in `folder`, and keeps those of `session` and its subagents.
     async fn list_requests(
         &self,
         session: &str,
@@ -114,7 +120,8 @@ impl Server {
                 self.post(&["session", session, "form", id, "reply"], json!(body)).await
             }
             (Version::V2, rejection) => {
-                let message = if matches!(rejection, Reply::Expired) { EXPIRED_REASON } else { DECLINED };
+                let message =
+                    if matches!(rejection, Reply::Expired) { EXPIRED_REASON } else { DECLINED_REASON };
                 let route = ["session", session, "form", id];
                 self.send(Method::DELETE, &route, &[("message", message)], None).await?;
                 Ok(())
@@ -126,7 +133,7 @@ impl Server {
         let decision = if matches!(reply, Reply::Allow) { "once" } else { "reject" };
         let message = match reply {
             Reply::Allow | Reply::Dismiss => None,
-            Reply::Deny | Reply::Form(_) => Some(DENIED),
+            Reply::Deny | Reply::Form(_) => Some(DENIED_REASON),
             Reply::Expired => Some(EXPIRED_REASON),
         };
         match self.version {
@@ -144,17 +151,19 @@ impl Server {
     /// Stops the run of `session`, and leaves nothing that could start it again.
     pub async fn stop(&self, session: &str) -> Result<(), ProviderError> {
         if self.version == Version::V1 {
+            // Here and below, `if_present` ignores the error for a session that no longer exists.
             if_present(self.post(&["session", session, "abort"], json!({})).await)?;
             return self.dismiss_requests(session, None).await;
         }
         let Some(info) = if_present(self.session(session).await)? else { return Ok(()) };
         // A prompt that waits in the inbox would run along with the next one.
         let inbox = self.get(&["session", session, "inbox"], &[]).await?;
-        let waiting: Vec<InboxItem> = readable_items(inbox).unwrap_or_default();
+        let waiting: Vec<QueuedPrompt> = readable_items(inbox).unwrap_or_default();
         for item in waiting.iter().filter(|item| item.payload.metadata.client == CLIENT_NAME) {
             self.delete(&["session", session, "inbox", &item.id]).await?;
         }
-        // Subagents in the background do not stop with their parent. They go first, since their end wakes it.
+        // Subagents in the background do not stop with their parent. They are stopped first, since the end of
+        // a subagent would start the parent again.
         let busy = self.busy_sessions().await?;
         for child in self.children(session).await? {
             if busy.contains(&child.id) {
@@ -166,7 +175,7 @@ impl Server {
     }
 
     /// Rejects the requests that a stopped run has left listed, including any that greenroom cannot read.
-    /// Rejecting one later would also reject the next turn's requests.
+    /// This cannot wait, since rejecting one request later would also reject those of the next turn.
     pub async fn dismiss_requests(&self, session: &str, folder: Option<&str>) -> Result<(), ProviderError> {
         for ListedRequest { kind, header, .. } in self.list_requests(session, folder).await? {
             let request = RequestRef { kind, id: &header.id, session: &header.session };

@@ -1,4 +1,4 @@
-//! Chooses between `v1` and `v2` for reading events and stored messages.
+//! Reads events and stored messages with the module for the server's major version of OpenCode, `v1` or `v2`.
 
 use serde_json::Value;
 
@@ -15,8 +15,8 @@ pub fn routing(version: Version, event: &Value) -> Routing<'_> {
     }
 }
 
-/// Translates an event, and skips any that is unknown. A request that cannot be read is an error, since
-/// its run would wait for ever.
+/// Translates an event, and skips any that is unknown. An approval or a question that cannot be read is an
+/// error, since its run would wait for ever.
 pub fn translate(version: Version, event: &Value) -> Result<Vec<Event>, ProviderError> {
     match version {
         Version::V1 => v1::translate(event),
@@ -24,7 +24,7 @@ pub fn translate(version: Version, event: &Value) -> Result<Vec<Event>, Provider
     }
 }
 
-/// Finds the answer to the message `prompt` among a session's stored `messages`.
+/// Finds the answer to the user message whose id is `prompt`, among a session's stored `messages`.
 pub fn stored_turn(version: Version, messages: &[Value], prompt: &str) -> StoredTurn {
     match version {
         Version::V1 => v1::stored_turn(messages, prompt),

@@ -1,4 +1,8 @@
-//! What happens in an OpenCode session, in one vocabulary for both versions.
+//! What happens in an OpenCode session, in one vocabulary for both of its major versions.
+//!
+//! A *request* is OpenCode's word for an approval or a form that it waits on. greenroom shows it as a card.
+//! A *subagent* is a helper that the agent starts, and that works in a session of its own.
+//! A *message* and a *part* here are OpenCode's own, and not greenroom's.
 
 use serde::Deserialize;
 use serde_json::json;
@@ -18,16 +22,14 @@ pub enum Event {
     /// The whole of a part, as it stands now.
     Part(Part),
     /// More text for the part with this id.
-    Delta {
-        part: String,
-        text: String,
-    },
+    Delta { part: String, text: String },
     /// OpenCode will call its model again, for this reason.
     Retrying(String),
+    /// The session waits for an approval or a reply to a form.
     Asked(Request),
     /// The request with this id was settled or dropped, perhaps by another client.
     Settled(String),
-    /// The run will not end well. `Idle` still follows.
+    /// The run has failed or was aborted. `Idle` still follows.
     Failed(RunError),
     /// The run has ended.
     Idle,
@@ -41,7 +43,9 @@ pub struct Part {
     pub content: Content,
 }
 
+/// What a [`Part`] holds.
 pub enum Content {
+    /// Text or reasoning, as the channel says.
     Text(Channel, String),
     /// An image, as a `data:` URL.
     Image(String),
@@ -53,7 +57,7 @@ pub enum Content {
     },
 }
 
-/// Why a run did not end well.
+/// Why a run ended without a complete answer.
 pub enum RunError {
     Aborted,
     /// The model reached its limit on output.
@@ -62,7 +66,8 @@ pub enum RunError {
 }
 
 impl RunError {
-    /// An error that OpenCode reported. `kind` is set where its name for the error says more than the text.
+    /// An error that OpenCode reported. `kind`, if given, comes from OpenCode's name for the error, and
+    /// overrides the kind that is inferred from `message` and `status`.
     pub fn reported(message: &str, status: Option<u16>, kind: Option<TurnErrorKind>) -> Self {
         // The rest of a message may be a stack trace.
         let first_line = message.lines().next().unwrap_or_default();
@@ -105,7 +110,7 @@ pub struct ModelCallEnd {
     reason: String,
 }
 
-/// OpenCode counts cached tokens apart from the input, and reasoning apart from the output.
+/// The usage of one request to the model. `input` leaves out the cached tokens, and `output` the reasoning.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Tokens {

@@ -1,7 +1,11 @@
 //! Follows one turn of an OpenCode session to its end, across breaks in the event stream.
 //!
-//! The stream has no replay. After a break, the follower asks the server which requests are open, and at
-//! the end of the turn it reads the stored messages for the text and steps that it missed.
+//! The server never sends past events. After a break, the follower asks the server which requests are open, and
+//! at the end of the turn it reads the stored messages for the text and steps that it missed.
+//!
+//! A *request* is OpenCode's word for an approval or a form that it waits on. greenroom shows it as a card.
+//! A *subagent* is a helper that the agent starts, and that works in a session of its own.
+//! A *rule* is one of OpenCode's permission rules, which `asking` sets so that it asks before it acts.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -28,6 +32,9 @@ use crate::protocols::error::ProviderError;
 /// How long to wait for the prompt to start after an early error. The error may be a late one from the
 /// previous turn; if the prompt does not start, the error was its rejection.
 const PROMPT_WAIT: Duration = Duration::from_secs(1);
+/// How many of a session's stored messages are fetched to find those that the stream missed.
+const READ_BACK_LIMIT: &str = "200";
+/// The notice for a turn whose subagents lose tools, shown when the first subagent appears.
 const RESTRICTED_SUBAGENT: &str = "OpenCode 1 cannot be made to ask in a subagent, so this one is denied the tools \
     that it would use unasked. To keep them, an admin sets them to \"ask\" in OpenCode's own configuration.";
 
@@ -35,17 +42,19 @@ const RESTRICTED_SUBAGENT: &str = "OpenCode 1 cannot be made to ask in a subagen
 pub struct Follower<'a, 't> {
     run: &'a Run,
     turn: &'a Turn<'t>,
+    /// Passes text and steps on to the turn, each only once.
     transcript: Transcript,
     /// The session has started on this turn's prompt. Events before that belong to an earlier run.
     has_begun: bool,
+    /// The run has ended.
     is_over: bool,
     /// The first error that the run reported.
     error: Option<RunError>,
-    /// Set after an error that came before the prompt started: see [`PROMPT_WAIT`].
+    /// When to stop waiting for the prompt to start. It is set only after an error that came before the start.
     prompt_deadline: Option<Instant>,
     /// Events were missed, so the turn must be read back from the server.
     has_gap: bool,
-    /// The oldest is first.
+    /// The approvals that are not shown yet, the oldest first.
     held: Vec<HeldApproval>,
     /// The subagents' sessions seen in this turn, by id. `None` if the server would not describe one.
     subagents: HashMap<String, Option<SessionInfo>>,
@@ -78,7 +87,8 @@ impl<'a, 't> Follower<'a, 't> {
     pub async fn follow(mut self, hub: &Hub) -> Result<Stop, AttemptError> {
         let Run { server, session, .. } = self.run;
         let mut inbox = self.run.inbox.take().expect("a run is followed once");
-        // Work in the background may have asked since the last turn, and the prompt waits behind it.
+        // A subagent in the background may have made a request since the last turn. The prompt does not start
+        // until that is settled, so it is shown now.
         if server.version == Version::V2 {
             for request in
                 retry_transient(async || server.requests(&session.id, session.folder()).await).await?
@@ -100,7 +110,9 @@ impl<'a, 't> Follower<'a, 't> {
                     inbox = retry_transient(async || hub.subscribe(server, &session.id).await).await?;
                     self.resync().await?;
                 }
+                // The prompt did not start in time, so the early error was its rejection.
                 Err(_) if self.prompt_deadline.is_some() => break,
+                // The oldest held approval has reached its deadline.
                 Err(_) => self.show_oldest_held().await,
             }
         }
@@ -108,7 +120,7 @@ impl<'a, 't> Follower<'a, 't> {
             self.read_back().await?;
         }
         if !self.has_begun && server.version == Version::V2 {
-            // The prompt is still in the session's inbox.
+            // The prompt is still queued on the server, and would run later. Stopping removes it.
             server.stop(&session.id).await?;
         }
         match self.error {
@@ -123,6 +135,7 @@ impl<'a, 't> Follower<'a, 't> {
         }
     }
 
+    /// Handles one event as the server sent it, from the conversation's own session or from a subagent's.
     async fn on_wire_event(&mut self, event: &Value) -> Result<(), ProviderError> {
         self.turn.progressed();
         let version = self.run.server.version;
@@ -141,7 +154,7 @@ impl<'a, 't> Follower<'a, 't> {
                     self.held.retain(|held| held.approval.id != id);
                     self.turn.withdraw(&id);
                 }
-                // A subagent's steps are watched, but its text and its end are not the parent's.
+                // A subagent's steps are reported. Its text is not the answer, and its end does not end the turn.
                 Event::Part(part) if !is_own && self.has_begun => {
                     if let Content::Tool(report) = part.content {
                         self.transcript.tool(report, self.turn);
@@ -215,6 +228,7 @@ impl<'a, 't> Follower<'a, 't> {
         Ok(())
     }
 
+    /// Shows a form at once. An approval is held until its tool call's arguments are known.
     async fn on_request(&mut self, request: Request) -> Result<(), ProviderError> {
         let Run { server, asking, session, requests, .. } = self.run;
         let reference = request.reference();
@@ -312,7 +326,8 @@ impl<'a, 't> Follower<'a, 't> {
     /// Reads the turn's messages back, for whatever the stream missed.
     async fn read_back(&mut self) -> Result<(), ProviderError> {
         let Run { server, session, prompt_id, .. } = self.run;
-        let messages = server.get(&["session", &session.id, "message"], &[("limit", "200")]).await?;
+        let messages =
+            server.get(&["session", &session.id, "message"], &[("limit", READ_BACK_LIMIT)]).await?;
         let messages: Vec<Value> = decode("a list of messages", &messages)?;
         let stored = dialect::stored_turn(server.version, &messages, prompt_id);
         let mut texts = Vec::new();

@@ -28,7 +28,7 @@ pub struct Form {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 struct FormMetadata {
-    /// `question` if the model asks. Other forms come from MCP servers and plugins.
+    /// `question` if the model asks. Other forms come from OpenCode's plugins and tool servers (MCP servers).
     kind: String,
     /// An introduction to the form.
     message: String,
@@ -46,9 +46,11 @@ struct FormField {
     title: String,
     #[serde(alias = "question")]
     description: String,
+    /// The type of the value, such as `string`, `boolean` or `multiselect`. Version 1 has none.
     #[serde(rename = "type")]
     kind: String,
     options: Vec<FormOption>,
+    /// Whether several options may be chosen.
     multiple: bool,
     required: bool,
     /// A page that the person is asked to visit.
@@ -103,15 +105,16 @@ impl Form {
             }
             card_fields.push(card_field);
         }
-        turn.question(&self.introduction(), card_fields, false)
+        let outlives_turn = false;
+        turn.question(&self.introduction(), card_fields, outlives_turn)
     }
 
     /// Converts a person's reply. The server checks it, and says what is wrong with it.
-    pub fn reply(&self, answers: &FieldReplies) -> FormReply {
+    pub fn reply(&self, replies: &FieldReplies) -> FormReply {
         let mut in_order = Vec::new();
         let mut by_key = Map::new();
         for (index, field) in self.fields.iter().enumerate() {
-            let given = answers.get(&self.field_name(index, field)).cloned().unwrap_or_default();
+            let given = replies.get(&self.field_name(index, field)).cloned().unwrap_or_default();
             match &field.key {
                 None => in_order.push(given),
                 Some(_) if given.is_empty() => {}
@@ -123,7 +126,7 @@ impl Form {
         if in_order.is_empty() { FormReply::ByKey(by_key) } else { FormReply::InOrder(in_order) }
     }
 
-    /// Whether the model asks this through its question tool. Such a form's title says nothing.
+    /// Whether the model asks this through its question tool. Such a form has no title worth showing.
     fn is_from_model(&self) -> bool {
         self.title.is_empty() || self.metadata.kind == "question"
     }
@@ -162,6 +165,7 @@ impl FormField {
         match self.kind.as_str() {
             "multiselect" => values.into(),
             "string" => joined.into(),
+            // A number or a boolean is read as JSON. What does not parse stays text, for the server to judge.
             _ => serde_json::from_str(&joined).unwrap_or_else(|_| joined.into()),
         }
     }

@@ -1,7 +1,10 @@
 //! Shares the one event stream of an OpenCode server among the turns in progress.
 //!
-//! The stream has every session's events. Each goes to the turn that owns its session, or that owns the
-//! session of the subagent's parent. Events of other sessions are dropped.
+//! The stream has every session's events. Each goes to the turn that follows its session. A subagent, which is a
+//! helper that works in a session of its own, has its events sent to its parent's turn. Events of other sessions
+//! are dropped.
+//!
+//! A *request* is OpenCode's word for an approval or a form that it waits on. greenroom shows it as a card.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -52,8 +55,8 @@ impl Hub {
     }
 }
 
-/// Opens the stream and waits for its first event. There is no replay, so the stream must be live before
-/// any prompt is sent.
+/// Opens the stream and waits for its first event. The server never sends past events, so the stream must be
+/// live before any prompt is sent.
 async fn connect(server: &Server) -> Result<EventStream, ProviderError> {
     let connecting = async {
         let mut events = server.events().await?;
@@ -69,12 +72,14 @@ async fn connect(server: &Server) -> Result<EventStream, ProviderError> {
 impl Router {
     /// Routes events until the stream breaks, and then closes every inbox.
     async fn serve(self: Arc<Self>, mut events: EventStream, server: Server) {
+        // The loop ends on a timeout, on an error, or at the end of the stream.
         while let Ok(Ok(Some((event, size)))) = timeout(MAX_SILENCE, events.next()).await {
             self.route(event, size, &server).await;
         }
         self.senders.lock().take();
     }
 
+    /// Passes `event`, which was `size` bytes long, to the turn that it belongs to.
     async fn route(&self, event: Value, size: usize, server: &Server) {
         let routing = dialect::routing(server.version, &event);
         if let Some(link) = &routing.subagent {
@@ -82,8 +87,8 @@ impl Router {
         }
         let Some(session) = routing.session else {
             if routing.request.is_some() {
-                // Some run now waits for ever, and nothing says which. Every turn gets the request, and
-                // fails on it.
+                // The request names no session, so some run now waits on it, and it is unknown which. Every
+                // turn gets the request, and fails because it cannot be read. That is better than hanging.
                 for sender in self.open_senders() {
                     self.deliver(&sender, event.clone(), size);
                 }
@@ -91,7 +96,8 @@ impl Router {
             return;
         };
         if routing.request.is_some() && self.sender(session).is_none() && !self.open_senders().is_empty() {
-            // A subagent from an earlier turn may be at work without having been announced.
+            // A subagent from an earlier turn may still be at work, with no event in this turn to link it to its
+            // parent. The server is asked instead.
             for ancestor in server.ancestors(session).await {
                 self.add_subagent(session, &ancestor);
             }
@@ -101,7 +107,8 @@ impl Router {
         }
     }
 
-    /// If the inbox is full, this closes it. The turn then reads what it missed from the server.
+    /// Queues `event` for a turn. If the inbox is full, this closes it, and the turn then reads what it missed
+    /// from the server.
     fn deliver(&self, sender: &InboxSender, event: Value, size: usize) {
         let was_taken = sender.send(event, size);
         if !was_taken && let Some(senders) = &mut *self.senders.lock() {

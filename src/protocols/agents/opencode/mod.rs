@@ -5,10 +5,11 @@
 //!   stream among turns.
 //! - `v1` and `v2` translate each version's JSON into the types of `events`.
 //! - `approval` and `form` turn what OpenCode asks into cards.
-//! - Unless the provider is unattended, `asking` gives each session the permission rules from `rules`
-//!   before any prompt is sent.
+//! - `asking` gives each session the permission rules from `rules` before any prompt is sent, so that it asks
+//!   for approval. That is skipped if the operator has made the provider *unattended*.
 //!
-//! The ACP client also runs OpenCode, and shares `rules` and the other public items here.
+//! The client for the Agent Client Protocol (`acp`) also runs OpenCode, and shares `rules` and the other
+//! public items here.
 
 mod agent;
 mod approval;

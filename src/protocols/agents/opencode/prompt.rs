@@ -23,13 +23,14 @@ struct V1Prompt<'a> {
     model: Option<Value>,
 }
 
-/// The body of a prompt for version 1. It names `agent`, so that the session's rules are certain to be those of the
-/// agent that answers.
+/// The body of a prompt for version 1. `agent` is one of OpenCode's named configurations, such as `build`. The
+/// prompt names it, so that the agent that answers is the one that the session's permission rules were made for.
 pub fn for_v1(id: &str, agent: Option<&str>, turn: &Turn) -> Value {
     let mut parts = vec![json!({"type": "text", "text": turn.text()})];
     for (mime, data) in turn.embedded_images() {
         parts.push(json!({"type": "file", "mime": mime, "url": format!("data:{mime};base64,{data}")}));
     }
+    // A model's name has the form `PROVIDER/MODEL`, where the provider is one of OpenCode's own.
     let model = turn.model().and_then(|name| name.split_once('/'));
     let model = model.map(|(provider, model)| json!({"providerID": provider, "modelID": model}));
     json!(V1Prompt { id, parts, system: turn.request.system.as_deref(), agent, model })
@@ -51,13 +52,14 @@ pub async fn for_v2(
     }
     let takes_system_prompt = store_system_prompt(server, session, turn.request.system.as_deref()).await?;
     let capabilities = Capabilities { takes_system_prompt, ..Capabilities::AGENT };
+    // The text of the user message. It includes the system prompt if the session could not store that.
     let text = turn.request.last_text(&capabilities, turn.session().as_ref());
 
     let mut files = Vec::new();
     for (mime, data) in turn.embedded_images() {
         files.push(json!({"uri": format!("data:{mime};base64,{data}")}));
     }
-    // Without `queue`, a prompt to a busy session would steer its run, and the two answers would mix.
+    // Without `queue`, a prompt to a busy session would join its current run, and the two answers would mix.
     Ok(
         json!({"id": id, "text": text, "files": files, "delivery": "queue", "metadata": {"client": CLIENT_NAME}}),
     )
@@ -73,7 +75,8 @@ async fn store_system_prompt(
     if let Some(system) = system {
         match server.send(Method::PUT, &entry, &[], Some(json!({"value": system}))).await {
             Ok(_) => return Ok(true),
-            // An entry has a size limit. A system prompt that does not fit goes with the user message.
+            // The server lacks this route (404), or the entry is too large (413). The system prompt then goes
+            // with the user message.
             Err(error) if matches!(error.status, Some(404 | 413)) => {}
             Err(error) => return Err(error),
         }

@@ -1,4 +1,7 @@
-//! What an OpenCode session can wait for: an approval or a form. Both are read strictly.
+//! What an OpenCode session can wait for: an approval, or a form with questions.
+//!
+//! OpenCode calls both a *request*, and greenroom shows each as a card. A request that lacks a field which its
+//! card needs is an error, and is never filled in with defaults.
 
 use serde_json::Value;
 
@@ -14,7 +17,7 @@ pub enum Request {
     Form(Form),
 }
 
-/// Each kind of request has routes and events of its own.
+/// Whether a request is an approval or a form. Each kind has routes and events of its own.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CardRequestKind {
     Approval,
@@ -37,6 +40,7 @@ pub enum Reply {
     Expired,
     /// The request's run has stopped, so there is no model to tell.
     Dismiss,
+    /// The values that a person filled in.
     Form(FormReply),
 }
 
@@ -53,6 +57,7 @@ impl Request {
         Ok(Self::Form(form))
     }
 
+    /// The request's kind and ids, which a reply must name.
     pub fn reference(&self) -> RequestRef<'_> {
         match self {
             Self::Approval(Approval { id, session, .. }) => {

@@ -2,7 +2,12 @@
 //!
 //! The last rule that matches wins, so a blanket `ask` would also undo the operator's `deny`. Instead each
 //! agent's own rules are restated, with `allow` turned into `ask` for the actions that change something.
-//! This module only computes rules. The HTTP and ACP clients each have their own way to install them.
+//! This module only computes rules. `asking` installs them over HTTP, and `acp/opencode` in a child process.
+//!
+//! In this file a *rule* is OpenCode's, not greenroom's, and an *agent* is one of OpenCode's named configurations
+//! (a [`Profile`]). A *subagent* is an agent that another starts as a helper, in a session of its own.
+//! An *MCP server* (Model Context Protocol) is a program that gives the agent more tools.
+//! OpenCode names such a tool `SERVER_TOOL`.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -99,6 +104,7 @@ impl Version {
                 "todowrite",
                 "execute",
                 "invalid",
+                // OpenCode's check on a model that keeps repeating the same tool call.
                 "doom_loop",
                 "plan_enter",
                 "plan_exit",
@@ -146,7 +152,7 @@ pub enum Role {
 /// One of OpenCode's agents, such as `build` or `general`, with every rule that its configuration gives it.
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct Profile {
-    /// Version 1 has only a name.
+    /// `None` in version 1, which identifies an agent by its name.
     pub id: Option<String>,
     pub name: String,
     #[serde(default, rename = "mode")]
@@ -172,18 +178,20 @@ impl Profile {
         self.rules.iter().rfind(applies).map_or(Effect::Ask, |rule| rule.effect)
     }
 
-    /// The rules that decide `action`, narrowed to it. The first covers every resource. `action` is a name,
-    /// or a pattern for the tools of an MCP server.
+    /// The agent's rules that apply to `action`, rewritten so that they name `action` itself. The first covers
+    /// every resource. `action` is a name, or a pattern for the tools of an MCP server.
     fn rules_for(&self, action: &str) -> Vec<Rule> {
         let mut rules = vec![Rule::new(action, "*", Effect::Ask)];
         for rule in &self.rules {
             if matches(&rule.action, action) {
                 if rule.resource == "*" {
+                    // A rule for every resource overrides all that came before it.
                     rules.clear();
                 }
                 rules.push(Rule::new(action, &rule.resource, rule.effect));
             } else if action.contains('*') {
-                // A denial such as `*_delete` covers some of the server's tools without naming the server.
+                // `action` stands for all the tools of an MCP server, so rules for just some of them are kept as
+                // they are. A denial such as `*_delete` may cover some without naming the server.
                 let fixed_start = rule.action.split(['*', '?']).next().unwrap_or_default();
                 let may_overlap = rule.effect == Effect::Deny && action.starts_with(fixed_start);
                 if matches(action, &rule.action) || may_overlap {
@@ -204,7 +212,7 @@ impl Profile {
     }
 }
 
-/// The parts of an OpenCode's configuration that decide what it asks about.
+/// The parts of OpenCode's configuration that decide what it asks about.
 pub struct Setup {
     pub version: Version,
     /// All of its agents. The default agent is the first that a person could choose.
@@ -224,8 +232,8 @@ impl Setup {
         })
     }
 
-    /// The MCP tools and built-in actions that must ask. MCP tools come first,
-    /// so that a server's name cannot capture a built-in action.
+    /// The MCP tools and built-in actions that must ask. MCP tools come first, so that the rules for a built-in
+    /// action win if a server's pattern also matches it, as `external_*` matches `external_directory`.
     fn actions_that_must_ask(&self) -> impl Iterator<Item = &str> {
         self.mcp_tools.iter().map(String::as_str).chain(self.version.actions_that_must_ask().iter().copied())
     }
@@ -288,7 +296,7 @@ impl Setup {
     }
 }
 
-/// An "always" that somebody gave in OpenCode 2 itself. It outranks every `ask` in its project.
+/// An "always allow" that somebody chose in OpenCode 2's own interface. It overrides every `ask` in its project.
 #[derive(Deserialize)]
 pub struct SavedPermission {
     action: String,

@@ -11,11 +11,13 @@ use super::server::Server;
 use super::session::SessionInfo;
 use crate::protocols::agents::Inbox;
 
-/// One turn's state. The follower and the delivery of decisions share it, on one task.
+/// One turn's state. The code that reads the session's events (`follower`) and the code that delivers verdicts
+/// share it, on one task.
 pub struct Run {
     pub server: Server,
     pub session: SessionInfo,
-    /// `None` if the provider is unattended.
+    /// The permission rules that make OpenCode ask for approval. `None` if the operator has set `unattended`,
+    /// which lets it act without asking.
     pub asking: Option<AskingRules>,
     /// The message id that greenroom gave its prompt.
     pub prompt_id: String,
@@ -23,6 +25,6 @@ pub struct Run {
     pub prompt: RefCell<Value>,
     /// The session's events, until the follower takes them.
     pub inbox: RefCell<Option<Inbox>>,
-    /// The requests of this turn, by id.
+    /// The approvals and forms that OpenCode has sent in this turn, by OpenCode's ids, which their cards share.
     pub requests: RefCell<HashMap<String, Request>>,
 }

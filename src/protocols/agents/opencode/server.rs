@@ -1,7 +1,11 @@
 //! The routes of an OpenCode server, in either major version.
 //!
-//! Version 1 is used through its unprefixed routes; its `/api` routes belong to another engine. Version 2
-//! has only `/api`. The routes that settle requests and stop runs are in `control`.
+//! Version 1 is used through its unprefixed routes; its `/api` routes are served by a separate engine inside
+//! OpenCode, and are not used. Version 2 has only `/api`. The routes that settle approvals and questions, and
+//! that stop runs, are in `control`.
+//!
+//! A *rule* here is one of OpenCode's permission rules, and an *agent* is one of its named configurations, such
+//! as `build`. A *subagent* is a helper that the agent starts, and that works in a session of its own.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -21,12 +25,14 @@ use crate::protocols::http::{Client, Method};
 
 /// A new session's title. An untitled session titles itself, and that title could overwrite greenroom's.
 const PLACEHOLDER_TITLE: &str = "greenroom";
-/// Marks greenroom's prompts and instructions in version 2.
+/// The name with which greenroom marks its own prompts and its system prompt in version 2, to find them again.
 pub const CLIENT_NAME: &str = "greenroom";
 /// The query parameter that tells version 2 which folder a request is about.
-const LOCATION: &str = "location[directory]";
+const FOLDER_PARAMETER: &str = "location[directory]";
 /// How many levels of subagents are searched for the session that started them.
 const MAX_SUBAGENT_DEPTH: usize = 8;
+/// How many of a session's subagents version 2 is asked to list.
+const MAX_LISTED_SUBAGENTS: &str = "1000";
 
 /// An OpenCode server whose version is known.
 #[derive(Clone)]
@@ -47,6 +53,7 @@ struct SessionFields<'a> {
     v2_rules: Option<Vec<Value>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     agent: Option<&'a str>,
+    /// The session's folder, in version 2.
     #[serde(skip_serializing_if = "Option::is_none")]
     location: Option<Value>,
 }
@@ -105,7 +112,7 @@ impl Server {
     /// Gets something that version 2 keeps for each folder. In version 1 the base URL chooses the folder.
     pub async fn get_in(&self, folder: Option<&str>, route: &[&str]) -> Result<Value, ProviderError> {
         match (self.version, folder) {
-            (Version::V2, Some(folder)) => self.get(route, &[(LOCATION, folder)]).await,
+            (Version::V2, Some(folder)) => self.get(route, &[(FOLDER_PARAMETER, folder)]).await,
             _ => self.get(route, &[]).await,
         }
     }
@@ -116,7 +123,7 @@ impl Server {
         Ok(())
     }
 
-    /// What is already gone counts as deleted.
+    /// Deletes a resource. A resource that is already gone counts as deleted.
     pub async fn delete(&self, route: &[&str]) -> Result<(), ProviderError> {
         self.rest.delete(&self.http, &self.full_route(route)).await
     }
@@ -164,13 +171,13 @@ impl Server {
         Ok(names)
     }
 
-    /// The `directory` in the base URL's query.
+    /// The folder that the operator chose for sessions, with `?directory=` in the base URL.
     pub fn configured_folder(&self) -> Option<String> {
         let mut query = self.rest.endpoint.base_url.query_pairs();
         query.find(|(name, _)| name == "directory").map(|(_, folder)| folder.into_owned())
     }
 
-    /// The `agent` in the provider's `extra_body`.
+    /// The OpenCode agent that the operator chose, with `agent` in the provider's `extra_body` setting.
     pub fn configured_agent(&self) -> Option<&str> {
         self.rest.endpoint.extra_body.get("agent").and_then(Value::as_str)
     }
@@ -194,7 +201,7 @@ impl Server {
         decode("a session", &self.get(&["session", id], &[]).await?)
     }
 
-    /// Version 1 appends `rules` to the session's rules. Version 2 replaces them.
+    /// Sets a session's permission rules. Version 1 appends `rules` to those that it has. Version 2 replaces them.
     pub async fn set_rules(&self, session: &str, rules: &[Rule]) -> Result<(), ProviderError> {
         self.update_session(session, self.rule_fields(rules)).await
     }
@@ -220,7 +227,9 @@ impl Server {
     pub async fn children(&self, session: &str) -> Result<Vec<SessionInfo>, ProviderError> {
         let listed = match self.version {
             Version::V1 => self.get(&["session", session, "children"], &[]).await,
-            Version::V2 => self.get(&["session"], &[("parentID", session), ("limit", "1000")]).await,
+            Version::V2 => {
+                self.get(&["session"], &[("parentID", session), ("limit", MAX_LISTED_SUBAGENTS)]).await
+            }
         };
         match if_present(listed)? {
             Some(listed) => decode("a list of sessions", &listed),
@@ -243,11 +252,11 @@ impl Server {
     /// The shell command that opens `session` in OpenCode's own interface.
     pub fn resume_command(&self, session: &str) -> Option<String> {
         let address = self.rest.endpoint.base_url.origin().ascii_serialization();
-        let attach = match self.version {
+        let connect_argument = match self.version {
             Version::V1 => "attach",
             Version::V2 => "--server",
         };
-        shell(&["opencode", attach, &address, "--session", session])
+        shell(&["opencode", connect_argument, &address, "--session", session])
     }
 
     /// The ids of the sessions that have a run in progress.
@@ -272,8 +281,8 @@ impl Server {
     }
 }
 
-/// Turns "no such thing" into `None`. OpenCode answers a route that it does not have with its web page,
-/// which shows as a protocol error.
+/// Turns the error for a missing resource or route into `None`. For a route that it does not have, OpenCode
+/// sends its web page, which is not JSON and so arrives here as a protocol error.
 pub fn if_present<T>(reply: Result<T, ProviderError>) -> Result<Option<T>, ProviderError> {
     match reply {
         Ok(reply) => Ok(Some(reply)),

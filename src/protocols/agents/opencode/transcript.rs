@@ -2,6 +2,8 @@
 //!
 //! A part arrives as snapshots of its whole state, with deltas of text between them, and again if the
 //! turn is read back from the server. Each piece of text and each image is passed on only once.
+//!
+//! A *message* and a *part* here are OpenCode's own, and a *call* is a tool call.
 
 use std::collections::{HashMap, HashSet};
 
@@ -15,9 +17,9 @@ use crate::protocols::agents::{Turn, preview};
 pub struct Transcript {
     /// The messages that are not the answer: the user's own, and summaries of the history.
     ignored_messages: HashSet<String>,
-    /// By part id.
+    /// The progress of each text or reasoning part, by part id.
     texts: HashMap<String, TextProgress>,
-    /// The part ids of the images.
+    /// The part ids of the images that have been passed on.
     images: HashSet<String>,
     /// The tool calls that have not ended.
     open_calls: HashMap<ToolCallId, Call>,
@@ -65,7 +67,7 @@ impl Transcript {
             Content::ModelCallEnd { usage, hit_length_limit } => {
                 self.hit_length_limit = hit_length_limit;
                 self.usage.insert(part.id, usage);
-                turn.set_usage(self.usage.values().fold(Usage::default(), |sum, call| sum.plus(*call)));
+                turn.set_usage(self.usage.values().fold(Usage::default(), |sum, usage| sum.plus(*usage)));
             }
         }
     }
@@ -91,6 +93,7 @@ impl Transcript {
                 Some(output)
             }
             CallState::Error { message } => {
+                // OpenCode reports every command that ran as completed, so an error means that nothing ran.
                 turn.tool_not_run(&step, &call.tool, &input);
                 Some(message)
             }

@@ -1,4 +1,9 @@
 //! The events and stored messages of OpenCode 1.
+//!
+//! This module translates them into the types of `events`, which both major versions share. A type whose name
+//! begins with `Wire` has the shape of OpenCode's JSON.
+//! A *request* is OpenCode's word for an approval or a form that it waits on. greenroom shows it as a card.
+//! A *subagent* is a helper that the agent starts, and that works in a session of its own.
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -44,7 +49,8 @@ struct ChildInfo<'a> {
     parent: &'a str,
 }
 
-/// The properties of `message.part.updated` for a tool that works in a session of its own.
+/// The properties of `message.part.updated` for the tool `task`, which starts a subagent. The types below
+/// lead to the id of that subagent's session.
 #[derive(Deserialize)]
 struct TaskUpdated<'a> {
     #[serde(borrow)]
@@ -78,6 +84,7 @@ fn properties<'a, P: Deserialize<'a>>(event: &'a Value) -> Option<P> {
     Envelope::deserialize(event).ok().map(|envelope| envelope.properties)
 }
 
+/// The kind of request that an event of this type carries, if it carries one.
 fn request_kind(event_type: &str) -> Option<CardRequestKind> {
     match event_type {
         "permission.asked" => Some(CardRequestKind::Approval),
@@ -86,6 +93,7 @@ fn request_kind(event_type: &str) -> Option<CardRequestKind> {
     }
 }
 
+/// Reads just enough of `event` to find the turn that it belongs to.
 pub fn routing(event: &Value) -> Routing<'_> {
     let Some(event_type) = event_type(event) else { return Routing::default() };
     let session = properties(event).map(|InSession { session }| session);
@@ -153,7 +161,8 @@ struct MessageInfo {
     /// The prompt that an assistant's message answers.
     #[serde(rename = "parentID")]
     prompt: Option<String>,
-    /// On a user's message, this field holds an object that means something else.
+    /// Whether the message sums up the history. On a user's message, `summary` is an unrelated object, which
+    /// is read as `false`.
     #[serde(default, rename = "summary", deserialize_with = "lenient")]
     is_summary: bool,
     #[serde(default, deserialize_with = "lenient")]
@@ -182,6 +191,7 @@ struct ErrorDetails {
     status: Option<u16>,
 }
 
+/// Translates an event, and skips any that is unknown. A request that cannot be read is an error.
 pub fn translate(event: &Value) -> Result<Vec<Event>, ProviderError> {
     if let Some(kind) = event_type(event).and_then(request_kind) {
         let envelope: Envelope<Value> = decode("a request", event)?;
@@ -209,7 +219,7 @@ struct StoredMessage {
     parts: Vec<WirePart>,
 }
 
-/// Finds the answer to `prompt` among `messages`, of which the oldest is first.
+/// Finds the answer to the user message whose id is `prompt`, among `messages`, of which the oldest is first.
 pub fn stored_turn(messages: &[Value], prompt: &str) -> StoredTurn {
     let mut turn = StoredTurn::default();
     for message in messages {
@@ -224,6 +234,7 @@ pub fn stored_turn(messages: &[Value], prompt: &str) -> StoredTurn {
     turn
 }
 
+/// The parts of one stored message. Empty if it cannot be read.
 pub fn stored_parts(message: &Value) -> Vec<Part> {
     let Ok(message) = StoredMessage::deserialize(message) else { return Vec::new() };
     message.parts.into_iter().filter_map(WirePart::into_part).collect()
@@ -256,6 +267,7 @@ enum WireContent {
         call: String,
         state: ToolState,
     },
+    /// The end of one request to the model, which OpenCode calls a step.
     StepFinish(ModelCallEnd),
 }
 

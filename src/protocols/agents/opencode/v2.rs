@@ -1,4 +1,9 @@
 //! The events and stored messages of OpenCode 2.
+//!
+//! This module translates them into the types of `events`, which both major versions share. A type whose name
+//! begins with `Wire` has the shape of OpenCode's JSON.
+//! A *request* is OpenCode's word for an approval or a form that it waits on. greenroom shows it as a card.
+//! A *subagent* is a helper that the agent starts, and that works in a session of its own.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -42,7 +47,7 @@ struct ChildCreated<'a> {
     parent: &'a str,
 }
 
-/// The data of `session.tool.progress` for a tool that works in a session of its own.
+/// The data of `session.tool.progress` for the tool that starts a subagent. It names that subagent's session.
 #[derive(Deserialize)]
 struct SubagentProgress<'a> {
     #[serde(borrow)]
@@ -58,6 +63,7 @@ fn data<'a, D: Deserialize<'a>>(event: &'a Value) -> Option<D> {
     Envelope::deserialize(event).ok().map(|envelope| envelope.data)
 }
 
+/// The kind of request that an event of this type carries, if it carries one.
 fn request_kind(event_type: &str) -> Option<CardRequestKind> {
     match event_type {
         "permission.asked" => Some(CardRequestKind::Approval),
@@ -66,6 +72,7 @@ fn request_kind(event_type: &str) -> Option<CardRequestKind> {
     }
 }
 
+/// Reads just enough of `event` to find the turn that it belongs to.
 pub fn routing(event: &Value) -> Routing<'_> {
     let Some(event_type) = event_type(event) else { return Routing::default() };
     let request = request_kind(event_type);
@@ -90,6 +97,7 @@ pub fn routing(event: &Value) -> Routing<'_> {
 #[derive(Deserialize)]
 #[serde(tag = "type", content = "data")]
 enum WireEvent {
+    /// A prompt has left the session's queue (its inbox), and the run on it has started.
     #[serde(rename = "session.inbox.delivered")]
     Delivered {
         #[serde(rename = "inboxID")]
@@ -111,6 +119,7 @@ enum WireEvent {
     ToolSucceeded(ToolEvent),
     #[serde(rename = "session.tool.failed")]
     ToolFailed(ToolEvent),
+    /// One request to the model has ended. OpenCode calls that a step.
     #[serde(rename = "session.step.ended", alias = "session.step.failed")]
     ModelCallEnded {
         #[serde(rename = "assistantMessageID")]
@@ -198,6 +207,7 @@ struct WireError {
     status: Option<u16>,
 }
 
+/// Translates an event, and skips any that is unknown. A request that cannot be read is an error.
 pub fn translate(event: &Value) -> Result<Vec<Event>, ProviderError> {
     if let Some(kind) = event_type(event).and_then(request_kind) {
         let request = match kind {
@@ -270,7 +280,7 @@ struct StoredToolState {
     details: ToolDetails,
 }
 
-/// Finds the answer to `prompt` among `messages`, of which the newest is first.
+/// Finds the answer to the user message whose id is `prompt`, among `messages`, of which the newest is first.
 pub fn stored_turn(messages: &[Value], prompt: &str) -> StoredTurn {
     let mut turn = StoredTurn::default();
     let oldest_first = messages.iter().rev().filter_map(|message| StoredMessage::deserialize(message).ok());
@@ -289,6 +299,7 @@ pub fn stored_turn(messages: &[Value], prompt: &str) -> StoredTurn {
     turn
 }
 
+/// The parts of one stored message. Empty if it cannot be read.
 pub fn stored_parts(message: &Value) -> Vec<Part> {
     StoredMessage::deserialize(message).map(StoredMessage::into_parts).unwrap_or_default()
 }
@@ -298,19 +309,20 @@ impl StoredMessage {
     fn into_parts(self) -> Vec<Part> {
         let StoredBody::Assistant { content, end } = self.body else { return Vec::new() };
         let mut parts = Vec::new();
-        let mut texts = 0;
-        let mut reasonings = 0;
+        let mut text_count = 0;
+        let mut reasoning_count = 0;
         for item in content {
             let message = self.id.clone();
             match item {
                 StoredContent::Text { text } => {
-                    parts.push(TextEvent { message, ordinal: texts, text }.into_part(Channel::Text));
-                    texts += 1;
+                    parts.push(TextEvent { message, ordinal: text_count, text }.into_part(Channel::Text));
+                    text_count += 1;
                 }
                 StoredContent::Reasoning { text } => {
-                    parts
-                        .push(TextEvent { message, ordinal: reasonings, text }.into_part(Channel::Reasoning));
-                    reasonings += 1;
+                    parts.push(
+                        TextEvent { message, ordinal: reasoning_count, text }.into_part(Channel::Reasoning),
+                    );
+                    reasoning_count += 1;
                 }
                 StoredContent::Tool { id, name, state } => {
                     parts.push(
@@ -326,7 +338,8 @@ impl StoredMessage {
     }
 }
 
-/// A message holds one request to the model, so its id also serves for the end of that request.
+/// The part that marks the end of a request to the model. Each message comes from just one such request, so
+/// the message's id serves as the part's id too.
 fn model_call_end(message: String, end: ModelCallEnd) -> Part {
     Part { id: message.clone(), message, content: end.into() }
 }
