@@ -6,6 +6,8 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use parking_lot::Mutex;
+
 use crate::model::Usage;
 
 const BYTES_PER_TOKEN: usize = 4;
@@ -21,6 +23,8 @@ pub struct UsageMeter {
     /// The size of the request. It is unset until the request is sent.
     sent_bytes: OnceLock<usize>,
     received_bytes: AtomicUsize,
+    /// What the provider has reported while the call runs. It counts only if the call is cancelled.
+    usage_so_far: Mutex<Usage>,
     report: OnceLock<Report>,
 }
 
@@ -61,6 +65,11 @@ impl UsageMeter {
         self.received_bytes.store(total, Ordering::Relaxed);
     }
 
+    /// Replaces the counts that are known while the call runs.
+    pub fn record_usage_so_far(&self, usage: Usage) {
+        *self.usage_so_far.lock() = usage;
+    }
+
     /// Records the counts that the provider reported. Only the first end of a call counts.
     pub fn record_end(&self, usage: Usage, end: CallEnd) {
         self.report.get_or_init(|| Report { usage, end });
@@ -72,7 +81,10 @@ impl UsageMeter {
         let received_bytes = self.received_bytes.load(Ordering::Relaxed);
         // A call that has not ended is charged as if it were cancelled now.
         let still_running = Report { usage: Usage::default(), end: CallEnd::Cancelled };
-        let Report { usage, end } = self.report.get().copied().unwrap_or(still_running);
+        let Report { mut usage, end } = self.report.get().copied().unwrap_or(still_running);
+        if end == CallEnd::Cancelled {
+            usage = self.usage_so_far.lock().updated(usage);
+        }
 
         // Providers do not bill a request that they refuse.
         let was_refused = end == CallEnd::Failed && received_bytes == 0;

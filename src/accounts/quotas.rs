@@ -16,6 +16,7 @@ use jiff::civil::Date;
 use jiff::tz::Offset;
 use parking_lot::Mutex;
 use serde::Serialize;
+use tokio::sync::watch;
 use tokio::time::Instant;
 use utoipa::ToSchema;
 
@@ -26,6 +27,8 @@ use crate::store::{ClusterPermit, PermitsAhead, Store, StoreError};
 
 /// How long the end of a turn on another node may take to reach the store.
 const OTHER_NODES_DELAY: Duration = Duration::from_millis(50);
+/// How long a new turn waits for the same person's turns that are about to end, before it is refused.
+const FINISHING_TURNS_WAIT: Duration = Duration::from_secs(3);
 
 /// Keeps every person within their token budget and their limits on turns.
 pub struct Quotas {
@@ -49,6 +52,8 @@ struct QuotaAccount {
     running: u32,
     /// When each of the last minute's turns started, oldest first. Kept only under a `turns_per_minute` limit.
     recent_starts: VecDeque<Instant>,
+    /// Has a receiver for each running turn whose answer is complete, and that only waits for its usage.
+    finishing_turns: watch::Sender<()>,
 }
 
 /// One person's limits, and what they have used in this period.
@@ -129,6 +134,32 @@ impl Quotas {
     ///
     /// In a cluster, returns the permit through which other nodes see the turn.
     pub(super) async fn open_turn(
+        &self,
+        user: &UserId,
+        limits: Allowance,
+        reserved: u64,
+    ) -> Result<Option<Box<ClusterPermit>>, AdmissionError> {
+        let finishing_turns = self.with_account(user, |account| {
+            (account.finishing_turns.receiver_count() > 0).then(|| account.finishing_turns.clone())
+        });
+        let opened = self.try_open_turn(user, limits, reserved).await;
+        // A client that has read a whole answer takes that turn to be over, so it must not stand in the next one's way.
+        if let Err(AdmissionError::LimitExceeded(_)) = opened
+            && let Some(finishing_turns) = finishing_turns
+        {
+            let _ = Box::pin(tokio::time::timeout(FINISHING_TURNS_WAIT, finishing_turns.closed())).await;
+            return Box::pin(self.try_open_turn(user, limits, reserved)).await;
+        }
+        opened
+    }
+
+    /// Marks a turn of `user` as about to end, until the returned receiver is dropped.
+    pub(super) fn mark_finishing(&self, user: &UserId) -> watch::Receiver<()> {
+        self.with_account(user, |account| account.finishing_turns.subscribe())
+    }
+
+    /// As [`Quotas::open_turn`], without waiting for any other turn.
+    async fn try_open_turn(
         &self,
         user: &UserId,
         limits: Allowance,

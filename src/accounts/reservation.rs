@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use futures_util::future::LocalBoxFuture;
+use tokio::sync::watch;
 
 use super::AdmissionError;
 use super::meter::{CallEnd, Charge, UsageMeter};
@@ -32,6 +33,8 @@ pub struct UsageReservation {
     cluster_permit: Option<Box<ClusterPermit>>,
     /// Whether the turn has been ended in [`Quotas`], which frees `reserved`. That must happen only once.
     is_closed: bool,
+    /// Set by [`Self::mark_finishing`]. Dropping it lets the person's waiting turns try again.
+    finishing: Option<watch::Receiver<()>>,
 }
 
 impl Quotas {
@@ -63,6 +66,7 @@ impl Quotas {
                 meters,
                 cluster_permit,
                 is_closed: false,
+                finishing: None,
             })
         })
     }
@@ -79,6 +83,7 @@ impl Quotas {
             meters: Vec::new(),
             cluster_permit: None,
             is_closed: false,
+            finishing: None,
         }
     }
 }
@@ -91,6 +96,12 @@ impl UsageReservation {
 
     pub fn model(&self) -> &Arc<str> {
         &self.model
+    }
+
+    /// Notes that the answer is complete, and only its usage is still to come. From now on, a new turn of the same
+    /// person that this one is in the way of waits for it, and is not refused.
+    pub fn mark_finishing(&mut self) {
+        self.finishing.get_or_insert_with(|| self.quotas.mark_finishing(&self.user));
     }
 
     /// Adds a call to the turn, and returns the meter on which that call counts its usage.

@@ -24,7 +24,7 @@ pub struct Target {
 /// What a gateway request holds while its call runs. Dropping this records the call's usage, so it must outlive
 /// the call.
 pub struct GatewayAdmission {
-    reservation: UsageReservation,
+    pub reservation: UsageReservation,
     /// Counts the request as one of the turns that this process has room for.
     _capacity: CapacityPermit,
     /// Makes shutdown wait for the request.

@@ -83,6 +83,9 @@ impl Source {
                 Ok(Some(frames)) => {
                     // Pacing goes by the worker's token rate, and each frame counts as one token.
                     count_tokens(frames);
+                    if running.call.has_finished_answer() {
+                        running.admission.reservation.mark_finishing();
+                    }
                     if buffer.len() > MAX_BUFFERED_BYTES {
                         // Stop reading so that the buffer gets written, and ask to be polled again.
                         cx.waker().wake_by_ref();

@@ -14,6 +14,7 @@ use super::reply::GatewayReply;
 use super::{agent, passthrough, request, translated};
 use crate::conversations::Principal;
 use crate::protocols::Fields;
+use crate::providers::{CallSource, ChoiceError, DefaultError};
 use crate::server::Server;
 use crate::server::body::Body;
 use crate::server::detach::to_the_end;
@@ -69,8 +70,12 @@ async fn find_target(server: Data<Server>, caller: Principal, full_name: &str) -
         Some((provider, model)) => (provider, Some(model)),
         None => (full_name, None),
     };
-    let chosen = server.providers.choose(&caller.user, provider, model).await.map_err(ApiError::from);
-    let choice = match chosen {
+    let chosen = server.providers.choose(&caller.user, provider, model).await;
+    if let Err(DefaultError::Choice(ChoiceError::Unlisted(id, error))) = &chosen {
+        let provider = server.providers.catalog.get(id)?;
+        server.providers.record_failed_call(&caller.user, provider, CallSource::Gateway, error).await;
+    }
+    let choice = match chosen.map_err(ApiError::from) {
         // OpenAI's API reports an unknown model as a 404 with this error code.
         Err(error) if error.kind == ErrorKind::BadRequest => {
             return Err(ApiError::not_found(error.to_string()).coded("model_not_found"));

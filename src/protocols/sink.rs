@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::agents::VerdictSender;
 use crate::model::{
-    ApprovalPolicy, CardContent, Channel, Session, Signature, StatusUpdate, ToolStep, UnaskedStep,
+    ApprovalPolicy, CardContent, Channel, Session, Signature, StatusUpdate, ToolStep, UnaskedStep, Usage,
 };
 
 /// Receives a call's output in order, as soon as it is decoded.
@@ -27,6 +27,10 @@ pub trait Sink {
 
     /// Appends an image that the model made. `url` is a base64 `data:` URL of a PNG, JPEG, GIF or WebP.
     fn image(&mut self, _url: Arc<str>) {}
+
+    /// Gives the token counts that are known so far, in place of any earlier ones. They matter only if the call is
+    /// cancelled, since it then has no outcome to carry them.
+    fn usage_so_far(&mut self, _usage: Usage) {}
 
     /// Tells the person who is waiting what is going on.
     fn status_update(&mut self, _update: StatusUpdate) {}

@@ -14,7 +14,7 @@ use futures_util::future::LocalBoxFuture;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::admission::Providers;
+use super::admission::{CallSize, Providers};
 use super::provider::{Provider, ProviderPermit};
 use crate::accounts::{CallEnd, UsageMeter, UsageReservation};
 use crate::activity::CallLabels;
@@ -77,6 +77,20 @@ impl Providers {
             permit: None,
             awaiting_output_since: Some(Instant::now()),
             has_ended: false,
+        }
+    }
+
+    /// Records a call that failed before it could be made, because the provider's default model could not be found.
+    pub async fn record_failed_call(
+        self: &Arc<Self>,
+        user: &UserId,
+        provider: Arc<Provider>,
+        source: CallSource,
+        error: &TurnError,
+    ) {
+        let nothing = || CallSize { input_bytes: 0, output_tokens: Some(0) };
+        if let Ok(mut reservation) = self.reserve(user, &provider.id, "", nothing).await {
+            self.call(provider, &mut reservation, source).end(Usage::default(), CallEnding::Failed(error));
         }
     }
 }
@@ -254,6 +268,11 @@ impl Sink for MeteredSink<'_> {
     fn image(&mut self, url: Arc<str>) {
         self.call.record_output(IMAGE_BYTES);
         self.sink.image(url);
+    }
+
+    fn usage_so_far(&mut self, usage: Usage) {
+        self.call.meter.record_usage_so_far(usage);
+        self.sink.usage_so_far(usage);
     }
 
     fn status_update(&mut self, update: StatusUpdate) {

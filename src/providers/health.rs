@@ -25,8 +25,14 @@ impl Health {
         seen.last_call_worked.or(seen.last_listing_worked)
     }
 
+    /// Records a request for the list of models. One that works after one that failed shows that an outage is over,
+    /// so a call that failed before it no longer counts.
     pub fn record_listing(&self, worked: bool) {
-        self.0.lock().last_listing_worked = Some(worked);
+        let mut seen = self.0.lock();
+        if worked && seen.last_listing_worked == Some(false) {
+            seen.last_call_worked = None;
+        }
+        seen.last_listing_worked = Some(worked);
     }
 
     pub fn record_call(&self, worked: bool) {
@@ -50,6 +56,22 @@ impl Health {
             | TurnErrorKind::Policy => self.record_call(true),
             // A bug in greenroom says nothing about the provider.
             TurnErrorKind::Internal => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_listing_clears_a_failed_call_only_if_listing_had_failed_too() {
+        for listing_worked_before in [false, true] {
+            let health = Health::default();
+            health.record_listing(listing_worked_before);
+            health.record_call(false);
+            health.record_listing(true);
+            assert_eq!(health.reachable(), Some(!listing_worked_before));
         }
     }
 }

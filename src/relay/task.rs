@@ -317,11 +317,10 @@ impl CardTask {
         let expired = Arc::new(rules::bare_decision(&self.pending, Settlement::Expired, now()));
         self.progress = Progress::Final(expired.clone());
         self.notify(CardUpdate::Decided(expired.clone())).await;
-        match self.deliver(Verdict::Expired, None).await {
-            Err(Undelivered::Gone) => self.withdrawal(),
-            // If the delivery failed, the agent's side sends one more denial when this task ends.
-            _ => expired,
-        }
+        // The card has expired even if the agent has stopped waiting meanwhile. If the delivery fails, the agent's side
+        // sends one more denial when this task ends.
+        let _ = self.deliver(Verdict::Expired, None).await;
+        expired
     }
 
     /// Makes the decision that records a withdrawal. Nothing is stored yet.

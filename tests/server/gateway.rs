@@ -275,3 +275,51 @@ async fn a_stream_that_reports_an_error_or_is_cut_counts_as_a_failed_call() {
         assert_mentions(&server.metrics().await, &[&format!(r#"source="gateway",outcome="{outcome}"}} 1"#)]);
     }
 }
+
+#[tokio::test]
+async fn a_finished_call_that_only_waits_for_its_usage_gets_the_next_call_no_refusal() {
+    let upstream = Upstream::start().await;
+    let config = format!("[limits]\nconcurrent_turns = 1\n{}", provider("chat", &upstream.url));
+    let server = Greenroom::start(&config).await;
+    let frames = vec![json!({"choices": [{"delta": {"content": "42"}, "finish_reason": "stop"}]})];
+    let _awaiting_usage =
+        hang_up_after(&upstream, call(&server, &saying("hi", true)), frames, "finish_reason").await;
+
+    let answer = json!({"choices": [{"message": {"content": "ok"}}]});
+    let serve = async { upstream.next().await.reply(200, answer).await };
+    let ((status, body), ()) = tokio::join!(reply(call(&server, &saying("again", false))), serve);
+    assert_eq!(status, 200, "{body}");
+}
+
+#[tokio::test]
+async fn a_cancelled_call_is_charged_the_input_tokens_that_were_already_reported() {
+    let (upstream, server) = start("anthropic").await;
+    let frames = vec![
+        json!({"type": "message_start", "message": {"usage": {"input_tokens": 9000, "output_tokens": 1}}}),
+        json!({"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "last"}}),
+    ];
+    hang_up_after(&upstream, call(&server, &saying("hi", true)), frames, "last").await.until_closed().await;
+    assert_eq!(first_usage(&server).await["input_tokens"], 9000);
+}
+
+#[tokio::test]
+async fn a_turn_that_is_cancelled_while_it_waits_to_retry_a_refused_request_costs_nothing() {
+    let (upstream, server, conversation) = Upstream::start_with_server("").await;
+    let mut events = server.stream(&conversation, &"long ".repeat(1000)).await;
+    upstream.next().await.head(429, [("retry-after", "20"), ("content-length", "0")]).await;
+    events.through("retrying").await;
+    reply(server.request(Method::POST, &format!("{conversation}/cancel"))).await;
+    assert_eq!(first_usage(&server).await["input_tokens"], 0);
+}
+
+#[tokio::test]
+async fn a_call_whose_default_model_cannot_be_found_counts_as_a_failed_call() {
+    let upstream = Upstream::start().await;
+    let server =
+        Greenroom::start(&format!("[providers.p]\napi = \"chat\"\nbase_url = \"{}\"", upstream.url)).await;
+    let serve = async { upstream.next().await.reply(500, json!({"error": "Down for repairs"})).await };
+    let ((status, _), ()) = tokio::join!(reply(call(&server, &saying("hi", false))), serve);
+    assert_eq!(status, 502);
+    let line = r#"greenroom_calls_total{provider="p",source="gateway",outcome="upstream"} 1"#;
+    assert_mentions(&server.metrics().await, &[line]);
+}

@@ -384,3 +384,26 @@ async fn a_command_that_exits_with_an_error_is_a_failed_step_with_its_output() {
         assert_eq!(step["result"], "FAILED");
     }
 }
+
+#[tokio::test]
+async fn version_1_shows_a_running_commands_output_and_explains_a_step_that_it_rejected_itself() {
+    let mut agent = StandIn::start(V1, "").await;
+    let mut events = agent.begin().await.events;
+    let rejection = "The user rejected permission to use this specific tool call.";
+    let states = [
+        ("1", json!({"status": "running", "input": {"command": "make"}, "metadata": {"output": "partial"}})),
+        ("2", json!({"status": "error", "input": {"command": "ls"}, "error": rejection})),
+    ];
+    for (id, state) in states {
+        let part =
+            json!({"id": id, "messageID": "m", "type": "tool", "tool": "bash", "callID": id, "state": state});
+        agent.emit("message.part.updated", json!({"part": part})).await;
+    }
+    agent.emit("session.idle", json!({})).await;
+    agent.accept("/session/s").await;
+
+    let events = events.rest().await;
+    let answer = answer(&events);
+    assert_eq!(answer["tools"][0]["result"], "partial");
+    assert_mentions(answer["notices"][0]["text"].as_str().unwrap(), &["rejected a waiting step by itself"]);
+}

@@ -14,6 +14,8 @@ pub struct Screen {
     shown_text: String,
     /// The latest description that was shown of each step, by the step's id.
     shown_steps: HashMap<String, String>,
+    /// The id of the step that was shown last.
+    latest_step: Option<String>,
     shown_notices: HashSet<String>,
     shown_images: usize,
     /// Whether the cursor is in the middle of a line of the answer's text.
@@ -59,11 +61,19 @@ impl Screen {
     /// Shows a step, unless it was last shown in the same words.
     pub fn step(&mut self, view: &StepView) {
         let Some(description) = steps::describe(view) else { return };
-        if self.shown_steps.get(&view.step.id) != Some(&description) {
-            self.end_line();
-            print_aside(&description);
-            self.shown_steps.insert(view.step.id.clone(), description);
+        let earlier = self.shown_steps.get(&view.step.id);
+        if earlier == Some(&description) {
+            return;
         }
+        // A step's output can arrive after its status. If that status is still the latest step line, it is not repeated.
+        let is_latest = self.latest_step.as_ref() == Some(&view.step.id);
+        let added_lines = earlier
+            .filter(|_| is_latest)
+            .and_then(|earlier| description.strip_prefix(&format!("{earlier}\n")));
+        self.end_line();
+        print_aside(added_lines.unwrap_or(&description));
+        self.latest_step = Some(view.step.id.clone());
+        self.shown_steps.insert(view.step.id.clone(), description);
     }
 
     /// Shows a notice, on one line since it may quote an agent.

@@ -120,7 +120,10 @@ impl Negotiator {
                 return Outcome { usage, overflow: overflow(&error), ..redact(&error).into() };
             };
             sink.status_update(status_update);
+            // While the call waits, the provider has refused every request, and has billed only what it reported.
+            sink.usage_so_far(Usage { input_tokens: Some(0), ..Usage::default() }.updated(usage));
             tokio::time::sleep(wait).await;
+            sink.usage_so_far(Usage::default());
         }
     }
 
@@ -235,6 +238,10 @@ impl OutputTracker<'_> {
 
 /// An LLM's decoder uses only these methods; the others are for agents.
 impl Sink for OutputTracker<'_> {
+    fn usage_so_far(&mut self, usage: Usage) {
+        self.sink.usage_so_far(usage);
+    }
+
     fn write(&mut self, channel: Channel, text: &str) {
         self.confirm();
         self.sink.write(channel, text);

@@ -107,6 +107,7 @@ impl<'a> Output<'a> {
     /// Records token counts. They are running totals, so a later count replaces an earlier one.
     pub fn count(&mut self, usage: Usage) {
         self.usage = self.usage.updated(usage);
+        self.sink.usage_so_far(self.usage);
     }
 
     /// Marks the answer as begun, and passes on the signatures that were waiting for that.

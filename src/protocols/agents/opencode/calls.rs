@@ -41,15 +41,15 @@ pub struct ToolReport {
 pub enum CallState {
     /// The model is still writing the call.
     Pending,
-    /// The tool is running, or waiting for approval.
-    Running,
+    /// The tool is running, or waiting for approval. Version 1 also reports the output so far.
+    Running { output: String },
     /// The tool ran to its end. OpenCode calls a command "completed" whatever its exit code.
     Completed { output: String, metadata: ToolMetadata },
     /// The call was denied, or the tool could not do its work.
     Error { message: String },
 }
 
-/// The fields of a finished tool's `metadata` that say how a command ended.
+/// The fields of a tool's `metadata` that say how a command is going or has ended.
 #[derive(Default, Deserialize)]
 pub struct ToolMetadata {
     #[serde(default, rename = "exit", deserialize_with = "is_failing_exit_code")]
@@ -57,6 +57,9 @@ pub struct ToolMetadata {
     /// Version 2 sets this when it ends a command that ran out of time.
     #[serde(default, rename = "timeout", deserialize_with = "lenient")]
     has_timed_out: bool,
+    /// Version 1 puts a running command's output here.
+    #[serde(default, deserialize_with = "lenient")]
+    pub output: String,
 }
 
 impl ToolMetadata {

@@ -9,8 +9,14 @@ use std::collections::{HashMap, HashSet};
 
 use super::calls::{Call, CallState, ToolCallId, ToolReport};
 use super::events::{Content, Part};
-use crate::model::{Channel, ToolStatus, Usage};
+use crate::model::{Channel, StatusUpdate, ToolStatus, Usage};
 use crate::protocols::agents::{Turn, preview};
+
+/// The error of a call that version 1 has rejected with no reason, which ends its turn. greenroom always gives a reason,
+/// but OpenCode then rejects the other waiting calls by itself.
+const REJECTED_WITHOUT_REASON: &str = "The user rejected permission to use this specific tool call.";
+const REJECTION_NOTICE: &str = "OpenCode rejected a waiting step by itself and ended the turn, as it does when another \
+                                step is denied or expires. Send a message to go on.";
 
 /// What has been passed on so far in one turn.
 #[derive(Default)]
@@ -29,6 +35,8 @@ pub struct Transcript {
     usage: HashMap<String, Usage>,
     /// Whether the latest request to the model ended at its limit on output.
     pub hit_length_limit: bool,
+    /// Whether [`REJECTION_NOTICE`] has been given.
+    has_explained_rejection: bool,
 }
 
 /// How much of a text or reasoning part has been passed on.
@@ -77,14 +85,15 @@ impl Transcript {
         let ToolReport { id, call, state } = report;
         let step = self.step_id(&id);
         let input = call.arguments.as_ref().map(preview).unwrap_or_default();
+        let has_ended = matches!(state, CallState::Completed { .. } | CallState::Error { .. });
         let result = match state {
             CallState::Pending => {
                 turn.tool_queued(&step, &call.tool, &input);
                 None
             }
-            CallState::Running => {
+            CallState::Running { output } => {
                 turn.tool(&step, &call.tool, Some(ToolStatus::Running), &input);
-                None
+                Some(output)
             }
             CallState::Completed { output, metadata } => {
                 let status =
@@ -95,10 +104,13 @@ impl Transcript {
             CallState::Error { message } => {
                 // OpenCode reports every command that ran as completed, so an error means that nothing ran.
                 turn.tool_not_run(&step, &call.tool, &input);
+                if message == REJECTED_WITHOUT_REASON && !self.has_explained_rejection {
+                    self.has_explained_rejection = true;
+                    turn.status_update(StatusUpdate::Notice(REJECTION_NOTICE.into()));
+                }
                 Some(message)
             }
         };
-        let has_ended = result.is_some();
         turn.tool_details(&step, call.arguments.as_ref(), result.as_deref().filter(|text| !text.is_empty()));
         if has_ended {
             self.open_calls.remove(&id);

@@ -307,7 +307,7 @@ impl ToolState {
             "pending" => CallState::Pending,
             "completed" => CallState::Completed { output: self.output, metadata: self.metadata },
             "error" => CallState::Error { message: self.error },
-            _ => CallState::Running,
+            _ => CallState::Running { output: self.metadata.output },
         };
         // The input of a pending call is an empty placeholder.
         let arguments = if matches!(state, CallState::Pending) { None } else { self.input };

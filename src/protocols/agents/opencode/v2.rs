@@ -270,7 +270,7 @@ enum StoredBody {
 enum StoredContent {
     Text { text: String },
     Reasoning { text: String },
-    Tool { id: String, name: String, state: StoredToolState },
+    Tool { id: String, name: String, state: Box<StoredToolState> },
 }
 
 #[derive(Deserialize)]
@@ -364,7 +364,7 @@ impl ToolEvent {
         let ToolDetails { input, content, metadata, error } = self.details;
         let state = match status {
             WireStatus::Pending => CallState::Pending,
-            WireStatus::Running => CallState::Running,
+            WireStatus::Running => CallState::Running { output: String::new() },
             WireStatus::Completed => CallState::Completed { output: output_text(content), metadata },
             WireStatus::Error => CallState::Error { message: error.message },
         };
