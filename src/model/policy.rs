@@ -143,7 +143,7 @@ fn approval_candidates(tool: &str, action: Option<&Action>, text: &str) -> Vec<S
 fn call_candidates(tool: &str, arguments: &Map<String, Value>) -> Vec<String> {
     let mut candidates = Vec::new();
     let mut add = |text: &str| {
-        candidates.extend([shell::normalize(text), shell::normalize(&format!("{tool}: {text}"))])
+        candidates.extend([shell::normalize(text), shell::normalize(&format!("{tool}: {text}"))]);
     };
     for (name, value) in arguments {
         let name = name.to_lowercase();

@@ -50,7 +50,7 @@ fn an_exclusive_bound_is_one_too_many() {
 
 #[test]
 fn a_budget_that_overflows_the_window_shrinks_to_what_the_prompt_leaves() {
-    let left = |window: u32, prompt: u32| Shrink(ShrinkCause::Window, window - prompt - MARGIN);
+    let left = |window: u32, prompt: u32| Shrink(ShrinkCause::Window, window - prompt - MARGIN_TOKENS);
     let sum = "maximum context length is 32768 tokens. You requested about 32790 tokens";
     check(400, &format!("{sum} (22 of text input, 32768 in the output)"), left(32768, 22));
     check(400, sum, left(32768, 22));
@@ -97,7 +97,7 @@ fn milder_words_count_close_to_a_field_or_to_a_key_inside_it() {
 
 #[test]
 fn a_prompt_size_is_never_taken_for_a_cap() {
-    let left = |window: u32, prompt: u32| Shrink(ShrinkCause::Window, window - prompt - MARGIN);
+    let left = |window: u32, prompt: u32| Shrink(ShrinkCause::Window, window - prompt - MARGIN_TOKENS);
     check(400, "A 3000-token prompt plus max_tokens does not fit the 16384-token window", left(16384, 3000));
     check(400, "Context length 40000 exceeded: prompt occupies 20000, max_tokens 32768", left(40000, 20000));
     check(400, "Context length 40000 exceeded by 20000 and max_tokens", Shrink(ShrinkCause::Window, 20000));
