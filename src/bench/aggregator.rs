@@ -1,4 +1,10 @@
-//! Adds up the turns of one step as they end. Memory does not grow with the number of turns.
+//! Adds up the turns of one load step as they end. Memory does not grow with the number of turns.
+//!
+//! A *load step* is one stage of a load test, at one number of users or one rate. It begins with a *ramp* up to
+//! that load and a *warm-up* at it, which are not measured. A turn is *due* at the time when it is scheduled to be
+//! sent. A *miss* is a turn that failed, timed out, or was cut short or empty. A *good* turn is one that completed
+//! within every `--slo` limit on latency, and *goodput* is good turns a second. `ttft` is the time to first token,
+//! and `itl` is the inter-token latency, the gap between tokens.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,7 +14,7 @@ use tokio::time::Instant;
 use super::generator_load::GeneratorLoad;
 use super::histogram::Precision;
 use super::metrics::{
-    CardCounts, IntervalMetrics, Latencies, Load, MissSummary, Progress, SloMeasurement, StepMetrics,
+    CardCounts, IntervalMetrics, Latencies, Load, LoadStepMetrics, MissSummary, Progress, SloMeasurement,
     TokenCounts, TurnCounts, TurnNumberMetrics,
 };
 use super::scenario::Scenario;
@@ -17,24 +23,26 @@ use super::turn_group::TurnGroup;
 use super::turn_result::{TurnEnd, TurnLatencies, TurnRecord, TurnResult, total_tokens};
 use crate::model::Usage;
 
-/// When a step outlasts this many intervals, they are merged in pairs, which doubles their length.
+/// When a load step outlasts this many intervals, they are merged in pairs, which doubles their length.
 const MAX_INTERVALS: usize = 120;
 const INITIAL_INTERVAL_LENGTH: Duration = Duration::from_secs(1);
 /// Later turns of a conversation are counted together with the turn of this number.
 const MAX_TURN_NUMBER: usize = 50;
 
-/// The running totals of one step. All durations in it count from the start of the step.
+/// The running totals of one load step. All durations in it count from the start of the load step.
 pub struct Aggregator {
     began: Instant,
     /// When the ramp and the warm-up are over, and measuring begins.
     warm_up_end: Duration,
     /// When the last measured turn ended.
     last_turn_end: Duration,
-    /// When the steady load ends, in a step that has both a warm-up and a duration. Rates are measured until then.
-    /// In any other step they are measured until the last turn has ended.
+    /// When the steady load ends, in a load step that has both a warm-up and a duration. Rates are measured until then.
+    /// In any other load step they are measured until the last turn has ended.
     steady_end: Option<Duration>,
+    /// The limits that `--slo` gives.
     limits: Vec<SloLimit>,
     turns_in_flight: u64,
+    /// How many of the agent's sessions could not be deleted.
     sessions_left: u64,
     throughput: ThroughputCounts,
     /// All measured turns, which are those that were due after the warm-up.
@@ -44,6 +52,7 @@ pub struct Aggregator {
     interval_length: Duration,
     /// The measured turns, by their position in the conversation.
     by_turn_number: Vec<TurnGroup>,
+    /// The measured turns that missed, by the name of their cause.
     misses: BTreeMap<String, MissSummary>,
     usage: Usage,
     token_counts: TokenCounts,
@@ -58,7 +67,7 @@ struct ThroughputCounts {
     good_turns: u64,
 }
 
-/// How many samples a limit has, and how many of those are over the limit.
+/// How many samples there are of the metric that an `--slo` limit is set on, and how many of those are over the limit.
 #[derive(Clone, Copy)]
 pub struct SampleCounts {
     pub total: u64,
@@ -96,7 +105,7 @@ impl Aggregator {
         self.turns_in_flight += 1;
     }
 
-    /// Adds a turn that has ended, and returns its line for `--records`. `step` is the number of this step.
+    /// Adds a turn that has ended, and returns its line for `--records`. `step` is the number of this load step.
     pub fn turn_ended<'a>(&mut self, step: usize, turn: &'a TurnResult) -> TurnRecord<'a> {
         self.turns_in_flight -= 1;
         let due = turn.due - self.began;
@@ -144,8 +153,8 @@ impl Aggregator {
         }
     }
 
-    /// Turns the totals into the step's metrics.
-    pub fn finish(self, load: Load, generator: GeneratorLoad, was_interrupted: bool) -> StepMetrics {
+    /// Turns the totals into the load step's metrics.
+    pub fn finish(self, load: Load, generator: GeneratorLoad, was_interrupted: bool) -> LoadStepMetrics {
         let rate_window_end = match self.steady_end {
             Some(end) if was_interrupted => end.min(self.began.elapsed()),
             Some(end) => end,
@@ -174,7 +183,7 @@ impl Aggregator {
         }
 
         let Latencies { ttft_ms, first_answer_ms, itl_ms, stall_ms, turn_ms } = self.overall.latencies();
-        StepMetrics {
+        LoadStepMetrics {
             load,
             seconds: (self.last_turn_end - self.warm_up_end).as_secs_f64(),
             turns: self.overall.turns,
@@ -214,6 +223,7 @@ impl Aggregator {
         let output_tokens = turn.output_tokens() as f64;
         let streamed_tokens = total_tokens(&turn.chunks) as f64;
         for chunk in &turn.chunks {
+            // `chunk.at` leaves out the time that the turn waited for cards, so add that back.
             let arrived = due + chunk.at + turn.waited;
             self.interval_at(arrived).output_tokens += u64::from(chunk.tokens);
             if rate_window.contains(&arrived) {

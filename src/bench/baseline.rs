@@ -1,10 +1,14 @@
 //! Compares a run with the report of an earlier run, so that a regression can fail a CI job.
+//!
+//! The earlier run is the *baseline*. A *load step* is one stage of a load test, at one number of users or one
+//! rate. The run's *verdict* is its outcome, with the reasons: a pass, a miss (a failure), or "no verdict" if the
+//! measurements are too few or cannot be trusted. "No verdict" is [`BenchOutcome::Invalid`].
 
 use std::path::Path;
 
 use anyhow::{Context, ensure};
 
-use super::metrics::StepMetrics;
+use super::metrics::LoadStepMetrics;
 use super::report::{BaselineChange, Report};
 use super::slo::{Latency, Statistic};
 use super::verdict::BenchOutcome;
@@ -20,6 +24,7 @@ impl Baseline {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let text =
             std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+        // Some editors put a byte order mark at the start of a file.
         let report: Report = serde_json::from_str(text.trim_start_matches('\u{feff}'))
             .with_context(|| format!("{} is not a report from --json", path.display()))?;
         ensure!(
@@ -30,7 +35,7 @@ impl Baseline {
         Ok(Self(report))
     }
 
-    /// Adds the comparison to `report`, and updates its verdict. A metric that has got worse by more than the
+    /// Adds the comparison to `report`, and updates the run's verdict. A metric that has got worse by more than the
     /// fraction `tolerance` makes the run a miss. A run that cannot be compared gets no verdict.
     pub fn compare(&self, report: &mut Report, tolerance: f64) {
         let baseline = &self.0;
@@ -44,6 +49,8 @@ impl Baseline {
             return;
         }
 
+        // Two runs with `--search` are compared only by their capacity: the most users that met the `--slo`
+        // limits.
         if let (Some(before), Some(now)) = (&baseline.capacity, &report.capacity) {
             let metric = "users within the SLO".into();
             report.changes.push(higher_is_better(metric, before.users.into(), now.users.into(), tolerance));
@@ -54,7 +61,7 @@ impl Baseline {
                     verdict.add_reason(BenchOutcome::Invalid, format!("the baseline has no step at {load}"));
                     return;
                 };
-                report.changes.extend(compare_steps(&before.metrics, &step.metrics, tolerance));
+                report.changes.extend(compare_load_steps(&before.metrics, &step.metrics, tolerance));
             }
         }
 
@@ -70,8 +77,12 @@ impl Baseline {
     }
 }
 
-/// Compares two steps at the same load, in each metric for which both have enough samples.
-fn compare_steps(before: &StepMetrics, now: &StepMetrics, tolerance: f64) -> Vec<BaselineChange> {
+/// Compares two load steps at the same load, in each metric for which both have enough samples.
+fn compare_load_steps(
+    before: &LoadStepMetrics,
+    now: &LoadStepMetrics,
+    tolerance: f64,
+) -> Vec<BaselineChange> {
     let load = now.load;
     let mut changes = Vec::new();
     for latency in [Latency::FirstToken, Latency::InterToken, Latency::Turn] {

@@ -15,6 +15,7 @@ const MAX_FILE_BYTES: u64 = 1 << 30;
 
 /// One line of a data set.
 pub struct DatasetConversation {
+    /// The system prompt.
     pub system: Option<Arc<str>>,
     /// The user messages, in order. There is at least one.
     pub messages: Vec<Arc<str>>,
@@ -28,11 +29,13 @@ pub fn read(path: &Path) -> anyhow::Result<Vec<DatasetConversation>> {
     let mut conversations = Vec::new();
     for (line, number) in reader.by_ref().lines().zip(1..) {
         let line = line.with_context(|| format!("cannot read {name}, line {number}. Save it as UTF-8"))?;
+        // Some editors put a byte order mark at the start of a file.
         let line = line.trim_start_matches('\u{feff}').trim();
         if !line.is_empty() {
             conversations.push(parse_line(line).with_context(|| format!("{name}, line {number}"))?);
         }
     }
+    // `limit` is what remains of `MAX_FILE_BYTES`. If nothing remains, the reader stopped there.
     let bytes_to_spare = reader.get_ref().limit();
     ensure!(bytes_to_spare > 0, "{name} is larger than 1 GiB. Use a part of it");
     ensure!(!conversations.is_empty(), "{name} holds no conversation");
@@ -45,6 +48,7 @@ fn parse_line(line: &str) -> anyhow::Result<DatasetConversation> {
         anyhow!("it is not JSON, at column {}. Put each conversation on one line of its own", error.column())
     })?;
     let mut system = None;
+    // A key that is absent gives an empty text or list, and empty messages are dropped below.
     let mut messages = vec![content_text(&record["prompt"])];
     messages.extend(items(&record["turns"]).iter().map(content_text));
     for message in items(&record["messages"]).iter().chain(items(&record["conversations"])) {

@@ -1,4 +1,4 @@
-//! Probability distributions, for sizes and times that vary. The command line calls one a `SPREAD`.
+//! Probability distributions, for sizes and times that vary. In `--help`, a distribution is a `SPREAD`.
 
 use std::fmt;
 use std::time::Duration;
@@ -54,10 +54,10 @@ impl Distribution {
         Self { shape: Shape::Uniform { low: value, high: value }, written: value.to_string() }
     }
 
-    /// Draws a value. It is never negative, and never over 100 times the mean.
+    /// Draws a value. It is never negative, and never over 100 times the mean, or the top of a uniform range.
     pub fn sample(&self, random: &mut impl Rng) -> f64 {
         let mut normal = || random.sample::<f64, _>(StandardNormal);
-        let (value, mean) = match self.shape {
+        let (value, scale) = match self.shape {
             Shape::Normal { mean, deviation } => (mean + deviation * normal(), mean),
             Shape::LogNormal { mean, deviation } => {
                 // The mean and deviation are those of the samples. Convert them to those of the logarithm.
@@ -67,7 +67,7 @@ impl Distribution {
             Shape::Exponential { mean } => (mean * random.sample::<f64, _>(Exp1), mean),
             Shape::Uniform { low, high } => (random.random_range(low..=high), high),
         };
-        value.clamp(0.0, 100.0 * mean)
+        value.clamp(0.0, 100.0 * scale)
     }
 
     /// Draws a whole number of at least 1.

@@ -1,5 +1,9 @@
 //! Measures the load generator itself. If the generator is overloaded, the latencies that it records are its
 //! own and not the provider's.
+//!
+//! The *generator* is the load tester's own thread, and its *lag* is how late its timers fire. A *load step* is one
+//! stage of a load test, at one number of users or one rate. It "gets no verdict" when it is reported as neither a
+//! pass nor a failure.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -10,26 +14,28 @@ use tokio::time::{Instant, sleep_until};
 
 use super::histogram::{LatencyHistogram, Precision, Quantiles};
 
+/// How often [`LagProbe`]'s timer is due.
 const PROBE_INTERVAL: Duration = Duration::from_millis(10);
-/// A step gets no verdict if the generator's timers fire later than this at p99.
+/// A load step gets no verdict if the generator's timers fire later than this at p99.
 const MAX_LAG_MS: f64 = 50.0;
-/// A step gets no verdict if the generator uses more than this share of its core.
+/// A load step gets no verdict if the generator uses more than this share of its core.
 const MAX_CPU: f64 = 0.95;
-/// CPU use is not judged in a shorter step, which is mostly start-up and keeps any generator busy.
+/// CPU use is not judged in a shorter load step, which is mostly start-up and keeps any generator busy.
 const MIN_TIME_TO_JUDGE_CPU: Duration = Duration::from_secs(2);
 
-/// How busy the load generator was during one step.
+/// How busy the load generator was during one load step.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GeneratorLoad {
-    /// How late the generator's timers fired. It may have seen tokens just as late.
+    /// How late the generator's timers fired. The times that it recorded for tokens may be late by as much.
     pub lag_ms: Quantiles,
     /// The share of one core that the generator used. It runs on one thread, so it cannot use more.
     pub cpu: f64,
+    /// Whether `cpu` was over [`MAX_CPU`], in a load step that was long enough to judge that.
     is_saturated: bool,
 }
 
 impl GeneratorLoad {
-    /// Returns the reason to distrust the step's measurements, if the generator was overloaded.
+    /// Returns the reason to distrust the load step's measurements, if the generator was overloaded.
     pub fn distortion(&self) -> Option<String> {
         let advice = "Use less load or a less busy machine, or split the load among several processes";
         if let Some(lag) = self.lag_ms.p99

@@ -55,7 +55,7 @@ impl LatencyHistogram {
         self.0.len()
     }
 
-    /// Counts the samples that are in a higher bucket than `milliseconds`.
+    /// Counts the samples that are in a higher bucket than the bucket that holds `milliseconds`.
     pub fn count_over(&self, milliseconds: f64) -> u64 {
         let next_bucket = self.0.next_non_equivalent((milliseconds * 1000.0) as u64);
         self.0.count_between(next_bucket, u64::MAX)

@@ -1,5 +1,10 @@
-//! What one step measured, as plain data. These types are the JSON report, so their field names must not
+//! What one load step measured, as plain data. These types are the JSON report, so their field names must not
 //! change. `docs/bench.md` defines each metric.
+//!
+//! A *load step* is one stage of a load test, at one number of users or one rate. A turn is *due* at the time when
+//! it is scheduled to be sent. A *miss* is a turn that failed, timed out, or was cut short or empty. A *good* turn
+//! is one that completed within every `--slo` limit on latency, and *goodput* is good turns a second. The SLO
+//! (service-level objective) is the set of limits that `--slo` gives.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,7 +16,7 @@ use super::generator_load::GeneratorLoad;
 use super::histogram::Quantiles;
 use super::slo::Latency;
 
-/// The load of one step.
+/// The load of one load step.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Load {
@@ -31,22 +36,28 @@ impl fmt::Display for Load {
     }
 }
 
-/// The measurements of one step. Turns that were due during the ramp or the warm-up count only towards the
+/// The measurements of one load step. Turns that were due during the ramp or the warm-up count only towards the
 /// rates and `over_time`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct StepMetrics {
+pub struct LoadStepMetrics {
     pub load: Load,
     /// The time from the end of the warm-up to the end of the last turn.
     pub seconds: f64,
     pub turns: TurnCounts,
     /// The failed turns, by the name of their cause.
     pub misses: BTreeMap<String, MissSummary>,
+    /// Time to first token, whether of reasoning or of the answer.
     pub ttft_ms: Quantiles,
+    /// Time to the first token after any reasoning.
     pub first_answer_ms: Quantiles,
+    /// Inter-token latency: the gap between tokens.
     pub itl_ms: Quantiles,
+    /// The longest gap in each turn.
     pub stall_ms: Quantiles,
+    /// Time to the end of the turn.
     pub turn_ms: Quantiles,
     pub input_tokens: u64,
+    /// The input tokens that the provider reported as read from its prompt cache.
     pub cached_tokens: u64,
     pub output_tokens: u64,
     pub output_tokens_per_s: f64,
@@ -54,10 +65,12 @@ pub struct StepMetrics {
     /// Turns a second that met every limit on latency.
     pub goodput: f64,
     pub token_counts: TokenCounts,
+    /// The JSON report calls cards `requests`.
     #[serde(rename = "requests")]
     pub cards: CardCounts,
     /// How many of the agent's sessions could not be deleted.
     pub sessions_left: u64,
+    /// How busy the load tester itself was.
     pub generator: GeneratorLoad,
     /// One entry for each limit of the scenario, in the same order.
     pub slo: Vec<SloMeasurement>,
@@ -65,7 +78,7 @@ pub struct StepMetrics {
     pub by_turn: Vec<TurnNumberMetrics>,
 }
 
-impl StepMetrics {
+impl LoadStepMetrics {
     pub fn latency(&self, latency: Latency) -> &Quantiles {
         match latency {
             Latency::FirstToken => &self.ttft_ms,
@@ -117,7 +130,7 @@ pub struct TokenCounts {
     pub estimated: u64,
 }
 
-/// How many approvals and questions an agent raised, and how many of them the script did not deny.
+/// How many approvals and questions an agent raised, and how many of them the scenario file's rules did not deny.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct CardCounts {
     pub asked: u64,
@@ -127,18 +140,20 @@ pub struct CardCounts {
 /// The measurement that one limit of the SLO is judged by.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SloMeasurement {
+    /// The limit as it was written, such as `ttft_p99<500ms`.
     pub limit: String,
+    /// The measured value of what is limited, or `None` if there is no sample.
     pub value: Option<f64>,
     pub samples: u64,
     /// How many of the samples are over the limit.
     pub over: u64,
 }
 
-/// The measurements of one interval of a step's time. A turn belongs to the interval in which it was due, and
+/// The measurements of one interval of a load step's time. A turn belongs to the interval in which it was due, and
 /// a token to the interval in which it arrived.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct IntervalMetrics {
-    /// When the interval begins, in seconds from the start of the step.
+    /// When the interval begins, in seconds from the start of the load step.
     pub from_s: f64,
     pub seconds: f64,
     pub turns: TurnCounts,
@@ -157,7 +172,7 @@ pub struct TurnNumberMetrics {
     pub latencies: Latencies,
 }
 
-/// The summary of each kind of [`Latency`].
+/// The summary of each kind of [`Latency`]. The fields mean the same as in [`LoadStepMetrics`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Latencies {
     pub ttft_ms: Quantiles,
@@ -167,7 +182,7 @@ pub struct Latencies {
     pub turn_ms: Quantiles,
 }
 
-/// A step's state while it runs, for the progress line.
+/// A load step's state while it runs, for the progress line.
 pub struct Progress {
     pub load: Load,
     pub elapsed: Duration,

@@ -1,4 +1,6 @@
 //! Parsers for the numbers, times and shares in flags and scenario files. Their errors are shown to the person.
+//!
+//! A *share* is a fraction of a whole, such as `10%`. A *scenario file* gives the flags of a load test in TOML.
 
 use std::time::Duration;
 

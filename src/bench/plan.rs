@@ -1,20 +1,26 @@
-//! Chooses the steps of a run, and makes its report. A run is a sweep over the given loads, or a search for the
+//! Chooses the load steps of a run, and makes its report. A run is a sweep over the given loads, or a search for the
 //! most users that stay within the SLO.
+//!
+//! A *run* is one whole load test. A *load step* is one stage of a load test, at one number of users or one rate. A
+//! *sweep* runs a load step at each load in turn. The SLO (service-level objective) is the set of limits that
+//! `--slo` gives. The *capacity* is the number of users that a search finds. The run's *verdict* is its outcome,
+//! with the reasons: a pass, a miss (a failure), or "no verdict" if the measurements are too few or cannot be
+//! trusted. Each load step has a verdict of its own.
 
 use std::collections::BTreeMap;
 
 use super::metrics::Load;
-use super::report::{Capacity, Report, StepReport};
+use super::report::{Capacity, LoadStepReport, Report};
 use super::scenario::{Arrivals, SearchRange};
-use super::schedule::run_step;
+use super::schedule::run_load_step;
 use super::setup::Bench;
-use super::verdict::{BenchOutcome, BenchVerdict, StepPurpose};
+use super::verdict::{BenchOutcome, BenchVerdict, LoadStepPurpose};
 
-/// A search stops narrowing once it knows the capacity to within one part in this many.
+/// A search stops narrowing once it knows the capacity to within the capacity divided by this: 5%.
 const SEARCH_PRECISION: u32 = 20;
 
 impl Bench {
-    /// Runs every step, and returns the report.
+    /// Runs every load step, and returns the report.
     pub async fn run(&self) -> Report {
         let mut steps = Vec::new();
         let (verdict, capacity) = match self.scenario.search {
@@ -25,7 +31,8 @@ impl Bench {
             agent.close().await;
         }
 
-        // Both a sweep and a search run at least one step.
+        // The report leads with the metrics of the load step that confirmed the capacity, or else of the last load
+        // step. Both a sweep and a search run at least one.
         let capacity_load = capacity.as_ref().map(|capacity| Load::Users(capacity.users));
         let confirming_step = steps.iter().rposition(|step| Some(step.metrics.load) == capacity_load);
         let headline_step = confirming_step.unwrap_or(steps.len() - 1);
@@ -44,10 +51,12 @@ impl Bench {
         }
     }
 
-    /// Describes the messages and the users' behaviour. A baseline must have the same description.
+    /// Describes the messages and the users' behaviour. An earlier report can serve as `--baseline` only if it has
+    /// the same description.
     fn describe_workload(&self) -> String {
         let scenario = &self.scenario;
-        let mut parts = vec![self.workload.describe(!self.target_is_agent())];
+        let limits_output = !self.target_is_agent();
+        let mut parts = vec![self.workload.describe(limits_output)];
         if let Some(think) = &scenario.think {
             parts.push(format!("pauses of {think}"));
         }
@@ -68,22 +77,27 @@ impl Bench {
         parts.join(", ")
     }
 
-    /// Runs one step, adds its report to `steps`, and returns its verdict.
-    async fn add_step(&self, load: Load, purpose: StepPurpose, steps: &mut Vec<StepReport>) -> BenchVerdict {
-        let metrics = run_step(self, steps.len(), load, purpose).await;
+    /// Runs one load step, adds its report to `steps`, and returns its verdict.
+    async fn add_load_step(
+        &self,
+        load: Load,
+        purpose: LoadStepPurpose,
+        steps: &mut Vec<LoadStepReport>,
+    ) -> BenchVerdict {
+        let metrics = run_load_step(self, steps.len(), load, purpose).await;
         let verdict = if self.interrupted.is_cancelled() {
             BenchVerdict::invalid("the run was interrupted".into())
         } else {
-            BenchVerdict::of_step(&metrics, &self.scenario, purpose)
+            BenchVerdict::of_load_step(&metrics, &self.scenario, purpose)
         };
-        let report = StepReport { verdict: verdict.clone(), metrics };
-        (self.on_step)(&report);
+        let report = LoadStepReport { verdict: verdict.clone(), metrics };
+        (self.on_load_step)(&report);
         steps.push(report);
         verdict
     }
 
-    /// Runs a step at each load of the scenario. The sweep passes if every step passes.
-    async fn sweep(&self, steps: &mut Vec<StepReport>) -> BenchVerdict {
+    /// Runs a load step at each load of the scenario. The sweep passes if every load step passes.
+    async fn sweep(&self, steps: &mut Vec<LoadStepReport>) -> BenchVerdict {
         let loads = if !self.scenario.rate.is_empty() {
             self.scenario.rate.iter().copied().map(Load::Rate).collect()
         } else if !self.scenario.users.is_empty() {
@@ -93,7 +107,7 @@ impl Bench {
         };
         let mut overall = BenchVerdict::default();
         for &load in &loads {
-            let verdict = self.add_step(load, StepPurpose::Measure, steps).await;
+            let verdict = self.add_load_step(load, LoadStepPurpose::Measure, steps).await;
             for reason in verdict.reasons {
                 let reason = if loads.len() > 1 { format!("at {load}, {reason}") } else { reason };
                 overall.add_reason(verdict.outcome, reason);
@@ -102,26 +116,26 @@ impl Bench {
                 return overall;
             }
         }
-        // One sure miss fails the sweep, even if another step has no verdict.
+        // One sure miss fails the sweep, even if another load step has no verdict.
         if steps.iter().any(|step| step.verdict.outcome == BenchOutcome::Miss) {
             overall.outcome = BenchOutcome::Miss;
         }
         overall
     }
 
-    /// Searches for the capacity. A step with no verdict ends the search, and no capacity is returned.
+    /// Searches for the capacity. A load step with no verdict ends the search, and no capacity is returned.
     async fn search(
         &self,
         range: SearchRange,
-        steps: &mut Vec<StepReport>,
+        steps: &mut Vec<LoadStepReport>,
     ) -> (BenchVerdict, Option<Capacity>) {
         let mut search =
             CapacitySearch { range, passes: BTreeMap::new(), lowest_miss: None, miss_reasons: Vec::new() };
         while let Some(users) = search.next_users() {
             let load = Load::Users(users);
             let has_passed = search.passes.contains_key(&users);
-            let purpose = if has_passed { StepPurpose::Confirm } else { StepPurpose::Probe };
-            let mut verdict = self.add_step(load, purpose, steps).await;
+            let purpose = if has_passed { LoadStepPurpose::Confirm } else { LoadStepPurpose::Probe };
+            let mut verdict = self.add_load_step(load, purpose, steps).await;
             match verdict.outcome {
                 BenchOutcome::Pass => *search.passes.entry(users).or_default() += 1,
                 BenchOutcome::Miss => {
@@ -143,19 +157,19 @@ impl Bench {
     }
 }
 
-/// The state of a search. It doubles the users until a step misses, bisects between the highest pass and the
+/// The state of a search. It doubles the users until a load step misses, bisects between the highest pass and the
 /// lowest miss, and then repeats the highest pass. The capacity is the highest load that has passed twice.
 struct CapacitySearch {
     range: SearchRange,
     /// How often each number of users has passed. A number is removed if it later misses.
     passes: BTreeMap<u32, u32>,
     lowest_miss: Option<u32>,
-    /// Why the step at `lowest_miss` missed.
+    /// Why the load step at `lowest_miss` missed.
     miss_reasons: Vec<String>,
 }
 
 impl CapacitySearch {
-    /// The number of users for the next step, or `None` if the search is over.
+    /// The number of users for the next load step, or `None` if the search is over.
     fn next_users(&self) -> Option<u32> {
         let Some((&highest_pass, &times_passed)) = self.passes.last_key_value() else {
             // Either the search has just begun, or even the lowest load has missed.
@@ -165,6 +179,7 @@ impl CapacitySearch {
         match self.lowest_miss {
             None if highest_pass < self.range.high => Some((highest_pass * 2).min(self.range.high)),
             Some(miss) if miss - highest_pass > acceptable_gap => Some(highest_pass.midpoint(miss)),
+            // The search has narrowed enough. Repeat the highest pass to confirm it.
             _ if times_passed == 1 => Some(highest_pass),
             _ => None,
         }

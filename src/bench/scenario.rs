@@ -1,5 +1,10 @@
 //! The settings of a run. Each field of [`Scenario`] is a flag, and also a key of the scenario file. The
 //! fields' doc comments are the text of `--help`.
+//!
+//! A *run* is one whole load test. A *load step* is one stage of a load test, at one number of users or one rate. A
+//! *sweep* runs a load step at each of several loads. A *search* (`--search`) tries load steps to find the
+//! *capacity*: the most users that stay within the limits of `--slo`. A *miss* is a turn that counts as failed. In
+//! a limit, `ttft` is the time to first token.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -112,12 +117,12 @@ impl Scenario {
         Ok(())
     }
 
-    /// The time at the start of each step that is not measured: the ramp, then the warm-up.
+    /// The time at the start of each load step that is not measured: the ramp, then the warm-up.
     pub fn unmeasured_time(&self) -> Duration {
         self.ramp.unwrap_or_default() + self.warm_up.unwrap_or_default()
     }
 
-    /// The most conversations that can be in progress at once, in any step.
+    /// The most conversations that can be in progress at once, in any load step.
     pub fn max_users(&self) -> u32 {
         let search_limit = self.search.map(|range| range.high);
         match self.users.iter().copied().chain(search_limit).max() {
@@ -142,6 +147,7 @@ pub struct SearchRange {
     pub high: u32,
 }
 
+/// Parses a distribution of sizes in tokens.
 fn parse_sizes(text: &str) -> Result<Distribution, String> {
     Distribution::parse(text, |part| parse::number(part, MAX_TOKENS))
 }
@@ -161,6 +167,7 @@ fn parse_users(text: &str) -> Result<u32, String> {
     }
 }
 
+/// Parses a number of conversations a second.
 fn parse_rate(text: &str) -> Result<f64, String> {
     let rate = parse::number(text, 1e6)?;
     if rate < 1e-4 {

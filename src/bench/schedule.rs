@@ -1,5 +1,10 @@
-//! Runs one step, by starting its conversations at the right times: for a fixed number of users, or at a fixed
+//! Runs one load step, by starting its conversations at the right times: for a fixed number of users, or at a fixed
 //! rate. The conversations are futures that one task polls together.
+//!
+//! A *load step* is one stage of a load test, at one number of users or one rate. With a number of users it is a
+//! *closed loop*: each user waits for an answer before sending again. With a rate it is an *open loop*:
+//! conversations start, or *arrive*, however slow the answers are. The *ramp* is the time over which the load
+//! builds up. Something is *due* at the time when it is scheduled to start.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -11,19 +16,24 @@ use rand_distr::Exp1;
 use tokio::time::{Instant, sleep};
 
 use super::generator_load;
-use super::metrics::{Load, StepMetrics};
+use super::load_step::LoadStep;
+use super::metrics::{Load, LoadStepMetrics};
 use super::scenario::Arrivals;
 use super::setup::Bench;
-use super::step::Step;
 use super::user::run_conversation;
-use super::verdict::StepPurpose;
+use super::verdict::LoadStepPurpose;
 use super::workload::{RandomStream, seeded_random};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Runs step `number` of `bench` until its last turn has ended, and returns what was measured.
-pub async fn run_step(bench: &Bench, number: usize, load: Load, purpose: StepPurpose) -> StepMetrics {
-    let step = Step::begin(bench, number, load, purpose);
+/// Runs load step `number` of `bench` until its last turn has ended, and returns what was measured.
+pub async fn run_load_step(
+    bench: &Bench,
+    number: usize,
+    load: Load,
+    purpose: LoadStepPurpose,
+) -> LoadStepMetrics {
+    let step = LoadStep::begin(bench, number, load, purpose);
     let conversations = async {
         match load {
             Load::Users(count) => run_closed_loop(&step, count).await,
@@ -38,10 +48,10 @@ pub async fn run_step(bench: &Bench, number: usize, load: Load, purpose: StepPur
 }
 
 /// Starts `user_count` users, spread evenly over the ramp.
-async fn run_closed_loop(step: &Step<'_>, user_count: u32) {
+async fn run_closed_loop(step: &LoadStep<'_>, user_count: u32) {
     let ramp = step.bench.scenario.ramp.unwrap_or_default();
     let start_times = (0..user_count).map(|index| step.began + ramp * index / user_count);
-    // A user's first turn is timed from when that user really starts. The time that the generator spends on
+    // A user's first turn is timed from when that user really starts. The time that the load tester spends on
     // connecting the earlier users is not the provider's latency.
     start_on_schedule(step, start_times, usize::MAX, |index, _| {
         run_user(step, index, user_count, Instant::now())
@@ -50,7 +60,7 @@ async fn run_closed_loop(step: &Step<'_>, user_count: u32) {
 }
 
 /// Runs one user's conversations, one after another. `index` is the user's number, from 0.
-async fn run_user(step: &Step<'_>, index: u64, user_count: u32, mut due: Instant) {
+async fn run_user(step: &LoadStep<'_>, index: u64, user_count: u32, mut due: Instant) {
     // The numbers of a user's conversations do not depend on how fast the other users are, so a seed repeats them.
     for conversation in (index..).step_by(user_count as usize) {
         let next_due = run_conversation(step, conversation, due).await;
@@ -61,13 +71,14 @@ async fn run_user(step: &Step<'_>, index: u64, user_count: u32, mut due: Instant
     }
 }
 
-/// Starts `rate` conversations a second until the step's end, however slow the answers are.
-async fn run_open_loop(step: &Step<'_>, rate: f64) {
+/// Starts `rate` conversations a second until the load step's end, however slow the answers are.
+async fn run_open_loop(step: &LoadStep<'_>, rate: f64) {
     let scenario = &step.bench.scenario;
     let ramp = scenario.ramp.unwrap_or_default();
     let mut random = seeded_random(step.bench.seed, step.number, RandomStream::Arrivals);
     // An arrival's position is the number of arrivals that are expected before it.
     let positions = std::iter::successors(Some(0.0), |position| {
+        // The gaps between Poisson arrivals are exponentially distributed. `Exp1` has a mean of 1.
         let gap: f64 = if scenario.arrivals == Some(Arrivals::Poisson) { random.sample(Exp1) } else { 1.0 };
         Some(position + gap)
     });
@@ -96,7 +107,7 @@ fn arrival_time(position: f64, rate: f64, ramp: Duration) -> Duration {
 /// Starts a future at each of `start_times`, and waits for all of them to end. A start is delayed while
 /// `max_running` futures are running. `start` gets the future's number, from 0, and the time when it was due.
 async fn start_on_schedule<F: Future>(
-    step: &Step<'_>,
+    step: &LoadStep<'_>,
     start_times: impl Iterator<Item = Instant>,
     max_running: usize,
     start: impl Fn(u64, Instant) -> F,
@@ -111,6 +122,7 @@ async fn start_on_schedule<F: Future>(
             tokio::task::yield_now().await;
             step.wait_until(due).await
         };
+        // Keeps the started futures going during the wait. It never ends, so only the wait ends the `select!`.
         let poll_running = async {
             while running.next().await.is_some() {}
             future::pending::<Infallible>().await
@@ -128,7 +140,7 @@ async fn start_on_schedule<F: Future>(
     while running.next().await.is_some() {}
 }
 
-async fn report_progress(step: &Step<'_>) -> Infallible {
+async fn report_progress(step: &LoadStep<'_>) -> Infallible {
     loop {
         sleep(PROGRESS_INTERVAL).await;
         let progress = step.aggregator.borrow().progress(step.load);

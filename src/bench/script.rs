@@ -26,6 +26,7 @@ struct ApprovalRule {
     /// A pattern, as in the server's policy. A rule without a pattern matches every command.
     command: Option<String>,
     decision: ScriptedDecision,
+    /// How long the simulated user takes to decide.
     #[serde(default, deserialize_with = "deserialize_delay")]
     delay: Option<Distribution>,
 }
@@ -69,6 +70,7 @@ impl Script {
                     return ScriptedReply { verdict, delay: sample_delay(rule.delay.as_ref(), random) };
                 }
             }
+            // A clarification is a question.
             CardSubject::Clarification { fields, .. } => {
                 if let Some(rule) = self.questions.iter().find(|rule| rule.matches(card)) {
                     let replies = fields.iter().map(|field| (field.name.clone(), vec![rule.answer.clone()]));
@@ -82,7 +84,8 @@ impl Script {
 }
 
 impl ApprovalRule {
-    /// Matches through the server's own policy code, so a pattern never allows a compound command.
+    /// Whether this rule applies to `card`. It uses the server's own matching of rules, so a pattern never allows a
+    /// compound command, such as `a && b`.
     fn matches(&self, card: &CardContent) -> bool {
         let Some(pattern) = &self.command else { return true };
         let patterns = vec![pattern.clone()];

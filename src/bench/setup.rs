@@ -1,6 +1,10 @@
 //! What a run is given: its target, scenario and script, and the callbacks through which it reports.
 //!
-//! [`Bench::run`] is in `plan`.
+//! [`Bench::run`] is in `plan.rs`, which chooses the load steps and makes the report.
+//!
+//! A *run* is one whole load test. A *load step* is one stage of a load test, at one number of users or one rate.
+//! The *scenario* is the run's settings, and the *script* is the rules by which simulated users settle an agent's
+//! cards.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +12,7 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use super::metrics::Progress;
-use super::report::StepReport;
+use super::report::LoadStepReport;
 use super::scenario::Scenario;
 use super::script::Script;
 use super::turn_result::TurnRecord;
@@ -31,6 +35,7 @@ pub struct Bench {
     pub(super) target: Target,
     pub(super) scenario: Scenario,
     pub(super) script: Script,
+    /// Makes the messages that the simulated users send.
     pub(super) workload: Workload,
     /// The seed of every random choice in the run.
     pub(super) seed: u32,
@@ -40,8 +45,8 @@ pub struct Bench {
     pub on_turn: Box<dyn Fn(&TurnRecord)>,
     /// Called once a second.
     pub on_progress: Box<dyn Fn(&Progress)>,
-    /// Called when a step has ended.
-    pub on_step: Box<dyn Fn(&StepReport)>,
+    /// Called when a load step has ended.
+    pub on_load_step: Box<dyn Fn(&LoadStepReport)>,
 }
 
 impl Bench {
@@ -56,7 +61,7 @@ impl Bench {
             interrupted: CancellationToken::new(),
             on_turn: Box::new(|_| ()),
             on_progress: Box::new(|_| ()),
-            on_step: Box::new(|_| ()),
+            on_load_step: Box::new(|_| ()),
         })
     }
 

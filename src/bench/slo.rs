@@ -1,4 +1,7 @@
 //! The limits of a service-level objective (SLO), such as `ttft_p99<500ms`, and what they can be set on.
+//!
+//! A turn is *due* at the time when it is scheduled to be sent. A *chunk* is text or reasoning that arrived in one
+//! piece. A *sample* is one measured value.
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,6 +10,10 @@ use super::parse;
 
 /// How many samples must lie beyond a percentile before that percentile is trusted.
 pub const TAIL_SAMPLES: u64 = 10;
+/// How many samples a mean needs before it is trusted.
+const SAMPLES_FOR_MEAN: u64 = 20;
+/// The highest bound that a limit on throughput may have.
+const MAX_THROUGHPUT_BOUND: f64 = 1e12;
 
 /// The kinds of latency that are measured. Each is timed from when the turn was due, or between chunks.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,6 +60,7 @@ impl Latency {
 /// A way to reduce many samples to one number.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Statistic {
+    /// The percentile with this number, such as 99.0 for p99.
     Percentile(f64),
     Mean,
     Max,
@@ -63,7 +71,7 @@ impl Statistic {
     pub fn samples_needed(self) -> u64 {
         match self {
             Self::Percentile(percent) => (100.0 * TAIL_SAMPLES as f64 / (100.0 - percent)).round() as u64,
-            Self::Mean => 20,
+            Self::Mean => SAMPLES_FOR_MEAN,
             Self::Max => 1,
         }
     }
@@ -84,6 +92,7 @@ pub enum SloMetric {
 #[derive(Clone, Debug)]
 pub struct SloLimit {
     pub metric: SloMetric,
+    /// The number in the limit, in the unit of `metric`.
     pub bound: f64,
     /// Whether a value equal to the bound meets the limit, as with `<=` and `>=`.
     inclusive: bool,
@@ -130,7 +139,12 @@ impl FromStr for SloLimit {
                 "goodput" => SloMetric::Goodput,
                 _ => return Err(usage()),
             };
-            return Ok(Self { metric, bound: parse::number(bound, 1e12)?, inclusive, written });
+            return Ok(Self {
+                metric,
+                bound: parse::number(bound, MAX_THROUGHPUT_BOUND)?,
+                inclusive,
+                written,
+            });
         }
         if bound.parse::<f64>().is_ok() {
             return Err(format!("give {bound} its unit, as in {bound}ms"));

@@ -1,5 +1,11 @@
 //! Tests of whole runs. The clock is paused, so the simulator's timings are exact and no test takes the time
 //! that it states.
+//!
+//! A *run* is one whole load test. A *load step* is one stage of a load test, at one number of users or one rate.
+//! The run's *verdict* is its outcome, with the reasons: a pass, a miss (a failure), or "no verdict" if the
+//! measurements are too few or cannot be trusted. `ttft` is the time to first token, and `itl` is the inter-token
+//! latency, the gap between tokens. A *good* turn is one that completed within every `--slo` limit on latency, and
+//! *goodput* is good turns a second.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -283,7 +289,7 @@ async fn a_search_finds_the_capacity_confirms_it_and_names_the_limit() {
         report.verdict.reasons[0]
             .starts_with("the capacity is 11 users, confirmed by a repeat. At 12 users, ttft_max<5ms was")
     );
-    // Only the confirming step takes all the samples that a p99 needs.
+    // Only the confirming load step takes all the samples that a p99 needs.
     assert!(report.steps[0].metrics.turns.completed < 30 && report.metrics.turns.completed >= 1000);
 }
 

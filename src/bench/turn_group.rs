@@ -1,11 +1,16 @@
 //! The counts and latency histograms of a set of turns.
+//!
+//! A *load step* is one stage of a load test, at one number of users or one rate. A *miss* is a turn that failed,
+//! timed out, or was cut short or empty. A *good* turn is one that completed within every `--slo` limit on latency.
+//! `ttft` is the time to first token, and `itl` is the inter-token latency, the gap between tokens.
 
 use super::histogram::{LatencyHistogram, Precision};
 use super::metrics::{Latencies, TurnCounts};
 use super::slo::Latency;
 use super::turn_result::{TurnEnd, TurnLatencies, TurnResult};
 
-/// The totals of a set of turns: a whole step, one interval, or all the turns with one number.
+/// The totals of a set of turns: a whole load step, one interval of its time, or all the turns that have the same
+/// position in their conversations.
 pub struct TurnGroup {
     pub turns: TurnCounts,
     /// Indexed by [`Latency`].
@@ -49,6 +54,7 @@ impl TurnGroup {
                 let kinds = [Latency::FirstToken, Latency::FirstAnswer, Latency::Stall, Latency::Turn];
                 self.add_samples(latencies, &kinds);
                 // Inter-token latency has a sample for each token, not for each turn.
+                // A gap is the wait before a chunk of text, and is shared equally among that chunk's tokens.
                 for gap in turn.gaps() {
                     self.histogram_mut(Latency::InterToken).add(gap.time / gap.tokens, gap.tokens.into());
                 }

@@ -1,4 +1,8 @@
 //! The result of one turn, the latencies that follow from it, and its line in `--records`.
+//!
+//! A *miss* is a turn that failed, timed out, or was cut short or empty. `ttft` is the time to first token, and
+//! `itl` is the inter-token latency, the gap between tokens. A *stall* is the longest gap in a turn. A *load step*
+//! is one stage of a load test, at one number of users or one rate.
 
 use std::time::Duration;
 
@@ -21,6 +25,7 @@ pub struct Chunk {
 ///
 /// The durations are on the turn's clock, which starts at `due` and stops while an agent waits for a person.
 pub struct TurnResult {
+    /// The conversation's number within its load step, from 0.
     pub conversation: u64,
     /// The turn's position in its conversation, from 1.
     pub number: u32,
@@ -35,7 +40,7 @@ pub struct TurnResult {
     pub waited: Duration,
     /// How many approvals and questions the agent raised.
     pub cards_asked: u32,
-    /// How many of those cards the script allowed or replied to.
+    /// How many of those cards the scenario file's rules allowed or replied to.
     pub cards_allowed: u32,
     pub usage: Usage,
 }
@@ -58,7 +63,7 @@ pub enum MissCause {
     Cut,
     /// The answer had no text, tool call or card.
     Empty,
-    /// The turn ended during its reasoning, and the SLO has a limit on `first_answer`.
+    /// The turn ended during its reasoning, and `--slo` sets a limit on `first_answer`.
     NoAnswer,
     /// The turn timed out, or the run was interrupted.
     Unfinished,
@@ -149,10 +154,13 @@ impl TurnResult {
 /// One line of `--records`.
 #[derive(Serialize)]
 pub struct TurnRecord<'a> {
+    /// The load step's position in the run, from 0.
     step: usize,
     conversation: u64,
     turn: u32,
+    /// When the turn was scheduled to start, in seconds from the start of the load step.
     due_s: f64,
+    /// Whether the turn was due before measuring began.
     warm_up: bool,
     status: &'static str,
     cause: Option<MissCause>,
@@ -162,10 +170,12 @@ pub struct TurnRecord<'a> {
     mean_itl_ms: Option<f64>,
     stall_ms: Option<f64>,
     turn_ms: Option<f64>,
+    /// How long the turn waited for its cards to be settled.
     waited_ms: f64,
     chunks: usize,
     input_tokens: Option<u64>,
     output_tokens: u64,
+    /// Whether `output_tokens` is an estimate, because the provider gave no count.
     estimated: bool,
 }
 

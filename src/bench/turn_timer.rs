@@ -1,6 +1,9 @@
 //! Receives the output of one turn and times it. It also stands in for the person whom an agent asks.
 //!
 //! The turn's clock stops while a card waits for that person, since the wait is not the provider's latency.
+//!
+//! A turn is *due* at the time when it is scheduled to be sent. A *chunk* is text or reasoning that arrived in one
+//! piece. The *script* is the scenario file's rules for settling cards.
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -43,6 +46,7 @@ pub struct TurnTimer<'a> {
     /// Shared with the tasks that send the scripted replies.
     cards_allowed: Rc<Cell<u32>>,
     has_reasoning: bool,
+    /// Whether the answer has had a tool call.
     pub has_tools: bool,
 }
 
@@ -150,6 +154,7 @@ impl<'a> TurnTimer<'a> {
         if self.has_tools {
             return;
         }
+        // The provider's count includes reasoning, even if none of that was streamed.
         let hidden_reasoning = if self.has_reasoning { 0 } else { usage.reasoning_tokens.unwrap_or(0) };
         let streamed = output_tokens.saturating_sub(hidden_reasoning);
         let estimated = total_tokens(&self.chunks);
@@ -208,6 +213,7 @@ impl Sink for TurnTimer<'_> {
 
     fn store_session(&mut self, session: Session) -> LocalBoxFuture<'static, bool> {
         self.session = Some(session);
+        // `true` tells the backend that the session is stored, so that it goes on.
         Box::pin(async { true })
     }
 
@@ -219,6 +225,7 @@ impl Sink for TurnTimer<'_> {
 /// Sends `verdict` to the agent, and tries again if the delivery fails.
 async fn deliver(verdict: Verdict, verdict_sender: VerdictSender) {
     for _ in 0..MAX_DELIVERY_ATTEMPTS {
+        // The backend reports through `receipt` whether the agent got the verdict.
         let (receipt, delivered) = oneshot::channel();
         let _ = verdict_sender.send(VerdictDelivery { verdict: verdict.clone(), receipt }).await;
         let has_failed = matches!(delivered.await, Ok(Err(Undelivered::Failed(_))));

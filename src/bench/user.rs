@@ -1,5 +1,9 @@
 //! One simulated conversation. It sends each turn when that is due, decides how the turn ended, and keeps the
 //! provider's real answers as the history of the next turn.
+//!
+//! A *load step* is one stage of a load test, at one number of users or one rate. A turn is *due* at the time when
+//! it is scheduled to be sent. A *miss* is a turn that failed, timed out, or was cut short or empty. The *target*
+//! is the provider or server under test.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -10,32 +14,33 @@ use rand::RngExt;
 use rand::rngs::StdRng;
 use tokio::time::{Instant, timeout};
 
+use super::load_step::LoadStep;
 use super::setup::Bench;
 use super::slo::Latency;
-use super::step::Step;
 use super::turn_result::{MissCause, TurnEnd, TurnResult, total_tokens};
 use super::turn_timer::TurnTimer;
 use super::workload::{Prompt, RandomStream, seeded_random};
 use crate::model::{Channel, HistoryMessage, Outcome, ProviderRequest, Role, Stop};
 use crate::protocols::{CallOptions, Sink};
 
-/// In a step that is bounded by time, this pause keeps users from flooding a provider that fails at once.
+/// In a load step that is bounded by time, this pause keeps users from flooding a provider that fails at once.
 const PAUSE_AFTER_MISS: Duration = Duration::from_millis(100);
 /// A user who cancels a turn does so within this many chunks.
 const MAX_CHUNKS_BEFORE_CANCEL: usize = 20;
 /// How long an agent gets to stop a run, or to delete a session.
 const CLEANUP_TIMEOUT: Duration = Duration::from_secs(20);
-/// Stands in the history for an answer with no text, since strict servers refuse an empty message.
+/// Replaces, in the history, an answer with no text, since strict servers refuse an empty message.
 const EMPTY_ANSWER: &str = "…";
 /// The estimate of an answer's tokens can be this many times too low.
 const MAX_UNDERESTIMATE: u64 = 4;
 
 /// Runs conversation `number`, whose first turn is due at `due`. Returns when the same user's next conversation
 /// would be due.
-pub async fn run_conversation(step: &Step<'_>, number: u64, mut due: Instant) -> Instant {
+pub async fn run_conversation(step: &LoadStep<'_>, number: u64, mut due: Instant) -> Instant {
     let bench = step.bench;
     let scenario = &bench.scenario;
     let target = &bench.target;
+    // A backend that keeps the conversation in its own session is sent only the new message.
     let needs_history = !target.backend.capabilities().holds_transcript;
     let is_bounded_by_time = scenario.duration.is_some() || !scenario.unmeasured_time().is_zero();
     let mut request = ProviderRequest {
@@ -45,6 +50,7 @@ pub async fn run_conversation(step: &Step<'_>, number: u64, mut due: Instant) ->
     };
 
     for index in 0..bench.workload.turns(number) {
+        // Each turn has its own random numbers, so that a seed repeats the turn exactly.
         let stream = RandomStream::Turn { conversation: number, turn: index };
         let mut random = seeded_random(bench.seed, step.number, stream);
         if !step.allows_turn(index, due) || !step.wait_until(due).await {
@@ -53,6 +59,7 @@ pub async fn run_conversation(step: &Step<'_>, number: u64, mut due: Instant) ->
         let is_first_message = request.history.is_empty() && request.session.is_none();
         let prefix = if is_first_message { step.prefix.as_str() } else { "" };
         let Prompt { text, max_output_tokens } = bench.workload.prompt(number, index, prefix, &mut random);
+        // The user's thinking time, between this turn's answer and the next message.
         let mut pause =
             scenario.think.as_ref().map_or(Duration::ZERO, |think| think.sample_time(&mut random));
         request.history.push(HistoryMessage::new(Role::User, text));
@@ -143,6 +150,7 @@ async fn run_turn(
     (result, final_text.unwrap_or(timer.text))
 }
 
+/// How and when a call to the target ended.
 struct CallEnd {
     /// `None` if the load tester stopped the call: for a cancelling user, a timeout or an interruption.
     outcome: Option<Outcome>,

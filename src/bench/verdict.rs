@@ -1,4 +1,10 @@
-//! Judges a step's metrics against the SLO. A step passes, misses, or gets no verdict.
+//! Judges a load step's metrics against the SLO. A load step passes, misses (fails), or gets no verdict.
+//!
+//! A *verdict* here is the judgement on a load step or on the whole run, and has nothing to do with cards. A *load
+//! step* is one stage of a load test, at one number of users or one rate. A *sweep* runs a load step at each given
+//! load, and a *search* tries loads to find the most users that pass. The SLO (service-level objective) is the set
+//! of limits that `--slo` gives. A *sample* is one measured value. The *generator* is the load tester's own thread,
+//! and its *lag* is how late its timers fire.
 
 use std::fmt;
 
@@ -6,14 +12,16 @@ use serde::{Deserialize, Serialize};
 
 use super::aggregator::SampleCounts;
 use super::histogram::Quantiles;
-use super::metrics::{SloMeasurement, StepMetrics};
+use super::metrics::{LoadStepMetrics, SloMeasurement};
 use super::scenario::Scenario;
 use super::slo::{Latency, SloLimit, SloMetric, Statistic, TAIL_SAMPLES};
 
-/// Parts of the system's error messages for a process that has run out of sockets or of local ports.
+/// Fragments of the system's error messages for a process that has run out of sockets or of local ports.
 const OUT_OF_SOCKETS_MESSAGES: [&str; 2] = ["Too many open files", "assign requested address"];
+/// The generator's lag counts as large if it is over a limit's bound divided by this.
+const LARGE_LAG_DIVISOR: f64 = 10.0;
 
-/// The result of a step or a run. The variants are ordered from best to worst.
+/// The result of a load step or a run. The variants are ordered from best to worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum BenchOutcome {
@@ -34,12 +42,12 @@ impl fmt::Display for BenchOutcome {
     }
 }
 
-/// Why a step is run. That decides how long the step goes on, and how many samples a pass takes.
+/// Why a load step is run. That decides how long the load step goes on, and how many samples a pass takes.
 #[derive(Clone, Copy, PartialEq)]
-pub enum StepPurpose {
-    /// A step of a sweep. It runs for as long as the scenario says.
+pub enum LoadStepPurpose {
+    /// A load step of a sweep. It runs for as long as the scenario says.
     Measure,
-    /// A search's first step at a load. It may pass on few samples, if none of them is over its limit.
+    /// A search's first load step at a load. It may pass on few samples, if none of them is over its limit.
     Probe,
     /// A search's repeat of a load that has passed. It passes only on a full set of samples.
     Confirm,
@@ -63,8 +71,8 @@ impl BenchVerdict {
         self.reasons.push(reason);
     }
 
-    /// Judges a step that ran to its end.
-    pub fn of_step(metrics: &StepMetrics, scenario: &Scenario, purpose: StepPurpose) -> Self {
+    /// Judges a load step that ran to its end.
+    pub fn of_load_step(metrics: &LoadStepMetrics, scenario: &Scenario, purpose: LoadStepPurpose) -> Self {
         if let Some(reason) = reason_to_distrust(metrics) {
             return Self::invalid(reason);
         }
@@ -86,7 +94,7 @@ impl BenchVerdict {
             }
         }
 
-        // One sure miss fails the step, even if other limits are undecided.
+        // One sure miss fails the load step, even if other limits are undecided.
         if !missed.is_empty() {
             Self { outcome: BenchOutcome::Miss, reasons: missed }
         } else if !undecided.is_empty() {
@@ -97,8 +105,8 @@ impl BenchVerdict {
     }
 }
 
-/// Returns why a step's metrics say nothing about the target, if that is so.
-fn reason_to_distrust(metrics: &StepMetrics) -> Option<String> {
+/// Returns why a load step's metrics say nothing about the target, if that is so.
+fn reason_to_distrust(metrics: &LoadStepMetrics) -> Option<String> {
     let is_out_of_sockets =
         |error: &str| OUT_OF_SOCKETS_MESSAGES.iter().any(|message| error.contains(message));
     if metrics.misses.values().any(|misses| is_out_of_sockets(&misses.example)) {
@@ -124,7 +132,7 @@ fn judge_limit(
     limit: &SloLimit,
     measurement: &SloMeasurement,
     generator_lag: &Quantiles,
-    purpose: StepPurpose,
+    purpose: LoadStepPurpose,
 ) -> LimitResult {
     let value = measurement.value.unwrap_or_default();
     let counts = SampleCounts { total: measurement.samples, over: measurement.over };
@@ -141,7 +149,7 @@ fn judge_limit(
 
     // Do not blame the target for a miss that a large lag of the generator could have caused.
     let lag = relevant_lag_ms(limit, generator_lag);
-    if lag > limit.bound / 10.0 && limit.is_met_by(value - lag) {
+    if lag > limit.bound / LARGE_LAG_DIVISOR && limit.is_met_by(value - lag) {
         return LimitResult::Undecided(format!(
             "{limit} was {value:.1} ms, which the generator's own lag of {lag:.1} ms may explain"
         ));
@@ -150,18 +158,23 @@ fn judge_limit(
     LimitResult::Missed(format!("{limit} was {value:.1}{unit}"))
 }
 
-/// Judges a limit that has fewer samples than it needs. Returns `None` if it has enough.
-pub fn early_outcome(limit: &SloLimit, samples: SampleCounts, purpose: StepPurpose) -> Option<BenchOutcome> {
+/// Judges a limit that has fewer samples than it needs. Returns `Invalid` if those samples do not decide it, and
+/// `None` if it has enough.
+pub fn early_outcome(
+    limit: &SloLimit,
+    samples: SampleCounts,
+    purpose: LoadStepPurpose,
+) -> Option<BenchOutcome> {
     if samples.total >= limit.samples_needed() {
         return None;
     }
     let is_percentile = matches!(limit.metric, SloMetric::Latency(_, Statistic::Percentile(_)));
     let outcome = match purpose {
         // The percentile would be over the limit even if all the remaining samples were under it.
-        StepPurpose::Probe | StepPurpose::Confirm if is_percentile && samples.over > TAIL_SAMPLES => {
+        LoadStepPurpose::Probe | LoadStepPurpose::Confirm if is_percentile && samples.over > TAIL_SAMPLES => {
             BenchOutcome::Miss
         }
-        StepPurpose::Probe if samples.total > 0 && samples.over == 0 => BenchOutcome::Pass,
+        LoadStepPurpose::Probe if samples.total > 0 && samples.over == 0 => BenchOutcome::Pass,
         _ => BenchOutcome::Invalid,
     };
     Some(outcome)

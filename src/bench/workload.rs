@@ -1,5 +1,8 @@
-//! The messages that simulated users send. They differ by seed, step and conversation, so that the provider's
+//! The messages that simulated users send. They differ by seed, load step and conversation, so that the provider's
 //! prompt cache cannot have them from an earlier run.
+//!
+//! A *run* is one whole load test. A *load step* is one stage of a load test, at one number of users or one rate. A
+//! *synthetic* message is random words, followed by a *task*: a sentence that asks for a story.
 
 use std::sync::Arc;
 
@@ -16,7 +19,10 @@ use crate::model::{digest, shorten};
 const DEFAULT_TOKENS: f64 = 128.0;
 /// About how many tokens the task at the end of a synthetic message takes.
 const TASK_TOKENS: u32 = 10;
+/// The fewest random words in a synthetic message, however small a size is asked for.
 const MIN_RANDOM_WORDS: u32 = 4;
+/// How much of `--prompt` the report quotes.
+const MAX_QUOTED_CHARS: usize = 60;
 /// The words of synthetic messages. They are common enough to be one token each in any vocabulary.
 const WORDS: &str = "time year people way day man thing woman life child world school state family student group country \
     problem hand part place case week company system program question work number night point home water room mother area \
@@ -26,11 +32,12 @@ const WORDS: &str = "time year people way day man thing woman life child world s
     field road river tree light fire stone bird fish rain snow wind star ship garden bridge window table paper glass green \
     red blue old young long short warm cold bright dark quiet early late open find give tell call keep walk read write build";
 
-/// Makes the messages of a run. Conversations are identified by their number within a step.
+/// Makes the messages of a run. Conversations are identified by their number within a load step.
 pub struct Workload {
     source: PromptSource,
     /// The value of `--turns`.
     turns: Option<u32>,
+    /// The limits to set on answers, if any.
     output_tokens: Option<Distribution>,
     prefix_tokens: u32,
     words: Vec<&'static str>,
@@ -56,7 +63,7 @@ pub struct Prompt {
 /// one turn cannot change what another turn says.
 #[derive(Clone, Copy)]
 pub enum RandomStream {
-    /// The prefix that all conversations of a step share.
+    /// The prefix that all conversations of a load step share.
     Prefix,
     /// The gaps between Poisson arrivals.
     Arrivals,
@@ -64,7 +71,8 @@ pub enum RandomStream {
     Turn { conversation: u64, turn: u32 },
 }
 
-/// Returns a generator that gives the same numbers for the same arguments, and unrelated numbers otherwise.
+/// Returns a random number generator that gives the same numbers for the same arguments, and unrelated numbers
+/// otherwise. `step` is the load step's position in the run.
 pub fn seeded_random(seed: u32, step: usize, stream: RandomStream) -> StdRng {
     let stream = match stream {
         RandomStream::Prefix => u64::MAX,
@@ -100,7 +108,7 @@ impl Workload {
         })
     }
 
-    /// Makes the text with which every conversation of a step begins.
+    /// Makes the text with which every conversation of a load step begins.
     pub fn prefix(&self, random: &mut StdRng) -> String {
         self.random_words(self.prefix_tokens, random)
     }
@@ -133,7 +141,7 @@ impl Workload {
                 format!("{prefix}{words}{task}").into()
             }
             PromptSource::Dataset(conversations) => {
-                let message = &pick(conversations, conversation).messages[turn as usize];
+                let message = &conversation_for_number(conversations, conversation).messages[turn as usize];
                 if turn == 0 {
                     // A random tag keeps the provider's cache from recognising a conversation that is used again.
                     format!("{prefix}[{:08x}] {message}", random.random::<u32>()).into()
@@ -145,11 +153,14 @@ impl Workload {
         Prompt { text, max_output_tokens }
     }
 
-    /// Describes the messages, for the report. Two runs can be compared only if their descriptions are equal.
-    /// `limits_output` is false for a target that takes no limit on its answers.
+    /// Describes the messages, for the report. Two runs can be compared only if their descriptions are equal, so
+    /// given texts are represented by their `digest`, a short hash. `limits_output` is false for a target that
+    /// takes no limit on its answers.
     pub fn describe(&self, limits_output: bool) -> String {
         let source = match &self.source {
-            PromptSource::Exact(text) => format!("the message {:?} ({})", shorten(text, 60), digest(text)),
+            PromptSource::Exact(text) => {
+                format!("the message {:?} ({})", shorten(text, MAX_QUOTED_CHARS), digest(text))
+            }
             PromptSource::Synthetic(size) => format!("messages of {size} tokens"),
             PromptSource::Dataset(conversations) => {
                 let messages = conversations.iter().flat_map(|conversation| &conversation.messages);
@@ -172,7 +183,7 @@ impl Workload {
 
     fn dataset_conversation(&self, conversation: u64) -> Option<&DatasetConversation> {
         let PromptSource::Dataset(conversations) = &self.source else { return None };
-        Some(pick(conversations, conversation))
+        Some(conversation_for_number(conversations, conversation))
     }
 
     /// Returns `count` words, each followed by a space.
@@ -182,6 +193,6 @@ impl Workload {
 }
 
 /// The data set's conversation for conversation `number`. After its last, the data set starts again.
-fn pick(conversations: &[DatasetConversation], number: u64) -> &DatasetConversation {
+fn conversation_for_number(conversations: &[DatasetConversation], number: u64) -> &DatasetConversation {
     &conversations[number as usize % conversations.len()]
 }

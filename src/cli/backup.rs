@@ -22,7 +22,7 @@ pub struct Options {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
-    let (store, _) = options.store.locate()?;
+    let (store, _data_dir) = options.store.locate()?;
     let is_missing = matches!(&store, Location::File(path) if !path.exists());
     ensure!(!is_missing, "there is no store at {store}. Give the server's --data-dir or --config");
     store::back_up(&store, &options.file).await?;

@@ -14,7 +14,7 @@ use crate::providers::{self, BuildError, Provider};
 /// One line of the report: what works, or what does not.
 type Finding = Result<String, String>;
 
-/// Prints every finding. The exit code is a failure if any of them is one.
+/// Prints every finding. The exit code is a failure if any finding is an `Err`.
 pub async fn run(sources: Sources) -> anyhow::Result<ExitCode> {
     let env = config::environment();
     let settings = sources.load(&env)?;
@@ -23,8 +23,10 @@ pub async fn run(sources: Sources) -> anyhow::Result<ExitCode> {
     if let Err(error) = settings.listen.trim().to_socket_addrs() {
         findings.push(Err(format!("`listen` is {:?}: {error}. Set it to HOST:PORT", settings.listen)));
     }
+    // The reasons why these settings are not secure enough for a node of a cluster.
     let insecurities = settings.cluster_insecurities(&env)?;
     findings.extend(insecurities.iter().map(|insecurity| Err(insecurity.to_string())));
+    // For a node of a cluster, also check that the NATS servers which must demand credentials do so.
     if insecurities.is_empty()
         && let Some(nats) = settings.nats()?
         && let Err(error) = Bus::refuse_open_servers(&nats).await
@@ -40,6 +42,7 @@ pub async fn run(sources: Sources) -> anyhow::Result<ExitCode> {
     Ok(if findings.iter().all(Result::is_ok) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
+/// Pings a provider, or reports the mistake in its settings that kept it from being built.
 async fn check_provider(built: Result<Provider, BuildError>) -> Finding {
     let provider = built.map_err(|error| error.to_string())?;
     let id = &provider.id;

@@ -19,7 +19,8 @@ use crate::model::{ConversationId, Envelope, EventId, PendingId, TurnId};
 use crate::protocols::is_loopback;
 
 const DEFAULT_URL: &str = "http://127.0.0.1:7420";
-/// A connection is given up after this much silence, which is three missed heartbeats.
+/// A connection is given up after this much silence, which is the time of three of the heartbeats that the server
+/// sends on an idle event stream.
 const READ_TIMEOUT: Duration = Duration::from_secs(45);
 /// How long to keep trying a server that has gone away, since it may be restarting.
 const RETRY_PERIOD: Duration = Duration::from_secs(30);
@@ -28,6 +29,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(250);
 /// A client of one server.
 pub struct Client {
     http: reqwest::Client,
+    /// The server's URL.
     pub base: Url,
     token: TokenSource,
 }
@@ -36,7 +38,7 @@ pub struct Client {
 enum TokenSource {
     Environment(SecretString),
     /// The `token` file of a data folder. It is read for each request, because it may be sent only to the
-    /// server that holds the folder at that moment.
+    /// server that has the folder locked at that moment.
     DataFolder(DataDir),
 }
 
@@ -46,7 +48,7 @@ enum TokenSource {
 struct Unavailable(String);
 
 impl Client {
-    /// Creates a client of the server at `url`. Without one, it uses the server that holds `data_dir`, or
+    /// Creates a client of the server at `url`. Without one, it uses the server that has locked `data_dir`, or
     /// else the default address.
     pub fn new(url: Option<Url>, data_dir: DataDir) -> anyhow::Result<Self> {
         let base = match (url, data_dir.running_server()) {
@@ -124,8 +126,8 @@ impl Client {
         cards.iter().any(|listed| listed["id"] == card.to_string())
     }
 
-    /// Returns a conversation's events, starting with a snapshot. It connects when the first event is asked
-    /// for.
+    /// Returns a conversation's events, starting with a snapshot of its present state. It connects when the first
+    /// event is asked for.
     pub fn follow(&self, conversation: ConversationId) -> EventStream<'_> {
         EventStream { client: self, conversation, cursor: None, connection: None }
     }
@@ -176,6 +178,7 @@ impl Client {
         let body: Value = response.json().await.unwrap_or_default();
         let message = body["error"]["message"].as_str().map(str::to_owned);
         let message = message.unwrap_or_else(|| format!("{} answered {status}. Check --url", self.base));
+        // 502, 503 and 504 come from a server that cannot serve just now, or from a proxy in front of it.
         Err(if matches!(status.as_u16(), 502..=504) { Unavailable(message).into() } else { anyhow!(message) })
     }
 }
@@ -241,6 +244,7 @@ impl EventStream<'_> {
                     return Ok(envelope);
                 }
                 Some(_) => {}
+                // The decoder needs more bytes. If the response has ended or broken, connect again.
                 None => match response.chunk().await {
                     Ok(Some(chunk)) => *unread = chunk,
                     Ok(None) | Err(_) => {

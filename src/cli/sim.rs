@@ -1,4 +1,7 @@
 //! `greenroom sim`: runs the simulated provider, over HTTP or as an ACP agent on stdin and stdout.
+//!
+//! ACP is the Agent Client Protocol. In the help text, `ttft_ms` is the time to first token, and `itl_ms` is the
+//! gap between tokens.
 
 use std::process::ExitCode;
 

@@ -6,12 +6,13 @@ pub fn printable(text: &str) -> String {
 }
 
 fn printable_char(c: char) -> Option<char> {
-    const CONTROL_PICTURES: u32 = 0x2400;
+    /// The start of Unicode's Control Pictures block, whose symbols are in ASCII order.
+    const FIRST_CONTROL_PICTURE: u32 = 0x2400;
     match c {
         '\n' | '\t' => Some(c),
         '\r' => None,
         // Unicode has a symbol for each ASCII control character, such as ␛.
-        '\0'..' ' => char::from_u32(CONTROL_PICTURES + c as u32),
+        '\0'..' ' => char::from_u32(FIRST_CONTROL_PICTURE + c as u32),
         // Bidirectional controls reorder text, and could make one command look like another.
         '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => Some(char::REPLACEMENT_CHARACTER),
         _ if c.is_control() => Some(char::REPLACEMENT_CHARACTER),

@@ -109,6 +109,8 @@ async fn add(client: &Client, person: PersonArgs, sign_in: FirstSignIn) -> anyho
         FirstSignIn::Token => "token",
         FirstSignIn::Invitation => "link",
     };
+    // `id_only` is set if the name was used before, so that config lists which have the name do not match the new
+    // person.
     if added["id_only"] == true {
         let id = printable(added["id"].as_str().unwrap_or_default());
         eprintln!(
@@ -134,6 +136,7 @@ fn user_path(name: &str) -> anyhow::Result<String> {
     // A URL treats `.` and `..` as relative segments, however they are encoded.
     ensure!(!matches!(name, "" | "." | ".."), "give this person's id, from `greenroom user list`");
     let encoded: String = url::form_urlencoded::byte_serialize(name.as_bytes()).collect();
+    // Form encoding writes a space as `+`, but a path needs `%20`.
     Ok(format!("users/{}", encoded.replace('+', "%20")))
 }
 

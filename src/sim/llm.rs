@@ -1,4 +1,7 @@
 //! The simulator's routes for the three LLM protocols. They share everything but their [`Dialect`].
+//!
+//! A [`Script`] is the plan of one simulated answer: its tokens, their timing, and how it ends. To *play* it is to
+//! produce those tokens on time. A *dialect* writes them in one protocol's format.
 
 use std::convert::Infallible;
 use std::pin::pin;
@@ -15,7 +18,7 @@ use crate::model::{Channel, Role};
 use crate::protocols::sim::{Ending, MODEL, Script, SimulatedError};
 
 /// The names that the three protocols give the limit on output tokens.
-const BUDGET_FIELDS: [&str; 3] = ["max_tokens", "max_completion_tokens", "max_output_tokens"];
+const OUTPUT_LIMIT_FIELDS: [&str; 3] = ["max_tokens", "max_completion_tokens", "max_output_tokens"];
 
 pub fn routes(config: &mut ServiceConfig) {
     config
@@ -61,6 +64,7 @@ async fn whole_response(dialect: impl Dialect, script: Script) -> HttpResponse {
     }
     match &script.ending {
         Ending::Error(error) => reply(error.status, error.body()),
+        // A body that breaks off in the middle of its JSON.
         Ending::Cut => HttpResponse::Ok().content_type("application/json").body(r#"{"id":"#),
         _ => HttpResponse::Ok().json(dialect.whole(&answer, &script)),
     }
@@ -99,11 +103,11 @@ fn read_request(body: &[u8]) -> Result<LlmRequest, SimulatedError> {
             return Err(SimulatedError::bad_request("the request has neither `messages` nor `input`".into()));
         }
     };
-    let budget = BUDGET_FIELDS.iter().find_map(|name| request[name].as_u64());
+    let output_limit = OUTPUT_LIMIT_FIELDS.iter().find_map(|name| request[name].as_u64());
     Ok(LlmRequest {
         model: request["model"].as_str().unwrap_or(MODEL).to_owned(),
         is_streamed: request["stream"] == true,
-        script: Script::new(&history, budget.map(|budget| budget.try_into().unwrap_or(u32::MAX)))?,
+        script: Script::new(&history, output_limit.map(|limit| limit.try_into().unwrap_or(u32::MAX)))?,
     })
 }
 

@@ -1,7 +1,7 @@
-//! The simulator as a server, for `greenroom sim`: every network protocol on one address, with no key.
+//! The simulator as a server, for `greenroom sim`: every network protocol on one address, with no API key.
 //!
 //! What an answer says is planned in `protocols::sim`. `llm` serves it as a model, in one of the
-//! `dialects`, and `agents` serves it as an agent.
+//! `dialects` (the LLM protocols' formats), and `agents` serves it as an agent.
 
 mod agents;
 mod dialects;
@@ -25,13 +25,13 @@ const REQUEST_LIMIT: usize = 64 << 20;
 /// Makes the server for `listener`. It serves once the returned future is polled.
 pub fn run(listener: TcpListener) -> io::Result<actix_web::dev::Server> {
     let agent = Data::new(agents::Agent::default());
-    let runs = Data::new(agents::hermes::Runs::default());
-    let bus = Data::new(agents::opencode::Bus::default());
+    let hermes_runs = Data::new(agents::hermes::Runs::default());
+    let opencode_state = Data::new(agents::opencode::ServerState::default());
     let app = move || {
         App::new()
             .app_data(agent.clone())
-            .app_data(runs.clone())
-            .app_data(bus.clone())
+            .app_data(hermes_runs.clone())
+            .app_data(opencode_state.clone())
             .app_data(JsonConfig::default().limit(REQUEST_LIMIT).content_type_required(false))
             .app_data(PayloadConfig::new(REQUEST_LIMIT))
             .route("/health", web::get().to(health))
@@ -41,6 +41,7 @@ pub fn run(listener: TcpListener) -> io::Result<actix_web::dev::Server> {
             .configure(agents::opencode::routes)
             .configure(agents::squilla::routes)
     };
+    // Without half-closed connections, a client that hangs up ends its response at once.
     Ok(HttpServer::new(app).h1_allow_half_closed(false).shutdown_timeout(0).listen(listener)?.run())
 }
 

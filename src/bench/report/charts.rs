@@ -1,16 +1,31 @@
 //! The line charts of the HTML report. They plot metrics against load, time and turn number, as SVG.
+//!
+//! A *load step* is one stage of a load test, at one number of users or one rate. `ttft` is the time to first
+//! token, and `itl` is the inter-token latency, the gap between tokens. A *good* turn is one that completed within
+//! every `--slo` limit on latency, and *goodput* is good turns a second. The charts over time and by turn number
+//! show one load step, that of `Report::metrics`.
 
 use plotters::prelude::{ChartBuilder, Color, IntoDrawingArea, IntoFont, LineSeries, RGBColor, SVGBackend};
 
 use super::data::Report;
 use crate::bench::histogram::Quantiles;
-use crate::bench::metrics::{Load, StepMetrics};
+use crate::bench::metrics::{Load, LoadStepMetrics};
 
 /// The colours of a chart's series, in order.
 pub const COLOURS: [RGBColor; 3] = [RGBColor(32, 150, 104), RGBColor(214, 138, 30), RGBColor(208, 72, 88)];
+/// The colour of the axes, their labels and the grid.
 const AXIS_COLOUR: RGBColor = RGBColor(125, 137, 130);
 /// A series with more points than this is drawn without a dot at each point.
 const MAX_DOTS: usize = 30;
+/// A chart's width and height, in pixels.
+const CHART_SIZE: (u32, u32) = (460, 250);
+/// The least length of an axis, so that its range is never empty.
+const MIN_AXIS_SPAN: f64 = 0.001;
+/// The y axis reaches this many times the highest point, to leave room above that point.
+const Y_HEADROOM: f64 = 1.08;
+const MAX_X_TICKS: f64 = 7.0;
+/// The number of ticks on an x axis that spans less than 1.
+const SHORT_AXIS_TICKS: usize = 4;
 
 pub struct Chart {
     pub title: &'static str,
@@ -67,9 +82,10 @@ fn charts_by_load(report: &Report) -> Vec<Chart> {
     ]
 }
 
-fn charts_over_time(metrics: &StepMetrics) -> Vec<Chart> {
+fn charts_over_time(metrics: &LoadStepMetrics) -> Vec<Chart> {
     let intervals: Vec<_> = metrics.over_time.iter().map(|interval| (interval.from_s, interval)).collect();
-    // The last interval may be very short, and a rate over so short a time is noise.
+    // The last interval may be very short, and a rate over so short a time is noise. Rates leave it out if it is
+    // under half the usual length.
     let mut long_intervals = intervals.clone();
     long_intervals.retain(|(_, interval)| interval.seconds * 2.0 >= metrics.over_time[0].seconds);
     let chart = |title, series| Chart { title, x_label: "seconds", series };
@@ -91,7 +107,8 @@ fn charts_over_time(metrics: &StepMetrics) -> Vec<Chart> {
     ]
 }
 
-fn charts_by_turn_number(metrics: &StepMetrics) -> Vec<Chart> {
+/// Charts against a turn's position in its conversation.
+fn charts_by_turn_number(metrics: &LoadStepMetrics) -> Vec<Chart> {
     let turns: Vec<_> = metrics.by_turn.iter().map(|row| (row.turn as f64, &row.latencies)).collect();
     let chart = |title, series| Chart { title, x_label: "turn", series };
     vec![
@@ -125,7 +142,7 @@ impl Chart {
     pub fn svg(&self) -> anyhow::Result<String> {
         let mut min_x = f64::MAX;
         let mut max_x = 0.0_f64;
-        let mut max_y = 0.001_f64;
+        let mut max_y = MIN_AXIS_SPAN;
         for &(x, y) in self.series.iter().flat_map(|series| &series.points) {
             min_x = min_x.min(x);
             max_x = max_x.max(x);
@@ -133,18 +150,19 @@ impl Chart {
         }
         let x_span = max_x - min_x;
         // No more ticks than whole numbers, so that an axis of users or turns shows no fractions.
-        let x_ticks = if x_span >= 1.0 { (x_span + 1.0).min(7.0) as usize } else { 4 };
+        let x_ticks = if x_span >= 1.0 { (x_span + 1.0).min(MAX_X_TICKS) as usize } else { SHORT_AXIS_TICKS };
+        // Rounds to three decimals.
         let format_tick = |value: &f64| ((value * 1000.0).round() / 1000.0).to_string();
 
         let mut svg = String::new();
         // The drawing area borrows `svg` until the end of this block.
         {
-            let area = SVGBackend::with_string(&mut svg, (460, 250)).into_drawing_area();
+            let area = SVGBackend::with_string(&mut svg, CHART_SIZE).into_drawing_area();
             let mut chart = ChartBuilder::on(&area)
                 .margin(12)
                 .x_label_area_size(36)
                 .y_label_area_size(48)
-                .build_cartesian_2d(min_x..max_x.max(min_x + 1e-3), 0.0..max_y * 1.08)?;
+                .build_cartesian_2d(min_x..max_x.max(min_x + MIN_AXIS_SPAN), 0.0..max_y * Y_HEADROOM)?;
             chart
                 .configure_mesh()
                 .disable_x_mesh()

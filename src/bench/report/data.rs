@@ -1,11 +1,17 @@
 //! The report as plain data. `--json` writes these types and `--baseline` reads them, so their JSON names must
-//! not change.
+//! not change. That is why some fields have another name in JSON.
+//!
+//! A *run* is one whole load test. A *load step* is one stage of a load test, at one number of users or one rate.
+//! The run's *verdict* is its outcome, with the reasons: a pass, a miss (a failure), or "no verdict" if the
+//! measurements are too few or cannot be trusted. Each load step has a verdict of its own. A *search* (`--search`)
+//! tries load steps to find the *capacity*: the most users that stay within the limits of `--slo`. The *baseline*
+//! is the report of an earlier run.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::bench::metrics::{Load, StepMetrics};
+use crate::bench::metrics::{Load, LoadStepMetrics};
 use crate::bench::verdict::BenchVerdict;
 
 /// The result of a whole run.
@@ -14,28 +20,30 @@ pub struct Report {
     /// The version of greenroom that made the report.
     pub version: String,
     pub finished_at: jiff::Timestamp,
+    /// The name of the provider or server that was tested.
     pub target: String,
     pub model: String,
     /// A description of what the users sent, and how they behaved.
     pub workload: String,
+    /// The seed of the run's random choices. `--seed` repeats them.
     pub seed: u32,
     pub verdict: BenchVerdict,
     /// Set if the run was a search that reached its end.
     pub capacity: Option<Capacity>,
     /// The comparison with the baseline, if there is one.
     pub changes: Vec<BaselineChange>,
-    /// The metrics of the step that confirmed the capacity, or else of the last step.
+    /// The metrics of the load step that confirmed the capacity, or else of the last load step.
     #[serde(flatten)]
-    pub metrics: StepMetrics,
-    pub steps: Vec<StepReport>,
+    pub metrics: LoadStepMetrics,
+    pub steps: Vec<LoadStepReport>,
 }
 
-/// The metrics of one step, with the verdict on them.
+/// The metrics of one load step, with the verdict on them.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct StepReport {
+pub struct LoadStepReport {
     pub verdict: BenchVerdict,
     #[serde(flatten)]
-    pub metrics: StepMetrics,
+    pub metrics: LoadStepMetrics,
 }
 
 /// The result of a search.
@@ -43,10 +51,10 @@ pub struct StepReport {
 pub struct Capacity {
     /// The most users that passed twice, or 0 if the lowest load missed.
     pub users: u32,
-    /// The fewest users that missed, if any step missed.
+    /// The fewest users that missed, if any load step missed.
     #[serde(rename = "broke_at")]
     pub lowest_miss: Option<u32>,
-    /// Why the step at `lowest_miss` missed.
+    /// Why the load step at `lowest_miss` missed.
     #[serde(rename = "broken")]
     pub miss_reasons: Vec<String>,
 }
@@ -72,6 +80,6 @@ pub struct BaselineChange {
     pub metric: String,
     pub before: f64,
     pub now: f64,
-    /// Whether the metric has got worse by more than the tolerance.
+    /// Whether the metric has got worse by more than `--tolerance`.
     pub regressed: bool,
 }

@@ -1,4 +1,7 @@
 //! The report as one HTML page, with its styles and charts inline so that it loads nothing else.
+//!
+//! The run's *verdict* is its outcome ("pass", "miss" or "no verdict"), with the reasons. The markup is in maud's
+//! syntax, where `p.muted` is a `p` of the class `muted`.
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
@@ -7,7 +10,7 @@ use super::data::Report;
 use super::summary::{self, Table};
 
 impl Report {
-    /// Renders the page. Text from the target, such as its error messages, is escaped.
+    /// Renders the page. Text from the provider under test, such as its error messages, is escaped.
     pub fn html(&self) -> String {
         let outcome = self.verdict.outcome.to_string();
         let page = html! {

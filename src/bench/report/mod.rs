@@ -1,4 +1,4 @@
-//! The result of a run, and its three forms: JSON, terminal text and an HTML page.
+//! The result of a load test, and its three forms: JSON, terminal text and an HTML page.
 //!
 //! `data` is the JSON form. `summary` has the sentences and tables that `terminal` and `html` both show.
 
@@ -8,4 +8,4 @@ mod html;
 mod summary;
 mod terminal;
 
-pub use data::{BaselineChange, Capacity, Report, StepReport};
+pub use data::{BaselineChange, Capacity, LoadStepReport, Report};

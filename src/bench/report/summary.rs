@@ -1,4 +1,11 @@
 //! The sentences and tables of a report, as text. The terminal and the HTML page show the same ones.
+//!
+//! A *load step* is one stage of a load test, at one number of users or one rate. `ttft` is the time to first
+//! token, and `itl` is the inter-token latency, the gap between tokens. A *good* turn is one that completed within
+//! every `--slo` limit on latency, and *goodput* is good turns a second. A *miss* is a turn that failed, timed out,
+//! or was cut short or empty. The SLO (service-level objective) is the set of limits that `--slo` gives. The
+//! *generator* is the load tester's own thread, and its *lag* is how late its timers fire. The *baseline* is the
+//! report of an earlier load test.
 
 use super::data::Report;
 use crate::bench::metrics::TokenCounts;
@@ -18,7 +25,8 @@ pub struct Table {
     pub rows: Vec<Vec<String>>,
 }
 
-/// Describes the run and its headline step. Lines that would have nothing to say are left out.
+/// Describes the run and its main load step, which is that of `Report::metrics`. Lines that would have nothing to
+/// say are left out.
 pub fn lines(report: &Report) -> Vec<SummaryLine> {
     let metrics = &report.metrics;
     let turns = metrics.turns;
@@ -95,6 +103,7 @@ pub fn tables(report: &Report) -> Vec<Table> {
     tables
 }
 
+/// A row for each load step, which ends with its verdict: "pass", "miss" or "no verdict".
 fn steps_table(report: &Report) -> Table {
     let mut rows = Vec::new();
     for step in &report.steps {

@@ -1,8 +1,12 @@
-//! The report, a finished step and the progress line, as plain text for a terminal.
+//! The report, a finished load step and the progress line, as plain text for a terminal.
+//!
+//! A *load step* is one stage of a load test, at one number of users or one rate. The run's *verdict* is its
+//! outcome, with the reasons: a pass, a miss (a failure), or "no verdict" if the measurements are too few or cannot
+//! be trusted. Each load step has a verdict of its own. `ttft` is the time to first token.
 
 use std::fmt::{self, Display, Formatter};
 
-use super::data::{Report, StepReport};
+use super::data::{LoadStepReport, Report};
 use super::summary::{self, SummaryLine, Table, format_optional};
 use crate::bench::metrics::Progress;
 
@@ -48,7 +52,7 @@ impl Display for Table {
     }
 }
 
-impl Display for StepReport {
+impl Display for LoadStepReport {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.metrics.load, self.verdict.outcome)?;
         for reason in &self.verdict.reasons {

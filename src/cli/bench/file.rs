@@ -1,5 +1,8 @@
 //! Reads a scenario file. Its plain keys are parsed as the flags of the same names, so that each setting is
 //! defined and checked in one place.
+//!
+//! A *scenario file* gives the settings of a load test in TOML. Its *plain keys* are all but the tables of
+//! [`ScenarioTables`].
 
 use std::path::Path;
 
@@ -17,7 +20,9 @@ const INPUT_PATH_FLAGS: [&str; 3] = ["dataset", "config", "baseline"];
 /// The parts of a scenario file that have no flag.
 #[derive(Default)]
 pub struct ScenarioTables {
+    /// `[[approvals]]` and `[[questions]]`: how simulated users settle an agent's cards.
     pub script: Script,
+    /// `[extra_body]` and `[headers]`: what is added to each HTTP request.
     pub request: RequestSettings,
 }
 
@@ -28,7 +33,9 @@ pub fn merge(path: &Path) -> anyhow::Result<(Options, ScenarioTables)> {
     let (mut options, tables) =
         parse(&text, path.parent().unwrap_or(path)).with_context(|| path.display().to_string())?;
     let keeps_sessions = options.scenario.keep_sessions;
-    // Updating resets a flag that takes no value, if the command line does not have that flag.
+    // Updating resets a flag that takes no value, if the command line does not have that flag. So the file's
+    // `keep_sessions` is put back afterwards. The first argument is skipped so that `bench` takes the place of the
+    // program's name.
     options.try_update_from(std::env::args_os().skip(1))?;
     options.scenario.keep_sessions |= keeps_sessions;
     Ok((options, tables))

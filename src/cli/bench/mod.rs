@@ -1,4 +1,8 @@
 //! `greenroom bench`: reads the flags and the scenario file, runs the load tester, and writes its reports.
+//!
+//! A *run* is one whole load test, and a *scenario file* gives its flags in TOML. The run's *verdict* is its
+//! outcome, with the reasons: a pass, a miss (a failure), or "no verdict" if the measurements are too few or cannot
+//! be trusted. The *baseline* is the report of an earlier run, to compare with.
 
 mod file;
 mod options;
@@ -24,9 +28,10 @@ use records::RecordsFile;
 
 /// The exit status for bad usage, and for a run that got no verdict.
 const EXIT_NO_VERDICT: u8 = 2;
+/// The fraction by which a metric may be worse than in the baseline, unless `--tolerance` is given.
 const DEFAULT_TOLERANCE: f64 = 0.1;
 /// How often progress is printed if stderr is not a terminal. A line each second would bury the result.
-const SECONDS_BETWEEN_LINES: u64 = 10;
+const SECONDS_BETWEEN_PROGRESS_LINES: u64 = 10;
 
 pub async fn run(options: Options) -> ExitCode {
     match measure(options).await {
@@ -68,7 +73,7 @@ async fn measure(options: Options) -> anyhow::Result<BenchOutcome> {
         }
     });
     bench.on_progress = Box::new(show_progress);
-    bench.on_step = Box::new(|step| print_status(&format!("{}\n", printable(&step.to_string()))));
+    bench.on_load_step = Box::new(|step| print_status(&format!("{}\n", printable(&step.to_string()))));
     cancel_on_signal(bench.interrupted.clone())?;
 
     let mut report = actix::spawn(async move { bench.run().await }).await?;
@@ -111,7 +116,7 @@ fn cancel_on_signal(interrupted: CancellationToken) -> std::io::Result<()> {
 fn show_progress(progress: &Progress) {
     if std::io::stderr().is_terminal() {
         print_status(&progress.to_string());
-    } else if progress.elapsed.as_secs().is_multiple_of(SECONDS_BETWEEN_LINES) {
+    } else if progress.elapsed.as_secs().is_multiple_of(SECONDS_BETWEEN_PROGRESS_LINES) {
         print_status(&format!("{progress}\n"));
     }
 }
@@ -119,6 +124,7 @@ fn show_progress(progress: &Progress) {
 /// Writes `text` to stderr. On a terminal, it replaces the progress line.
 fn print_status(text: &str) {
     let mut stderr = std::io::stderr();
+    // A carriage return, and the ANSI code that erases the line.
     let erase_line = if stderr.is_terminal() { "\r\x1b[2K" } else { "" };
     let _ = write!(stderr, "{erase_line}{text}");
 }

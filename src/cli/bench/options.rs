@@ -1,4 +1,7 @@
 //! The flags of `greenroom bench`. The fields' doc comments are the text of `--help`.
+//!
+//! In that text, a *miss* is a load test that failed its limits, and *no verdict* is one whose measurements are too
+//! few or cannot be trusted. A *figure* is a metric, and a *share* is a fraction such as `10%`.
 
 use std::path::PathBuf;
 

@@ -55,7 +55,7 @@ pub struct Options {
     unattended: bool,
 }
 
-/// What a scenario adds to each request. The keys mean the same as in a provider's settings.
+/// What a load test's scenario file adds to each HTTP request. The keys mean the same as in a provider's settings.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct RequestSettings {
@@ -76,7 +76,7 @@ impl Options {
         settings.extra_body.extend(request.extra_body);
         settings.headers.extend(request.headers);
         settings.unattended |= self.unattended;
-        // No limit of greenroom's own may stand between the users and what is measured.
+        // Lift greenroom's own limits on concurrent calls and on a provider's silence, which would distort the results.
         settings.max_concurrency = NonZeroU32::new(users);
         settings.silence_seconds = Some(NonZeroU32::MAX);
         // The name goes into reports, so it leaves out the address's password and query.
@@ -101,14 +101,15 @@ impl Options {
             };
             (provider.backend, model)
         };
+        // `for_measuring` sets the client up so that it adds no wait or hidden retry to a timed request.
         Ok(Target { name, http: backend.client()?.for_measuring().await, backend, model })
     }
 
     /// The name and settings of the provider that `--provider`, or else `--api` and `--url`, describe.
     fn provider_settings(&self, env: &Environment) -> anyhow::Result<(String, ProviderSettings)> {
-        let is_direct = self.api.is_some() || self.url.is_some() || self.command.is_some();
+        let is_described_by_flags = self.api.is_some() || self.url.is_some() || self.command.is_some();
         match &self.provider {
-            Some(_) if is_direct => bail!("give either --provider, or --api and --url"),
+            Some(_) if is_described_by_flags => bail!("give either --provider, or --api and --url"),
             Some(name) => {
                 let (id, mut settings) =
                     Settings::load(self.config.as_deref(), env, &[])?.into_provider(name)?;
@@ -118,7 +119,9 @@ impl Options {
                 }
                 Ok((id, settings))
             }
-            None if !is_direct => bail!("say what to test: --api and --url, or --provider. Try `--api sim`"),
+            None if !is_described_by_flags => {
+                bail!("say what to test: --api and --url, or --provider. Try `--api sim`")
+            }
             None => {
                 let api = self.api.as_deref().unwrap_or("chat").trim().to_lowercase();
                 let command = match &self.command {
@@ -161,6 +164,7 @@ impl Options {
             (Some(provider), Some(model)) => return Ok(format!("{provider}/{model}")),
             (Some(name), None) | (None, Some(name)) => name,
         };
+        // Each entry is `PROVIDER/MODEL`. The list is empty if the server cannot give one.
         let listed = backend.models(&backend.client()?).await.ok().flatten().unwrap_or_default();
         let mut with_that_model = None;
         for full_name in &listed {

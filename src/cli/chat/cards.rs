@@ -1,4 +1,7 @@
 //! Shows an agent's approval or question at the terminal, and reads the person's decision or reply.
+//!
+//! In the API, a question is a `Clarification`, and the reply to it is sent as `answer`. The decision `once` allows
+//! a command this one time.
 
 use std::io::{self, IsTerminal};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -10,6 +13,9 @@ use serde_json::{Map, Value, json};
 use super::screen::print_aside;
 use crate::cli::terminal::{printable, quote};
 use crate::model::{Card, CardKind};
+
+/// How often to check whether the person has typed a line.
+const STDIN_POLL_INTERVAL: Duration = Duration::from_millis(25);
 
 /// Asks the person about `card`, and returns the request body that settles it. The card is denied if stdin is
 /// not a terminal or has ended. The future may be dropped while it waits.
@@ -82,7 +88,7 @@ async fn prompt(label: &str, choices: &[String]) -> io::Result<String> {
     eprint!("{}", printable(&format!("{label}{choices}? ")));
     // A blocking read could not be cancelled, so poll until a line is there.
     while !stdin_has_line() {
-        tokio::time::sleep(Duration::from_millis(25)).await;
+        tokio::time::sleep(STDIN_POLL_INTERVAL).await;
     }
     let line = io::stdin().lines().next().ok_or(io::ErrorKind::UnexpectedEof)??;
     Ok(line.trim().to_owned())

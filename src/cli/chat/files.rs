@@ -8,14 +8,15 @@ use anyhow::{Context, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
+const MIB: u64 = 1 << 20;
 /// The largest file, in bytes. A PDF of this size still fits the server's request limit once it is in base64.
-const SIZE_LIMIT: u64 = 11 << 20;
+const SIZE_LIMIT: u64 = 11 * MIB;
 
 /// One file, in the form that the API takes.
 enum Attachment {
     /// A `data:` URL.
     Image(String),
-    /// A text or a PDF, with its title.
+    /// A text or a PDF, with its title. The API calls these `context`.
     Context(Value),
 }
 
@@ -42,7 +43,7 @@ fn read_attachment(path: &Path) -> anyhow::Result<Attachment> {
         bytes.len() as u64 <= SIZE_LIMIT,
         "{} is over {} MiB. Attach a part of it",
         path.display(),
-        SIZE_LIMIT >> 20
+        SIZE_LIMIT / MIB
     );
 
     let title = path.file_name().unwrap_or_default().to_string_lossy();

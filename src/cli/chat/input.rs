@@ -8,7 +8,7 @@ use anyhow::{Context, ensure};
 
 use super::screen::print_aside;
 
-/// How long piped input has to begin, when the arguments have a message too.
+/// How long to wait for piped input to begin, when the arguments have a message too.
 const INPUT_WAIT: Duration = Duration::from_secs(2);
 
 /// Returns the message for a single turn, or `None` if the person wants an interactive conversation.
@@ -16,6 +16,7 @@ pub fn single_message(arguments: &[String]) -> anyhow::Result<Option<String>> {
     let (words, reads_stdin) = match arguments {
         [] if io::stdin().is_terminal() => return Ok(None),
         [] => (arguments, true),
+        // A final `-` says to read stdin, however long that takes.
         [words @ .., last] if last == "-" => (words, true),
         _ => (arguments, !io::stdin().is_terminal() && stdin_is_ready()),
     };
@@ -25,6 +26,7 @@ pub fn single_message(arguments: &[String]) -> anyhow::Result<Option<String>> {
             .context("cannot read the piped input, which must be UTF-8 text")?;
     }
     let typed = words.join(" ");
+    // Piped text loses its byte order mark and its final line break.
     let mut parts = vec![typed.as_str(), piped.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n'])];
     parts.retain(|part| !part.trim().is_empty());
     ensure!(!parts.is_empty(), "the message is empty. Give it as an argument, or pipe it in");

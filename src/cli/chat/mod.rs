@@ -72,6 +72,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     // Read the input first, so that bad input leaves no empty conversation behind.
+    // `text` is `None` for an interactive conversation.
     let text = input::single_message(&options.text)?;
     let attachments = files::attachments(&options.attach)?;
     let conversation = open_conversation(&client, &options).await?;

@@ -7,8 +7,8 @@ use super::steps;
 use crate::cli::terminal::printable;
 use crate::model::{MessageView, PartView, Status, StepView};
 
-/// What has been shown of one answer. A snapshot or the final message repeats what the events brought, and
-/// nothing must be shown twice.
+/// What has been shown of one answer. A snapshot of the conversation or the final message repeats what the events
+/// brought, and nothing must be shown twice.
 #[derive(Default)]
 pub struct Screen {
     shown_text: String,
@@ -18,17 +18,17 @@ pub struct Screen {
     latest_step: Option<String>,
     shown_notices: HashSet<String>,
     shown_images: usize,
-    /// Whether the cursor is in the middle of a line of the answer's text.
+    /// Whether the terminal's cursor is in the middle of a line of the answer's text.
     in_text_line: bool,
-    /// Whether the cursor is in the middle of a line of reasoning.
+    /// Whether the terminal's cursor is in the middle of a line of reasoning.
     in_reasoning_line: bool,
     /// Whether text is held back until the answer is final.
     holds_text_back: bool,
 }
 
 impl Screen {
-    /// Prepares for an agent's answer, whose final text may differ from its deltas. Text that has gone into a
-    /// pipe cannot be taken back, so a pipe gets only the final text.
+    /// Prepares for an agent's answer, whose final text may differ from the text that it streamed. Text that has
+    /// gone into a pipe cannot be taken back, so a pipe gets only the final text.
     pub fn expect_agent(&mut self) {
         self.holds_text_back = !io::stdout().is_terminal() && self.shown_text.is_empty();
     }
@@ -88,7 +88,7 @@ impl Screen {
         print_aside(&format!("[{text}]"));
     }
 
-    /// Moves the cursor to a new line, if it is in the middle of one.
+    /// Moves the terminal's cursor to a new line, if it is in the middle of one.
     pub fn end_line(&mut self) {
         self.end_reasoning_line();
         if self.in_text_line {
@@ -148,6 +148,7 @@ impl Screen {
             _ if message.truncated => self.status_line("The answer is cut short. Ask the model to continue."),
             _ => self.end_reasoning_line(),
         }
+        // The answer ends with a question and suggested replies.
         if let Some(offer) = &message.choices {
             let choices: String = offer.choices.iter().map(|choice| format!("- {choice}\n")).collect();
             self.text(&format!("\n{}\n{choices}", offer.question))?;
@@ -185,6 +186,7 @@ fn write_dimmed(text: &str, ending: &str) {
     let mut stderr = io::stderr();
     let text = printable(text);
     let uses_colour = stderr.is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    // The two ANSI codes turn dim text on and off.
     let _ = if uses_colour {
         write!(stderr, "\x1b[2m{text}\x1b[0m{ending}")
     } else {

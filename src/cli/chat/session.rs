@@ -30,7 +30,7 @@ pub struct ChatSession<'a> {
 }
 
 impl<'a> ChatSession<'a> {
-    /// Creates the session. From now on, Ctrl-C cancels a turn instead of ending the process.
+    /// Creates the terminal's side of `conversation`. From now on, Ctrl-C cancels a turn instead of ending the process.
     pub fn new(client: &'a Client, conversation: ConversationId) -> io::Result<Self> {
         Ok(Self { client, conversation, ctrl_c: signal(SignalKind::interrupt())? })
     }
@@ -71,7 +71,8 @@ impl<'a> ChatSession<'a> {
         self.ctrl_c.recv().now_or_never();
         let mut events = self.events();
         let sending = async {
-            // Subscribe before sending, so that none of the turn's events is missed.
+            // Subscribe before sending, so that none of the turn's events is missed. Asking for the first event, a
+            // snapshot of the conversation, is what connects.
             events.next().await?;
             self.client.submit(self.conversation, text).await
         };
@@ -124,6 +125,7 @@ impl<'a> ChatSession<'a> {
             let mut cards = Vec::new();
             let mut final_answer = None;
             match envelope.event {
+                // The conversation's whole state. It comes first, and may come again after a lost connection.
                 Event::Snapshot { conversation } => {
                     cards = conversation.pending;
                     let mut messages = conversation.messages.into_iter();
@@ -139,6 +141,7 @@ impl<'a> ChatSession<'a> {
                 Event::Tool(step) => screen.step(&step),
                 Event::Notice { text, .. } => screen.notice(&text),
                 Event::Queued { text, .. } | Event::Retrying { text } => screen.status_line(&text),
+                // A card has opened.
                 Event::Pending { pending } => cards.push(pending),
                 Event::Done { message } | Event::Cancelled { message } | Event::Failed { message } => {
                     final_answer = Some(message);

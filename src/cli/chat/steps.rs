@@ -3,6 +3,7 @@
 use crate::cli::terminal::quote;
 use crate::model::{Settlement, StepDecision, StepView, ToolStatus, shorten};
 
+/// How much is shown of a step's preview, which is a summary of its arguments, such as its command.
 const MAX_PREVIEW_CHARS: usize = 100;
 /// How much of a failed step's output is shown. The error is usually at its end.
 const MAX_OUTPUT_LINES: usize = 5;
@@ -37,6 +38,7 @@ pub fn describe(view: &StepView) -> Option<String> {
     Some(description)
 }
 
+/// Says how the step's card was settled, and by which rule, grant or person.
 fn describe_decision(decision: &StepDecision) -> String {
     let outcome = match decision.outcome {
         Settlement::Once | Settlement::Session | Settlement::Always => "allowed",

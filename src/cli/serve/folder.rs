@@ -25,6 +25,7 @@ pub struct OwnerToken {
 /// Where the owner's token came from.
 #[derive(Clone, Copy)]
 pub enum TokenOrigin {
+    /// The environment variable [`ADMIN_TOKEN_VARIABLE`] gave it.
     Variable,
     /// The data folder had it from an earlier start.
     File,
@@ -35,10 +36,11 @@ pub enum TokenOrigin {
 impl<'a> LockedFolder<'a> {
     /// Creates the folder if it is missing, and locks it.
     pub fn lock(dir: &'a DataDir) -> Result<Self, OpenError> {
+        // `dir.0` is the path of the folder.
         let unusable = |error| OpenError::File(dir.0.clone(), error);
         dir.create().map_err(unusable)?;
         let lock = lock_file(&dir.lock_path(), &dir.0)?;
-        // Remove the address of the last server that used the folder.
+        // Empty the lock file, which holds the address of the last server that used the folder.
         lock.set_len(0).map_err(unusable)?;
         Ok(Self { dir, lock })
     }
@@ -72,7 +74,8 @@ pub fn owner_token(env: &Environment, folder: Option<&LockedFolder>) -> anyhow::
     Ok(OwnerToken { secret, origin: TokenOrigin::Created })
 }
 
-/// Finds the key that encrypts added providers: in the settings, or else in the data folder.
+/// Finds the key that encrypts the settings of providers that were added through the API: in the settings, or else
+/// in the data folder.
 ///
 /// A cluster has no data folder, so it falls back on the owner's token, which all of its nodes share.
 pub fn secret_key(

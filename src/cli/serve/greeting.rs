@@ -43,6 +43,7 @@ impl Greeting<'_> {
         say!("To talk, open it in a browser, or in another terminal run {}.", self.chat_command());
     }
 
+    /// The line that gives a sign-in link with the owner's token, or says where that token is.
     fn token_line(&self) -> String {
         match self.token.origin {
             TokenOrigin::Variable => format!("token      from {ADMIN_TOKEN_VARIABLE}"),
@@ -61,6 +62,7 @@ impl Greeting<'_> {
         if let TokenOrigin::Variable = self.token.origin {
             format!("`greenroom chat --url {}` with that token as {CLIENT_TOKEN_VARIABLE}", self.url)
         } else if self.data_dir.0 == DataDir::new(None).0 {
+            // This is the default data folder, which `chat` finds by itself.
             "`greenroom chat`".into()
         } else {
             let path = std::path::absolute(&self.data_dir.0).unwrap_or_default();

@@ -51,19 +51,22 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let workers = worker_count(options.workers.or(settings.workers))?;
     refuse_insecure_cluster(&settings, &env)?;
     let location = settings.store(&data_dir)?;
+    // Only a node of a cluster has settings for NATS, over which it reaches the other nodes.
     let nats = settings.nats()?;
+    // How long running turns may go on after a signal to stop.
     let grace = Duration::from_secs(settings.shutdown_grace_seconds.into());
 
     // Take the data folder, the port and the store. A node of a cluster keeps nothing of its own on disk.
-    let own_folder = if nats.is_none() { Some(LockedFolder::lock(&data_dir)?) } else { None };
+    let locked_folder = if nats.is_none() { Some(LockedFolder::lock(&data_dir)?) } else { None };
     let (listener, url) = listen(options.listen.as_ref().unwrap_or(&settings.listen))?;
-    let owner_token = folder::owner_token(&env, own_folder.as_ref())?;
-    let secret_key = folder::secret_key(&settings, own_folder.as_ref(), &owner_token)?;
+    let owner_token = folder::owner_token(&env, locked_folder.as_ref())?;
+    let secret_key = folder::secret_key(&settings, locked_folder.as_ref(), &owner_token)?;
     let bus = match &nats {
         Some(nats) => Some(Bus::connect(nats).await?),
         None => None,
     };
-    let (store, store_writer) = Store::open(&location, bus.is_some()).await?;
+    let is_cluster_node = bus.is_some();
+    let (store, store_writer) = Store::open(&location, is_cluster_node).await?;
     let mut signals = Signals::catch()?;
 
     // Start the services and the HTTP server, and tell clients and the operator where it is.
@@ -81,7 +84,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let close_connections = server.closing.clone();
     let providers = server.providers.catalog.all();
     let mut http = actix::spawn(server::run(server, listener, gateway::routes));
-    if let Some(folder) = &own_folder {
+    if let Some(folder) = &locked_folder {
         folder.announce(&url)?;
     }
     let node = store.node();
@@ -118,6 +121,7 @@ fn build_catalog(settings: &Settings, env: &Environment, data_dir: &DataDir) -> 
             Err(error) => errors.push(error.to_string()),
         }
     }
+    // `main` prints "error: " before the first of them.
     ensure!(errors.is_empty(), errors.join("\nerror: "));
     Ok(Catalog::new(built))
 }
@@ -132,6 +136,7 @@ fn worker_count(chosen: Option<NonZeroU16>) -> anyhow::Result<usize> {
     Ok(workers)
 }
 
+/// Fails, with every reason, if the settings are those of a cluster node and are not secure enough for one.
 fn refuse_insecure_cluster(settings: &Settings, env: &Environment) -> anyhow::Result<()> {
     let reasons: Vec<_> = settings.cluster_insecurities(env)?.iter().map(ToString::to_string).collect();
     ensure!(reasons.is_empty(), reasons.join(".\n"));

@@ -26,7 +26,7 @@ pub struct Resources<'a> {
     pub bus: Option<Bus>,
     pub catalog: Catalog,
     pub owner_token: &'a SecretString,
-    /// Encrypts the settings of added providers.
+    /// Encrypts the settings of providers that were added through the API.
     pub secret_key: SecretString,
     pub workers: usize,
 }
@@ -34,14 +34,16 @@ pub struct Resources<'a> {
 /// Starts everything except the HTTP listener, and returns the state that its handlers use.
 pub async fn start(settings: Settings, resources: Resources<'_>) -> anyhow::Result<Server> {
     let Resources { store, bus, catalog, owner_token, secret_key, workers } = resources;
+    // `candidate` is this server before it joins the cluster, and is `None` for a server on its own. `peers` sends
+    // events to the other nodes.
     let (candidate, peers) = Candidate::new(bus, &store).await?;
 
     // Load the state that all workers share.
     let accounts =
         Arc::new(Accounts::load(&store, peers.clone(), owner_token.expose_secret(), settings.limits).await?);
     let notifier = Arc::new(Notifier::new(store.clone(), peers.clone()));
-    let descriptors = rlimit::Resource::NOFILE.get_soft()? as usize;
-    let activity = Arc::new(Activity::new(Capacity::new(descriptors, workers, settings.max_turns.get())));
+    let open_file_limit = rlimit::Resource::NOFILE.get_soft()? as usize;
+    let activity = Arc::new(Activity::new(Capacity::new(open_file_limit, workers, settings.max_turns.get())));
     let providers = Arc::new(Providers::new(catalog, accounts.clone(), store.clone(), activity.clone()));
     let added = Arc::new(AddedProviders::load(providers.clone(), store.clone(), peers, &secret_key).await?);
     let approvers = Arc::new(Approvers {
@@ -85,6 +87,7 @@ pub async fn start(settings: Settings, resources: Resources<'_>) -> anyhow::Resu
     };
     let cluster = Cluster::start(local, candidate).await?;
     let conversations = Conversations::start(cluster.clone(), approvers.clone());
+    // Keep deleting the conversations that have been idle for longer than the retention period.
     if let Some(days) = settings.retention_days {
         actix::spawn(conversations.clone().retain_for(Duration::from_hours(24 * u64::from(days.get()))));
     }
@@ -105,6 +108,7 @@ pub async fn start(settings: Settings, resources: Resources<'_>) -> anyhow::Resu
         activity,
         site,
         closing: CancellationToken::new(),
+        // The queues that share costly work fairly among people start empty.
         fairness: Default::default(),
     })
 }

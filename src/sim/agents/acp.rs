@@ -1,4 +1,8 @@
-//! The simulated agent over ACP, on stdin and stdout. It loads any session that it could have made.
+//! The simulated agent over ACP (the Agent Client Protocol), which is JSON-RPC on stdin and stdout.
+//!
+//! Sessions are not stored. A request to load one succeeds for any id with the prefix that this agent gives its
+//! sessions, so that a conversation outlives the process. ACP calls an approval a *permission request*, and a
+//! question an *elicitation*.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -58,9 +62,9 @@ pub async fn serve() -> std::io::Result<()> {
                     agent.stop(&cancel.session_id.0);
                 }
             }
-            // The agent's requests have the ids of their steps.
+            // A response to an approval or a question. The agent's requests have the ids of their steps.
             (Some(RequestId::Str(step)), None) => {
-                agent.reply(&step, reply_in(&message.result));
+                agent.reply(&step, parse_reply(&message.result));
             }
             _ => {}
         }
@@ -111,8 +115,9 @@ fn start_turn(agent: &Arc<Agent>, prompt_id: &RequestId, params: Value) -> Resul
     Ok(())
 }
 
-/// The client's response to a request, as [`Agent::reply`] takes it.
-fn reply_in(result: &Value) -> Option<String> {
+/// The client's response to a request, as [`Agent::reply`] takes it: an empty string for an allowed command, the
+/// chosen colour for a question, and `None` for a refusal.
+fn parse_reply(result: &Value) -> Option<String> {
     if let Ok(response) = RequestPermissionResponse::deserialize(result) {
         let RequestPermissionOutcome::Selected(selected) = response.outcome else { return None };
         return (&*selected.option_id.0 == ALLOW_OPTION).then(String::new);
@@ -125,10 +130,10 @@ fn reply_in(result: &Value) -> Option<String> {
     }
 }
 
-/// Sends each act of a run to the client.
-async fn report_run(mut acts: mpsc::Receiver<AgentAction>, session: SessionId, prompt_id: RequestId) {
-    while let Some(act) = acts.recv().await {
-        match act {
+/// Sends each action of a run to the client.
+async fn report_run(mut actions: mpsc::Receiver<AgentAction>, session: SessionId, prompt_id: RequestId) {
+    while let Some(action) = actions.recv().await {
+        match action {
             AgentAction::Token(Channel::Text, text) => {
                 send_update(&session, SessionUpdate::AgentMessageChunk(ContentChunk::new(text.into())));
             }
@@ -178,7 +183,8 @@ fn ask_question(session: &SessionId, step: Step) {
     send(Request { id: step.id.into(), method: CLIENT_METHOD_NAMES.elicitation_create.into(), params });
 }
 
-/// The response to a prompt whose run has ended. For a broken connection, the process exits instead.
+/// The response to a prompt whose run has ended. To simulate a broken connection (`End::Cut`), the process exits
+/// instead.
 fn prompt_result(end: End) -> Result<Value, Error> {
     match end {
         End::Done { usage, cut_short, .. } => {

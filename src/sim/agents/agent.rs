@@ -1,5 +1,8 @@
 //! The simulated agent itself: its sessions, and runs that do what their prompt's `name=value` words say.
 //! It knows no wire format, and runs no real command.
+//!
+//! A [`Script`] is the plan of one simulated answer: its tokens, their timing, and how it ends. It is made from the
+//! prompt, and also says how many tools, approvals and questions come first.
 
 use std::collections::HashMap;
 use std::pin::pin;
@@ -22,9 +25,12 @@ pub const TOOL: &str = "shell";
 pub const QUESTION: &str = "Which colour?";
 /// The suggested replies to [`QUESTION`].
 pub const COLOURS: [&str; 2] = ["red", "blue"];
+/// A run pauses while this many of its actions are unread.
+const MAX_UNREAD_ACTIONS: usize = 64;
 
 /// Something that a run does. `Ended` is always the last.
 pub enum AgentAction {
+    /// A token of the reasoning or of the text.
     Token(Channel, String),
     ToolStarted(Step),
     /// The step waits for [`Agent::reply`] before it runs.
@@ -36,7 +42,7 @@ pub enum AgentAction {
     Ended(End),
 }
 
-/// A tool call or a question.
+/// A tool call or a question. Both are a step here, since agents ask their questions through a tool.
 #[derive(Clone)]
 pub struct Step {
     pub id: String,
@@ -56,6 +62,7 @@ impl Step {
         if !succeeded {
             return "The command was denied.".into();
         }
+        // The only commands are `echo N` and `rm scratch-N`.
         match self.command.as_deref().and_then(|command| command.strip_prefix("echo ")) {
             Some(words) => format!("{words}\n"),
             None => "removed\n".into(),
@@ -151,7 +158,7 @@ impl Agent {
     }
 
     /// Allows a command or replies to a question with `Some`, and denies or declines with `None`. Returns
-    /// the step, if it was waiting.
+    /// the step, if it was waiting. For a command, the text in `Some` is ignored.
     pub fn reply(&self, id: &str, reply: Option<String>) -> Option<Step> {
         let waiting = self.0.lock().waiting.shift_remove(id)?;
         waiting.reply.send(reply).ok()?;
@@ -170,7 +177,7 @@ impl Agent {
 
     /// Starts a run, creating the session if need be. The run goes on even if the receiver is dropped.
     pub fn run(self: &Arc<Self>, session_id: &str, prompt: &str) -> mpsc::Receiver<AgentAction> {
-        let (acts, receiver) = mpsc::channel(64);
+        let (actions, receiver) = mpsc::channel(MAX_UNREAD_ACTIONS);
         let cancel = CancellationToken::new();
         let turn = {
             let mut state = self.0.lock();
@@ -180,7 +187,7 @@ impl Agent {
             session.turns
         };
         let script = Script::new(&[(Role::User, prompt)], None);
-        let run = Run { agent: self.clone(), session: session_id.to_owned(), turn, acts };
+        let run = Run { agent: self.clone(), session: session_id.to_owned(), turn, actions };
         tokio::spawn(async move {
             let end = match script {
                 Ok(script) => cancel.run_until_cancelled(run.play(script)).await.unwrap_or(End::Cancelled),
@@ -198,7 +205,7 @@ struct Run {
     session: String,
     /// The run's number within its session, from 1.
     turn: u32,
-    acts: mpsc::Sender<AgentAction>,
+    actions: mpsc::Sender<AgentAction>,
 }
 
 impl Run {
@@ -206,6 +213,8 @@ impl Run {
     /// starts with a sentence on how each approval and question went.
     async fn play(&self, script: Script) -> End {
         let mut preamble = String::new();
+        // A prompt that asks for no number of tokens gets a greeting, which begins by naming the turn and the
+        // session.
         if script.is_greeting() {
             let title = self.title().unwrap_or_default();
             preamble = format!("Turn {} of session “{title}”. ", self.turn);
@@ -295,9 +304,9 @@ impl Run {
         self.report(AgentAction::Ended(end)).await;
     }
 
-    async fn report(&self, act: AgentAction) {
+    async fn report(&self, action: AgentAction) {
         // The run goes on after its client has left.
-        let _ = self.acts.send(act).await;
+        let _ = self.actions.send(action).await;
     }
 
     fn title(&self) -> Option<String> {

@@ -1,4 +1,7 @@
 //! The simulated agent behind Agent Bridge, whose protocol carries no questions and no tool output.
+//!
+//! Agent Bridge is an HTTP server in front of a command-line agent. Its routes also call a session a *thread*. A
+//! *delta* is a piece of streamed text.
 
 use std::sync::Arc;
 
@@ -8,7 +11,7 @@ use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::agent::{Agent, AgentAction, End, Step, TOOL, new_id};
-use super::streams::{acts, sse};
+use super::streams::{actions, sse};
 use crate::model::Channel;
 use crate::protocols::json::text;
 use crate::sim::reply;
@@ -27,6 +30,7 @@ struct Connection {
     session: String,
     /// Whether a `<thinking>` block is open.
     thinking: bool,
+    /// Whether the run has reported its end.
     ended: bool,
 }
 
@@ -39,18 +43,20 @@ impl Drop for Connection {
 }
 
 impl Connection {
-    /// The events that report `act`.
-    fn events(&mut self, act: AgentAction) -> Vec<Value> {
-        self.ended = matches!(act, AgentAction::Ended(_));
-        let event = match act {
+    /// The events that report `action`.
+    fn events(&mut self, action: AgentAction) -> Vec<Value> {
+        self.ended = matches!(action, AgentAction::Ended(_));
+        let event = match action {
             AgentAction::Token(channel, text) => return self.token_events(channel, &text),
             AgentAction::ToolStarted(step) => tool_event(&step, "started"),
-            AgentAction::ToolEnded(step, true) => tool_event(&step, "completed"),
-            AgentAction::ToolEnded(step, false) => tool_event(&step, "failed"),
+            AgentAction::ToolEnded(step, succeeded) => {
+                tool_event(&step, if succeeded { "completed" } else { "failed" })
+            }
             AgentAction::Approval(step) => {
                 json!({"type": "approval", "requestId": step.id, "tool": "command", "command": step.command})
             }
             AgentAction::Question(step) => {
+                // The protocol cannot ask the question, so decline it.
                 self.agent.reply(&step.id, None);
                 return Vec::new();
             }
@@ -62,6 +68,7 @@ impl Connection {
             }
             AgentAction::Ended(End::Failed(message)) => json!({"type": "error", "message": message}),
             AgentAction::Ended(End::Cancelled) => json!({"type": "aborted"}),
+            // A broken connection is simulated by ending the stream with no final event.
             AgentAction::Ended(End::Cut) => return Vec::new(),
         };
         vec![event]
@@ -96,9 +103,9 @@ async fn turn(agent: Data<Agent>, Json(body): Json<Value>) -> HttpResponse {
     };
     let agent = agent.into_inner();
     let start = json!({"type": "start", "sessionId": session, "turnId": ""});
-    let acts = acts(agent.run(&session, text(&body["text"])));
+    let actions = actions(agent.run(&session, text(&body["text"])));
     let mut connection = Connection { agent, session, thinking: false, ended: false };
-    let events = acts.flat_map(move |act| stream::iter(connection.events(act)));
+    let events = actions.flat_map(move |action| stream::iter(connection.events(action)));
     sse(stream::iter([start]).chain(events))
 }
 
@@ -109,6 +116,7 @@ async fn sessions(agent: Data<Agent>) -> Json<Value> {
 }
 
 async fn approval(agent: Data<Agent>, id: Path<String>, Json(body): Json<Value>) -> HttpResponse {
+    // `Agent::reply` takes `Some`, with any text, to allow a command, and `None` to deny it.
     let allowed = (body["choice"] != "deny").then(String::new);
     match agent.reply(&id, allowed) {
         Some(_) => reply(200, json!({"ok": true})),

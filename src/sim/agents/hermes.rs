@@ -1,4 +1,5 @@
-//! The simulated agent as Hermes, with the route for questions that compatible servers add.
+//! The simulated agent as a server of the Hermes agent. It also has the route for questions, or *clarifications*,
+//! that Hermes-compatible servers add.
 //!
 //! As in Hermes, events carry neither a tool's arguments nor its output. Those are in the session's
 //! messages, of which the simulator keeps only the latest run's.
@@ -26,6 +27,7 @@ pub struct Runs {
     messages: Mutex<HashMap<String, Vec<Value>>>,
 }
 
+/// One run, as Hermes's API tracks it.
 struct Run {
     session: String,
     /// The run's events, until the one subscriber takes them.
@@ -61,7 +63,7 @@ async fn start(agent: Data<Agent>, runs: Data<Runs>, Json(body): Json<Value>) ->
     let text_part = items(&body["input"][0]["content"]).iter().find_map(|part| part["text"].as_str());
     let prompt = text_part.unwrap_or(text(&body["input"]));
 
-    let mut acts = Arc::clone(&agent).run(&session, prompt);
+    let mut actions = Arc::clone(&agent).run(&session, prompt);
     let (sender, events) = mpsc::unbounded_channel();
     let run =
         Run { session: session.clone(), events: Some(events), sender: Some(sender), final_status: None };
@@ -69,14 +71,14 @@ async fn start(agent: Data<Agent>, runs: Data<Runs>, Json(body): Json<Value>) ->
     runs.messages.lock().insert(session.clone(), vec![json!({"role": "user", "tool_calls": null})]);
     let response = HttpResponse::Accepted().json(json!({"run_id": id, "status": "started"}));
     tokio::spawn(async move {
-        while let Some(act) = acts.recv().await {
-            if let Some(message) = stored_message(&act)
+        while let Some(action) = actions.recv().await {
+            if let Some(message) = stored_message(&action)
                 && let Some(messages) = runs.messages.lock().get_mut(&session)
             {
                 messages.push(message);
             }
             if let Some(run) = runs.by_id.lock().get_mut(&id) {
-                run.report(&act);
+                run.report(&action);
             }
         }
     });
@@ -84,8 +86,8 @@ async fn start(agent: Data<Agent>, runs: Data<Runs>, Json(body): Json<Value>) ->
 }
 
 /// The message that Hermes stores for a tool's call or for its result.
-fn stored_message(act: &AgentAction) -> Option<Value> {
-    match act {
+fn stored_message(action: &AgentAction) -> Option<Value> {
+    match action {
         AgentAction::ToolStarted(step) => {
             let function = json!({"name": TOOL, "arguments": json!({"command": step.command}).to_string()});
             let call = json!({"id": step.id, "type": "function", "function": function});
@@ -107,8 +109,8 @@ fn stored_message(act: &AgentAction) -> Option<Value> {
 }
 
 impl Run {
-    fn report(&mut self, act: &AgentAction) {
-        let event = match act {
+    fn report(&mut self, action: &AgentAction) {
+        let event = match action {
             AgentAction::Token(Channel::Text, delta) => json!({"event": "message.delta", "delta": delta}),
             AgentAction::Token(Channel::Reasoning, _) => return,
             AgentAction::ToolStarted(step) => {
@@ -137,7 +139,10 @@ impl Run {
             End::Cancelled => json!({"status": "cancelled"}),
         };
         self.final_status = Some(status.clone());
+        // `End::Cut` simulates a broken stream: no final event is sent, and only the status route tells how the
+        // run ended.
         if !matches!(end, End::Cut) {
+            // As in Hermes, this event repeats the answer's text, despite its name.
             self.send(json!({"event": "reasoning.available", "text": status["output"]}));
             status["event"] = format!("run.{}", text(&status["status"])).into();
             self.send(status);
@@ -181,7 +186,8 @@ async fn events(runs: Data<Runs>, id: Path<String>) -> HttpResponse {
     }
 }
 
-/// Settles the run's oldest approval, whichever the body names, as Hermes does. `all` settles every one.
+/// Settles the run's oldest approval, even if the body names another, as Hermes does. If the body has `all`, it
+/// settles every approval of the run.
 async fn approval(
     agent: Data<Agent>,
     runs: Data<Runs>,
@@ -194,6 +200,7 @@ async fn approval(
     if body["all"] != true {
         chosen.truncate(1);
     }
+    // `Agent::reply` takes `Some`, with any text, to allow a command, and `None` to deny it.
     let reply = (body["choice"] != "deny").then(String::new);
     let resolved = chosen.iter().filter_map(|step| agent.reply(&step.id, reply.clone())).count();
     if resolved == 0 {
@@ -204,6 +211,7 @@ async fn approval(
     HttpResponse::Ok().json(responded)
 }
 
+/// Takes the reply to a question.
 async fn clarify(agent: Data<Agent>, ids: Path<(String, String)>, Json(body): Json<Value>) -> HttpResponse {
     let (_run, question) = ids.into_inner();
     match agent.reply(&question, Some(text(&body["response"]).into())) {

@@ -1,4 +1,5 @@
-//! One simulated agent (`agent`), which each of the other modules presents in one protocol.
+//! One simulated agent (`agent`), which `acp`, `bridge`, `hermes`, `opencode` and `squilla` each present in one
+//! protocol. `streams` has what they share.
 
 pub mod acp;
 mod agent;

@@ -1,4 +1,7 @@
 //! The simulated agent as a server of OpenCode 1.
+//!
+//! This file uses OpenCode's terms. A *request* that a step makes is a card: a *permission* (an approval) or a
+//! question. A *delta* is a piece of streamed text. A session's *rules* say which permissions OpenCode asks for.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,19 +19,21 @@ use super::agent::{Agent, AgentAction, COLOURS, End, QUESTION, Step, TOOL, new_i
 use super::streams::sse;
 use crate::model::Channel;
 
+/// An event stream that has been silent for this long gets a heartbeat event.
 const HEARTBEAT: Duration = Duration::from_secs(10);
 /// A subscriber that falls this many events behind is cut off.
 const MAX_BACKLOG: usize = 1 << 15;
 
 /// The state that is particular to OpenCode: its one event stream, and its sessions' permission rules.
-pub struct Bus {
+pub struct ServerState {
     /// Every session's events, for every subscriber.
     events: broadcast::Sender<Value>,
-    /// By session. The rules are kept and reported, but only the prompt decides what is asked.
+    /// By session. The rules are kept and reported, but only the prompt's words decide which approvals the
+    /// simulator asks for.
     rules: Mutex<HashMap<String, Vec<Value>>>,
 }
 
-impl Default for Bus {
+impl Default for ServerState {
     fn default() -> Self {
         Self { events: broadcast::Sender::new(MAX_BACKLOG), rules: Mutex::default() }
     }
@@ -43,7 +48,7 @@ struct Properties<'a> {
     rest: Value,
 }
 
-impl Bus {
+impl ServerState {
     fn send(&self, session: &str, event_type: &str, rest: Value) {
         // There may be no subscriber.
         let _ = self.events.send(json!({"type": event_type, "properties": Properties { session, rest }}));
@@ -69,8 +74,8 @@ pub fn routes(config: &mut ServiceConfig) {
         .route("/{kind:permission|question}/{id}/{verb:reply|reject}", web::post().to(settle_request));
 }
 
-async fn events(bus: Data<Bus>) -> HttpResponse {
-    let later = stream::unfold(bus.events.subscribe(), async |mut receiver| {
+async fn events(server: Data<ServerState>) -> HttpResponse {
+    let later = stream::unfold(server.events.subscribe(), async |mut receiver| {
         let event = match tokio::time::timeout(HEARTBEAT, receiver.recv()).await {
             Ok(received) => received.ok()?,
             Err(_) => json!({"type": "server.heartbeat"}),
@@ -96,32 +101,33 @@ struct PromptPart {
 
 async fn prompt(
     agent: Data<Agent>,
-    bus: Data<Bus>,
+    server: Data<ServerState>,
     session: Path<String>,
     Json(prompt): Json<Prompt>,
 ) -> HttpResponse {
     if !agent.knows(&session) {
         return not_found();
     }
-    bus.send(&session, "message.updated", json!({"info": {"id": prompt.id, "role": "user"}}));
+    server.send(&session, "message.updated", json!({"info": {"id": prompt.id, "role": "user"}}));
     let text = prompt.parts.first().map_or("", |part| &part.text);
-    let mut acts = Arc::clone(&agent).run(&session, text);
-    let mut answer = Answer { bus, session: session.into_inner(), message: new_id("msg"), open_part: None };
+    let mut actions = Arc::clone(&agent).run(&session, text);
+    let mut answer =
+        Answer { server, session: session.into_inner(), message: new_id("msg"), open_part: None };
     answer.send(
         "message.updated",
         json!({"info": {"id": answer.message, "role": "assistant", "parentID": prompt.id}}),
     );
     tokio::spawn(async move {
-        while let Some(act) = acts.recv().await {
-            answer.report(act);
+        while let Some(action) = actions.recv().await {
+            answer.report(action);
         }
     });
     HttpResponse::NoContent().finish()
 }
 
-/// Reports a run as the events of one assistant's message.
+/// Reports a run as the events of one assistant message.
 struct Answer {
-    bus: Data<Bus>,
+    server: Data<ServerState>,
     session: String,
     /// The id of the message.
     message: String,
@@ -145,8 +151,8 @@ struct Part<'a> {
 }
 
 impl Answer {
-    fn report(&mut self, act: AgentAction) {
-        match act {
+    fn report(&mut self, action: AgentAction) {
+        match action {
             AgentAction::Token(channel, text) => self.send_text(channel, &text),
             AgentAction::ToolStarted(step) => {
                 self.send_tool(&step, json!({"status": "running", "input": {"command": step.command}}));
@@ -170,7 +176,7 @@ impl Answer {
     }
 
     fn send(&self, event_type: &str, properties: Value) {
-        self.bus.send(&self.session, event_type, properties);
+        self.server.send(&self.session, event_type, properties);
     }
 
     fn send_part(&self, id: &str, content: Value) {
@@ -244,6 +250,7 @@ async fn list_requests(agent: Data<Agent>, kind: Path<String>) -> Json<Vec<Value
     Json(agent.waiting().iter().filter(|step| request_kind(step) == *kind).map(request).collect())
 }
 
+/// The path of a reply to a request. `kind` is `permission` or `question`, and `verb` is `reply` or `reject`.
 #[derive(Deserialize)]
 struct SettlePath {
     kind: String,
@@ -263,16 +270,17 @@ struct SettleBody {
 
 async fn settle_request(
     agent: Data<Agent>,
-    bus: Data<Bus>,
+    server: Data<ServerState>,
     path: Path<SettlePath>,
     body: Option<Json<SettleBody>>,
 ) -> HttpResponse {
     let body = body.map(Json::into_inner).unwrap_or_default();
     let is_rejected = path.verb == "reject" || body.reply == "reject";
     let first_label = body.answers.into_iter().flatten().next().unwrap_or_default();
+    // For a permission the label is empty, and any `Some` allows the command.
     let reply = if is_rejected { None } else { Some(first_label) };
     let Some(step) = agent.reply(&path.id, reply) else { return not_found() };
-    bus.send(&step.session, &format!("{}.replied", path.kind), json!({"requestID": path.id}));
+    server.send(&step.session, &format!("{}.replied", path.kind), json!({"requestID": path.id}));
     HttpResponse::Ok().json(true)
 }
 
@@ -304,16 +312,16 @@ struct SessionFields {
 
 async fn create_session(
     agent: Data<Agent>,
-    bus: Data<Bus>,
+    server: Data<ServerState>,
     Json(fields): Json<SessionFields>,
 ) -> HttpResponse {
     let id = agent.create(new_id("ses"));
-    bus.rules.lock().insert(id.clone(), fields.permission);
-    get_session(bus, id.into()).await
+    server.rules.lock().insert(id.clone(), fields.permission);
+    get_session(server, id.into()).await
 }
 
-async fn get_session(bus: Data<Bus>, id: Path<String>) -> HttpResponse {
-    match bus.rules.lock().get(&*id) {
+async fn get_session(server: Data<ServerState>, id: Path<String>) -> HttpResponse {
+    match server.rules.lock().get(&*id) {
         Some(rules) => HttpResponse::Ok().json(json!({"id": *id, "permission": rules})),
         None => not_found(),
     }
@@ -321,21 +329,21 @@ async fn get_session(bus: Data<Bus>, id: Path<String>) -> HttpResponse {
 
 async fn update_session(
     agent: Data<Agent>,
-    bus: Data<Bus>,
+    server: Data<ServerState>,
     id: Path<String>,
     Json(fields): Json<SessionFields>,
 ) -> HttpResponse {
     if let Some(title) = fields.title {
         agent.set_title(&id, &title.into());
     }
-    if let Some(rules) = bus.rules.lock().get_mut(&*id) {
+    if let Some(rules) = server.rules.lock().get_mut(&*id) {
         rules.extend(fields.permission);
     }
-    get_session(bus, id).await
+    get_session(server, id).await
 }
 
-async fn delete_session(agent: Data<Agent>, bus: Data<Bus>, id: Path<String>) -> Json<bool> {
-    bus.rules.lock().remove(&*id);
+async fn delete_session(agent: Data<Agent>, server: Data<ServerState>, id: Path<String>) -> Json<bool> {
+    server.rules.lock().remove(&*id);
     Json(agent.forget(&id))
 }
 

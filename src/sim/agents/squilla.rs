@@ -1,5 +1,7 @@
-//! The simulated agent as an OpenSquilla gateway, in protocol 4. It replays nothing after a
-//! connection is lost.
+//! The simulated agent as an OpenSquilla server, in version 4 of its WebSocket protocol. It replays no events after
+//! a connection is lost.
+//!
+//! OpenSquilla calls a session's id its *key*. `Session` in this file is `actix_ws`'s handle to a WebSocket.
 
 use std::sync::Arc;
 
@@ -20,6 +22,7 @@ pub fn routes(config: &mut ServiceConfig) {
 
 /// Accepts an upload and discards it, since the simulator reads no attachment.
 async fn upload(file: Payload) -> Json<Value> {
+    // Counting the chunks reads the body to its end.
     file.count().await;
     Json(json!({"file_uuid": new_id("file")}))
 }
@@ -53,7 +56,7 @@ async fn connect(
                 (_, "connect") => {
                     json!({"type": "hello-ok", "protocol": 4, "features": {"methods": ["sessions.rename"]}})
                 }
-                (_, method) => match call(&agent, method, &frame["params"], &socket) {
+                (_, method) => match handle_request(&agent, method, &frame["params"], &socket) {
                     Ok(payload) => json!({"type": "res", "id": frame["id"], "ok": true, "payload": payload}),
                     Err(code) => {
                         let error = json!({"code": code, "message": code});
@@ -74,7 +77,12 @@ async fn send(socket: &mut Session, frame: Value) {
 }
 
 /// Serves one request, and returns the response's payload or an error code.
-fn call(agent: &Arc<Agent>, method: &str, params: &Value, socket: &Session) -> Result<Value, &'static str> {
+fn handle_request(
+    agent: &Arc<Agent>,
+    method: &str,
+    params: &Value,
+    socket: &Session,
+) -> Result<Value, &'static str> {
     let key = text(&params["key"]);
     let if_found = |found: bool| if found { Ok(json!({})) } else { Err("NOT_FOUND") };
     match method {
@@ -84,6 +92,7 @@ fn call(agent: &Arc<Agent>, method: &str, params: &Value, socket: &Session) -> R
         "sessions.delete" => if_found(agent.forget(key)),
         "sessions.rename" => if_found(agent.set_title(key, &params["displayName"])),
         "exec.approval.resolve" => {
+            // `Agent::reply` takes `Some`, with any text, to allow a command, and `None` to deny it.
             let allowed = (params["approved"] == true).then(String::new);
             if_found(agent.reply(text(&params["id"]), allowed).is_some())
         }
@@ -98,7 +107,7 @@ fn call(agent: &Arc<Agent>, method: &str, params: &Value, socket: &Session) -> R
     }
 }
 
-/// One run, which the gateway calls a task.
+/// One run, which OpenSquilla calls a task.
 struct Task {
     id: String,
     session_key: String,
@@ -107,15 +116,15 @@ struct Task {
 
 impl Task {
     async fn run(mut self, agent: Arc<Agent>, prompt: String) {
-        let mut acts = agent.run(&self.session_key, &prompt);
+        let mut actions = agent.run(&self.session_key, &prompt);
         self.send_event("task.running", json!({})).await;
-        while let Some(act) = acts.recv().await {
-            self.report(&agent, act).await;
+        while let Some(action) = actions.recv().await {
+            self.report(&agent, action).await;
         }
     }
 
-    async fn report(&mut self, agent: &Agent, act: AgentAction) {
-        let (name, payload) = match act {
+    async fn report(&mut self, agent: &Agent, action: AgentAction) {
+        let (name, payload) = match action {
             AgentAction::Token(Channel::Text, text) => ("session.event.text_delta", json!({"text": text})),
             AgentAction::Token(Channel::Reasoning, text) => ("session.event.thinking", json!({"text": text})),
             AgentAction::ToolStarted(step) => ("session.event.tool_use_end", tool_call(&step)),
@@ -144,6 +153,7 @@ impl Task {
                 self.send_event("session.event.error", json!({"error_message": message})).await;
                 ("task.failed", json!({}))
             }
+            // `End::Cut` simulates a run that broke off.
             AgentAction::Ended(End::Cut) => ("task.abandoned", json!({})),
             AgentAction::Ended(End::Cancelled) => ("task.cancelled", json!({})),
         };
@@ -176,7 +186,7 @@ fn tool_result(step: &Step, succeeded: bool) -> Value {
     payload
 }
 
-/// The tool result in which the gateway asks a question.
+/// The tool result in which OpenSquilla asks a question.
 fn question(step: &Step) -> Value {
     let fields = json!([{"name": "colour", "prompt": QUESTION, "required": true, "choices": COLOURS}]);
     let arguments = json!({"kind": "user_input", "paused": true, "clarify_schema": {"fields": fields}});

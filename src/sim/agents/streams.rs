@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use super::agent::AgentAction;
 
 /// What a run does, as a stream.
-pub fn acts(mut receiver: mpsc::Receiver<AgentAction>) -> impl Stream<Item = AgentAction> {
+pub fn actions(mut receiver: mpsc::Receiver<AgentAction>) -> impl Stream<Item = AgentAction> {
     stream::poll_fn(move |cx| receiver.poll_recv(cx))
 }
 

@@ -1,4 +1,6 @@
 //! A scripted answer as Anthropic's Messages API writes it.
+//!
+//! A [`Script`] is the plan of one simulated answer: its tokens, their timing, and how it ends.
 
 use serde_json::{Value, json};
 
@@ -71,7 +73,7 @@ fn content_block(channel: Channel, text: &str) -> Value {
     }
 }
 
-/// The event that closes the open block, if there is one.
+/// The event that closes the open content block, if there is one. A block holds either reasoning or text.
 fn close_block(answer: &AnswerSoFar) -> String {
     match answer.open_block() {
         Some(block) => Anthropic::event(json!({"type": "content_block_stop", "index": block.index})),

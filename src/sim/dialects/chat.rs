@@ -1,4 +1,6 @@
 //! A scripted answer as OpenAI's chat completions writes it.
+//!
+//! A [`Script`] is the plan of one simulated answer: its tokens, their timing, and how it ends.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,6 @@
 //! What the simulator needs from each LLM protocol, and the record of an answer that they all work from.
+//!
+//! A [`Script`] is the plan of one simulated answer: its tokens, their timing, and how it ends.
 
 use serde_json::Value;
 
@@ -27,7 +29,7 @@ pub trait Dialect: 'static {
     }
 }
 
-/// The tokens that have been played. A script's reasoning always comes before its text.
+/// The tokens that have been produced so far. A script's reasoning always comes before its text.
 #[derive(Default)]
 pub struct AnswerSoFar {
     pub(super) reasoning: String,
@@ -85,6 +87,7 @@ pub(super) struct TokenCounts {
 }
 
 impl TokenCounts {
+    /// The counts that `script` plans to report for its whole answer.
     pub fn of(script: &Script) -> Self {
         Self {
             input: script.usage.input_tokens.unwrap_or(0),

@@ -1,4 +1,7 @@
 //! How each LLM protocol writes a scripted answer, fully enough for its vendor's own client library.
+//!
+//! A *dialect* is one protocol's format. A *scripted* answer is one that `protocols::sim` has planned from the
+//! prompt.
 
 mod anthropic;
 mod chat;

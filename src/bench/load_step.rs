@@ -1,4 +1,9 @@
-//! The state that all simulated users of one step share, and the rules for when that step is over.
+//! The state that all simulated users of one load step share, and the rules for when that load step is over.
+//!
+//! A *load step* is one stage of a load test, at one number of users or one rate. It begins with a *ramp* up to
+//! that load and a *warm-up* at it, which are not measured. A *search* (`--search`) tries load steps to find the
+//! *capacity*: the most users that stay within the limits of `--slo`. Each limit needs a certain number of
+//! *samples*, or measured values, before it can be judged.
 
 use std::cell::RefCell;
 use std::time::Duration;
@@ -10,30 +15,31 @@ use super::metrics::Load;
 use super::setup::Bench;
 use super::slo::SloLimit;
 use super::turn_result::TurnResult;
-use super::verdict::{BenchOutcome, StepPurpose, early_outcome};
+use super::verdict::{BenchOutcome, LoadStepPurpose, early_outcome};
 use super::workload::{RandomStream, seeded_random};
 
-/// A step of a search runs for at least this many completed turns.
+/// A load step of a search runs for at least this many completed turns.
 const MIN_SEARCH_TURNS: u64 = 20;
-/// A step of a search stops after this much measured time, even if it has too few samples.
-const MAX_SEARCH_STEP_TIME: Duration = Duration::from_mins(30);
+/// A load step of a search stops after this much measured time, even if it has too few samples.
+const MAX_SEARCH_LOAD_STEP_TIME: Duration = Duration::from_mins(30);
 
-/// A step in progress.
-pub struct Step<'a> {
+/// A load step in progress.
+pub struct LoadStep<'a> {
     pub bench: &'a Bench,
-    /// The step's position in the run, from 0.
+    /// The load step's position in the run, from 0.
     pub number: usize,
     pub load: Load,
     pub began: Instant,
-    /// The text with which every conversation of this step begins. It is empty without `--prefix-tokens`.
+    /// The text with which every conversation of this load step begins. It is empty without `--prefix-tokens`.
     pub prefix: String,
+    /// The totals of the turns that have ended.
     pub aggregator: RefCell<Aggregator>,
-    purpose: StepPurpose,
+    purpose: LoadStepPurpose,
 }
 
-impl<'a> Step<'a> {
-    /// Starts the step's clock.
-    pub fn begin(bench: &'a Bench, number: usize, load: Load, purpose: StepPurpose) -> Self {
+impl<'a> LoadStep<'a> {
+    /// Starts the load step's clock.
+    pub fn begin(bench: &'a Bench, number: usize, load: Load, purpose: LoadStepPurpose) -> Self {
         let began = Instant::now();
         let prefix = bench.workload.prefix(&mut seeded_random(bench.seed, number, RandomStream::Prefix));
         let aggregator = RefCell::new(Aggregator::new(began, &bench.scenario));
@@ -87,9 +93,11 @@ impl<'a> Step<'a> {
         self.began + self.bench.scenario.unmeasured_time()
     }
 
-    /// Whether this is a step of a search that cannot be judged yet, and so must go on past its usual end.
+    /// Whether this is a load step of a search that cannot be judged yet, and so must go on past its usual end.
     fn needs_more_samples(&self) -> bool {
-        if self.purpose == StepPurpose::Measure || Instant::now() >= self.warm_up_end() + MAX_SEARCH_STEP_TIME
+        // `Measure` is the purpose of every load step that is not part of a search.
+        if self.purpose == LoadStepPurpose::Measure
+            || Instant::now() >= self.warm_up_end() + MAX_SEARCH_LOAD_STEP_TIME
         {
             return false;
         }
@@ -97,7 +105,7 @@ impl<'a> Step<'a> {
         let aggregator = self.aggregator.borrow();
         let turns = aggregator.turns();
 
-        // With this many failures, the step would miss even after a full set of samples.
+        // With this many failures, the load step would fail even after a full set of samples.
         let samples_needed =
             scenario.slo.iter().map(SloLimit::samples_needed).fold(MIN_SEARCH_TURNS, u64::max);
         let failures_allowed = scenario.allow_failed.unwrap_or(0.0) * samples_needed as f64;
@@ -109,6 +117,7 @@ impl<'a> Step<'a> {
         }
         let mut has_undecided_limit = false;
         for limit in &scenario.slo {
+            // `Invalid` means that the limit cannot be judged yet, and `None` that it has all of its samples.
             match early_outcome(limit, aggregator.sample_counts(limit), self.purpose) {
                 Some(BenchOutcome::Miss) => return false,
                 Some(BenchOutcome::Invalid) => has_undecided_limit = true,
