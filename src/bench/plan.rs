@@ -45,6 +45,7 @@ impl Bench {
             seed: self.seed,
             verdict,
             capacity,
+            // The differences from a baseline report, which are filled in later if one is given.
             changes: Vec::new(),
             metrics: steps[headline_step].metrics.clone(),
             steps,

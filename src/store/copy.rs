@@ -89,7 +89,7 @@ pub async fn import(path: &Path, url: &Url) -> Result<u64, OpenError> {
     let store = Location::Postgres(url.clone());
     let failed = |error: sqlx::Error| OpenError::at(&store, error);
     let mut source = SqliteCommitter::open(path).await.map_err(|error| match error {
-        OpenError::InUse(path) => OpenError::Live(path),
+        OpenError::InUse(path) => OpenError::ImportSourceInUse(path),
         other => other,
     })?;
     // This takes the lock that keeps all servers out of the database.

@@ -14,7 +14,7 @@ pub enum OpenError {
     InUse(PathBuf),
     /// A SQLite store cannot be imported, because a server is running on it.
     #[error("a greenroom server is using {}. Stop it, or import a backup", .0.display())]
-    Live(PathBuf),
+    ImportSourceInUse(PathBuf),
     #[error(
         "another greenroom server is using {0}. Stop it, or set `cluster.nats_url` on each that shares the store"
     )]

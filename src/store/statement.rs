@@ -4,6 +4,9 @@
 //! - `pending` has the open cards, and `decisions.request` is a card's id.
 //! - `members` has the *shares*, each of which gives a person a role in a conversation.
 //! - `holds` has the permits for limits that a cluster shares, and its `line` is the name of a permit's queue.
+//!   A permit's `weight` is the tokens that it holds of a person's budget.
+//! - `conversations.client_key` is the owner's own name for a conversation, such as a browser tab's id.
+//! - `grants.digest` is a hash of all that a grant covers.
 //! - `bulletins` has the invalidations.
 //! - `providers.sealed` is a provider's encrypted settings, and each `body` is a whole record as JSON.
 
@@ -70,6 +73,7 @@ pub enum Statement {
     Release,
     // These come last, because `TakePermit` and `Invalidation` take a lock that other nodes wait for.
     TakePermit,
+    /// Marks a permit's work as ended. Its row stays, because it still counts towards limits on a rate.
     EndPermit,
     DeletePermit,
     Invalidation,

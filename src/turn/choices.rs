@@ -13,7 +13,7 @@ const MAX_OFFER_BYTES: usize = 16 << 10;
 const MAX_CHOICES: usize = 20;
 
 /// Splits `answer` into its text and its choices, if it ends in a well-formed offer.
-pub fn split_choices(answer: &str) -> Option<(&str, Choices)> {
+pub fn split_offered_replies(answer: &str) -> Option<(&str, Choices)> {
     let search_start = answer.floor_char_boundary(answer.len().saturating_sub(MAX_OFFER_BYTES));
     for (offset, _) in answer[search_start..].match_indices(MARKER) {
         let (text, offer) = answer.split_at(search_start + offset);
@@ -36,7 +36,7 @@ fn is_well_formed(offer: &Choices) -> bool {
 /// because it may turn out to be an offer of choices.
 ///
 /// Once the answer `has_ended`, an incomplete marker is ordinary text.
-pub fn visible_end(unshown: &str, has_ended: bool) -> usize {
+pub fn showable_len(unshown: &str, has_ended: bool) -> usize {
     // 'C' is the first letter of the marker.
     let mut starts = unshown.match_indices('C').map(|(start, _)| start);
     starts.find(|&start| may_become_offer(&unshown[start..], has_ended)).unwrap_or(unshown.len())
@@ -67,10 +67,10 @@ mod tests {
     fn no_prefix_of_an_offer_is_visible() {
         let answer = format!("Choose. {OFFER}\n");
         for (end, _) in answer.char_indices().skip("Choose. ".len()) {
-            assert_eq!(visible_end(&answer[..end], false), "Choose. ".len(), "{}", &answer[..end]);
+            assert_eq!(showable_len(&answer[..end], false), "Choose. ".len(), "{}", &answer[..end]);
         }
         assert_eq!(
-            split_choices(&answer).map(|(text, offer)| (text, offer.choices.len())),
+            split_offered_replies(&answer).map(|(text, offer)| (text, offer.choices.len())),
             Some(("Choose.", 2))
         );
     }
@@ -85,9 +85,9 @@ mod tests {
             "CHOICE_REQUEST: {broken}",
             r#"CHOICE_REQUEST: {"question": "?", "choices": [1]}"#,
         ] {
-            assert_eq!(split_choices(answer), None, "{answer}");
+            assert_eq!(split_offered_replies(answer), None, "{answer}");
         }
-        assert_eq!(visible_end(&followed, false), followed.len());
-        assert_eq!(visible_end("Plan C", true), "Plan C".len());
+        assert_eq!(showable_len(&followed, false), followed.len());
+        assert_eq!(showable_len("Plan C", true), "Plan C".len());
     }
 }

@@ -71,7 +71,7 @@ pub fn quote(answer: &str, excerpt: &str) -> Attachment {
 }
 
 /// Sets `changed` on each page of `attached` whose URL was last attached with other content.
-pub fn mark_changed(attached: &mut Attached, branch: &[Arc<Message>]) {
+pub fn mark_changed_pages(attached: &mut Attached, branch: &[Arc<Message>]) {
     for index in 0..attached.items.len() {
         let item = &attached.items[index];
         if item.url.is_none() || item.is_image() {

@@ -3,6 +3,19 @@
 //! The conversation decides when to call the provider. The [`RequestBuilder`] builds each request, and
 //! makes it smaller if the provider rejects it for its size. [`after_answer`] decides whether an answer is
 //! final or needs another request.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `choices` | Finds the replies that a model offers to the user at the end of an answer |
+//! | `context` | Formats attached pages and quotes for the prompt |
+//! | `exchange` | Decides how an earlier turn appears in later requests |
+//! | `handover` | Finds the turns that an agent's session has missed, and writes them as a transcript |
+//! | `images` | Checks images, and keeps them within their limits |
+//! | `next` | Decides what follows the end of a call |
+//! | `prompt` | Builds the system prompt |
+//! | `shrink` | Decides what to leave out of a request that is too large |
+//! | `timestamps` | Checks an answer about a video for the times that it should cite |
+//! | `title` | Makes the title of an agent's session |
 
 mod choices;
 mod context;
@@ -16,11 +29,11 @@ mod shrink;
 mod timestamps;
 mod title;
 
-pub use choices::{split_choices, visible_end};
-pub use context::{mark_changed, quote, without_credentials};
+pub use choices::{showable_len, split_offered_replies};
+pub use context::{mark_changed_pages, quote, without_credentials};
 pub use exchange::unsent_quote;
 pub use handover::session_has_turn;
-pub use images::{gather, is_image_supported, read_image};
+pub use images::{is_image_supported, merge_attachments, read_image};
 pub use next::{Next, after_answer};
 pub use prompt::SystemPrompt;
 pub use request_builder::{RequestBuilder, RequestKind};

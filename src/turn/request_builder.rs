@@ -331,7 +331,7 @@ impl RequestBuilder {
             // A client that sends its message again attaches the same things again.
             carried_over.items.retain(|item| attached.items.iter().all(|own| own.digest != item.digest));
             let prefers_new_images = true;
-            attached = images::gather(carried_over, attached, prefers_new_images);
+            attached = images::merge_attachments(carried_over, attached, prefers_new_images);
         }
         self.without_unsupported_images(attached)
     }

@@ -289,7 +289,7 @@ fn an_image_that_does_not_fit_is_skipped_and_a_smaller_one_still_goes() {
     let earlier = attached([large("A"), image(PNG)]);
     let now = attached([large("B")]);
     for (prefers_new_images, kept) in [(false, &earlier.items[0]), (true, &now.items[0])] {
-        let all = gather(earlier.clone(), now.clone(), prefers_new_images);
+        let all = merge_attachments(earlier.clone(), now.clone(), prefers_new_images);
         let ids: Vec<_> = all.items.iter().map(|item| item.id).collect();
         assert_eq!(ids, [kept.id, earlier.items[1].id]);
         assert_eq!(all.left_out, [(LeftOut::TooLarge, 1)].into());

@@ -14,6 +14,7 @@ impl Driver {
         // The outline is the tree of messages without their content. A tip is the last message of a branch.
         let outline = deps.store.outline(source.id).await?;
         let tip = match message {
+            // `message` may be on any branch. This fails only if it is unknown or still open.
             Some(message) => Some(outline.tip(message).ok_or(CommandError::NotOnBranch)?),
             None => source.head,
         };

@@ -189,9 +189,10 @@ impl State {
         };
         // If there are too many images, those that come with this message are kept.
         let prefers_new_images = true;
-        user_message.attached = turn::gather(attached_earlier, submit.attached.clone(), prefers_new_images);
+        user_message.attached =
+            turn::merge_attachments(attached_earlier, submit.attached.clone(), prefers_new_images);
         // This flags each page whose content differs from when it was last attached.
-        turn::mark_changed(&mut user_message.attached, self.history_before(replaces_from));
+        turn::mark_changed_pages(&mut user_message.attached, self.history_before(replaces_from));
         if !user_message.has_words() && user_message.attached.items.is_empty() {
             return Err(CommandError::Empty(user_message.attached.explanations().join(" ")));
         }

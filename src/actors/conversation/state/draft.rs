@@ -14,7 +14,7 @@ use crate::model::{
     Channel, Event, Part, Signature, StepRecord, StepView, THINKING_CLOSE, THINKING_OPEN, Thinking,
     ToolStatus, ToolStep,
 };
-use crate::turn::visible_end;
+use crate::turn::showable_len;
 
 /// Past this many parts, text and reasoning that alternate no longer start new ones. A part costs far more than a
 /// token, so a provider that alternated with every token could otherwise multiply the size of its answer.
@@ -139,12 +139,12 @@ impl Draft {
         if channel == Channel::Reasoning {
             return self.show_reasoning(text, emit);
         }
-        // `visible_end` is the length of the text that is certainly not part of an offer.
+        // `showable_len` is the length of the text that is certainly not part of an offer.
         let may_be_choices =
-            self.hides_choices && (!self.held_text.is_empty() || visible_end(text, false) < text.len());
+            self.hides_choices && (!self.held_text.is_empty() || showable_len(text, false) < text.len());
         if may_be_choices {
             self.held_text.push_str(text);
-            self.show_held_text(visible_end(&self.held_text, false), emit);
+            self.show_held_text(showable_len(&self.held_text, false), emit);
         } else {
             self.show_text(text, emit);
         }
@@ -153,7 +153,7 @@ impl Draft {
     /// Shows text that was held back only because more text could have made it an offer of choices.
     pub fn release_held_text(&mut self, emit: impl FnOnce(Event)) {
         let has_ended = true;
-        self.show_held_text(visible_end(&self.held_text, has_ended), emit);
+        self.show_held_text(showable_len(&self.held_text, has_ended), emit);
     }
 
     /// Emits the last deltas. They close a `<thinking>` block that no text has followed.

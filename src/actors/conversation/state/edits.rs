@@ -50,7 +50,7 @@ impl State {
         new.items.retain(is_new);
         // If there are too many images, those that already wait are kept.
         let prefers_new_images = false;
-        let all = turn::gather(waiting.clone(), new, prefers_new_images);
+        let all = turn::merge_attachments(waiting.clone(), new, prefers_new_images);
         if all.items.len() > MAX_WAITING_ATTACHMENTS || all.size() > MAX_WAITING_SIZE {
             return Err(CommandError::TooMuchAttached);
         }

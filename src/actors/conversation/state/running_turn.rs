@@ -124,7 +124,7 @@ impl ModelCalls {
             None => written,
         };
         if self.request_builder.may_send_more_requests()
-            && let Some((reply, choices)) = turn::split_choices(&text)
+            && let Some((reply, choices)) = turn::split_offered_replies(&text)
         {
             text = reply.to_owned();
             self.choices = Some(choices);

@@ -93,7 +93,7 @@ impl Agent for OpenCode {
         let asking =
             if turn.unattended { None } else { Some(AskingRules::read(&server, existing.as_ref()).await?) };
         let agent = match &asking {
-            Some(asking) => Some(asking.primary.id()),
+            Some(asking) => Some(asking.primary_agent.id()),
             None => server.configured_agent(),
         };
         let session = match existing {

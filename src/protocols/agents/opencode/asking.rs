@@ -28,7 +28,7 @@ pub struct AskingRules {
     /// The server's agents, their rules and its tools.
     pub setup: Setup,
     /// The OpenCode agent that answers in the conversation's own session.
-    pub primary: Profile,
+    pub primary_agent: Profile,
 }
 
 impl AskingRules {
@@ -45,28 +45,28 @@ impl AskingRules {
             (Version::V2, Some(session)) => session.agent.as_deref(),
             _ => server.configured_agent(),
         };
-        let Some(primary) = setup.profile(agent).cloned() else {
+        let Some(primary_agent) = setup.profile(agent).cloned() else {
             let message = format!("OpenCode has no agent `{}`", agent.unwrap_or("to start with"));
             return Err(ProviderError::new(TurnErrorKind::BadRequest, message)
                 .with_hint("Check the agents in OpenCode's configuration."));
         };
-        Ok(Self { setup, primary })
+        Ok(Self { setup, primary_agent })
     }
 
     /// The rules to create a session with.
     pub fn for_new_session(&self) -> Vec<Rule> {
-        self.setup.session_rules(&self.primary, &[])
+        self.setup.session_rules(&self.primary_agent, &[])
     }
 
     /// Makes the conversation's own `session` ask, or fails.
     pub async fn enforce(&self, server: &Server, session: &SessionInfo) -> Result<(), ProviderError> {
-        if self.missing_rules(&self.primary, session).is_some() {
+        if self.missing_rules(&self.primary_agent, session).is_some() {
             // The model may resume an earlier subagent, whose session still has the old rules.
             for child in server.children(&session.id).await? {
                 self.enforce_on_subagent(server, &child).await?;
             }
         }
-        self.set_and_read_back(server, &self.primary, session).await
+        self.set_and_read_back(server, &self.primary_agent, session).await
     }
 
     /// Gives a subagent's session the rules for its own agent. It starts with its parent's rules.
@@ -80,7 +80,7 @@ impl AskingRules {
 
     /// The OpenCode agent that answers in `session`.
     pub fn profile_of(&self, session: &SessionInfo) -> &Profile {
-        self.setup.profile(session.agent.as_deref()).unwrap_or(&self.primary)
+        self.setup.profile(session.agent.as_deref()).unwrap_or(&self.primary_agent)
     }
 
     /// The rules that `session` needs, unless they are already its last ones.

@@ -213,7 +213,7 @@ impl<'a, 't> Follower<'a, 't> {
         if self.subagents.contains_key(id) {
             return Ok(());
         }
-        if self.subagents.is_empty() && asking.setup.restricts_subagents(&asking.primary) {
+        if self.subagents.is_empty() && asking.setup.restricts_subagents(&asking.primary_agent) {
             self.turn.status_update(StatusUpdate::Notice(RESTRICTED_SUBAGENT.into()));
         }
         let session = server.session(id).await.ok();
