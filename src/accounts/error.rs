@@ -11,6 +11,7 @@ use crate::store::StoreError;
 /// Why something that a person asked for may not start.
 #[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 pub enum AdmissionError {
+    /// Holds the provider's name. `allow` is the provider's setting that lists who may use it.
     #[error("you may not use the provider {0:?}. Ask an admin to add you to its `allow`")]
     NotAllowed(Arc<str>),
     #[error(

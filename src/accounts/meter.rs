@@ -83,6 +83,7 @@ impl UsageMeter {
         let still_running = Report { usage: Usage::default(), end: CallEnd::Cancelled };
         let Report { mut usage, end } = self.report.get().copied().unwrap_or(still_running);
         if end == CallEnd::Cancelled {
+            // `updated` replaces the earlier counts with those that the final report has.
             usage = self.usage_so_far.lock().updated(usage);
         }
 

@@ -1,4 +1,14 @@
 //! People: who they are, the access tokens that they hold, and how much they may use.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `users` | People and their tokens. A `Credential` is the record of a valid token |
+//! | `quotas` | Each person's spending and running turns. A `Budget` reports them beside the limits |
+//! | `limit_check` | The rule for whether the limits leave room for one more turn |
+//! | `reservation` | A turn's claim on those limits. `Admitting` is the future that grants or refuses one |
+//! | `meter` | Counts or estimates the tokens of one provider call |
+//! | `storage` | The limit on the size of a person's conversations |
+//! | `error` | Why a turn or an upload is refused |
 
 mod error;
 mod limit_check;
@@ -24,6 +34,7 @@ use crate::store::{Store, StoreError};
 /// Every person's account, held in memory and kept in step with the store.
 pub struct Accounts {
     pub users: Users,
+    /// Token budgets, and limits on turns.
     pub quotas: Arc<Quotas>,
     pub storage: StorageQuotas,
 }
@@ -31,6 +42,7 @@ pub struct Accounts {
 impl Accounts {
     /// Reads all accounts from the store. `owner_token` is the server's own token, which signs in the server's
     /// owner.
+    /// `peers` tells a cluster's other nodes of each change. `limits` are those of the config file.
     pub async fn load(
         store: &Store,
         peers: Peers,

@@ -33,6 +33,7 @@ const FINISHING_TURNS_WAIT: Duration = Duration::from_secs(3);
 /// Keeps every person within their token budget and their limits on turns.
 pub struct Quotas {
     pub(super) store: Store,
+    /// The config file's limits. One person's limits, an `Allowance`, come from these and from what an admin has set.
     pub(super) limits: Limits,
     accounts: Mutex<HashMap<UserId, QuotaAccount>>,
 }
@@ -167,6 +168,7 @@ impl Quotas {
     ) -> Result<Option<Box<ClusterPermit>>, AdmissionError> {
         let period = &self.limits.period_of(today());
         // The futures that read the store are boxed, so that they do not enlarge this future for every turn.
+        // `limits_turns` is whether any limit can refuse a turn. Outside a cluster, `cluster_permit` gives `None`.
         if limits.limits_turns()
             && let Some(permit) = self.store.cluster_permit(|| queue_name(user), reserved)
         {
@@ -298,6 +300,8 @@ impl QuotaAccount {
         while self.recent_starts.front().is_some_and(|&start| now - start >= MINUTE) {
             self.recent_starts.pop_front();
         }
+        // The store's names: `open` counts running turns, `weight` is their reserved tokens, `recent` counts the last
+        // minute's starts, and `age` is the time since the oldest of those.
         PermitsAhead {
             open: self.running,
             weight: self.reserved,

@@ -158,6 +158,7 @@ impl UsageReservation {
             write = write.usage(&self.spending(charge));
         }
         match self.cluster_permit.take() {
+            // This adds the permit's end to the write, so that other nodes stop counting the turn as running.
             Some(permit) => permit.end(write),
             None => write,
         }
@@ -187,6 +188,7 @@ impl UsageReservation {
             input_tokens: charge.input,
             output_tokens: charge.output,
             estimated_tokens: charge.estimated,
+            // The cost is worked out when usage is reported, at the prices of that time.
             cost: None,
         }
     }

@@ -40,6 +40,7 @@ impl Target {
             return Err(CommandError::ShuttingDown.into());
         }
         if !activity.capacity.has_room_for_turn(&self.provider.id) {
+            // `Full` means that the server is at its capacity. Like `ShuttingDown`, it becomes a 503.
             return Err(CommandError::Full.into());
         }
         let mut admission = GatewayAdmission {

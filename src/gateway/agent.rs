@@ -86,6 +86,7 @@ fn attachments(history: &[HistoryMessage]) -> Attached {
             paragraphs.push(format!("{speaker}: {}", message.text()));
         }
         let title = "The conversation so far".into();
+        // `Page` is the kind for plain text, such as a web page's. The `None` is its URL.
         items.push(Attachment::new(AttachmentKind::Page, title, None, paragraphs.join("\n\n").into()));
     }
     Attached { items, ..Attached::default() }
@@ -99,6 +100,7 @@ fn answer_event(event: Event) -> Option<Result<AnswerEvent, ApiError>> {
         Event::Done { message } => Ok(AnswerEvent::End(AnswerEnd {
             reason: if message.truncated { FinishReason::Length } else { FinishReason::Stop },
             usage: message.usage.unwrap_or_default(),
+            // The agent's final version of the answer, which can differ from what it streamed.
             whole_text: Some(message.text.into()),
         })),
         // A client's library repeats a request after a 409, a 429 or a 5xx. That is forbidden here, because the agent

@@ -8,6 +8,14 @@
 //! - `agent`: the request becomes a conversation with the agent.
 //!
 //! Dropping a response cancels its call. Limits, usage, health and metrics are left to `providers`.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `routes` | The two routes, and the choice of a path |
+//! | `admission` | Checks the server's capacity and the caller's limits |
+//! | `fields` | Reads single fields of the request's JSON |
+//! | `request` | Translates the request, for `translated` and `agent` |
+//! | `reply` | Writes their answers in OpenAI's shape |
 
 mod admission;
 mod agent;

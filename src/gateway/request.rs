@@ -42,6 +42,7 @@ pub fn translate(fields: &Fields, target: &Target) -> Result<Translation, ApiErr
             }
             "temperature" | "top_p" if !provider.is_agent() => {
                 if let Some(number) = field::<f64>(fields, name)? {
+                    // `sampling` holds the parameters that steer how the model picks its tokens.
                     request.sampling.insert(name.clone(), number.into());
                 }
             }

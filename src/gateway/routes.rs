@@ -71,6 +71,8 @@ async fn find_target(server: Data<Server>, caller: Principal, full_name: &str) -
         None => (full_name, None),
     };
     let chosen = server.providers.choose(&caller.user, provider, model).await;
+    // `DefaultError` is any failure of `choose`. `Unlisted` means that no model was named and the provider's list of
+    // models could not be fetched. That is the provider's failure, so it is recorded as a failed call.
     if let Err(DefaultError::Choice(ChoiceError::Unlisted(id, error))) = &chosen {
         let provider = server.providers.catalog.get(id)?;
         server.providers.record_failed_call(&caller.user, provider, CallSource::Gateway, error).await;

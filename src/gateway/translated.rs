@@ -48,6 +48,7 @@ pub async fn start(
 }
 
 fn last_event(outcome: Outcome) -> Result<AnswerEvent, ApiError> {
+    // Any other stop of an LLM means that its output limit or its context window was reached.
     let reason = if outcome.end? == Stop::Done { FinishReason::Stop } else { FinishReason::Length };
     Ok(AnswerEvent::End(AnswerEnd { reason, usage: outcome.usage, whole_text: None }))
 }

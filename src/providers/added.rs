@@ -90,6 +90,7 @@ struct AddedSettings {
 pub enum AddError {
     #[error("{0}")]
     Invalid(String),
+    /// There is no provider of that name. Holds the message.
     #[error("{0}")]
     Unknown(String),
     #[error("this provider comes from the config file. Change it there, or choose another name")]

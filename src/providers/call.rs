@@ -109,6 +109,7 @@ impl ProviderCall {
             TurnError::internal().into()
         });
         let ending = match &outcome.end {
+            // `Aborted` means that an agent's run was cancelled, by greenroom or in the agent's own interface.
             Ok(Stop::Aborted) => CallEnding::Cancelled,
             Ok(_) => CallEnding::Done,
             Err(error) => CallEnding::Failed(error),

@@ -25,8 +25,10 @@ pub enum DefaultError {
     LongModel,
     #[error("you may use no provider. Ask an admin to add you to one's `allow`")]
     NoProvider,
+    /// The provider's `allow` list does not admit the user.
     #[error(transparent)]
     NotAllowed(#[from] AdmissionError),
+    /// The provider or model does not exist, or no default model can be found.
     #[error(transparent)]
     Choice(#[from] ChoiceError),
     /// The user's default could not be stored.

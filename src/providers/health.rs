@@ -42,6 +42,7 @@ impl Health {
     /// Records a failed call. The provider is marked as down only if other people's calls would fail too.
     pub fn record_error(&self, kind: TurnErrorKind) {
         match kind {
+            // The key is refused, the credit is used up, or the provider fails, is unreachable or sends nonsense.
             TurnErrorKind::Auth
             | TurnErrorKind::Quota
             | TurnErrorKind::Upstream

@@ -62,6 +62,7 @@ impl Listing {
 
 /// Fetches and remembers one provider's models. The provider's assistants share it.
 pub struct ModelCache {
+    /// The provider's name, for the log.
     provider: Arc<str>,
     backend: Arc<dyn Backend>,
     health: Arc<Health>,

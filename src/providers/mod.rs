@@ -12,6 +12,23 @@
 //! `max_concurrency` lets run at once.
 //!
 //! This module knows nothing of conversations or of the HTTP server. How to speak to a provider is in `protocols`.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `provider` | One provider. `ProviderLoad` reports how busy it is |
+//! | `catalog` | All providers, by name |
+//! | `build` | Makes providers from their settings. `endpoint` gives one's address and credentials |
+//! | `added` | The providers that admins add through the API |
+//! | `sealing` | Encrypts those providers' settings for the store |
+//! | `admission` | [`Providers`], and the checks before a call. `CallSize` is the most that a call can use |
+//! | `call` | One call. `CallSource` says whether a conversation, the gateway or a ping makes it |
+//! | `passthrough` | A call that forwards a gateway request untranslated |
+//! | `ping` | Sends a ping |
+//! | `slots` | The queue of calls that wait for a slot |
+//! | `health` | Whether a provider's latest use worked |
+//! | `listing` | The cached list of a provider's models |
+//! | `defaults` | Chooses a person's provider and model. `DefaultError` is any failure of that |
+//! | `error` | `ChoiceError`: a provider or model cannot be found |
 
 mod added;
 mod admission;

@@ -40,6 +40,7 @@ impl Providers {
         self.check_use(user, &provider.id)?;
         // A failure to find a model is kept until there is a call, so that it is recorded as a failed ping.
         let model = provider.model_to_ping().await;
+        // `CallOptions::PING` are the options of every ping, and `ceiling` is their limit on output tokens.
         let max_output_tokens = CallOptions::PING.ceiling.map(u64::from);
         let size = || CallSize { input_bytes: PING_BYTES, output_tokens: max_output_tokens };
         let mut reservation =
@@ -85,6 +86,7 @@ impl Provider {
 
     async fn model_to_ping(&self) -> Result<Arc<str>, TurnError> {
         self.choose_model(None).await.map_err(|error| match error {
+            // The provider's list of models could not be fetched.
             ChoiceError::Unlisted(_, error) => error,
             other => TurnError::new(TurnErrorKind::NotFound, other.to_string()),
         })

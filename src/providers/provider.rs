@@ -26,6 +26,7 @@ pub struct Provider {
     pub added: bool,
     /// Who may use the provider.
     pub allow: Allow,
+    /// The operator's rules for deciding an agent's approvals.
     pub approvals: Arc<ApprovalPolicy>,
     /// An assistant's prompt, which is sent after the operator's system prompt. `None` for any other provider.
     pub prompt: Option<String>,
@@ -82,6 +83,7 @@ impl Provider {
             id,
             api,
             added: false,
+            // Admins may use any provider, so an empty `Only` list means admins alone.
             allow: if backend.agent().is_some() { Allow::Only(Default::default()) } else { Allow::Everyone },
             approvals: Arc::default(),
             prompt: None,

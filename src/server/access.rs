@@ -151,6 +151,7 @@ impl FromRequest for ConversationHandle {
         let id = request.match_info().get("id").and_then(|id| id.parse().ok());
         let request = request.clone();
         Box::pin(async move {
+            // `Gone` is the 404 "there is no such conversation".
             let server = server.ok_or(CommandError::Gone)?;
             let principal = principal.ok_or(CommandError::Gone)?;
             let id = id.ok_or(CommandError::Gone)?;

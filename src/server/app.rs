@@ -55,6 +55,8 @@ pub fn app(
         .app_data(
             web::QueryConfig::default().error_handler(|error, _| ApiError::invalid(error.to_string()).into()),
         )
+        // From the inside out: check the token, let a write outlive its connection, reshape `/v1` errors, add CORS
+        // headers, and make sure that a connection with an unfinished request body gets closed.
         .wrap(from_fn(access::guard))
         .wrap(from_fn(detach::detach_writes))
         .wrap(from_fn(reshape_gateway_errors))

@@ -30,5 +30,6 @@ pub async fn detach_writes(
 pub async fn to_the_end<T: 'static>(
     work: impl Future<Output = Result<T, ApiError>> + 'static,
 ) -> Result<T, ApiError> {
+    // Waiting for the task fails if it panicked, which becomes a 500.
     actix::spawn(work).await.map_err(|_| CommandError::Panicked)?
 }

@@ -70,6 +70,7 @@ impl Download {
     /// Waits until `bytes` of the allowance are free, and reserves them.
     pub async fn reserve(&self, bytes: usize) -> Result<DownloadPermit, ApiError> {
         let permit = self.allowance.clone().acquire_many_owned(bytes.min(MAX_RESERVATION_BYTES) as u32).await;
+        // The semaphore is never closed, so an error would be a bug. `Panicked` is the 500 for any bug.
         Ok(DownloadPermit { _permit: permit.map_err(|_| CommandError::Panicked)? })
     }
 
@@ -121,6 +122,7 @@ impl Output {
         encode: impl Fn(Vec<T>) -> F,
     ) -> Result<(), ApiError> {
         let mut is_first = true;
+        // `in_batches` splits the items into runs whose total size is bounded.
         for batch in in_batches(items, size) {
             let (permit, content) =
                 self.load_content(batch.iter().map(size).sum(), encode(batch.to_vec())).await?;

@@ -149,16 +149,22 @@ impl From<CommandError> for ApiError {
     fn from(error: CommandError) -> Self {
         let kind = match error {
             CommandError::Store(error) => return error.into(),
+            // The message has no content, or the request names a message that is not on the current branch.
             CommandError::Empty(_) | CommandError::NotOnBranch => {
                 return Self::invalid(error.to_string().trim_end());
             }
             CommandError::NotAdmitted(error) => return error.into(),
             CommandError::TooMuchAttached => ErrorKind::TooLarge,
+            // There is no such conversation, or no such attachment waits for the next message.
             CommandError::Gone | CommandError::NotWaiting => ErrorKind::NotFound,
             CommandError::Busy | CommandError::NotIdle => ErrorKind::Busy,
+            // The provider's approval policy lets only a message's author edit or regenerate it.
             CommandError::NotYours => ErrorKind::Forbidden,
+            // The idempotency key was used for a different message.
             CommandError::KeyReused => ErrorKind::Conflict,
             CommandError::QueueFull => ErrorKind::RateLimit,
+            // `Full`: the server is at its capacity. `Elsewhere`: the conversation is moving to another node.
+            // `Unreachable`: the node that hosts it did not answer.
             CommandError::ShuttingDown
             | CommandError::Full
             | CommandError::Elsewhere(_)
@@ -217,6 +223,7 @@ impl From<StoreError> for ApiError {
     }
 }
 
+/// A `DefaultError` is any failure to choose a provider and model, whether named or taken from a person's default.
 impl From<DefaultError> for ApiError {
     fn from(error: DefaultError) -> Self {
         match error {
@@ -229,6 +236,7 @@ impl From<DefaultError> for ApiError {
     }
 }
 
+/// `Unlisted` means that the provider's list of models could not be fetched, which is not the caller's mistake.
 impl From<ChoiceError> for ApiError {
     fn from(error: ChoiceError) -> Self {
         let kind =
@@ -237,6 +245,7 @@ impl From<ChoiceError> for ApiError {
     }
 }
 
+/// A `ReplyError` is why a person's reply to a card failed. `Undelivered` means that it did not reach the agent.
 impl From<ReplyError> for ApiError {
     fn from(error: ReplyError) -> Self {
         let message = error.to_string();
@@ -254,6 +263,8 @@ impl From<ReplyError> for ApiError {
     }
 }
 
+/// An `AddError` is why an admin could not add, change or remove a provider. `Configured` means that the provider comes
+/// from the config file.
 impl From<AddError> for ApiError {
     fn from(error: AddError) -> Self {
         let kind = match error {
@@ -276,6 +287,8 @@ impl From<UserError> for ApiError {
             | UserError::TooManyTokens
             | UserError::NotRemoved(_)
             | UserError::Ambiguous(_) => ErrorKind::Conflict,
+            // `Owner`: the change would remove or demote the server's owner. `Removed`: a removed person tried to sign
+            // in.
             UserError::Owner | UserError::Removed | UserError::NotServerToken => ErrorKind::Forbidden,
         };
         Self::new(kind, error.to_string())

@@ -67,9 +67,11 @@ impl FairQueue {
     ) -> Result<T, ApiError> {
         // A person's own limit is applied first. That keeps their backlog out of the line for the common permits,
         // so people's jobs alternate.
+        // The semaphores are never closed, so an error would be a bug. `Panicked` is the 500 for any bug.
         let own =
             self.per_person.semaphore(user).acquire_owned().await.map_err(|_| CommandError::Panicked)?;
         let common = self.everyone.clone().acquire_owned().await.map_err(|_| CommandError::Panicked)?;
+        // `to_the_end` runs the job as a task of its own, which goes on if this future is dropped.
         to_the_end(async move {
             let _common = common;
             let _own = own;

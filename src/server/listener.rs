@@ -68,6 +68,7 @@ pub fn bind(address: &str) -> io::Result<TcpListener> {
 
 /// Serves HTTP on the worker threads, until `server.closing` is cancelled.
 pub async fn run(server: Server, listener: TcpListener, gateway_routes: GatewayRoutes) -> io::Result<()> {
+    // An arbiter is actix's handle to a thread. There is one for each worker.
     let arbiters = server.cluster.workers();
     let server = Data::new(server);
     let address = listener.local_addr()?;

@@ -42,6 +42,7 @@ pub async fn reject(stream: TcpStream) {
 
 /// Writes the 503 by hand, and then discards the request until the client closes the connection.
 async fn respond(mut stream: TcpStream) -> io::Result<()> {
+    // `Full` is the error "the server is at its capacity".
     let body = serde_json::json!({"error": ApiError::from(CommandError::Full)}).to_string();
     let head = "HTTP/1.1 503 Service Unavailable\r\nretry-after: 2\r\nconnection: close\r\ncontent-type: application/json";
     stream.write_all(format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes()).await?;

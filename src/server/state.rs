@@ -27,7 +27,9 @@ pub struct Server {
     pub providers: Arc<Providers>,
     /// Adds and removes the providers that admins manage through the API.
     pub added: Arc<AddedProviders>,
+    /// Tells open sockets that a person's conversation list or inbox has changed.
     pub notifier: Arc<Notifier>,
+    /// This process's capacity, its metrics, and the work that shutdown waits for.
     pub activity: Arc<Activity>,
     /// The settings that concern browsers: origins and single sign-on.
     pub site: Site,
@@ -39,7 +41,9 @@ pub struct Server {
 /// Keeps one person's costly requests from holding up other people.
 #[derive(Default)]
 pub struct Fairness {
+    /// The fair queues for rendering, PDFs and large reads of the store.
     pub(super) queues: Queues,
+    /// Each person's open cards, cached for all of their sockets.
     pub(super) inboxes: Inboxes,
     /// The memory that each person's unread responses may hold.
     downloads: Allowances,

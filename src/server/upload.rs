@@ -87,6 +87,7 @@ impl Upload {
     /// Adds `bytes` to this upload's permit, and extends the deadline if the upload has grown enough.
     async fn take_from_budget(&self, bytes: usize) -> Result<(), CommandError> {
         let Ok(Ok(mut permit)) = timeout(BUDGET_WAIT, BUDGET.acquire_many(bytes as u32)).await else {
+            // `Full` is the 503 "the server is at its capacity".
             return Err(CommandError::Full);
         };
         if let Some(earlier) = self.permit.take() {

@@ -58,6 +58,7 @@ impl Users {
             name: String::new(),
             digest: digest(owner_token),
             kind: TokenKind::Server,
+            // Only a token that renews a browser's session has this: the id of the session's first token.
             renews: None,
         };
         let users = Self {

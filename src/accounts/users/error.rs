@@ -13,6 +13,7 @@ pub enum UserError {
     NoSuchPerson,
     #[error("you have no such token")]
     NoSuchToken,
+    /// The caller's own token was revoked while their request was under way.
     #[error("the token has been revoked")]
     Revoked,
     #[error(
@@ -31,6 +32,7 @@ pub enum UserError {
          link with `greenroom user recover`. For another person, choose another name"
     )]
     NameTaken(Arc<str>),
+    /// The change would remove the server's owner, or take away their admin role.
     #[error("the owner is always an admin. To change the owner's token, set GREENROOM_ADMIN_TOKEN")]
     Owner,
     #[error(

@@ -111,12 +111,14 @@ impl Users {
         // their own name from getting an id that is another user's name.
         let stem = if new.has_unverified_name { format!("{} sso", new.name) } else { new.name.to_string() };
         let mut attempt = 1;
+        // `from_name` derives an id from the name, and gives a different one for each attempt.
         while self.store.is_taken(&UserId::from_name(&stem, attempt)).await? {
             attempt += 1;
         }
         Ok(Person {
             role: new.role,
             groups: new.groups,
+            // With `id_only`, lists such as a provider's `allow` match the person only by id, and never by name.
             id_only: new.has_unverified_name || self.belonged_to_someone_removed(&new.name),
             ..Person::new(UserId::from_name(&stem, attempt), new.name)
         })

@@ -62,6 +62,7 @@ impl Users {
         change: UserChange,
     ) -> Result<String, UserError> {
         let (mut token, secret) = new_token(user, "a browser", TokenKind::Browser);
+        // `renews` and `session()` are both the id of the session's first token.
         token.renews = cookie
             .filter(|credential| credential.token.user == *user)
             .map(|credential| credential.token.session());
@@ -194,6 +195,7 @@ pub(super) fn new_token(user: &UserId, name: &str, kind: TokenKind) -> (Token, S
         id: TokenId::generate(),
         user: user.clone(),
         name: name.into(),
+        // The secret's SHA-256 hash, by which a presented token is looked up.
         digest: digest(&secret),
         kind,
         renews: None,

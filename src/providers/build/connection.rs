@@ -50,6 +50,7 @@ pub fn launch(
         arguments: arguments.to_vec(),
         env: child_environment(settings, env)?,
         folder,
+        // The name of one of the agent's own modes, in which its sessions are to run.
         mode: settings.mode.clone(),
         max_processes: settings.max_concurrency.map_or(DEFAULT_MAX_PROCESSES, NonZeroU32::get),
         idle: settings.idle_seconds.map_or(DEFAULT_CHILD_IDLE, seconds),
@@ -60,7 +61,9 @@ pub fn launch(
 fn options(settings: &ProviderSettings) -> AgentOptions {
     AgentOptions {
         silence: settings.silence_seconds.map_or(DEFAULT_SILENCE, seconds),
+        // How long a card waits for a person. `None` leaves that to the protocol.
         approval: settings.approval_seconds.map(seconds),
+        // Whether the operator accepts that the agent runs commands without asking.
         unattended: settings.unattended,
     }
 }
@@ -105,6 +108,7 @@ fn working_folder(
     settings: &ProviderSettings,
     data_dir: &DataDir,
 ) -> Result<Folder, SettingsError> {
+    // All sessions work in a `Shared` folder. With `FreshUnder`, each session gets a new folder inside the given one.
     let folder = match &settings.cwd {
         Some(cwd) => match cwd.canonicalize() {
             Ok(path) if path.is_dir() => Folder::Shared(path),

@@ -39,8 +39,10 @@ pub enum SettingsError {
     WorksInData(PathBuf),
     #[error("greenroom's own token may not be passed to an agent, which could then approve its own commands")]
     PassesToken,
+    /// The assistant has a provider's name, or the provider that it names is missing or could not be built.
     #[error("an assistant needs a name of its own, and a `provider` from this file")]
     Assistant,
+    /// The protocol's backend refused the settings.
     #[error(transparent)]
     Setup(#[from] SetupError),
 }

@@ -1,4 +1,7 @@
 //! Checks the settings of providers and assistants, and builds them. Nothing is contacted or started yet.
+//!
+//! `connection` works out a provider's address and key ([`endpoint`]), or the program to launch. `error` has the
+//! mistakes that settings can hold.
 
 mod connection;
 mod error;
@@ -53,6 +56,7 @@ fn build_provider(
     let Some(api) = APIS.iter().find(|api| api.name.eq_ignore_ascii_case(settings.api.trim())) else {
         return Err(SettingsError::Api(settings.api.clone()));
     };
+    // A provider is reached at a URL, started as a child process, or run inside this process, as the simulator is.
     let backend = match api.kind {
         ApiKind::Network(make_backend) => {
             refuse_if_set(&[
@@ -81,6 +85,7 @@ fn build_provider(
     let mut provider = Provider::new(id, api.name, backend.into())
         .with_models(&models, settings.preferred_model)
         .with_max_concurrency(settings.max_concurrency.map(NonZeroU32::get));
+    // The operator's rules for deciding an agent's approvals.
     provider.approvals = Arc::new(settings.approvals.clone());
     provider.prices = settings.prices.clone();
     if let Some(names) = &settings.allow {

@@ -42,6 +42,7 @@ pub async fn set(
     id: Path<String>,
     Body(change): Body<ProviderChange>,
 ) -> Result<HttpResponse, ApiError> {
+    // `added` manages the providers that are added through the API. `by` is the admin, for the audit log.
     server.added.set(&by, &id, change).await?;
     Ok(HttpResponse::NoContent().finish())
 }

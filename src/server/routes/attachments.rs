@@ -93,6 +93,7 @@ impl NewAttachments {
             }
             attached
         };
+        // `web::block` fails only if the closure panics.
         Ok(web::block(build_attached).await.map_err(|_| CommandError::Panicked)?)
     }
 }
@@ -143,6 +144,7 @@ async fn queue_and_read_pdf(
 ) -> Result<String, ApiError> {
     const BUSY: &str = "too many PDFs are being read. Send it again";
     let queues = &server.fairness.queues;
+    // The semaphore has a permit for each byte of PDF that this person may have waiting.
     let Ok(_waiting_bytes) = queues.pdf_bytes.semaphore(user).try_acquire_many_owned(base64.len() as u32)
     else {
         return Err(ApiError::new(ErrorKind::RateLimit, BUSY));
@@ -161,6 +163,7 @@ async fn read_pdf(base64: String, title: String) -> Result<String, ApiError> {
     let bytes = web::block(decode).await.map_err(|_| CommandError::Panicked)?;
     let bytes = bytes.map_err(|error| ApiError::invalid(format!("`pdf` must be base64: {error}")))?;
     pdf::text(&bytes).await.map_err(|error| {
+        // `Reader` means that the PDF reader could not be run, which is no fault of the file.
         let kind =
             if let PdfError::Reader(_) = error { ErrorKind::Unavailable } else { ErrorKind::BadRequest };
         ApiError::new(kind, format!("the PDF {title:?} {error}"))

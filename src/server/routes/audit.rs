@@ -87,6 +87,7 @@ async fn page(server: &Server, from: Option<Ulid>) -> Result<AuditPage, StoreErr
 /// The rows for `entries`, with the columns of [`CSV_HEADER`].
 fn csv_rows(entries: &[AuditView]) -> Bytes {
     csv_export::rows(entries.iter().map(|AuditView { entry, by_name }| {
+        // An entry says who (`by`) did what (`act`) to whom or what (`subject`), and when (`at`).
         let at = jiff::Timestamp::from_millisecond(entry.at.cast_signed()).ok();
         let subject = csv_export::text(&entry.subject);
         let detail = csv_export::text(&entry.detail);

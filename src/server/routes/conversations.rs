@@ -26,6 +26,7 @@ pub struct NewConversation {
     provider: Option<String>,
     /// Default: the provider's first model.
     model: Option<String>,
+    // Where the model's reasoning goes: apart from the answer, or inline in its text.
     thinking: Option<Thinking>,
     /// Follows the operator's system prompt.
     instructions: Option<Arc<str>>,
@@ -142,6 +143,7 @@ pub async fn edit(
     not_blank("title", title.as_deref())?;
     at_most(Conversation::TITLE_LIMIT, "title", title.as_deref())?;
     at_most(Conversation::INSTRUCTIONS_LIMIT, "instructions", instructions.as_deref())?;
+    // `ask` sends a command to the conversation's actor. `Read` returns the conversation and its newest messages.
     let current = handle.ask(Read).await?.conversation;
     let provider = provider.as_deref().unwrap_or(&current.provider);
     let choice = if provider != &*current.provider || model.is_some() {
@@ -153,6 +155,7 @@ pub async fn edit(
         handle.ask(SwitchBranch(head)).await?;
     }
     if changes_settings {
+        // `share: true` would mark the conversation as shared, which only adding a member does.
         handle.ask(Edit { title, choice, instructions, backfill, share: false }).await?;
     }
     newest_page(&server, &handle).await

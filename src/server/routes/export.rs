@@ -200,6 +200,7 @@ impl Export {
             self.output.send_text(&format!("{separator}\n    \"{attachment}\": ")).await?;
             let content = self.content.clone();
             let encoding = async move {
+                // `Gone` means that the conversation was deleted during the export.
                 let text = content.attachment(attachment).await?.ok_or(CommandError::Gone)?;
                 download::encoded(move || download::json(&text)).await
             };

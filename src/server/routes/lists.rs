@@ -112,6 +112,7 @@ async fn respond(
     let conversations = server.conversations.clone();
     let mut response = HttpResponse::Ok();
     response.content_type(ContentType::json());
+    // A `ConversationInfo` names a conversation and gives its stored size. `encode` loads the record itself.
     if listed.iter().map(|info| info.size).sum::<usize>() <= download::MAX_INLINE_BYTES {
         return Ok(
             response.body([start.as_bytes(), &encode(conversations, listed).await?, end.as_bytes()].concat())

@@ -57,6 +57,7 @@ pub async fn share(
     path: Path<(String, String)>,
     Body(new): Body<NewShare>,
 ) -> Result<Json<Member>, ApiError> {
+    // The path has the conversation's id, and then the person's id or name.
     let (_, person) = path.into_inner();
     Ok(Json(handle.share(&person, new.role).await?))
 }

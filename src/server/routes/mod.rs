@@ -1,4 +1,24 @@
 //! The JSON API, with a file for each kind of thing.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `conversations` | Create, read, change and delete a conversation |
+//! | `lists` | List and search conversations, and list threads |
+//! | `turns` | Send a message, follow events, and cancel |
+//! | `attachments` | Pages, PDFs and images |
+//! | `branches` | Forks and threads |
+//! | `export` | A whole conversation as a file, or one step in full |
+//! | `members` | Who a conversation is shared with |
+//! | `pending` | Open cards, grants and past decisions |
+//! | `providers` | List providers, test one (`ping`), and choose a default |
+//! | `added` | The providers that admins add while the server runs |
+//! | `people` | Accounts and preferences. `erase` deletes a removed person's conversations |
+//! | `tokens` | Access tokens and recovery links |
+//! | `usage` | Usage reports and budgets |
+//! | `audit` | The audit log |
+//! | `csv_export` | CSV for `usage` and `audit`. It has no route |
+//! | `render` | Markdown to HTML |
+//! | `status` | The health check, the metrics and the present load |
 
 mod added;
 pub mod attachments;

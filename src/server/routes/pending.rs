@@ -37,6 +37,7 @@ pub async fn list(
 /// The result of a reply that settled its card.
 #[derive(Serialize, ToSchema)]
 pub struct Accepted {
+    // How the card ended, such as allowed, denied or answered.
     outcome: Settlement,
     /// The turn that the answer started, if the question had outlived its own.
     pub turn: Option<TurnId>,

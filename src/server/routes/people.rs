@@ -75,6 +75,7 @@ pub async fn list(server: Data<Server>, Query(query): Query<PersonQuery>) -> Jso
         people.extend(users.removed_people());
     }
     let without_private_fields = |person: Arc<Person>| Person {
+        // The limits that an admin has set for the person, and the record of their recovery links.
         limits: Allowance::default(),
         recoveries: Vec::new(),
         ..Person::clone(&person)
@@ -121,6 +122,7 @@ pub async fn add(
         groups: read_groups(new.groups)?,
         has_unverified_name: false,
     };
+    // An `Invitation` is the one-time code in a link. A `Program` token is an ordinary bearer token.
     let kind = if new.invite { TokenKind::Invitation } else { TokenKind::Program };
     let (person, secret) = server.accounts.users.add(&by, new_user, kind).await?;
     let added = if new.invite {

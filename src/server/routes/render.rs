@@ -95,6 +95,7 @@ async fn render_all(
             let (sender, rendered) = oneshot::channel();
             threads.spawn(move || {
                 // A panic would otherwise end the process. It drops `sender`, which the caller sees as an error.
+                // `growing` says that the text is the start of an answer which is still being written.
                 if let Ok(rendering) = catch_unwind(|| crate::render::render(&text, growing)) {
                     let _ = sender.send(rendering);
                 }

@@ -30,6 +30,7 @@ pub async fn health(
         // This route needs no token, so it hides the database's own message, which can name hosts and roles.
         server.cluster.check_ready().await.map_err(|error| match error {
             CommandError::Store(_) => {
+                // `Unreachable` serves here only as a 503 with a message of our own.
                 CommandError::Unreachable("the store is failing. The server's log says why".into())
             }
             other => other,
@@ -50,6 +51,7 @@ pub async fn metrics(server: Data<Server>, _: Admin) -> HttpResponse {
 /// What this node and each provider are doing now.
 #[derive(Serialize, ToSchema)]
 pub struct Load {
+    // How much this node has running, such as turns and conversations.
     #[serde(flatten)]
     counts: ActivityCounts,
     providers: Vec<ProviderLoad>,

@@ -27,6 +27,7 @@ pub struct TokenList {
 pub struct TokenView {
     id: TokenId,
     name: String,
+    // What the token is for: a program, a browser, or a sign-in link.
     kind: TokenKind,
     created_at: u64,
 }
@@ -37,6 +38,7 @@ pub struct TokenView {
 pub async fn list(server: Data<Server>, principal: ReqData<Principal>) -> Json<TokenList> {
     let tokens = server.accounts.users.tokens(&principal.user);
     // Tokens come oldest first, so each renewal of a browser session replaces the one before it in the map.
+    // `session()` is an id that a browser's token shares with its renewals. Any other token has its own.
     let latest: IndexMap<_, _> = tokens
         .into_iter()
         .filter(|token| !token.has_expired())

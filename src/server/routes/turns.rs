@@ -22,9 +22,11 @@ use crate::server::{Server, download, sse};
 pub struct NewMessage {
     /// May be left out if something is attached.
     pub text: Option<Arc<str>>,
+    // Attachments that are text: pages, transcripts and PDFs.
     pub context: Option<Vec<NewContext>>,
     /// Each an http(s) URL or a base64 `data:` URL.
     pub images: Option<Vec<String>>,
+    // What to do if a turn is already running.
     pub when_busy: Option<WhenBusy>,
     /// A message of the current branch. This one takes its place, as a new version with the same attachments.
     pub replaces: Option<MessageId>,
@@ -62,6 +64,7 @@ enum Started {
     #[response(status = 202)]
     Accepted(WhichTurn),
     /// With `Accept: text/event-stream`: this turn's events, up to its last
+    // An `Envelope` is one event of a conversation, as a client gets it.
     #[response(status = 200, content_type = "text/event-stream")]
     Streamed(Envelope<'static>),
 }

@@ -120,6 +120,7 @@ impl Claims {
             }
         };
         check("email", domain_of(self.verified_address(settings)?))?;
+        // `hd` is Google's claim for the domain of the company that manages the account.
         if let Some(hosted_domain) = self.text("hd") {
             check("hd", hosted_domain)?;
         }
@@ -206,6 +207,7 @@ impl Claims {
         let mut names: Vec<_> = candidates.into_iter().filter_map(|claim| self.text(claim)).collect();
         // Names without an `@` come first. Of an address, only the text before the `@` is used.
         names.sort_by_key(|name| name.contains('@'));
+        // `digest` is a hash, so the same person always gets the same fallback name.
         let fallback = format!("user {}", digest(self.subject()));
         names
             .into_iter()

@@ -54,8 +54,11 @@ type Client = CoreClient<
 /// The secrets and options of a sign-in in progress. The browser keeps them, so any node can finish it.
 #[derive(Serialize, Deserialize)]
 struct LoginState {
+    /// Must come back in the callback's query string.
     state: CsrfToken,
+    /// Must come back in the ID token.
     nonce: Nonce,
+    /// Sent with the code, to prove that whoever redeems the code also began the sign-in.
     verifier: PkceCodeVerifier,
     options: LoginOptions,
 }

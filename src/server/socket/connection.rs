@@ -94,6 +94,7 @@ fn count_chunks(payload: dev::Payload, upload: Rc<Upload>, was_refused: Rc<Cell<
             match upload.next_chunk(&mut payload).await {
                 Ok(chunk) => Ok(chunk.map(|chunk| (chunk, payload))),
                 Err(error) => {
+                    // `BadRequest` is a failed read. Any other error means that the budget had no room.
                     was_refused.set(error.kind != ErrorKind::BadRequest);
                     Err(io::Error::other(error.to_string()).into())
                 }
@@ -267,6 +268,7 @@ impl Connection {
     /// Runs a command. Returns the turn that the command started or stopped, if any.
     async fn run_command(&self, command: SocketCommand) -> Result<Option<TurnId>, ApiError> {
         use SocketCommand as Command;
+        // `shard` maps an id to a fixed number below the given count.
         let lock_order = |id: ConversationId| self.order_locks[id.shard(MAX_CONCURRENT_COMMANDS)].lock();
         let open = |id| self.server.conversations.open(self.principal.clone(), id);
         match command {
@@ -310,6 +312,7 @@ impl Connection {
                 self.wants_activity.notify_one();
                 Ok(None)
             }
+            // A person's reply to the card `id`. It starts a turn if it answers a question whose own turn has ended.
             Command::Answer { id, decision, answer } => {
                 let (_, started_turn) =
                     self.server.conversations.decide(&self.principal, id, Reply { decision, answer }).await?;

@@ -19,6 +19,7 @@ use crate::server::routes::attachments::NewContext;
 pub enum SocketCommand {
     Subscribe {
         conversation_id: ConversationId,
+        // The id of the last event that the client has. It gets what it missed since then.
         cursor: Option<EventId>,
     },
     Unsubscribe {
@@ -27,10 +28,14 @@ pub enum SocketCommand {
     Send {
         conversation_id: ConversationId,
         text: Option<Arc<str>>,
+        // Attachments that are text: pages, transcripts and PDFs.
         context: Option<Vec<NewContext>>,
         images: Option<Vec<String>>,
+        // An earlier message, of which this one is a new version.
         replaces: Option<MessageId>,
+        // Whether to give an agent a transcript of the turns that its session lacks.
         backfill: Option<bool>,
+        // What to do if a turn is already running.
         when_busy: Option<WhenBusy>,
         idempotency_key: Option<String>,
     },
@@ -54,6 +59,7 @@ pub enum SocketCommand {
 #[derive(Serialize, ToSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum SocketReply {
+    // `turn` is the turn that the command started or stopped, if any.
     Ok {
         r#ref: Value,
         turn: Option<TurnId>,
@@ -62,11 +68,14 @@ pub enum SocketReply {
         r#ref: Value,
         error: ApiError,
     },
+    // Sent at intervals, so that a client can tell a quiet socket from a dead one.
     Heartbeat,
+    // The open cards that wait for this person.
     Inbox {
         #[schema(value_type = Vec<Card>)]
         pending: Arc<[Card]>,
     },
+    // The person's list of conversations has changed.
     Activity,
 }
 

@@ -97,6 +97,7 @@ impl Section {
             ToolStatus::Failed => "failed",
             ToolStatus::Stopped => "stopped",
         };
+        // `preview` is the start of the step's command or arguments.
         self.paragraph(&format!(
             "Tool: {} ({status})",
             code_span(&format!("{} {}", step.name, step.preview))
