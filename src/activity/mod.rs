@@ -1,4 +1,9 @@
 //! The work that is running in this process: how much there is, whether more fits, and when it has ended.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `capacity` | Whether another connection or turn fits. A `CapacityPermit` holds the room for one |
+//! | `metrics` | The Prometheus metrics, the labels of a provider call, and the counts of what is running now |
 
 mod capacity;
 mod metrics;

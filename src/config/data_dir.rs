@@ -17,6 +17,7 @@ impl DataDir {
         Self(chosen.unwrap_or_else(|| dirs::data_local_dir().unwrap_or_default().join("greenroom")))
     }
 
+    /// The SQLite file that is the store, unless the settings name another.
     pub fn store_path(&self) -> PathBuf {
         self.0.join("greenroom.db")
     }

@@ -41,6 +41,7 @@ pub struct Settings {
     /// The limits on what each person may use.
     #[serde(default)]
     pub limits: Limits,
+    /// The outside service that is told of each card that waits for a person.
     pub webhook: Option<Webhook>,
     /// Conversations are deleted after this many days without activity.
     pub retention_days: Option<NonZeroU16>,
@@ -51,6 +52,7 @@ pub struct Settings {
     /// The other web origins whose pages may use the API.
     #[serde(default)]
     pub allowed_origins: Vec<String>,
+    /// Sign-in through an OpenID Connect identity provider.
     pub oidc: Option<Oidc>,
     #[serde(default)]
     pub assistants: IndexMap<String, AssistantSettings>,
@@ -91,6 +93,8 @@ impl Settings {
                 return Err(ConfigError::Oidc);
             }
             if oidc.is_shared_by_tenants() {
+                // The issuer is an address that all organisations in Microsoft Entra share, so no sign-in could
+                // succeed.
                 return Err(ConfigError::SharedIssuer);
             }
         }
@@ -123,6 +127,7 @@ impl Settings {
     pub fn nats(&self) -> Result<Option<Nats>, ConfigError> {
         let nats = self.cluster.nats()?;
         if nats.is_some() && !matches!(self.store.location()?, Some(Location::Postgres(_))) {
+            // Nodes cannot share SQLite.
             return Err(ConfigError::ClusterStore);
         }
         Ok(nats)

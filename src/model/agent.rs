@@ -20,7 +20,7 @@ pub struct Session {
     /// Present from just before a prompt is sent until the agent says that its run is over, so that a run can be
     /// stopped after a crash. It holds the agent's id for the run, if stopping needs one.
     pub run: Option<String>,
-    /// The digest of the system prompt of the session's last completed turn. It is stored under its old name.
+    /// A short hash of the system prompt of the session's last completed turn. It is stored under its old name.
     #[serde(rename = "briefing")]
     pub system_prompt_digest: Option<String>,
     /// The latest turn that may have been sent to the session.

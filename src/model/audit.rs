@@ -56,6 +56,7 @@ impl AuditEntry {
     /// The entry for a settled approval. `None` for a question: it permits nothing, and its text is private to its
     /// conversation.
     pub fn of_decision(decision: &Decision) -> Option<Self> {
+        // `request` and `ask` are the stored names for a card and for its content.
         let card = &decision.request;
         let content = &card.ask;
         if !matches!(content.subject, CardSubject::Approval { .. }) {

@@ -35,6 +35,7 @@ impl ProviderRequest {
     /// one, unless `session` has already been given this prompt.
     pub fn last_text(&self, capabilities: &Capabilities, session: Option<&Session>) -> String {
         let text = self.history.last().map(HistoryMessage::text).unwrap_or_default();
+        // `takes_system_prompt` says that the protocol has a place for one. A digest is a short hash.
         let has_prompt = capabilities.takes_system_prompt
             || session.is_some_and(|session| session.system_prompt_digest == self.system_prompt_digest());
         match &self.system {
@@ -153,6 +154,7 @@ pub struct Outcome {
     pub usage: Usage,
     /// An agent's own final version of the answer, which replaces the streamed text.
     pub text: Option<String>,
+    /// Why the model stopped writing, or why the call failed.
     pub end: Result<Stop, TurnError>,
     /// Set if the request was rejected for its size, so that a smaller one might succeed.
     pub overflow: Option<Overflow>,

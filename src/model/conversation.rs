@@ -18,6 +18,7 @@ pub struct Conversation {
     pub title: Option<Arc<str>>,
     pub provider: Arc<str>,
     pub model: Arc<str>,
+    /// Whether the model's reasoning is shown apart from the answer or inside it.
     pub thinking: Thinking,
     /// Text for the system prompt of this one conversation.
     pub instructions: Option<Arc<str>>,

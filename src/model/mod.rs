@@ -5,6 +5,34 @@
 //!
 //! A doc comment on a type that derives `ToSchema` is published in the OpenAPI document. Notes for readers of the
 //! code are plain `//` comments there.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `agent` | An agent's session, what it asks on a card, a person's `Choice` on an approval, and the verdict |
+//! | `attachment` | Attached texts and images, and why an image was left out |
+//! | `audit` | The entries of the audit log |
+//! | `call` | A request to a provider, its preview (`Prompt`), and how the call ended (`Outcome`) |
+//! | `capabilities` | What each kind of backend can take |
+//! | `conversation` | A conversation's record and settings, and what was left out to fit a model (`ContextTrim`) |
+//! | `event` | The events that subscribers get, and the `Envelope` that adds a cursor to each |
+//! | `event_id` | Event ids and epochs |
+//! | `failure` | The error of a failed turn |
+//! | `id` | The id types, and `in_order`, which makes ids that sort in the order of their making |
+//! | `invalidation` | The kinds of cached data that a node can be told to refresh |
+//! | `message` | A stored message, its token counts, and the replies that an answer suggests (`Choices`) |
+//! | `part` | The parts of a message, and `Channel`, which tells text from reasoning |
+//! | `part_view` | Parts as clients see them |
+//! | `pending` | Cards, how they ended (`Settlement`), decisions and grants |
+//! | `people` | People, tokens, roles, one person's limits (`Allowance`), and who may use a provider (`Allow`) |
+//! | `policy` | The operator's rules for an agent's approvals |
+//! | `preferences` | The settings that each person chooses |
+//! | `shell` | Takes a shell command apart, to match it against rules |
+//! | `signature` | A vendor's proof that its model wrote a reasoning part |
+//! | `spending` | The configured limits and prices, and what people have used |
+//! | `text` | Shortens a text, or makes a short hash of it (`digest`) |
+//! | `time` | The current time in milliseconds |
+//! | `tool` | Steps, and the decisions on them |
+//! | `view` | Conversations and messages as clients see them, and the size of a page of messages |
 
 mod agent;
 mod attachment;

@@ -63,7 +63,7 @@ impl PartView {
     }
 }
 
-/// Returns `false` for a reasoning that is only a signature.
+/// Returns `false` for a reasoning with no text, for which the vendor sent only an opaque signature.
 fn is_visible(part: &Part) -> bool {
     !matches!(part, Part::Reasoning { text, .. } if text.is_empty())
 }
@@ -98,6 +98,7 @@ impl StepView {
             id: step.id.clone(),
             name: step.name.clone(),
             status: step.status,
+            // The start of the step's command or arguments.
             preview: step.preview.clone(),
             arguments: step.arguments.clone(),
             result: Some(cut_middle(result)),

@@ -146,7 +146,9 @@ pub enum UserRole {
 #[serde(rename_all = "snake_case")]
 pub enum Access {
     Viewer,
+    // May also send messages.
     Writer,
+    // May also decide the conversation's approvals.
     Approver,
     Owner,
 }

@@ -88,6 +88,8 @@ impl ApprovalPolicy {
     /// Takes out of a card's choices any grant that could never apply under this policy.
     pub fn limit_grants(&self, card: CardContent) -> CardContent {
         if matches!(self.rule(&card), Some(Rule::Ask(_))) {
+            // From narrow to wide, the choices are `Once` (no grant), `Session` (a grant for this conversation) and
+            // `Always` (a grant for all). An `ask` rule overrides any grant, so none is offered.
             card.at_most(Choice::Once)
         } else if !self.self_approval {
             // An `Always` grant covers only its giver's own messages, and this policy forbids self-approval.
@@ -117,6 +119,7 @@ impl ApprovalPolicy {
                 let command = SimpleCommand::parse(text)?;
                 patterns.find(|pattern| command.matches(pattern))
             }
+            // `target` is the file or address that the call acts on, if it has just one.
             Action::Call { target, .. } => {
                 patterns.find(|pattern| allows_call(pattern.trim(), tool, target.as_deref()))
             }

@@ -25,6 +25,7 @@ pub struct Limits {
     period: Period,
     turns_per_minute: Option<NonZeroU32>,
     concurrent_turns: Option<NonZeroU32>,
+    /// The most that a person's own conversations may hold, in MiB.
     storage_mib: Option<NonZeroU32>,
     except: Vec<Exception>,
 }
@@ -70,6 +71,7 @@ impl Limits {
             concurrent_turns: self.concurrent_turns,
             storage_mib: self.general_storage_mib(&person.id),
         };
+        // An `Allowance` is one person's limits. `with_fallback` fills in those that are unset.
         let set_by_admin = person.limits;
         let set_by_exception = exception.map(Exception::allowance).unwrap_or_default();
         set_by_admin.with_fallback(set_by_exception).with_fallback(general)

@@ -77,6 +77,7 @@ pub struct StepRecord {
 /// How the approval or question of a step was settled, and by whom.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct StepDecision {
+    // Whether the step was allowed or denied, or its card was answered, expired or withdrawn.
     pub outcome: Settlement,
     /// The person who decided, or whose grant did. Null for a rule, an expiry or a withdrawal.
     pub by: Option<UserId>,

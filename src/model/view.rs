@@ -33,7 +33,9 @@ pub struct Summary {
     pub title: Arc<str>,
     pub provider: Arc<str>,
     pub model: Arc<str>,
+    // Whether the model's reasoning is shown apart from the answer or inside it.
     pub thinking: Thinking,
+    // Text for the system prompt of this one conversation.
     pub instructions: Option<Arc<str>>,
     /// The conversation that this one is a detail thread of.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -165,6 +167,7 @@ pub struct MessageView<'a> {
     #[serde(flatten)]
     pub attached: AttachedView,
     #[serde(skip_serializing_if = "Option::is_none")]
+    // The suggested replies that the answer ends with. They are not a card.
     pub choices: Option<Box<Choices>>,
     /// Every version of a user's message that was edited or regenerated, oldest first.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -1,6 +1,11 @@
 //! Tells listeners on every node that something has changed. A listener reads the change itself from the store.
 //!
 //! A *listener* is a task that watches a [`Topic`], such as one person's list of conversations.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `peers` | Hands events to `cluster`, which passes them to the other nodes (the *peers*) |
+//! | `topics` | What can be watched, and the listeners on this node |
 
 mod peers;
 mod topics;
@@ -18,6 +23,7 @@ use topics::Topics;
 
 /// Sends notifications to the listeners on this node and, through [`Peers`], to those on other nodes.
 pub struct Notifier {
+    /// The way to the other nodes. On a single server it drops what it is told.
     pub peers: Peers,
     topics: Topics,
     store: Store,

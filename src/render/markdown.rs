@@ -51,6 +51,7 @@ pub fn render(text: &str, growing: bool) -> Rendering {
         }
         settled_bytes = offset;
     }
+    // The time that all the code blocks of this text may take to highlight.
     let budget = code::HighlightBudget::new();
     Rendering {
         html: to_html(root, &options, &budget),

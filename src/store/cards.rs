@@ -56,6 +56,7 @@ impl Write {
     pub fn decide(self, decision: &Decision) -> Self {
         let row = vec![
             Cell::text(decision.request.id),
+            // The columns `owner` and `decider`: the conversation's owner, and who decided or whose grant did.
             Cell::text(decision.request.owner.as_str()),
             Cell::optional_text(decision.by.as_ref().map(UserId::as_str)),
             Cell::json(decision),
@@ -81,6 +82,7 @@ impl Write {
         let row = vec![
             Cell::text(grant.id),
             Cell::text(scope.digest()),
+            // The column `grantor`: the person who gave the grant.
             Cell::text(grant.user.as_str()),
             Cell::optional_text(grant.conversation),
             Cell::json(grant),

@@ -41,6 +41,7 @@ const MAX_BYTES_PER_INSERT: usize = 8 << 20;
 
 /// Copies a store into the new SQLite file `copy`. Servers may be using the store meanwhile.
 pub async fn back_up(store: &Location, copy: &Path) -> Result<(), OpenError> {
+    // `Copy` means that the backup's file cannot be written.
     let unwritable = |error| OpenError::Copy(copy.into(), error);
     let file = File::options().write(true).create_new(true).mode(0o600).open(copy).map_err(unwritable)?;
     let copied = match store {
@@ -89,6 +90,8 @@ pub async fn import(path: &Path, url: &Url) -> Result<u64, OpenError> {
     let store = Location::Postgres(url.clone());
     let failed = |error: sqlx::Error| OpenError::at(&store, error);
     let mut source = SqliteCommitter::open(path).await.map_err(|error| match error {
+        // A server is running on the source. The message of `InUse` is for a server that cannot start, so it is
+        // replaced.
         OpenError::InUse(path) => OpenError::ImportSourceInUse(path),
         other => other,
     })?;

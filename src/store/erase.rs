@@ -86,6 +86,7 @@ impl Store {
         let mut origins = HashSet::new();
 
         // In these queries, `f` is a fork's row that refers to this conversation's content.
+        // A search entry stands for one turn or title in the search index. Its `answer` is the id of the turn's answer.
         let entries = sqlx::query_scalar(
             "SELECT number FROM search_entries e WHERE conversation = $1
              AND NOT EXISTS (SELECT 1 FROM messages f WHERE f.origin = $1 AND f.id = e.answer)",

@@ -16,10 +16,12 @@ pub enum StoreError {
     /// The other nodes gave this node up for dead, so it may not write until it has rejoined.
     #[error("another server has taken over this one's work in the store")]
     Fenced,
+    /// The database's reply to a commit was lost, and it could not be learnt whether the commit took place.
     #[error("the store was lost during a commit, so the request may have taken effect")]
     Unconfirmed,
     #[error("a stored record cannot be read: {0}")]
     Corrupt(String),
+    /// The writer has stopped, or a task on the blocking pool did not finish.
     #[error("the store is closed")]
     Closed,
 }
@@ -46,5 +48,6 @@ pub async fn parse_sized<T: Send + 'static>(
     if bytes <= MAX_INLINE_PARSE_BYTES {
         return parse();
     }
+    // The task fails only if it panics or the runtime is shutting down. Both are reported as a closed store.
     tokio::task::spawn_blocking(parse).await.map_err(|_| StoreError::Closed)?
 }

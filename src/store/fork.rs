@@ -48,6 +48,7 @@ impl Store {
                 break;
             }
             let messages = self.messages(source, batch).await?;
+            // `attached.items` are a message's attachments.
             for item in messages.iter().flat_map(|message| &message.attached.items) {
                 if let Some(origin) = origins.remove(&item.id.to_string()) {
                     let row =

@@ -55,6 +55,7 @@ impl Store {
     /// The queue has no limit of its own. Its callers bound it, since each waits for one write before the next.
     pub fn write(&self, mut write: Write) -> impl Future<Output = Result<(), StoreError>> + use<> {
         if !self.is_shared() {
+            // A server on its own stores no leases, invalidations or other rows that only coordinate a cluster.
             write.rows.retain(|(statement, _)| !statement.is_for_other_nodes());
         }
         let deferred = std::mem::take(&mut *self.deferred.lock());

@@ -138,6 +138,7 @@ impl Store {
         conversation: ConversationId,
         items: impl IntoIterator<Item = &Attachment>,
     ) -> Result<(), StoreError> {
+        // `content` is a cell that can be set once. It is empty in an attachment that was read with its message.
         for item in items.into_iter().filter(|item| item.content.get().is_none()) {
             let Some(content) = self.attachment(conversation, item.id).await? else {
                 return Err(StoreError::Corrupt(format!("the attachment {} is missing", item.id)));

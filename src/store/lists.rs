@@ -79,6 +79,7 @@ impl Store {
         &self,
         ids: &[ConversationId],
     ) -> Result<Vec<ConversationInfo>, StoreError> {
+        // SQL with a list of ids differs each time, so `persistent(false)` does not keep it prepared.
         let found = self.infos(select_where(&format!("id IN {}", id_list(ids))).persistent(false)).await?;
         Ok(in_order_of(ids, found, |info| info.id))
     }

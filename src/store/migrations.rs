@@ -75,6 +75,7 @@ pub async fn migrate_to(
     }
     match Migrator::with_migrations(migrations).run(connection).await {
         Ok(()) => Ok(()),
+        // The store has the migration `found`, which this release does not know.
         Err(MigrateError::VersionMissing(found)) => Err(too_new(location, found)),
         Err(other) => Err(OpenError::at(location, sqlx::Error::from(other))),
     }

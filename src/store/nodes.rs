@@ -53,6 +53,7 @@ impl Store {
     /// This node's id, or `None` unless other nodes may use the store.
     pub fn node(&self) -> Option<NodeId> {
         match &self.database {
+            // `identity` has the id of this server's row in `nodes`.
             Database::Postgres(identity) if identity.is_shared => Some(*identity.node.lock()),
             _ => None,
         }
@@ -75,8 +76,9 @@ impl Store {
     }
 
     /// Fences the nodes that have committed nothing for `silence`, and returns them. Deleting their rows also
-    /// frees their leases and permits.
+    /// frees their leases, and their permits (their places under the limits that the cluster shares).
     pub async fn fence_silent_nodes(&self, silence: Duration) -> Result<Vec<NodeId>, StoreError> {
+        // `seen` is the time of a node's last commit. A locked row is skipped, because its node is committing now.
         let query = sqlx::query_scalar(
             "DELETE FROM nodes WHERE id IN (
                  SELECT id FROM nodes WHERE seen < clock_timestamp() - $1 * interval '1 ms' FOR UPDATE SKIP LOCKED

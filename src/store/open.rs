@@ -32,6 +32,7 @@ impl Store {
             }
             Location::Postgres(url) => {
                 let committer = PostgresCommitter::open(url, is_shared).await?;
+                // This server's node id, and whether it shares the store.
                 let identity = committer.identity.clone();
                 Ok(Self::start(committer, postgres::readers(url)?, Database::Postgres(identity)))
             }
@@ -50,8 +51,11 @@ impl Store {
             readers,
             writer: sender,
             database,
+            // Writes that nobody waits for, and that go with the next commit.
             deferred: Arc::default(),
+            // What the writer reports: whether commits are failing, and when there is something new to index.
             writer_status: Arc::default(),
+            // Limits how many bytes of deleted conversations one commit erases. It has a permit for each byte.
             erasure_budget: Arc::new(Semaphore::new(erase::MAX_ERASED_BYTES_PER_COMMIT)),
         };
         tokio::spawn(search::run_indexer(store.clone()));

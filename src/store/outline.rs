@@ -128,6 +128,7 @@ impl Store {
         let ids = id_list(wanted.iter().map(|message| message.id));
         let sql =
             format!("SELECT {MESSAGE_COLUMNS} FROM full_messages m WHERE conversation = $1 AND id IN {ids}");
+        // SQL with a list of ids differs each time, so `persistent(false)` does not keep it prepared.
         let query = sqlx::query_as(AssertSqlSafe(sql)).persistent(false).bind(conversation.to_string());
         let found = self.read_messages(query).await?;
         let mut by_id: HashMap<_, _> = found.into_iter().map(|message| (message.id, message)).collect();

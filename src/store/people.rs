@@ -38,6 +38,7 @@ impl Write {
         self.with(Statement::Identity, vec![Cell::text(identity), Cell::text(user)])
     }
 
+    /// Stores a token's record. The column `holder` is the person whom it signs in.
     pub fn token(self, token: &Token) -> Self {
         self.with(
             Statement::SaveToken,

@@ -84,6 +84,7 @@ impl ClusterPermit {
 impl Drop for ClusterPermit {
     fn drop(&mut self) {
         if self.is_stored {
+            // Unlike `EndPermit`, this removes the row, so the permit does not count as recent.
             let write = Write::default().with(Statement::DeletePermit, vec![Cell::text(self.id)]);
             // The write is queued at once, and needs nobody to wait for it.
             drop(self.store.write(write));

@@ -156,6 +156,7 @@ impl Committer for PostgresCommitter {
             Err(error) => return Err(CommitError::Failed(error.into())),
         }
         let committed = with_timeout(QUERY_TIMEOUT, sqlx::raw_sql("COMMIT").execute(&mut connection)).await;
+        // The commit may have taken place though its reply was lost. The writer then asks `was_committed`.
         committed.map_err(|error| CommitError::Unconfirmed(error.into()))?;
         self.connection = Some(connection);
         Ok(())
@@ -217,6 +218,7 @@ pub async fn connect_locked(url: &Url, is_shared: bool) -> Result<AnyConnection,
     let mut connection = loop {
         match connect_and_try_lock(&options, is_shared).await {
             Ok(connection) => break connection,
+            // Here `Fenced` means that the store's lock is taken.
             Err(StoreError::Fenced) if began.elapsed() < LOCK_TIMEOUT => sleep(LOCK_RETRY_PAUSE).await,
             Err(error) => return Err(open_error(url, error)),
         }

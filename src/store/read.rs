@@ -70,6 +70,7 @@ impl Store {
         owner: &UserId,
         key: &str,
     ) -> Result<Option<Conversation>, StoreError> {
+        // Like all text from outside, the key is stored as a JSON string.
         let query = sqlx::query_scalar("SELECT body FROM conversations WHERE owner = $1 AND client_key = $2");
         self.record(query.bind(owner.as_str()).bind(json(key))).await
     }
@@ -111,6 +112,7 @@ impl Store {
             loaded.branch = if open.is_empty() {
                 self.page(id, head).await?
             } else {
+                // `tree` reads all of the conversation's messages.
                 self.tree(id).await?.branch(Some(head))
             };
         }

@@ -29,12 +29,14 @@ pub enum Statement {
     SearchEntry,
     /// Adds an entry's text to SQLite's search index.
     SearchTerms,
+    /// Replaces a person's own settings, such as their default model.
     SavePreferences,
     AppendCheckpoint,
     ClearCheckpoints,
     OpenCard,
     /// Takes back a decision that never reached the agent.
     RetractDecision,
+    /// Stores the decision on a card. `owner` owns the card's conversation, and `decider` is who decided, if anyone.
     Decide,
     CloseCard,
     Grant,
@@ -45,7 +47,9 @@ pub enum Statement {
     DeleteToken,
     Share,
     Unshare,
+    /// Appends an entry to the audit log.
     Audit,
+    /// Records the tokens that a turn used. `estimated` is how many of them the provider did not report.
     Usage,
     /// Links an identity provider's name for a person to their id here.
     Identity,
@@ -68,13 +72,16 @@ pub enum Statement {
     /// Deletes a tombstone, but only if none of its content or agent sessions is left.
     EraseTombstone,
     // From here on, only the nodes of a cluster need them.
+    /// Makes this node the host of a new conversation. The column `node` defaults to the node that commits.
     Lease,
     /// Gives up this node's lease on a conversation.
     Release,
     // These come last, because `TakePermit` and `Invalidation` take a lock that other nodes wait for.
+    /// Adds a permit to the end of the queue for one limit, such as on a person's turns.
     TakePermit,
     /// Marks a permit's work as ended. Its row stays, because it still counts towards limits on a rate.
     EndPermit,
+    /// Removes a permit that was dropped without being ended, so that it counts towards no limit.
     DeletePermit,
     Invalidation,
 }

@@ -61,6 +61,8 @@ impl Store {
         );
         let rows = query.bind(from.to_string()).bind(to.to_string()).fetch_all(&self.readers).await?;
         let mut totals = Vec::new();
+        // The table has a row for each turn, so `turns` is the count of rows. `estimated` is how many of the tokens are
+        // estimates, because the provider reported no count.
         for (day, user, provider, model, turns, input, output, estimated) in rows {
             totals.push(Spending {
                 day: parse_id(&day)?,
@@ -71,6 +73,7 @@ impl Store {
                 input_tokens: input.cast_unsigned(),
                 output_tokens: output.cast_unsigned(),
                 estimated_tokens: estimated.cast_unsigned(),
+                // The store knows no prices, so the cost is left for the caller to work out.
                 cost: None,
             });
         }

@@ -116,6 +116,7 @@ fn conversation_row(conversation: &Conversation) -> Row {
         Cell::text(conversation.id),
         Cell::text(conversation.owner.as_str()),
         Cell::Text(conversation.key.as_ref().map(json)),
+        // For a thread, the conversation that it belongs to.
         Cell::optional_text(conversation.parent),
         Cell::Number(conversation.updated_at.cast_signed()),
         Cell::json(conversation),

@@ -247,6 +247,7 @@ impl<C: Committer> Writer<C> {
                     self.fail_queued_jobs(&error);
                     sleep(CONFIRMATION_RETRY_PAUSE).await;
                 }
+                // The store is closing, or this node has been fenced, so the outcome stays unknown.
                 Err(_) => return Err(StoreError::Unconfirmed),
             }
         }

@@ -79,6 +79,7 @@ pub fn mark_changed_pages(attached: &mut Attached, branch: &[Arc<Message>]) {
         }
         let in_branch = branch.iter().flat_map(|message| &message.attached.items);
         let previous = in_branch.chain(&attached.items[..index]).rfind(|other| other.url == item.url);
+        // `digest` is a hash of an attachment's content.
         let changed = previous.is_some_and(|previous| previous.digest != item.digest);
         attached.items[index].changed = changed;
     }

@@ -14,6 +14,7 @@ pub(super) fn exchanges(branch: &[Arc<Message>]) -> &[Exchange] {
 
 /// Whether a turn is part of the history in later requests. A withdrawn or rejected turn is not.
 pub(super) fn is_sent_again([user_message, answer]: &Exchange) -> bool {
+    // A user message is `Cancelled` if its turn was withdrawn.
     user_message.status != Status::Cancelled && !was_rejected(answer)
 }
 

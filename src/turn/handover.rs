@@ -2,6 +2,8 @@
 //! provider or session answered. Sending those turns as a transcript is called *backfill*.
 //!
 //! A *page* is any attachment that is text, as opposed to an image.
+//!
+//! An `Exchange` is the two messages of one turn. A user message is `Cancelled` if its turn was withdrawn.
 
 use super::context::{self, paragraphs};
 use super::exchange::{self, Exchange};
@@ -18,6 +20,7 @@ const IMAGE_MARKER: &str = "[image]";
 pub fn session_has_turn(answer: &Message, session: Option<&str>) -> bool {
     session.is_some()
         && answer.session.as_deref() == session
+        // `has_output` says whether the agent wrote or did anything. The server's own notices do not count.
         && (answer.status == Status::Done || answer.has_output())
 }
 

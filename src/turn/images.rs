@@ -66,6 +66,7 @@ fn read_embedded(after_scheme: &str) -> Result<Attachment, LeftOut> {
 /// An image that does not fit is left out, and a later, smaller one may still be kept. With `prefers_new_images`,
 /// the new images are considered before the earlier ones. Text attachments, here called pages, are all kept.
 pub fn merge_attachments(earlier: Attached, now: Attached, prefers_new_images: bool) -> Attached {
+    // `left_out` counts the images that were left out, for each reason.
     let mut all = Attached { items: Vec::new(), left_out: earlier.left_out };
     for (reason, count) in now.left_out {
         *all.left_out.entry(reason).or_default() += count;

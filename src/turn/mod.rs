@@ -6,13 +6,14 @@
 //!
 //! | Module | Job |
 //! | --- | --- |
-//! | `choices` | Finds the replies that a model offers to the user at the end of an answer |
-//! | `context` | Formats attached pages and quotes for the prompt |
+//! | `choices` | Finds the replies that a model offers at the end of an answer, and hides them while it streams |
+//! | `context` | Formats attached texts, and the *quote* of an answer that a thread begins with. Cleans their URLs |
 //! | `exchange` | Decides how an earlier turn appears in later requests |
 //! | `handover` | Finds the turns that an agent's session has missed, and writes them as a transcript |
 //! | `images` | Checks images, and keeps them within their limits |
 //! | `next` | Decides what follows the end of a call |
 //! | `prompt` | Builds the system prompt |
+//! | `request_builder` | Builds each request of a turn. A `RequestKind` says which: first, continuation or rewrite |
 //! | `shrink` | Decides what to leave out of a request that is too large |
 //! | `timestamps` | Checks an answer about a video for the times that it should cite |
 //! | `title` | Makes the title of an agent's session |

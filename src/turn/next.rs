@@ -31,10 +31,12 @@ pub fn after_answer(
 ) -> Next {
     let is_blank = text.trim().is_empty();
     // A blank answer spent its budget on reasoning, and asking again would only repeat that.
+    // `Length` means that the model reached its output limit. A thread or a gateway call sends no more requests.
     if kind == RequestKind::Initial && stop == Stop::Length && !is_blank && builder.may_send_more_requests() {
         let progress_text = "The answer reached the model's output limit. Asking for the rest.";
         return Next::Ask(RequestKind::Continuation, progress_text);
     }
+    // Notes on a video that have no timestamps are asked for once more, with them.
     if kind != RequestKind::Rewrite && stop == Stop::Done && builder.wants_timestamps(text) {
         return Next::Ask(RequestKind::Rewrite, "Adding the video's timestamps to these notes.");
     }
@@ -49,6 +51,7 @@ pub fn after_answer(
             Some("The model's answer was empty. The conversation may be too long for it.")
         }
         Stop::Length if is_blank => Some("The model used up its output before it began to answer."),
+        // `Window` means that the model's context window is full.
         Stop::Window if !is_agent => {
             Some("The answer is cut short, because the model's context window is full.")
         }

@@ -8,6 +8,10 @@
 //!
 //! A *page* is any attachment that is text. A *stub* is a short note that stands in for an attachment that did not fit.
 //! A *backfill* is a transcript of the turns that an agent's session lacks.
+//!
+//! An `Exchange` is the two messages of one turn. An attachment's `digest` is a hash of its content. A `ContextTrim`
+//! counts turns from the oldest: `skipped` turns are not sent, `stubbed` ones have stubs for their large attachments,
+//! and `imageless` ones have no images.
 
 use std::sync::Arc;
 
@@ -286,6 +290,7 @@ impl RequestBuilder {
 
         let mut texts = vec![handover::transcript(self.backfilled_turns())];
         let mut document = None;
+        // `uploads_over` is the most characters of attached text that this agent takes inside a message.
         if self.capabilities.uploads_over.is_some_and(|limit| pages_size > limit) {
             document = Some(pages_text.into());
             texts.push(format!(
@@ -374,6 +379,7 @@ fn answer_to_send(answer: &Message) -> HistoryMessage {
     let text = if let Some(text) = exchange::answer_text(answer) {
         text
     } else if let Some(offer) = &answer.choices {
+        // The answer was only a question with suggested replies.
         offer.question.as_str().into()
     } else if exchange::has_image(answer) {
         // Providers take images only in user messages.

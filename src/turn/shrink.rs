@@ -5,6 +5,11 @@
 //! because only the provider can count tokens.
 //!
 //! A *stub* is a short note that an attachment was left out. A *page* is any attachment that is text.
+//!
+//! The fields of `context_trim` count turns from the oldest: `skipped` turns are not sent, `stubbed` ones have stubs
+//! for their large attachments, and `imageless` ones have no images. Its `turn` is the one whose request was rejected.
+//! An `Exchange` is the two messages of one turn. A *continuation* asks for the rest of an answer that was cut short,
+//! and a *rewrite* asks for notes on a video again, with timestamps.
 
 use super::context::is_large;
 use super::exchange::{Exchange, is_sent_again};
@@ -38,6 +43,7 @@ impl RequestBuilder {
         }
         // `overflow` is set if the provider said that the request does not fit the model's context window.
         let notice = match overflow {
+            // A thread or a gateway call only reports the error.
             Some(_) if !self.may_send_more_requests() => None,
             Some(Overflow { room }) => self.stub_attachments(kind).or_else(|| self.skip_turns(room)),
             None => self.drop_earlier_images(error),

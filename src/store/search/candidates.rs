@@ -2,6 +2,8 @@
 //!
 //! An *entry* is a numbered row of `search_entries`. It stands for one finished turn, or for a conversation's title.
 //! Later entries have higher numbers. A search goes from newest to oldest, one *window* of candidates at a time.
+//!
+//! An entry's column `answer` is the id of its turn's answer, and is null for a title.
 
 use std::cmp::Reverse;
 

@@ -107,6 +107,7 @@ pub async fn read_entries<T: Send + 'static>(
         }
         Ok(results)
     };
+    // The task fails only if it panics or the runtime is shutting down. Both are reported as a closed store.
     tokio::task::spawn_blocking(examine_all).await.map_err(|_| StoreError::Closed)?
 }
 

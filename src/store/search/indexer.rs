@@ -28,6 +28,7 @@ pub async fn run_indexer(store: Store) {
             SqlDialect::Postgres => postgres::index_next(&store).await,
         };
         match indexed {
+            // More entries may be waiting, so the next batch follows at once.
             Ok(Backlog::More) => {}
             Ok(Backlog::Empty) => {
                 let _ = timeout(POLL_INTERVAL, store.writer_status.new_search_entries.notified()).await;

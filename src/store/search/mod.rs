@@ -5,6 +5,16 @@
 //! few *candidate* entries, and then reads their stored text to see which of them really match.
 //!
 //! A fork has no entries for the turns that it began with. It is found through the entries of their origin.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `candidates` | The part of the query for candidates that both databases share |
+//! | `entries` | Adds entries, and reads the text that they stand for |
+//! | `indexer` | The background task that indexes new entries |
+//! | `postgres` | The index in PostgreSQL |
+//! | `query` | Runs a search |
+//! | `sqlite` | The index in SQLite |
+//! | `terms` | Removes case and accents from text, and splits it into terms |
 
 mod candidates;
 mod entries;

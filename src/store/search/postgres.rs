@@ -43,6 +43,9 @@ pub async fn candidates(store: &Store, query: &CandidateQuery<'_>) -> Result<Can
 ///
 /// `NOT $2::jsonb ? c.id` leaves out the excluded conversations, and `@>` asks that the entry have all the hashes `$5`.
 fn candidates_sql(entries: &str) -> String {
+    // `visible` asks that the person may see the conversation `c`. `CONVERSATIONS_OF_ENTRY` selects those that have the
+    // entry `n`: the one that it was made for, and its forks. `$1` is the entry number to stay below, and `$4` is
+    // `WINDOW`, the most candidates to take at once.
     let visible = CandidateQuery::visible();
     format!(
         "SELECT COALESCE(json_agg(json_build_array(number, id)), '[]')::text FROM (
@@ -63,6 +66,8 @@ pub async fn index_next(store: &Store) -> Result<Backlog, StoreError> {
 }
 
 async fn index_in_transaction(store: &Store) -> Result<Backlog, StoreError> {
+    // In `ENTRIES`, `e` is an entry, `c` its conversation, and `a` its answer, which is null for a title.
+    // `SIZE_COLUMNS` are its number and its bytes. `terms` is null until the entry is indexed.
     let mut transaction = store.readers.pool.begin().await?;
     let sql = format!(
         "SELECT {SIZE_COLUMNS} FROM {ENTRIES} WHERE e.terms IS NULL AND (a.id IS NOT NULL OR c.is_deleted = 0)

@@ -29,6 +29,7 @@ impl Store {
         // Folding removes case and accents.
         let wanted = terms::fold(text);
         let mut matches = Vec::new();
+        // Only entries with lower numbers are still to be searched. Later entries have higher numbers.
         let mut before = i64::MAX;
         // The index holds runs of three characters. A shorter text is the start of many of those, so the index is slow
         // if that text is common. But then the newest entries have it, so its first window is simply those entries.
@@ -85,6 +86,7 @@ impl Store {
     /// Those of the entries `numbers` whose text contains `wanted`. They are read a few at a time.
     async fn entries_containing(&self, numbers: &[i64], wanted: &Arc<str>) -> Result<Vec<i64>, StoreError> {
         let dialect = self.dialect();
+        // This selects the number and the size in bytes of each entry `e`.
         let sql = format!("SELECT {SIZE_COLUMNS} FROM {ENTRIES} WHERE e.number {}", in_number_list(dialect));
         let entries = sqlx::query_as(AssertSqlSafe(sql)).bind(json(numbers)).fetch_all(&self.readers).await?;
         let mut matching = Vec::new();

@@ -33,6 +33,8 @@ fn candidates_sql(query: &CandidateQuery<'_>) -> String {
         Some(_) => ("search_terms($5) t CROSS JOIN search_entries n ON n.number = t.rowid", "t.rowid"),
         None => ("search_entries n", "n.number"),
     };
+    // `visible` asks that the person may see the conversation `c`. `CONVERSATIONS_OF_ENTRY` selects those that have the
+    // entry `n`: the one that it was made for, and its forks.
     let visible = CandidateQuery::visible();
     format!(
         "SELECT json_group_array(json_array(number, id)) FROM (
@@ -65,6 +67,7 @@ pub async fn index_next(store: &Store, last_indexed: &mut Option<i64>) -> Result
             query.fetch_optional(&store.readers).await?.unwrap_or(0)
         }
     };
+    // This selects the number and the size in bytes of each entry `e`.
     let sql = format!("SELECT {SIZE_COLUMNS} FROM {ENTRIES} WHERE e.number > $1 ORDER BY e.number LIMIT $2");
     let query = sqlx::query_as(AssertSqlSafe(sql)).bind(after).bind(INDEX_BATCH);
     let unindexed = query.fetch_all(&store.readers).await?;

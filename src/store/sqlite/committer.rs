@@ -66,6 +66,7 @@ impl SqliteCommitter {
         let reserve = Reserve::beside(&real_path);
         let mut connection = match connect_and_migrate(path).await {
             // Opening takes a little disk space too, and a server that cannot start cannot delete.
+            // `release` empties the reserve, which gives its space back to the file system.
             Err(OpenError::Database(..)) if reserve.release().is_ok() => connect_and_migrate(path).await?,
             opened => opened?,
         };
@@ -191,6 +192,7 @@ impl Committer for SqliteCommitter {
     async fn commit(&mut self, batch: &Batch<'_>) -> Result<(), CommitError> {
         let result = if batch.frees_space() { self.delete(batch).await } else { self.write(batch).await };
         let result = result.map_err(|error| {
+            // A bad row is one whose data the database refused. The store itself still works.
             if SqlDialect::Sqlite.is_bad_row(&error) {
                 CommitError::BadRow(error.into())
             } else {

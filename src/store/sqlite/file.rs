@@ -45,6 +45,7 @@ pub async fn create(path: &Path) -> Result<(), OpenError> {
     }
     // A write-ahead log without its database shows that a store was here.
     if log_path(path).exists() {
+        // `Lost` tells the operator that the store's content is gone, and how to restore a backup.
         return Err(OpenError::Lost(path.into()));
     }
     let draft = path.with_added_extension("new");
@@ -120,6 +121,7 @@ pub fn lock_file(path: &Path, guarded: &Path) -> Result<File, OpenError> {
     let file = private_file(path).map_err(|error| OpenError::File(guarded.into(), error))?;
     match file.try_lock() {
         Ok(()) => Ok(file),
+        // Another server has the lock.
         Err(TryLockError::WouldBlock) => Err(OpenError::InUse(guarded.into())),
         Err(TryLockError::Error(error)) => Err(OpenError::File(guarded.into(), error)),
     }
