@@ -22,6 +22,7 @@ pub trait Backend: Send + Sync {
     }
 
     /// The most output tokens that one request to `model` may ask for.
+    /// The default, `FIRST_BUDGET`, is what a request asks for until a provider has named a lower limit.
     fn output_limit(&self, _model: &str) -> u32 {
         FIRST_BUDGET
     }

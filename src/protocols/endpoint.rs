@@ -22,6 +22,7 @@ const MIN_SECRET_VALUE_LENGTH: usize = 8;
 pub enum SetupError {
     #[error("`extra_body` may not set `{0}`, which greenroom fills in for each request. Remove it")]
     ReservedField(String),
+    /// The named field, which limits the output tokens, has a bad value.
     #[error("`extra_body.{0}` must be a positive whole number")]
     Budget(&'static str),
     #[error("the API key has characters that cannot go in an HTTP header. Copy it again")]

@@ -2,6 +2,8 @@
 //!
 //! Providers often use misleading statuses, and each wraps its errors differently. So an error is judged by
 //! its status together with all of its text.
+//!
+//! `body` reads an error's body, `kind` classifies it, and `pattern` compiles a regular expression.
 
 mod body;
 mod kind;
@@ -73,6 +75,7 @@ impl ProviderError {
             && let Some(location) = header(headers, "location")
         {
             let message = format!("The provider redirects to {location}, and redirects are not followed");
+            // `NotFound` is the kind for a wrong address, which is what a redirect suggests.
             return Self::new(TurnErrorKind::NotFound, message);
         }
         let mut error = Self::from_body(Some(status), body);

@@ -24,6 +24,7 @@ pub struct Greenroom(Rest);
 /// The response of `GET /api/providers`.
 #[derive(Deserialize)]
 struct Providers {
+    /// Each provider and model that the caller may use.
     choices: Vec<ModelChoice>,
 }
 
@@ -38,6 +39,7 @@ struct ModelChoice {
 struct NewConversation<'a> {
     provider: Option<&'a str>,
     model: Option<&'a str>,
+    /// The conversation's system prompt.
     instructions: Option<&'a str>,
 }
 
@@ -61,6 +63,7 @@ enum CardReply {
     /// The reply to a single question.
     #[serde(rename = "answer")]
     Text(String),
+    /// The replies to a form, by the names of its fields.
     #[serde(rename = "answer")]
     Form(FieldReplies),
 }
@@ -120,6 +123,8 @@ impl Greenroom {
     pub fn open(endpoint: Endpoint) -> Result<Box<dyn Backend>, SetupError> {
         let headers = endpoint.header_map(&[], None)?;
         let options = endpoint.options;
+        // `Rest` holds the address and the headers, and removes this suffix from the base URL if it is there.
+        // `AgentDriver` makes a `Backend` of an `Agent`.
         Ok(AgentDriver::boxed(Self(Rest::new(endpoint, headers, "/api")), options))
     }
 }
@@ -168,6 +173,7 @@ impl Agent for Greenroom {
         let route = ["api", "conversations", &turn.session_id(), "messages"];
         let message = UserMessage { text: turn.request.history.last().map(|message| message.text()) };
         let request = self.0.request(turn.http, Method::POST, &route).json(&message);
+        // `of_prompt` works out from the error whether the server may have taken the prompt.
         let events = EventStream::open(request).await.map_err(AttemptError::of_prompt)?;
         run.replace(Some(events));
         Ok(())
@@ -179,6 +185,7 @@ impl Agent for Greenroom {
         let mut events = run.take().ok_or_else(ended_early)?;
         // `type` is the JSON field that names the kind of event.
         while let Some(streamed) = events.next_event("type").await? {
+            // Restarts the limit on silence.
             turn.alive();
             let event = match streamed {
                 Streamed::Event(event) => event,
@@ -284,6 +291,7 @@ fn show_card(card: Card, turn: &Turn) -> Result<(), ProviderError> {
             let command = card.text.strip_suffix(&folder_line).unwrap_or(&card.text);
             turn.approval(tool, Some(command), &[]).in_folder(card.folder.as_deref())
         }
+        // `Clarification` is the kind of a question's card.
         CardKind::Clarification => {
             let mut fields = card.fields;
             if fields.is_empty() {

@@ -1,4 +1,7 @@
 //! Asks a provider which models it has, at its `/models` route.
+//!
+//! `Text`, `Object` and `List` are lenient field types: each reads a JSON value of the wrong type as if the
+//! field were missing.
 
 use std::time::Duration;
 
@@ -97,6 +100,7 @@ fn parse_page(body: &[u8]) -> Result<Page, ProviderError> {
     let Ok(page) = parsed else {
         return Err(ProviderError::new(TurnErrorKind::Protocol, "The provider's list of models is not JSON"));
     };
+    // `in_stream` reads any error that came with a successful status, streamed or not.
     if is_error(&page.error) {
         return Err(ProviderError::in_stream(&String::from_utf8_lossy(body)));
     }

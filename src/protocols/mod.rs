@@ -6,6 +6,20 @@
 //!
 //! Each protocol is a module under `llm` or `agents`, listed in `registry`. All of them share `framer`,
 //! which splits a response into events, and `error`, which classifies a provider's errors.
+//!
+//! - `backend`, `sink`: the two traits above.
+//! - `endpoint`: a provider's address and credentials.
+//! - `http`: the HTTP client. `response` checks and reads what it returns.
+//! - `json`, `lenient`: read JSON whose fields may be missing or of the wrong type.
+//! - `listing`: asks a provider for its models.
+//! - `greenroom`: another greenroom server as a backend, for the load tester.
+//! - `sim`: the simulator, a provider with no model behind it.
+//!
+//! Among the re-exports, `Launch` holds the settings of an agent that runs as a child process, and `Folder`
+//! says where it works. `DEFAULT_MODEL` is the name for an agent's own choice of model. `TitleResult` says
+//! whether an agent replied when asked to title a session. A `VerdictSender` takes a `VerdictDelivery` to an
+//! agent, and `Undelivered` says why the agent did not take it. `Passthrough` forwards a gateway request's
+//! `Fields` untranslated. `client_for` makes a client for an address that is not a provider's.
 
 mod agents;
 mod backend;

@@ -30,6 +30,7 @@ impl Connection {
     }
 
     /// Sends `request`. A `forward_proxy` is given the whole URL, and a server only its path.
+    /// A forward proxy is one that reads and passes on plain HTTP requests.
     pub async fn send(
         &mut self,
         request: &BufferedRequest,
@@ -52,6 +53,7 @@ impl Connection {
             Ok(response) => Ok(response.map(|body| body.map_err(Error::lost).boxed())),
             // hyper hands the request back only if none of it was written.
             Err(error) if error.message().is_some() => Err(SendError::NotTaken(error.into_error().into())),
+            // The server replied, though not in valid HTTP, so it may have acted on the request.
             Err(error) if error.error().is_parse() => Err(SendError::Failed(Error::lost(error.into_error()))),
             Err(error) => Err(SendError::DeadConnection(error.into_error().into())),
         }

@@ -6,6 +6,15 @@
 //!
 //! reqwest cannot do this, because it keeps one HTTP/2 connection to a host and hides its stream limit. So the
 //! pool is ours, while the protocols, TLS and proxies come from the crates beneath reqwest.
+//!
+//! - `client`: `Client`, the handle to one server.
+//! - `request`: builds a request and sends it.
+//! - `pool`: chooses or opens a connection, and decides when to send again.
+//! - `connector`: opens a socket, with TLS and any proxy.
+//! - `http1`: one HTTP/1.1 connection.
+//! - `http2`: one HTTP/2 connection and its streams.
+//! - `message`: the request, response and body types.
+//! - `error`: why a request failed, and whether the server may have acted on it.
 
 mod client;
 mod connector;

@@ -121,6 +121,8 @@ impl Pool {
             Attempts { may_repeat: options.is_repeatable, is_measured: options.is_measured, refusals: 0 };
         loop {
             let began = Instant::now();
+            // `Failed` is final. After `DeadConnection` the server may have the request, and after `NotTaken`
+            // it certainly does not.
             match self.attempt(request, &attempts).await {
                 Ok(response) => return Ok(response),
                 Err(SendError::Failed(error)) => return Err(error),

@@ -27,6 +27,7 @@ const TIMED_OUT: &str = "the request timed out";
 /// A request that is being put together. Nothing happens until [`HttpRequestBuilder::send`].
 #[must_use]
 pub struct HttpRequestBuilder {
+    /// The server's connections. `None` for the client of a backend that makes no HTTP request.
     pool: Option<Arc<Pool>>,
     method: Method,
     url: Url,
@@ -35,6 +36,7 @@ pub struct HttpRequestBuilder {
     /// A multipart form, which becomes the body when the request is sent.
     form: Option<Form>,
     timeout: Option<Duration>,
+    /// Whether the request may be sent again if its connection fails.
     options: SendOptions,
     /// An error from one of the builder's methods, which `send` reports.
     error: Option<Error>,

@@ -2,6 +2,9 @@
 //!
 //! A *signature* is opaque data that comes with a model's reasoning. The provider needs it in order to accept
 //! that reasoning in a later request.
+//!
+//! `Text`, `Count`, `Object` and `List` are lenient field types: each reads a JSON value of the wrong type as
+//! if the field were missing. `present` makes a field `Some` whenever its key is there.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -23,12 +26,14 @@ impl LlmProtocol for Anthropic {
     type Decoder = AnthropicDecoder;
 
     const ROUTE: &'static str = "/messages";
+    // `/v1` is added to a base URL unless its last segment is already a version.
     const VERSIONED: Versioned = Versioned::LastSegment;
     /// This is the version that compatible servers copied. Later versions reject `temperature`.
     const HEADERS: &'static [(&'static str, &'static str)] = &[("anthropic-version", "2023-06-01")];
     const KEY_HEADER: Option<&'static str> = Some("x-api-key");
 
     fn default_params() -> RequestParams {
+        // The field that limits the output tokens, and what to do if the provider does not know it.
         let budget = BudgetField { name: "max_tokens", if_rejected: IfRejected::Fail };
         RequestParams { cache_marks: true, ..RequestParams::new(budget, []) }
     }
@@ -72,6 +77,7 @@ fn write_block(part: &Part) -> Option<Value> {
     match part {
         Part::Text { text } => Some(json!({"type": "text", "text": text})),
         Part::Image { url } => {
+            // `embedded` splits a `data:` URL, and gives `None` for a link.
             let source = match embedded(url) {
                 Some((media_type, data)) => json!({"type": "base64", "media_type": media_type, "data": data}),
                 None => json!({"type": "url", "url": url}),
@@ -176,6 +182,8 @@ impl Decoder for AnthropicDecoder {
         let event: StreamEvent = serde_json::from_str(data)?;
         let kind = event.kind.non_empty().unwrap_or(name);
         if kind == "error" || is_error(&event.error) {
+            // `Reported` tells the caller to read this event as the provider's error. `Ok` says whether the
+            // protocol has such an event.
             return Err(DecodeError::Reported);
         }
         match kind {

@@ -1,4 +1,7 @@
 //! OpenAI's chat completions protocol, as the many compatible servers speak it.
+//!
+//! `Text`, `TextOrList`, `Object` and `List` are lenient field types: each reads a JSON value of the wrong
+//! type as if the field were missing.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -27,6 +30,7 @@ impl LlmProtocol for Chat {
 
     fn default_params() -> RequestParams {
         // OpenAI's reasoning models demand the newer name, which not every other server knows.
+        // The field that limits the output tokens, and what to do if the provider does not know it.
         let budget =
             BudgetField { name: "max_tokens", if_rejected: IfRejected::Rename("max_completion_tokens") };
         RequestParams::new(budget, [("stream_options", json!({"include_usage": true}))])
@@ -66,6 +70,7 @@ impl<'a> ChatMessage<'a> {
         if message.role == Role::User {
             return Self::User { content: Content::chat(message) };
         }
+        // A signature is opaque data that a provider needs back in order to accept its earlier reasoning.
         let mut reasoning_details = Vec::new();
         for part in &message.parts {
             if let Part::Reasoning { signature: Some(signature), .. } = part
@@ -212,6 +217,8 @@ impl Decoder for ChatDecoder {
         if let Some(usage) = chunk.usage {
             output.count(usage.to_usage());
         }
+        // `Reported` tells the caller to read this event as the provider's error. `Ok` says whether the
+        // protocol has such an event.
         if has_error { Err(DecodeError::Reported) } else { Ok(has_choice) }
     }
 

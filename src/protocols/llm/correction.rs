@@ -142,6 +142,8 @@ fn unknown_field(message: &str, params: &RequestParams, kind: TurnErrorKind) -> 
     // "An unsupported max_tokens above 8192" objects to the budget's size, and not to its field.
     let is_about_size = numbers::stated_cap(message, params.budget).is_some();
     let mut suspects = Vec::new();
+    // Each candidate is a `field` that could be renamed or dropped, with a word (`mention`) by which an error
+    // may point to it.
     for candidate in params.negotiable() {
         if is_about_size && params.is_budget(candidate.field) {
             continue;

@@ -25,6 +25,7 @@ pub enum ImageError {
 ///
 /// The media type is taken from the image's own bytes, whatever the provider called it.
 pub fn data_url(encoded: &str, max_size: usize) -> Result<Arc<str>, ImageError> {
+    // `embedded` splits a `data:` URL into its media type and its base64.
     let base64 = embedded(encoded).map_or(encoded, |(_claimed_type, base64)| base64);
     if base64.len() > max_size {
         return Err(ImageError::TooLarge);

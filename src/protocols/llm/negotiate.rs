@@ -79,6 +79,7 @@ impl Negotiator {
         if let Some(ceiling) = options.ceiling {
             Arc::make_mut(&mut params).limit_to(ceiling);
         } else if options.skips_corrections {
+            // No correction would follow a rejection, so state no budget, or one that is safe.
             Arc::make_mut(&mut params).withhold_budget();
         }
         // The causes that this call has already corrected.
@@ -117,6 +118,8 @@ impl Negotiator {
             }
 
             let Some((wait, status_update)) = retries.next(&mut error, &redact) else {
+                // `overflow` is set if the request was rejected for its size, so that a smaller one might
+                // succeed.
                 return Outcome { usage, overflow: overflow(&error), ..redact(&error).into() };
             };
             sink.status_update(status_update);
@@ -201,6 +204,7 @@ fn apply(
                 let progress_text = format!("This model does not accept `{name}`, so it is left out.");
                 sink.status_update(StatusUpdate::Progress(progress_text));
             }
+            // `give_up` drops the field, or renames it if it has another name.
             params.give_up(&name);
             Arc::make_mut(model_params).give_up(&name);
         }

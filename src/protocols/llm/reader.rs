@@ -19,6 +19,7 @@ use crate::protocols::sink::Sink;
 
 /// Reads one response, from its first byte to its outcome.
 pub struct Reader<'a, D> {
+    /// Splits the body into events, or collects it whole if it is plain JSON.
     framer: Framer,
     decoder: D,
     output: Output<'a>,
@@ -111,6 +112,7 @@ impl<'a, D: Decoder> Reader<'a, D> {
         if name == "error" {
             return Err(DecodeError::Reported);
         }
+        // Filler, which is skipped, is a keep-alive: empty data, or a bare word.
         if data.starts_with('{') {
             self.read_object(name, data)?;
         } else if data == "[DONE]" {

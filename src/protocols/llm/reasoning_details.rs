@@ -3,6 +3,9 @@
 //!
 //! A stream sends one fragment of a detail for each token, but a request must send whole details back.
 //! This module joins the fragments.
+//!
+//! `Text` and `Count` are lenient field types: each reads a JSON value of the wrong type as if the field were
+//! missing.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};

@@ -21,6 +21,7 @@ impl LlmProtocol for Responses {
     const ROUTE: &'static str = "/responses";
 
     fn default_params() -> RequestParams {
+        // The field that limits the output tokens, and what to do if the provider does not know it.
         let budget = BudgetField { name: "max_output_tokens", if_rejected: IfRejected::Drop };
         // Unless told otherwise, OpenAI stores every conversation.
         RequestParams::new(budget, [("store", Value::Bool(false))])
@@ -77,6 +78,8 @@ fn answer_item(part: &Part) -> Option<InputItem<'_>> {
             content: Content::Plain((&**text).into()),
         }),
         Part::Reasoning { text, signature } => {
+            // A signature is opaque data that a provider needs back in order to accept its earlier reasoning.
+            // Reasoning without one from this protocol is not sent.
             let Signature::Responses { item_id, encrypted_content } = signature.as_deref()? else {
                 return None;
             };

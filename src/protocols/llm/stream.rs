@@ -51,8 +51,10 @@ struct RequestBody<'a, T> {
 impl<P: LlmProtocol> LlmBackend<P> {
     /// Checks the provider's settings and makes its backend. Nothing is sent yet.
     pub fn open(endpoint: Endpoint) -> Result<Box<dyn Backend>, SetupError> {
+        // Fails if `extra_body`, the operator's own fields for each request, sets one of these.
         endpoint.reserve(RESERVED_FIELDS)?;
         Ok(Box::new(Self {
+            // The first argument is removed if the base URL already ends with it, and the second is appended.
             url: endpoint.url(P::ROUTE, P::ROUTE, P::VERSIONED),
             headers: endpoint.header_map(P::HEADERS, P::KEY_HEADER)?,
             negotiator: Negotiator::new(P::default_params().with_extra_body(&endpoint.extra_body)?),
@@ -165,12 +167,16 @@ async fn read_body<D: Decoder>(mut body: Body, mut reader: Reader<'_, D>, silenc
                     let had_finish_signal = reader.has_finish_signal();
                     reader.feed(&frame.into_data().unwrap_or_default());
                     last_read = Instant::now();
+                    // `KEEP_ALIVE_SILENCES` is how many times the limit on silence may pass with nothing but
+                    // keep-alives.
                     if reader.progress() > progress_before {
                         last_progress = last_read;
                     } else if last_read > last_progress + silence * KEEP_ALIVE_SILENCES {
                         // Nothing but keep-alives has come for too long.
                         return reader.finish(Some(silent(last_read - last_progress)));
                     }
+                    // The provider has just said how the answer ended. Only its usage can follow, within
+                    // `TRAILER_WAIT`.
                     if reader.has_finish_signal() && !had_finish_signal {
                         timer.as_mut().reset(last_read + TRAILER_WAIT);
                     }

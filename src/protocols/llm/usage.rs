@@ -1,4 +1,7 @@
 //! Token counts as chat completions reports them. Both the chat decoder and the passthrough read these.
+//!
+//! `Count` and `Object` are lenient field types: each reads a JSON value of the wrong type as if the field
+//! were missing.
 
 use serde::Deserialize;
 use serde_json::Value;

@@ -26,6 +26,7 @@ pub struct Simulator {
 
 impl Simulator {
     pub fn open() -> Box<dyn Backend> {
+        // The field that limits the output tokens, and what to do if the provider does not know it.
         let budget = BudgetField { name: "max_tokens", if_rejected: IfRejected::Fail };
         Box::new(Self { negotiator: Negotiator::new(RequestParams::new(budget, [])) })
     }
@@ -73,6 +74,8 @@ async fn attempt(request: &ProviderRequest, params: &RequestParams, sink: &mut d
         Ending::Length => Ok(Stop::Length),
         Ending::Error(error) => Err(ProviderError::in_stream(&error.body().to_string())),
         Ending::Filtered => Err(ProviderError::filtered()),
+        // `Cut` is a stream that closes early. A script that stalls never gets here, since its tokens never
+        // end.
         Ending::Cut | Ending::Stall => {
             Err(ProviderError::new(TurnErrorKind::Network, "The simulator cut its stream"))
         }

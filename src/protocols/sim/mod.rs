@@ -2,6 +2,8 @@
 //!
 //! `steering` reads those words, and `script` plans and plays the answer. `backend` serves a [`Script`]
 //! inside this process; `greenroom sim` serves the same scripts over the network protocols.
+//!
+//! `ending` has the ways in which an answer can end, errors included. `MODEL` is the name of the only model.
 
 mod backend;
 mod ending;

@@ -87,6 +87,7 @@ impl Script {
             steering = cut_answer.steering;
             cuts = cut_answer.cuts;
         }
+        // `cap=N` stands for a model that rejects a budget above N.
         if let (Some(budget), Some(cap)) = (budget, steering.cap)
             && budget > cap
         {
@@ -105,6 +106,7 @@ impl Script {
         let mut text_tokens = words.count();
         let mut reasoning_tokens = steering.reasoning.unwrap_or(0);
         let mut ending = if is_cut { Ending::Length } else { Ending::Done };
+        // `fail=` chooses a failure, and `after=N` lets N tokens come before it.
         match steering.fail {
             Some(Ending::Error(error)) if steering.after.is_none() => return Err(error),
             Some(failure) => {

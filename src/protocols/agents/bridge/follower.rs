@@ -65,6 +65,7 @@ impl<'a, 'turn> Follower<'a, 'turn> {
     pub async fn follow(mut self, mut events: EventStream) -> Result<Stop, AttemptError> {
         // `type` is the JSON field that names the kind of event.
         while let Some(streamed) = events.next_event("type").await? {
+            // Restarts the limit on silence.
             self.turn.alive();
             let event = match streamed {
                 Streamed::Event(event) => event,
@@ -98,8 +99,10 @@ impl<'a, 'turn> Follower<'a, 'turn> {
             return Ok(());
         }
         if self.turn.session().is_some() {
+            // Tells the person that the agent no longer has the earlier session.
             self.turn.status_update(session_lost());
         }
+        // The shell command with which a person can continue the session in a terminal.
         let resume = resume_command(&self.run.agent, &id);
         self.turn.start_session(Session { id, resume, ..Session::default() });
         // The run needs no id, since closing the connection stops it.
@@ -156,6 +159,7 @@ impl<'a, 'turn> Follower<'a, 'turn> {
         static THINKING: LazyLock<Regex> =
             LazyLock::new(|| pattern(r"(?s)<thinking>\n.*?(\n</thinking>(\n|$)|$)"));
         self.turn.set_final_text(&THINKING.replace_all(&done.full, ""));
+        // `known` gives `None` if the event has no count at all.
         if let Some(usage) = Usage::from(done.usage).known() {
             self.turn.set_usage(usage);
         }
@@ -174,6 +178,7 @@ impl<'a, 'turn> Follower<'a, 'turn> {
         });
         let error = ProviderError::from_agent(message);
         let wording = message.as_str().unwrap_or_default();
+        // `Reported` ends the turn. After `NotTaken` or `SessionLost` the prompt may be sent again.
         if self.has_started {
             AttemptError::Reported(error)
         } else if wording.contains("already in flight") {

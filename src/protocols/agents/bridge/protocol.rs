@@ -26,7 +26,10 @@ impl Bridge {
     pub fn open(endpoint: Endpoint) -> Result<Box<dyn Backend>, SetupError> {
         let headers = endpoint.header_map(&[], None)?;
         let options = endpoint.options;
+        // Fails if the operator's `extra_body` sets one of these fields, which greenroom fills in.
         endpoint.reserve(&["text", "sessionId", "images"])?;
+        // `Rest` holds the address and the headers, and removes this suffix from the base URL if it is there.
+        // `AgentDriver` makes a `Backend` of an `Agent`.
         Ok(AgentDriver::boxed(Self(Rest::new(endpoint, headers, "/turns")), options))
     }
 
@@ -51,6 +54,7 @@ impl Bridge {
         let body =
             self.0.with_extra_body(&StartTurn { text: turn.text(), images: turn.images(), session_id })?;
         let request = self.0.request(turn.http, Method::POST, &["turns"]).body(to_ascii(&body.to_string()));
+        // `of_prompt` works out from the error whether the agent may have taken the prompt.
         let events = EventStream::open(request).await.map_err(AttemptError::of_prompt)?;
         Follower::new(run, turn).follow(events).await
     }
@@ -66,6 +70,7 @@ impl Bridge {
 impl Agent for Bridge {
     type Run = Run;
 
+    // `image_links` lists the URL prefixes of the linked images that the agent takes.
     const CAPABILITIES: Capabilities = Capabilities { image_links: &["https://"], ..Capabilities::AGENT };
 
     fn client(&self) -> Result<Client, HttpError> {
@@ -102,6 +107,7 @@ impl Agent for Bridge {
     async fn follow(&self, run: &Run, turn: &Turn<'_>) -> Result<Stop, AttemptError> {
         tokio::select! {
             biased;
+            // `disconnect` is notified by `deliver_verdict`, to stop the turn.
             () = run.disconnect.notified() => Ok(Stop::Aborted),
             result = self.send_and_follow(run, turn) => result,
         }
@@ -116,6 +122,7 @@ impl Agent for Bridge {
     ) -> Result<(), Undelivered> {
         // The bridge takes no reason, so an expiry is sent as a plain denial.
         let choice = if verdict == Verdict::AllowOnce { Choice::Once } else { Choice::Deny };
+        // `undeniable` holds the approvals for which the agent offered no option to reject.
         if choice == Choice::Deny && run.undeniable.borrow().contains(id) {
             // The bridge would turn this denial into an approval, so the turn is stopped instead.
             run.disconnect.notify_one();

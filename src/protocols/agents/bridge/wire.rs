@@ -2,6 +2,9 @@
 //! are strict; the others tolerate nulls and odd types.
 //!
 //! ACP is the Agent Client Protocol, which some of the agents behind a bridge speak.
+//!
+//! `lenient` reads a null or a value of the wrong type as the field's default. `readable_items` skips the
+//! items of a list that cannot be read. `NonBlank` is a string that must hold more than white space.
 
 use std::fmt;
 use std::sync::Arc;

@@ -26,6 +26,7 @@ impl Api<'_> {
 
     /// Starts a run, and returns its id.
     pub async fn start_run(self, body: &StartRun<'_>) -> Result<String, ProviderError> {
+        // `with_extra_body` adds the fields of the operator's `extra_body` setting.
         let response = self.rest.post(self.http, &["v1", "runs"], self.rest.with_extra_body(body)?).await?;
         let started: RunStarted = decode("a response to a prompt", &response)?;
         Ok(started.run_id.into())

@@ -34,6 +34,7 @@ pub struct ApprovalQueue {
 struct Approval {
     /// Our id for the approval's card.
     id: String,
+    /// Hermes's own id for the approval. Only releases after 0.19 give one.
     request_id: Option<RequestId>,
     card: CardContent,
     arrived: Instant,
@@ -102,7 +103,9 @@ impl ApprovalQueue {
                     self.settle(0, choice);
                 }
             }
+            // Hermes no longer waits on this approval.
             Err(Undelivered::Gone) => self.waiting.retain(|approval| approval.id != id),
+            // The decision was rejected or did not arrive, so the approval still waits.
             Err(Undelivered::Invalid(_) | Undelivered::Failed(_)) => {}
         }
     }

@@ -20,11 +20,14 @@ const TIMEOUT_MARGIN: Duration = Duration::from_secs(5);
 /// The card for an approval. `lookup` is what the stored session says about its call.
 pub fn approval(turn: &Turn, request: &ApprovalRequest, tool: &str, lookup: &Lookup) -> CardContent {
     let command = &*request.command;
+    // Hermes masks secrets in the commands that it shows, as in `TOKEN=***`.
     let is_masked = may_be_masked(command);
     let mut notes = vec![request.description.as_str()];
     if is_masked {
         notes.push("Hermes may have hidden part of this command.");
     }
+    // `NoRecord`: the call was not looked up, or Hermes stores none. `Unclear`: the lookup failed.
+    // `at_most(Choice::Once)` keeps a card from offering a grant.
     let mut card = match lookup {
         Lookup::NoRecord => turn.approval(tool, Some(command), &notes),
         Lookup::Unclear => {
@@ -66,6 +69,7 @@ fn widest_choice(offered: &[OfferedChoice]) -> Choice {
 }
 
 /// The id of a question's card.
+/// `ids` has the several fields in which a server may send the question's own id.
 pub fn question_id(ids: &QuestionIds) -> String {
     format!("{QUESTION_PREFIX}{}", ids.most_specific().unwrap_or_default())
 }

@@ -90,6 +90,7 @@ impl Follower<'_, '_> {
         let Ok(mut events) = self.api.events(&run.id()).await else { return Ok(None) };
         // `event` is the JSON field that names the kind of event.
         while let Ok(Some(streamed)) = events.next_event("event").await {
+            // Restarts the limit on silence.
             turn.alive();
             let event = match streamed {
                 Streamed::Event(event) => event,
@@ -126,6 +127,7 @@ impl Follower<'_, '_> {
     async fn tool_started(&self, event: &ToolStarted) {
         // Rules must see the whole command, and the event has only a summary.
         let is_shell_command = &*event.tool == SHELL_TOOL && !event.preview.is_empty();
+        // `watches_steps` is true if the policy has a `deny` or `ask` rule.
         let lookup = if self.turn.watches_steps() && is_shell_command {
             self.look_up(|calls| self.run.steps.borrow().find_started_call(event, calls)).await
         } else {
@@ -134,12 +136,14 @@ impl Follower<'_, '_> {
         let mut steps = self.run.steps.borrow_mut();
         let step = steps.start(event, lookup);
         self.turn.summarized_tool(&step.id, &step.tool, None, &event.preview, step.known_command());
+        // If the stored call was not found, `keep_details_current` is woken to read it later.
         match &step.lookup {
             Lookup::Found(call) => self.turn.tool_details(&step.id, Some(&call.arguments), None),
             Lookup::NoRecord | Lookup::Unclear => self.run.steps_changed.notify_one(),
         }
     }
 
+    /// Ends a step. The result is `Ambiguous` if it is no longer certain which approvals wait in Hermes.
     fn tool_completed(&self, event: &ToolCompleted) -> Completion {
         let status = if event.failed { ToolStatus::Failed } else { ToolStatus::Completed };
         let mut steps = self.run.steps.borrow_mut();
@@ -187,6 +191,7 @@ impl Follower<'_, '_> {
     }
 
     /// Reads the session's calls, and lets `choose` find one among them.
+    /// The result is `NoRecord` if this server stores no calls, and `Unclear` if they could not be read.
     async fn look_up(&self, choose: impl FnOnce(Vec<StoredCall>) -> Lookup) -> Lookup {
         match self.read_stored_calls().await {
             Some(Ok(Some(calls))) => choose(calls),
@@ -226,6 +231,7 @@ impl Follower<'_, '_> {
         let decision = ApprovalDecision { choice: Choice::Deny, request_id: None, all: true };
         match self.api.decide(&self.run.id(), decision).await {
             Ok(()) => {
+                // Hermes will confirm this denial with an event, which must not count as another decision.
                 self.run.approvals.borrow_mut().expect_confirmation();
                 let notice = "A command was denied, since it was not certain which one was waiting.";
                 self.turn.status_update(StatusUpdate::Notice(notice.into()));

@@ -34,7 +34,10 @@ impl Hermes {
     pub fn open(endpoint: Endpoint) -> Result<Box<dyn Backend>, SetupError> {
         let headers = endpoint.header_map(&[], None)?;
         let options = endpoint.options;
+        // Fails if the operator's `extra_body` sets one of these fields, which greenroom fills in.
         endpoint.reserve(&["input", "session_id", "conversation_history", "instructions"])?;
+        // `Rest` holds the address and the headers, and removes this suffix from the base URL if it is there.
+        // `AgentDriver` makes a `Backend` of an `Agent`.
         Ok(AgentDriver::boxed(Self(Rest::new(endpoint, headers, "/v1")), options))
     }
 
@@ -51,6 +54,7 @@ impl Hermes {
         let request_id = run.approvals.borrow_mut().begin_delivery(id)?;
         let decision = ApprovalDecision { choice, request_id, all: false };
         let mut result = self.api(turn.http).decide(&run.id(), decision).await;
+        // `unsent`, like a 4xx status, proves that Hermes has not acted on the request.
         if let Err(error) = &result
             && !error.unsent
             && !matches!(error.status, Some(400..500))
@@ -61,6 +65,8 @@ impl Hermes {
                 result = Ok(());
             } else if error.is_transport() || matches!(error.status, Some(502 | 504)) {
                 // No response came from Hermes itself, so the decision may still be on its way.
+                // This makes `follow` fail, which stops the run. `Gone` keeps the decision from being sent
+                // again.
                 run.decision_in_doubt.notify_one();
                 return Err(Undelivered::Gone);
             }
@@ -135,10 +141,14 @@ impl Agent for Hermes {
     type Run = Run;
 
     const CAPABILITIES: Capabilities = Capabilities {
+        // The whole history is sent with every run.
         holds_transcript: false,
         takes_system_prompt: true,
+        // Hermes rejects a title that another session has.
         unique_titles: true,
+        // How long a card waits, unless the operator sets a time.
         timeout: DEFAULT_APPROVAL_TIMEOUT,
+        // Hermes takes the same links to images as an LLM does.
         image_links: Capabilities::LLM.image_links,
         ..Capabilities::AGENT
     };
@@ -167,6 +177,7 @@ impl Agent for Hermes {
 
     async fn prompt(&self, run: &Run, turn: &Turn<'_>) -> Result<(), AttemptError> {
         let body = start_run_body(turn);
+        // `of_prompt` works out from the error whether the agent may have taken the prompt.
         let id = self.api(turn.http).start_run(&body).await.map_err(AttemptError::of_prompt)?;
         run.id.replace(id.clone());
         turn.mark_running(&id).await
@@ -191,6 +202,7 @@ impl Agent for Hermes {
         id: &str,
         verdict: Verdict,
     ) -> Result<(), Undelivered> {
+        // Only the id of a question's card has this prefix. Any other card is an approval.
         let Some(question) = id.strip_prefix(QUESTION_PREFIX) else {
             if verdict == Verdict::Expired && leave_to_time_out(run, turn, id).await {
                 return Ok(());
@@ -207,6 +219,7 @@ impl Agent for Hermes {
     }
 
     async fn stop(&self, http: &Client, session: &Session, _: Option<&Run>) -> Result<(), ProviderError> {
+        // `session.run` holds Hermes's id for a run that may still be going.
         let Some(run_id) = session.run.as_deref().filter(|id| !id.is_empty()) else { return Ok(()) };
         match self.stop_and_wait(http, run_id).await {
             // 404 is for a run that has ended, and 409 for one that an earlier Hermes process left behind.

@@ -14,6 +14,7 @@ use crate::protocols::agents::turn::Turn;
 pub struct Run {
     /// Hermes's id for the run. It is empty until the prompt has been taken.
     pub id: RefCell<String>,
+    /// Our copy of the approvals that Hermes waits on, oldest first.
     pub approvals: RefCell<ApprovalQueue>,
     pub steps: RefCell<Steps>,
     /// Notified when a decision may or may not have reached Hermes. The run must then be stopped, since
@@ -35,6 +36,7 @@ impl Run {
         if !approvals.take_oldest_changed() {
             return;
         }
+        // Keeps the cards of questions, whose ids have this prefix.
         turn.retain_cards(|id| id.starts_with(QUESTION_PREFIX));
         if let Some((id, card)) = approvals.oldest_card() {
             turn.show(id, card);

@@ -16,6 +16,7 @@ pub fn next(previous: Option<&Session>) -> Session {
         None => format!("greenroom-{}", Ulid::generate()),
     };
     // `resume` is the command with which a person can continue the session in a terminal.
+    // `shell` quotes the words and joins them.
     Session { resume: shell(&["hermes", "--resume", &id]), id, ..Session::default() }
 }
 

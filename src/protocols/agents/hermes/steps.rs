@@ -3,6 +3,10 @@
 //! Release 0.19 puts no call id in its events, so pairing goes by tool, command and order.
 //!
 //! In this file a *call* is a tool call as Hermes stores it, in its own transcript of the session.
+//!
+//! A `Lookup` is the result of looking for a call there: `Found`, `Unclear` if it could not be told, or
+//! `NoRecord` if nothing was looked up or stored. A *mask* is what Hermes shows in place of a secret, such as
+//! `***`.
 
 use ulid::Ulid;
 
@@ -132,6 +136,7 @@ impl Steps {
                 // The stored exit status overrides the status from `tool.completed`, since that event may
                 // have been about a parallel step.
                 if step.is_running || result.exit_code.is_some() {
+                    // The empty name and preview keep the step's earlier ones.
                     turn.tool(&step.id, "", Some(status_of(result)), "");
                 }
                 turn.tool_details(&step.id, None, Some(&result.text));

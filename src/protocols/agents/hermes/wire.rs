@@ -1,5 +1,8 @@
 //! The JSON that Hermes sends and takes. Fields that decide an approval or a rule are required; the others
 //! tolerate nulls and odd types.
+//!
+//! `lenient` reads a null or a value of the wrong type as the field's default. `readable_items` skips the
+//! items of a list that cannot be read. `NonBlank` is a string that must hold more than white space.
 
 use std::borrow::Cow;
 
@@ -17,6 +20,7 @@ pub struct StartRun<'a> {
     pub input: Input<'a>,
     pub session_id: String,
     pub conversation_history: Vec<Message<Cow<'a, str>>>,
+    /// The system prompt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub instructions: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -34,6 +34,7 @@ impl ToolCall {
 
     /// Whether the call's command or path is what `approval` names.
     fn is_named_by(&self, approval: &ApprovalDetails) -> bool {
+        // `display_target` is the command, path or address that the approval is about.
         let mut targets = self.known.command.iter().chain(&self.known.path);
         targets.any(|target| *target == approval.command || *target == approval.display_target)
     }
@@ -115,6 +116,7 @@ pub fn approval(
     let approval_says_all =
         !approval.command.is_empty() && approval.args.is_object() && tool != "execute_code";
     let shows_whole_action = !tool.is_empty() && (full_call.is_some() || approval_says_all);
+    // `without_command` marks a card that no grant or `allow` rule may cover.
     if shows_whole_action && !approval.is_for_sandbox() { card } else { card.without_command() }
 }
 

@@ -57,6 +57,7 @@ impl Connection {
         // Newer OpenSquilla servers greet a client with a wrong token too, as a guest.
         let is_guest = hello.auth.is_some_and(|auth| auth.principal.auth_state == "guest");
         if is_guest && rest.endpoint.key.is_some() {
+            // "Gateway" is OpenSquilla's own word for its server.
             return Err(ProviderError::new(TurnErrorKind::Auth, "The gateway did not accept the token"));
         }
         let ping_interval = match hello.policy.client_ws_keepalive_timeout_ms {
@@ -87,6 +88,7 @@ impl Connection {
         let request = encode(&ClientFrame::Request { id: id.to_string(), method, params });
         let exchange = async {
             if self.outgoing.send(request).await.is_err() {
+                // `unsent` says that the server has certainly not acted on the request.
                 return Err(ProviderError { unsent: true, ..connection_lost("it is closed") });
             }
             response.await.map_err(|_| connection_lost("it closed before the response"))
@@ -126,6 +128,7 @@ async fn handshake(rest: &Rest) -> Result<(Socket, Hello), ProviderError> {
         match header.kind {
             FrameKind::Event if header.event == Some("connect.challenge") => {
                 let auth = rest.endpoint.key.as_ref().map(|key| Token { token: key.expose_secret() });
+                // Protocol 3 is that of OpenSquilla 0.3, and protocol 4 that of 0.5.
                 let params = Connect { min_protocol: 3, max_protocol: 4, auth };
                 let request = ClientFrame::Request { id: "0".into(), method: "connect", params };
                 socket.send(encode(&request)).await.map_err(connection_lost)?;

@@ -52,6 +52,7 @@ pub async fn set_safe(connection: &Connection, key: &str, turn: &Turn<'_>) -> Re
     match checked {
         Ok(()) => Ok(Mode { is_safe: true, workspace }),
         Err(_) if turn.unattended => Ok(Mode { is_safe: false, workspace }),
+        // `NotTaken` says that the agent has not been given the prompt.
         Err(error) => Err(AttemptError::NotTaken(error)),
     }
 }

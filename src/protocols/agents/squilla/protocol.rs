@@ -36,7 +36,10 @@ impl Squilla {
     pub fn open(endpoint: Endpoint) -> Result<Box<dyn Backend>, SetupError> {
         let headers = endpoint.header_map(&[], None)?;
         let options = endpoint.options;
+        // Fails if the operator's `extra_body` sets one of these fields, which greenroom fills in.
         endpoint.reserve(&["key", "message", "attachments"])?;
+        // `Rest` holds the address and the headers, and removes this suffix from the base URL if it is there.
+        // `AgentDriver` makes a `Backend` of an `Agent`.
         Ok(AgentDriver::boxed(Self(Rest::new(endpoint, headers, "/ws")), options))
     }
 
@@ -63,6 +66,7 @@ impl Squilla {
         message: String,
         mut attachments: Vec<Attachment<'_>>,
     ) -> Result<(), AttemptError> {
+        // `document` is attached text that is too long for the prompt.
         if let Some(document) = &turn.request.document {
             attachments.insert(0, self.upload(turn.http, document).await.map_err(AttemptError::NotTaken)?);
         }
@@ -84,8 +88,10 @@ impl Squilla {
         let response = match run.connection().request("sessions.send", params).await {
             Ok(response) => response,
             Err(error) if error.status == Some(404) => return Err(AttemptError::SessionLost),
+            // `of_prompt` works out from the error whether the agent may have taken the prompt.
             Err(error) => return Err(AttemptError::of_prompt(error)),
         };
+        // Fails if OpenSquilla has left Safe mode, unless the operator accepts that it acts without asking.
         if !turn.unattended {
             mode::check_no_fallback(&response)?;
         }
@@ -98,6 +104,8 @@ impl Squilla {
 impl Agent for Squilla {
     type Run = Run;
 
+    // `forgets_language`: each message must say again which language to answer in, since OpenSquilla's own
+    // system prompt outweighs a single mention.
     const CAPABILITIES: Capabilities =
         Capabilities { forgets_language: true, uploads_over: Some(MAX_INLINE_CHARS), ..Capabilities::AGENT };
 
@@ -122,6 +130,7 @@ impl Agent for Squilla {
         }
         // OpenSquilla calls a session's id its key.
         let key = turn.session_id();
+        // Safe mode is the only mode in which OpenSquilla asks for approvals.
         let mode = mode::set_safe(&connection, &key, turn).await;
         if is_new && matches!(mode, Err(AttemptError::NotTaken(_))) {
             // The session was never stored here, so nothing would delete it later.
@@ -133,6 +142,7 @@ impl Agent for Squilla {
             Err(error) if error.status == Some(404) => return Err(AttemptError::SessionLost),
             Err(error) => return Err(error.into()),
         };
+        // `current_stream_seq` numbers the session's latest event, and `workspace` is its working folder.
         let task = Task::new(key.clone(), session.current_stream_seq, mode.workspace);
         let connection = RefCell::new(Rc::new(connection));
         Ok(Run { key, is_safe: mode.is_safe, connection, task: RefCell::new(task) })

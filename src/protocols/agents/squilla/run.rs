@@ -62,6 +62,7 @@ impl Run {
     /// Takes the turn up again on a new connection. Returns how the task stopped, if that was missed.
     async fn resume(&self, rest: &Rest, turn: &Turn<'_>) -> Result<Option<Stop>, AttemptError> {
         tokio::time::sleep(RESUME_PAUSE).await;
+        // The number of the latest event that arrived on the old connection.
         let last_seen = self.task.borrow().last_stream_seq;
         let (connection, session) = retry_transient(async || {
             let connection = Connection::connect(rest).await?;
@@ -118,6 +119,7 @@ impl Run {
     /// Delivers the verdict on the approval or question `id`. The OpenSquilla server takes no reason, so an
     /// expiry is sent as a plain denial.
     pub async fn deliver_verdict(&self, id: &str, verdict: Verdict) -> Result<(), Undelivered> {
+        // `waiting` has the open approvals and questions. `Gone` says that this one is no longer among them.
         let waiting = self.task.borrow().waiting.get(id).cloned().ok_or(Undelivered::Gone)?;
         let connection = self.connection();
         match (waiting, verdict) {
@@ -176,6 +178,7 @@ pub async fn subscribe(
 }
 
 /// Sends the decision on the approval `id`.
+/// `is_for_sandbox` marks an approval of access beyond the sandbox, whose decision must also name a choice.
 pub async fn send_decision(
     connection: &Connection,
     id: &str,

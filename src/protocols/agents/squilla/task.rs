@@ -56,6 +56,7 @@ pub struct Task {
     session_key: String,
     /// The folder in which commands run by default, if the OpenSquilla server says.
     workspace: Option<String>,
+    /// The tool calls that have neither a result nor an approval yet.
     open_calls: OpenCalls,
     /// Removes OpenSquilla's `[[reply_to…]]` tags from the streamed text.
     tags: TagStripper,
@@ -86,6 +87,8 @@ impl Task {
             self.is_running = names_this_task == Some(true);
         }
         let is_ours = names_this_task.unwrap_or(self.is_running);
+        // Fails if OpenSquilla has left Safe mode, the only mode in which it asks for approvals. `unattended`
+        // means that the operator accepts that.
         if is_ours && !turn.unattended {
             mode::check_no_fallback(frame)?;
         }
@@ -96,6 +99,7 @@ impl Task {
             let update: TaskUpdate = payload("a task's status", frame)?;
             return self.handle_status(status, update.terminal_message, turn);
         }
+        // `stream_seq` numbers a session's events. One that is replayed after a reconnection is skipped.
         if let Some(seq) = origin.stream_seq
             && name.starts_with(SESSION_EVENT_PREFIX)
         {
@@ -262,6 +266,8 @@ impl Task {
         let interaction = Interaction::deserialize(&event.arguments)
             .or_else(|_| Interaction::deserialize(event.result_json()));
         let Ok(Interaction::UserInput(input)) = interaction else { return Ok(false) };
+        // `paused` means that the question is still open. It has a `request_id` only if the task waits for
+        // the reply.
         match &input.request_id {
             Some(id) if input.paused => {
                 turn.ask(id, cards::question(&input, turn)?);

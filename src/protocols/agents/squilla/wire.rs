@@ -3,6 +3,9 @@
 //!
 //! In OpenSquilla's words, a *task* is a run, a session's *key* is its id, and *Safe mode* is the run mode in
 //! which it asks for approvals. A *frame* is one WebSocket message.
+//!
+//! `lenient` reads a null or a value of the wrong type as the field's default. `readable_items` skips the
+//! items of a list that cannot be read. `NonBlank` is a string that must hold more than white space.
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -143,6 +146,7 @@ pub struct Features {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct CreateSession {
+    /// Which of the OpenSquilla server's agents the session is for.
     pub agent_id: &'static str,
     pub kind: &'static str,
 }
@@ -191,6 +195,7 @@ pub struct RunContext {
     /// The mode that is in force.
     #[serde(deserialize_with = "lenient")]
     pub effective_mode: Option<String>,
+    /// The folder in which commands run by default.
     #[serde(deserialize_with = "lenient")]
     pub workspace: Option<String>,
 }
@@ -553,5 +558,6 @@ pub struct SubmitForm<'a> {
     #[serde(rename = "sessionKey")]
     pub session_key: &'a str,
     pub request_id: &'a str,
+    /// The reply to each field of the form, by the field's name.
     pub fields: IndexMap<String, String>,
 }

@@ -42,6 +42,8 @@ impl TimedBody {
             // pause that is not the provider's.
             let only_keep_alives_for = self.last_chunk_at - self.last_event_at;
             self.last_chunk_at = Instant::now();
+            // `KEEP_ALIVE_SILENCES` is how many times the limit on silence may pass with nothing but
+            // keep-alives. `silent` makes the error.
             if only_keep_alives_for > self.max_silence * KEEP_ALIVE_SILENCES {
                 return Poll::Ready(Err(silent(only_keep_alives_for)));
             }

@@ -4,6 +4,9 @@
 //! from errors.
 //!
 //! A *frame* is one server-sent event of a streamed reply.
+//!
+//! `body` reads a reply with a limit on silence, `stream` copies its frames, and `estimate` measures a
+//! request or a reply for which the provider reports no usage.
 
 mod body;
 mod estimate;
@@ -131,6 +134,7 @@ impl Passthrough<'_> {
         let sending =
             http.post(self.url.clone()).headers(self.headers.clone()).json(fields).repeatable().send();
         let sent = timeout(max_silence, sending).await.map_err(|_| silent(max_silence))?;
+        // `accepted` turns an unsuccessful status into an error.
         let response = accepted(sent.map_err(ProviderError::transport)?).await?;
         Ok(TimedBody::new(response.into_body(), max_silence))
     }
@@ -152,6 +156,7 @@ async fn read_whole(mut source: TimedBody) -> Result<WholeReply, ProviderError> 
             return Err(oversized("an answer"));
         }
     }
+    // `in_stream` reads any error that came with a successful status, streamed or not.
     let as_error =
         || ProviderError::in_stream(&String::from_utf8_lossy(&body[..body.len().min(ERROR_BODY_LIMIT)]));
     // Only two small fields are parsed. The rest can be large, as it is with log probabilities.

@@ -111,6 +111,8 @@ impl PassthroughStream {
 
     /// Passes on an unterminated last frame, and checks that the answer was complete.
     fn end_of_body(&mut self, endpoint: &Endpoint, out: &mut BytesMut) -> Result<(), ProviderError> {
+        // The framer splits the body into events. What it has left is a last event with no blank line after
+        // it, a whole body that was plain JSON, or nothing.
         match self.framer.end()? {
             Tail::Event(last) => self.forward_frame(endpoint, &last.data, out),
             Tail::Json(body) => {

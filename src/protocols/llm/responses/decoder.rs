@@ -7,6 +7,9 @@
 //!
 //! Here a *part* is one entry of an item's `content`. A *closing event* is a `.done` event or the final
 //! response. To *take* something is to write it to the output.
+//!
+//! `Text`, `Count`, `Object` and `List` are lenient field types: each reads a JSON value of the wrong type as
+//! if the field were missing. `present` makes a field `Some` whenever its key is there.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -100,6 +103,7 @@ impl OutputItem {
         parts.iter().map(ContentPart::answer_text)
     }
 
+    /// The item's encrypted reasoning, which the provider needs back in a later request.
     fn signature(&self) -> Option<Signature> {
         let encrypted_content = self.encrypted_content.non_empty().filter(|_| self.is_reasoning())?;
         Some(Signature::Responses { item_id: self.id.0.clone(), encrypted_content: encrypted_content.into() })
@@ -177,6 +181,8 @@ impl Decoder for ResponsesDecoder {
         let event: StreamEvent = serde_json::from_str(data)?;
         let kind = event.kind.non_empty().unwrap_or(name);
         if kind == "error" || is_error(&event.error) {
+            // `Reported` tells the caller to read this event as the provider's error. `Ok` says whether the
+            // protocol has such an event.
             return Err(DecodeError::Reported);
         }
         let item = ItemRef {
@@ -329,6 +335,7 @@ fn read_end(response: &ResponseBody, implied_status: &str, output: &Output) -> R
         };
     }
     // llama.cpp calls a cut answer `completed`, and only its token count gives that away.
+    // `budget` is the limit on output tokens that the request stated.
     match (output.usage.output_tokens, output.budget) {
         (Some(used), Some(budget)) if used >= u64::from(budget) => Ok(Stop::Length),
         _ => Ok(Stop::Done),
