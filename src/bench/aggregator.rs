@@ -54,8 +54,11 @@ pub struct Aggregator {
     by_turn_number: Vec<TurnGroup>,
     /// The measured turns that missed, by the name of their cause.
     misses: BTreeMap<String, MissSummary>,
+    /// The tokens that the provider reported for the measured turns that did not miss.
     usage: Usage,
+    /// How many of those turns had their output tokens counted by the provider, and how many estimated.
     token_counts: TokenCounts,
+    /// How many cards the agent raised in measured turns, and how many were allowed or replied to.
     cards: CardCounts,
 }
 
@@ -153,7 +156,7 @@ impl Aggregator {
         }
     }
 
-    /// Turns the totals into the load step's metrics.
+    /// Turns the totals into the load step's metrics. `generator` is how busy the load tester itself was.
     pub fn finish(self, load: Load, generator: GeneratorLoad, was_interrupted: bool) -> LoadStepMetrics {
         let rate_window_end = match self.steady_end {
             Some(end) if was_interrupted => end.min(self.began.elapsed()),
@@ -182,6 +185,7 @@ impl Aggregator {
             });
         }
 
+        // `first_answer` is the first token after any reasoning, and a stall is the longest gap in a turn.
         let Latencies { ttft_ms, first_answer_ms, itl_ms, stall_ms, turn_ms } = self.overall.latencies();
         LoadStepMetrics {
             load,
@@ -310,6 +314,7 @@ impl Aggregator {
 /// Returns the group at `index`, after adding empty groups up to that index if needed.
 fn group_at(groups: &mut Vec<TurnGroup>, index: usize) -> &mut TurnGroup {
     if groups.len() <= index {
+        // There are many of these groups, so their histograms are coarse: exact to 1%, in a tenth of the memory.
         groups.resize_with(index + 1, || TurnGroup::new(Precision::Coarse));
     }
     &mut groups[index]

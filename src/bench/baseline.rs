@@ -3,6 +3,9 @@
 //! The earlier run is the *baseline*. A *load step* is one stage of a load test, at one number of users or one
 //! rate. The run's *verdict* is its outcome, with the reasons: a pass, a miss (a failure), or "no verdict" if the
 //! measurements are too few or cannot be trusted. "No verdict" is [`BenchOutcome::Invalid`].
+//!
+//! A report's `workload` describes what the simulated users sent, and its `changes` are the rows of the comparison:
+//! one metric each, before and now.
 
 use std::path::Path;
 
@@ -85,6 +88,7 @@ fn compare_load_steps(
 ) -> Vec<BaselineChange> {
     let load = now.load;
     let mut changes = Vec::new();
+    // The time to first token, the gap between tokens, and the time of a whole turn.
     for latency in [Latency::FirstToken, Latency::InterToken, Latency::Turn] {
         let old = before.latency(latency);
         let new = now.latency(latency);

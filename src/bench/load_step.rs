@@ -25,6 +25,7 @@ const MAX_SEARCH_LOAD_STEP_TIME: Duration = Duration::from_mins(30);
 
 /// A load step in progress.
 pub struct LoadStep<'a> {
+    /// The whole load test. Its `scenario` is the settings, and its `workload` makes the messages.
     pub bench: &'a Bench,
     /// The load step's position in the run, from 0.
     pub number: usize,
@@ -34,6 +35,7 @@ pub struct LoadStep<'a> {
     pub prefix: String,
     /// The totals of the turns that have ended.
     pub aggregator: RefCell<Aggregator>,
+    /// Whether this is a search's first try at its load, a search's repeat of it, or not part of a search.
     purpose: LoadStepPurpose,
 }
 
@@ -105,6 +107,7 @@ impl<'a> LoadStep<'a> {
         let aggregator = self.aggregator.borrow();
         let turns = aggregator.turns();
 
+        // `allow_failed` is the fraction of turns that may fail.
         // With this many failures, the load step would fail even after a full set of samples.
         let samples_needed =
             scenario.slo.iter().map(SloLimit::samples_needed).fold(MIN_SEARCH_TURNS, u64::max);

@@ -5,6 +5,8 @@
 //! it is scheduled to be sent. A *miss* is a turn that failed, timed out, or was cut short or empty. A *good* turn
 //! is one that completed within every `--slo` limit on latency, and *goodput* is good turns a second. The SLO
 //! (service-level objective) is the set of limits that `--slo` gives.
+//!
+//! A load step begins with a *ramp* up to its load and a *warm-up* at it. The *scenario* is the load test's settings.
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -11,11 +11,20 @@
 //!
 //! | Files | Job |
 //! | --- | --- |
-//! | `scenario`, `slo`, `script`, `distribution`, `parse` | Read what the person asked for |
-//! | `workload`, `dataset` | Make the simulated users' messages |
-//! | `setup`, `plan`, `load_step`, `schedule`, `user` | Run the load steps, and start each turn on time |
-//! | `turn_timer`, `turn_result`, `aggregator`, `turn_group`, `histogram`, `generator_load`, `metrics` | Measure |
-//! | `verdict`, `baseline`, `report` | Judge the measurements, and show them |
+//! | `scenario`, `slo` | The run's settings, as a [`Scenario`], and the limits of the SLO |
+//! | `script` | The [`Script`]: rules by which simulated users settle an agent's cards |
+//! | `distribution`, `parse` | Read sizes and times that vary, and numbers, times and shares such as `10%` |
+//! | `workload`, `dataset` | Make the simulated users' messages, or read them from a file |
+//! | `setup` | [`Bench`], which is one run, and [`Target`], the provider or server under test |
+//! | `plan`, `load_step` | Choose the load steps, and decide when each is over |
+//! | `schedule`, `user` | Start each conversation on time, and send its turns |
+//! | `turn_timer`, `turn_result` | Time one turn. A [`TurnRecord`] is its line in the `--records` file |
+//! | `aggregator`, `turn_group`, `histogram` | Add up the turns of a load step |
+//! | `generator_load` | Measure how busy the generator is |
+//! | `metrics` | What a load step measured, and its [`Progress`] while it runs |
+//! | `verdict` | Judge a load step. A [`BenchOutcome`] is a pass, a miss or no verdict |
+//! | `baseline` | Compare the run with a [`Baseline`], the report of an earlier run |
+//! | `report` | Show the result as JSON, terminal text or HTML |
 
 mod aggregator;
 mod baseline;

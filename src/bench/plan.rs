@@ -28,6 +28,7 @@ impl Bench {
             None => (self.sweep(&mut steps).await, None),
         };
         if let Some(agent) = self.target.backend.agent() {
+            // Ends whatever the backend keeps open, such as the agent's process.
             agent.close().await;
         }
 
@@ -56,6 +57,7 @@ impl Bench {
     /// the same description.
     fn describe_workload(&self) -> String {
         let scenario = &self.scenario;
+        // An agent takes no limit on the length of its answers.
         let limits_output = !self.target_is_agent();
         let mut parts = vec![self.workload.describe(limits_output)];
         if let Some(think) = &scenario.think {
@@ -108,6 +110,7 @@ impl Bench {
         };
         let mut overall = BenchVerdict::default();
         for &load in &loads {
+            // `Measure` runs the load step for as long as the scenario, which is the run's settings, says.
             let verdict = self.add_load_step(load, LoadStepPurpose::Measure, steps).await;
             for reason in verdict.reasons {
                 let reason = if loads.len() > 1 { format!("at {load}, {reason}") } else { reason };
@@ -135,6 +138,7 @@ impl Bench {
         while let Some(users) = search.next_users() {
             let load = Load::Users(users);
             let has_passed = search.passes.contains_key(&users);
+            // A probe may pass on few samples. Confirming a load takes a full set of them.
             let purpose = if has_passed { LoadStepPurpose::Confirm } else { LoadStepPurpose::Probe };
             let mut verdict = self.add_load_step(load, purpose, steps).await;
             match verdict.outcome {
@@ -144,6 +148,7 @@ impl Bench {
                     search.lowest_miss = Some(users);
                     search.miss_reasons = verdict.reasons;
                 }
+                // `Invalid` is "no verdict".
                 BenchOutcome::Invalid => {
                     for reason in &mut verdict.reasons {
                         *reason = format!("at {load}, {reason}");

@@ -136,7 +136,9 @@ impl Scenario {
 /// How the conversations of a fixed rate are spaced in time.
 #[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq)]
 pub enum Arrivals {
+    // At equal gaps.
     Constant,
+    // At random gaps, with the same average rate.
     Poisson,
 }
 

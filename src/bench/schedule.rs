@@ -27,6 +27,9 @@ use super::workload::{RandomStream, seeded_random};
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Runs load step `number` of `bench` until its last turn has ended, and returns what was measured.
+///
+/// `bench` is the whole load test. `purpose` says whether the load step is part of a search for the most users, in
+/// which case it may go on until it has enough measurements.
 pub async fn run_load_step(
     bench: &Bench,
     number: usize,
@@ -40,6 +43,7 @@ pub async fn run_load_step(
             Load::Rate(rate) => run_open_loop(&step, rate).await,
         }
     };
+    // The generator load is how busy the load tester's own thread is. The aggregator has the turns' totals.
     let generator_load = tokio::select! {
         generator_load = generator_load::measure_during(conversations) => generator_load,
         never = report_progress(&step) => match never {},

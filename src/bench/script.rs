@@ -1,6 +1,8 @@
 //! The rules by which simulated users decide an agent's approvals and reply to its questions.
 //!
 //! A card that matches no rule is denied.
+//!
+//! A *scenario file* gives the settings of a load test in TOML. A [`Distribution`] is a fixed or random time.
 
 use std::time::Duration;
 

@@ -3,6 +3,9 @@
 //! A *load step* is one stage of a load test, at one number of users or one rate. A *miss* is a turn that failed,
 //! timed out, or was cut short or empty. A *good* turn is one that completed within every `--slo` limit on latency.
 //! `ttft` is the time to first token, and `itl` is the inter-token latency, the gap between tokens.
+//!
+//! `FirstAnswer` is the time to the first token after any reasoning, `Stall` is the longest gap in a turn, and `Turn`
+//! is the time to its end. A *coarse* histogram is exact to 1%, and takes less memory than a fine one.
 
 use super::histogram::{LatencyHistogram, Precision};
 use super::metrics::{Latencies, TurnCounts};

@@ -3,6 +3,9 @@
 //! A *miss* is a turn that failed, timed out, or was cut short or empty. `ttft` is the time to first token, and
 //! `itl` is the inter-token latency, the gap between tokens. A *stall* is the longest gap in a turn. A *load step*
 //! is one stage of a load test, at one number of users or one rate.
+//!
+//! `--records` names a file that gets one line of JSON for each turn. `--slo` sets the limits that a load test must
+//! meet.
 
 use std::time::Duration;
 

@@ -192,7 +192,7 @@ impl Sink for TurnTimer<'_> {
 
     fn ask(&mut self, card: CardContent, verdict_sender: VerdictSender) {
         self.cards_asked += 1;
-        // The turn does not wait for this kind of question, and a reply would start another turn.
+        // A clarification is a question. The turn does not wait for this kind, and a reply would start another turn.
         if let CardSubject::Clarification { outlives_turn: true, .. } = card.subject {
             return;
         }
@@ -228,6 +228,8 @@ async fn deliver(verdict: Verdict, verdict_sender: VerdictSender) {
         // The backend reports through `receipt` whether the agent got the verdict.
         let (receipt, delivered) = oneshot::channel();
         let _ = verdict_sender.send(VerdictDelivery { verdict: verdict.clone(), receipt }).await;
+        // Only `Failed` is worth a retry. The other errors mean that the agent refused the verdict, or no longer
+        // waits for one.
         let has_failed = matches!(delivered.await, Ok(Err(Undelivered::Failed(_))));
         if !has_failed {
             return;

@@ -4,6 +4,9 @@
 //! A *load step* is one stage of a load test, at one number of users or one rate. A turn is *due* at the time when
 //! it is scheduled to be sent. A *miss* is a turn that failed, timed out, or was cut short or empty. The *target*
 //! is the provider or server under test.
+//!
+//! The *scenario* is the load test's settings, the *workload* makes its messages, and the *aggregator* adds up a load
+//! step's turns. A *chunk* is text or reasoning that arrived in one piece.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -42,6 +45,7 @@ pub async fn run_conversation(step: &LoadStep<'_>, number: u64, mut due: Instant
     let target = &bench.target;
     // A backend that keeps the conversation in its own session is sent only the new message.
     let needs_history = !target.backend.capabilities().holds_transcript;
+    // The unmeasured time is the ramp up to the load and the warm-up, at the start of the load step.
     let is_bounded_by_time = scenario.duration.is_some() || !scenario.unmeasured_time().is_zero();
     let mut request = ProviderRequest {
         model: target.model.clone(),
@@ -57,6 +61,7 @@ pub async fn run_conversation(step: &LoadStep<'_>, number: u64, mut due: Instant
             break;
         }
         let is_first_message = request.history.is_empty() && request.session.is_none();
+        // The prefix is text that all conversations of the load step begin with.
         let prefix = if is_first_message { step.prefix.as_str() } else { "" };
         let Prompt { text, max_output_tokens } = bench.workload.prompt(number, index, prefix, &mut random);
         // The user's thinking time, between this turn's answer and the next message.
@@ -112,6 +117,7 @@ async fn run_turn(
     planned: PlannedTurn,
     random: &mut StdRng,
 ) -> (TurnResult, String) {
+    // `cancel` is the fraction of turns that users cancel. `script` has their rules for settling an agent's cards.
     let will_cancel = random.random_bool(bench.scenario.cancel.unwrap_or(0.0));
     let cancel_after_chunks = will_cancel.then(|| random.random_range(1..=MAX_CHUNKS_BEFORE_CANCEL));
     let mut timer = TurnTimer::new(planned.due, cancel_after_chunks, &bench.script, random);
@@ -125,6 +131,7 @@ async fn run_turn(
     }
 
     let usage = outcome.as_ref().map(|outcome| outcome.usage).unwrap_or_default();
+    // An agent may give a final version of its answer, which replaces the streamed text.
     let final_text = outcome.as_ref().and_then(|outcome| outcome.text.clone());
     // An answer that was not streamed counts as one chunk, at the end of the turn.
     if timer.text.is_empty()
@@ -168,6 +175,7 @@ async fn call_target(
     let target = &bench.target;
     let stop = timer.stop.clone();
     let timed_out = timer.wait_until(bench.turn_timeout());
+    // `measuring` turns retries off, so that the call is exactly one request.
     let mut call =
         target.backend.call(&target.http, request, CallOptions::measuring(max_output_tokens), timer);
     let must_stop = pin!(async {
@@ -219,6 +227,7 @@ fn classify_end(
     let reached_requested_limit =
         !bench.target_is_agent() && max_output_tokens.is_some_and(|limit| output_tokens >= limit.into());
     let is_empty = timer.chunks.is_empty() && !timer.has_tools && timer.cards_asked == 0;
+    // Whether `--slo` limits the time to the first text after the reasoning, which a turn must then have.
     let needs_answer = bench.scenario.slo.iter().any(|limit| limit.latency() == Some(Latency::FirstAnswer));
     match outcome.end {
         Err(error) => TurnEnd::Missed { cause: MissCause::Failed(error.kind), message: error.message },

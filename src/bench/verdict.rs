@@ -81,6 +81,7 @@ impl BenchVerdict {
 
         let failed = metrics.turns.failed;
         let all = metrics.turns.all();
+        // `allow_failed` is the fraction of turns that may fail. `misses` has the failed turns, by cause.
         if failed as f64 / all as f64 > scenario.allow_failed.unwrap_or(0.0) {
             let causes: Vec<_> =
                 metrics.misses.iter().map(|(cause, misses)| format!("{} {cause}", misses.count)).collect();
@@ -112,6 +113,7 @@ fn reason_to_distrust(metrics: &LoadStepMetrics) -> Option<String> {
     if metrics.misses.values().any(|misses| is_out_of_sockets(&misses.example)) {
         return Some("the generator ran out of sockets. Raise `ulimit -n`, or use less load".into());
     }
+    // `distortion` gives a reason if the generator lagged too much, or used all of its core.
     if let Some(reason) = metrics.generator.distortion() {
         return Some(reason);
     }
@@ -135,6 +137,7 @@ fn judge_limit(
     purpose: LoadStepPurpose,
 ) -> LimitResult {
     let value = measurement.value.unwrap_or_default();
+    // `over` is how many of the samples are over the limit's bound, which is the number in the limit.
     let counts = SampleCounts { total: measurement.samples, over: measurement.over };
     match early_outcome(limit, counts, purpose) {
         Some(BenchOutcome::Invalid) => {
@@ -170,7 +173,8 @@ pub fn early_outcome(
     }
     let is_percentile = matches!(limit.metric, SloMetric::Latency(_, Statistic::Percentile(_)));
     let outcome = match purpose {
-        // The percentile would be over the limit even if all the remaining samples were under it.
+        // A full set of samples may have `TAIL_SAMPLES` beyond the percentile. With more than that over the bound,
+        // the percentile would be over the limit even if all the remaining samples were under it.
         LoadStepPurpose::Probe | LoadStepPurpose::Confirm if is_percentile && samples.over > TAIL_SAMPLES => {
             BenchOutcome::Miss
         }
@@ -183,10 +187,12 @@ pub fn early_outcome(
 /// How much of the value that `limit` is set on could be the generator's own lag.
 fn relevant_lag_ms(limit: &SloLimit, lag: &Quantiles) -> f64 {
     let lag = match limit.metric {
-        // A single pause of the generator shows in any maximum, and in the stall of every turn then in flight.
+        // A single pause of the generator shows in any maximum, and in the stall (the longest gap) of every turn
+        // then in flight.
         SloMetric::Latency(Latency::Stall, _) | SloMetric::Latency(_, Statistic::Max) => lag.max,
         SloMetric::Latency(_, Statistic::Percentile(99.0..)) => lag.p99,
         SloMetric::Latency(..) => lag.p90,
+        // These limits are on throughput: output tokens a second, and turns a second that met the latency limits.
         SloMetric::TokenRate | SloMetric::Goodput => None,
     };
     lag.unwrap_or(0.0)

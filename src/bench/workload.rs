@@ -39,7 +39,9 @@ pub struct Workload {
     turns: Option<u32>,
     /// The limits to set on answers, if any.
     output_tokens: Option<Distribution>,
+    /// The size of the text with which every conversation begins, from `--prefix-tokens`.
     prefix_tokens: u32,
+    /// [`WORDS`], split up.
     words: Vec<&'static str>,
 }
 

@@ -22,6 +22,7 @@ pub struct Options {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
+    // `store` is where the store is, by the server's settings: a SQLite file or a PostgreSQL URL.
     let (store, _data_dir) = options.store.locate()?;
     let is_missing = matches!(&store, Location::File(path) if !path.exists());
     ensure!(!is_missing, "there is no store at {store}. Give the server's --data-dir or --config");

@@ -18,6 +18,7 @@ type Finding = Result<String, String>;
 pub async fn run(sources: Sources) -> anyhow::Result<ExitCode> {
     let env = config::environment();
     let settings = sources.load(&env)?;
+    // For each configured provider, the provider or the mistake in its settings.
     let built = providers::build_all(&settings, &env, &DataDir::new(settings.data_dir.clone()));
     let mut findings = join_all(built.into_iter().map(check_provider)).await;
     if let Err(error) = settings.listen.trim().to_socket_addrs() {

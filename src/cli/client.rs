@@ -226,7 +226,8 @@ struct EventConnection {
 }
 
 impl EventStream<'_> {
-    /// Returns the next event. This is cancel-safe: no event is lost if the future is dropped.
+    /// Returns the next event, in an envelope that has its id (`cursor`) and its turn. This is cancel-safe: no event
+    /// is lost if the future is dropped.
     pub async fn next(&mut self) -> anyhow::Result<Envelope<'static>> {
         loop {
             let Some(EventConnection { response, decoder, unread }) = &mut self.connection else {

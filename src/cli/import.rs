@@ -21,6 +21,7 @@ pub struct Options {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
+    // `target` is the store that the server's settings name: a SQLite file or a PostgreSQL URL.
     let (target, data_dir) = options.store.locate()?;
     let file = options.file.unwrap_or_else(|| data_dir.store_path());
     let Location::Postgres(url) = &target else {

@@ -1,6 +1,13 @@
 //! The command line. Each command has a file or folder, with its `Options` and its `run`.
 //!
 //! Doc comments on clap's types and fields are the text of `--help`.
+//!
+//! These modules are not commands, but are shared by them:
+//!
+//! - `client` calls the API of a running server.
+//! - `settings` has the flags that locate the settings and the store. [`Sources`] is `--config` and `--provider`.
+//! - `sockets` binds an address, and raises the limit on open files.
+//! - `terminal` replaces control characters, so that text from outside is safe to print.
 
 /// Like `println!`, but does not panic if stdout is closed.
 macro_rules! say {

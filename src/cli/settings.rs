@@ -1,4 +1,6 @@
 //! Flags that several commands share, which say where the server's settings and store are.
+//!
+//! A *preset* is the name of a well-known provider, whose settings are built in.
 
 use std::path::PathBuf;
 

@@ -26,6 +26,8 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     }
     let (listener, url) = listen(&options.listen)?;
     let server = crate::sim::run(listener)?;
+    // These are protocols, by their names in a provider's `api`: three for LLMs, and then four for agents. `runs` is
+    // Hermes's, `squilla` is OpenSquilla's, and `bridge` is Agent Bridge's.
     say!(
         "The simulator is at {url} and speaks chat, responses, anthropic, runs, opencode, squilla and bridge."
     );

@@ -83,6 +83,7 @@ fn streamed_response<D: Dialect>(mut dialect: D, script: Script) -> HttpResponse
             events
         }
         None => match &script.ending {
+            // The stream closes without the events that finish an answer.
             Ending::Cut => String::new(),
             Ending::Error(error) => D::event(error.body()),
             _ => dialect.close(&answer, &script),

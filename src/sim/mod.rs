@@ -2,6 +2,10 @@
 //!
 //! What an answer says is planned in `protocols::sim`. `llm` serves it as a model, in one of the
 //! `dialects` (the LLM protocols' formats), and `agents` serves it as an agent.
+//!
+//! `json_response` makes a response from a status and a body. Hermes, Agent Bridge (`bridge`), OpenCode and
+//! OpenSquilla (`squilla`) are agents, each with a protocol of its own. [`serve_acp`] serves the agent on stdin and
+//! stdout instead, in the Agent Client Protocol.
 
 mod agents;
 mod dialects;
@@ -45,7 +49,7 @@ pub fn run(listener: TcpListener) -> io::Result<actix_web::dev::Server> {
     Ok(HttpServer::new(app).h1_allow_half_closed(false).shutdown_timeout(0).listen(listener)?.run())
 }
 
-/// One health check with the fields that each of the agent protocols looks for.
+/// One health check with the fields that each of the agent protocols looks for. `proto` is a protocol version.
 async fn health() -> web::Json<Value> {
     web::Json(json!({"status": "ok", "ok": true, "agent": "sim", "proto": 1}))
 }

@@ -83,6 +83,7 @@ fn charts_by_load(report: &Report) -> Vec<Chart> {
 }
 
 fn charts_over_time(metrics: &LoadStepMetrics) -> Vec<Chart> {
+    // `from_s` is when an interval begins, in seconds into the load step, and `seconds` is its length.
     let intervals: Vec<_> = metrics.over_time.iter().map(|interval| (interval.from_s, interval)).collect();
     // The last interval may be very short, and a rate over so short a time is noise. Rates leave it out if it is
     // under half the usual length.

@@ -29,6 +29,7 @@ impl Report {
                         strong { (outcome) }
                         @for reason in &self.verdict.reasons { p { (reason) } }
                     }
+                    // `summary` has the labelled lines and the tables that the terminal's report shows too.
                     dl { @for line in summary::lines(self) { dt { (line.label) } dd { (line.text) } } }
                     @for table in summary::tables(self) { (table_markup(&table)) }
                     div.charts { @for chart in charts::for_report(self) { (chart_markup(&chart)) } }

@@ -57,9 +57,11 @@ pub fn lines(report: &Report) -> Vec<SummaryLine> {
         add("Input", format!("{} tokens, {cached} of them reported as cached", metrics.input_tokens));
     }
     let cards = metrics.cards;
+    // The report calls an agent's cards "requests".
     if cards.asked > 0 {
         add("Requests", format!("{} asked, {} allowed or answered", cards.asked, cards.allowed_or_answered));
     }
+    // The agent's sessions that the load tester failed to delete after their conversations.
     let sessions_left: u64 = report.steps.iter().map(|step| step.metrics.sessions_left).sum();
     if sessions_left > 0 {
         add("Left behind", format!("{sessions_left} sessions that could not be deleted"));
@@ -73,7 +75,7 @@ pub fn lines(report: &Report) -> Vec<SummaryLine> {
     lines
 }
 
-/// Says where the count of output tokens came from.
+/// Says where the count of output tokens came from. Both fields of `counts` are numbers of turns.
 fn describe_counting(counts: TokenCounts) -> String {
     match counts {
         TokenCounts { from_provider: 0, estimated: 0 } => "none".into(),

@@ -64,6 +64,7 @@ impl Display for LoadStepReport {
 
 impl Display for Progress {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        // `running` is how many turns are in flight, and `first_token_ms` is the median so far.
         let Self { load, elapsed, running, turns, first_token_ms } = self;
         let seconds = elapsed.as_secs();
         let ttft = format_optional(*first_token_ms);

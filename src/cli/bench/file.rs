@@ -32,6 +32,7 @@ pub fn merge(path: &Path) -> anyhow::Result<(Options, ScenarioTables)> {
         .with_context(|| format!("cannot read {}. Save it as UTF-8", path.display()))?;
     let (mut options, tables) =
         parse(&text, path.parent().unwrap_or(path)).with_context(|| path.display().to_string())?;
+    // `--keep-sessions` leaves agents' sessions in place after the load test.
     let keeps_sessions = options.scenario.keep_sessions;
     // Updating resets a flag that takes no value, if the command line does not have that flag. So the file's
     // `keep_sessions` is put back afterwards. The first argument is skipped so that `bench` takes the place of the

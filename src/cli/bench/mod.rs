@@ -3,6 +3,10 @@
 //! A *run* is one whole load test, and a *scenario file* gives its flags in TOML. The run's *verdict* is its
 //! outcome, with the reasons: a pass, a miss (a failure), or "no verdict" if the measurements are too few or cannot
 //! be trusted. The *baseline* is the report of an earlier run, to compare with.
+//!
+//! - `options` has the flags, and `file` reads the scenario file.
+//! - `target` prepares the provider or server under test.
+//! - `records` writes the file of `--records`, with one line of JSON for each turn.
 
 mod file;
 mod options;
@@ -48,6 +52,8 @@ pub async fn run(options: Options) -> ExitCode {
 /// Runs the load test, and writes its reports.
 async fn measure(options: Options) -> anyhow::Result<BenchOutcome> {
     allow_many_sockets();
+    // `tables` is what only a scenario file can give: `script`, the rules for settling an agent's cards, and
+    // `request`, the headers and body fields to add to each request.
     let (options, tables) = match &options.file {
         Some(path) => file::merge(path)?,
         None => (options, file::ScenarioTables::default()),
@@ -73,6 +79,7 @@ async fn measure(options: Options) -> anyhow::Result<BenchOutcome> {
         }
     });
     bench.on_progress = Box::new(show_progress);
+    // A load step is one stage of the run, at one number of users or one rate.
     bench.on_load_step = Box::new(|step| print_status(&format!("{}\n", printable(&step.to_string()))));
     cancel_on_signal(bench.interrupted.clone())?;
 

@@ -18,8 +18,10 @@ pub struct Options {
     #[arg(value_name = "SCENARIO")]
     pub(super) file: Option<PathBuf>,
     #[command(flatten)]
+    // The flags that choose the provider or server under test.
     pub(super) target: target::Options,
     #[command(flatten)]
+    // The flags for the load, the simulated users' behaviour, and the limits to meet.
     pub(super) scenario: Scenario,
     /// An earlier --json report. A figure that has got worse is a miss
     #[arg(long, value_name = "FILE", help_heading = "Verdict")]

@@ -1,4 +1,7 @@
 //! Turns `bench`'s flags into what it puts under load: an address, a provider from the config, or a greenroom server.
+//!
+//! A *preset* is the name of a well-known provider, whose settings are built in. `acp` is the Agent Client Protocol,
+//! whose agents run as child processes.
 
 use std::num::NonZeroU32;
 use std::path::PathBuf;
@@ -88,12 +91,16 @@ impl Options {
         };
 
         let (backend, model): (Arc<dyn Backend>, _) = if is_server {
+            // `Greenroom` is the backend that speaks a greenroom server's API. An endpoint is an address and its
+            // credentials.
             let backend = Greenroom::open(providers::endpoint(&settings, &env)?)?;
             let model = self.server_model(&*backend).await?;
             (backend.into(), model.into())
         } else {
             let provider = providers::build(&id, &settings, &env, &DataDir::new(self.data_dir))
                 .map_err(|error| error.cause)?;
+            // `choose_model(None)` finds the provider's default. `DEFAULT_MODEL` is a name that leaves the choice to
+            // it.
             // If the models cannot be listed, the run goes ahead, and its failed turns say what is wrong.
             let model = match self.model {
                 Some(model) => model.into(),

@@ -25,6 +25,7 @@ pub async fn ask(card: &Card) -> io::Result<Value> {
         // Discard what was typed before the card appeared, since it was not meant for this card.
         tcflush(io::stdin(), QueueSelector::IFlush)?;
     }
+    // `folder` is where the command would run, if the agent said.
     let heading = match (card.kind, &card.folder) {
         (CardKind::Approval, Some(folder)) => format!("The agent asks to run in {folder:?}"),
         (CardKind::Approval, None) => "The agent asks to run".to_owned(),
@@ -32,6 +33,7 @@ pub async fn ask(card: &Card) -> io::Result<Value> {
     };
     let deadline = UNIX_EPOCH + Duration::from_millis(card.deadline);
     let seconds_left = deadline.duration_since(SystemTime::now()).unwrap_or_default().as_secs();
+    // `quote` puts a bar before each line, so that the agent's text cannot pass for greenroom's own.
     eprint!("{heading} ({seconds_left} s to answer):\n{}", quote(&card.text));
     let reply = match card.kind {
         _ if !has_terminal => {
@@ -75,6 +77,7 @@ async fn read_reply(card: &Card) -> io::Result<Value> {
         // A field's later lines describe its options, and were already shown with the card.
         let label = field.text.lines().next().unwrap_or(&field.name);
         let typed = prompt(label.trim_end_matches('?'), &field.choices).await?;
+        // `multiple` means that the person may pick several of the choices.
         let value =
             if field.multiple { typed.split(',').map(str::trim).collect() } else { Value::from(typed) };
         by_field.insert(field.name.clone(), value);

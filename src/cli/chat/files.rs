@@ -55,6 +55,7 @@ fn read_attachment(path: &Path) -> anyhow::Result<Attachment> {
             Attachment::Image(format!("data:{image};base64,{}", BASE64_STANDARD.encode(&bytes)))
         }
         _ => {
+            // Decoding drops any byte order mark. The unused value is the encoding that was found.
             let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
             ensure!(
                 !is_malformed && !text.contains('\0'),

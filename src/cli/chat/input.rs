@@ -38,6 +38,7 @@ fn stdin_is_ready() -> bool {
     let (sender, receiver) = mpsc::channel();
     std::thread::spawn(move || sender.send(io::stdin().lock().fill_buf().is_ok()));
     receiver.recv_timeout(INPUT_WAIT).unwrap_or_else(|_| {
+        // An aside goes to stderr, apart from the answer's text.
         print_aside("[Nothing came on stdin, so only the text is sent. A final `-` waits for it.]");
         false
     })

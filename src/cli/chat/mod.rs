@@ -1,6 +1,10 @@
 //! `greenroom chat`, the terminal client. It uses the same API as any other client of a running server.
 //!
-//! This file reads the flags and opens the conversation. `session` runs the turns, and `screen` shows them.
+//! This file reads the flags and opens the conversation.
+//!
+//! - `session` runs the turns, `screen` shows an answer, and `steps` describes an agent's steps.
+//! - `cards` asks the person about an approval or a question.
+//! - `input` makes a message from the arguments and piped input, and `files` reads the files of `--attach`.
 
 mod cards;
 mod files;
@@ -85,6 +89,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
         Some(text) => session.run_turn(&text).await,
         None => session.run_interactive(&conversation).await.map(|()| Status::Done),
     };
+    // The status is how the answer ended.
     match result {
         Ok(Status::Done) => Ok(ExitCode::SUCCESS),
         Ok(Status::Cancelled) => Ok(EXIT_CANCELLED.into()),

@@ -99,6 +99,7 @@ impl Screen {
 
     /// Shows whatever `message` has that is not on the screen yet, in the order of its parts.
     pub fn catch_up(&mut self, message: &MessageView) -> io::Result<()> {
+        // `message.text` is the answer's whole text, and `message.tools` has the steps that its parts name by id.
         // How far into `message.text` the parts so far reach.
         let mut text_end = 0;
         let mut images = 0;

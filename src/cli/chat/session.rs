@@ -1,4 +1,6 @@
 //! Runs the turns of one conversation: sends each message, follows its events, and asks about the agent's cards.
+//!
+//! A [`Screen`] prints one answer. An *aside* is a line on stderr, apart from the answer's text.
 
 use std::io::{self, IsTerminal};
 use std::time::Duration;
@@ -49,6 +51,7 @@ impl<'a> ChatSession<'a> {
             }
             self.show_earlier_message(message).await?;
         }
+        // The cards that are still open.
         for card in &conversation.pending {
             if let Some(turn) = self.settle(card).await? {
                 self.show_turn(self.events(), turn).await?;
@@ -130,12 +133,15 @@ impl<'a> ChatSession<'a> {
                     cards = conversation.pending;
                     let mut messages = conversation.messages.into_iter();
                     match messages.rfind(|message| message.turn == turn && message.role == Role::Assistant) {
+                        // The answer is still being written. Show what the screen lacks of it.
                         Some(answer) if answer.status.is_open() => screen.catch_up(&answer)?,
                         answer => final_answer = answer,
                     }
                 }
                 _ if envelope.turn != Some(turn) => {}
+                // An agent's final text may differ from what it streams, so a pipe gets only the final text.
                 Event::Started { agent: true, .. } => screen.expect_agent(),
+                // The next piece of the answer's text.
                 Event::Delta { text } => screen.text(&text)?,
                 Event::Reasoning { text } => screen.reasoning(&text),
                 Event::Tool(step) => screen.step(&step),

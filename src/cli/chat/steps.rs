@@ -33,6 +33,7 @@ pub fn describe(view: &StepView) -> Option<String> {
         && !output.trim().is_empty()
     {
         description.push('\n');
+        // `quote` replaces control characters, and puts a bar before each line.
         description.push_str(quote(&last_lines(output)).trim_end());
     }
     Some(description)
@@ -41,6 +42,7 @@ pub fn describe(view: &StepView) -> Option<String> {
 /// Says how the step's card was settled, and by which rule, grant or person.
 fn describe_decision(decision: &StepDecision) -> String {
     let outcome = match decision.outcome {
+        // Allowed this one time, for this conversation, or for all conversations with this provider.
         Settlement::Once | Settlement::Session | Settlement::Always => "allowed",
         Settlement::Deny => "denied",
         Settlement::Answered => "answered",
@@ -50,6 +52,7 @@ fn describe_decision(decision: &StepDecision) -> String {
     if let Some(rule) = &decision.rule {
         return format!("{outcome} by the rule {rule:?}");
     }
+    // `by` is the id of the person who decided, or whose grant did, and `by_name` is their name at the time.
     let user_id = decision.by.as_ref().map(|user| user.as_str());
     let Some(person) = decision.by_name.as_deref().or(user_id) else { return outcome.into() };
     if decision.grant.is_some() {

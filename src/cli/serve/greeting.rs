@@ -19,6 +19,8 @@ pub struct Greeting<'a> {
     /// Set for a node of a cluster.
     pub node: Option<NodeId>,
     pub providers: Arc<[Arc<Provider>]>,
+    /// The token of the server's owner. It came from an environment variable, from the data folder's file, or was
+    /// created at this start.
     pub token: &'a OwnerToken,
 }
 
@@ -34,6 +36,7 @@ impl Greeting<'_> {
             say!("  store      {}", self.store);
         }
         for provider in self.providers.iter() {
+            // `api` is the name of the provider's protocol.
             let kind = match provider.api {
                 "sim" => "a simulator, not a model; add a real one with --provider",
                 api => api,

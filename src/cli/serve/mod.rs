@@ -1,4 +1,9 @@
 //! `greenroom serve`: checks the settings, starts the server, and runs it until a signal stops it.
+//!
+//! - `folder` locks the data folder, and finds the owner's token and the key that encrypts providers' settings.
+//! - `services` starts the parts of the server, and connects them.
+//! - `greeting` is what the server prints once it listens.
+//! - `shutdown` catches the signals.
 
 mod folder;
 mod greeting;
@@ -66,6 +71,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
         None => None,
     };
     let is_cluster_node = bus.is_some();
+    // `store_writer` is the task that commits the writes. It ends once the store is closed.
     let (store, store_writer) = Store::open(&location, is_cluster_node).await?;
     let mut signals = Signals::catch()?;
 
@@ -85,8 +91,10 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let providers = server.providers.catalog.all();
     let mut http = actix::spawn(server::run(server, listener, gateway::routes));
     if let Some(folder) = &locked_folder {
+        // Writes the address in the lock file, where `greenroom chat` looks for it.
         folder.announce(&url)?;
     }
+    // This node's id, or `None` outside a cluster.
     let node = store.node();
     Greeting { url: &url, data_dir: &data_dir, store: &location, node, providers, token: &owner_token }
         .print();
@@ -102,6 +110,8 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
         ?grace,
         "stopping once the running turns end; signal again to cut them short"
     );
+    // A server on its own has a `cluster` too. `drain` waits for the turns until the deadline, and `leave` tells any
+    // other nodes that this one has stopped.
     cluster.drain(grace, &signals.deadline_after(grace)).await;
     close_connections.cancel();
     http.await??;

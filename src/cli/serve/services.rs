@@ -24,6 +24,7 @@ pub struct Resources<'a> {
     pub store: Store,
     /// The connection to the other nodes. `None` for a server on its own.
     pub bus: Option<Bus>,
+    /// The providers that the settings define.
     pub catalog: Catalog,
     pub owner_token: &'a SecretString,
     /// Encrypts the settings of providers that were added through the API.
@@ -43,9 +44,12 @@ pub async fn start(settings: Settings, resources: Resources<'_>) -> anyhow::Resu
         Arc::new(Accounts::load(&store, peers.clone(), owner_token.expose_secret(), settings.limits).await?);
     let notifier = Arc::new(Notifier::new(store.clone(), peers.clone()));
     let open_file_limit = rlimit::Resource::NOFILE.get_soft()? as usize;
+    // `Capacity` decides whether there is room for another connection or turn.
     let activity = Arc::new(Activity::new(Capacity::new(open_file_limit, workers, settings.max_turns.get())));
     let providers = Arc::new(Providers::new(catalog, accounts.clone(), store.clone(), activity.clone()));
+    // The providers that were added through the API, and are kept in the store.
     let added = Arc::new(AddedProviders::load(providers.clone(), store.clone(), peers, &secret_key).await?);
+    // Decides who may settle a card, and tells those people about it, through the webhook too if there is one.
     let approvers = Arc::new(Approvers {
         store: store.clone(),
         accounts: accounts.clone(),
@@ -55,6 +59,7 @@ pub async fn start(settings: Settings, resources: Resources<'_>) -> anyhow::Resu
     });
 
     // Start the workers that host conversations. Only in a cluster does a conversation need a lease.
+    // `hosting` is the extra precautions that an actor takes on a node. `SoleHost` grants every lease.
     let (hosting, leases): (_, Box<dyn Leases>) = if candidate.is_some() {
         let leases =
             NodeLeases { store: store.clone(), notifier: notifier.clone(), activity: activity.clone() };
@@ -92,6 +97,7 @@ pub async fn start(settings: Settings, resources: Resources<'_>) -> anyhow::Resu
         actix::spawn(conversations.clone().retain_for(Duration::from_hours(24 * u64::from(days.get()))));
     }
 
+    // The settings that concern browsers. `oidc` is sign-in through an OpenID Connect provider.
     let site = Site {
         public_url: settings.public_url,
         allowed_origins: settings.allowed_origins,
@@ -107,6 +113,7 @@ pub async fn start(settings: Settings, resources: Resources<'_>) -> anyhow::Resu
         notifier,
         activity,
         site,
+        // Cancelled at shutdown, once the last turn has ended, to close the connections.
         closing: CancellationToken::new(),
         // The queues that share costly work fairly among people start empty.
         fairness: Default::default(),

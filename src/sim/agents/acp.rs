@@ -3,6 +3,9 @@
 //! Sessions are not stored. A request to load one succeeds for any id with the prefix that this agent gives its
 //! sessions, so that a conversation outlives the process. ACP calls an approval a *permission request*, and a
 //! question an *elicitation*.
+//!
+//! An [`AgentAction`] is one thing that a run does. The agent has one tool, named [`TOOL`], and one [`QUESTION`],
+//! whose suggested replies are [`COLOURS`]. A [`Step`] is a shell command, or that question if it has no `command`.
 
 use std::io::Write;
 use std::sync::Arc;

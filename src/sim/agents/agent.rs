@@ -186,6 +186,7 @@ impl Agent {
             session.run = Some(cancel.clone());
             session.turns
         };
+        // The prompt is the whole history, and there is no limit on output tokens.
         let script = Script::new(&[(Role::User, prompt)], None);
         let run = Run { agent: self.clone(), session: session_id.to_owned(), turn, actions };
         tokio::spawn(async move {
@@ -235,6 +236,8 @@ impl Run {
             }
             Ending::Error(error) => error.into(),
             Ending::Filtered => End::Failed("content_filter".into()),
+            // `Cut` is a stream that breaks off. `Stall` is one that hangs after its last token, so it never gets
+            // here.
             Ending::Cut | Ending::Stall => End::Cut,
         }
     }

@@ -2,6 +2,9 @@
 //!
 //! Agent Bridge is an HTTP server in front of a command-line agent. Its routes also call a session a *thread*. A
 //! *delta* is a piece of streamed text.
+//!
+//! An [`AgentAction`] is one thing that a run does. A [`Step`] is a call of the agent's only tool, named [`TOOL`], or
+//! a question.
 
 use std::sync::Arc;
 
@@ -63,6 +66,7 @@ impl Connection {
             AgentAction::Ended(End::Done { text, usage, cut_short }) => {
                 let usage =
                     json!({"prompt_tokens": usage.input_tokens, "completion_tokens": usage.output_tokens});
+                // `cut_short` means that the answer reached the model's output limit.
                 let finish_reason = if cut_short { "length" } else { "" };
                 json!({"type": "done", "full": text, "usage": usage, "finishReason": finish_reason})
             }

@@ -3,6 +3,9 @@
 //!
 //! As in Hermes, events carry neither a tool's arguments nor its output. Those are in the session's
 //! messages, of which the simulator keeps only the latest run's.
+//!
+//! An [`AgentAction`] is one thing that a run does. The agent has one tool, named [`TOOL`], and one [`QUESTION`],
+//! whose suggested replies are [`COLOURS`]. A [`Step`] is a shell command, or that question if it has no `command`.
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -2,6 +2,9 @@
 //!
 //! This file uses OpenCode's terms. A *request* that a step makes is a card: a *permission* (an approval) or a
 //! question. A *delta* is a piece of streamed text. A session's *rules* say which permissions OpenCode asks for.
+//!
+//! An [`AgentAction`] is one thing that a run does. The agent has one tool, named [`TOOL`], and one [`QUESTION`],
+//! whose suggested replies are [`COLOURS`]. A [`Step`] is a shell command, or that question if it has no `command`.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -61,6 +64,7 @@ pub fn routes(config: &mut ServiceConfig) {
         .route("/config/providers", web::get().to(list_providers))
         .route("/event", web::get().to(events))
         .route("/agent", web::get().to(list_agents))
+        // The list of MCP (Model Context Protocol) tool servers, which is empty.
         .route("/mcp", web::get().to(async || Json(json!({}))))
         .route("/session", web::post().to(create_session))
         .route("/session/status", web::get().to(list_busy_sessions))
@@ -207,6 +211,7 @@ impl Answer {
         match end {
             End::Done { usage, cut_short, .. } => {
                 let tokens = json!({"input": usage.input_tokens, "output": usage.output_tokens});
+                // `cut_short` means that the answer reached the model's output limit.
                 let reason = if cut_short { "length" } else { "stop" };
                 self.send_part(
                     &new_id("prt"),
@@ -214,6 +219,7 @@ impl Answer {
                 );
             }
             End::Failed(message) => self.send_error("APIError", &message),
+            // `Cut` simulates a run that broke off.
             End::Cut => self.send_error("UnknownError", "The model's stream broke"),
             End::Cancelled => self.send_error("MessageAbortedError", "Aborted"),
         }
@@ -298,6 +304,7 @@ async fn list_providers() -> Json<Value> {
 
 async fn list_agents() -> Json<Value> {
     let rules = [json!({"permission": "*", "pattern": "*", "action": "allow"})];
+    // `build` is OpenCode's default agent. `primary` marks one that a person talks to, unlike a subagent.
     Json(json!([{"name": "build", "mode": "primary", "permission": rules}]))
 }
 

@@ -2,6 +2,9 @@
 //! a connection is lost.
 //!
 //! OpenSquilla calls a session's id its *key*. `Session` in this file is `actix_ws`'s handle to a WebSocket.
+//!
+//! An [`AgentAction`] is one thing that a run does. The agent has one tool, named [`TOOL`], and one [`QUESTION`],
+//! whose suggested replies are [`COLOURS`]. A [`Step`] is a shell command, or that question if it has no `command`.
 
 use std::sync::Arc;
 
@@ -86,7 +89,9 @@ fn handle_request(
     let key = text(&params["key"]);
     let if_found = |found: bool| if found { Ok(json!({})) } else { Err("NOT_FOUND") };
     match method {
+        // The prefix imitates the form of OpenSquilla's own keys.
         "sessions.create" => Ok(json!({"key": agent.create(new_id("agent:main:webchat:sim"))})),
+        // The number of the last event so far, and the runs in progress. The simulator always reports none.
         "sessions.messages.subscribe" => Ok(json!({"current_stream_seq": 0, "tasks": []})),
         "sessions.abort" => Ok(json!({"aborted": agent.stop(key)})),
         "sessions.delete" => if_found(agent.forget(key)),

@@ -1,6 +1,10 @@
 //! A scripted answer as Anthropic's Messages API writes it.
 //!
 //! A [`Script`] is the plan of one simulated answer: its tokens, their timing, and how it ends.
+//!
+//! A [`Dialect`] writes it in one protocol: `open`, `token` and `close` give the server-sent events before, for and
+//! after the tokens, and `whole` gives a response that is not streamed. A token's [`Channel`] says whether it is
+//! reasoning or text.
 
 use serde_json::{Value, json};
 
