@@ -49,7 +49,7 @@ pub fn run(listener: TcpListener) -> io::Result<actix_web::dev::Server> {
     Ok(HttpServer::new(app).h1_allow_half_closed(false).shutdown_timeout(0).listen(listener)?.run())
 }
 
-/// One health check with the fields that each of the agent protocols looks for. `proto` is a protocol version.
+/// One health check with the fields that each of the agent protocols looks for. greenroom does not read `proto`.
 async fn health() -> web::Json<Value> {
     web::Json(json!({"status": "ok", "ok": true, "agent": "sim", "proto": 1}))
 }
