@@ -37,11 +37,12 @@ pub trait Agent: Send + Sync + 'static {
     /// Sends the prompt. The future is never dropped early, so that `stop` knows what there is to stop.
     async fn prompt(&self, run: &Self::Run, turn: &Turn) -> Result<(), AttemptError>;
 
-    /// Reports the agent's output to `turn`, until the agent says that it is done.
+    /// Reports the agent's output to `turn`, until the agent says that it is done. [`Stop`] is why it ended.
     async fn follow(&self, run: &Self::Run, turn: &Turn) -> Result<Stop, AttemptError>;
 
     /// Delivers the verdict on the card that `follow` showed under `id`. It must settle no other card.
-    /// [`Verdict::Expired`] is a denial, with `EXPIRED_REASON` as its reason if the protocol carries one.
+    /// [`Verdict::Expired`], for a card that nobody decided in time, is a denial. If the protocol carries a reason,
+    /// send `decision::EXPIRED_REASON`.
     async fn deliver_verdict(
         &self,
         run: &Self::Run,

@@ -28,6 +28,7 @@ impl AttemptError {
     pub fn of_prompt(error: ProviderError) -> Self {
         match error.status {
             Some(status @ 400..500) if status != 408 => Self::NotTaken(error),
+            // There is no HTTP status, and `unsent` says that the agent has certainly not acted on the request.
             None if error.unsent => Self::NotTaken(error),
             _ => Self::Broken(error),
         }

@@ -3,6 +3,8 @@
 //! A field that decides what an approval permits is required, and is a [`NonBlank`] if it is text, so that
 //! a renamed field is an error and never an empty string. A field that is only shown is marked
 //! `#[serde(default, deserialize_with = "lenient")]`, since real servers send nulls and odd types.
+//!
+//! A *protocol error* says that the agent sent something that its protocol does not allow.
 
 use std::fmt::Display;
 use std::ops::Deref;

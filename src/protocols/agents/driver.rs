@@ -40,6 +40,7 @@ pub struct AgentDriver<A> {
 
 /// A session that is locked, stored as running, and ready for its prompt.
 struct OpenSession<R> {
+    /// The protocol's state for this turn: its [`Agent::Run`].
     run: R,
     _guard: Option<SessionGuard>,
 }
@@ -55,7 +56,8 @@ impl<A: Agent> AgentDriver<A> {
         error.to_turn_error(|text| self.agent.redact(text))
     }
 
-    /// Runs the turn, with further attempts for as long as the agent has not taken the prompt.
+    /// Runs the turn, with further attempts for as long as the agent has not taken the prompt. [`Stop`] is why the
+    /// answer ended, and `Stop::Aborted` means that it was cancelled.
     async fn run_turn(
         &self,
         turn: &Turn<'_>,
@@ -102,6 +104,7 @@ impl<A: Agent> AgentDriver<A> {
             return Ok(Stop::Aborted);
         };
         let session = opened?;
+        // From here on cards may be shown, and the time for which the agent is silent counts.
         turn.begin();
         // A verdict on its way is delivered even if the run ends first, so that the stored decision is true.
         // `run_prompt` must be polled first, since nothing wakes `deliver_verdicts` for a new card or the run's end.
@@ -113,6 +116,7 @@ impl<A: Agent> AgentDriver<A> {
 
     /// Locks the session, stops any leftover run, opens the session in the agent, and stores it as running.
     async fn open_session(&self, turn: &Turn<'_>) -> Result<OpenSession<A::Run>, AttemptError> {
+        // `Session::run` is set from just before a prompt until its run is known to be over.
         let stored = turn.session();
         // A cancelled turn may still be stopping its run. The lock keeps that stop from hitting this run.
         let mut guard = self.session_locks.lock(stored.as_ref()).await;
@@ -164,7 +168,9 @@ impl<A: Agent> AgentDriver<A> {
         // If a step broke the policy, this starts writing its audit entry. `recorded` waits for that write.
         let violation = turn.record_violation(end);
         match &result {
+            // `Broken` means that the agent may still be at work. After `Reported` or `NotTaken` it is not.
             None | Some(Err(AttemptError::Broken(_))) => self.stop_current_run(run, turn).await,
+            // There is no session left to stop or to mark as idle.
             Some(Err(AttemptError::SessionLost)) => {}
             Some(Err(_)) => turn.mark_idle(RunEnd::Incomplete).await,
             // `Completed` records that the session has the system prompt, which is so even after an abort.
@@ -186,6 +192,7 @@ impl<A: Agent> AgentDriver<A> {
                 continue;
             };
             let delivered = self.agent.deliver_verdict(run, turn, &id, verdict).await;
+            // `Gone` means that the agent no longer waits. After any other failure the card stays open.
             if matches!(delivered, Ok(()) | Err(Undelivered::Gone)) {
                 turn.withdraw(&id);
             }
@@ -263,6 +270,7 @@ impl<A: Agent> Backend for AgentDriver<A> {
         Box::pin(async move {
             let mut models = self.agent.models(http).await.map_err(|error| self.redacted(&error))?;
             if models.is_empty() {
+                // The agent offers no choice of model.
                 return Ok(None);
             }
             models.insert(0, DEFAULT_MODEL.to_owned());

@@ -19,6 +19,7 @@ use crate::protocols::response::{accepted, read_up_to};
 
 /// The address and the headers of an agent's HTTP API.
 pub struct Rest {
+    /// The provider's connection settings, such as its base URL and API key.
     pub endpoint: Endpoint,
     headers: HeaderMap,
     /// The URL that routes are relative to.
@@ -170,6 +171,7 @@ impl EventStream {
                 Some(event) if is_filler(&event.data) => {}
                 Some(event) => {
                     self.chunk_reported = true;
+                    // `unreadable` makes a provider error of the JSON error.
                     return parse(&event.data).map(Some).map_err(unreadable);
                 }
                 None if !self.chunk_reported => {
@@ -179,6 +181,7 @@ impl EventStream {
                 None => self.read_chunk().await?,
             }
         }
+        // The body has ended. `Tail` is what the framer still held.
         match self.framer.end()? {
             // A last event with no blank line after it counts only if its JSON is whole.
             Tail::Event(event) => Ok(parse(&event.data).ok()),

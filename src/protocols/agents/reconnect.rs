@@ -20,6 +20,7 @@ pub async fn retry_transient<T>(
     let began = Instant::now();
     loop {
         match attempt().await {
+            // `retry` says whether this kind of failure is worth another try. All but `Never` are transient.
             Err(error) if error.retry != Retry::Never && began.elapsed() < RECONNECT_TIMEOUT => {
                 sleep(RECONNECT_PAUSE).await;
             }

@@ -33,6 +33,7 @@ const CANCEL_WAIT: Duration = Duration::from_secs(5);
 
 /// A provider with `api = "acp"`.
 pub struct Acp {
+    /// Starts processes. Its `launch` has the provider's settings: the command, the environment and the folder.
     launcher: Launcher,
     pool: Arc<Pool>,
 }
@@ -40,6 +41,7 @@ pub struct Acp {
 impl Acp {
     /// Makes the provider's backend. No process is started until it is used.
     pub fn open(launch: Launch) -> Box<dyn Backend> {
+        // The pool limits the number of processes, and keeps each for `idle` after its turn.
         let pool = Pool::new(launch.max_processes, launch.idle);
         let options = launch.options;
         AgentDriver::boxed(Self { launcher: Launcher::new(launch), pool }, options)
@@ -164,6 +166,7 @@ impl Agent for Acp {
         let Some(run) = run else { return Ok(()) };
         let cancel = CancelNotification::new(run.session.clone());
         run.child().send(jsonrpc::notification(AGENT_METHOD_NAMES.session_cancel, cancel));
+        // Tells the agent that nobody will decide the approvals and questions that it waits on.
         run.dismiss_open_requests();
         let prompt_ended = async {
             while let Some(message) = run.inbox.next().await {
@@ -181,6 +184,7 @@ impl Agent for Acp {
 
     async fn forget(&self, _: &Client, session: &Session) -> Result<(), ProviderError> {
         let deleted = self.delete_session(session).await;
+        // This removes only an empty folder that greenroom made for the session.
         self.launcher.launch.remove_folder(session);
         match deleted {
             // Agents have no common error code for an unknown session.
@@ -193,6 +197,7 @@ impl Agent for Acp {
 
     async fn title(&self, _: &Client, session: &str, title: &str) -> Result<(), ProviderError> {
         let Some(process) = self.pool.find(session) else {
+            // `Network` makes the driver count the agent as unreachable, so the title is worth sending again.
             return Err(ProviderError::new(TurnErrorKind::Network, "The agent's process has ended"));
         };
         if process.agent.capabilities.session_capabilities.title.is_some() {

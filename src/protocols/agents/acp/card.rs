@@ -32,7 +32,7 @@ const ARGUMENTS_SHOWN_BY_DIFF: [&str; 8] =
 /// How long computing a diff may take. After that, the library settles for a correct but longer diff.
 const DIFF_TIMEOUT: Duration = Duration::from_millis(100);
 
-/// The two descriptions of a call that needs permission.
+/// The two descriptions of a call that needs permission. In each, ACP's `raw_input` is the call's arguments.
 pub struct RequestedCall<'a> {
     pub agent: AgentKind,
     /// The call as the request describes it.
@@ -78,6 +78,7 @@ impl RequestedCall<'_> {
 
         if self.awaits_arguments() || (edits.is_empty() && !self.has_arguments(&arguments)) {
             // The arguments are unknown, so the card has no command. It shows whatever has been reported.
+            // `preview` gives the command in `arguments`, or else all of them as JSON.
             let known_details = [title, &preview(&arguments), &diffs];
             if known_details.iter().all(|text| text.trim().is_empty()) {
                 return None;
@@ -145,6 +146,7 @@ impl RequestedCall<'_> {
 
     /// Whether `arguments` are the call's real ones, and not just the absence of a report.
     fn has_arguments(&self, arguments: &Value) -> bool {
+        // OpenCode reports the folder of a shell call before the model has written the command.
         if self.kind() == Some(ToolKind::Execute) && has_only_folder(arguments) {
             return false;
         }

@@ -224,6 +224,7 @@ impl Shared {
         }
         if matches!(Incoming::classify(&message), Incoming::Response { .. }) {
             match self.pending_requests.resolve(message) {
+                // Nothing awaits this response, as with those to `start_request`, so it goes on to the turn.
                 Some(unclaimed) => message = unclaimed,
                 None => return Ok(()),
             }

@@ -68,10 +68,12 @@ impl<'a, 't> Follower<'a, 't> {
             };
             let message = match next {
                 Ok(Some(message)) => message,
+                // The process has ended. `Reported` tells the driver that there is no run left to stop.
                 Ok(None) => return Err(AttemptError::Reported(run.child().exit_error())),
                 // The oldest held request has reached its deadline, and is shown at the top of the loop.
                 Err(_) => continue,
             };
+            // Restarts the clock that limits how long the agent may be silent.
             self.turn.progressed();
             match Incoming::classify(&message) {
                 Incoming::Response { id } if run.is_prompt(&id) => return self.finish(&message),
@@ -82,10 +84,13 @@ impl<'a, 't> Follower<'a, 't> {
                 Incoming::Notification { method: CANCEL_REQUEST_METHOD } => self.on_cancel_request(&message),
                 Incoming::Notification { method: UPDATE_METHOD } => {
                     self.on_update(&message);
+                    // The update may have changed the mode, which must be one that asks unless the operator waived
+                    // that.
                     if !self.turn.unattended {
                         run.process().modes.check(run.child())?;
                     }
                 }
+                // Any other message is dropped. If it is a request, it is dismissed.
                 _ => run.discard(&message),
             }
         }
@@ -95,6 +100,7 @@ impl<'a, 't> Follower<'a, 't> {
     fn finish(&mut self, response: &Value) -> Result<Stop, AttemptError> {
         let run = self.run;
         run.dismiss_open_requests();
+        // The prompt is over, so the process may be kept for the next turn.
         run.in_use.is_reusable.set(true);
         let result = jsonrpc::result(response).map_err(AttemptError::Reported)?;
         let result = PromptResult::deserialize(result).unwrap_or_default();
@@ -198,6 +204,7 @@ impl<'a, 't> Follower<'a, 't> {
     /// Stopping the run then dismisses the request.
     fn show(&self, held: &HeldRequest) -> Result<(), ProviderError> {
         let id = &held.report.call.tool_call_id;
+        // A `defect` is the error message for a field of a report that was malformed, and so was dropped.
         let step_defect = self.steps.get(id).and_then(|step| step.defect.as_deref());
         if let Some(defect) = held.report.defect.as_deref().or(step_defect) {
             return Err(ProviderError::new(TurnErrorKind::Protocol, defect));

@@ -3,6 +3,9 @@
 //! Agents pass on the schemas of their tool servers (MCP servers) as they are. The type in ACP's own crate
 //! rejects a whole form for a property with no `type` or a choice with no `title`, so the schema has a looser
 //! type here.
+//!
+//! A *property* is a field of the schema, and a [`Field`] is a field of the card. [`FieldReplies`] has the values
+//! that a person gave, by field name. `Undelivered::Invalid` rejects a reply, and leaves the card open for another.
 
 use std::collections::BTreeMap;
 

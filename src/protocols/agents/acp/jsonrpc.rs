@@ -108,7 +108,8 @@ enum ErrorData {
     },
 }
 
-/// Converts a response's `error`. It is never retried. An agent that is not signed in gets a hint.
+/// Converts a response's `error`. It is never retried. If the agent is not signed in, the error gets a hint that
+/// names `pass_env`, the provider's setting for which environment variables the agent gets.
 fn agent_error(json: &Value) -> ProviderError {
     let Ok(error) = Error::deserialize(json) else {
         return ProviderError { retry: Retry::Never, ..ProviderError::from_agent(json) };

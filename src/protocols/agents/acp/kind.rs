@@ -14,6 +14,7 @@ pub enum AgentKind {
     Claude,
     Codex,
     Gemini,
+    /// With OpenCode's major version, 1 or 2.
     OpenCode(Version),
     Pi,
     Unknown,
@@ -37,6 +38,7 @@ impl AgentKind {
     pub fn recognise(info: &AgentInfo, command: &str) -> Self {
         let reported = format!("{} {}", info.name, info.title);
         let file_names = file_names(command);
+        // `mentions` looks for a whole word, in any case.
         if mentions(&reported, "opencode") || (info.name.is_empty() && mentions(&file_names, "opencode")) {
             // A missing version and the releases before 1.0 count as version 1.
             let is_v1 = matches!(info.version.split('.').next(), Some("" | "0" | "1"));

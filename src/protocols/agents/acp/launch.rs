@@ -29,9 +29,11 @@ pub struct Launch {
     /// The operator's choice of the agent's mode, which sets how much it may do without asking. With `None`,
     /// greenroom picks a mode in which the agent is known to ask.
     pub mode: Option<String>,
+    /// How many processes may run at once. Each serves one session.
     pub max_processes: u32,
     /// How long a process is kept after its turn.
     pub idle: Duration,
+    /// The settings that every agent has: its time limits, and whether it may act without asking.
     pub options: AgentOptions,
 }
 
@@ -99,6 +101,8 @@ fn create_private_folder(folder: PathBuf) -> Result<PathBuf, ProviderError> {
     match std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder) {
         Ok(()) => Ok(folder),
         Err(error) => {
+            // The provider's settings must change, so this counts as `BadRequest`. `cwd` is the setting for the
+            // folder.
             let message = format!("Cannot make the folder {} for the agent: {error}", folder.display());
             Err(ProviderError::new(TurnErrorKind::BadRequest, message)
                 .with_hint("Give this provider a `cwd`."))

@@ -66,6 +66,7 @@ impl Modes {
             AgentKind::Gemini if offered.is_empty() => None,
             AgentKind::Claude | AgentKind::Gemini => Some("default"),
             AgentKind::Codex => Some("read-only"),
+            // OpenCode is made to ask by permission rules and not by a mode. The agent pi never asks.
             AgentKind::OpenCode(_) | AgentKind::Pi => None,
             AgentKind::Unknown => ASKING_MODES.into_iter().find(|mode| offered.contains(mode)),
         };
@@ -79,6 +80,7 @@ impl Modes {
             }
             AgentKind::OpenCode(_) | AgentKind::Pi | AgentKind::Unknown => None,
         };
+        // ACP has two ways to choose a mode: the method `session/set_mode`, and a general configuration option.
         let option = settings.option(&SessionConfigOptionCategory::Mode).cloned();
         Self {
             session: session.to_owned(),
@@ -180,6 +182,7 @@ fn name_says_it_does_not_ask(mode: &str) -> bool {
     WORDS_FOR_NOT_ASKING.iter().any(|word| name.contains(word))
 }
 
+/// The error for an agent that would act without asking.
 fn policy_error(cause: String) -> ProviderError {
     ProviderError::new(TurnErrorKind::Policy, cause).with_hint(MODE_HINT)
 }

@@ -9,6 +9,9 @@
 //! that another starts as a helper.
 //! An *MCP server* (Model Context Protocol) is a program that gives the agent more tools.
 //! "Version 1" and "version 2" are OpenCode's major versions.
+//!
+//! A rule is `Rule::new(action, resource, effect)`: a pattern for the tool, a pattern for the command, path or
+//! address, and whether to allow, ask or deny.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -59,6 +62,7 @@ impl AskingConfig {
         };
         let mut rules = match read {
             Ok(setup) => rules_from(&setup),
+            // `Policy` means that the rules were read, and show that OpenCode would act without asking.
             Err(error) if error.kind == TurnErrorKind::Policy => return Err(error),
             Err(error) => {
                 tracing::warn!(
@@ -155,6 +159,7 @@ async fn read_v1(launch: &Launch, cwd: &Path) -> Result<Setup, ProviderError> {
         let role = match &heading[2] {
             "primary" => Role::Primary,
             "subagent" => Role::Subagent,
+            // The agent can answer people, as a primary one does, and can also be a subagent.
             _ => Role::All,
         };
         let mut profile = Profile::new(&heading[1], role, parse(rules)?);
@@ -167,6 +172,8 @@ async fn read_v1(launch: &Launch, cwd: &Path) -> Result<Setup, ProviderError> {
     if profiles.is_empty() {
         return Err(ProviderError::new(TurnErrorKind::Protocol, "OpenCode listed no agents"));
     }
+    // `mcp_tools` has a pattern for each MCP server's tools. `custom_tools`, those from plugins, can stay empty,
+    // since `rules_from` denies every tool that it does not know.
     let mcp_tools = config.mcp.unwrap_or_default().keys().map(|name| mcp_pattern(name)).collect();
     Ok(Setup { version: Version::V1, profiles, mcp_tools, custom_tools: Vec::new() })
 }
@@ -220,6 +227,8 @@ fn rules_from(setup: &Setup) -> IndexMap<String, Vec<Rule>> {
 
     let mut all = IndexMap::new();
     for profile in &setup.profiles {
+        // These deny everything, and then restate the agent's own rules for the known tools. For a tool that
+        // changes something, `allow` becomes `ask`.
         let mut rules = setup.replacement_rules(profile);
         // An agent that is added while the process runs lacks greenroom's rules, so only the known
         // subagents may be started.

@@ -63,6 +63,7 @@ struct RawOutput {
     error: Option<String>,
     #[serde(alias = "exitCode", deserialize_with = "lenient")]
     exit_code: Option<i64>,
+    /// OpenCode's details on a command: its exit code, and whether it ran out of time.
     #[serde(deserialize_with = "lenient")]
     metadata: Option<ToolMetadata>,
 }
@@ -71,6 +72,7 @@ impl Terminal {
     /// Takes in the `_meta` of a report on the call.
     pub fn update(&mut self, meta: &Meta) {
         let Ok(meta) = TerminalMeta::deserialize(meta) else { return };
+        // Under either name, a chunk is new output to append.
         if let Some(chunk) = meta.terminal_output.or(meta.terminal_output_delta) {
             self.append(&chunk.data);
         }

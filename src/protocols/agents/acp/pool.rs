@@ -1,6 +1,7 @@
 //! Limits the number of an agent's processes, and keeps each for a while for its session's next turn.
 //!
-//! A process serves one session, since that is the only layout that works with every known agent.
+//! A process serves one session, since that is the only layout that works with every known agent. To *end* a
+//! process is to drop the last `Arc` of it, which closes its stdin and then kills it.
 
 use std::cell::Cell;
 use std::sync::{Arc, Weak};

@@ -30,6 +30,7 @@ pub struct InitializedAgent {
 /// A session that an agent has just made.
 pub struct NewSession {
     pub id: String,
+    /// The session's modes and configuration options, such as its model.
     pub settings: SessionSettings,
 }
 
@@ -69,7 +70,8 @@ impl InitializedAgent {
         Ok(NewSession { id: response.session_id.to_string(), settings: SessionSettings::read(&result) })
     }
 
-    /// Opens an earlier session. Resuming is preferred to loading, which replays the whole history.
+    /// Opens an earlier session. Resuming is preferred to loading, which replays the whole history. If the agent
+    /// can do neither, the error's text is a clause that the caller puts into a notice.
     pub async fn reopen_session(&self, id: &str, folder: &str) -> Result<SessionSettings, ProviderError> {
         let id = SessionId::new(id);
         let result = if self.capabilities.session_capabilities.resume.is_some() {

@@ -67,11 +67,13 @@ impl PromptResult {
     pub fn stop(&self) -> Result<Stop, AttemptError> {
         match self.stop_reason {
             Some(StopReason::Cancelled) => Ok(Stop::Aborted),
+            // `Length` means that the model reached its limit on output.
             Some(StopReason::MaxTokens) => Ok(Stop::Length),
             // The agent has reached its limit on requests to its model. `Length` would have greenroom ask for the
             // rest, which would get round that limit, so this is reported like a full context window.
             Some(StopReason::MaxTurnRequests) => Ok(Stop::Window),
-            // A refusal by the model is reported like a stop by a content filter.
+            // A refusal by the model is reported like a stop by a content filter. `Reported` means that the
+            // agent has ended the turn itself, and need not be stopped.
             Some(StopReason::Refusal) => Err(AttemptError::Reported(ProviderError::filtered())),
             _ => Ok(Stop::Done),
         }

@@ -81,7 +81,8 @@ pub enum Subject {
 }
 
 impl OpenRequest {
-    /// The response that tells the agent of `verdict`.
+    /// The response that tells the agent of `verdict`. `Verdict::Answer` is a person's reply to a form, and fails
+    /// if its values do not fit the form.
     pub fn response(&self, verdict: &Verdict) -> Result<Value, Undelivered> {
         match &self.subject {
             Subject::Permission { options, .. } => {

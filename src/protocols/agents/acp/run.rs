@@ -71,6 +71,7 @@ impl Run {
     /// Sends `verdict` in response to the open request `key`.
     pub fn respond(&self, key: &str, verdict: &Verdict) -> Result<(), Undelivered> {
         let mut requests = self.requests.borrow_mut();
+        // `Gone` says that the agent no longer waits for this verdict.
         let request = requests.get(key).filter(|_| self.child().is_alive()).ok_or(Undelivered::Gone)?;
         self.child().send(request.response(verdict)?);
         if matches!(verdict, Verdict::Deny | Verdict::Expired) {
@@ -95,6 +96,7 @@ impl Run {
     /// Drops a message that is no part of the answer. A request still gets a response, so the agent does not hang.
     pub fn discard(&self, message: &Value) {
         if let Incoming::Request { id, method } = Incoming::classify(message) {
+            // A dismissal is a response which says that nobody will handle the request.
             self.child().send(dismissal(&id, method));
         }
     }

@@ -43,6 +43,7 @@ struct Mode {
 #[serde(rename_all = "camelCase")]
 pub struct ConfigOption {
     id: SessionConfigId,
+    /// What the option sets, such as the mode or the model.
     category: SessionConfigOptionCategory,
     #[serde(default, deserialize_with = "lenient")]
     pub current_value: Option<String>,
@@ -118,6 +119,7 @@ pub fn reported_mode(message: &Value) -> Option<String> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Update<'a> {
+        /// The kind of update.
         session_update: &'a str,
         current_mode_id: Option<&'a str>,
         /// Some agents send this in place of `currentModeId`.

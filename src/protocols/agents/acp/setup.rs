@@ -21,6 +21,7 @@ use crate::protocols::error::ProviderError;
 
 /// Starts a provider's processes.
 pub struct Launcher {
+    /// The provider's settings: its command, environment, folder and mode.
     pub launch: Launch,
     /// The agent that the command turned out to run when it was last started.
     last_kind: Mutex<Option<AgentKind>>,
@@ -36,6 +37,7 @@ struct StartedAgent {
 /// A session that is open in a process.
 struct OpenSession {
     session: Session,
+    /// The session's modes and configuration options, such as its model.
     settings: SessionSettings,
 }
 
@@ -44,7 +46,8 @@ impl Launcher {
         Self { launch, last_kind: Mutex::default() }
     }
 
-    /// Starts and initializes the agent, with `overrides` in its environment.
+    /// Starts and initializes the agent, with `overrides` in its environment. `permit` counts the process against
+    /// the provider's limit on processes.
     pub async fn start(
         &self,
         cwd: &Path,
@@ -108,6 +111,7 @@ impl Launcher {
         };
         let mut modes = Modes::new(agent.kind, self.launch.mode.as_deref(), &session.id, &settings);
         if let Some(config) = opencode_config {
+            // Fails unless OpenCode has loaded the configuration. `config.modes` are the modes that it makes ask.
             opencode::check_loaded(&settings)?;
             modes = modes.asking_only_in(config.modes);
         }

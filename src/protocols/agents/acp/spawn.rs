@@ -37,6 +37,7 @@ pub fn spawn(
     arguments: &[impl AsRef<OsStr>],
     variables: &[(&str, &str)],
 ) -> Result<ProcessGroup, ProviderError> {
+    // Whatever the cause, a failure to start is reported as `NotFound`: the settings must be corrected.
     let cannot_start = |error| {
         let message = format!("Cannot start `{}` in {}: {error}", launch.program.display(), cwd.display());
         ProviderError { retry: Retry::Never, ..ProviderError::new(TurnErrorKind::NotFound, message) }

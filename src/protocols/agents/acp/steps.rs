@@ -60,6 +60,7 @@ impl<'a, 't> Steps<'a, 't> {
     /// Fails the calls that are still open, for a turn that a denial has ended before they could run.
     pub fn fail_open_calls(&mut self) {
         for (id, _) in self.open.drain() {
+            // The empty strings keep the step's name and input as they are.
             self.turn.tool_not_run(&id.0, "", "");
         }
     }
@@ -73,6 +74,8 @@ impl<'a, 't> Steps<'a, 't> {
             self.report_end(&id, step_name, &call);
             return;
         }
+        // `Pending` means that the call has not started. For one that has, the status `None` leaves the step
+        // running.
         if call.fields.status == Some(ToolCallStatus::Pending) {
             self.turn.tool_queued(&id.0, step_name, &call.input());
         } else {
@@ -91,6 +94,7 @@ impl<'a, 't> Steps<'a, 't> {
             let status = if has_failed { ToolStatus::Failed } else { ToolStatus::Completed };
             self.turn.tool(&id.0, step_name, Some(status), &input);
         } else if self.run.has_denied.get() || self.run.agent_kind().is_opencode() {
+            // A card of this turn was denied or has expired, or the agent is OpenCode.
             // In both cases `failed` means that the call never ran. A denial also fails the calls that were made
             // along with the denied one, and OpenCode reports every command that ran as `completed`.
             self.turn.tool_not_run(&id.0, step_name, &input);

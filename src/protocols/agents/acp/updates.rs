@@ -24,7 +24,9 @@ pub struct UpdateParams {
 #[derive(Deserialize)]
 #[serde(tag = "sessionUpdate", rename_all = "snake_case")]
 pub enum Update {
+    /// More of the answer.
     AgentMessageChunk(ContentChunk),
+    /// More of the model's reasoning.
     AgentThoughtChunk(ContentChunk),
     #[serde(rename = "tool_call")]
     ToolCallStarted(ToolReport),

@@ -93,12 +93,14 @@ impl Agent for OpenCode {
         let asking =
             if turn.unattended { None } else { Some(AskingRules::read(&server, existing.as_ref()).await?) };
         let agent = match &asking {
+            // `primary_agent` answers in this session, and is the one that the rules were made for.
             Some(asking) => Some(asking.primary_agent.id()),
             None => server.configured_agent(),
         };
         let session = match existing {
             Some(session) => {
                 if let Some(asking) = &asking {
+                    // Sets any rules that the session lacks, and fails unless the server has kept them.
                     asking.enforce(&server, &session).await?;
                 }
                 session
@@ -112,6 +114,7 @@ impl Agent for OpenCode {
         };
         let prompt = RefCell::new(self.rest.endpoint.with_extra_body(body));
         let inbox = RefCell::new(Some(self.hub.subscribe(&server, &session.id).await?));
+        // `requests` will hold the approvals and forms that OpenCode sends in this turn, by id.
         Ok(Run { server, session, asking, prompt_id, prompt, inbox, requests: RefCell::default() })
     }
 
@@ -123,6 +126,7 @@ impl Agent for OpenCode {
         match run.server.post(&["session", &run.session.id, route], run.prompt.take()).await {
             Ok(()) => Ok(()),
             Err(error) if error.status == Some(404) => Err(AttemptError::SessionLost),
+            // `of_prompt` works out whether the server may have taken the prompt all the same.
             Err(error) => Err(AttemptError::of_prompt(error)),
         }
     }
@@ -138,6 +142,7 @@ impl Agent for OpenCode {
         id: &str,
         verdict: Verdict,
     ) -> Result<(), Undelivered> {
+        // `Gone` says that OpenCode no longer waits for this verdict.
         let request = run.requests.borrow().get(id).cloned().ok_or(Undelivered::Gone)?;
         let reply = match (&request, verdict) {
             (Request::Approval(_), Verdict::AllowOnce) => Reply::Allow,

@@ -96,6 +96,7 @@ impl Approval {
             };
         }
         let card = match self.edit() {
+            // The diff alone is shown only for the plain editing tools, or if no tool is named.
             Some(edit) if matches!(tool, "" | "edit" | "write") => {
                 turn.edit_approval(&self.action, edit.file, &edit.diff, &[])
             }
@@ -109,6 +110,7 @@ impl Approval {
     fn incomplete_card(&self, known_arguments: &Value, turn: &Turn) -> CardContent {
         let scope = format!("{}: {}", &*self.action, self.resources.join("\n"));
         let warning = "OpenCode did not report all the arguments of this call.";
+        // `None` is the command. `preview` gives the command among the arguments, or else all of them as JSON.
         turn.approval(&self.action, None, &[&scope, &preview(known_arguments), warning])
     }
 

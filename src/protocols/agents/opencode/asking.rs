@@ -55,6 +55,7 @@ impl AskingRules {
 
     /// The rules to create a session with.
     pub fn for_new_session(&self) -> Vec<Rule> {
+        // The empty list is the rules that the session already has.
         self.setup.session_rules(&self.primary_agent, &[])
     }
 
@@ -126,8 +127,10 @@ async fn read_v1_setup(server: &Server) -> Result<Setup, ProviderError> {
         tokio::try_join!(list(&["agent"]), list(&["mcp"]), list(&["experimental", "tool", "ids"]))?;
     let profiles = match agents {
         Some(agents) => parse_profiles(&agents)?,
+        // OpenCode's default agent, with one rule that allows any action on any resource.
         None => vec![Profile::new("build", Role::Primary, vec![Rule::new("*", "*", Effect::Allow)])],
     };
+    // One pattern for each MCP server, which matches the names of its tools.
     let mcp_tools = match mcp_servers {
         Some(listed) => {
             let by_name: BTreeMap<String, IgnoredAny> = decode("a list of MCP servers", &listed)?;
@@ -135,6 +138,7 @@ async fn read_v1_setup(server: &Server) -> Result<Setup, ProviderError> {
         }
         None => vec![ANY_MCP_TOOL.to_owned()],
     };
+    // The tools from plugins and `tools/` folders. They cannot be made to ask, so they will be denied.
     let mut custom_tools: Vec<String> = match tools {
         Some(tools) => decode("a list of tools", &tools)?,
         None => Vec::new(),
@@ -161,6 +165,8 @@ async fn read_v2_setup(server: &Server, folder: Option<&str>) -> Result<Setup, P
     Ok(Setup { version: Version::V2, profiles, mcp_tools, custom_tools: Vec::new() })
 }
 
+/// Reads the list of OpenCode's agents. Without it the session cannot be made to ask, so a failure has the kind
+/// `Policy`, which is for an agent that would act unasked.
 fn parse_profiles(agents: &Value) -> Result<Vec<Profile>, ProviderError> {
     decode("a list of agents and their permissions", agents)
         .map_err(|error| ProviderError { kind: TurnErrorKind::Policy, ..error }.with_hint(UPGRADE_HINT))

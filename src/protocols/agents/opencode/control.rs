@@ -132,7 +132,9 @@ impl Server {
     async fn reply_to_approval(&self, id: &str, session: &str, reply: &Reply) -> Result<(), ProviderError> {
         let decision = if matches!(reply, Reply::Allow) { "once" } else { "reject" };
         let message = match reply {
+            // `Dismiss` rejects a request whose run has stopped, so there is no model to give a reason to.
             Reply::Allow | Reply::Dismiss => None,
+            // The values of a form are no reply to an approval, so they count as a denial.
             Reply::Deny | Reply::Form(_) => Some(DENIED_REASON),
             Reply::Expired => Some(EXPIRED_REASON),
         };

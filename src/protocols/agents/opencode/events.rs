@@ -81,6 +81,7 @@ impl RunError {
 pub struct StoredTurn {
     pub parts: Vec<Part>,
     pub error: Option<RunError>,
+    /// Whether the stored messages show that the run came to an end, with or without an error.
     pub has_ended: bool,
 }
 

@@ -83,7 +83,7 @@ impl<'a, 't> Follower<'a, 't> {
         }
     }
 
-    /// Returns when the run has ended.
+    /// Returns when the run has ended. `hub` shares the server's event stream, and gives a new inbox after a break.
     pub async fn follow(mut self, hub: &Hub) -> Result<Stop, AttemptError> {
         let Run { server, session, .. } = self.run;
         let mut inbox = self.run.inbox.take().expect("a run is followed once");
@@ -124,6 +124,7 @@ impl<'a, 't> Follower<'a, 't> {
             server.stop(&session.id).await?;
         }
         match self.error {
+            // This and `TooLong` both mean that the model reached its limit on output.
             None if self.transcript.hit_length_limit => Ok(Stop::Length),
             None => Ok(Stop::Done),
             Some(RunError::TooLong) => Ok(Stop::Length),
@@ -131,6 +132,7 @@ impl<'a, 't> Follower<'a, 't> {
                 server.dismiss_requests(&session.id, session.folder()).await?;
                 Ok(Stop::Aborted)
             }
+            // `Reported` says that OpenCode has ended the run itself, so it need not be stopped.
             Some(RunError::Other(error)) => Err(AttemptError::Reported(error)),
         }
     }
@@ -139,6 +141,7 @@ impl<'a, 't> Follower<'a, 't> {
     async fn on_wire_event(&mut self, event: &Value) -> Result<(), ProviderError> {
         self.turn.progressed();
         let version = self.run.server.version;
+        // `dialect` reads the JSON of either major version of OpenCode.
         let events = dialect::translate(version, event)?;
         let Some(session) = dialect::routing(version, event).session else { return Ok(()) };
         let is_own = session == self.run.session.id;
@@ -175,6 +178,7 @@ impl<'a, 't> Follower<'a, 't> {
                 if message == self.run.prompt_id && !self.has_begun {
                     self.begin();
                 }
+                // A user message is no part of the answer. Nor is a `Summary`, which sums up the history.
                 self.transcript.ignore(&message);
             }
             Event::Summary(message) => self.transcript.ignore(&message),
@@ -213,6 +217,8 @@ impl<'a, 't> Follower<'a, 't> {
         if self.subagents.contains_key(id) {
             return Ok(());
         }
+        // `primary_agent` is the OpenCode configuration, such as `build`, that the conversation's session runs
+        // with.
         if self.subagents.is_empty() && asking.setup.restricts_subagents(&asking.primary_agent) {
             self.turn.status_update(StatusUpdate::Notice(RESTRICTED_SUBAGENT.into()));
         }

@@ -109,7 +109,8 @@ impl Form {
         turn.question(&self.introduction(), card_fields, outlives_turn)
     }
 
-    /// Converts a person's reply. The server checks it, and says what is wrong with it.
+    /// Converts a person's `replies`, which are the values for each of the card's fields, by its name.
+    /// The server checks the result, and says what is wrong with it.
     pub fn reply(&self, replies: &FieldReplies) -> FormReply {
         let mut in_order = Vec::new();
         let mut by_key = Map::new();

@@ -81,6 +81,7 @@ impl Router {
 
     /// Passes `event`, which was `size` bytes long, to the turn that it belongs to.
     async fn route(&self, event: Value, size: usize, server: &Server) {
+        // Reads the event's session, any subagent that it reveals, and whether it is a request.
         let routing = dialect::routing(server.version, &event);
         if let Some(link) = &routing.subagent {
             self.add_subagent(link.child, link.parent);

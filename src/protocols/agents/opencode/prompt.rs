@@ -36,7 +36,8 @@ pub fn for_v1(id: &str, agent: Option<&str>, turn: &Turn) -> Value {
     json!(V1Prompt { id, parts, system: turn.request.system.as_deref(), agent, model })
 }
 
-/// The body of a prompt for version 2. Such a prompt cannot carry a model or a system prompt, so this
+/// The body of a prompt for version 2, with the message id `id`.
+/// Such a prompt cannot carry a model or a system prompt, so this
 /// first sets those on the session.
 pub async fn for_v2(
     id: &str,
@@ -51,6 +52,7 @@ pub async fn for_v2(
         server.post(&["session", &session.id, "model"], body).await?;
     }
     let takes_system_prompt = store_system_prompt(server, session, turn.request.system.as_deref()).await?;
+    // What an agent accepts by default, except for whether it takes a system prompt apart from the message.
     let capabilities = Capabilities { takes_system_prompt, ..Capabilities::AGENT };
     // The text of the user message. It includes the system prompt if the session could not store that.
     let text = turn.request.last_text(&capabilities, turn.session().as_ref());
@@ -71,6 +73,7 @@ async fn store_system_prompt(
     session: &SessionInfo,
     system: Option<&str>,
 ) -> Result<bool, ProviderError> {
+    // The route of greenroom's own entry. `CLIENT_NAME` is the name with which greenroom marks what it has sent.
     let entry = ["experimental", "session", &session.id, "instructions", "entries", CLIENT_NAME];
     if let Some(system) = system {
         match server.send(Method::PUT, &entry, &[], Some(json!({"value": system}))).await {

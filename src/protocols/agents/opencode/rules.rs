@@ -46,6 +46,7 @@ pub struct Rule {
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum WireRule {
+    // Version 1's `permission` is the action, its `pattern` the resource, and its `action` the effect.
     V1 { permission: String, pattern: String, action: Effect },
     V2 { action: String, resource: String, effect: Effect },
 }
@@ -282,7 +283,7 @@ impl Setup {
 
     /// A denial for each use of `action` that some subagent of `parent` would make without asking.
     fn subagent_denials(&self, parent: &Profile, action: &str) -> Vec<Rule> {
-        // Version 1 will start any agent as a subagent, whatever its role.
+        // Version 1 will start any agent as a subagent, whatever its role. `task` is the action that does so.
         let startable =
             self.profiles.iter().filter(|child| parent.effect("task", child.id()) != Effect::Deny);
         let mut denials = Vec::new();

@@ -14,7 +14,9 @@ use crate::protocols::agents::Inbox;
 /// One turn's state. The code that reads the session's events (`follower`) and the code that delivers verdicts
 /// share it, on one task.
 pub struct Run {
+    /// A client for the server, which knows its major version.
     pub server: Server,
+    /// The session as the server described it when the turn began.
     pub session: SessionInfo,
     /// The permission rules that make OpenCode ask for approval. `None` if the operator has set `unattended`,
     /// which lets it act without asking.

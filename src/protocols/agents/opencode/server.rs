@@ -37,6 +37,7 @@ const MAX_LISTED_SUBAGENTS: &str = "1000";
 /// An OpenCode server whose version is known.
 #[derive(Clone)]
 pub struct Server {
+    /// The server's address and headers. Its `endpoint` has the provider's settings.
     pub rest: Arc<Rest>,
     pub http: Client,
     pub version: Version,

@@ -72,6 +72,7 @@ impl Transcript {
                 }
             }
             Content::Tool(report) => self.tool(report, turn),
+            // One request from OpenCode to its model has ended. The turn's usage is the sum over all of them.
             Content::ModelCallEnd { usage, hit_length_limit } => {
                 self.hit_length_limit = hit_length_limit;
                 self.usage.insert(part.id, usage);
@@ -84,9 +85,11 @@ impl Transcript {
     pub fn tool(&mut self, report: ToolReport, turn: &Turn) {
         let ToolReport { id, call, state } = report;
         let step = self.step_id(&id);
+        // The call's command, or else all of its arguments as JSON.
         let input = call.arguments.as_ref().map(preview).unwrap_or_default();
         let has_ended = matches!(state, CallState::Completed { .. } | CallState::Error { .. });
         let result = match state {
+            // The model is still writing the call.
             CallState::Pending => {
                 turn.tool_queued(&step, &call.tool, &input);
                 None

@@ -173,6 +173,7 @@ struct MessageInfo {
 
 #[derive(Default, Deserialize)]
 struct MessageTimes {
+    /// Present once the message is finished. The time itself is not needed.
     completed: Option<IgnoredAny>,
 }
 
@@ -199,6 +200,7 @@ pub fn translate(event: &Value) -> Result<Vec<Event>, ProviderError> {
     }
     let Ok(known) = WireEvent::deserialize(event) else { return Ok(Vec::new()) };
     let decoded = match known {
+        // A user's message appears when the session starts on that prompt.
         WireEvent::MessageUpdated { info } if info.role == "user" => Some(Event::PromptTaken(info.id)),
         WireEvent::MessageUpdated { info } if info.is_summary => Some(Event::Summary(info.id)),
         WireEvent::MessageUpdated { .. } | WireEvent::Status { status: SessionStatus::Other } => None,
@@ -319,6 +321,7 @@ impl From<WireError> for RunError {
     fn from(error: WireError) -> Self {
         let kind = match error.name.as_str() {
             "MessageAbortedError" => return Self::Aborted,
+            // The model reached its limit on output.
             "MessageOutputLengthError" => return Self::TooLong,
             "ProviderAuthError" => Some(TurnErrorKind::Auth),
             "ContextOverflowError" => Some(TurnErrorKind::ContextOverflow),

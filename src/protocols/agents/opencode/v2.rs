@@ -227,10 +227,12 @@ pub fn translate(event: &Value) -> Result<Vec<Event>, ProviderError> {
         WireEvent::ToolCalled(tool) => Event::Part(tool.into_part(WireStatus::Running)),
         WireEvent::ToolSucceeded(tool) => Event::Part(tool.into_part(WireStatus::Completed)),
         WireEvent::ToolFailed(tool) => Event::Part(tool.into_part(WireStatus::Error)),
+        // With no token counts, there is no usage to report.
         WireEvent::ModelCallEnded { end, .. } if end.tokens.is_none() => return Ok(Vec::new()),
         WireEvent::ModelCallEnded { message, end } => Event::Part(model_call_end(message, end)),
         WireEvent::Retrying { error } => Event::Retrying(error.message),
         WireEvent::Settled { id } => Event::Settled(id),
+        // `Idle` says that the run has ended, so it also follows each failure below.
         WireEvent::Succeeded {} => Event::Idle,
         WireEvent::Interrupted {} => return Ok(vec![Event::Failed(RunError::Aborted), Event::Idle]),
         WireEvent::Failed { error } => return Ok(vec![Event::Failed(error.into()), Event::Idle]),

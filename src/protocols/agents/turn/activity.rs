@@ -75,6 +75,7 @@ impl OutputProgress {
         fits
     }
 
+    /// Whether the output has passed [`SIZE_LIMIT`], the most bytes that one answer may have.
     pub fn is_too_large(&self) -> bool {
         self.bytes > SIZE_LIMIT
     }

@@ -100,11 +100,13 @@ impl Turn<'_> {
             folder: None,
             widest: Choice::Always,
         };
+        // `step` is the step that the card is about. It is filled in when the card is paired with one.
         CardContent { step: None, text, subject, timeout: self.timeout }
     }
 
     /// A question, or a form with an introduction. The card's text repeats each field's text, so that a
-    /// client that draws no form still shows the whole question.
+    /// client that draws no form still shows the whole question. With `outlives_turn`, the card stays open after
+    /// the turn has ended.
     pub fn question(&self, intro: &str, mut fields: Vec<Field>, outlives_turn: bool) -> CardContent {
         if fields.is_empty() {
             fields.push(Field { name: "answer".into(), required: true, ..Field::default() });

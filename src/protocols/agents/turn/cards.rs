@@ -1,5 +1,8 @@
 //! How a protocol shows and withdraws cards on its [`Turn`], and how their verdicts reach the `AgentDriver`
 //! that runs the turn. Cards are known here by the agent's own ids.
+//!
+//! The *policy* is the operator's `deny` and `ask` rules. The *policy check*, `self.watch`, looks for steps that
+//! ran under such a rule without an approval, so it must be told which step each approval is about.
 
 use std::future::poll_fn;
 use std::task::{Context, Poll};
@@ -37,6 +40,7 @@ impl Turn<'_> {
     pub fn show(&self, id: &str, card: CardContent) {
         let watch = self.watch.borrow();
         let mut state = self.state.borrow_mut();
+        // The run has ended, or the card is already shown, or a step has broken the policy and the run will stop.
         if state.closed || state.open_cards.contains_key(id) || watch.has_violation() {
             return;
         }
@@ -52,7 +56,8 @@ impl Turn<'_> {
         }
         let (verdict_sender, deliveries) = mpsc::channel(1);
         state.open_cards.insert(id.to_owned(), deliveries);
-        // Past a limit the sender is dropped here, which denies the card.
+        // `admit` counts the text against the answer's size limit. Past either limit the sender is dropped here,
+        // which denies the card.
         if state.open_cards.len() <= MAX_OPEN_CARDS && state.activity.admit(card.text.len()) {
             self.sink.borrow_mut().ask(card, verdict_sender);
         }
@@ -69,9 +74,11 @@ impl Turn<'_> {
         let count_before = state.open_cards.len();
         state.open_cards.retain(|id, _| keep(id));
         if state.open_cards.len() < count_before {
-            // An agent that asks for one approval at a time can only now ask about its next step.
+            // An agent that asks for one approval at a time can only now ask about its next step, so the policy
+            // check gives it more time to do so.
             self.watch.borrow_mut().restart_deadlines(Instant::now());
         }
+        // Restarts the clock that limits how long the agent may be silent.
         state.activity.record_progress();
     }
 

@@ -4,6 +4,10 @@
 //! Its methods are grouped by subject: the prompt, the session and the text here; tool calls in `steps`;
 //! waiting for people in `cards`; the wording of cards in `card_content`.
 //!
+//! The other modules hold its state. `activity` measures the agent's output and silence. `step_log` keeps the
+//! steps, and `excerpt` cuts their details to size. `watch` checks the steps against the *approval policy*, which
+//! is the operator's `deny` and `ask` rules.
+//!
 //! The *driver* is the `AgentDriver` that runs the turn. It makes one or more *attempts*, each of which sends
 //! the prompt once.
 
@@ -54,6 +58,7 @@ pub struct Turn<'a> {
     pub configured_timeout: Option<Duration>,
     /// The operator accepts that this agent runs commands without asking.
     pub unattended: bool,
+    /// What the agent accepts, such as a system prompt, and its default time limit for a card.
     capabilities: Capabilities,
     /// How long the agent may send nothing.
     silence_limit: Duration,
@@ -136,6 +141,7 @@ impl<'a> Turn<'a> {
 
     /// The text of the prompt.
     pub fn text(&self) -> String {
+        // The latest user message, with the system prompt if the agent can get that in no other way.
         self.request.last_text(&self.capabilities, self.session().as_ref())
     }
 
@@ -155,6 +161,7 @@ impl<'a> Turn<'a> {
         // `Attached` tallies the attachments that are left out, and words the explanation.
         let mut attached = Attached::default();
         for _ in self.images() {
+            // `Unwanted` is the reason "the agent does not take them".
             attached.leave_out(LeftOut::Unwanted);
         }
         let mut text = self.text();

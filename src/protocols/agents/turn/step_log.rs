@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::excerpt::{json_excerpt, text_excerpt};
 use crate::model::{Action, ToolStatus, ToolStep, shorten};
 
-/// The most characters in a step's name or preview.
+/// The most characters in a step's name or its *preview*, the short text that shows its command or arguments.
 const MAX_PREVIEW_CHARS: usize = 500;
 const RESULT_LIMITS: StepLimits = StepLimits { per_step: 1 << 20, per_turn: 8 << 20 };
 const ARGUMENT_LIMITS: StepLimits = StepLimits { per_step: 256 << 10, per_turn: 4 << 20 };

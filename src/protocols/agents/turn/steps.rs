@@ -1,5 +1,8 @@
 //! How a protocol reports tool calls to its [`Turn`]. Each report goes both to the log that people see
 //! (`step_log`) and to the check against the approval policy (`watch`).
+//!
+//! The *policy* is the operator's `deny` and `ask` rules. A step breaks it by running under such a rule without an
+//! approval. `state.activity` counts the answer's size against its limit, and times the agent's silence.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -59,6 +62,7 @@ impl Turn<'_> {
     /// As [`Turn::tool`], for a step that has failed before it could do anything.
     pub fn tool_not_run(&self, id: &str, name: &str, preview: &str) {
         self.show_step(id, name, Some(ToolStatus::Failed), preview);
+        // Tells the policy check that the step never ran, and so broke no rule.
         self.watch.borrow_mut().dismiss(id, Instant::now());
     }
 
@@ -95,6 +99,7 @@ impl Turn<'_> {
         if !state.activity.admit(STEP_OVERHEAD_BYTES + step.id.len() + step.name.len() + step.preview.len()) {
             return;
         }
+        // Makes the answer's next text start a new paragraph, so that it does not run into the last word.
         if state.text_position == TextPosition::AfterWord {
             state.text_position = TextPosition::AfterTool;
         }

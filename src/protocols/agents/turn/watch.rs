@@ -7,6 +7,9 @@
 //! Here a *denied* step is one that matches a `deny` rule, whatever a person decides. An *open* step is one
 //! that has not ended. A *violation* is a step under either kind of rule that the agent did not ask about in
 //! time.
+//!
+//! A step's *input* is its whole command, or else its arguments as JSON. An [`UnaskedStep`] is what the audit log
+//! records of a violation: the tool, the input as `text`, and the `pattern` of the rule that it matched.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -62,7 +65,7 @@ pub struct StepWatch {
 struct WatchedStep {
     tool: String,
     phase: Phase,
-    /// A digest of the step's input, which tells a repeated report from a new step under the same id.
+    /// A hash of the step's input, which tells a repeated report from a new step under the same id.
     input_digest: String,
     /// Whether the agent has asked for approval of the step.
     was_asked: bool,
@@ -155,6 +158,7 @@ impl StepWatch {
         }
         let step_id = named_step.map(str::to_owned).or_else(|| self.find_step(command.as_ref()));
         let Some(step_id) = step_id else {
+            // No step fits yet. Remember the approval, in case its step is reported later.
             if let Some(command) = command
                 && matches!(self.policy.rule(&card), Some(Rule::Deny(_) | Rule::Ask(_)))
             {
