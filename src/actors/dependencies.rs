@@ -21,6 +21,7 @@ pub struct Dependencies {
 
 /// The settings that apply to every conversation.
 pub struct ConversationSettings {
+    /// The operator's system prompt.
     pub prompt: SystemPrompt,
     /// How long a conversation stays loaded with nothing to do.
     pub idle_timeout: Duration,

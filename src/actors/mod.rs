@@ -2,6 +2,13 @@
 //!
 //! A task of the `provider` actor decodes each token and hands it to its `conversation`, which publishes it
 //! through `fanout`. Both actors of one turn run on the same `worker` thread.
+//!
+//! - `conversation` has the actor of one conversation. Its commands, such as [`Submit`], are re-exported here with
+//!   their error, and with [`Page`], the reply to [`Read`].
+//! - `directory` finds or starts that actor, once [`Leases`] allows it. On a single server, [`SoleHost`] always does.
+//! - `provider` runs calls, and `naming` gives each agent session a title.
+//! - `worker` is a thread that runs conversations.
+//! - `dependencies` is what all of them are given. Its [`HostingRules`] are the precautions that a cluster needs.
 
 mod conversation;
 mod dependencies;

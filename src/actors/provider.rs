@@ -45,8 +45,10 @@ pub trait CallReceiver: Sink + Send {
 #[rtype(result = "()")]
 pub struct RunCall {
     pub id: CallId,
+    /// Makes the call, and records its usage however it ends.
     pub call: ProviderCall,
     pub request: ProviderRequest,
+    /// How the call is made, such as how often it is retried.
     pub options: CallOptions,
     pub receiver: Box<dyn CallReceiver>,
     /// The turn's span, under which the call logs.
@@ -164,6 +166,7 @@ impl Handler<Abandon> for ProviderActor {
     fn handle(&mut self, Abandon(session): Abandon, _: &mut Context<Self>) {
         let provider = self.provider.clone();
         self.deps.activity.background_tasks.spawn_local(async move {
+            // `client_here` is this thread's HTTP client for the provider.
             if let Some(agent) = provider.backend.agent()
                 && let Ok(http) = provider.client_here()
             {

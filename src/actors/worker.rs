@@ -72,7 +72,7 @@ impl Worker {
         self.runtime.get().map_or(0, |runtime| runtime.metrics().num_alive_tasks())
     }
 
-    /// The actor for the provider `id`. Must be called on this worker's thread.
+    /// The actor for the provider `id`, or a `ChoiceError` if none has that id. Must be called on this worker's thread.
     pub fn provider(&self, id: &str) -> Result<Addr<ProviderActor>, ChoiceError> {
         let provider = self.deps.providers.catalog.get(id)?;
         let mut providers = self.providers.lock();

@@ -35,6 +35,7 @@ const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 /// This node's connection to NATS.
 pub struct Bus {
     client: Client,
+    /// Whether the connection to NATS is up.
     pub(super) connected: watch::Receiver<bool>,
     links: Mutex<Links>,
     /// One task for each link.
@@ -214,6 +215,7 @@ impl<'a> Packet<'a> {
 async fn publish(client: Client, connected: watch::Receiver<bool>, own: NodeId, link: Arc<Link>) {
     let subject = subject(link.peer);
     let mut number = 0;
+    // `follows_drop` is set if the link threw earlier bytes away, because too many were waiting.
     while let Some(Unsent { bytes: backlog, follows_drop }) = link.take_unsent() {
         if follows_drop {
             // Skipping a number shows the receiver that something is missing.
@@ -246,6 +248,7 @@ fn connect_options(nats: &Nats) -> ConnectOptions {
     if nats.requires_tls() {
         options = options.require_tls(true);
     }
+    // To discover is to use the further servers that a NATS server advertises.
     if !nats.may_discover() {
         options = options.ignore_discovered_servers();
     }

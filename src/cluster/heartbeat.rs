@@ -48,6 +48,7 @@ impl Node {
                     self.may_serve_until.send_replace(started + SERVING_PERIOD);
                     sleep_until(started + HEARTBEAT_INTERVAL).await;
                 }
+                // `Fenced` means that other nodes have declared this one dead.
                 Err(StoreError::Fenced) if self.rejoin().await.is_ok() => {}
                 Err(_) => sleep(HEARTBEAT_INTERVAL / 4).await,
             }
@@ -73,6 +74,7 @@ impl Node {
         let living = store.nodes().await?;
         let any_died = self.bus.sync_links(&living, queried_at);
         if any_died {
+            // Messages from that node may be lost, so listeners are notified and subscribers are attached again.
             self.resynchronise();
         }
         if known_nodes.iter().any(|node| !living.contains(node)) {
@@ -107,6 +109,7 @@ impl Node {
                 }
                 // `added` caches the providers that were added through the API.
                 Invalidation::Providers => local.added.refresh().await?,
+                // `user` has lost access to these conversations, so their subscriptions to them end.
                 Invalidation::Unshared { conversations, user } => {
                     local.directory.evict(&conversations, &user);
                 }

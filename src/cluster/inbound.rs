@@ -1,4 +1,8 @@
 //! What a node does with the messages that other nodes send it.
+//!
+//! A subscriber is *attached* while it gets a conversation's live events. One that may have missed an event is
+//! *detached*, until it has been sent what it missed. A node *may serve* only for a short time after each heartbeat,
+//! while its leases and caches are certainly current.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -36,6 +40,7 @@ impl Node {
         let received = link.receive(packet.number, packet.bytes);
         if received.follows_gap {
             tracing::info!(peer = %packet.sender, "messages from another node were lost");
+            // The replies may be among the lost messages, so this node's open requests to that one fail.
             link.abandon_requests();
             link.send(&PeerMessage::MessagesLost);
             self.resynchronise();
@@ -63,6 +68,7 @@ impl Node {
                     subscribers.remove_remote(&remote);
                 }
             }
+            // A topic names what has changed, such as one person's list of conversations.
             PeerMessage::Notified(topic) => self.local.notifier.notify_local(&topic),
             PeerMessage::MessagesLost => link.abandon_requests(),
             PeerMessage::Leaving => self.bus.close_link(link.peer),

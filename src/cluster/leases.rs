@@ -26,6 +26,7 @@ impl Leases for NodeLeases {
         Box::pin(async move {
             let id = subscribers.conversation;
             let is_willing = !self.activity.is_shutting_down();
+            // This finds the host. If there is none and this node is willing, it takes the lease.
             match self.store.host(id, is_willing).await.map_err(LeaseError::Store)? {
                 Host::Here => {
                     // Subscribers on every node were attached to the previous host, and must attach again.
@@ -34,6 +35,7 @@ impl Leases for NodeLeases {
                     Ok(())
                 }
                 Host::Other(node) => Err(LeaseError::Elsewhere(Some(node))),
+                // There is no host, and this node is shutting down. `Elsewhere(None)` asks for any other node.
                 Host::Nobody => Err(LeaseError::Elsewhere(None)),
             }
         })
@@ -45,6 +47,7 @@ impl Leases for NodeLeases {
             let _ = self.store.write(Write::default().release(conversation)).await;
             if self.activity.is_shutting_down() {
                 // The conversation may have queued messages, which another node is to start.
+                // This topic has every node look for conversations that have unfinished work and no host.
                 self.notifier.notify(Topic::Orphans);
             }
         })

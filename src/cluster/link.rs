@@ -175,6 +175,7 @@ impl Link {
     }
 }
 
+// This is how a conversation that is hosted here reaches its subscribers on the other node.
 impl RemoteSubscribers for Link {
     fn send_update(&self, conversation: ConversationId, update: &SubscriberUpdate) -> bool {
         self.send(&PeerMessage::Update(conversation, update))

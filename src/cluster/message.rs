@@ -29,7 +29,7 @@ pub enum PeerMessage<'a, Update = SubscriberUpdate> {
     Update(ConversationId, Update),
     /// The sender has no subscribers of this conversation, and needs no more updates.
     NoSubscribers(ConversationId),
-    /// The receiver is to notify its listeners on this topic.
+    /// The receiver is to notify its listeners on this topic, such as one person's list of conversations or inbox.
     Notified(Topic),
     /// Some of the receiver's messages never arrived, so its open requests may get no reply.
     MessagesLost,

@@ -3,6 +3,15 @@
 //!
 //! The store decides which nodes are alive and which hosts what. The bus only carries messages between nodes, and may
 //! lose them: a command is then sent again, and a subscriber that may have missed an event is attached again.
+//!
+//! - `router` has [`Cluster`], the interface. [`unless_gone`] treats a deleted conversation as success.
+//! - `local` has [`LocalServer`], the parts of this process that the cluster acts on.
+//! - `node` is this server as a member, and a [`Candidate`] is one that is about to join.
+//! - `heartbeat` keeps it alive and finds dead nodes. `outage` is what it does without the bus or the store.
+//! - `leases` decides which node hosts a conversation, and has the precautions that actors take on a node.
+//! - `remote` takes a [`Command`] to that host.
+//! - `inbound` handles other nodes' messages, and `outbound` tells those nodes what has happened here.
+//! - `message` defines what is sent, `link` is the ordered stream to one node, and `bus` is the connection to NATS.
 
 mod bus;
 mod heartbeat;

@@ -43,6 +43,7 @@ pub struct Node {
 pub struct Candidate {
     bus: Bus,
     last_invalidation: i64,
+    /// What the rest of the program wants other nodes to be told.
     events: mpsc::UnboundedReceiver<PeerEvent>,
 }
 
@@ -69,9 +70,11 @@ impl Candidate {
         });
         node.listen().await;
         node.spawn(node.clone().forward_events(self.events));
+        // These two act when the bus or the store cannot be reached.
         node.spawn(node.clone().watch_bus());
         node.spawn(node.clone().watch_store());
         node.spawn(node.clone().run_heartbeats());
+        // Orphans are conversations that have unfinished work and no host.
         node.spawn(node.clone().adopt_orphans());
         node
     }

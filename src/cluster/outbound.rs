@@ -25,6 +25,7 @@ impl Node {
             for event in batch.drain(..) {
                 let node = self.clone();
                 match event {
+                    // A topic names what has changed, such as one person's list of conversations.
                     PeerEvent::Notified(topic) => {
                         topics.insert(topic);
                     }
@@ -53,6 +54,7 @@ impl Node {
     /// Has the conversation's subscribers on every node attach to this node, which has begun to host it.
     fn announce_new_host(self: &Arc<Self>, id: ConversationId) {
         self.bus.broadcast(&PeerMessage::Update(id, &SubscriberUpdate::Reattach));
+        // Taking the lease has already detached this node's own subscribers from the previous host.
         if let Some((subscribers, owner)) = self.local.directory.subscribers(id) {
             self.reattach_detached(&subscribers, &owner);
         }

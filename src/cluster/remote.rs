@@ -2,6 +2,10 @@
 //!
 //! A subscriber is *attached* while it gets the conversation's live events. Until the host has sent it the events that
 //! it missed, it is a *waiter*.
+//!
+//! Three errors matter here. `Fenced` means that the node has been declared dead, and stored nothing. `Unconfirmed`
+//! means that the store was lost during a commit, which may have taken effect. `Full` means that the node is
+//! overloaded.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -72,6 +76,7 @@ impl Node {
         command: &C,
         may_have_run: &mut bool,
     ) -> Result<Option<C::Reply>, CommandError> {
+        // This fails unless a recent heartbeat has shown that this node's leases and caches are current.
         self.check_may_serve().await?;
         let link = match command.clone().run(&self.local.directory, id, owner).await {
             Err(CommandError::Elsewhere(Some(host))) => self.bus.link(host),

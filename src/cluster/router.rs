@@ -120,6 +120,7 @@ impl Cluster {
         match &self.node {
             // A relay has only its own node's cards. `None` asks the store for those of every conversation.
             Some(_) => Ok(self.local.store.pending(None).await?),
+            // A message to the relay fails only if its handler has panicked.
             None => self.local.directory.relay.send(List).await.map_err(|_| CommandError::Panicked),
         }
     }

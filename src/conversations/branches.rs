@@ -16,6 +16,7 @@ impl ConversationHandle {
         let copy = Conversation {
             title: source.title.clone(),
             instructions: source.instructions.clone(),
+            // What earlier requests had to leave out in order to fit the model's context window.
             context_trim: source.context_trim.clone(),
             backfill,
             ..with_same_model(&source, self.principal.user.clone())
@@ -34,6 +35,7 @@ impl ConversationHandle {
     ) -> Result<Self, ConversationError> {
         self.require(Access::Writer)?;
         let page = self.ask(Read).await?;
+        // Only a thread has a `parent`.
         if page.conversation.parent.is_some() {
             return Err(ConversationError::NestedThread);
         }
@@ -46,6 +48,7 @@ impl ConversationHandle {
             .filter(|message| message.role == Role::Assistant)
             .ok_or(ConversationError::NotAnAnswer)?;
 
+        // The excerpt becomes an attachment, which waits for the thread's first user message.
         let quote =
             Attached { items: vec![turn::quote(&answer.joined_text(), selection)], ..Attached::default() };
         let thread = Conversation {

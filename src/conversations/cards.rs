@@ -16,6 +16,7 @@ impl Conversations {
         let rights = self.approvers.rights_to(&open, user).await?;
         let mut cards = Vec::new();
         for (pending, right) in open.into_iter().zip(rights) {
+            // A right is the most that the person may do: give any reply, only deny, only see the card, or nothing.
             match right {
                 ApprovalRight::Allow => cards.push(Card::from(&*pending)),
                 ApprovalRight::Deny => {
@@ -35,6 +36,7 @@ impl Conversations {
         id: PendingId,
         reply: Reply,
     ) -> Result<(Settlement, Option<TurnId>), ConversationError> {
+        // `Find` gives the card's record, open or settled. Sending it fails only if the relay has panicked.
         let pending = self.directory.relay.send(Find(id)).await.map_err(|_| CommandError::Panicked)??;
         match self.approvers.right_to(&pending, &principal.user).await? {
             // Someone who may not see the card is told that it does not exist.

@@ -34,8 +34,10 @@ impl Conversations {
         id: ConversationId,
         owner: &UserId,
     ) -> Result<(), CommandError> {
+        // Their lists of conversations and their inboxes of cards are about to change.
         let people = self.store.people_with_access(id, owner).await?;
         // In a cluster, a command is sent again if its reply is lost, and then finds the conversation gone.
+        // `unless_gone` counts that as success.
         unless_gone(self.cluster.ask(id, owner, Delete).await)?;
         for person in people {
             self.notifier.notify(Topic::List(person.clone()));
@@ -143,6 +145,7 @@ impl Conversations {
     async fn delete_session(&self, ProviderSession { provider, session }: &ProviderSession) -> bool {
         let Ok(provider) = self.providers.catalog.get(provider) else { return false };
         let Some(agent) = provider.backend.agent() else { return false };
+        // `client_here` is this thread's HTTP client for the provider.
         let Ok(http) = provider.client_here() else { return false };
         match agent.forget(&http, session).await {
             Ok(()) => true,

@@ -20,14 +20,17 @@ pub enum ConversationError {
     NestedThread,
     #[error("`message` must be the id of an answer in this conversation")]
     NotAnAnswer,
+    /// Someone tried to share or unshare a thread. Members are the people that a conversation is shared with.
     #[error("a thread has its parent's members. Change those")]
     ThreadHasNoMembers,
     #[error("a conversation keeps its owner. Share it with someone else, as viewer, writer or approver")]
     CannotChangeOwner,
     #[error("a conversation keeps its owner. Delete it instead")]
     CannotRemoveOwner,
+    /// The person can see the card, but their role does not let them decide it.
     #[error("answering takes this conversation's approver")]
     MayNotDecide,
+    /// The person tried to allow an approval that they may only deny. The text calls the card a request.
     #[error("this provider's policy lets you deny this request, but another approver must allow it")]
     MayOnlyDeny,
     #[error(transparent)]

@@ -27,6 +27,7 @@ macro_rules! required_roles {
     )+)+};
 }
 
+// From lowest to highest, the roles are viewer, writer, approver and owner.
 required_roles! {
     Viewer: Read, Fork;
     Writer: Preview, Cancel, AddAttachments, RemoveAttachment, SwitchBranch, OpenThread;
@@ -52,6 +53,7 @@ impl Conversations {
         principal: Principal,
         id: ConversationId,
     ) -> Result<ConversationHandle, ConversationError> {
+        // `Gone` is the error "there is no such conversation".
         let owner = self.directory.owner(id).await?.ok_or(CommandError::Gone)?;
         let role = self.role_of(&principal, id, &owner).await?;
         Ok(ConversationHandle { principal, conversation: id, owner, role, conversations: self.clone() })

@@ -11,6 +11,7 @@ use crate::store::{ConversationInfo, ListCursor};
 
 /// One page of a list of conversations.
 pub struct ListPage {
+    /// These only identify the conversations. [`Conversations::load_listed`] reads what a list shows of them.
     pub conversations: Vec<ConversationInfo>,
     /// Where the next page starts. `None` on the last page.
     pub next: Option<String>,
@@ -19,6 +20,7 @@ pub struct ListPage {
 /// A conversation as a list shows it.
 #[derive(Serialize, ToSchema)]
 pub struct ListedConversation {
+    // The conversation's title and settings, without its messages.
     #[serde(flatten)]
     summary: Summary,
     /// A turn is running or queued.

@@ -9,6 +9,7 @@ use crate::model::UserId;
 #[derive(Clone)]
 pub struct Principal {
     pub user: UserId,
+    /// The token that they presented, with a signal that fires if it is revoked.
     pub credential: Arc<Credential>,
 }
 

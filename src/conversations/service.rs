@@ -27,6 +27,7 @@ pub struct Conversations {
     pub(super) providers: Arc<Providers>,
     pub(super) notifier: Arc<Notifier>,
     pub(super) activity: Arc<Activity>,
+    /// Knows who may decide a card.
     pub(super) approvers: Arc<Approvers>,
 }
 
@@ -83,6 +84,7 @@ impl Conversations {
         self.store.flush().await;
         let stop_in = async |conversation: ConversationInfo| {
             let stop = StopTurnsOfAuthor { author: author.clone(), includes_running: true };
+            // A conversation that has been deleted meanwhile counts as success.
             unless_gone(self.cluster.ask(conversation.id, &conversation.owner, stop).await)
         };
         let affected = self.store.with_work_of(author).await?;

@@ -38,6 +38,7 @@ impl ConversationHandle {
         let entry = AuditEntry::new(&self.owner, AuditAction::Shared, self.conversation, detail);
         conversations.store.write(Write::default().share(self.conversation, &member).audit(&entry)).await?;
         self.notify_access_changed(&member.user);
+        // Only a viewer ranks below a writer.
         if member.role < Access::Writer {
             self.withdraw_queued_messages(&affected, &member.user).await?;
         }

@@ -41,6 +41,7 @@ impl ConversationHandle {
             None => self.last_answer().await?.ok_or(ConversationError::NothingToRegenerate)?.id,
         };
         Ok(Submit {
+            // With no text, the replaced message's own is sent again. So the `""` below is not used.
             text: None,
             replaces: Some(replaced),
             ..Submit::new(self.principal.user.clone(), "".into())
@@ -52,6 +53,7 @@ impl ConversationHandle {
         self.require(Access::Writer)?;
         let answer = self.last_answer().await?.ok_or(ConversationError::NothingToContinue)?;
         let stopped_midway = answer.status != Status::Done && answer.text_len() > 0;
+        // A `truncated` answer ended because the model ran out of room.
         if !answer.truncated && !stopped_midway {
             return Err(ConversationError::NothingToContinue);
         }

@@ -204,10 +204,12 @@ impl EventLog {
         }
     }
 
+    /// `is_over` would say that the subscriber's turn has ended. The log does not know that, so its caller sets it.
     fn catch_up(&self, frames: Vec<Frame>) -> CatchUp {
         CatchUp { frames, last: self.last, is_over: false }
     }
 
+    /// Wraps an event with its id, turn and conversation, which is the form that clients get.
     fn envelope<'a>(&self, cursor: EventId, turn: Option<TurnId>, event: Event<'a>) -> Envelope<'a> {
         Envelope { event, turn, conversation_id: self.subscribers.conversation, cursor }
     }

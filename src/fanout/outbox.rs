@@ -28,7 +28,7 @@ const MAX_SCRATCH_BYTES: usize = 1 << 20;
 pub struct Frame(ByteString);
 
 impl Frame {
-    /// A conversation's event. Its cursor is also the SSE id.
+    /// A conversation's event, in the envelope that names its conversation and turn. Its cursor is also the SSE id.
     pub fn event(envelope: &Envelope) -> Self {
         Self::encode(format_args!("id: {}\n", envelope.cursor), envelope)
     }

@@ -28,6 +28,7 @@ pub struct Subscribers {
 
 #[derive(Default)]
 struct SubscribersState {
+    /// The subscribers that are connected to this node.
     local: Subscriptions,
     /// The other nodes that get every update. Empty unless the actor is on this node.
     remote: Vec<Arc<dyn RemoteSubscribers>>,
@@ -94,6 +95,7 @@ impl Subscribers {
         catch_up: CatchUp,
         remote: Option<Arc<dyn RemoteSubscribers>>,
     ) {
+        // `catch_up` has the events that the waiter missed. It is over if the one turn that it follows has ended.
         let is_over = catch_up.is_over;
         let update = SubscriberUpdate::Attach(attempt, catch_up);
         let mut state = self.state.lock();

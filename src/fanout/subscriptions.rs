@@ -106,6 +106,7 @@ impl Subscriptions {
             attempt: AttachAttempt { waiter: id, number: waiter.attempt },
             turn: waiter.subscription.turn,
             cursor: waiter.subscription.cursor,
+            // If the command goes to another node, that node fills in its link back to this one.
             remote: None,
         })
     }
@@ -122,6 +123,7 @@ impl Subscriptions {
                 pacing::count_tokens(self.attached.len().saturating_sub(1) as u32);
                 self.attached.retain_mut(|subscription| subscription.deliver(event));
             }
+            // The actor stopped after the event `last`, and its successor numbers events from `next`.
             SubscriberUpdate::Unloaded { last, next } => {
                 for subscription in &mut self.attached {
                     if subscription.cursor == Some(*last) {
@@ -129,6 +131,7 @@ impl Subscriptions {
                     }
                 }
             }
+            // The conversation has moved to another node, or updates may have been lost.
             SubscriberUpdate::Reattach => {
                 // A reply that is still on its way may come from the previous actor, so it must not count.
                 for waiter in self.waiting.values_mut() {
@@ -170,6 +173,7 @@ impl Subscriptions {
     pub fn attach(&mut self, subscription: Subscription, catch_up: &CatchUp) {
         let Some(subscriber) = subscription.subscriber() else { return };
         let is_open = catch_up.frames.iter().all(|frame| subscriber.outbox.push(frame));
+        // `is_over` means that the one turn that the subscriber follows has ended.
         if !is_open || catch_up.is_over {
             subscriber.end();
             return;

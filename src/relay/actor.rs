@@ -91,10 +91,12 @@ impl Relay {
         for pending in orphans {
             let decision = match store.decision(pending.id).await? {
                 Some(decision) => decision,
+                // This is a question whose agent ended its turn without waiting, so a reply is still of use.
                 None if pending.outlives_turn() => {
                     survivors.push(pending);
                     continue;
                 }
+                // A bare decision names no person, rule or grant.
                 None => rules::bare_decision(&pending, Settlement::Withdrawn, now()),
             };
             store.write(Write::default().close_card(&decision)).await?;

@@ -56,6 +56,7 @@ impl Approvers {
                 // A notification carries no content, so one too many does no harm.
                 Err(_) => true,
             };
+            // The policy can name approvers, who need no access to the conversation.
             if may_have_access || policy.approvers.selects(&person) {
                 self.notifier.notify(Topic::Inbox(person.id.clone()));
             }
@@ -108,6 +109,7 @@ impl Approvers {
             Some(Access::Approver | Access::Owner) => ApprovalRight::Allow,
         };
         // The policy is about approvals, and has no say in who replies to a question.
+        // `ask` is the card's content.
         if !matches!(pending.ask.subject, CardSubject::Approval { .. }) {
             return by_access;
         }
@@ -118,6 +120,7 @@ impl Approvers {
         }
         let policy_names_approvers = !policy.approvers.0.is_empty();
         let is_left_to_others = policy_names_approvers && !is_named_approver;
+        // `self_approval` is whether people may allow what their own message has led to.
         let is_barred_self_approval = !policy.self_approval && pending.author == *user;
         if is_left_to_others || is_barred_self_approval { ApprovalRight::Deny } else { ApprovalRight::Allow }
     }

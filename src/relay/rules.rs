@@ -99,9 +99,11 @@ fn verdict_of(choice: Choice) -> Verdict {
 
 /// The grant that the person `by` gives with `choice`, if that choice gives one.
 fn new_grant(pending: &Pending, by: &UserId, choice: Choice, at: u64) -> Option<Grant> {
+    // `folder` is where the command would run, if the agent says.
     let CardSubject::Approval { tool, command: Some(command), folder, .. } = &pending.ask.subject else {
         return None;
     };
+    // The grant covers the turns of `author`, in one conversation for `Session`, or in all for `Always`.
     let (author, conversation) = match choice {
         Choice::Deny | Choice::Once => return None,
         Choice::Session => (&pending.author, Some(pending.conversation)),
@@ -161,6 +163,7 @@ fn read_answers(fields: &[Field], answer: Value) -> Result<FieldReplies, String>
 /// What was `given` for one field, as texts. Blank ones are left out.
 fn read_values(field: &Field, given: Option<Value>) -> Result<Vec<String>, String> {
     let values = match given {
+        // A field that is `multiple` takes several values.
         Some(Value::Array(values)) if field.multiple || values.len() <= 1 => values,
         None | Some(Value::Null) => Vec::new(),
         Some(value) => vec![value],

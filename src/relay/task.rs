@@ -199,6 +199,7 @@ impl CardTask {
     /// fallback if such a decision cannot be carried out.
     async fn decide_by_policy(&mut self) -> Option<Arc<Decision>> {
         let policy = self.shared.conversations.policy(&self.pending);
+        // `ask` is the card's content.
         let rule = policy.rule(&self.pending.ask);
         let ruling = match rule {
             Some(Rule::Allow(pattern)) => rules::by_rule(&self.pending, Choice::Once, pattern, now())?,
@@ -275,9 +276,11 @@ impl CardTask {
         self.progress = Progress::Tentative { grant };
         self.take_back(grant).await;
         let error = match undelivered {
+            // The agent no longer waits, so the card counts as withdrawn.
             Undelivered::Gone => {
                 return Err(ReplyError::Settled(Box::new(Decision::clone(&self.withdrawal()))));
             }
+            // After `Invalid` or `Failed` the card stays open, and the person can reply again.
             Undelivered::Invalid(reason) => ReplyError::Invalid(reason),
             Undelivered::Failed(reason) => ReplyError::Undelivered(reason),
         };

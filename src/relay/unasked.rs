@@ -21,6 +21,7 @@ impl StepAudit {
     /// Logs `step`, and queues its audit entry at once. The future is ready when that write has ended.
     pub fn record(&self, step: &UnaskedStep) -> impl Future<Output = ()> + use<> {
         let Self { provider, conversation, author, .. } = self;
+        // Below, `step.pattern` is the pattern of the rule that required a card.
         let author = author.as_str();
         tracing::warn!(
             %provider, %conversation, author, rule = step.pattern,
@@ -28,6 +29,7 @@ impl StepAudit {
         );
         let stored = self.store.write(Write::default().audit(&AuditEntry {
             at: now(),
+            // No person acted: the agent did.
             by: None,
             act: AuditAction::Unasked,
             subject: provider.to_string(),

@@ -30,6 +30,7 @@ pub struct ConversationActor {
 
 impl ConversationActor {
     /// Runs the actor until it stops. `cause` is the reason why a turn is open in `loaded`, if one is.
+    /// `loaded` is the conversation as the store has it.
     pub fn run(
         loaded: Loaded,
         cause: OpenTurnCause,
@@ -118,6 +119,7 @@ impl Handler<CallReport> for ConversationActor {
             CallOutput::Ended(outcome) => {
                 self.run_exclusive(ctx, async move |driver| driver.end_call(call, *outcome).await);
             }
+            // The agent's call waits on `confirm` until its session is stored.
             CallOutput::Session(session, confirm) => {
                 self.run_exclusive(ctx, async move |driver| {
                     driver.store_session(call, *session, confirm).await;
@@ -133,6 +135,7 @@ impl Handler<Alarm> for ConversationActor {
     type Result = ();
 
     fn handle(&mut self, alarm: Alarm, ctx: &mut Context<Self>) {
+        // After these two, a turn's start or end that had to wait may be ready to commit.
         let may_advance = matches!(alarm, Alarm::RetryCommit | Alarm::TitleEnded);
         self.run_now(ctx, |driver| driver.on_alarm(alarm));
         if may_advance {

@@ -14,7 +14,7 @@ use crate::model::{MessageId, TurnId};
 pub enum Alarm {
     /// It is time to save the running answer.
     CheckpointDue,
-    /// The store has this turn's answer as far as the mark.
+    /// The store has this turn's answer as far as the mark, which is the point in it that the checkpoint reached.
     CheckpointStored(TurnId, Mark),
     CheckpointFailed,
     /// The store refused to commit a turn's start or end, and it is time to try again.

@@ -38,7 +38,9 @@ pub enum CallOutput {
     Signature(Box<Signature>),
     /// An image that the model made, as a `data:` URL.
     Image(Arc<str>),
+    /// A notice, or a line that says that the call is queued, retrying or making progress.
     Status(StatusUpdate),
+    /// A step has begun or changed.
     Tool(Box<ToolStep>),
     /// The agent asks for a card. Dropping the sender denies it.
     Card(Box<CardContent>, VerdictSender),
@@ -51,6 +53,7 @@ pub enum CallOutput {
 pub struct CallSink {
     buffer: Arc<TokenBuffer>,
     /// Created on first use, since only an agent's call needs one.
+    /// Cancelling this token tells the call to stop the agent's run.
     stop_signal: OnceCell<CancellationToken>,
     /// Has the approval policy, and audits the steps that an agent took without asking. `None` for an LLM.
     step_audit: Option<Box<StepAudit>>,
@@ -102,6 +105,7 @@ impl CallSink {
 
 impl Sink for CallSink {
     fn write(&mut self, channel: Channel, text: &str) {
+        // This adds to the token rate by which the pacer judges whether the worker is busy.
         pacing::count_tokens(1);
         if let Some((buffered_channel, buffered)) = &mut *self.buffer.tokens.lock()
             && *buffered_channel == channel

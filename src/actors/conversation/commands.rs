@@ -32,6 +32,7 @@ pub struct Submit {
     pub backfill: bool,
     /// What to do with the message if a turn is running.
     pub when_busy: WhenBusy,
+    /// The client's own id for this message. Sending it again with the same key gives the same turn.
     pub idempotency_key: Option<String>,
     /// The id that the turn is to have. Another node sets it, so that it can repeat the command or follow the turn.
     pub turn: Option<TurnId>,
@@ -120,7 +121,8 @@ pub struct Fork {
     pub message: Option<MessageId>,
 }
 
-/// Stores `thread` as a thread of this conversation, with `quote` waiting for its first message.
+/// Stores `thread` as a thread of this conversation. `quote` is the excerpt that it is about, as an attachment that
+/// waits for its first message.
 #[derive(Clone, Message, Serialize, Deserialize)]
 #[rtype(result = "Result<(), CommandError>")]
 pub struct OpenThread {

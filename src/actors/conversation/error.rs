@@ -22,6 +22,7 @@ pub enum CommandError {
     Empty(String),
     #[error("at most 64 attachments and 16 MiB may wait for one message. Send these first")]
     TooMuchAttached,
+    /// The attachment to remove is not among those that wait for the next user message.
     #[error("no such attachment waits for the next message")]
     NotWaiting,
     #[error("under this provider's approval policy, only its author may regenerate or edit a message")]

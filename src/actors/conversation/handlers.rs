@@ -1,4 +1,7 @@
 //! Passes each command to the [`Driver`](super::driver::Driver) method that carries it out.
+//!
+//! `reply_with` and `run_exclusive` run a job on the driver, and the actor takes no other message until it ends.
+//! `run_now` runs a job that does not wait. `commands` says what each command means.
 
 use actix::prelude::*;
 use tokio::sync::oneshot;
@@ -71,6 +74,7 @@ impl Handler<Cancel> for ConversationActor {
         });
         // Waiting for the cards must leave the mailbox free: the relay reports to this actor as it closes them.
         Box::pin(async move {
+            // The sender is dropped unused only if the actor has died.
             let cancelled = receiver.await.map_err(|_| CommandError::Panicked)??;
             cancelled.cards_closed.await;
             Ok(cancelled.turn)

@@ -6,6 +6,12 @@
 //!
 //! Every change is committed before it is applied or announced, and the mailbox waits meanwhile. So whatever a client
 //! has been told is in the store.
+//!
+//! The other modules hold what goes in and out:
+//!
+//! - `commands` are the messages that the actor takes. `page` is the reply to `Read`, and `error` is a refusal.
+//! - `call_sink` brings a provider's output to the mailbox, and `alarm` the end of a timer or a background job.
+//! - `exit` is why the actor stopped.
 
 mod actor;
 mod alarm;
@@ -26,4 +32,5 @@ pub use commands::{
 pub use error::CommandError;
 pub use exit::Exit;
 pub use page::Page;
+// Why a loaded conversation still has an open turn: a restart or a panic.
 pub use state::OpenTurnCause;

@@ -32,8 +32,10 @@ impl ConversationHooks for Weak<Directory> {
                 return Err(error);
             }
             match event {
+                // `announce` notifies the webhook and the inboxes, which are people's lists of their open cards.
                 CardUpdate::Opened(_) => directory.approvers.announce(pending).await,
                 CardUpdate::Settled { .. } => directory.approvers.notify_inboxes(pending).await,
+                // The card is not closed yet: its verdict is on its way to the agent, or could not be delivered.
                 CardUpdate::Decided(_) | CardUpdate::Retracted(_) => {}
             }
             Ok(())

@@ -76,6 +76,7 @@ impl Directory {
         })?;
         let stored = self.deps.store.load(subscribers.conversation).await.map_err(Exit::Unreadable)?;
         let mut loaded = stored.ok_or(Exit::Gone)?;
+        // `pending` has the cards that are open in the store.
         if !loaded.pending.is_empty() {
             // The relay closes the cards whose agent no longer waits, and returns the others.
             let adopted =
@@ -94,6 +95,7 @@ impl Directory {
     async fn clean_up(self: &Arc<Self>, subscribers: Arc<Subscribers>, exit: &Exit, cause: OpenTurnCause) {
         let id = subscribers.conversation;
         subscribers.is_hosted_here.store(false, Ordering::SeqCst);
+        // `Some` if a new actor is to start. It holds the reason that the new one is given for any open turn.
         let restart_cause = match exit {
             Exit::Panicked => {
                 self.deps.activity.metrics.panics.inc();
@@ -111,6 +113,7 @@ impl Directory {
         } else if holds_lease {
             self.leases.release(id).await;
         }
+        // `Gone` means that the conversation has been deleted, or never existed.
         if let Exit::Gone = exit {
             subscribers.broadcast(&SubscriberUpdate::Deleted);
         }

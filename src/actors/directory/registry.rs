@@ -28,6 +28,7 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
 pub struct Directory {
     pub relay: Addr<Relay>,
     pub(super) deps: Arc<Dependencies>,
+    /// Knows who may decide a card, and tells them about it.
     pub(super) approvers: Arc<Approvers>,
     pub(super) leases: Box<dyn Leases>,
     /// A conversation's id decides which of these runs its actor.
@@ -108,6 +109,7 @@ impl Directory {
             });
         }
         // Inboxes are complete only once the conversations with open cards have loaded, so this waits for those.
+        // `None` asks for the cards of every conversation.
         let open_cards = self.deps.store.pending(None).await?;
         join_all(open_cards.iter().map(|pending| self.ask(pending.conversation, &pending.owner, Read))).await;
         Ok(())
@@ -123,6 +125,7 @@ impl Directory {
         if !activity.is_shutting_down() {
             // The actor starts before anyone can know the id, so it has nothing to read from the store.
             self.find_or_start(new.id, &new.owner, || StateSource::New(Box::new(new.clone().into())));
+            // In a cluster, this makes this node the conversation's host.
             write = write.lease(new.id);
         }
         store.write(write).await?;
@@ -168,6 +171,7 @@ impl Directory {
                 Exit::Panicked => return Err(CommandError::Panicked),
                 Exit::Unreadable(error) => return Err(error.clone().into()),
                 Exit::Elsewhere(host) => return Err(CommandError::Elsewhere(*host)),
+                // `Fenced` means that other nodes have declared this one dead, so it may not write.
                 Exit::LeaseLost => return Err(StoreError::Fenced.into()),
             }
         }

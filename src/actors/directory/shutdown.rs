@@ -16,6 +16,7 @@ impl Directory {
     /// Starts no more turns, lets the running ones go on until `deadline`, and then interrupts them.
     pub async fn drain(&self, deadline: impl Future<Output = ()>) {
         let activity = &self.deps.activity;
+        // True in a cluster, where each actor stops as soon as it can, so that another node can host it.
         let hands_over = self.deps.settings.hosting.hands_over_at_shutdown;
         // These are task trackers. Closing them marks the shutdown, and lets `wait` return once they are empty.
         activity.turns.close();

@@ -24,6 +24,7 @@ impl Driver {
 
     /// Takes the relay's report on a card.
     pub async fn card_changed(&mut self, update: CardUpdate) -> Result<(), CommandError> {
+        // A question can stay open after its turn has ended. The report then amends that turn's stored answer.
         let ended_answer = match self.state.ended_turn_of(&update) {
             Some(turn) => self.last_message_of(turn).await?,
             None => None,
@@ -99,6 +100,7 @@ impl Driver {
     /// Stops the runs that an earlier actor left going, so that no agent waits for a decision that cannot come.
     pub(super) fn abandon_runs(&self) {
         for (provider_id, session) in &self.state.conversation().sessions {
+            // `run` is set from just before a prompt is sent until the agent says that its run is over.
             if session.run.is_some()
                 && let Ok(provider) = self.worker.provider(provider_id)
             {
@@ -120,6 +122,7 @@ impl Driver {
         let record = self.state.conversation();
         let (provider_id, user_message) = self.state.succeeded_turn()?;
         let session = record.sessions.get(&provider_id)?.id.clone();
+        // Only a thread has a `parent`.
         if record.parent.is_some() || !user_message.has_words() {
             return None;
         }

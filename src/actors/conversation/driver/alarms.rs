@@ -23,6 +23,7 @@ impl Driver {
     pub fn on_alarm(&mut self, alarm: Alarm) {
         match alarm {
             Alarm::CheckpointDue => self.write_checkpoint(),
+            // `mark` is the point in the answer that the checkpoint reached.
             Alarm::CheckpointStored(turn, mark) => {
                 self.state.handle(TurnInput::CheckpointStored(turn, mark), &mut self.event_log);
                 self.is_checkpointing = false;
@@ -33,9 +34,11 @@ impl Driver {
                 self.checkpoint_soon();
             }
             Alarm::RetryCommit => self.is_retry_due = false,
+            // The agent's session has its title, or the attempt is over. The turn's end was waiting for that.
             Alarm::TitleEnded => self.state.handle(TurnInput::TitleEnded, &mut self.event_log),
             Alarm::CheckIdle => self.stop_if_idle(),
             Alarm::UnloadHistory(head) => self.state.unload_history(head),
+            // This node is stopping. Unless a turn is running, the actor stops so that another node can take over.
             Alarm::HandOver => self.hand_over(),
         }
     }
@@ -98,6 +101,7 @@ impl Driver {
         let settings = &self.worker.deps.settings;
         let timeout = settings.idle_timeout;
         let time_left = timeout.saturating_sub(self.last_used.elapsed());
+        // In a cluster, a card can be decided only while its conversation's actor is loaded.
         let must_keep_cards =
             settings.hosting.keeps_cards_with_actor && self.state.cards().all().next().is_some();
         if !time_left.is_zero() {

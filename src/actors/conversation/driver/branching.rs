@@ -22,12 +22,15 @@ impl Driver {
         let copied = finished_turns(&branch, message);
         copy.head = copied.last().map(|message| message.id);
         let bytes = deps.store.fork(source.id, copied, &copy).await?;
+        // This charges the bytes to the owner's storage limit.
         deps.accounts.storage.count(&copy.owner, bytes);
         Ok(())
     }
 
     pub async fn open_thread(&self, OpenThread { thread, quote }: OpenThread) -> Result<(), CommandError> {
         let deps = &self.worker.deps;
+        // `quote` is the excerpt that the thread is about, and `attached` is what waits for the next user message. In a
+        // `shared` conversation, each user message names its author.
         let thread = Conversation { shared: self.state.conversation().shared, attached: quote, ..thread };
         deps.accounts.check_storage(&thread.owner).await?;
         let mut write = Write::default().create(&thread);
@@ -44,6 +47,7 @@ fn finished_turns(branch: &[MessageInfo], last: Option<MessageId>) -> &[MessageI
     let mut length = 0;
     // A turn is two messages: the user message and its answer.
     for turn in branch.chunks(2) {
+        // An open message belongs to a turn that has not ended.
         if turn.iter().any(|message| message.is_open) {
             break;
         }

@@ -13,6 +13,7 @@ impl Driver {
     /// Starts a call. If it cannot be made, its failure arrives through the mailbox, like any other outcome.
     pub(super) fn start_call(&mut self, provider_id: &str, request: ProviderRequest) {
         let id = CallId::generate();
+        // For an agent, `step_audit` records the steps that it takes without asking when its policy requires a card.
         let receiver = Box::new(CallSink::new(id, self.call_reports.clone(), self.step_audit(provider_id)));
         let Some(turn) = &mut self.turn else { return };
         let reservation = match &mut turn.reservation {
@@ -23,6 +24,7 @@ impl Driver {
             }
         };
         let providers = &self.worker.deps.providers;
+        // Dropping the guard cancels the call. `refuse` makes no call, and reports the error as its outcome.
         let guard = match (providers.catalog.get(provider_id), self.worker.provider(provider_id)) {
             (Ok(provider), Ok(actor)) => {
                 let call = providers.call(provider, reservation, CallSource::Conversation);
@@ -50,6 +52,7 @@ impl Driver {
             CallOutput::Written(channel, text) => {
                 self.state.handle(TurnInput::Written(channel, &text), events);
             }
+            // The vendor's signature of the reasoning so far.
             CallOutput::Signature(signature) => self.state.handle(TurnInput::Signature(signature), events),
             CallOutput::Image(url) => self.state.handle(TurnInput::Image(url), events),
             CallOutput::Status(update) => self.state.handle(TurnInput::Status(update), events),
@@ -67,6 +70,7 @@ impl Driver {
             return;
         }
         self.state.handle(TurnInput::CallEnded(outcome), &mut self.event_log);
+        // This does nothing unless an agent's turn has just succeeded.
         self.title_session();
         self.advance_or_retry().await;
         self.checkpoint_soon();

@@ -23,11 +23,13 @@ impl Driver {
             write = reservation.settle(write);
         }
         let deps = &self.worker.deps;
+        // This charges the bytes to the owner's storage limit.
         deps.accounts.storage.count(&change.conversation.owner, write.size());
         deps.store.write(write).await?;
 
         self.report_stored(&change);
-        // A change can alter a snapshot without having an event, as a new agent session does.
+        // The event log caches a snapshot of the conversation for new subscribers, until the next event. A change can
+        // outdate it without having an event, as a new agent session does.
         self.event_log.forget_snapshot();
         self.state.apply(change, &mut self.event_log);
         Ok(())
@@ -72,6 +74,7 @@ fn write_for(change: &Change, stored: &Conversation) -> Write {
     match &change.kind {
         ChangeKind::Queue { user_message } => write.message(id, user_message),
         ChangeKind::Start(start) => write.message(id, &start.user_message).message(id, &start.answer),
+        // A queued turn was cancelled before it started.
         ChangeKind::Withdraw { user_message, answer } => {
             write.message(id, user_message).message(id, answer).searchable(id, Some(answer.id))
         }
@@ -80,10 +83,12 @@ fn write_for(change: &Change, stored: &Conversation) -> Write {
             if *has_checkpoints { write.clear_checkpoints(id) } else { write }
         }
         ChangeKind::Card(card) => match &card.amended_answer {
+            // The card's turn had already ended, so its stored answer is rewritten with the decision.
             Some(answer) => write.message(id, answer),
             None => write,
         },
         ChangeKind::Edit { is_renamed: true } => write.searchable(id, None),
+        // `Attach` changes the attachments that wait for the next user message.
         ChangeKind::Attach { removed: Some(attachment) } => write.delete_attachment(id, *attachment),
         ChangeKind::Delete => write.delete(&change.conversation),
         ChangeKind::SwitchBranch { .. }

@@ -1,4 +1,7 @@
 //! The commands that change a conversation without starting or stopping a turn.
+//!
+//! Each has the state plan a change, and commits it. `check_storage` refuses if the conversation's owner has used up
+//! their storage limit.
 
 use super::Driver;
 use crate::actors::conversation::commands::Edit;
@@ -35,6 +38,7 @@ impl Driver {
         let store = &self.worker.deps.store;
         let id = self.state.conversation().id;
         // The tip is the last message of that branch. Only the page of messages that ends with it is loaded.
+        // The outline has every branch, so here `NotOnBranch` means that `message` is unknown or still open.
         let tip = store.outline(id).await?.tip(message).ok_or(CommandError::NotOnBranch)?;
         let branch = store.page(id, tip).await?;
         self.commit(self.state.switch_branch(branch)?).await

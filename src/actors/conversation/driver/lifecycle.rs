@@ -23,6 +23,7 @@ impl Driver {
             if let OpenTurnCause::Restart = cause {
                 self.turn = self.readmit(&answer);
             }
+            // This tells the agents to stop the runs that the earlier actor left going.
             self.abandon_runs();
         }
         self.advance_or_retry().await;
@@ -33,6 +34,7 @@ impl Driver {
         self.commit(self.state.delete()).await?;
         self.turn = None;
         self.withdraw_cards(self.state.cards().all());
+        // `Gone` tells the directory that the conversation no longer exists.
         self.stop(Exit::Gone);
         Ok(())
     }
@@ -46,6 +48,7 @@ impl Driver {
 
     /// Ends the running turn as interrupted.
     pub async fn interrupt(&mut self) {
+        // `None` means whichever turn is running.
         self.state.stop(None, Status::Interrupted);
         self.advance_or_retry().await;
     }
@@ -69,7 +72,8 @@ impl Driver {
         if let Exit::Idle = exit {
             self.event_log.announce_unload(self.state.conversation().epoch);
         }
-        // The next host takes the cards from the store. A deleted conversation's cards are being withdrawn instead.
+        // In a cluster, the relay drops the cards without settling them, and the next host takes them from the store. A
+        // deleted conversation's cards are being withdrawn instead.
         if self.worker.deps.settings.hosting.keeps_cards_with_actor && !matches!(exit, Exit::Gone) {
             for card in self.state.cards().all() {
                 self.relay().do_send(Forget(card));
@@ -86,6 +90,7 @@ impl Driver {
             return Ok(());
         }
         for decision in self.worker.deps.store.decisions_of_turn(&record.owner, answer).await? {
+            // `by` is the person who decided, if one did.
             let decider_name = decision.by.as_ref().and_then(|user| self.name_of(user));
             self.state.recover_decision(&NamedDecision { decision: &decision, decider_name });
         }

@@ -2,6 +2,17 @@
 //!
 //! The [`Driver`] has everything that the state may not: the store, providers, the relay, timers and subscribers. Its
 //! `async` methods run with the mailbox *held*: the actor takes no other message, so nothing else can change the state.
+//!
+//! Each module adds methods to the driver:
+//!
+//! - `turns` starts, advances and stops turns, and `calls` makes their calls to the provider.
+//! - `turn_resources` is what a running turn holds, such as its call and its reservation.
+//! - `commit` stores a change and then applies it.
+//! - `agent` handles agents' sessions, cards and titles.
+//! - `edits` changes settings, attachments and the current branch. `branching` stores forks and threads.
+//! - `subscriptions` serves readers and new subscribers.
+//! - `alarms` has the timers. An *alarm* is the message that the actor gets when a timer or a background job ends.
+//! - `lifecycle` starts and stops the actor.
 
 mod agent;
 mod alarms;
@@ -55,7 +66,8 @@ pub struct Driver {
 }
 
 impl Driver {
-    /// Creates the driver. [`Driver::start`] must run before any command.
+    /// Creates the driver from what the store has. `cause` is why a turn was left open there, if one was.
+    /// [`Driver::start`] must run before any command.
     pub fn new(
         loaded: Loaded,
         cause: OpenTurnCause,

@@ -22,6 +22,8 @@ impl Driver {
 
     /// Attaches a subscriber to the whole conversation, or to one turn.
     pub async fn follow(&self, follow: Follow) -> Result<(), CommandError> {
+        // `attempt` says which waiting subscriber the reply is for. `remote` is the link to its node, if it is
+        // connected to another one.
         let Follow { attempt, turn, cursor, remote } = follow;
         let catch_up = match turn {
             None => self.event_log.replay(cursor, None).unwrap_or_else(|| self.snapshot()),
@@ -65,6 +67,7 @@ impl Driver {
             Some(replayed) => replayed,
             None if is_over => {
                 let answer = MessageView::new(last_message, self.state.conversation());
+                // The turn's last event has the whole answer, so it stands for all the others.
                 self.event_log.summary(Some(turn), Event::ending(answer))
             }
             None => self.snapshot(),

@@ -11,6 +11,7 @@ use crate::model::{Conversation, Message, UserId};
 
 /// The running turn's call, its reservation, and the guards by which the server counts it as running.
 pub struct TurnResources {
+    /// The current call to the provider. Dropping the guard cancels it.
     pub call: Option<CallGuard>,
     pub author: UserId,
     /// An error if the turn was queued, and its author had lost access or reached a limit when it started.
@@ -19,7 +20,7 @@ pub struct TurnResources {
     pub span: Span,
     /// Makes a shutdown wait for this turn.
     _shutdown_token: TaskTrackerToken,
-    /// Counts this turn against `max_turns`.
+    /// Counts this turn against the `max_turns` setting, the limit on turns that run at once.
     _capacity_permit: CapacityPermit,
 }
 

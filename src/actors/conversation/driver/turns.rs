@@ -42,6 +42,7 @@ impl Driver {
             self.state.admit(&submit, &same_key, &self.turn_context(), &|user| self.name_of(user))?;
         let (turn, change) = match admission {
             Admission::New(turn, change) => (turn, *change),
+            // The same message was sent before, so it gets the turn that it already has.
             Admission::Repeat(last_message) => {
                 self.attach_to_repeated_turn(&submit, &last_message);
                 return Ok(last_message.turn);
@@ -50,6 +51,7 @@ impl Driver {
 
         if let ChangeKind::Start(start) = &change.kind {
             if !self.worker.deps.activity.capacity.has_room_for_turn(&change.conversation.provider) {
+                // It is the server that is full: it runs as many turns as it may.
                 return Err(CommandError::Full);
             }
             self.check_storage().await?;
@@ -77,7 +79,9 @@ impl Driver {
             self.state.preview(&submit, &self.turn_context(), &|user| self.name_of(user))?;
         self.worker.deps.store.load_attachments(record.id, request_builder.unloaded_attachments()).await?;
         let session = record.sessions.get(&record.provider).cloned();
+        // The `""` is the answer's text so far, which only a later call of a turn has.
         let request = request_builder.request(RequestKind::Initial, "", session);
+        // A `Prompt` is the request in the form that clients are shown.
         Ok(Prompt::new(request, &request_builder.capabilities))
     }
 
@@ -157,6 +161,7 @@ impl Driver {
         }
         let deps = &self.worker.deps;
         if deps.settings.hosting.hands_over_at_shutdown && deps.activity.is_shutting_down() {
+            // Unless a turn is running, this alarm stops the actor, so that another node can take the conversation.
             self.new_alarms.push(Box::pin(async { Alarm::HandOver }));
         }
         Ok(())
@@ -181,6 +186,7 @@ impl Driver {
         let deps = &self.worker.deps;
         let resources = TurnResources::new(&change.conversation, &start.answer, reservation, deps);
         let builder = &start.request_builder;
+        // These are the attachments whose content the request needs, but which is only in the store so far.
         let unloaded = builder.unloaded_attachments();
         // Calling during the commit takes the commit's time off the first token. An LLM's answer can be thrown away
         // if the commit fails after all. An agent acts on its prompt, which must therefore be on record first.

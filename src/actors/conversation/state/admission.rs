@@ -24,6 +24,7 @@ const NEW_SESSION: &str =
 
 /// What a turn needs from outside the conversation in order to start.
 pub struct TurnContext<'a> {
+    /// The system prompt, with the assistant's prompt and the owner's own instructions added.
     pub prompt: Cow<'a, SystemPrompt>,
     /// The capabilities of the conversation's provider.
     pub capabilities: Capabilities,
@@ -74,6 +75,7 @@ impl State {
 
         let new = self.compose(submit, context, name_of)?;
         let turn = new.user_message.turn;
+        // Only the new attachments that the message kept are stored. An image may have been left out for lack of room.
         let kept = &new.user_message.attached.items;
         let is_kept = |item: &&Attachment| kept.iter().any(|kept| kept.id == item.id);
         let attachments = submit.attached.items.iter().filter(is_kept).cloned().collect();
@@ -173,6 +175,7 @@ impl State {
         };
 
         let mut record = self.conversation.clone();
+        // `backfill` asks that an agent be sent a transcript of the earlier turns that its session lacks.
         record.backfill |= submit.backfill;
         let attached_earlier = match replaced {
             Some(old) => {
@@ -248,6 +251,7 @@ impl State {
         // An agent cannot forget a turn, so a branch without the agent's latest turn needs a new session.
         if capabilities.is_agent && lacks_latest_turn_of_session(&record, history) {
             record.leave_session();
+            // An agent that `holds_transcript` keeps the history in its session, and is not sent it with each turn.
             if capabilities.holds_transcript && !record.backfill && !history.is_empty() {
                 notices.push(NEW_SESSION.to_owned());
             }
@@ -269,6 +273,7 @@ impl State {
 /// Returns whether `submit` could be the command that made `original`.
 fn is_same_message(submit: &Submit, original: &Message) -> bool {
     // The original may have more attachments, which waited for it. It may also have had no room for an image.
+    // `digest` is a hash of the content, and `left_out` counts the images that the message could not keep.
     let was_attached = |item: &Attachment| {
         original.attached.items.iter().any(|old| old.digest == item.digest)
             || (item.is_image() && !original.attached.left_out.is_empty())
@@ -288,6 +293,7 @@ fn lacks_latest_turn_of_session(record: &Conversation, history: &[Arc<Message>])
 fn put_at_head(record: &mut Conversation, user_message: Message, status: Status) -> (Arc<Message>, Message) {
     let answer = user_message.answer(record.provider.clone(), record.model.clone());
     let user_message = Message { parent: record.head, status, place: None, ..user_message };
+    // A conversation with no title takes one from the message's text, or else from an attachment's title.
     record.title_from(user_message.heading());
     record.head = Some(answer.id);
     record.updated_at = answer.id.created_at();

@@ -1,4 +1,6 @@
 //! The cards that a conversation knows of. The relay owns them, and reports each change.
+//!
+//! A question *outlives its turn* if the agent ends the turn without waiting for the reply.
 
 use std::sync::Arc;
 

@@ -16,10 +16,12 @@ use crate::relay::CardUpdate;
 impl State {
     /// Creates a card of the running turn, for the driver to give to the relay.
     pub fn expect_card(&mut self, content: CardContent) -> Option<Arc<Pending>> {
+        // `stored` is the running answer's record, as it was committed when the turn started.
         let answer = &self.running.as_ref()?.stored;
         let card = Arc::new(Pending {
             id: PendingId::generate(),
             conversation: self.conversation.id,
+            // Set if this conversation is a thread: the conversation that it belongs to.
             parent: self.conversation.parent,
             owner: self.conversation.owner.clone(),
             turn: answer.turn,
@@ -49,6 +51,7 @@ impl State {
         let decider_name = decision_of(&event).and_then(|decision| name_of(decision.by.as_ref()?));
         let mut change = CardChange { event, decider_name, amended_answer: None };
         if let Some(answer) = ended_answer.filter(|message| message.role == Role::Assistant) {
+            // `thinking` is how the conversation shows reasoning. `|_| {}` discards the draft's events.
             let mut draft = Draft::from_stored(&answer.parts, self.conversation.thinking);
             record(&mut draft, &change, |_| {});
             let parts = draft.final_parts(None);
@@ -98,6 +101,7 @@ impl State {
                 }
                 self.cards.settled(id);
             }
+            // The card is not closed yet: its verdict is on its way to the agent, or could not be delivered.
             CardUpdate::Decided(_) | CardUpdate::Retracted(_) => {}
         }
         if let Some(answer) = change.amended_answer {

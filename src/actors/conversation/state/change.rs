@@ -64,6 +64,7 @@ pub struct TurnStart {
     pub user_message: Arc<Message>,
     /// The answer, still empty.
     pub answer: Arc<Message>,
+    /// Builds each request that the turn sends to its provider.
     pub request_builder: Box<RequestBuilder>,
     /// For a turn that replaces another: how many messages of the branch come before it.
     pub replaces_from: Option<usize>,

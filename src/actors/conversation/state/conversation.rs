@@ -28,8 +28,10 @@ impl State {
     /// Creates the state from what the store holds. A turn that is still open there has lost its actor, for
     /// the reason `cause`. It becomes a running turn that is over, and only needs its end stored.
     pub fn new(loaded: Loaded, cause: OpenTurnCause) -> Self {
+        // `pending` has the open cards, and `checkpoints` the saved parts of an answer that was left open.
         let Loaded { conversation, branch, queued, checkpoints, pending } = loaded;
         let open_answer = branch.iter().rfind(|message| message.status == Status::Streaming);
+        // `thinking` is how the conversation shows reasoning: in events of its own, or inside the text.
         let running = open_answer
             .map(|answer| RunningTurn::recovered(answer.clone(), &checkpoints, cause, conversation.thinking));
         Self { conversation, branch, queue: queued.into(), running, cards: CardList::new(pending) }
@@ -61,6 +63,7 @@ impl State {
                 self.announce_end(&answer, events);
                 self.replace_message(answer);
             }
+            // A queued turn was cancelled. It still joins the branch, with an empty answer.
             ChangeKind::Withdraw { user_message, answer } => {
                 self.announce_end(&answer, events);
                 self.join_branch(user_message, answer);
@@ -72,10 +75,12 @@ impl State {
             ChangeKind::Edit { .. } => {
                 events.emit(None, Event::Updated { conversation: (&self.conversation).into() });
             }
+            // The attachments that wait for the next user message have changed.
             ChangeKind::Attach { .. } => {
                 let attached = AttachedView::from(&self.conversation.attached);
                 events.emit(None, Event::Attached { attached });
             }
+            // An agent's session is part of the record, which was replaced above. It has no event.
             ChangeKind::Session => {}
             ChangeKind::Card(change) => self.apply_card(change, events),
             ChangeKind::Delete => self.apply_delete(events),
@@ -86,12 +91,14 @@ impl State {
         let message = Some(MessageView::new(&user_message, &self.conversation));
         events
             .emit(Some(user_message.turn), Event::Queued { text: WAITING_FOR_EARLIER_TURN.into(), message });
+        // The message with the lowest `place` starts first.
         let index = self.queue.partition_point(|queued| queued.place < user_message.place);
         self.queue.insert(index, user_message);
     }
 
     fn apply_start(&mut self, start: TurnStart, events: &mut impl EventSink) {
         let TurnStart { user_message, answer, request_builder, replaces_from, notices } = start;
+        // An edited or regenerated turn follows only the messages before the turn that it replaces.
         if let Some(length) = replaces_from {
             self.branch.truncate(length);
             self.announce_branch(events);

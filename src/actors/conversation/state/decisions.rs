@@ -6,6 +6,8 @@
 //!
 //! A card's `ask` field is its `CardContent`, and `CardSubject::Clarification` is a question. In a `Decision`,
 //! `request` is the card and `answer` is the person's reply.
+//!
+//! A `Draft` is the answer that is being changed, and `emit` takes the events that tell subscribers of the change.
 
 use std::sync::Arc;
 
@@ -55,6 +57,7 @@ pub fn record_decision(draft: &mut Draft, named: &NamedDecision, mut emit: impl 
     if is_own_step(&record, card) {
         // No agent will report on this step, so the decision is all that happens to it.
         record.step.status = match outcome {
+            // Allowed once, for this conversation or for all of them, or else a question that got its reply.
             Settlement::Once | Settlement::Session | Settlement::Always | Settlement::Answered => {
                 ToolStatus::Completed
             }
@@ -132,6 +135,7 @@ fn new_step(id: &str, card: &Pending) -> ToolStep {
         CardSubject::Approval { command: Some(Action::Command(command)), .. } => {
             Some(json!({"command": command}))
         }
+        // What is to be approved is a tool call with JSON arguments, and not a shell command.
         CardSubject::Approval { command: Some(Action::Call { arguments, .. }), .. } => {
             serde_json::from_str(arguments).ok()
         }

@@ -75,6 +75,7 @@ enum Content {
     Written {
         channel: Channel,
         text: String,
+        /// The vendor's signature of this reasoning. Text has none.
         signature: Option<Box<Signature>>,
     },
     Step(Box<StepRecord>),
@@ -202,6 +203,7 @@ impl Draft {
 
     /// Takes a protocol's report of a step. The step keeps its decision, and any details that the report lacks.
     pub fn report_step(&mut self, step: ToolStep, emit: impl FnMut(Event)) {
+        // A record is the step with the id of its card and the decision on that card, if it has them.
         let mut record = StepRecord { step, card: None, decision: None };
         if let Some(known) = self.step(&record.step.id) {
             record.card = known.card;

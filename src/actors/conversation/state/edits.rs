@@ -38,6 +38,7 @@ impl State {
         if let Some(backfill) = backfill {
             record.backfill = backfill;
         }
+        // Once a conversation has been shared, each user message names its author. That is never undone.
         record.shared |= share;
         change
     }
@@ -71,6 +72,7 @@ impl State {
 
     /// Switches to another branch. `branch` has its newest messages.
     pub fn switch_branch(&self, branch: Vec<Arc<Message>>) -> Result<Change, CommandError> {
+        // Here `NotOnBranch` means that no message was found for the branch.
         let head = branch.last().ok_or(CommandError::NotOnBranch)?.id;
         if !self.is_idle() {
             return Err(CommandError::NotIdle);

@@ -1,7 +1,8 @@
 //! Fits an answer's final text into the places of its streamed texts.
 //!
-//! The two differ when an agent gives its own version, when a continuation or a rewrite has followed, and when an
-//! offer of choices is taken off the end. The texts of the result always join to exactly the final text.
+//! The two differ when an agent gives its own version, when a further call has extended or rewritten the text, and
+//! when an offer of choices (JSON that clients show as buttons) is taken off the end. The texts of the result always
+//! join to exactly the final text.
 
 use crate::model::{Channel, Part};
 

@@ -9,6 +9,15 @@
 //!
 //! After either, [`State::next_action`] says what the driver must do next. Events go to an [`EventSink`] that the
 //! caller passes in, so that a token is never copied into a list.
+//!
+//! The modules:
+//!
+//! - `conversation` has the struct and applies changes, `change` defines them, and `events` has the [`EventSink`].
+//! - `admission` decides on a user message, and `edits` on the commands that are not about a turn.
+//! - `turn` says what to do next for the running turn, and `running_turn` has that turn's phases.
+//! - `draft` is the answer being written, and a [`Mark`] is a point in it. `final_text` fits the finished text in.
+//! - `cards` takes the relay's reports, `card_list` has the unsettled cards, and `decisions` puts them on steps.
+//! - `reading` says which messages are in memory, and which a reader gets.
 
 mod admission;
 mod card_list;

@@ -21,6 +21,7 @@ impl State {
         Page {
             conversation: self.conversation.clone(),
             messages: self.messages().skip(self.page_start()).map(up_to_date).collect(),
+            // The cards that wait for a person.
             pending: self.cards.open().to_vec(),
         }
     }
@@ -77,6 +78,7 @@ impl State {
                 lacks_running_turn = false;
             }
             // One more turn would have two more messages.
+            // `PAGE_SIZE` is the most messages in a page.
             let is_full = count + 2 > PAGE_SIZE || bytes >= PAGE_BYTES;
             if is_full && message.role == Role::User && !lacks_running_turn {
                 return index;

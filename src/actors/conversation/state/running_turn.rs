@@ -45,6 +45,7 @@ pub enum TurnInput<'a> {
     /// The agent's session is being given a title. The turn's end waits for [`TurnInput::TitleEnded`].
     TitleStarted,
     TitleEnded,
+    /// The store has this turn's answer up to the point that the mark names.
     CheckpointStored(TurnId, Mark),
     /// The store has refused the turn's end.
     StoreFailed,
@@ -134,9 +135,10 @@ impl ModelCalls {
 }
 
 impl RunningTurn {
-    /// Creates a turn whose first call is due.
+    /// Creates a turn whose first call is due. `thinking` is how the conversation shows reasoning.
     pub fn new(stored: Arc<Message>, request_builder: RequestBuilder, thinking: Thinking) -> Self {
         let mut draft = Draft::new(thinking);
+        // The same turns that may make further calls may offer choices. A thread's do neither.
         if request_builder.may_send_more_requests() {
             draft.hide_choices();
         }
@@ -288,7 +290,8 @@ impl RunningTurn {
         let had_output = std::mem::take(&mut calls.has_output);
         self.draft.release_held_text(&mut emit);
 
-        // If the request was rejected and can be made smaller, the same call is due again.
+        // If the request was rejected and can be made smaller, the same call is due again. `overflow` is set if it was
+        // rejected for its size.
         if !had_output
             && let Err(error) = &outcome.end
             && let Some(notice) = calls.request_builder.shrink(calls.kind, error, outcome.overflow)
@@ -302,6 +305,7 @@ impl RunningTurn {
             (None, _) => std::mem::take(&mut calls.unstreamed_text),
         };
         let stop = match (calls.kind, outcome.end) {
+            // The agent's run was cancelled, by greenroom or in the agent's own interface.
             (_, Ok(Stop::Aborted)) => return self.stop(Status::Cancelled),
             (RequestKind::Initial, Err(error)) => return self.finish(TurnEnding::failed(error)),
             (RequestKind::Continuation, Err(error)) => {
@@ -336,6 +340,7 @@ impl RunningTurn {
                 Next::Ask(..) if cards.has_question_for_next_message(self.stored.turn) => {
                     stop == Stop::Length
                 }
+                // `Ask` means another call to the model, of this kind. `progress` tells subscribers why.
                 Next::Ask(kind, progress) => {
                     emit(Event::progress(progress));
                     calls.kind = kind;

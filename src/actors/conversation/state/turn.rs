@@ -47,10 +47,12 @@ impl State {
             Phase::CallingModel(calls) if calls.is_in_flight => Action::Wait,
             Phase::CallingModel(calls) => {
                 // The turn keeps its own provider, even if the conversation has been given another since.
+                // `stored` is the answer's record, as it was committed when the turn started.
                 let provider = running.stored.provider.clone().unwrap_or_default();
                 let session = self.conversation.sessions.get(&provider).cloned();
                 Action::Call { provider, request: Box::new(calls.request(session)) }
             }
+            // The end waits until the agent's session has its title, and the relay has reported on the turn's cards.
             Phase::Over(ending) if ending.awaits_title || self.cards.holds_turn_open() => Action::Wait,
             Phase::Over(ending) => Action::End(Box::new(self.end(running, running.final_answer(ending)))),
         }
@@ -147,6 +149,7 @@ impl State {
     ///
     /// Without it the next turn would stop whatever the session is running by then.
     pub fn record_stopped_run(&self, reported: &Session) -> Option<Change> {
+        // A session's `run` is set for as long as the agent may be working on a prompt.
         if reported.run.is_some() || self.is_running() {
             return None;
         }
