@@ -9,9 +9,6 @@ export type Accepted = {
 /** What a person may do in one conversation. Each role includes the rights of those before it. */
 export type Access = "viewer" | "writer" | "approver" | "owner";
 
-/** The kind of thing that an audit entry records. */
-export type Act = "user_added" | "user_changed" | "user_removed" | "token_made" | "token_revoked" | "tokens_ended" | "recovery_link_made" | "recovered" | "erased" | "shared" | "unshared" | "decided" | "unasked" | "provider_set" | "provider_removed";
-
 /** How much work this process holds at one moment. */
 export type ActivityCounts = {
   /** Conversations in memory. */
@@ -78,9 +75,12 @@ export type AttachmentId = string;
 /** What an attachment holds. */
 export type AttachmentKind = "page" | "video" | "pdf" | "image" | "quote";
 
+/** The kind of thing that an audit entry records. */
+export type AuditAction = "user_added" | "user_changed" | "user_removed" | "token_made" | "token_revoked" | "tokens_ended" | "recovery_link_made" | "recovered" | "erased" | "shared" | "unshared" | "decided" | "unasked" | "provider_set" | "provider_removed";
+
 /** One line of the audit log. */
 export type AuditEntry = {
-  act: Act;
+  act: AuditAction;
   /** In milliseconds since 1970. */
   at: number;
   by?: UserId | null;
@@ -335,6 +335,7 @@ export type IssuedToken = {
   token: string;
 };
 
+/** A conversation as a list shows it. */
 export type ListedConversation = Summary & {
   /** A turn is running or queued. */
   running: boolean;
