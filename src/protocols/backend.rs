@@ -63,9 +63,11 @@ pub struct CallOptions {
     pub retries: u32,
     /// The most output tokens that the call may ask for.
     pub ceiling: Option<u32>,
+    /// A *correction* changes a parameter that the provider rejected, such as the limit on output tokens.
+    ///
     /// If set, a request whose parameters were rejected is not corrected and sent again, though later
     /// calls still use the correction. Without a `ceiling`, the call also avoids stating a limit on output
-    /// tokens that the provider might reject.
+    /// tokens that the provider might reject. An agent's lost session then fails the call, and is not replaced.
     pub skips_corrections: bool,
 }
 

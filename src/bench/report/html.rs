@@ -1,7 +1,8 @@
 //! The report as one HTML page, with its styles and charts inline so that it loads nothing else.
 //!
-//! The run's *verdict* is its outcome ("pass", "miss" or "no verdict"), with the reasons. The markup is in maud's
-//! syntax, where `p.muted` is a `p` of the class `muted`.
+//! The run's *verdict* is its outcome ("pass", "miss" or "no verdict"), with the reasons. A miss is a broken limit,
+//! too many failed turns, or a result worse than the baseline's. The markup is in maud's syntax,
+//! where `p.muted` is a `p` of the class `muted`.
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 

@@ -49,7 +49,7 @@ pub type NameOf<'a> = &'a dyn Fn(&UserId) -> Option<Arc<str>>;
 
 /// A user message that is ready to start or to wait.
 struct NewTurn {
-    /// The conversation's record once the message has taken the attachments that waited.
+    /// The conversation's record once the message has taken the attachments that were added ahead of it.
     record: Conversation,
     user_message: Message,
     /// If the message replaces an earlier one: how many messages of the branch come before that one.
@@ -185,7 +185,8 @@ impl State {
             }
             None => {
                 let mut waiting = std::mem::take(&mut record.attached);
-                // In a thread, the quote that it is about comes first, unless an earlier turn has sent it.
+                // A thread begins with a quote from the answer that it is about, as an attachment. If no earlier
+                // turn has sent that quote, this message carries it first.
                 waiting.items.splice(..0, turn::unsent_quote(&self.branch));
                 waiting
             }
@@ -194,7 +195,7 @@ impl State {
         let prefers_new_images = true;
         user_message.attached =
             turn::merge_attachments(attached_earlier, submit.attached.clone(), prefers_new_images);
-        // This flags each page whose content differs from when it was last attached.
+        // This flags each attached web page whose URL was last attached with other content.
         turn::mark_changed_pages(&mut user_message.attached, self.history_before(replaces_from));
         if !user_message.has_words() && user_message.attached.items.is_empty() {
             return Err(CommandError::Empty(user_message.attached.explanations().join(" ")));

@@ -1,8 +1,9 @@
 //! Builds the card for an ACP agent's request for permission.
 //!
 //! A *call* here is a tool call. The agent describes it twice: in the JSON-RPC *request* for permission, and in
-//! its reports on the step. The request often says less, so the card is made from both. The card gets a
-//! command, which `allow` rules and grants can match, only when the call's arguments or diffs are known.
+//! its reports on the step. The request often says less, so the card is made from both. The card gets an
+//! *action* (the exact command, edit or tool call, which `allow` rules and grants can match) only when the call's
+//! arguments or diffs are known.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -77,7 +78,7 @@ impl RequestedCall<'_> {
         let diffs = edits.iter().map(|edit| diff_text(edit, &arguments)).collect::<Vec<_>>().join("\n");
 
         if self.awaits_arguments() || (edits.is_empty() && !self.has_arguments(&arguments)) {
-            // The arguments are unknown, so the card has no command. It shows whatever has been reported.
+            // The arguments are unknown, so the card has no action. It shows whatever has been reported.
             // `preview` gives the command in `arguments`, or else all of them as JSON.
             let known_details = [title, &preview(&arguments), &diffs];
             if known_details.iter().all(|text| text.trim().is_empty()) {
@@ -111,6 +112,7 @@ impl RequestedCall<'_> {
         let same_step = self.step.filter(|step| step.kind.is_none() || step.kind == self.kind());
         let step_name = same_step.and_then(|step| step.name.as_deref());
         let Some(name) = self.request.name.as_deref().or(step_name) else {
+            // With no tool name, the title serves as the target: what the call acts on, which a rule can name.
             let target = if title.is_empty() { None } else { Some(title) };
             return turn.call_approval(&kind_name(self.kind()), target, arguments, &[diffs]);
         };
