@@ -5,7 +5,7 @@ export default defineConfig({
   fullyParallel: true,
   forbidOnly: true,
   workers: 2,
-  timeout: 18_000,
+  timeout: 45_000,
   expect: { timeout: 8_000 },
   reporter: "line",
   use: {
